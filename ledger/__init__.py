@@ -1,0 +1,89 @@
+"""An event-sourced state store with transactional side-effect tools for AI agents.
+
+State follows the branch. The world follows the log. The names below are the public interface;
+the modules that they come from are not.
+"""
+
+from ledger.engine.backtrack import Report
+from ledger.engine.declare import Tool, tool
+from ledger.errors import (
+    BehindBarrier,
+    BlobMissing,
+    CallFailed,
+    CallMismatch,
+    EffectMovedOn,
+    Fenced,
+    InvalidTool,
+    InvalidValue,
+    LedgerError,
+    NewerStore,
+    NotALedger,
+    NotAllowed,
+    NotApplied,
+    PartlyApplied,
+    ReadOnly,
+    RunAbandoned,
+    RunBusy,
+    RunClosed,
+    StoreError,
+    StoreNotFound,
+    UndoConflict,
+    UnknownCheckpoint,
+    UnknownEffect,
+    UnknownEvent,
+    UnknownRun,
+)
+from ledger.ledger import Ledger
+from ledger.log.branch import State
+from ledger.log.effect import Effect, Outcome
+from ledger.log.events import Event
+from ledger.log.lifecycle import Status
+from ledger.log.records import Change
+from ledger.log.typed import TypedEvent
+from ledger.run import Run
+from ledger.settings import Settings
+from ledger.store.audit import RunInfo
+from ledger.store.verify import Verification
+
+__all__ = [
+    "BehindBarrier",
+    "BlobMissing",
+    "CallFailed",
+    "CallMismatch",
+    "Change",
+    "Effect",
+    "EffectMovedOn",
+    "Event",
+    "Fenced",
+    "InvalidTool",
+    "InvalidValue",
+    "Ledger",
+    "LedgerError",
+    "NewerStore",
+    "NotALedger",
+    "NotAllowed",
+    "NotApplied",
+    "Outcome",
+    "PartlyApplied",
+    "ReadOnly",
+    "Report",
+    "Run",
+    "RunAbandoned",
+    "RunBusy",
+    "RunClosed",
+    "RunInfo",
+    "Settings",
+    "State",
+    "Status",
+    "StoreError",
+    "StoreNotFound",
+    "Tool",
+    "TypedEvent",
+    "UndoConflict",
+    "UnknownCheckpoint",
+    "UnknownEffect",
+    "UnknownEvent",
+    "UnknownRun",
+    "Verification",
+    "tool",
+]

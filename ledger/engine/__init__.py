@@ -1,0 +1,1 @@
+"""What acts on a log: calls, deliveries, undos, backtracks and recovery."""

@@ -1,0 +1,193 @@
+"""A tool's arguments: their schema, their validation, and passing them to functions by name."""
+
+import inspect
+import json
+import sys
+import typing
+from collections.abc import Callable, Collection, Mapping
+from types import SimpleNamespace
+from typing import Annotated, Any
+
+import pydantic
+
+from ledger.engine.flow import is_async
+from ledger.errors import InvalidTool, InvalidValue
+from ledger.log import codec
+from ledger.log.effect import Effect
+
+Parameter = inspect.Parameter
+Json = dict[str, Any]
+
+
+class BadArguments(Exception):
+    """Its text is for the model, which can correct them."""
+
+
+def as_json(args: object) -> Json:
+    """The arguments as given, as a JSON object. Models often give one as text."""
+    try:
+        if isinstance(args, str):
+            args = json.loads(args or "{}")
+        if not isinstance(args, Mapping):
+            raise BadArguments(f"They must be an object, not {type(args).__name__}.")
+        given: Json = json.loads(codec.encode_loosely(dict(args), "args"))
+    except InvalidValue as error:
+        raise BadArguments(str(error)) from error
+    except (ValueError, RecursionError) as error:
+        raise BadArguments(f"They are not valid JSON: {error}.") from error
+    return given
+
+
+class SchemaArguments:
+    """Arguments described by someone else's JSON schema. Checking their values is left to them."""
+
+    def __init__(self, schema: Json) -> None:
+        self.schema = schema
+        self.names: Collection[str] = list(schema.get("properties", ()))
+
+    def normalise(self, given: Json) -> Json:
+        """The arguments as the log keeps them."""
+        if missing := [name for name in self.schema.get("required", ()) if name not in given]:
+            raise BadArguments("; ".join(f"{name}: Field required" for name in missing) + ".")
+        return given
+
+    def load(self, logged: Json) -> dict[str, Any]:
+        """The logged arguments as functions get them: a new copy each time."""
+        loaded: Json = codec.clone(logged)
+        return loaded
+
+
+class SignatureArguments(SchemaArguments):
+    """Arguments that pydantic validates from a function's signature.
+
+    A function only ever gets what was loaded back from the log. So a delivery made next week
+    by another process has exactly the arguments that were approved today.
+    """
+
+    def __init__(self, function: Callable[..., Any], tool: str) -> None:
+        parameters = [each for each in _parameters(function, tool) if not _wants_effect(each)]
+        for each in parameters:
+            if each.kind == Parameter.VAR_KEYWORD:
+                raise InvalidTool(f"{tool} takes **{each.name}. Name each argument instead.")
+            if each.name in ("self", "cls") and each.annotation is Parameter.empty:
+                raise InvalidTool(f"{tool} takes {each.name}. Use tool(instance.{tool}) instead.")
+        try:
+            hints = _hints(function, parameters)
+            # The fields are numbered, so that an argument may be called `schema` or `_id`.
+            fields: dict[str, Any] = {
+                f"field_{number}": (
+                    Annotated[hints.get(each.name, Any), pydantic.Field(alias=each.name)],
+                    ... if each.default is Parameter.empty else each.default,
+                )
+                for number, each in enumerate(parameters)
+            }
+            config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
+            self._model: type[pydantic.BaseModel] = pydantic.create_model(
+                tool, __config__=config, **fields
+            )
+            super().__init__(self._model.model_json_schema())
+        except Exception as error:
+            raise InvalidTool(
+                f"The arguments of {tool} must have types that JSON can carry, defined at module "
+                f"level. Get clients and connections from effect.deps. ({_first_line(error)})"
+            ) from error
+        self.names = [each.name for each in parameters]
+
+    def normalise(self, given: Json) -> Json:
+        valid = self._validate(given)
+        logged = valid.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+        if codec.dumps(logged) != codec.dumps(given) and self._validate(logged) != valid:
+            raise BadArguments(
+                "They would not come back equal from the log. A secret cannot be an argument "
+                "(use effect.deps), and a validator must accept its own output."
+            )
+        return logged
+
+    def load(self, logged: Json) -> dict[str, Any]:
+        valid = self._validate(codec.clone(logged))
+        return dict(zip(self.names, vars(valid).values(), strict=True))
+
+    def _validate(self, args: Json) -> pydantic.BaseModel:
+        try:
+            return self._model.model_validate(args, strict=False)
+        except pydantic.ValidationError as error:
+            problems = [
+                f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:20]
+            ]
+            raise BadArguments("; ".join(problems) + ".") from error
+        except Exception as error:  # From a validator.
+            raise BadArguments(f"{type(error).__name__}: {error}") from error
+
+
+class Hook:
+    """A user's function. It gets, by name, whichever of the arguments it asks for.
+
+    A parameter annotated `Effect` gets the effect, and one called `args` gets all of them.
+    """
+
+    def __init__(self, function: Callable[..., Any], what: str, names: Collection[str]) -> None:
+        self.function, self.is_async = function, is_async(function)
+        self._effect: list[str] = []
+        self._named: list[str] = []
+        self._takes_dict = self._takes_rest = False
+        for each in _parameters(function, what):
+            if _wants_effect(each):
+                self._effect.append(each.name)
+            elif each.kind == Parameter.VAR_KEYWORD:
+                self._takes_rest = True
+            elif each.name in names:
+                self._named.append(each.name)
+            elif each.name == "args":
+                self._takes_dict = True
+            elif each.default is Parameter.empty:
+                raise InvalidTool(
+                    f"{what} takes {each.name!r}, which nothing supplies. It may take "
+                    f"`effect: Effect` and the tool's arguments ({', '.join(names) or 'none'})."
+                )
+
+    def bind(
+        self, load: Callable[[], dict[str, Any]], effect: Callable[[], Effect]
+    ) -> Callable[[], Any]:
+        """The function with its arguments in place. Only what it asks for is built."""
+        values = load() if self._named or self._takes_dict or self._takes_rest else {}
+        given = {name: values[name] for name in values if self._takes_rest or name in self._named}
+        if self._takes_dict:
+            given["args"] = values
+        given.update({name: effect() for name in self._effect})
+        return lambda: self.function(**given)
+
+
+def _parameters(function: Callable[..., Any], what: str) -> list[Parameter]:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidTool(f"{what} is a generator, so calling it would do nothing. Return instead.")
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        raise InvalidTool(f"{what} must be a function, not {function!r}.") from None
+    for each in parameters:
+        if each.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
+            raise InvalidTool(f"{what} takes {each.name!r} by position. It must take it by name.")
+    return parameters
+
+
+def _wants_effect(parameter: Parameter) -> bool:
+    annotation = parameter.annotation
+    if isinstance(annotation, str):
+        return annotation.strip("'\"").removesuffix(" | None").rpartition(".")[2] == "Effect"
+    if annotation is Parameter.empty:
+        return parameter.name == "effect"
+    return annotation in (Effect, Effect | None)
+
+
+def _hints(function: Callable[..., Any], parameters: list[Parameter]) -> dict[str, Any]:
+    """The parameters' types, with strings resolved. The return type need not resolve."""
+    written = {each.name: each.annotation for each in parameters}
+    written = {name: hint for name, hint in written.items() if hint is not Parameter.empty}
+    inner = inspect.unwrap(getattr(function, "func", function))
+    scope = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
+    holder: Any = SimpleNamespace(__annotations__=written)
+    return typing.get_type_hints(holder, scope, include_extras=True)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(". Set ")[0]

@@ -1,0 +1,249 @@
+"""One attempt at an effect or its undo: log it, enter the tool, log what came of it.
+
+This is the only place where a write tool or an undo is entered. A kill before the first
+commit leaves nothing, in the log or the world. A kill after it leaves a live attempt whose
+holder is gone, which the next party to look logs as a doubt.
+"""
+
+import logging
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import Enum, auto
+from functools import partial
+
+from ledger.engine.arguments import Hook
+from ledger.engine.declare import Tool
+from ledger.engine.flow import ENCLOSING, Flow, Invoke, Reply
+from ledger.engine.session import Session
+from ledger.engine.verdicts import conclude, describe, verdict_of
+from ledger.errors import InvalidValue, NotAllowed, NotApplied, StoreError
+from ledger.log import contents as c
+from ledger.log.effect import Supplies
+from ledger.log.lifecycle import Status
+from ledger.log.records import Record
+from ledger.log.replay import Replay
+from ledger.log.targets import overlap
+from ledger.store.journal import Batch
+
+logger = logging.getLogger("ledger")
+
+
+def mint_key(session: Session) -> str:
+    return str(uuid.UUID(bytes=session.services.store.settings.random(16), version=4))
+
+
+class _Next(Enum):
+    STOP = auto()
+    WAIT = auto()
+    PREPARE = auto()
+
+
+@dataclass
+class _Prepared:
+    seen: int
+    """The length of the log when `.prepare` began."""
+    supplies: Supplies
+    saved: c.Stored | None = None
+    error: str | None = None
+
+
+class Sender:
+    """Makes the attempts of one effect, or of its undo, for one call or recovery."""
+
+    def __init__(
+        self,
+        session: Session,
+        tool: Tool,
+        *,
+        undoing: bool = False,
+        for_caller: bool = False,
+        handler: Hook | None = None,
+    ) -> None:
+        self.session, self.tool, self.undoing, self.for_caller = session, tool, undoing, for_caller
+        self.hook = handler or tool._hooks.get("undo" if undoing else "call")
+        self.tries = 0
+        self._leases = session.services.leases
+        self._prepared: _Prepared | None = None
+        self._new_key: str | None = None
+
+    def attempt(self, record: Record, admit: Callable[[Batch], bool]) -> Flow[bool]:
+        """Make one attempt, once none overlaps it, and say whether it was made.
+
+        `admit` runs in the transaction that logs the attempt, and has the last word. If the
+        effect is new, `admit` drafts it.
+        """
+        session, id = self.session, record.id
+        yield from session.load_deps()
+        try:
+            while True:
+                self._leases.keep()
+                self._leases.start_attempt(id)  # Before it is logged, or it would look orphaned.
+                try:
+                    step = session.write(partial(self._begin, record, admit))
+                    if isinstance(step, tuple):
+                        self._release()
+                        yield from self._enter(*step)
+                        return True
+                finally:
+                    self._leases.stop_attempt(id)
+                if step is _Next.STOP:
+                    return False
+                if step is _Next.PREPARE:
+                    yield from self._prepare()
+                elif not (yield from self._wait_turn(record)):
+                    return False
+        finally:
+            self._release()
+
+    def _begin(
+        self, record: Record, admit: Callable[[Batch], bool], batch: Batch
+    ) -> _Next | tuple[Record, Invoke, Supplies]:
+        if self._in_the_way(batch.replay, record):
+            return _Next.WAIT
+        if not admit(batch):
+            return _Next.STOP
+        record = batch.record(record.id)
+        key = self._key(record)
+
+        prepared = None
+        if "prepare" in self.tool._hooks and record.status in (Status.QUEUED, Status.FAILED):
+            prepared = self._prepared
+            if prepared is None or _touched_since(batch.replay, prepared.seen, record):
+                batch.clear()  # It runs outside any transaction, so decide again afterwards.
+                draft = record.copy()
+                draft.key = key
+                self.session.journal.preparing[self] = draft
+                return _Next.PREPARE
+            if prepared.error is not None:
+                batch.add_to(
+                    record.id, c.PrepareFailed(reason=prepared.error, heard=self.for_caller)
+                )
+                return _Next.STOP
+
+        idempotent = self.tool.idempotent
+        terms = (c.UndoAttempted if self.undoing else c.Attempted)(
+            holder=self._leases.holder,
+            key=key,
+            lag=self.tool.lag,
+            keyed=bool(idempotent),
+            key_seconds=idempotent.total_seconds() if isinstance(idempotent, timedelta) else None,
+            saved=prepared.saved if prepared else None,
+            blobs=batch.add_blobs(prepared.supplies.blobs) if prepared else (),
+            heard=self.for_caller,
+        )
+        record = batch.add_to(record.id, terms, len(record.attempts) + 1)
+        assert self.hook is not None
+        # Bound before the commit: if that fails, there must be no attempt left to explain.
+        earlier = prepared.supplies if prepared else None
+        return record, *self.session.bind(self.tool, self.hook, record, earlier)
+
+    def _key(self, record: Record) -> str:
+        if not record.key_spent:
+            return record.undo_key if self.undoing else record.key
+        self._new_key = self._new_key or mint_key(self.session)
+        return self._new_key
+
+    # Taking turns.
+
+    def _in_the_way(self, replay: Replay, record: Record) -> list[Record]:
+        preparing = self.session.journal.preparing
+        others = [*replay.effects.live, *(r for who, r in preparing.items() if who is not self)]
+        return [
+            each for each in others if each.id == record.id or overlap(each.marks, record.marks)
+        ]
+
+    def _wait_turn(self, record: Record) -> Flow[bool]:
+        self._release()
+        in_the_way = partial(self._in_the_way, record=record)
+        for other in self.session.look(in_the_way):
+            if other.id in ENCLOSING.get():
+                raise NotAllowed(
+                    f"{self.tool.name} was called from inside {other.call.tool}, on the same "
+                    "target, so each would wait for the other. Call it afterwards."
+                )
+        # A call has nothing to return until its turn comes. Anything else can be left for later.
+        seconds = float("inf") if self.for_caller else self.session.patience
+        return (yield from self.session.wait_until(lambda replay: not in_the_way(replay), seconds))
+
+    def _release(self) -> None:
+        with self.session.journal.lock:
+            self.session.journal.preparing.pop(self, None)
+
+    def _prepare(self) -> Flow[None]:
+        seen = len(self.session.replay.entries)
+        draft = self.session.journal.preparing[self]
+        step, supplies = self.session.bind(self.tool, self.tool._hooks["prepare"], draft)
+        prepared = _Prepared(seen, supplies)
+        reply: Reply = yield step
+        try:
+            prepared.saved = supplies.store(reply.value, "saved")
+        except InvalidValue as error:
+            prepared.error = f"What its prepare returned could not be stored: {error}"
+        if reply.error is not None:
+            prepared.error = describe(reply.error)
+        self._prepared = prepared
+
+    # The tool itself.
+
+    def _enter(self, record: Record, step: Invoke, supplies: Supplies) -> Flow[None]:
+        self.tries += 1
+        self._new_key = None
+        try:
+            reply: Reply = yield step
+        except GeneratorExit:
+            raise
+        except BaseException as interruption:
+            self._interrupted(record, step, supplies, interruption)
+            raise
+        if reply.error is not None and not isinstance(reply.error, NotApplied):
+            logger.info("%s raised in effect %s.", self.tool.name, record.id, exc_info=reply.error)
+        self._log(record, verdict_of(reply, supplies, "tool", heard=self.for_caller), supplies)
+
+    def _interrupted(
+        self, record: Record, step: Invoke, supplies: Supplies, interruption: BaseException
+    ) -> None:
+        def report(thread: Future[Reply]) -> None:
+            try:
+                self._log(
+                    record, verdict_of(thread.result(), supplies, "tool", heard=False), supplies
+                )
+            except StoreError as error:
+                logger.warning("%s", error)
+            finally:
+                self._leases.stop_attempt(record.id)
+
+        verdict: c.Verdict = c.NothingHappened(
+            error="It was cancelled before it began.", retry=True
+        )
+        if step.entered:
+            verdict = c.Doubted(error=describe(interruption), lingering=step.thread is not None)
+        try:
+            self._log(record, verdict)
+        except StoreError as error:  # The interruption matters more to the caller.
+            logger.warning("%s", error)
+        if step.thread is not None:
+            # Until the thread ends, no check may take "not there yet" for "not applied".
+            self._leases.start_attempt(record.id)
+            step.thread.add_done_callback(report)
+
+    def _log(self, record: Record, verdict: c.Verdict, supplies: Supplies | None = None) -> None:
+        number = record.attempts[-1].number
+        try:
+            self.session.testify(
+                lambda batch: conclude(batch, record.id, number, verdict, supplies)
+            )
+        except StoreError as error:
+            what = "The undo of effect" if self.undoing else "Effect"
+            raise StoreError(
+                f"{what} {record.id} ({self.tool.name}) ran, but its outcome could not be logged, "
+                f"so it is in doubt. {error} Then run.recover(), or resuming the run, takes it up."
+            ) from error
+
+
+def _touched_since(replay: Replay, seen: int, record: Record) -> bool:
+    """Whether another party has been at the effect's targets, so that what was saved is stale."""
+    others = {each.effect for each in replay.entries[seen:] if each.attempt} - {record.id}
+    return any(overlap(replay.effects.by_id[id].marks, record.marks) for id in others if id)

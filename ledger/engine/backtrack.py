@@ -1,0 +1,159 @@
+"""A backtrack: one transaction moves the head and abandons effects, and then undos follow."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ledger.engine import notices
+from ledger.engine.flow import Flow
+from ledger.engine.session import Session
+from ledger.engine.undo import in_undo_order, is_undoable, unwind
+from ledger.errors import BehindBarrier, NotAllowed
+from ledger.log import contents as c
+from ledger.log.effect import Effect
+from ledger.log.events import Entry
+from ledger.log.lifecycle import LANDED, UNSENT, Status
+from ledger.log.records import Record
+from ledger.store.journal import Batch, Journal, Rehearsal
+
+logger = logging.getLogger("ledger")
+
+_CAN_REJOIN = LANDED | {Status.RUNNING, Status.IN_DOUBT, Status.FAILED, Status.UNDO_FAILED}
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a backtrack did.
+
+    Attributes:
+        target: The offset that the run went back to.
+        undone: What this backtrack undid, last sent first.
+        discarded: What it stopped from ever being sent.
+        flagged: All that is flagged in the run and its abandoned children, by any backtrack.
+        notice: What the model will be told by the next `run.context()`.
+    """
+
+    target: int
+    undone: list[Effect]
+    discarded: list[Effect]
+    flagged: list[Effect]
+    notice: str
+
+    @property
+    def clean(self) -> bool:
+        return not self.flagged
+
+
+class Fork:
+    """Drafts the transaction of one backtrack, and remembers what it abandoned."""
+
+    def __init__(
+        self, batch: Batch, where: str | int, reason: str, keep: Sequence[str] = ()
+    ) -> None:
+        replay = batch.replay
+        self.target = replay.locate(where)
+        self.abandoned: list[tuple[Journal, Record]] = []
+        leaving = replay.only_on(replay.head, self.target)
+        _check_barriers(batch, leaving)
+        old, new = replay.branch.effects, replay.branch_at(self.target).effects
+
+        label = where if isinstance(where, str) else None
+        copied = ((replay.run, self.target),) if label else ()
+        moved = c.Backtracked(left=replay.head, label=label, reason=reason, sources=copied)
+        batch.add(moved, parent=self.target)
+        for id in old:
+            if id not in new and id not in keep:
+                self._abandon(batch, id)
+        # Going back onto an abandoned branch, what still stands there belongs to it again.
+        for record in map(batch.record, dict.fromkeys([*new, *keep])):
+            joins = record.id not in new or record.abandoned
+            if joins and record.status in _CAN_REJOIN | UNSENT:
+                batch.add_to(record.id, c.Kept(call_id=record.call.call_id))
+            elif joins and record.id in keep:
+                raise NotAllowed(f"Effect {record.id} is {record.status}, so it cannot be kept.")
+        self._drop_children(batch, leaving)
+
+    def _abandon(self, batch: Batch, id: str) -> None:
+        if not (record := batch.record(id)).abandoned:
+            batch.add_to(id, c.Abandoned())
+            self.abandoned.append((batch.journal, record))
+
+    def _drop_children(self, batch: Batch, leaving: Sequence[Entry]) -> None:
+        for entry in leaving:
+            if entry.kind != c.ChildStarted.kind or not isinstance(
+                tie := c.decode(entry), c.ChildStarted
+            ):
+                continue
+            journal = batch.journal.relative(tie.run)
+            profile = journal.replay.profile
+            if profile.dropped or profile.parent != (batch.replay.run, entry.offset):
+                continue
+            child = batch.join(journal)
+            path = child.replay.only_on(child.replay.head, 0)
+            _check_barriers(child, path)
+            batch.add(c.ChildDropped(run=tie.run))
+            child.add(c.Dropped())
+            for id in child.replay.branch.effects:
+                self._abandon(child, id)
+            self._drop_children(child, path)
+
+
+def _check_barriers(batch: Batch, leaving: Sequence[Entry]) -> None:
+    for entry in reversed(leaving):
+        if entry.kind == c.BarrierSet.kind and isinstance(barrier := c.decode(entry), c.BarrierSet):
+            raise BehindBarrier(
+                f"That would cross the barrier {barrier.label!r}, at offset {entry.offset} of run "
+                f"{batch.replay.name!r}. Choose a checkpoint that keeps it on the branch."
+            )
+
+
+def backtrack(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Flow[Report]:
+    session.reap()
+    fork = session.write(lambda batch: Fork(batch, where, reason, keep))
+    name = session.replay.name
+    logger.info("Run %r backtracked to %r (offset %d): %r", name, where, fork.target, reason)
+    # A kill from here on leaves abandoned effects that the next writer or a worker undoes.
+    yield from unwind(session)
+    return _report(session, fork)
+
+
+def preview(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Report:
+    """Play the backtrack on a copy of the log, with every undo succeeding and no tool run."""
+    session = replace(session, journal=Rehearsal(session.services.store, session.journal.run))
+    session.journal.refresh()
+    session.reap()
+    fork = session.write(lambda batch: Fork(batch, where, reason, keep))
+    for member, record, held in in_undo_order(session):
+        on_hold = session.replay.profile.on_hold or member.replay.profile.on_hold
+        if record.status in LANDED and is_undoable(member, record) and not (held or on_hold):
+            member.testify(partial(_pretend_undone, record))
+    return _report(session, fork)
+
+
+def _pretend_undone(record: Record, batch: Batch) -> None:
+    number = len(record.attempts) + 1
+    batch.add_to(record.id, c.UndoAttempted(key=record.undo_key), number)
+    batch.add_to(record.id, c.Happened(), number)
+
+
+def _report(session: Session, fork: Fork) -> Report:
+    changed = [
+        journal.effect(now)
+        for journal, before in fork.abandoned
+        if (now := journal.replay.effects.by_id[before.id]).status != before.status
+    ]
+    undone = [each for each in changed if each.status == Status.UNDONE]
+    undone.sort(key=lambda each: each.history[-1].at)
+    notice = session.look(lambda _: notices.compose(session))
+    return Report(
+        target=fork.target,
+        undone=undone,
+        discarded=[each for each in changed if each.status == Status.DISCARDED],
+        flagged=[
+            member.journal.effect(record)
+            for member in session.family()
+            for record in member.look(lambda replay: list(replay.effects.flagged))
+        ],
+        notice=notice.text if notice else "",
+    )

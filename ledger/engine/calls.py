@@ -1,0 +1,327 @@
+"""`run.call`: from a tool and its arguments to an outcome."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ledger.engine import guard
+from ledger.engine.arguments import BadArguments, Hook, as_json
+from ledger.engine.attempt import Sender, mint_key
+from ledger.engine.declare import Tool
+from ledger.engine.flow import Flow, HandOver, Reply, Sleep
+from ledger.engine.outbox import deliver
+from ledger.engine.pursue import backoff, pursue
+from ledger.engine.session import Session, register
+from ledger.engine.undo import unwind
+from ledger.engine.verdicts import describe, store_result
+from ledger.engine.writer import check_not_abandoned
+from ledger.errors import CallMismatch, InvalidTool, NotApplied, RunClosed, StoreError
+from ledger.log import codec
+from ledger.log import contents as c
+from ledger.log.effect import Effect, Outcome, Supplies
+from ledger.log.events import Entry
+from ledger.log.lifecycle import Status
+from ledger.log.records import Record
+from ledger.log.replay import Replay
+from ledger.store import audit
+from ledger.store.journal import Batch
+
+logger = logging.getLogger("ledger")
+
+
+class Call:
+    def __init__(
+        self,
+        session: Session,
+        tool: Tool | str,
+        args: object,
+        *,
+        call_id: str | None,
+        again: bool,
+        handler: Callable[..., Any] | None,
+    ) -> None:
+        self.session, self.again = session, bool(again)
+        self.call_id = call_id if call_id is None else codec.check_text(call_id, "call_id")
+        tools = session.services.tools
+        if not isinstance(tool, str):
+            register(tools, tool)
+        self.name = tool[: codec.MAX_NAME_CHARS] if isinstance(tool, str) else tool.name
+        self.tool = tools.get(self.name)
+        self.hook = _hook_for(self.tool, handler) if self.tool else None
+
+        self.given: Any = None
+        self.args: Any = None
+        self.problem: str | None = None
+        try:
+            self.args = self.given = as_json({} if args is None else args)
+            if self.tool:
+                self.args = self.tool._arguments.normalise(self.given)
+        except BadArguments as error:
+            self.problem = f"Bad arguments for {self.name}. {error}"
+        if self.tool is None:
+            known = ", ".join(sorted(tools)) or "none"
+            self.problem = f"There is no tool {codec.quote(self.name)}. The tools are: {known}."
+
+        self._origin = session.look(lambda replay: (replay.head, len(replay.backtracks)))
+        self._effect: str | None = None
+        self._answer: c.Answered | None = None
+
+    def make(self) -> Flow[Outcome]:
+        self.session.authorise()
+        try:
+            outcome = None
+            while outcome is None:  # A parallel call may take the call id first.
+                outcome = yield from self._dispatch()
+            yield HandOver()
+        except GeneratorExit:
+            raise
+        except BaseException:
+            self._log_missed()
+            raise
+        return outcome
+
+    def _dispatch(self) -> Flow[Outcome | None]:
+        self._named = earlier = self.session.look(self._earlier)
+        if earlier and earlier.effect:
+            return (yield from self._repeat(earlier.effect))
+        if earlier and isinstance(answer := c.decode(earlier), c.Answered):
+            self._check_same(answer.tool, answer.args, earlier.offset)
+            if answer.status == Status.APPLIED or (
+                answer.status == Status.REFUSED and not self.again
+            ):
+                return self._outcome_of(answer)
+        if self.problem or self.tool is None:
+            return self._fail(self.problem)
+        if self.tool.read_only:
+            return (yield from self._read(self.tool))
+        return (yield from self._write(self.tool))
+
+    # Call ids.
+
+    def _earlier(self, replay: Replay) -> Entry | None:
+        return None if self.call_id is None else replay.branch.calls.get(self.call_id)
+
+    def _check_same(self, tool: str, args: Any, offset: int) -> None:
+        if tool != self.name or args not in (self.args, self.given):
+            raise CallMismatch(
+                f"Call id {self.call_id!r} already names {tool}({codec.quote(args)}) at offset "
+                f"{offset} of run {self.session.replay.name!r}, so it cannot name "
+                f"{self.name}({codec.quote(self.args)}). Give each call its own id. If a model "
+                "provider reuses its ids, add the turn."
+            )
+
+    def _repeat(self, id: str) -> Flow[Outcome]:
+        session, record = self.session, self.session.record(id)
+        self._check_same(record.call.tool, record.call.args, record.offset)
+        self._effect = id
+        session.journal.refresh()
+        yield from session.wait_for_attempt(id)
+
+        def may_retry(batch: Batch, tool: Tool) -> bool:
+            now = batch.record(id)
+            # A rejection stands until a person says otherwise.
+            if now.status != Status.FAILED or now.unwanted or now.needs_approval or now.unreadable:
+                return False
+            return self._passes(batch, now, tool, call_id=None)
+
+        def requeue(batch: Batch, tool: Tool) -> bool:
+            if allowed := may_retry(batch, tool):
+                batch.add_to(id, c.Retried(heard=True))
+            return allowed
+
+        record, tool = session.record(id), self.tool
+        if record.status == Status.FAILED and tool and not self.problem:
+            if not record.delivery:
+                yield from self._send(tool, record, lambda batch: may_retry(batch, tool))
+            elif session.write(lambda batch: requeue(batch, tool)):
+                yield from deliver(session)
+            return self._finish(replayed=False)
+        return self._finish(replayed=True)
+
+    # Calls that make no effect.
+
+    def _read(self, tool: Tool) -> Flow[Outcome]:
+        session = self.session
+        yield from session.load_deps()
+        assert self.hook is not None
+        record = self._draft(c.Called(tool=self.name, args=self.args, call_id=self.call_id))
+        for tries in range(1, tool.attempts + 1):
+            step, supplies = session.bind(tool, self.hook, record)
+            reply: Reply = yield step
+            error = reply.error
+            if not (isinstance(error, NotApplied) and error.retry):
+                break
+            if tries == tool.attempts or error.after > session.patience:
+                break
+            yield Sleep(max(error.after, backoff(session, tries)))
+        if error is not None:
+            logger.info("%s raised.", tool.name, exc_info=error)
+            return self._fail(describe(error))
+        result, problem = store_result(reply.value, supplies)
+        status = Status.FAILED if problem else Status.APPLIED
+        return self._log_answer(status, problem, result, supplies)
+
+    def _fail(self, error: str | None) -> Outcome:
+        return self._log_answer(Status.FAILED, error)
+
+    def _log_answer(
+        self,
+        status: Status,
+        error: str | None,
+        result: c.Stored | None = None,
+        supplies: Supplies | None = None,
+    ) -> Outcome:
+        def decide(batch: Batch) -> c.Answered:
+            blobs = batch.add_blobs(supplies.blobs) if supplies else ()
+            return self._answer_in(batch, status, error, self.call_id, result=result, blobs=blobs)
+
+        return self._outcome_of(self.session.write(decide))
+
+    def _answer_in(
+        self, batch: Batch, status: Status, error: str | None, call_id: str | None, **more: Any
+    ) -> c.Answered:
+        answer = c.Answered(
+            tool=self.name,
+            args=self.args,
+            call_id=call_id,
+            status=status.value,
+            error=error,
+            **more,
+        )
+        if self._is_stale(batch.replay):  # It belongs to the branch on which it was made.
+            batch.add(answer, parent=self._origin[0], aside=True)
+        else:
+            batch.add(answer)
+        return answer
+
+    def _outcome_of(self, answer: c.Answered) -> Outcome:
+        session, earlier = self.session, None
+        if answer.earlier:
+            run, id = answer.earlier
+            if run == session.journal.run:
+                earlier = session.journal.effect(session.record(id))
+            else:
+                earlier = audit.effect(session.services.store, session.services.leases, id, run)
+        result = session.journal.supplies().load(answer.result)
+        return Outcome(Status(answer.status), result, answer.error, earlier)
+
+    def _is_stale(self, replay: Replay) -> bool:
+        return len(replay.backtracks) != self._origin[1]
+
+    # Writes.
+
+    def _draft(self, called: c.Called) -> Record:
+        id = self.session.services.store.mint(6)
+        while id in self.session.replay.effects.by_id:
+            id = self.session.services.store.mint(6)
+        offset = len(self.session.replay.entries)
+        record = Record(id, offset, called, targets=called.targets)
+        record.key, record.undo_key = called.key, called.undo_key
+        return record
+
+    def _write(self, tool: Tool) -> Flow[Outcome | None]:
+        session = self.session
+        basics: dict[str, Any] = {"tool": self.name, "args": self.args, "call_id": self.call_id}
+
+        def provisional() -> Effect:
+            return session.journal.effect(self._draft(c.Called(**basics)))
+
+        try:
+            targets = tool._targets(self.args, provisional)
+            approval = tool._needs_approval(self.args, provisional)
+        except BadArguments as error:
+            return self._fail(f"Bad arguments for {self.name}. {error}")
+        called = c.Called(
+            **basics,
+            key=mint_key(session),
+            undo_key=mint_key(session),
+            targets=targets,
+            scope=None if targets else tool._scope(self.args),
+            outbox=tool.outbox,
+            approval=approval,
+            undoable=tool.undoable,
+            once=tool.once,
+            again=self.again,
+            heard=True,
+        )
+        record = self._draft(called)
+        self._effect = record.id
+
+        def create(batch: Batch) -> bool:
+            self._answer = None
+            if self._is_stale(batch.replay):
+                error = "The run backtracked while this call was waiting its turn."
+                self._answer = self._answer_in(batch, Status.DISCARDED, error, None)
+                return False
+            if self._earlier(batch.replay) != self._named:
+                return False
+            if not self._passes(batch, record, tool, self.call_id):
+                return False
+            batch.add_to(record.id, called)
+            return not (called.outbox or called.approval)
+
+        yield from self._send(tool, record, create)
+        if self._answer is None and record.id not in session.replay.effects.by_id:
+            return None
+        return self._finish(replayed=False)
+
+    def _passes(self, batch: Batch, record: Record, tool: Tool, call_id: str | None) -> bool:
+        """Whether the effect may go ahead. If not, this drafts the refusal."""
+        replay, self._answer = batch.replay, None
+        check_not_abandoned(replay)
+        if replay.profile.on_hold:
+            error = "The run is on hold. A person must release it before it can act."
+            self._answer = self._answer_in(batch, Status.REFUSED, error, None)
+        elif objection := guard.screen(batch, record, tool, again=self.again):
+            run, id, error = objection
+            self._answer = self._answer_in(batch, Status.REFUSED, error, call_id, earlier=(run, id))
+            if run == replay.run:
+                batch.add_to(id, c.Told())
+        return self._answer is None
+
+    def _send(self, tool: Tool, record: Record, admit: Callable[[Batch], bool]) -> Flow[None]:
+        sender = Sender(self.session, tool, for_caller=True, handler=self.hook)
+        if (yield from sender.attempt(record, admit)):
+            # The outcome so far is logged. If the run was lost meanwhile, that is the answer.
+            with suppress(RunClosed):
+                yield from pursue(sender, record.id)
+                if self.session.record(record.id).to_undo:  # A backtrack has passed it by.
+                    yield from unwind(self.session)
+
+    def _finish(self, *, replayed: bool) -> Outcome:
+        if self._answer is not None:
+            return self._outcome_of(self._answer)
+        session, id = self.session, self._effect
+        assert id is not None
+
+        def is_untold(replay: Replay) -> bool:
+            record = replay.effects.by_id[id]
+            unsure = record.unheard or (replayed and id in replay.unfollowed)
+            return unsure or record.told != record.standing
+
+        def tell(batch: Batch) -> Record:
+            if is_untold(batch.replay):
+                batch.add_to(id, c.Told(heard=not replayed))
+            return batch.record(id)
+
+        record = session.record(id)
+        if session.look(is_untold):
+            with suppress(RunClosed):
+                record = session.write(tell)
+        effect = session.journal.effect(record)
+        return Outcome(effect.status, codec.clone(effect.result), effect.error, effect)
+
+    def _log_missed(self) -> None:
+        """The caller gets an exception and no outcome, so it must not be taken to know."""
+        if (id := self._effect) in self.session.replay.effects.by_id and id is not None:
+            with suppress(StoreError):
+                self.session.testify(lambda batch: batch.add_to(id, c.Missed()))
+
+
+def _hook_for(tool: Tool, handler: Callable[..., Any] | None) -> Hook:
+    if handler is not None:
+        return Hook(handler, f"The handler of {tool.name}", tool._arguments.names)
+    if "call" not in tool._hooks:
+        raise InvalidTool(f"{tool.name} has no handler of its own. Pass run.call a handler=.")
+    return tool._hooks["call"]

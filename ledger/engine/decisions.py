@@ -1,0 +1,134 @@
+"""A person's decisions. Each only records: a writer or a worker acts on it afterwards."""
+
+import getpass
+from collections.abc import Callable
+from typing import Any
+
+from ledger.engine import guard
+from ledger.engine.session import Services
+from ledger.engine.verdicts import conclude
+from ledger.errors import EffectMovedOn, InvalidValue, NotAllowed, UnknownEffect
+from ledger.log import codec
+from ledger.log import contents as c
+from ledger.log.effect import Effect
+from ledger.log.lifecycle import DOUBTFUL, UNSENT, Evidence, Status
+from ledger.log.records import Record
+from ledger.store import audit
+from ledger.store.journal import Batch, Journal
+
+Decision = Callable[[Batch, Record, str], object]
+
+
+def actor(by: str | None) -> str:
+    if by is not None:
+        return codec.check_name(by, "by=")
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):  # A container's user may have no name.
+        return "person"
+
+
+def decide(
+    services: Services, effect: Effect, decision: Decision, evidence: str, by: str | None
+) -> Effect:
+    if not isinstance(effect, Effect):
+        raise InvalidValue(
+            f"A decision needs the Effect that it is based on, not {type(effect).__name__}. "
+            "Read it with ledger.effect(id) or ledger.effects(), or use outcome.effect."
+        )
+    codec.check_text(evidence, "evidence")
+    services.store.database.check_writable()
+    journal = Journal(services.store, audit.run_id(services.store, effect.run))
+    session = services.session(journal, actor(by))
+    journal.refresh()
+    if effect.id not in journal.replay.effects.by_id:
+        raise UnknownEffect(f"Run {effect.run!r} in this store has no effect {effect.id}.")
+    session.reap()
+
+    def write(batch: Batch) -> Record:
+        record = batch.record(effect.id)
+        since = {change.kind for change in record.history[len(effect.history) :]}
+        # Neither logging a doubt that was shown already, nor a stall, changes the question.
+        if record.status != effect.status or since - {c.Doubted.kind, c.Stalled.kind}:
+            raise EffectMovedOn(
+                f"Effect {record.id} ({record.call.tool}) has changed since it was read, and is "
+                f"now {record.status}. Read it again, and decide on that."
+            )
+        decision(batch, record, evidence)
+        return batch.record(effect.id)
+
+    return journal.effect(session.write(write))
+
+
+def _require(allowed: bool, record: Record, rule: str) -> None:
+    if not allowed:
+        state = f"{record.status} and abandoned" if record.abandoned else record.status
+        raise NotAllowed(f"Effect {record.id} ({record.call.tool}) is {state}. {rule}")
+
+
+def resolve(batch: Batch, record: Record, evidence: str, *, applied: bool, result: Any) -> None:
+    _require(record.status in DOUBTFUL, record, "Only a doubt can be resolved.")
+    _require(not record.unreadable, record, "A newer release wrote it. Upgrade first.")
+    if not evidence.strip():
+        raise InvalidValue("A verdict needs evidence. Say what you looked at, and what it showed.")
+    if not isinstance(applied, bool) or (result is not None and not applied):
+        raise InvalidValue("Give applied=True, with a result if there is one, or applied=False.")
+    supplies = batch.journal.supplies()
+    verdict: c.Verdict
+    if applied:
+        stored = supplies.store(result, "result")
+        blobs = tuple(supplies.blobs)
+        verdict = c.Happened(source="person", evidence=evidence, result=stored, blobs=blobs)
+    else:
+        error = "A person found that it did not happen."
+        verdict = c.NothingHappened(source="person", evidence=evidence, error=error)
+    doubt = next(each for each in reversed(record.attempts) if each.evidence == Evidence.UNKNOWN)
+    conclude(batch, record.id, doubt.number, verdict, supplies)
+
+
+def approve(batch: Batch, record: Record, evidence: str) -> None:
+    waiting = record.status in UNSENT and record.needs_approval
+    _require(waiting, record, "It is not waiting for approval.")
+    batch.add_to(record.id, c.Approved(reason=evidence))
+
+
+def reject(batch: Batch, record: Record, evidence: str) -> None:
+    rule = "Only one that awaits approval can be rejected. An unsent one can be discarded."
+    _require(record.status == Status.AWAITING_APPROVAL, record, rule)
+    batch.add_to(record.id, c.Rejected(reason=evidence))
+
+
+def retry(batch: Batch, record: Record, evidence: str) -> None:
+    if record.status == Status.FAILED and not record.abandoned:
+        if objection := guard.claim(batch, record):
+            raise NotAllowed(f"Effect {record.id} cannot be retried. {objection.reason}")
+    else:
+        rule = "Only what failed, on the current branch or in its undo, can be retried."
+        if record.status in DOUBTFUL:
+            rule = "Sending it again could repeat it. Resolve it first."
+        _require(record.status in (Status.UNDO_FAILED, Status.QUEUED), record, rule)
+    batch.add_to(record.id, c.Retried(reason=evidence))
+
+
+def discard(batch: Batch, record: Record, evidence: str) -> None:
+    rule = "Only what is unsent or failed can be discarded. Resolve, undo or acknowledge this one."
+    _require(record.status in UNSENT or record.status == Status.FAILED, record, rule)
+    batch.add_to(record.id, c.Discarded(reason=evidence))
+
+
+def acknowledge(batch: Batch, record: Record, evidence: str) -> None:
+    _require(not record.live, record, "Wait for its attempt to end.")
+    _require(record.status not in UNSENT, record, "Approve, deliver or discard it instead.")
+    _require(record.unresolved, record, "Nothing about it needs acknowledging.")
+    batch.add_to(record.id, c.Acknowledged(reason=evidence))
+
+
+def set_hold(services: Services, name: str, content: c.Held | c.Released, by: str | None) -> None:
+    journal = Journal(services.store, audit.run_id(services.store, name))
+    journal.refresh()
+
+    def write(batch: Batch) -> None:
+        if batch.replay.profile.on_hold != isinstance(content, c.Held):
+            batch.add(content)
+
+    journal.write(actor(by), write)

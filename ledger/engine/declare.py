@@ -1,0 +1,273 @@
+"""Declaring tools. A mistake in a declaration is an error here, long before any call."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from hashlib import sha256
+from json import dumps
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+
+from ledger.engine.arguments import BadArguments, Hook, Json, SchemaArguments, SignatureArguments
+from ledger.errors import InvalidTool
+from ledger.log import codec
+from ledger.log.effect import Effect
+from ledger.settings import is_seconds
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Options(TypedDict, total=False):
+    description: str
+    read_only: bool
+    outbox: bool
+    target: str | Sequence[str] | Callable[..., str | Iterable[str]] | None
+    once: bool | Literal["ledger"]
+    repeatable: bool
+    idempotent: bool | timedelta
+    lag: float
+    attempts: int
+    approval: bool | Callable[..., bool]
+
+
+def _is_flag(value: object) -> bool:
+    return isinstance(value, bool)
+
+
+_EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "description": (lambda value: isinstance(value, str), "a string"),
+    "read_only": (_is_flag, "True or False"),
+    "outbox": (_is_flag, "True or False"),
+    "target": (
+        lambda value: value is None or callable(value) or isinstance(value, str | list | tuple),
+        "an argument's name, a list of them, or a function",
+    ),
+    "once": (lambda value: _is_flag(value) or value == "ledger", 'True, False or "ledger"'),
+    "repeatable": (_is_flag, "True or False"),
+    "idempotent": (
+        lambda value: _is_flag(value) or (isinstance(value, timedelta) and value > timedelta()),
+        "True, False or a positive timedelta",
+    ),
+    "lag": (is_seconds, "a number of seconds, 0 or more"),
+    "attempts": (lambda value: type(value) is int and value > 0, "a whole number, 1 or more"),
+    "approval": (lambda value: _is_flag(value) or callable(value), "True, False or a function"),
+}
+_INCOMPATIBLE = [
+    ("once", "repeatable"),
+    *(("read_only", other) for other in ("outbox", "once", "approval")),
+]
+
+
+class Tool:
+    """A function that agents call through `run.call`. Make one with `@tool`.
+
+    `name`, `description` and `schema` are what a model needs to know of it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        arguments: SchemaArguments,
+        function: Callable[..., Any] | None,
+        options: Options,
+    ) -> None:
+        _check_options(name, options)
+        self.name = name
+        self.description = options.get("description", "")
+        self.read_only = options.get("read_only", False)
+        self.outbox = options.get("outbox", False)
+        self.once = options.get("once", False)
+        self.repeatable = options.get("repeatable", False)
+        self.idempotent = options.get("idempotent", False)
+        self.lag = options.get("lag", 30)
+        self.attempts = options.get("attempts", 3)
+
+        self._arguments = arguments
+        self._hooks: dict[str, Hook] = {}
+        if function is not None:
+            self._hooks["call"] = Hook(function, name, arguments.names)
+        elif self.outbox or options.get("approval"):
+            raise InvalidTool(f"{name} is delivered after its call, so it needs its own handler.")
+
+        target, approval = options.get("target") or (), options.get("approval", False)
+        self._approval = self._plain("approval", approval) if callable(approval) else approval
+        self._target = self._plain("target", target) if callable(target) else self._named(target)
+
+    @classmethod
+    def from_schema(
+        cls,
+        name: str,
+        schema: Mapping[str, Any],
+        handler: Callable[..., Any] | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """Wrap a framework's tool. The handler takes `args`, or arguments by name, like a hook.
+
+        Without one, each `run.call` must bring a `handler=`. Unless a `target` is given, the
+        repeat guard takes calls with equal arguments for calls on one target.
+        """
+        if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
+            raise InvalidTool(f"The schema of {name} must be the JSON schema of an object.")
+        return cls(name, SchemaArguments(codec.clone(dict(schema))), handler, options)
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """The JSON schema of the arguments."""
+        schema: Json = codec.clone(self._arguments.schema)
+        return schema
+
+    @property
+    def undoable(self) -> bool:
+        return "undo" in self._hooks
+
+    def prepare(self, function: F) -> F:
+        """Runs just before the first attempt. What it returns is kept as `effect.saved`."""
+        return self._attach("prepare", function)
+
+    def check(self, function: F) -> F:
+        """Asks the destination about a doubt. Returns the result, or raises `NotApplied`."""
+        return self._attach("check", function)
+
+    def undo(self, function: F) -> F:
+        """Reverses the effect. Raises `UndoConflict` if the target has changed since."""
+        return self._attach("undo", function)
+
+    def check_undo(self, function: F) -> F:
+        """Asks the destination about a doubtful undo. Returns, or raises `NotApplied`."""
+        if not self.undoable:
+            raise InvalidTool(f"{self.name} has no undo to check. Declare @{self.name}.undo first.")
+        return self._attach("check_undo", function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.read_only and "call" in self._hooks:
+            return self._hooks["call"].function(*args, **kwargs)
+        raise InvalidTool(
+            f"Calling {self.name} directly would leave no record. "
+            f"Use run.call({self.name}, {{...}}) instead."
+        )
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    def _attach(self, role: str, function: F) -> F:
+        if self.read_only:
+            raise InvalidTool(f"{self.name} is read-only, so it has no use for .{role}. Drop one.")
+        if role in self._hooks:
+            raise InvalidTool(f"{self.name} has a .{role} already. Keep one of the two.")
+        self._hooks[role] = Hook(function, f"The {role} of {self.name}", self._arguments.names)
+        return function
+
+    def _plain(self, option: str, function: Callable[..., Any]) -> Hook:
+        hook = Hook(function, f"The {option} function of {self.name}", self._arguments.names)
+        if hook.is_async:
+            raise InvalidTool(f"The {option} function of {self.name} cannot be async.")
+        return hook
+
+    def _named(self, target: str | Sequence[str]) -> list[str]:
+        names = [target] if isinstance(target, str) else list(target)
+        for name in names:
+            if name not in self._arguments.names:
+                raise InvalidTool(
+                    f"The target of {self.name}, {name!r}, is not one of its arguments "
+                    f"({', '.join(self._arguments.names) or 'it has none'})."
+                )
+        return names
+
+    # What the engine asks of a tool about one call.
+
+    def _ask(self, hook: Hook, args: Json, effect: Callable[[], Effect]) -> Any:
+        try:
+            answer = hook.bind(lambda: self._arguments.load(args), effect)()
+            return list(answer) if inspect.isgenerator(answer) else answer
+        except Exception as error:
+            raise BadArguments(str(error) or type(error).__name__) from error
+
+    def _needs_approval(self, args: Json, effect: Callable[[], Effect]) -> bool:
+        rule = self._approval
+        return bool(self._ask(rule, args, effect)) if isinstance(rule, Hook) else rule
+
+    def _targets(self, args: Json, effect: Callable[[], Effect]) -> tuple[str, ...]:
+        if not isinstance(self._target, Hook):
+            values = ((name, args.get(name)) for name in self._target)
+            return tuple(f"{k}:{v if isinstance(v, str) else _canonical(v)}" for k, v in values)
+        found = self._ask(self._target, args, effect)
+        names = (
+            list(found) if isinstance(found, Iterable) and not isinstance(found, str) else [found]
+        )
+        if not all(isinstance(name, str) for name in names):
+            raise InvalidTool(
+                f"The target function of {self.name} must return a string or several, "
+                f"not {found!r}."
+            )
+        return tuple(dict.fromkeys(names))
+
+    def _scope(self, args: Json) -> str | None:
+        """The repeat guard's target for a call that declares none."""
+        if self.repeatable:
+            return None
+        if isinstance(self._arguments, SignatureArguments):
+            return f"tool {self.name}"
+        return f"tool {self.name} {sha256(_canonical(args).encode()).hexdigest()[:32]}"
+
+
+def _canonical(value: Any) -> str:
+    return dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def _check_options(name: str, options: Mapping[str, Any]) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.:-]{1,128}", name):
+        raise InvalidTool(
+            f"{name!r} cannot name a tool. Give a name= of up to 128 letters, digits and _ . : -"
+        )
+    for option, value in options.items():
+        if option not in _EXPECTED:
+            raise InvalidTool(f"{name} has no option {option!r}. Use: {', '.join(_EXPECTED)}.")
+        is_valid, expected = _EXPECTED[option]
+        if not is_valid(value):
+            raise InvalidTool(f"{option}= of {name} must be {expected}, not {value!r}.")
+    for one, other in _INCOMPATIBLE:
+        if options.get(one) and options.get(other):
+            raise InvalidTool(f"{name} cannot have both {one}= and {other}=. Drop one.")
+
+
+@overload
+def tool(
+    function: Callable[..., Any], /, *, name: str | None = None, **options: Unpack[Options]
+) -> Tool: ...
+@overload
+def tool(
+    *, name: str | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    **options: Unpack[Options],
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a function, plain or async, into a tool. Its signature gives the arguments' schema.
+
+    Args:
+        name: Defaults to the function's name.
+        description: Defaults to its docstring.
+        read_only: It changes nothing, so it is logged but is not an effect.
+        outbox: Stage it until `run.commit()`.
+        target: What it touches: argument names, or a function that returns canonical names.
+        once: Allow one effect for each target in a run, or with "ledger" in all runs.
+        repeatable: Skip the repeat guard.
+        idempotent: The destination honours `effect.key`, always or for this long.
+        lag: Seconds for which a lost request may still land.
+        attempts: The most tries in one call or recovery.
+        approval: Wait for a person: always, or when this function returns true.
+    """
+
+    def declare(function: Callable[..., Any]) -> Tool:
+        if not callable(function) or isinstance(function, Tool):
+            raise InvalidTool(f"@tool goes on a function, not {function!r}. Options are keywords.")
+        title = name or getattr(function, "__name__", repr(function))
+        described: Options = {"description": inspect.getdoc(function) or ""}
+        made = Tool(title, SignatureArguments(function, title), function, described | options)
+        made.__doc__ = made.description
+        return made
+
+    return declare if function is None else declare(function)

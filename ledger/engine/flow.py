@@ -1,0 +1,226 @@
+"""Sync and async from one source.
+
+Everything that the engine does is a *flow*: a generator that talks to the store directly, and
+yields whenever it must run a user's function or wait. `run_blocking` carries those steps out
+in the calling thread. `run_async` advances the generator in a worker thread and carries them
+out on the event loop, so no thread is tied up while an async tool runs.
+"""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+ENCLOSING = contextvars.ContextVar[frozenset[str]]("ledger_enclosing", default=frozenset())
+"""The effects whose hooks the current code is running inside. It must not wait for those."""
+
+
+class Reply(NamedTuple):
+    """How a user's function ended. Interruptions are not replies: they are thrown into the flow."""
+
+    value: Any = None
+    error: BaseException | None = None
+
+
+@dataclass
+class Invoke:
+    """Run a user's function, and send the flow its `Reply`."""
+
+    function: Callable[[], Any]
+    is_async: bool
+    effect: str = ""
+    entered: bool = False
+    thread: Future[Reply] | None = None
+    """Set while the function runs in a thread, which a cancellation cannot stop."""
+
+
+@dataclass(frozen=True)
+class Sleep:
+    seconds: float
+
+
+class HandOver:
+    """A flow's last step, after its last I/O: the last point at which it learns of a cancellation.
+
+    Without it, a flow could finish in its thread and never know that nobody got its result.
+    """
+
+
+Flow = Generator[Invoke | Sleep | HandOver, Any, T]
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def loop_is_running() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def run_blocking(flow: Flow[T]) -> T:
+    try:
+        step = next(flow)
+        while True:
+            try:
+                reply = None
+                if isinstance(step, Invoke):
+                    reply = _invoke(step)
+                elif isinstance(step, Sleep):
+                    time.sleep(step.seconds)
+            except BaseException as interruption:
+                step = flow.throw(interruption)
+            else:
+                step = flow.send(reply)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+
+
+def _invoke(step: Invoke) -> Reply:
+    token = ENCLOSING.set(ENCLOSING.get() | {step.effect})
+    try:
+        step.entered = True
+        value = step.function()
+        if not inspect.isawaitable(value):
+            return Reply(value)
+        finish = functools.partial(asyncio.run, _await(value))
+        if not loop_is_running():
+            return finish()
+        step.thread = _in_thread(finish)  # A blocking method was called from async code.
+        return step.thread.result()
+    except Exception as error:
+        return Reply(error=error)
+    finally:
+        ENCLOSING.reset(token)
+
+
+async def _await(value: Awaitable[Any]) -> Reply:
+    try:
+        return Reply(await value)
+    except Exception as error:
+        return Reply(error=error)
+
+
+def _capture(function: Callable[[], Any]) -> Reply:
+    try:
+        return Reply(function())
+    except BaseException as error:
+        return Reply(error=error)
+
+
+def _in_thread(function: Callable[[], Reply]) -> Future[Reply]:
+    """A thread of its own: slow tools in the loop's executor would starve the store of threads."""
+    future = Future[Reply]()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        ended = _capture(function)
+        future.set_result(ended if ended.error else ended.value)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(work,), name="ledger-tool", daemon=True).start()
+    return future
+
+
+async def run_async(flow: Flow[T]) -> T:
+    resume: Callable[[], Any] = flow.__next__
+    inline = False
+    while True:
+        (step, ended), cancelled = (_capture(resume), None) if inline else await _see_out(resume)
+        if ended is not None:
+            if cancelled or not isinstance(ended, StopIteration):
+                raise cancelled or ended
+            result: T = ended.value
+            return result
+        try:
+            inline = False
+            if cancelled:
+                raise cancelled
+            reply = None
+            if isinstance(step, Invoke):
+                reply = await _ainvoke(step)
+            elif isinstance(step, Sleep):
+                await asyncio.sleep(step.seconds)
+            else:
+                inline = True
+        except GeneratorExit:
+            flow.close()
+            raise
+        except BaseException as interruption:
+            resume = functools.partial(flow.throw, interruption)
+        else:
+            resume = functools.partial(flow.send, reply)
+
+
+async def _see_out(function: Callable[[], Any]) -> tuple[Reply, asyncio.CancelledError | None]:
+    """Run store work in a thread, to its end. A cancellation is held until then and returned."""
+    context = contextvars.copy_context()
+    future = asyncio.get_running_loop().run_in_executor(None, context.run, _capture, function)
+    cancelled = None
+    while not future.done():
+        try:
+            await asyncio.shield(future)
+        except asyncio.CancelledError as cancellation:
+            cancelled = cancellation
+    return future.result(), cancelled
+
+
+async def _ainvoke(step: Invoke) -> Reply:
+    token = ENCLOSING.set(ENCLOSING.get() | {step.effect})
+    try:
+        step.entered = True
+        if step.is_async:
+            reply = _capture(step.function)
+        else:
+            step.thread = _in_thread(functools.partial(_capture, step.function))
+            reply = await asyncio.wrap_future(step.thread)
+            step.thread = None
+        if reply.error is not None and not isinstance(reply.error, Exception):
+            raise reply.error
+        return await _await(reply.value) if inspect.isawaitable(reply.value) else reply
+    finally:
+        ENCLOSING.reset(token)
+
+
+def blocking(method: Callable[P, Flow[T]]) -> Callable[P, T]:
+    """Turn a flow into an ordinary method."""
+
+    @functools.wraps(method)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return run_blocking(method(*args, **kwargs))
+
+    signature = inspect.signature(method)
+    returns = signature.return_annotation.__args__[-1]
+    vars(run).update(flow=method, __signature__=signature.replace(return_annotation=returns))
+    return run
+
+
+def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """The async form of a method: of its flow if it is `blocking`, or else of it in a thread."""
+
+    def whole(*args: P.args, **kwargs: P.kwargs) -> Flow[T]:
+        yield from ()
+        return method(*args, **kwargs)
+
+    flow: Callable[P, Flow[T]] = vars(method).get("flow", whole)
+
+    @functools.wraps(method)
+    async def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await run_async(flow(*args, **kwargs))
+
+    run.__name__ = f"a{method.__name__}"
+    run.__qualname__ = method.__qualname__.removesuffix(method.__name__) + run.__name__
+    return run

@@ -1,0 +1,38 @@
+"""The outbox: releasing staged effects, and delivering them in order."""
+
+from ledger.engine.flow import Flow
+from ledger.engine.pursue import resume
+from ledger.engine.session import Session
+from ledger.engine.undo import unwind
+from ledger.log import contents as c
+from ledger.log.effect import Effect
+from ledger.log.lifecycle import Status
+from ledger.store.journal import Batch
+
+
+def commit(session: Session, *, wait: bool) -> Flow[list[Effect]]:
+    def release(batch: Batch) -> list[str]:
+        effects = batch.replay.effects
+        # A backtrack discards what it abandons, so whatever is staged is on this branch.
+        released = [batch.add_to(record.id, c.Committed()) for record in effects.staged]
+        return [each.id for each in sorted([*effects.outbox, *released], key=lambda r: r.offset)]
+
+    deliveries = session.write(release)
+    if wait:
+        yield from deliver(session)
+    return [session.journal.effect(session.record(id)) for id in deliveries]
+
+
+def deliver(session: Session) -> Flow[None]:
+    """Work down the outbox until it is empty, or its first delivery holds the rest back."""
+    while head := session.look(lambda replay: replay.effects.outbox.first()):
+        id = head.id
+        if head.status in (Status.QUEUED, Status.IN_DOUBT):
+            yield from resume(session, id)
+        yield from session.wait_for_attempt(id)  # A worker may have got to it first.
+        record = session.record(id)
+        if record.to_undo:  # A backtrack passed it by while it was being sent.
+            yield from unwind(session)
+        just_orphaned = head.status == Status.RUNNING and record.status == Status.IN_DOUBT
+        if record.in_outbox and not just_orphaned:
+            return

@@ -1,0 +1,171 @@
+"""Taking an effect, or its undo, as far as is safe: checks, retries and keyed resends."""
+
+import logging
+from collections.abc import Callable
+from datetime import timedelta
+
+from tenacity import RetryCallState, Retrying, wait_exponential
+
+from ledger.engine import guard
+from ledger.engine.arguments import BadArguments
+from ledger.engine.attempt import Sender
+from ledger.engine.flow import Flow, Reply, Sleep
+from ledger.engine.session import Session
+from ledger.engine.verdicts import conclude, verdict_of
+from ledger.log import contents as c
+from ledger.log.events import MICROS
+from ledger.log.lifecycle import DOUBTFUL, LANDED, Evidence, Status
+from ledger.log.records import Record
+from ledger.log.replay import Replay
+from ledger.store.journal import Batch
+
+logger = logging.getLogger("ledger")
+
+
+def backoff(session: Session, tries: int) -> float:
+    """The pause after this many tries."""
+    state = RetryCallState(Retrying(), None, (), {})
+    state.attempt_number = tries
+    return wait_exponential(session.services.store.settings.backoff_seconds, max=10)(state)
+
+
+def stall(session: Session, id: str, reason: str) -> None:
+    """Say in the effect's `.error` why nothing is being done about it."""
+    status = session.record(id).status
+
+    def decide(batch: Batch) -> None:
+        if (record := batch.record(id)).status == status and record.error != reason:
+            batch.add_to(id, c.Stalled(reason=reason))
+
+    session.testify(decide)
+
+
+def resume(
+    session: Session, id: str, *, undoing: bool = False, insist: bool = False, send: bool = True
+) -> Flow[None]:
+    """Pursue an effect that was logged earlier, with whatever tool has its name today."""
+    record = session.record(id)
+    if record.unreadable or session.replay.profile.on_hold:
+        return
+    if (tool := session.services.tools.get(name := record.call.tool)) is None:
+        stall(session, id, f"The tool {name!r} is not registered. Pass it to Ledger(tools=...).")
+        return
+    try:
+        yield from pursue(Sender(session, tool, undoing=undoing), id, insist=insist, send=send)
+    except BadArguments as error:
+        stall(session, id, f"Its arguments no longer fit the tool {name!r}: {error}")
+
+
+def pursue(sender: Sender, id: str, *, insist: bool = False, send: bool = True) -> Flow[None]:
+    """Check and try until the effect rests, or its tries are used up.
+
+    `insist` gives a failed undo one more try even if its failure was not transient. Without
+    `send`, only the check is run.
+    """
+    session = sender.session
+    doubt = Status.UNDO_IN_DOUBT if sender.undoing else Status.IN_DOUBT
+
+    def is_due(replay: Replay) -> bool:
+        return _is_due(sender, replay, replay.effects.by_id[id], insist and not sender.tries)
+
+    while True:
+        if (record := session.record(id)).status == doubt and not record.live:
+            yield from _check(sender, record)
+        if not send or sender.tries >= sender.tool.attempts or not session.look(is_due):
+            return
+        record = session.record(id)
+        asked = (record.not_before - session.services.store.stamp()) / MICROS
+        if asked > session.patience:
+            return
+        if sender.tries or asked > 0:
+            yield Sleep(max(asked, backoff(session, sender.tries)))
+        if not (yield from sender.attempt(record, _admission(sender, id, is_due))):
+            return
+
+
+def _admission(
+    sender: Sender, id: str, is_due: Callable[[Replay], bool]
+) -> Callable[[Batch], bool]:
+    def admit(batch: Batch) -> bool:
+        if not is_due(batch.replay):
+            return False
+        # While it stood as failed, the guard did not count it, and another call may have run.
+        record = batch.record(id)
+        return record.status != Status.FAILED or not guard.screen(batch, record, sender.tool)
+
+    return admit
+
+
+def _is_due(sender: Sender, replay: Replay, record: Record, insist: bool) -> bool:
+    if sender.hook is None or record.live or record.acknowledged or replay.profile.on_hold:
+        return False
+    if sender.undoing:
+        if record.status == Status.UNDO_FAILED:
+            return record.to_undo and (record.transient or insist)
+        if record.status == Status.UNDO_IN_DOUBT:
+            return record.to_undo and _key_holds(sender, record)
+        return record.to_undo and record.status in LANDED
+    if record.status == Status.IN_DOUBT:
+        # Resending an unwanted effect makes sure that it happens, so it must be undoable.
+        return _key_holds(sender, record) and (sender.tool.undoable or not record.unwanted)
+    if record.status == Status.FAILED:
+        return sender.for_caller and record.transient and not (record.unwanted or record.delivery)
+    return record.status == Status.QUEUED and replay.effects.outbox.first() is record
+
+
+def _key_holds(sender: Sender, record: Record) -> bool:
+    """Whether the destination will take a resend for the request that it may have had."""
+    key = record.undo_key if sender.undoing else record.key
+    tries = record.tries(undoing=sender.undoing)
+    terms = [each.terms for each in tries if each.evidence == Evidence.UNKNOWN]
+    today = sender.tool.idempotent
+    if not (today and terms and all(each.keyed and each.key == key for each in terms)):
+        return False
+    lifetimes = [each.key_seconds for each in terms if each.key_seconds is not None]
+    if isinstance(today, timedelta):
+        lifetimes.append(today.total_seconds())
+    if not lifetimes:
+        return True
+    # The resend must arrive, and not merely leave, while the key is remembered.
+    seconds = min(lifetimes) - min(sender.tool.lag, min(lifetimes) / 10)
+    first_sent = min(each.at for each in tries if each.terms.key == key)
+    return sender.session.services.store.now() < first_sent + seconds * MICROS
+
+
+def _check(sender: Sender, record: Record) -> Flow[None]:
+    session, tool = sender.session, sender.tool
+    hook = tool._hooks.get("check_undo" if sender.undoing else "check")
+    doubts = [e for e in record.tries(undoing=sender.undoing) if e.evidence == Evidence.UNKNOWN]
+    if hook is None or not doubts:
+        return
+    yield from session.load_deps()
+    started = session.services.store.now()
+    step, supplies = session.bind(tool, hook, record)
+    reply: Reply = yield step
+    verdict = verdict_of(reply, supplies, "check", heard=sender.for_caller)
+
+    # A check that asks to be retried has failed to look. That is no evidence of absence.
+    if isinstance(verdict, c.Doubted) or (isinstance(verdict, c.NothingHappened) and verdict.retry):
+        logger.warning(
+            "The check of effect %s (%s) failed: %r", record.id, tool.name, verdict.error
+        )
+        return
+    if isinstance(verdict, c.NothingHappened) and not verdict.final:
+        for doubt in doubts:
+            lag = max(doubt.terms.lag, tool.lag)
+            if lag and started < (doubt.doubted_at or doubt.at) + lag * MICROS:
+                return  # The request may yet land.
+
+    def decide(batch: Batch) -> None:
+        now = batch.record(record.id)
+        unchanged = now.attempts == record.attempts and now.status in DOUBTFUL
+        overruled = now.status in (
+            Status.FAILED,
+            Status.QUEUED,
+            Status.DISCARDED,
+            Status.UNDO_FAILED,
+        )
+        if unchanged or (overruled and isinstance(verdict, c.Happened)):
+            conclude(batch, record.id, doubts[-1].number, verdict, supplies)
+
+    session.testify(decide)

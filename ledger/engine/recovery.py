@@ -1,0 +1,24 @@
+"""Recovery: the one pass that a resumed writer, `run.recover()` and the worker all make."""
+
+from ledger.engine.flow import Flow
+from ledger.engine.outbox import deliver
+from ledger.engine.pursue import resume
+from ledger.engine.session import Session
+from ledger.engine.undo import unwind
+from ledger.log.effect import Effect
+from ledger.log.lifecycle import Status
+
+
+def recover(session: Session, *, insist: bool) -> Flow[list[Effect]]:
+    """Settle doubts, finish undos, then deliver. Returns the effects that changed."""
+    session.journal.refresh()
+    family = [(member, len(member.replay.entries)) for member in session.family()]
+    session.reap()
+
+    head = session.look(lambda replay: replay.effects.outbox.first())
+    for record in session.look(lambda replay: list(replay.effects.doubtful)):
+        if not record.unwanted and record is not head:  # Those get their turn below.
+            yield from resume(session, record.id, undoing=record.status == Status.UNDO_IN_DOUBT)
+    yield from unwind(session, insist=insist)
+    yield from deliver(session)
+    return [effect for member, known in family for effect in member.changed_since(known)]

@@ -1,0 +1,90 @@
+"""From what a tool, undo or check did, to the evidence that the log keeps."""
+
+from typing import Any, Literal
+
+from ledger.engine.flow import Reply
+from ledger.errors import InvalidValue, NotApplied, PartlyApplied
+from ledger.log import contents as c
+from ledger.log.effect import Supplies
+from ledger.log.lifecycle import LANDED, Evidence, Status
+from ledger.log.records import Record
+from ledger.settings import is_seconds
+from ledger.store.journal import Batch
+
+MAX_ERROR_CHARS = 10_000
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:  # An outcome must be logged, whatever the exception's __str__ does.
+        text = ""
+    if not (text and isinstance(error, NotApplied | PartlyApplied)):
+        text = ": ".join(filter(None, [type(error).__name__, text]))
+    return text if len(text) <= MAX_ERROR_CHARS else f"{text[:MAX_ERROR_CHARS]}…"
+
+
+def store_result(value: Any, supplies: Supplies) -> tuple[c.Stored | None, str | None]:
+    """The stored result, or the reason why there is none."""
+    try:
+        return supplies.store(value, "result"), None
+    except InvalidValue as error:
+        return None, f"Its result could not be stored: {error}"
+
+
+def verdict_of(
+    reply: Reply, supplies: Supplies, source: Literal["tool", "check"], *, heard: bool
+) -> c.Verdict:
+    error = reply.error
+    common: dict[str, Any] = {"source": source, "heard": heard, "targets": tuple(supplies.targets)}
+    if error is None:
+        result, problem = store_result(reply.value, supplies)
+        return c.Happened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)
+    if isinstance(error, PartlyApplied):
+        result, problem = store_result(error.result, supplies)
+        problem = problem or (describe(error) if str(error) else None)
+        return c.PartlyHappened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)
+    if isinstance(error, NotApplied):
+        after = min(error.after, 10**9) if is_seconds(error.after) else 0
+        retry, final = bool(error.retry), bool(error.final)
+        return c.NothingHappened(
+            error=describe(error), retry=retry, final=final, after=after, **common
+        )
+    return c.Doubted(error=describe(error), **common)
+
+
+def conclude(
+    batch: Batch, id: str, attempt: int, verdict: c.Verdict, supplies: Supplies | None = None
+) -> Record:
+    """Draft a verdict, and flag the effect if that shows it may have landed twice."""
+    before = batch.record(id)
+    if verdict.blobs and supplies:
+        batch.add_blobs(supplies.blobs)
+    record = batch.add_to(id, verdict, attempt)
+    if record.duplicate is None and (duplicate := _duplicate(batch, before, record, attempt)):
+        record = batch.add_to(id, duplicate)
+    return record
+
+
+def _duplicate(batch: Batch, before: Record, record: Record, number: int) -> c.Duplicated | None:
+    undoing = record.attempts[number - 1].undoing
+    maybe = [
+        each
+        for each in record.tries(undoing=undoing)
+        if each.evidence not in (Evidence.NOTHING, Evidence.AWAITED)
+    ]
+    one_key = len({each.terms.key for each in maybe}) == 1 and all(e.terms.keyed for e in maybe)
+    if len(maybe) > 1 and not one_key and any(e.evidence != Evidence.UNKNOWN for e in maybe):
+        what = "Its undo" if undoing else "It"
+        return c.Duplicated(
+            reason=f"{what} may have happened twice: an attempt reported after it was tried again."
+        )
+
+    if before.status in (Status.FAILED, Status.DISCARDED) and record.status in LANDED:
+        call = record.call
+        for mark in record.marks:
+            for twin in batch.replay.effects.made_by(call.tool, mark):
+                if twin.offset > record.offset and (call.once or twin.call.args == call.args):
+                    reason = f"It landed late, after effect {twin.id} was made in its place."
+                    return c.Duplicated(twin=twin.id, reason=reason)
+    return None

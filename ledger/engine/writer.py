@@ -1,0 +1,171 @@
+"""Becoming a run's one writer, and ceasing to be."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ledger.engine.backtrack import Fork
+from ledger.engine.flow import Flow, HandOver, Sleep
+from ledger.engine.recovery import recover
+from ledger.engine.session import Services, Session
+from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
+from ledger.log import contents as c
+from ledger.log.replay import Replay
+from ledger.store.journal import Batch, Journal
+
+ACTOR = "agent"
+
+
+def check_not_abandoned(replay: Replay) -> None:
+    if replay.profile.dropped:
+        raise RunAbandoned(
+            f"Run {replay.name!r} can no longer act: its parent backtracked past its start. "
+            "The parent can start it afresh with run.child()."
+        )
+
+
+class _NameTaken(Exception):
+    pass
+
+
+class Writer:
+    """The role of writer in one run, from `open` until `close` or a takeover."""
+
+    def __init__(self, services: Services, name: str, tags: Mapping[str, str]) -> None:
+        self.services, self.name, self.tags = services, name, tags
+        self.session: Session | None = None
+        self.closed = False
+        self._opened_at = -1
+
+    def open(self, wait: float) -> Flow[Session]:
+        deadline = time.monotonic() + wait
+        journal = None
+        while self.session is None:
+            run = self.services.store.find_run(self.name)
+            if journal is None or journal.run != run:
+                journal = Journal(
+                    self.services.store, run or self.services.store.mint_run(), lean=False
+                )
+            try:
+                self._claim(journal)
+            except _NameTaken:
+                continue
+            except RunBusy:
+                if time.monotonic() >= deadline:
+                    raise
+                yield Sleep(min(0.05, wait))
+        try:
+            # Opening does not wait for a worker's attempt. Those are in good hands.
+            yield from recover(replace(self.session, patience=0), insist=True)
+            yield HandOver()
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            self.close(error)
+            raise
+        return self.session
+
+    def _claim(self, journal: Journal) -> None:
+        leases = self.services.leases
+
+        def decide(batch: Batch) -> int:
+            replay = batch.replay
+            if not replay.entries:
+                if self.services.store.find_run(self.name) is not None:
+                    raise _NameTaken
+                batch.add(c.Started(name=self.name, tags=dict(self.tags)))
+            elif changed := dict(self.tags.items() - replay.profile.tags.items()):
+                batch.add(c.Tagged(tags=dict(sorted(changed.items()))))
+            _check_no_writer_elsewhere(self.services, replay)
+            return batch.add(c.Opened(holder=leases.holder, takeover=replay.writer is not None))
+
+        leases.keep()
+        if not leases.start_writing(journal.run):
+            raise _busy_here(self.name)
+        try:
+            journal.refresh()
+            self._opened_at = journal.write(ACTOR, decide)
+        except BaseException:
+            leases.stop_writing(journal.run)
+            raise
+        self.session = replace(self.services.session(journal, ACTOR), authorise=self._authorise)
+        self.services.closers[self] = self.close
+
+    def _is_writer(self, replay: Replay) -> bool:
+        return replay.writer is not None and replay.writer.offset == self._opened_at
+
+    def _authorise(self) -> None:
+        if self.closed or self.session is None:
+            raise RunClosed(
+                f"Run {self.name!r} is closed. Resume it with ledger.run({self.name!r})."
+            )
+        if not self._is_writer(self.session.replay):
+            raise Fenced(
+                f"Another writer has taken over run {self.name!r}, because this one's lease "
+                "ended. Stop working on it here."
+            )
+
+    def close(self, error: BaseException | None) -> None:
+        """Give the role up. After an exception, the caller is not taken to know its last calls."""
+        was_closed, self.closed = self.closed, True
+        if was_closed or self.session is None:
+            return
+
+        def decide(batch: Batch) -> None:
+            if self._is_writer(batch.replay):
+                batch.add(c.Closed(exception=None if error is None else type(error).__name__))
+
+        try:
+            if self.session.replay.effects.live:
+                self.session.reap()
+            self.session.testify(decide)
+        except StoreError:
+            if error is None:  # Otherwise the first error is the one to see.
+                raise
+        finally:
+            self.services.closers.pop(self, None)
+            self.services.leases.stop_writing(self.session.journal.run)
+
+
+def _busy_here(name: str) -> RunBusy:
+    return RunBusy(f"Run {name!r} is open already in this process. Share that Run, or close it.")
+
+
+def _check_no_writer_elsewhere(services: Services, replay: Replay) -> None:
+    writer, leases = replay.writer, services.leases
+    if writer and writer.holder != leases.holder and leases.lives(writer.holder):
+        raise RunBusy(
+            f"Run {replay.name!r} has a live writer. Close that one, or pass wait= to wait for it. "
+            "To read the run, use ledger.effects() or ledger.events()."
+        )
+
+
+def tie_child(session: Session, name: str) -> None:
+    """Make `name` a child run at the head, unless it is one on this branch already."""
+    services, store = session.services, session.services.store
+
+    def decide(batch: Batch) -> None:
+        replay = batch.replay
+        check_not_abandoned(replay)
+        if (run := store.find_run(name)) is None:
+            journal = Journal(store, store.mint_run())
+            parent = (replay.run, batch.add(c.ChildStarted(run=journal.run)))
+            batch.join(journal).add(
+                c.Started(name=name, tags=dict(replay.profile.tags), parent=parent)
+            )
+            return
+        if store.parent_of(run) != replay.run:
+            raise NotAllowed(
+                f"There is a run {name!r} already, and it is not a child of {replay.name!r}. Names "
+                f"are shared by the whole store, so use one such as {f'{replay.name}/{name}'!r}."
+            )
+        journal = batch.journal.relative(run)
+        if journal.replay.profile.dropped:  # It starts over, keeping its notes and flags.
+            child = batch.join(journal)
+            if services.leases.is_writing(run):
+                raise _busy_here(name)
+            _check_no_writer_elsewhere(services, child.replay)
+            child.add(c.Restarted(parent=(replay.run, batch.add(c.ChildStarted(run=run)))))
+            Fork(child, 0, "The parent run backtracked past the start of this one.")
+
+    session.write(decide)

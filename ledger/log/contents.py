@@ -1,0 +1,309 @@
+"""The content of each kind of event that the ledger itself logs. This is the stored format.
+
+Fields at their default are left out of the JSON, so a default is part of the format too.
+Every field has one, which lets an erased event be read as an empty event of its kind.
+"""
+
+import json
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from ledger.log.codec import dumps
+from ledger.log.events import Entry, damaged
+
+VERSION = 1
+APPENDED = "appended"
+"""The kind of a message. Its content is the message itself, so it needs no model."""
+
+_MODELS: dict[str, type["Content"]] = {}
+
+
+class Stored(BaseModel):
+    """A result or saved value: in place if it is short, in a blob of JSON if it is long."""
+
+    value: Any = None
+    blob: str | None = None
+
+
+class Content(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    kind: ClassVar[str]
+    on_branch: ClassVar[bool]
+
+    sources: tuple[tuple[int, int], ...] = ()
+    """The (run, offset) of each event this one copies from, for erasure to follow."""
+    blobs: tuple[str, ...] = ()
+    """The blobs that were stored with this event."""
+
+    def __init_subclass__(cls, kind: str | None = None, on_branch: bool = False) -> None:
+        super().__init_subclass__()
+        if kind:
+            cls.kind, cls.on_branch = kind, on_branch
+            _MODELS[kind] = cls
+
+    def encode(self) -> str:
+        return dumps(self.model_dump(exclude_defaults=True))
+
+
+def decode(entry: Entry) -> Content | None:
+    """The entry's content, or None for a message and for what this release does not know."""
+    if entry.version != VERSION or (model := _MODELS.get(entry.kind)) is None:
+        return None
+    try:
+        return model.model_validate(json.loads(entry.content or "{}"))
+    except ValueError:
+        raise damaged(f"at offset {entry.offset}") from None
+
+
+# The run and its writers.
+
+
+class Started(Content, kind="started", on_branch=True):
+    name: str | None = None
+    tags: dict[str, str] = {}
+    parent: tuple[int, int] | None = None
+
+
+class Tagged(Content, kind="tagged"):
+    tags: dict[str, str] = {}
+
+
+class Opened(Content, kind="opened"):
+    """A new writer. It fences the one before."""
+
+    holder: str = ""
+    takeover: bool = False
+
+
+class Closed(Content, kind="closed"):
+    exception: str | None = None
+
+
+class Held(Content, kind="held"):
+    reason: str = ""
+
+
+class Released(Content, kind="released"):
+    reason: str = ""
+
+
+class Noted(Content, kind="noted"):
+    text: str = ""
+
+
+# The branch.
+
+
+class ValueSet(Content, kind="value_set", on_branch=True):
+    key: str | None = None
+    value: Any = None
+
+
+class Checkpointed(Content, kind="checkpointed", on_branch=True):
+    label: str | None = None
+
+
+class BarrierSet(Checkpointed, kind="barrier_set", on_branch=True):
+    """A kind of its own, so that the barrier outlives the erasure of its label."""
+
+
+class Rewritten(Content, kind="rewritten", on_branch=True):
+    messages: list[Any] = []
+
+
+class Backtracked(Content, kind="backtracked", on_branch=True):
+    """Its parent is the target, and `left` is the head that it abandoned."""
+
+    left: int | None = None
+    label: str | None = None
+    reason: str = ""
+
+
+class Notified(Content, kind="notified", on_branch=True):
+    """A notice for the model, with what it told: each effect's (status, flagged)."""
+
+    text: str = ""
+    effects: dict[str, tuple[str, bool]] = {}
+    backtracks: tuple[int, ...] = ()
+
+
+class Answered(Content, kind="answered", on_branch=True):
+    """A call that made no effect: a read, a refusal, or one that could not be made."""
+
+    tool: str = ""
+    args: Any = None
+    call_id: str | None = None
+    status: str = "failed"
+    result: Stored | None = None
+    error: str | None = None
+    earlier: tuple[int, str] | None = None
+    """The (run, effect) that caused a refusal."""
+
+
+# Child runs. These hold nothing but ids, so they never need erasing.
+
+
+class ChildStarted(Content, kind="child_started", on_branch=True):
+    run: int = 0
+
+
+class ChildDropped(Content, kind="child_dropped"):
+    """A backtrack here abandoned that run, a child or a later descendant."""
+
+    run: int = 0
+
+
+class Dropped(Content, kind="dropped"):
+    """The same, seen from the child's own log."""
+
+
+class Restarted(Content, kind="restarted"):
+    """The parent tied this dropped run to a new position."""
+
+    parent: tuple[int, int] | None = None
+
+
+# Effects. The header names the effect, the attempt and the resulting status.
+
+
+class EffectContent(Content):
+    heard: bool = False
+    """Logged by the call itself, whose caller gets the news as its outcome."""
+
+    @property
+    def detail(self) -> str | None:
+        """A line for the effect's history."""
+        return None
+
+
+class Called(EffectContent, kind="called", on_branch=True):
+    tool: str = ""
+    args: dict[str, Any] = {}
+    call_id: str | None = None
+    key: str = ""
+    undo_key: str = ""
+    targets: tuple[str, ...] = ()
+    scope: str | None = None
+    """What the repeat guard takes as the target of a tool that declares none."""
+    outbox: bool = False
+    approval: bool = False
+    undoable: bool = False
+    once: bool | Literal["ledger"] = False
+    again: bool = False
+
+
+class Committed(EffectContent, kind="committed"):
+    pass
+
+
+class Attempted(EffectContent, kind="attempted"):
+    """Logged before the tool is entered, with the terms that it runs under."""
+
+    holder: str = ""
+    key: str = ""
+    lag: float = 0
+    keyed: bool = False
+    key_seconds: float | None = None
+    saved: Stored | None = None
+
+
+class UndoAttempted(Attempted, kind="undo_attempted"):
+    pass
+
+
+class Verdict(EffectContent):
+    """Evidence about one attempt, be it of the effect or of its undo."""
+
+    source: Literal["tool", "check", "person", "takeover"] = "tool"
+    error: str | None = None
+    evidence: str | None = None
+    targets: tuple[str, ...] = ()
+
+    @property
+    def detail(self) -> str | None:
+        said = self.evidence or self.error
+        return said if self.source == "tool" else ": ".join(filter(None, [self.source, said]))
+
+
+class Happened(Verdict, kind="happened"):
+    result: Stored | None = None
+
+
+class PartlyHappened(Happened, kind="partly_happened"):
+    pass
+
+
+class NothingHappened(Verdict, kind="nothing_happened"):
+    retry: bool = False
+    final: bool = False
+    after: float = 0
+
+
+class Doubted(Verdict, kind="doubted"):
+    lingering: bool = False
+    """The call was cancelled, but its thread runs on and will report."""
+
+
+class Explained(EffectContent):
+    reason: str = ""
+
+    @property
+    def detail(self) -> str | None:
+        return self.reason or None
+
+
+class PrepareFailed(Explained, kind="prepare_failed"):
+    pass
+
+
+class Stalled(Explained, kind="stalled"):
+    """There is work to do on the effect, and this process lacks the means."""
+
+
+class Duplicated(Explained, kind="duplicated"):
+    twin: str | None = None
+    """The effect that repeated this one, or None if two of its own attempts landed."""
+
+
+class Abandoned(EffectContent, kind="abandoned"):
+    pass
+
+
+class Kept(EffectContent, kind="kept", on_branch=True):
+    """The effect joins this branch, and brings its call id."""
+
+    call_id: str | None = None
+
+
+class UndoRequested(Explained, kind="undo_requested"):
+    pass
+
+
+class Approved(Explained, kind="approved"):
+    pass
+
+
+class Rejected(Explained, kind="rejected"):
+    pass
+
+
+class Retried(Explained, kind="retried"):
+    pass
+
+
+class Discarded(Explained, kind="discarded"):
+    pass
+
+
+class Acknowledged(Explained, kind="acknowledged"):
+    pass
+
+
+class Told(EffectContent, kind="told"):
+    """The caller now knows of the effect: by a replay, a refusal or an adapter's hand-over."""
+
+
+class Missed(EffectContent, kind="missed"):
+    """The call was interrupted, so its caller never got the outcome."""

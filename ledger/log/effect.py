@@ -1,0 +1,197 @@
+"""Effects and outcomes as users see them."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+from ledger.errors import BlobMissing, CallFailed, InvalidValue, NotAllowed, StoreError
+from ledger.log import codec
+from ledger.log.contents import Stored
+from ledger.log.lifecycle import Status
+from ledger.log.records import Change, Record
+
+MAX_BLOB_BYTES = 512 * 2**20
+INLINE_BYTES = 16 * 2**10
+
+
+class Supplies:
+    """What an `Effect` can reach beside its record, and what a hook adds to it as it runs."""
+
+    def __init__(self, read_blob: Callable[[str], bytes | None], deps: Any = None) -> None:
+        self._read_blob = read_blob
+        self.deps = deps
+        self.in_hook = False
+        self.blobs: dict[str, bytes] = {}
+        self.targets: list[str] = []
+
+    def put_blob(self, data: bytes) -> str:
+        if len(data) > MAX_BLOB_BYTES:
+            raise InvalidValue(f"A blob holds at most {MAX_BLOB_BYTES >> 20} MiB. Split the data.")
+        digest = sha256(data).hexdigest()
+        self.blobs[digest] = bytes(data)
+        return digest
+
+    def get_blob(self, digest: str) -> bytes:
+        data = self.blobs[digest] if digest in self.blobs else self._read_blob(digest)
+        if data is None:
+            raise BlobMissing(f"The run has no blob {digest}. It may have been erased.")
+        return data
+
+    def store(self, value: Any, name: str) -> Stored | None:
+        """Turn a hook's return value into what the log keeps."""
+        if value is None:
+            return None
+        text = codec.encode_loosely(value, name)
+        if len(text) > INLINE_BYTES:
+            return Stored(blob=self.put_blob(text.encode()))
+        return Stored(value=json.loads(text))
+
+    def load(self, stored: Stored | None) -> Any:
+        if stored is None or stored.blob is None:
+            return stored and codec.clone(stored.value)
+        try:
+            return json.loads(self.get_blob(stored.blob))
+        except BlobMissing:  # The effect must stay in the audit. verify() reports the blob.
+            return None
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One write to the world, as the log had it when this record was read.
+
+    Attributes:
+        id: Names the effect to people and commands.
+        run: The name of its run.
+        offset: Where in that run it was called.
+        key: Send this with the request, so that the destination can spot a resend or be asked.
+        undo_key: The same, for the undo.
+        result: What the tool, its check or a person reported, as JSON data.
+        saved: What `.prepare` returned, as JSON data.
+        flagged: It is abandoned and stands or may stand, is partly undone, or landed twice.
+        history: Every change, with its time and actor.
+    """
+
+    id: str
+    run: str
+    offset: int
+    tool: str
+    args: dict[str, Any]
+    call_id: str | None
+    targets: tuple[str, ...]
+    key: str
+    undo_key: str
+    status: Status
+    result: Any
+    error: str | None
+    saved: Any = field(repr=False)
+    abandoned: bool
+    flagged: bool
+    acknowledged: bool
+    history: tuple[Change, ...] = field(repr=False)
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.status))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy or a pickle must not carry credentials or a connection away with it.
+        return {name: value for name, value in vars(self).items() if name != "_supplies"}
+
+    @property
+    def deps(self) -> Any:
+        """In a tool or hook: what the ledger's `deps` function built for this run."""
+        return self._hook_supplies("deps").deps
+
+    def put_blob(self, data: bytes) -> str:
+        """In a tool or hook: keep bytes with the event that logs its return, and name them."""
+        return self._hook_supplies("put_blob()").put_blob(data)
+
+    def get_blob(self, digest: str) -> bytes:
+        """The bytes that `put_blob` gave this name to. Raises `BlobMissing` if they are gone."""
+        if not isinstance(supplies := vars(self).get("_supplies"), Supplies):
+            raise StoreError("A copy of an effect cannot reach the store. Use the original.")
+        return supplies.get_blob(digest)
+
+    def add_target(self, target: str) -> None:
+        """In a tool or check: name something that turned out to be touched."""
+        self._hook_supplies("add_target()").targets.append(codec.check_text(target, "A target"))
+
+    def _hook_supplies(self, what: str) -> Supplies:
+        if not (isinstance(supplies := vars(self).get("_supplies"), Supplies) and supplies.in_hook):
+            raise NotAllowed(f"effect.{what} is only there for the effect given to a tool or hook.")
+        return supplies
+
+
+def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
+    """The record as an `Effect` that shares nothing mutable with it."""
+    effect = Effect(
+        id=record.id,
+        run=run,
+        offset=record.offset,
+        tool=record.call.tool,
+        args=codec.clone(record.call.args),
+        call_id=record.call.call_id,
+        targets=record.targets,
+        key=record.key,
+        undo_key=record.undo_key,
+        status=record.status,
+        result=supplies.load(record.result),
+        error=record.error,
+        saved=supplies.load(record.saved),
+        abandoned=record.abandoned,
+        flagged=record.flagged,
+        acknowledged=record.acknowledged,
+        history=record.history,
+    )
+    vars(effect)["_supplies"] = supplies
+    return effect
+
+
+MEANINGS = {
+    Status.STAGED: "It has not happened yet. It will be sent when the work is committed.",
+    Status.AWAITING_APPROVAL: "It has not happened yet. It is waiting for a person's approval.",
+    Status.QUEUED: "It has not happened yet. It is waiting to be sent.",
+    Status.DISCARDED: "It was never sent, and will not be.",
+    Status.RUNNING: "It is under way and may happen. Do not repeat it.",
+    Status.APPLIED: "It happened.",
+    Status.PARTIAL: "Only part of it happened.",
+    Status.FAILED: "It did not happen.",
+    Status.IN_DOUBT: "It may or may not have happened. Do not repeat it.",
+    Status.UNDOING: "It happened, and is being undone.",
+    Status.UNDONE: "It happened, and has been undone.",
+    Status.PARTLY_UNDONE: "It happened, and only part of it could be undone.",
+    Status.UNDO_FAILED: "It happened, and could not be undone.",
+    Status.UNDO_IN_DOUBT: "It happened, and may or may not have been undone.",
+    Status.REFUSED: "This call was not made.",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What came of a call. `str()` gives it in words for the model.
+
+    `effect` is the effect that the call made, or for a refusal the earlier one that caused
+    it. Reads and calls that could not be made have none.
+    """
+
+    status: Status
+    result: Any = None
+    error: str | None = None
+    effect: Effect | None = None
+
+    def unwrap(self) -> Any:
+        """Return the result if the call was applied, and raise `CallFailed` if not."""
+        if self.status != Status.APPLIED:
+            raise CallFailed(self)
+        return self.result
+
+    def __str__(self) -> str:
+        if self.status == Status.APPLIED and self.result is not None and self.error is None:
+            return self.result if isinstance(self.result, str) else codec.quote(self.result, None)
+        parts = [f"{self.status}: {MEANINGS[self.status]}", self.error]
+        if self.result is not None:
+            parts.append(f"Result: {codec.quote(self.result, None)}")
+        elif self.status == Status.REFUSED and self.effect and self.effect.result is not None:
+            parts.append(f"The earlier result: {codec.quote(self.effect.result)}")
+        return " ".join(filter(None, parts))

@@ -1,0 +1,109 @@
+"""An event as it is stored, the hash chain over it, and an event as readers see it."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from ledger.errors import StoreError, UnknownEvent
+from ledger.log.codec import dumps
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+MICROS = 1_000_000
+
+
+class Entry(NamedTuple):
+    """The header and content of one event: all that a replay needs."""
+
+    offset: int
+    parent: int | None
+    kind: str
+    version: int
+    on_branch: bool
+    """Whether the event extends the branch. Others hang off it, and count for the whole run."""
+    at: int
+    """Microseconds since the epoch, on the database's clock."""
+    actor: str
+    effect: str | None
+    attempt: int | None
+    status: str | None
+    """The effect's status after this event."""
+    content: str | None
+    """JSON text, or None once erased."""
+
+
+class Seal(NamedTuple):
+    """What ties an entry into its run's hash chain.
+
+    Erasure swaps the salt for the digest. The chain still checks out, and without the salt
+    nobody can test guesses at the content.
+    """
+
+    id: bytes
+    """Minted by the writer, who can so recognise its own event after a lost commit reply."""
+    salt: bytes | None
+    digest: bytes | None
+    hash: bytes
+
+
+def digest_of(salt: bytes, content: str) -> bytes:
+    return sha256(salt + content.encode()).digest()
+
+
+def hash_of(previous: bytes, run: int, entry: Entry, id: bytes, digest: bytes) -> bytes:
+    header = [run, *entry[:4], bool(entry.on_branch), *entry[5:10], id.hex()]
+    return sha256(previous + dumps(header).encode() + digest).digest()
+
+
+def to_datetime(micros: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+def to_micros(moment: datetime) -> int:
+    return (moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+def unknown(entry: Entry) -> UnknownEvent:
+    return UnknownEvent(
+        f"The event at offset {entry.offset} ({entry.kind!r}, version {entry.version}) was "
+        "written by newer code, and this replay needs it. Upgrade, then try again."
+    )
+
+
+def damaged(where: str) -> StoreError:
+    return StoreError(
+        f"The log is damaged {where}. Ledger.verify() lists what is wrong; restore a backup."
+    )
+
+
+@dataclass(frozen=True)
+class Event:
+    """One step in a run's log. `content` is plain JSON data, and None if `erased`."""
+
+    offset: int
+    parent: int | None
+    kind: str
+    version: int
+    on_branch: bool
+    at: datetime
+    actor: str
+    effect: str | None
+    attempt: int | None
+    status: str | None
+    content: Any
+    erased: bool
+    hash: str
+
+    @classmethod
+    def _of(cls, entry: Entry, seal: Seal) -> "Event":
+        try:
+            content = json.loads(entry.content or "null")
+        except ValueError:
+            raise damaged(f"at offset {entry.offset}") from None
+        converted: dict[str, Any] = {
+            "on_branch": bool(entry.on_branch),
+            "at": to_datetime(entry.at),
+        }
+        fields = entry._asdict() | converted | {"content": content}
+        return cls(**fields, erased=entry.content is None, hash=seal.hash.hex())

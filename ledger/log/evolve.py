@@ -1,0 +1,193 @@
+"""How each event changes an effect's record."""
+
+from ledger.errors import NotAllowed
+from ledger.log import contents as c
+from ledger.log.events import MICROS, Entry, to_datetime, unknown
+from ledger.log.lifecycle import LANDED, UNSENT, Evidence, Status, is_legal, status_from
+from ledger.log.records import Attempt, Change, Record
+
+_STATUSES = {status.value: status for status in Status}
+_SUCCESS = (Evidence.HAPPENED, Evidence.PARTLY)
+
+
+def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Record:
+    """Return the record as it stands after `entry`.
+
+    A stored entry has its status in the header, where erasure cannot reach it, and that is
+    believed. For an entry being written, the status is worked out here and checked.
+    """
+    assert entry.effect is not None
+    record = before.copy() if before else Record(entry.effect, entry.offset, c.Called())
+    if isinstance(content, c.Told):
+        record.told, record.unheard = record.standing, False
+        record.answer = record.status if content.heard else record.answer
+        return record
+    if isinstance(content, c.Missed):
+        record.told, record.unheard, record.answer = None, True, None
+        return record
+    if not isinstance(content, c.EffectContent):
+        record.unreadable, record.stalled, record.error = entry, True, str(unknown(entry))
+        content = c.EffectContent()
+
+    status = _absorb(record, entry, content)
+    old = before.status if before else None
+    if entry.status is not None:
+        status = _STATUSES.get(entry.status, Status.IN_DOUBT)
+    elif not is_legal(entry.kind, old, status):
+        raise NotAllowed(f"Effect {record.id} is {old}, so it cannot be {entry.kind}.")
+
+    record.status = status
+    if status != old:
+        record.acknowledged = False
+        record.stalled = record.unreadable is not None
+        if isinstance(content, c.Verdict) and record.was_doubted:
+            record.unheard |= status in LANDED or status == Status.QUEUED
+    if content.heard:
+        record.answer, record.told, record.unheard = status, record.standing, False
+    at = to_datetime(entry.at)
+    change = Change(
+        entry.offset, entry.kind, status, at, entry.actor, entry.attempt, content.detail
+    )
+    record.history += (change,)
+    return record
+
+
+def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
+    """Write the event's facts into the record, and return the status that they lead to."""
+    match content:
+        case c.Called():
+            record.call, record.targets = content, content.targets
+            record.key, record.undo_key = content.key, content.undo_key
+            record.delivery = content.outbox or content.approval
+            return Status.STAGED if content.outbox else _released(record)
+        case c.Attempted():
+            return _absorb_attempt(record, entry, content)
+        case c.Verdict():
+            return _absorb_verdict(record, entry, content)
+        case c.Committed():
+            return _released(record)
+        case c.Approved():
+            record.approved = True
+            if record.status == Status.AWAITING_APPROVAL:
+                return Status.QUEUED
+        case c.Rejected():
+            record.error = f"A person rejected it. {content.reason}".strip()
+            return Status.FAILED
+        case c.PrepareFailed():
+            record.error, record.transient = content.reason, False
+            return Status.FAILED
+        case c.Retried() if record.status == Status.UNDO_FAILED:
+            record.transient = True
+        case c.Retried():
+            record.delivery, record.error, record.transient = True, None, False
+            record.undo_requested = record.acknowledged = False
+            return _released(record)
+        case c.Discarded():
+            return Status.DISCARDED
+        case c.Abandoned():
+            record.abandoned = True
+            record.kept = record.acknowledged = record.approved = False
+            if record.status in UNSENT:
+                return Status.DISCARDED
+        case c.Kept():
+            record.abandoned, record.undo_requested, record.kept = False, False, True
+            if record.stalled or record.status == Status.UNDO_FAILED:
+                record.stalled, record.error = False, None
+            if record.status == Status.UNDO_FAILED:
+                return _reading(record, undoing=False) or Status.APPLIED
+        case c.UndoRequested():
+            record.undo_requested, record.acknowledged, record.transient = True, False, True
+        case c.Acknowledged():
+            record.acknowledged = True
+        case c.Stalled():
+            record.stalled, record.error = True, content.reason
+        case c.Duplicated():
+            record.duplicate, record.error, record.acknowledged = content, content.reason, False
+    return record.status
+
+
+def _released(record: Record) -> Status:
+    return Status.AWAITING_APPROVAL if record.needs_approval else Status.QUEUED
+
+
+def _reading(record: Record, *, undoing: bool) -> Status | None:
+    return status_from([each.evidence for each in record.tries(undoing=undoing)], undoing=undoing)
+
+
+def _absorb_attempt(record: Record, entry: Entry, terms: c.Attempted) -> Status:
+    undoing = isinstance(terms, c.UndoAttempted)
+    record.attempts += (Attempt(len(record.attempts) + 1, entry.offset, entry.at, undoing, terms),)
+    record.error, record.transient, record.key_spent = None, False, False
+    if undoing:
+        record.undo_key = terms.key
+        return Status.UNDOING
+    record.key, record.saved = terms.key, terms.saved or record.saved
+    return Status.RUNNING
+
+
+def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
+    if not 0 < (entry.attempt or 0) <= len(record.attempts):  # It names an unreadable attempt.
+        return record.status
+    assert entry.attempt is not None
+    judged = record.attempts[entry.attempt - 1]
+    undoing = judged.undoing
+    was_known = _reading(record, undoing=undoing) in (*LANDED, Status.UNDONE, Status.PARTLY_UNDONE)
+    record.attempts = tuple(_weigh(each, judged, verdict, entry.at) for each in record.attempts)
+    record.targets = tuple(dict.fromkeys(record.targets + verdict.targets))
+
+    if isinstance(verdict, c.Happened) and not undoing and not (was_known and record.result):
+        # An undo must work from the key and saved value of the attempt that landed.
+        record.result, record.key = verdict.result, judged.terms.key or record.key
+        record.saved = judged.terms.saved or record.saved
+    if not undoing and record.attempts[-1].undoing:  # Old news: its undo has begun since.
+        return record.status
+    if not was_known:
+        record.error = verdict.error
+    is_latest = verdict.source != "tool" or judged.number == len(record.attempts)
+    if isinstance(verdict, c.NothingHappened) and is_latest:
+        record.transient = verdict.retry or verdict.source == "check"
+        record.not_before = entry.at + round(verdict.after * MICROS) if verdict.after else 0
+        record.key_spent |= verdict.final
+    return _reading(record, undoing=undoing) or _after_nothing(record)
+
+
+def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> Attempt:
+    """What a verdict on the attempt `judged` means for this attempt."""
+    if attempt.number != judged.number:
+        # A tool speaks of its own attempt only. A check, a person or a final refusal speaks
+        # of all that went before.
+        if (
+            isinstance(verdict, c.NothingHappened)
+            and (verdict.final or verdict.source != "tool")
+            and attempt.evidence == Evidence.UNKNOWN
+            and attempt.undoing == judged.undoing
+            and attempt.number < judged.number
+        ):
+            return attempt._replace(evidence=Evidence.NOTHING)
+        return attempt
+
+    evidence, doubted_at, live = attempt.evidence, attempt.doubted_at, attempt.live
+    if verdict.source in ("tool", "takeover"):
+        live = isinstance(verdict, c.Doubted) and verdict.lingering
+    if isinstance(verdict, c.PartlyHappened):
+        evidence = evidence if evidence == Evidence.HAPPENED else Evidence.PARTLY
+    elif isinstance(verdict, c.Happened):
+        evidence = Evidence.HAPPENED
+    elif evidence in _SUCCESS:
+        pass
+    elif isinstance(verdict, c.Doubted):
+        evidence, doubted_at = Evidence.UNKNOWN, at
+    else:
+        evidence = Evidence.NOTHING
+    return attempt._replace(evidence=evidence, doubted_at=doubted_at, live=live)
+
+
+def _after_nothing(record: Record) -> Status:
+    """Where an effect rests once all its attempts are known to have done nothing."""
+    if record.status in (Status.UNDOING, Status.UNDO_IN_DOUBT):
+        return Status.UNDO_FAILED
+    if record.status not in (Status.RUNNING, Status.IN_DOUBT):
+        return record.status
+    if record.delivery and record.transient:
+        return Status.DISCARDED if record.unwanted else Status.QUEUED
+    return Status.FAILED

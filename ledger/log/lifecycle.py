@@ -1,0 +1,121 @@
+"""An effect's life: its statuses, and the one table of moves between them.
+
+An effect starts unsent. Each time a tool or an undo is about to be entered, an *attempt* is
+logged, and each thing learnt about an attempt is logged as a *verdict*: it happened, partly
+happened, did not happen, or nobody knows. Verdicts come from the tool, a check, a person or
+a takeover, and may come late and contradict each other. So once there are attempts, the
+status is not stepped along but read off their verdicts, strongest first (`status_from`).
+
+The table is enforced whenever an event is written, and again by `Ledger.verify()`.
+"""
+
+from collections.abc import Collection, Iterator
+from enum import Enum, StrEnum, auto
+
+
+class Status(StrEnum):
+    """Where an effect stands. `REFUSED` is only ever the status of a call's `Outcome`."""
+
+    STAGED = auto()
+    AWAITING_APPROVAL = auto()
+    QUEUED = auto()
+    DISCARDED = auto()
+
+    RUNNING = auto()
+    APPLIED = auto()
+    PARTIAL = auto()
+    FAILED = auto()
+    IN_DOUBT = auto()
+
+    UNDOING = auto()
+    UNDONE = auto()
+    PARTLY_UNDONE = auto()
+    UNDO_FAILED = auto()
+    UNDO_IN_DOUBT = auto()
+
+    REFUSED = auto()
+
+
+S = Status
+UNSENT = frozenset({S.STAGED, S.AWAITING_APPROVAL, S.QUEUED})
+LANDED = frozenset({S.APPLIED, S.PARTIAL})
+DOUBTFUL = frozenset({S.IN_DOUBT, S.UNDO_IN_DOUBT})
+STANDING = LANDED | {S.UNDO_FAILED, S.PARTLY_UNDONE}
+MAY_STAND = STANDING | DOUBTFUL | {S.RUNNING, S.UNDOING}
+VOID = frozenset({S.FAILED, S.DISCARDED, S.UNDONE})
+"""Nothing of the effect is in the world, and nothing is on its way."""
+
+# A late verdict can reach an effect that had been written off, or kept after a failed undo.
+_RELEASED = {S.AWAITING_APPROVAL, S.QUEUED}
+_OPEN = {S.RUNNING, S.IN_DOUBT}
+_WRITTEN_OFF = {S.FAILED, S.QUEUED, S.DISCARDED}
+_UNDO_OPEN = {S.UNDOING, S.UNDO_IN_DOUBT}
+_NOT_UNDONE = {S.UNDO_FAILED, *LANDED}
+_ANY_VERDICT = ("happened", "partly_happened", "nothing_happened", "doubted")
+
+TRANSITIONS: list[tuple[Collection[str], Collection[Status | None], Collection[Status]]] = [
+    # event                from                                 to
+    (["called"],           {None},                              UNSENT),
+    (["committed"],        {S.STAGED},                          _RELEASED),
+    (["approved"],         {S.AWAITING_APPROVAL},               {S.QUEUED}),
+    (["rejected"],         {S.AWAITING_APPROVAL},               {S.FAILED}),
+    (["retried"],          {S.FAILED},                          _RELEASED),
+    (["discarded"],        {*UNSENT, S.FAILED},                 {S.DISCARDED}),
+    (["abandoned"],        UNSENT,                              {S.DISCARDED}),
+    (["prepare_failed"],   {S.QUEUED},                          {S.FAILED}),
+
+    (["attempted"],        {S.QUEUED, S.FAILED, S.IN_DOUBT},    {S.RUNNING}),
+    (["happened"],         {*_OPEN, *_WRITTEN_OFF, S.PARTIAL},  {S.APPLIED}),
+    (["partly_happened"],  {*_OPEN, *_WRITTEN_OFF},             {S.PARTIAL}),
+    (["nothing_happened"], _OPEN,                               {*_WRITTEN_OFF, S.IN_DOUBT}),
+    (["doubted"],          {S.RUNNING, *_WRITTEN_OFF},          {S.IN_DOUBT}),
+
+    (["undo_attempted"],   {*_NOT_UNDONE, S.UNDO_IN_DOUBT},     {S.UNDOING}),
+    (["happened"],         {*_UNDO_OPEN, *STANDING},            {S.UNDONE}),
+    (["partly_happened"],  {*_UNDO_OPEN, *_NOT_UNDONE},         {S.PARTLY_UNDONE}),
+    (["nothing_happened"], _UNDO_OPEN,                          {S.UNDO_FAILED, S.UNDO_IN_DOUBT}),
+    (["doubted"],          {S.UNDOING, *_NOT_UNDONE},           {S.UNDO_IN_DOUBT}),
+    (["kept"],             {S.UNDO_FAILED},                     LANDED),
+
+    # However an attempt ends, an earlier one may have reported success while it ran.
+    (_ANY_VERDICT,         {S.RUNNING},                         LANDED),
+    (_ANY_VERDICT,         {S.UNDOING},                         {S.UNDONE, S.PARTLY_UNDONE}),
+]  # fmt: skip
+
+
+def moves() -> Iterator[tuple[str, Status | None, Status]]:
+    """The table, as one (event, from, to) for each move."""
+    for kinds, sources, results in TRANSITIONS:
+        yield from ((kind, old, new) for kind in kinds for old in sources for new in results)
+
+
+_LEGAL = frozenset(moves())
+
+
+def is_legal(kind: str, old: Status | None, new: Status) -> bool:
+    """Any event but an attempt may leave the status as it is."""
+    return (kind, old, new) in _LEGAL or (old == new and not kind.endswith("attempted"))
+
+
+class Evidence(Enum):
+    """What is known of one attempt."""
+
+    AWAITED = auto()
+    HAPPENED = auto()
+    PARTLY = auto()
+    UNKNOWN = auto()
+    NOTHING = auto()
+
+
+# Strongest first. A live attempt outranks a success, so that no undo starts beside it.
+_READINGS = {
+    Evidence.AWAITED: (S.RUNNING, S.UNDOING),
+    Evidence.HAPPENED: (S.APPLIED, S.UNDONE),
+    Evidence.PARTLY: (S.PARTIAL, S.PARTLY_UNDONE),
+    Evidence.UNKNOWN: (S.IN_DOUBT, S.UNDO_IN_DOUBT),
+}
+
+
+def status_from(evidence: Collection[Evidence], *, undoing: bool) -> Status | None:
+    """The status that these attempts amount to, or None if every one of them did nothing."""
+    return next((pair[undoing] for found, pair in _READINGS.items() if found in evidence), None)

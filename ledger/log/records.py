@@ -1,0 +1,190 @@
+"""All that the log says of one effect, and what follows from it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple, Self
+
+from ledger.log.contents import Attempted, Called, Duplicated, Stored
+from ledger.log.events import Entry
+from ledger.log.lifecycle import DOUBTFUL, LANDED, MAY_STAND, Evidence, Status
+
+Standing = tuple[str, bool]
+"""An effect's status and whether it is flagged: what the model is kept informed of."""
+
+
+class Change(NamedTuple):
+    """One line of an effect's history."""
+
+    offset: int
+    kind: str
+    status: Status
+    at: datetime
+    actor: str
+    attempt: int | None
+    detail: str | None
+
+
+class Attempt(NamedTuple):
+    number: int
+    offset: int
+    at: int
+    undoing: bool
+    terms: Attempted
+    evidence: Evidence = Evidence.AWAITED
+    doubted_at: int | None = None
+    live: bool = True
+    """Its code may still be running, even if its call has been given up on."""
+
+
+@dataclass(eq=False)
+class Record:
+    """The fold of one effect's events. Once folded it is never changed, only replaced."""
+
+    id: str
+    offset: int
+    call: Called
+    status: Status = Status.QUEUED
+    history: tuple[Change, ...] = field(default=(), repr=False)
+    attempts: tuple[Attempt, ...] = ()
+    targets: tuple[str, ...] = ()
+    key: str = ""
+    undo_key: str = ""
+    result: Stored | None = None
+    saved: Stored | None = None
+    error: str | None = None
+
+    delivery: bool = False
+    """It is sent from the outbox, in order, rather than by its call."""
+    approved: bool = False
+    transient: bool = False
+    """The last try did nothing, and another may do better."""
+    not_before: int = 0
+    """The destination asked to be left alone until then."""
+    key_spent: bool = False
+    """A final refusal used up the key, so the next attempt needs a new one."""
+    stalled: bool = False
+    unreadable: Entry | None = None
+
+    abandoned: bool = False
+    undo_requested: bool = False
+    kept: bool = False
+    acknowledged: bool = False
+    duplicate: Duplicated | None = None
+
+    answer: Status | None = None
+    """The status that its call returned."""
+    told: Standing | None = None
+    """What the model last heard of it, by any route."""
+    unheard: bool = False
+    """Its caller may not know that it was made."""
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))  # Ten times quicker than copy.copy, on every event.
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    @property
+    def revision(self) -> int:
+        return self.history[-1].offset if self.history else self.offset
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """Its targets as the repeat guard sees them."""
+        return (self.call.scope, *self.targets) if self.call.scope else self.targets
+
+    @property
+    def live(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].live
+
+    @property
+    def sent(self) -> Attempt | None:
+        """The attempt that put it in the world, or else the last that tried."""
+        tries = self.tries(undoing=False)
+        landed = (each for each in tries if each.evidence in (Evidence.HAPPENED, Evidence.PARTLY))
+        return next(landed, tries[-1] if tries else None)
+
+    def tries(self, *, undoing: bool) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.undoing == undoing]
+
+    @property
+    def was_doubted(self) -> bool:
+        return any(attempt.doubted_at is not None for attempt in self.tries(undoing=False))
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.call.approval and not self.approved
+
+    @property
+    def unwanted(self) -> bool:
+        return self.abandoned or self.undo_requested
+
+    @property
+    def to_undo(self) -> bool:
+        """It should not be in the world, may be, and has not been given up on."""
+        return (
+            self.unwanted
+            and self.status in MAY_STAND
+            and self.status != Status.PARTLY_UNDONE
+            and not self.acknowledged
+        )
+
+    @property
+    def flagged(self) -> bool:
+        if self.acknowledged:
+            return False
+        if self.duplicate is not None:
+            # Undoing it takes back one landing. If there were two, the other remains.
+            return self.duplicate.twin is None or self.status in MAY_STAND
+        return self.status == Status.PARTLY_UNDONE or (self.abandoned and self.status in MAY_STAND)
+
+    @property
+    def standing(self) -> Standing:
+        return self.status, self.flagged
+
+    @property
+    def in_outbox(self) -> bool:
+        """It is a delivery that those behind it must wait for."""
+        return (
+            self.delivery
+            and self.status in _HOLDING
+            and not (self.abandoned or self.acknowledged)
+            and not (self.undo_requested and self.status == Status.FAILED)
+        )
+
+    @property
+    def unresolved(self) -> bool:
+        """A person should look at it."""
+        if self.acknowledged:
+            return False
+        return (
+            self.flagged
+            or self.stalled
+            or self.status in _TROUBLED
+            or (self.to_undo and self.status in LANDED)
+            or (self.in_outbox and self.status in (Status.PARTIAL, Status.FAILED))
+            or (self.status == Status.QUEUED and self.transient)
+        )
+
+    @property
+    def pending(self) -> bool:
+        """A worker may be able to move it on."""
+        if self.live or self.status == Status.QUEUED:
+            return True
+        if self.status in DOUBTFUL:
+            return not self.acknowledged
+        if self.status == Status.UNDO_FAILED:
+            return self.to_undo and self.transient
+        return self.to_undo and self.call.undoable
+
+
+_HOLDING = frozenset(
+    {
+        Status.AWAITING_APPROVAL,
+        Status.QUEUED,
+        Status.RUNNING,
+        Status.IN_DOUBT,
+        Status.PARTIAL,
+        Status.FAILED,
+    }
+)
+_TROUBLED = DOUBTFUL | {Status.AWAITING_APPROVAL, Status.UNDO_FAILED}

@@ -1,0 +1,185 @@
+"""The fold over a run's whole log. Apart from `branch`, nothing here rewinds."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ledger.errors import UnknownCheckpoint
+from ledger.log import contents as c
+from ledger.log.branch import Branch
+from ledger.log.codec import quote
+from ledger.log.events import Entry, damaged
+from ledger.log.evolve import evolve
+from ledger.log.index import Effects
+from ledger.log.lifecycle import VOID
+from ledger.log.records import Record, Standing
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Who a run is. The store keeps a copy, to find runs by."""
+
+    name: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    parent: tuple[int, int] | None = None
+    started_at: int = 0
+    on_hold: bool = False
+    dropped: bool = False
+
+    def after(self, entry: Entry, content: c.Content | None) -> "Profile":
+        match content:
+            case c.Started():
+                return Profile(content.name, content.tags, content.parent, entry.at)
+            case c.Tagged():
+                return replace(self, tags={**self.tags, **content.tags})
+            case c.Held() | c.Released():
+                return replace(self, on_hold=isinstance(content, c.Held))
+            case c.Dropped():
+                return replace(self, dropped=True)
+            case c.Restarted():
+                return replace(self, dropped=False, parent=content.parent)
+        return self
+
+
+def name_of(run: int, name: str | None) -> str:
+    """What to call a run, even one whose name was erased."""
+    return name or f"erased-{run}"
+
+
+class Writer(NamedTuple):
+    holder: str
+    offset: int
+
+
+class Replay:
+    def __init__(self, run: int) -> None:
+        self.run = run
+        self.entries: list[Entry] = []
+        self.head = -1
+        self._branch: Branch | None = None
+
+        self.profile = Profile()
+        self.writer: Writer | None = None
+        self.effects = Effects()
+        self.notes: dict[int, str] = {}
+        self.labels: dict[str, int] = {}
+        self.backtracks: list[int] = []
+        self.dropped_children: dict[int, None] = {}
+        self.told_of_children: dict[str, Standing] = {}
+        self.unfollowed: set[str] = set()
+        """Effects whose calls no message has followed yet. A crash now would lose them."""
+
+    @property
+    def name(self) -> str:
+        return name_of(self.run, self.profile.name)
+
+    # Folding.
+
+    def load(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self.apply(entry, None if entry.kind == c.APPENDED else c.decode(entry))
+
+    def apply(self, entry: Entry, content: c.Content | None, record: Record | None = None) -> None:
+        """Fold in the next event. A writer passes the `record` that it worked out already."""
+        offset, parent = entry.offset, entry.parent
+        if offset != len(self.entries) or (parent is not None and parent >= offset):
+            raise damaged(f"at offset {len(self.entries)} of run {self.name!r}")
+        self.entries.append(entry)
+        if entry.on_branch:
+            if parent != self.head:
+                self._branch = None  # A fork. Fold the new path when it is asked for.
+            elif self._branch:
+                self._branch.extend(entry, content)
+            self.head = offset
+
+        if entry.effect is not None:
+            self.effects.put(record or evolve(self.effects.by_id.get(entry.effect), entry, content))
+            if isinstance(content, c.EffectContent) and content.heard:
+                self.unfollowed.add(entry.effect)
+            elif isinstance(content, c.Told):
+                self.unfollowed.discard(entry.effect)
+        elif entry.kind == c.APPENDED:
+            self.unfollowed.clear()
+        else:
+            self._apply_to_run(entry, content)
+
+    def _apply_to_run(self, entry: Entry, content: c.Content | None) -> None:
+        self.profile = self.profile.after(entry, content)
+        match content:
+            case c.Opened():
+                self._writer_left(cleanly=self.writer is None)
+                self.writer = Writer(content.holder, entry.offset)
+            case c.Closed():
+                self._writer_left(cleanly=content.exception is None)
+            case c.Noted() if entry.content:
+                self.notes[entry.offset] = content.text
+            case c.Checkpointed(label=str(label)):
+                self.labels[label] = entry.offset
+            case c.Backtracked():
+                self.backtracks.append(entry.offset)
+            case c.ChildDropped():
+                self.dropped_children[content.run] = None
+            case c.Notified():
+                for id, standing in content.effects.items():
+                    self.unfollowed.discard(id)
+                    if id in self.effects.by_id:
+                        self._retell(id, standing)
+                    else:
+                        self.told_of_children[id] = standing
+
+    def _writer_left(self, *, cleanly: bool) -> None:
+        if not cleanly:
+            for id in self.unfollowed:
+                if self.effects.by_id[id].status not in VOID:
+                    self._retell(id, None)
+        self.writer = None
+        self.unfollowed.clear()
+
+    def _retell(self, id: str, told: Standing | None) -> None:
+        record = self.effects.by_id[id].copy()
+        record.told, record.unheard = told, told is None
+        self.effects.put(record)
+
+    # The tree.
+
+    @property
+    def branch(self) -> Branch:
+        if self._branch is None:
+            self._branch = self.branch_at(self.head)
+        return self._branch
+
+    def branch_at(self, offset: int) -> Branch:
+        path = []
+        at: int | None = offset
+        while at is not None:
+            path.append(entry := self.entries[at])
+            at = entry.parent
+        return Branch(reversed(path))
+
+    def only_on(self, this: int, that: int) -> list[Entry]:
+        """The events on the path to `this` that are not on the path to `that`, oldest first."""
+        found = []
+        while this != that:  # A parent precedes its child, so step back from the later one.
+            if this > that:
+                found.append(entry := self.entries[this])
+                this = entry.parent or 0
+            else:
+                that = self.entries[that].parent or 0
+        return found[::-1]
+
+    def locate(self, where: str | int) -> int:
+        """The position on a branch that a label or an offset stands for."""
+        if isinstance(where, str):
+            found = self.branch.checkpoints.get(where, self.labels.get(where))
+            if found is not None:
+                return found
+        elif type(where) is int and 0 <= where < len(self.entries):
+            while not self.entries[where].on_branch:  # Where the head was at the time.
+                where -= 1
+            return where
+        labels = [quote(label) for label in {**self.branch.checkpoints, **self.labels}]
+        known = ", ".join(labels if len(labels) <= 50 else [labels[0], "…", *labels[-48:]])
+        raise UnknownCheckpoint(
+            f"Run {self.name!r} has no checkpoint {where!r}. Use one of {known}, "
+            f"or an offset from 0 to {len(self.entries) - 1}."
+        )

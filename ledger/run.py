@@ -1,0 +1,359 @@
+"""`Run`: an agent's history and effects, for its one writer."""
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from ledger.engine import notices, outbox, recovery
+from ledger.engine.backtrack import Report, backtrack, preview
+from ledger.engine.calls import Call
+from ledger.engine.declare import Tool
+from ledger.engine.flow import Flow, Sleep, blocking, loop_is_running, run_async, run_blocking, twin
+from ledger.engine.session import Services, Session
+from ledger.engine.undo import undo
+from ledger.engine.writer import Writer, check_not_abandoned, tie_child
+from ledger.errors import InvalidValue, RunClosed, UnknownEffect
+from ledger.log import codec, typed
+from ledger.log import contents as c
+from ledger.log.branch import State
+from ledger.log.effect import Effect, Outcome
+from ledger.log.replay import Replay
+from ledger.log.typed import TypedEvent
+from ledger.settings import is_seconds
+from ledger.store.audit import as_it_stands, check_tags
+from ledger.store.journal import Batch
+
+T = TypeVar("T")
+E = TypeVar("E", bound=TypedEvent)
+
+
+class Run:
+    """Get one from `ledger.run(name)`. Threads and tasks may share it.
+
+    Whatever a method logs is durable when it returns. Each method that does I/O has an async
+    twin with an `a` in front: `await run.acall(...)`.
+    """
+
+    def __init__(
+        self,
+        services: Services,
+        name: str,
+        tags: Mapping[str, str] | None,
+        wait: float,
+        parent: "Run | None" = None,
+    ) -> None:
+        services.store.database.check_writable()
+        if not (is_seconds(wait) or wait == float("inf")):
+            raise InvalidValue(f"wait= must be a number of seconds, not {wait!r}.")
+        self.name = codec.check_name(name, "A run's name")
+        self._writer = Writer(services, name, check_tags(tags))
+        self._wait, self._parent = wait, parent
+        self._opening = threading.Lock()
+        self._opened: Session | None = None
+
+    # Opening and closing.
+
+    def _open_if_sync(self) -> Self:
+        """Opening can wait and can run tools, so under an event loop it is left to first use."""
+        if not loop_is_running():
+            run_blocking(self._open())
+        return self
+
+    def _open(self) -> Flow[Session]:
+        while self._opened is None:
+            if not self._opening.acquire(blocking=False):
+                yield Sleep(0.005)
+                continue
+            try:
+                if self._writer.closed:
+                    raise RunClosed(f"Run {self.name!r} is closed. Resume it with ledger.run().")
+                if self._opened is None:
+                    if self._parent is not None:
+                        tie_child((yield from self._parent._open()), self.name)
+                    self._opened = yield from self._writer.open(self._wait)
+            finally:
+                self._opening.release()
+        return self._opened
+
+    @property
+    def _session(self) -> Session:
+        return self._opened or run_blocking(self._open())
+
+    def close(self) -> None:
+        """Stop being the writer. This does not commit the outbox."""
+        self._writer.close(None)
+
+    def __enter__(self) -> Self:
+        run_blocking(self._open())
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        self._writer.close(error)
+
+    async def __aenter__(self) -> Self:
+        await run_async(self._open())
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r}>"
+
+    # State, which follows the branch.
+
+    def _add(self, content: c.Content) -> Flow[int]:
+        session = yield from self._open()
+        return session.write(lambda batch: batch.add(content))
+
+    @blocking
+    def append(self, message: Any) -> Flow[int]:
+        """Log a JSON message, and return its offset."""
+        text = codec.encode(message, "message")
+        session = yield from self._open()
+        return session.write(
+            lambda batch: batch.add_text(c.APPENDED, c.VERSION, text, on_branch=True)
+        )
+
+    @blocking
+    def set(self, key: str, value: Any) -> Flow[int]:
+        """Log a JSON value under a key, and return its offset."""
+        codec.encode(value, f"values[{codec.check_text(key, 'A key')!r}]")
+        return (yield from self._add(c.ValueSet(key=key, value=value)))
+
+    @blocking
+    def checkpoint(self, label: str, *, barrier: bool = False) -> Flow[int]:
+        """Name this position, and return its offset. No backtrack crosses a `barrier`."""
+        kind = c.BarrierSet if barrier else c.Checkpointed
+        return (yield from self._add(kind(label=codec.check_name(label, "A checkpoint's label"))))
+
+    @property
+    def state(self) -> State:
+        """What was appended and set on this branch, as a copy."""
+        return self._session.look(lambda replay: replay.branch.state())
+
+    def state_at(self, offset: int | str) -> State:
+        """The state as it was at an offset or a checkpoint, on any branch."""
+        return self._session.look(lambda replay: replay.branch_at(replay.locate(offset)).state())
+
+    @property
+    def head(self) -> int:
+        """The offset of this branch's last event."""
+        return self._session.replay.head
+
+    @property
+    def checkpoints(self) -> dict[str, int]:
+        """The offset of each label on this branch."""
+        return self._session.look(lambda replay: dict(replay.branch.checkpoints))
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return dict(self._session.replay.profile.tags)
+
+    # What the model sees.
+
+    @blocking
+    def context(self) -> Flow[list[Any]]:
+        """The messages to send to a model: the branch's, with notices as user messages.
+
+        Call it between turns, since it first logs any pending notice at the end.
+        """
+        session = yield from self._open()
+        notices.take(session)
+        return session.look(lambda replay: replay.branch.context())
+
+    @blocking
+    def take_notice(self) -> Flow[str | None]:
+        """Log and return the pending notice, for an adapter that passes it on in its own way."""
+        return notices.take((yield from self._open()))
+
+    @blocking
+    def rewrite(self, messages: Sequence[Any]) -> Flow[int]:
+        """Replace the context from here on, as with a summary. State and effects are untouched."""
+        if not isinstance(messages, list | tuple):
+            raise InvalidValue(
+                f"rewrite() takes a list of messages, not {type(messages).__name__}."
+            )
+        codec.encode(messages := list(messages), "messages")
+
+        def decide(batch: Batch) -> int:
+            copied = [
+                (batch.replay.run, offset) for offset in batch.replay.branch.origins(messages)
+            ]
+            return batch.add(c.Rewritten(messages=messages, sources=tuple(copied)))
+
+        return (yield from self._open()).write(decide)
+
+    @blocking
+    def note(self, text: str) -> Flow[int]:
+        """Log something learnt. Notes survive every backtrack, and are restated after one."""
+        return (yield from self._add(c.Noted(text=codec.check_text(text, "A note"))))
+
+    @property
+    def notes(self) -> list[str]:
+        return self._session.look(lambda replay: list(replay.notes.values()))
+
+    # Effects, which follow the log.
+
+    @blocking
+    def call(
+        self,
+        tool: Tool | str,
+        args: Mapping[str, Any] | str | None = None,
+        *,
+        call_id: str | None = None,
+        again: bool = False,
+        handler: Callable[..., Any] | None = None,
+    ) -> Flow[Outcome]:
+        """Call a tool. Its own error, bad arguments or an unknown name is an outcome.
+
+        Args:
+            args: A mapping, or the JSON text of one.
+            call_id: Names this call on the branch. Asked again, it returns the call's current
+                status, or tries again if it failed.
+            again: Override the repeat guard, on the record.
+            handler: Runs in place of the tool's own function, if the call is sent at once.
+        """
+        session = yield from self._open()
+        call = Call(session, tool, args, call_id=call_id, again=again, handler=handler)
+        return (yield from call.make())
+
+    @blocking
+    def hand_over(self, effect: Effect | str) -> Flow[None]:
+        """Log that an outcome is safe in a history kept elsewhere, as if a message had followed."""
+        session = yield from self._open()
+        id = _id_of(effect, session.replay)
+        session.write(lambda batch: batch.add_to(id, c.Told()))
+
+    @blocking
+    def commit(self, *, wait: bool = True) -> Flow[list[Effect]]:
+        """Release the staged effects and deliver them in order, or leave that to a worker.
+
+        Returns them, and any earlier deliveries that were outstanding, as they then stand.
+        """
+        return (yield from outbox.commit((yield from self._open()), wait=wait))
+
+    @blocking
+    def backtrack(
+        self,
+        to: str | int,
+        *,
+        reason: str,
+        keep: Iterable[Effect | str] = (),
+        dry_run: bool = False,
+    ) -> Flow[Report]:
+        """Rewind to a checkpoint or offset, and undo, discard or flag each effect since.
+
+        Effects in `keep` join the new branch instead. A `dry_run` logs and sends nothing.
+        """
+        session = yield from self._open()
+        codec.check_text(reason, "A reason")
+        check_not_abandoned(session.replay)
+        listed = [keep] if isinstance(keep, Effect | Outcome | str) else keep
+        kept = [_id_of(each, session.replay) for each in listed]
+        if dry_run:
+            return preview(session, to, reason, kept)
+        return (yield from backtrack(session, to, reason, kept))
+
+    @blocking
+    def undo(self, effect: Effect | str, *, reason: str = "") -> Flow[Effect]:
+        """Reverse one effect without rewinding, or discard it if it is unsent. Returns it."""
+        session = yield from self._open()
+        id = _id_of(effect, session.replay)
+        return (yield from undo(session, id, codec.check_text(reason, "A reason")))
+
+    @blocking
+    def recover(self) -> Flow[list[Effect]]:
+        """Try again to settle doubts, undos and deliveries. Returns the effects that changed."""
+        session = yield from self._open()
+        session.authorise()
+        return (yield from recovery.recover(session, insist=True))
+
+    @blocking
+    def _effects(self) -> Flow[list[Effect]]:
+        session = yield from self._open()
+        journal, leases = session.journal, session.services.leases
+
+        def current(replay: Replay) -> list[Effect]:
+            return [journal.effect(as_it_stands(r, leases)) for r in replay.effects.by_id.values()]
+
+        return journal.read(current)
+
+    @property
+    def effects(self) -> list[Effect]:
+        """Every write of the run, on all branches, in log order. It reads the store."""
+        return self._effects()
+
+    # Child runs.
+
+    def child(self, name: str, *, tags: Mapping[str, str] | None = None, wait: float = 0) -> "Run":
+        """Open a subagent's run, tied to this position. Backtracking past it abandons it.
+
+        It inherits this run's tags. The same name resumes it, or restarts it if abandoned.
+        """
+        return self.achild(name, tags=tags, wait=wait)._open_if_sync()
+
+    def achild(self, name: str, *, tags: Mapping[str, str] | None = None, wait: float = 0) -> "Run":
+        """`child`, to be used with `await` or `async with`."""
+        return Run(self._writer.services, name, tags, wait, parent=self)
+
+    # An application's own events.
+
+    @blocking
+    def log(self, event: TypedEvent, *more: TypedEvent) -> Flow[int]:
+        """Log typed events, all or none, and return the offset of the last."""
+        encoded = [(type(each), typed.encode(each)) for each in (event, *more)]
+
+        def decide(batch: Batch) -> int:
+            return [
+                batch.add_text(typed.kind_of(of), of.__version__, text, on_branch=of.__rewinds__)
+                for of, text in encoded
+            ][-1]
+
+        return (yield from self._open()).write(decide)
+
+    def fold(
+        self,
+        types: type[E] | Iterable[type[E]],
+        reducer: Callable[[T, E], T],
+        initial: T,
+        *,
+        at: int | str | None = None,
+    ) -> T:
+        """Reduce the events of these types: the branch's, and all that do not rewind."""
+        return self._session.look(lambda replay: typed.fold(replay, types, reducer, initial, at))
+
+    aappend = twin(append)
+    aset = twin(set)
+    acheckpoint = twin(checkpoint)
+    acontext = twin(context)
+    atake_notice = twin(take_notice)
+    arewrite = twin(rewrite)
+    anote = twin(note)
+    acall = twin(call)
+    ahand_over = twin(hand_over)
+    acommit = twin(commit)
+    abacktrack = twin(backtrack)
+    aundo = twin(undo)
+    arecover = twin(recover)
+    aeffects = twin(_effects)
+    alog = twin(log)
+    aclose = twin(close)
+    __aexit__ = twin(__exit__)
+
+
+def _id_of(effect: object, replay: Replay) -> str:
+    if not isinstance(effect, Effect | str):
+        raise InvalidValue(
+            f"Expected an Effect or its id, not {type(effect).__name__}. Try outcome.effect."
+        )
+    id = effect if isinstance(effect, str) else effect.id
+    if id not in replay.effects.by_id:
+        raise UnknownEffect(f"Run {replay.name!r} has no effect {id!r}. See run.effects.")
+    return id

@@ -1,0 +1,1 @@
+"""Where logs are kept: the database, its tables, leases, and reading it all back."""

@@ -1,0 +1,207 @@
+"""Reading across runs. The derived tables say where to look; what is shown comes from the log."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import sqlalchemy as sa
+
+from ledger.errors import InvalidValue, UnknownEffect, UnknownRun
+from ledger.log import codec
+from ledger.log import contents as c
+from ledger.log.effect import Effect, Supplies, snapshot
+from ledger.log.events import Entry, to_datetime, to_micros
+from ledger.log.evolve import evolve
+from ledger.log.lifecycle import Status
+from ledger.log.records import Record
+from ledger.log.replay import name_of
+from ledger.store import schema
+from ledger.store.leases import Leases
+from ledger.store.store import ENTRY, Store
+
+_runs, _effects, _events = schema.runs.c, schema.effects.c, schema.events.c
+_RUN_ORDER = (_runs.started_at, _runs.id)
+_AT_ONCE = 500
+
+ORPHANED = "Its process ended, or lost the store, before the outcome was logged."
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    """A run as listed. `parent` is the name of the run that it is a child of, if any."""
+
+    id: int
+    name: str
+    tags: dict[str, str]
+    parent: str | None
+    parent_offset: int | None
+    started_at: datetime
+    on_hold: bool
+    abandoned: bool
+
+
+def check_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
+    if tags is not None and not isinstance(tags, Mapping):
+        raise InvalidValue(f"Tags are a dict such as {{'customer': '7'}}, not {tags!r}.")
+    return {
+        codec.check_name(key, "A tag's name"): codec.check_name(value, f"The tag {key!r}")
+        for key, value in (tags or {}).items()
+    }
+
+
+def run_id(store: Store, name: str) -> int:
+    if (found := store.find_run(codec.check_name(name, "A run's name"))) is not None:
+        return found
+    newest = sa.select(_runs.id, _runs.name).order_by(_runs.started_at.desc()).limit(1000)
+    ids = {name_of(*row): row.id for row in store.fetch(newest)}
+    if name in ids:
+        return int(ids[name])
+    near = difflib.get_close_matches(name, ids, n=5) or list(ids)[:5]
+    hint = f"Did you mean {', '.join(map(repr, near))}?" if near else "It has no runs yet."
+    raise UnknownRun(f"There is no run {name!r} in {store.database.name}. {hint}")
+
+
+def _tagged(tags: Mapping[str, str] | None) -> list[sa.ColumnElement[bool]]:
+    tag = schema.tags.c
+    return [
+        _runs.id.in_(sa.select(tag.run).where(tag.key == key, tag.value == value).correlate(None))
+        for key, value in check_tags(tags).items()
+    ]
+
+
+def runs(store: Store, tags: Mapping[str, str] | None) -> list[RunInfo]:
+    parents = schema.runs.alias("parents")
+    query = (
+        sa.select(schema.runs, parents.c.name.label("parent"), *schema.tags.c["key", "value"])
+        .outerjoin(parents, parents.c.id == _runs.parent_run)
+        .outerjoin(schema.tags, schema.tags.c.run == _runs.id)
+        .where(*_tagged(tags))
+        .order_by(*_RUN_ORDER, schema.tags.c.key)
+    )
+    groups = [list(rows) for _, rows in groupby(store.fetch(query), key=lambda row: row.id)]
+    return [
+        RunInfo(
+            id=rows[0].id,
+            name=name_of(rows[0].id, rows[0].name),
+            tags={row.key: row.value for row in rows if row.key is not None},
+            parent=rows[0].parent_run and name_of(rows[0].parent_run, rows[0].parent),
+            parent_offset=rows[0].parent_offset,
+            started_at=to_datetime(rows[0].started_at),
+            on_hold=rows[0].on_hold,
+            abandoned=rows[0].dropped,
+        )
+        for rows in groups
+    ]
+
+
+def effects(
+    store: Store,
+    leases: Leases,
+    *,
+    run: str | None,
+    tags: Mapping[str, str] | None,
+    status: str | Iterable[str] | None,
+    since: datetime | None,
+    unresolved: bool,
+) -> Iterator[Effect]:
+    conditions = _tagged(tags)
+    if run is not None:
+        conditions.append(_effects.run == run_id(store, run))
+    statuses = _statuses(status)
+    if since is not None and not isinstance(since, datetime):
+        raise InvalidValue(f"`since` must be a datetime, not {since!r}.")
+    after = to_micros(since) if since else 0
+    if unresolved:  # What holds a delivery back must be read too, whatever the other filters say.
+        conditions.append(sa.literal_column(f"({schema.UNSETTLED.text})"))
+    else:
+        # An attempt that the table has as under way may turn out to be an orphan, in doubt.
+        conditions.append(_effects.status.in_([*statuses, Status.RUNNING, Status.UNDOING]))
+        conditions.append(_effects.changed_at >= after)
+
+    for row, records in _select(store, conditions):
+        held = row.on_hold
+        for record in (as_it_stands(each, leases) for each in records):
+            wanted = not unresolved or record.unresolved or (held and record.pending)
+            held |= record.in_outbox and record.unresolved
+            if wanted and record.status in statuses and to_micros(record.history[-1].at) >= after:
+                yield _snapshot(store, row, record)
+
+
+def effect(store: Store, leases: Leases, id: str, run: int | None = None) -> Effect:
+    conditions = [_effects.id == codec.check_name(id, "An effect's id")]
+    if run is not None:
+        conditions.append(_effects.run == run)
+    for row, records in _select(store, conditions):
+        return _snapshot(store, row, as_it_stands(next(records), leases))
+    raise UnknownEffect(
+        f"There is no effect {id!r} in {store.database.name}. The audit has the ids."
+    )
+
+
+def as_it_stands(record: Record, leases: Leases) -> Record:
+    """An attempt whose holder is gone is in doubt, even before a takeover has logged that."""
+    if record.status not in (Status.RUNNING, Status.UNDOING) or not leases.is_orphan(record):
+        return record
+    record = record.copy()
+    record.status = Status.IN_DOUBT if record.status == Status.RUNNING else Status.UNDO_IN_DOUBT
+    record.error = ORPHANED
+    return record
+
+
+def _statuses(status: str | Iterable[str] | None) -> set[Status]:
+    if status is None:
+        return set(Status)
+    try:
+        return {Status(each) for each in ([status] if isinstance(status, str) else status)}
+    except ValueError as error:
+        known = ", ".join(each for each in Status if each != Status.REFUSED)
+        raise InvalidValue(f"{error}. An effect's status is one of: {known}.") from None
+
+
+def _snapshot(store: Store, row: Any, record: Record) -> Effect:
+    return snapshot(record, name_of(row.run, row.name), Supplies(partial(store.blob, row.run)))
+
+
+def _select(
+    store: Store, conditions: Sequence[sa.ColumnElement[bool]]
+) -> Iterator[tuple[Any, Iterator[Record]]]:
+    """For each run with matching effects: one of its rows, and their records in log order."""
+    query = (
+        sa.select(*_effects["run", "id", "offset", "last_offset"], *_runs["name", "on_hold"])
+        .join_from(schema.effects, schema.runs)
+        .where(*conditions)
+        .order_by(*_RUN_ORDER, _effects.offset)
+    )
+    for _, group in groupby(store.fetch(query), key=lambda row: row.run):
+        rows = list(group)
+        yield rows[0], _records(store, rows)
+
+
+def _records(store: Store, rows: Sequence[Any]) -> Iterator[Record]:
+    for start in range(0, len(rows), _AT_ONCE):
+        some = rows[start : start + _AT_ONCE]
+        query = sa.select(*ENTRY).where(
+            _events.run == some[0].run,
+            _events.offset.between(some[0].offset, max(row.last_offset for row in some)),
+            _events.effect.in_([row.id for row in some]),
+        )
+        records: dict[str | None, Record] = {}
+        for entry in map(Entry._make, store.fetch(query.order_by(_events.offset))):
+            records[entry.effect] = evolve(records.get(entry.effect), entry, c.decode(entry))
+        yield from records.values()
+
+
+def runs_with_work(store: Store) -> dict[int, int]:
+    """The runs in which a worker may have something to do, each with its latest such offset."""
+    query = (
+        sa.select(_effects.run, sa.func.max(_effects.last_offset))
+        .join_from(schema.effects, schema.runs)
+        .where(sa.literal_column(f"({schema.UNSETTLED.text})"), _effects.pending, ~_runs.on_hold)
+        .group_by(_effects.run)
+        .order_by(sa.func.min(_effects.changed_at))
+    )
+    return {run: offset for run, offset in store.fetch(query)}  # noqa: C416

@@ -1,0 +1,43 @@
+"""The rows of the derived tables, as functions of the log. Writing and verifying share them."""
+
+from typing import Any
+
+from ledger.log.events import to_micros
+from ledger.log.records import Record
+from ledger.log.replay import Profile, Replay
+from ledger.log.targets import fingerprint
+from ledger.store import schema
+
+Row = tuple[Any, ...]
+
+TABLES = (schema.runs, schema.tags, schema.effects, schema.targets)
+
+
+def run_row(run: int, profile: Profile) -> Row:
+    parent = profile.parent or (None, None)
+    return (run, profile.name, *parent, profile.started_at, profile.on_hold, profile.dropped)
+
+
+def tag_rows(run: int, profile: Profile) -> list[Row]:
+    return [(run, key, value) for key, value in profile.tags.items()]
+
+
+def effect_row(run: int, record: Record) -> Row:
+    last = record.history[-1]
+    identity = (run, record.offset, record.id, record.call.tool, record.status.value)
+    return (*identity, last.offset, to_micros(last.at), record.unresolved, record.pending)
+
+
+def target_rows(run: int, record: Record) -> list[Row]:
+    return [(fingerprint(mark), run, record.offset) for mark in record.marks]
+
+
+def rows_of(replay: Replay) -> dict[str, set[Row]]:
+    """Every derived row of one run, by table name."""
+    run, records = replay.run, replay.effects.by_id.values()
+    return {
+        schema.runs.name: {run_row(run, replay.profile)},
+        schema.tags.name: set(tag_rows(run, replay.profile)),
+        schema.effects.name: {effect_row(run, record) for record in records},
+        schema.targets.name: {row for record in records for row in target_rows(run, record)},
+    }

@@ -1,0 +1,229 @@
+"""One run's log, kept up to date in memory, and the one way of adding to it.
+
+Every write is a *decision*: a function that looks at the replay and drafts events in a batch.
+The batch is stored at the next offsets. If someone else has taken them, the journal reads
+what they wrote and runs the decision again. So a decision that was stored is one that saw
+everything before it, with no database lock held while it was made.
+"""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from ledger.errors import StoreError
+from ledger.log import contents as c
+from ledger.log.effect import Effect, Supplies, snapshot
+from ledger.log.events import Entry, Seal, digest_of, hash_of
+from ledger.log.evolve import evolve
+from ledger.log.records import Record
+from ledger.log.replay import Replay
+from ledger.store import derived
+from ledger.store.database import Conflict
+from ledger.store.store import Changes, Store
+
+T = TypeVar("T")
+
+
+class Journal:
+    """A `lean` journal leaves messages and values unread: only a run's writer needs them."""
+
+    def __init__(self, store: Store, run: int, *, lean: bool = True) -> None:
+        self.store, self.run, self._lean = store, run, lean
+        self.replay = Replay(run)
+        self.lock = threading.RLock()
+        self.preparing: dict[object, Record] = {}
+        """Effects whose `.prepare` is running in this process. Their targets are taken."""
+        self._tail = (-1, b"")
+        self._relatives: dict[int, Journal] = {}
+
+    def refresh(self) -> bool:
+        """Read what others have logged, and say whether there was anything."""
+        with self.lock:
+            known = len(self.replay.entries)
+            self.replay.load(self.store.entries(self.run, known, lean=self._lean))
+            return len(self.replay.entries) > known
+
+    def read(self, look: Callable[[Replay], T]) -> T:
+        with self.lock:
+            self.refresh()
+            return look(self.replay)
+
+    def write(self, actor: str, decide: Callable[["Batch"], T]) -> T:
+        """Run `decide` until what it drafts is stored, and return what it last returned."""
+        with self.lock:
+            while True:
+                batch = Batch(self, actor)
+                try:
+                    result = decide(batch)
+                    if any(each.drafts for each in batch.family):
+                        if self._commit(batch):
+                            return result
+                    elif not self.refresh():  # No write will show whether it saw everything.
+                        return result
+                finally:
+                    for joined in batch.family[1:]:
+                        joined.journal.lock.release()
+
+    def relative(self, run: int) -> "Journal":
+        """The journal of a descendant run, as of now."""
+        with self.lock:
+            if run not in self._relatives:
+                self._relatives[run] = type(self)(self.store, run)
+            self._relatives[run].refresh()
+            return self._relatives[run]
+
+    def supplies(self) -> Supplies:
+        return Supplies(self._read_blob)
+
+    def _read_blob(self, digest: str) -> bytes | None:
+        return self.store.blob(self.run, digest)
+
+    def effect(self, record: Record) -> Effect:
+        return snapshot(record, self.replay.name, self.supplies())
+
+    def _commit(self, batch: "Batch") -> bool:
+        changes = Changes()
+        tails = [each.seal(changes, each.journal._last_hash()) for each in batch.family]
+        try:
+            self.store.append(changes, batch.claim)
+        except Conflict as conflict:
+            if any([each.journal.refresh() for each in batch.family]):  # noqa: C419
+                return False
+            self._tail = (-1, b"")
+            self._last_hash()
+            if batch.claim or not all(each.replay.entries for each in batch.family):
+                return False  # Another run took the target, or the name of a new run.
+            raise StoreError(
+                f"{self.store.database.name} refused a write: {conflict}"
+            ) from conflict
+        for each, tail in zip(batch.family, tails, strict=True):
+            each.apply()
+            each.journal._tail = (len(each.replay.entries) - 1, tail)
+        return True
+
+    def _last_hash(self) -> bytes:
+        offset = len(self.replay.entries) - 1
+        if self._tail[0] != offset:
+            if (seal := self.store.seal(self.run, offset)) is None:
+                raise StoreError(
+                    f"Run {self.replay.name!r} is no longer in {self.store.database.name}. It was "
+                    "purged, or the database was restored from a backup. Open the run again."
+                )
+            self._tail = (offset, seal.hash)
+        return self._tail[1]
+
+
+class Rehearsal(Journal):
+    """A journal that reads the log once, and then keeps what it is given to itself."""
+
+    def refresh(self) -> bool:
+        return not self.replay.entries and super().refresh()
+
+    def _commit(self, batch: "Batch") -> bool:
+        for each in batch.family:
+            each.apply()
+        return True
+
+
+class Batch:
+    """The events that one decision drafts for one run. The replay does not show them yet."""
+
+    def __init__(self, journal: Journal, actor: str) -> None:
+        self.journal, self.replay, self.actor = journal, journal.replay, actor
+        self.family = [self]
+        self.clear()
+
+    def clear(self) -> None:
+        self.drafts: list[tuple[Entry, c.Content | None, Record | None]] = []
+        self.head = self.replay.head
+        self.claim: tuple[int, Record] | None = None
+        self._profile = self.replay.profile
+        self._records: dict[str, Record] = {}
+        self._blobs: dict[str, bytes] = {}
+
+    def join(self, journal: Journal) -> "Batch":
+        """A batch for a descendant run, stored in the same transaction as this one.
+
+        Its journal stays locked until then. Locks are only ever taken from ancestor to
+        descendant, so two decisions cannot wait for each other.
+        """
+        journal.lock.acquire()
+        self.family.append(joined := Batch(journal, self.actor))
+        joined.family = self.family
+        return joined
+
+    def add(self, content: c.Content, *, parent: int | None = None, aside: bool = False) -> int:
+        """Draft an event and return its offset. `aside` keeps even a branch's event off it."""
+        on_branch = content.on_branch and not aside
+        entry = self._entry(content.kind, c.VERSION, on_branch, content.encode(), parent)
+        self._profile = self._profile.after(entry, content)
+        return self._draft(entry, content)
+
+    def add_text(self, kind: str, version: int, text: str, *, on_branch: bool) -> int:
+        """Draft a message or an application's event, from JSON that is checked already."""
+        return self._draft(self._entry(kind, version, on_branch, text, None), None)
+
+    def add_to(self, effect: str, content: c.EffectContent, attempt: int | None = None) -> Record:
+        """Draft an event about an effect, and return the record as that leaves it."""
+        before = self._records.get(effect) or self.replay.effects.by_id.get(effect)
+        parent = before.offset if before and not content.on_branch else None
+        entry = self._entry(
+            content.kind, c.VERSION, content.on_branch, content.encode(), parent, effect, attempt
+        )
+        record = self._records[effect] = evolve(before, entry, content)
+        self._draft(entry._replace(status=record.status.value), content, record)
+        return record
+
+    def record(self, effect: str) -> Record:
+        return self._records.get(effect) or self.replay.effects.by_id[effect]
+
+    def add_blobs(self, blobs: Mapping[str, bytes]) -> tuple[str, ...]:
+        self._blobs.update(blobs)
+        return tuple(blobs)
+
+    def _entry(
+        self,
+        kind: str,
+        version: int,
+        on_branch: bool,
+        text: str,
+        parent: int | None,
+        effect: str | None = None,
+        attempt: int | None = None,
+    ) -> Entry:
+        offset = len(self.replay.entries) + len(self.drafts)
+        if parent is None and offset:
+            parent = self.head
+        header = (offset, parent, kind, version, on_branch, self.journal.store.stamp(), self.actor)
+        return Entry(*header, effect, attempt, None, text)
+
+    def _draft(self, entry: Entry, content: c.Content | None, record: Record | None = None) -> int:
+        self.drafts.append((entry, content, record))
+        if entry.on_branch:
+            self.head = entry.offset
+        return entry.offset
+
+    def seal(self, changes: Changes, previous: bytes) -> bytes:
+        """Add this batch's rows to `changes`, chained on from `previous`. Return the last hash."""
+        run, random = self.journal.run, self.journal.store.settings.random
+        for entry, _, _ in self.drafts:
+            noise = random(24)
+            id, salt = noise[:8], noise[8:]
+            previous = hash_of(previous, run, entry, id, digest_of(salt, entry.content or ""))
+            changes.events.append((run, *entry, *Seal(id, salt, None, previous)))
+        if self._profile is not self.replay.profile:
+            changes.runs.append(derived.run_row(run, self._profile))
+            changes.tags += derived.tag_rows(run, self._profile)
+        for record in self._records.values():
+            before = self.replay.effects.by_id.get(record.id)
+            if before is None or before.revision != record.revision:
+                changes.effects.append(derived.effect_row(run, record))
+            if before is None or before.marks != record.marks:
+                changes.targets += derived.target_rows(run, record)
+        if self._blobs:
+            changes.blobs += [(run, digest, data) for digest, data in self._blobs.items()]
+        return previous
+
+    def apply(self) -> None:
+        for draft in self.drafts:
+            self.replay.apply(*draft)

@@ -1,0 +1,113 @@
+"""The tables, as they are today. The migrations must arrive at exactly this.
+
+    ledger_events    the log: append-only, and the only source of truth
+    ledger_blobs     large contents, named by their SHA-256 within a run
+    ledger_runs      derived: each run's name, parent and hold
+    ledger_tags      derived: its tags
+    ledger_effects   derived: each effect's status, for the audit and the worker (the outbox)
+    ledger_targets   derived: what each effect touches, for once="ledger"
+    ledger_holders   leases: the processes that are writing
+
+The triggers that keep the log append-only are in the migrations.
+"""
+
+import sqlalchemy as sa
+
+REVISION = "0001"
+VERSION_TABLE = "ledger_version"
+
+metadata = sa.MetaData()
+
+
+def _run() -> sa.Column[int]:
+    belongs = sa.ForeignKey("ledger_runs.id", ondelete="CASCADE")
+    return sa.Column("run", sa.BigInteger, belongs, primary_key=True, autoincrement=False)
+
+
+runs = sa.Table(
+    "ledger_runs",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("name", sa.Text, unique=True),
+    sa.Column("parent_run", sa.BigInteger),
+    sa.Column("parent_offset", sa.Integer),
+    sa.Column("started_at", sa.BigInteger, nullable=False),
+    sa.Column("on_hold", sa.Boolean, nullable=False),
+    sa.Column("dropped", sa.Boolean, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+tags = sa.Table(
+    "ledger_tags",
+    metadata,
+    _run(),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+    sa.Index("ledger_tags_by_value", "value"),
+    sqlite_with_rowid=False,
+)
+
+# After `run`, the columns are those of an Entry and then those of a Seal.
+events = sa.Table(
+    "ledger_events",
+    metadata,
+    _run(),
+    sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("parent", sa.Integer),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("version", sa.SmallInteger, nullable=False),
+    sa.Column("on_branch", sa.Boolean, nullable=False),
+    sa.Column("at", sa.BigInteger, nullable=False),
+    sa.Column("actor", sa.Text, nullable=False),
+    sa.Column("effect", sa.Text),
+    sa.Column("attempt", sa.Integer),
+    sa.Column("status", sa.Text),
+    sa.Column("content", sa.Text),
+    sa.Column("id", sa.LargeBinary, nullable=False),
+    sa.Column("salt", sa.LargeBinary),
+    sa.Column("digest", sa.LargeBinary),
+    sa.Column("hash", sa.LargeBinary, nullable=False),
+)
+
+blobs = sa.Table(
+    "ledger_blobs",
+    metadata,
+    _run(),
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+)
+
+UNSETTLED = sa.text("unresolved OR pending")
+
+effects = sa.Table(
+    "ledger_effects",
+    metadata,
+    _run(),
+    sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("id", sa.Text, nullable=False),
+    sa.Column("tool", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("last_offset", sa.Integer, nullable=False),
+    sa.Column("changed_at", sa.BigInteger, nullable=False),
+    sa.Column("unresolved", sa.Boolean, nullable=False),
+    sa.Column("pending", sa.Boolean, nullable=False),
+    sa.Index("ledger_effects_unsettled", "run", sqlite_where=UNSETTLED, postgresql_where=UNSETTLED),
+    sqlite_with_rowid=False,
+)
+
+targets = sa.Table(
+    "ledger_targets",
+    metadata,
+    sa.Column("fingerprint", sa.LargeBinary, primary_key=True),
+    _run(),
+    sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
+    sqlite_with_rowid=False,
+)
+
+holders = sa.Table(
+    "ledger_holders",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("expires_at", sa.BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)

@@ -1,0 +1,195 @@
+"""Appending to logs and reading them back, with the clock and the ids that events carry."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from ledger.log import contents as c
+from ledger.log.events import MICROS, Entry, Seal
+from ledger.log.lifecycle import VOID
+from ledger.log.records import Record
+from ledger.log.targets import fingerprint
+from ledger.settings import Settings
+from ledger.store import schema
+from ledger.store.database import Conflict, Database, Where, connect, driver_of
+from ledger.store.derived import Row
+from ledger.store.migrate import ensure_schema
+
+PAGE = 2000
+"""Events are read this many at a time, so that no reader keeps the connection for long."""
+
+_events = schema.events.c
+ENTRY = [_events[name] for name in Entry._fields]
+SEAL = [_events[name] for name in Seal._fields]
+_BULKY = (c.APPENDED, c.ValueSet.kind, c.Rewritten.kind)
+_to_entry = partial(tuple.__new__, Entry)
+
+
+@dataclass
+class Changes:
+    """What one transaction writes: rows by table, in an order that suits the foreign keys."""
+
+    runs: list[Row] = field(default_factory=list)
+    events: list[Row] = field(default_factory=list)
+    tags: list[Row] = field(default_factory=list)
+    blobs: list[Row] = field(default_factory=list)
+    effects: list[Row] = field(default_factory=list)
+    targets: list[Row] = field(default_factory=list)
+
+
+class Store:
+    def __init__(self, where: Where, settings: Settings, *, read_only: bool) -> None:
+        self.settings = settings
+        self.database: Database = connect(where, read_only=read_only)
+        self._skew = 0.0
+        try:
+            ensure_schema(self.database)
+            self.now()
+        except BaseException:
+            self.database.close()
+            raise
+
+        # The statements on the path of every append are compiled once and run on the driver.
+        self._inserts = {
+            name: self._insert_sql(each) for name, each in schema.metadata.tables.items()
+        }
+        self._read_all = self._select_sql(ENTRY)
+        bulky = _events.kind.in_([sa.literal_column(f"'{kind}'") for kind in _BULKY])
+        self._read_lean = self._select_sql([*ENTRY[:-1], sa.case((~bulky, _events.content))])
+        self._read_sealed = self._select_sql([*ENTRY, *SEAL])
+
+    def _insert_sql(self, table: sa.Table) -> str:
+        insert = self.database.insert(table)
+        rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
+        if table in (schema.blobs, schema.targets):
+            insert = insert.on_conflict_do_nothing()
+        elif table is not schema.events:
+            insert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
+        return str(insert.compile(self.database.engine))
+
+    def _select_sql(self, columns: Sequence[sa.ColumnElement[Any]]) -> str:
+        span = _events.offset.between(sa.bindparam("first"), sa.bindparam("last"))
+        query = sa.select(*columns).where(_events.run == sa.bindparam("run"), span)
+        return str(query.order_by(_events.offset).compile(self.database.engine))
+
+    # The clock and ids.
+
+    def now(self) -> int:
+        """The database's time in microseconds, for decisions that rest on it."""
+        if self.settings.clock is None and (theirs := self.database.now()) is not None:
+            self._skew = theirs - time.time()
+        return self.stamp()
+
+    def stamp(self) -> int:
+        """The same without a round trip: this machine's time, corrected as of the last `now`."""
+        clock = self.settings.clock
+        return round((clock() if clock else time.time() + self._skew) * MICROS)
+
+    def mint(self, size: int) -> str:
+        return self.settings.random(size).hex()
+
+    def mint_run(self) -> int:
+        return int.from_bytes(self.settings.random(7)) >> 3  # 53 bits: exact in any JSON reader.
+
+    # Writing.
+
+    def append(self, changes: Changes, claim: tuple[int, Record] | None = None) -> None:
+        """Write durably and all at once, or raise `Conflict` if another writer got there first.
+
+        `claim` is a `once="ledger"` effect, which must be its tool's only one on its targets.
+        """
+        self.database.check_writable()
+        tables = [(f"ledger_{name}", rows) for name, rows in vars(changes).items() if rows]
+
+        def write(connection: sa.Connection) -> None:
+            if claim:
+                # Two runs could each look, see nothing and write. The key on (run, offset)
+                # cannot decide between different runs, so they take turns by tool.
+                self.database.exclude(connection, f"once:{claim[1].call.tool}")
+            for table, rows in tables:
+                self.put(connection, table, rows)
+            if claim and connection.execute(_rival_query(*claim)).first():
+                raise Conflict
+
+        try:
+            if len(tables) == len(changes.events) == 1 and not claim:
+                self.database.run(write)
+            else:
+                self.database.write(write)
+        except Conflict:
+            # After a lost commit reply the write is repeated, and collides with itself.
+            run, offset, *rest = changes.events[0]
+            seal = self.seal(run, offset)
+            if seal is None or seal.id != Seal(*rest[-len(SEAL) :]).id:
+                raise
+
+    def put(self, connection: sa.Connection, table: str, rows: Iterable[Row]) -> None:
+        """Insert events, or insert or replace rows of any other table."""
+        execute, sql = driver_of(connection).execute, self._inserts[table]
+        for row in rows:
+            execute(sql, row)
+
+    # Reading.
+
+    def fetch(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+        return self.database.run(lambda connection: connection.execute(query).all())
+
+    def _pages(self, sql: str, run: int, first: int) -> Iterator[list[Row]]:
+        def read(connection: sa.Connection) -> list[Row]:
+            return list(driver_of(connection).execute(sql, (run, first, first + PAGE - 1)))
+
+        while page := self.database.run(read):
+            yield page
+            if page[-1][0] < first + PAGE - 1:
+                return
+            first += PAGE
+
+    def entries(self, run: int, first: int, *, lean: bool) -> Iterator[Entry]:
+        """A run's events from an offset on. A `lean` read leaves out messages and values."""
+        for page in self._pages(self._read_lean if lean else self._read_all, run, first):
+            yield from map(_to_entry, page)
+
+    def sealed(self, run: int) -> Iterator[tuple[Entry, Seal]]:
+        for page in self._pages(self._read_sealed, run, 0):
+            yield from ((Entry(*row[: len(ENTRY)]), Seal(*row[len(ENTRY) :])) for row in page)
+
+    def seal(self, run: int, offset: int) -> Seal | None:
+        rows = self.fetch(sa.select(*SEAL).where(_events.run == run, _events.offset == offset))
+        return Seal(*rows[0]) if rows else None
+
+    def blob(self, run: int, digest: str) -> bytes | None:
+        blobs = schema.blobs.c
+        rows = self.fetch(sa.select(blobs.data).where(blobs.run == run, blobs.digest == digest))
+        return rows[0].data if rows else None
+
+    def find_run(self, name: str) -> int | None:
+        rows = self.fetch(sa.select(schema.runs.c.id).where(schema.runs.c.name == name))
+        return rows[0].id if rows else None
+
+    def parent_of(self, run: int) -> int | None:
+        rows = self.fetch(sa.select(schema.runs.c.parent_run).where(schema.runs.c.id == run))
+        return rows[0].parent_run if rows else None
+
+    def find_rival(self, run: int, record: Record) -> tuple[int, str] | None:
+        """The (run, id) of another run's effect that `once="ledger"` counts against this one."""
+        rows = self.fetch(_rival_query(run, record))
+        return (rows[0].run, rows[0].id) if rows else None
+
+
+def _rival_query(run: int, record: Record) -> sa.Select[*tuple[Any, ...]]:
+    effects, targets = schema.effects.c, schema.targets.c
+    return (
+        sa.select(effects.run, effects.id)
+        .join(schema.targets, (targets.run == effects.run) & (targets.offset == effects.offset))
+        .where(
+            targets.fingerprint.in_([fingerprint(mark) for mark in record.marks]),
+            effects.tool == record.call.tool,
+            effects.status.not_in([status.value for status in VOID]),
+            effects.run != run,
+        )
+        .limit(1)
+    )

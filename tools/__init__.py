@@ -1,0 +1,1 @@
+"""Ready-made transactional tools, built on the public `@tool` interface alone."""
