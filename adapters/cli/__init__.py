@@ -1,0 +1,5 @@
+"""The `ledger` command."""
+
+from ledger.adapters.cli.app import main
+
+__all__ = ["main"]

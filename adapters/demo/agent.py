@@ -1,0 +1,63 @@
+"""The demo's agent. It is a script: no model is called, and every choice is written here.
+
+It is started twice, and runs from the top both times. Call ids are all that it needs to
+resume: a call that was made already returns its outcome and sends nothing.
+"""
+
+import sys
+from pathlib import Path
+
+from ledger import Ledger, Run
+from ledger.adapters.demo.world import RUN, TOOLS, World
+
+
+def book_flight(run: Run, flight: str, cents: int, *, announce: bool) -> None:
+    steps: dict[str, dict[str, object]] = {
+        "write_file": {"path": f"{flight}.txt", "content": f"Fly {flight} to Lisbon."},
+        "book": {"flight": flight},
+        "send_mail": {"to": "customer@example.com", "subject": f"You are on {flight}"},
+        "notify": {"text": f"Booking {flight}."},
+        "charge": {"flight": flight, "cents": cents},
+    }
+    if not announce:
+        del steps["notify"]
+    for name, args in steps.items():
+        call_id = f"{flight}-{name}"
+        replayed = any(effect.call_id == call_id for effect in run.effects)
+        outcome = run.call(name, args, call_id=call_id)
+        how = " (from the log, not sent again)" if replayed else ""
+        say(f"{name} for {flight}: {outcome.status}{how}")
+
+
+def say(text: str) -> None:
+    print(f"  {text}", flush=True)
+
+
+def main(world: World) -> None:
+    with (
+        Ledger(world.store, TOOLS, deps=lambda name, tags: world) as ledger,
+        ledger.run(RUN) as run,
+    ):
+        for effect in run.effects:
+            if (last := effect.history[-1]).detail == "check":
+                say(f"{effect.tool} was in doubt. Its check asked the shop: {last.status}.")
+        if not run.state.messages:
+            run.append({"role": "user", "content": "Book me a flight to Lisbon."})
+            run.checkpoint("choose-flight")
+            run.append({"role": "assistant", "content": "LX12 is the cheapest."})
+
+        book_flight(run, "LX12", 12900, announce=True)
+        if run.call("count_seats", {"flight": "LX12"}).unwrap() == 0:
+            run.note("LX12 has no seats left.")
+            say("LX12 turns out to be full. Backtracking to choose-flight, and telling the agent:")
+            run.backtrack("choose-flight", reason="LX12 is sold out")
+            for line in ["", *run.context()[-1]["content"].splitlines(), ""]:
+                say(f"  {line}".rstrip())
+            run.append({"role": "assistant", "content": "Then LX34."})
+            book_flight(run, "LX34", 15900, announce=False)
+        for effect in run.commit():
+            say(f"Committed. {effect.tool}: {effect.status}")
+
+
+if __name__ == "__main__":
+    main(World(Path(sys.argv[1]), die_after_charge="--die-after-charge" in sys.argv))
