@@ -200,16 +200,14 @@ class Sender:
             raise
         if reply.error is not None and not isinstance(reply.error, NotApplied):
             logger.info("%s raised in effect %s.", self.tool.name, record.id, exc_info=reply.error)
-        self._log(record, verdict_of(reply, supplies, "tool", heard=self.for_caller), supplies)
+        self._log(record, verdict_of(reply, supplies), supplies, heard=self.for_caller)
 
     def _interrupted(
         self, record: Record, step: Invoke, supplies: Supplies, interruption: BaseException
     ) -> None:
         def report(thread: Future[Reply]) -> None:
             try:
-                self._log(
-                    record, verdict_of(thread.result(), supplies, "tool", heard=False), supplies
-                )
+                self._log(record, verdict_of(thread.result(), supplies), supplies)
             except StoreError as error:
                 logger.warning("%s", error)
             finally:
@@ -229,12 +227,20 @@ class Sender:
             self._leases.start_attempt(record.id)
             step.thread.add_done_callback(report)
 
-    def _log(self, record: Record, verdict: c.Verdict, supplies: Supplies | None = None) -> None:
-        number = record.attempts[-1].number
+    def _log(
+        self,
+        record: Record,
+        verdict: c.Verdict,
+        supplies: Supplies | None = None,
+        *,
+        heard: bool = False,
+    ) -> None:
+        def decide(batch: Batch) -> None:
+            marked = self.session.as_heard(verdict) if heard else verdict
+            conclude(batch, record.id, record.attempts[-1].number, marked, supplies)
+
         try:
-            self.session.testify(
-                lambda batch: conclude(batch, record.id, number, verdict, supplies)
-            )
+            self.session.testify(decide)
         except StoreError as error:
             what = "The undo of effect" if self.undoing else "Effect"
             raise StoreError(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ledger.engine.arguments import Hook
 from ledger.engine.declare import Tool
 from ledger.engine.flow import ENCLOSING, Flow, Invoke, Reply, Sleep, is_async
-from ledger.errors import InvalidTool
+from ledger.errors import InvalidTool, RunClosed
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
 from ledger.log.records import Record
@@ -81,6 +81,14 @@ class Session:
     def testify(self, decide: Callable[[Batch], T]) -> T:
         """Log what is known of the world. That needs no authority: a fenced writer does it too."""
         return self.journal.write(self.actor, decide)
+
+    def as_heard(self, verdict: c.Verdict) -> c.Verdict:
+        """Mark that the caller gets this verdict, unless the run has another writer by now."""
+        try:
+            self.authorise()
+        except RunClosed:
+            return verdict
+        return verdict.model_copy(update={"heard": True})
 
     def family(self) -> Iterator["Session"]:
         """This session, and one for each descendant run that a backtrack has abandoned."""

@@ -33,10 +33,10 @@ def store_result(value: Any, supplies: Supplies) -> tuple[c.Stored | None, str |
 
 
 def verdict_of(
-    reply: Reply, supplies: Supplies, source: Literal["tool", "check"], *, heard: bool
+    reply: Reply, supplies: Supplies, source: Literal["tool", "check"] = "tool"
 ) -> c.Verdict:
     error = reply.error
-    common: dict[str, Any] = {"source": source, "heard": heard, "targets": tuple(supplies.targets)}
+    common: dict[str, Any] = {"source": source, "targets": tuple(supplies.targets)}
     if error is None:
         result, problem = store_result(reply.value, supplies)
         return c.Happened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)

@@ -145,7 +145,10 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
         record.error = verdict.error
     is_latest = verdict.source != "tool" or judged.number == len(record.attempts)
     if isinstance(verdict, c.NothingHappened) and is_latest:
-        record.transient = verdict.retry or verdict.source == "check"
+        # A check's "not applied" requeues a delivery and retries an undo, but fails a call.
+        record.transient = verdict.retry or (
+            verdict.source == "check" and (record.delivery or undoing)
+        )
         record.not_before = entry.at + round(verdict.after * MICROS) if verdict.after else 0
         record.key_spent |= verdict.final
     return _reading(record, undoing=undoing) or _after_nothing(record)

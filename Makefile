@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: help demo test lint format bench fixture
+
+help:  ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /make \1: /p' Makefile
+
+demo: $(VENV)/.installed  ## Watch an agent get killed, resume and backtrack
+	@$(BIN)/ledger demo
+
+test: $(VENV)/.installed-dev  ## Run the tests, on PostgreSQL too if it is installed
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: $(VENV)/.installed-dev  ## Check style, types and imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-logo
+
+format: $(VENV)/.installed-dev  ## Format the code
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(VENV)/.installed  ## Measure speed and size against raw sqlite3
+	$(BIN)/python -m bench
+
+fixture: $(VENV)/.installed-dev  ## Write the stored-format fixture of an unreleased format
+	$(BIN)/python -m tests.migrations.make_fixture
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'Ledger needs Python 3.11 or later. Name one: make PYTHON=python3.12 ...'; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
