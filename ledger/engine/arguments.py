@@ -96,7 +96,7 @@ class SignatureArguments(SchemaArguments):
     def normalise(self, given: Json) -> Json:
         valid = self._validate(given)
         logged = valid.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
-        if codec.dumps(logged) != codec.dumps(given) and self._validate(logged) != valid:
+        if logged != given and self._validate(logged) != valid:
             raise BadArguments(
                 "They would not come back equal from the log. A secret cannot be an argument "
                 "(use effect.deps), and a validator must accept its own output."

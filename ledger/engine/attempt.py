@@ -6,10 +6,9 @@ holder is gone, which the next party to look logs as a doubt.
 """
 
 import logging
-import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from enum import Enum, auto
 from functools import partial
@@ -32,7 +31,9 @@ logger = logging.getLogger("ledger")
 
 
 def mint_key(session: Session) -> str:
-    return str(uuid.UUID(bytes=session.services.store.settings.random(16), version=4))
+    """A version 4 UUID, which is the form of key that most destinations accept."""
+    x = session.services.store.mint(16)
+    return f"{x[:8]}-{x[8:12]}-4{x[13:16]}-a{x[17:20]}-{x[20:]}"
 
 
 class _Next(Enum):
@@ -72,8 +73,8 @@ class Sender:
     def attempt(self, record: Record, admit: Callable[[Batch], bool]) -> Flow[bool]:
         """Make one attempt, once none overlaps it, and say whether it was made.
 
-        `admit` runs in the transaction that logs the attempt, and has the last word. If the
-        effect is new, `admit` drafts it.
+        `admit` runs in the transaction that logs the attempt, and has the last word. A record
+        that is not in the log yet is logged with its attempt.
         """
         session, id = self.session, record.id
         yield from session.load_deps()
@@ -105,24 +106,26 @@ class Sender:
             return _Next.WAIT
         if not admit(batch):
             return _Next.STOP
-        record = batch.record(record.id)
+        is_new = record.id not in batch.replay.effects.by_id
+        record = record if is_new else batch.record(record.id)
         key = self._key(record)
 
         prepared = None
         if "prepare" in self.tool._hooks and record.status in (Status.QUEUED, Status.FAILED):
             prepared = self._prepared
             if prepared is None or _touched_since(batch.replay, prepared.seen, record):
-                batch.clear()  # It runs outside any transaction, so decide again afterwards.
-                draft = record.copy()
-                draft.key = key
-                self.session.journal.preparing[self] = draft
+                # It runs outside any transaction, so all this is decided again afterwards.
+                self.session.journal.preparing[self] = replace(record, key=key)
                 return _Next.PREPARE
             if prepared.error is not None:
+                if is_new:
+                    batch.add_to(record.id, record.call)
                 batch.add_to(
                     record.id, c.PrepareFailed(reason=prepared.error, heard=self.for_caller)
                 )
                 return _Next.STOP
 
+        blobs = batch.add_blobs(prepared.supplies.blobs) if prepared else ()
         idempotent = self.tool.idempotent
         terms = (c.UndoAttempted if self.undoing else c.Attempted)(
             holder=self._leases.holder,
@@ -131,10 +134,11 @@ class Sender:
             keyed=bool(idempotent),
             key_seconds=idempotent.total_seconds() if isinstance(idempotent, timedelta) else None,
             saved=prepared.saved if prepared else None,
-            blobs=batch.add_blobs(prepared.supplies.blobs) if prepared else (),
-            heard=self.for_caller,
+            blobs=() if is_new else blobs,
+            heard=self.for_caller and not is_new,
         )
-        record = batch.add_to(record.id, terms, len(record.attempts) + 1)
+        event = record.call.model_copy(update={"first": terms, "blobs": blobs}) if is_new else terms
+        record = batch.add_to(record.id, event, len(record.attempts) + 1)
         assert self.hook is not None
         # Bound before the commit: if that fails, there must be no attempt left to explain.
         earlier = prepared.supplies if prepared else None
@@ -169,8 +173,9 @@ class Sender:
         return (yield from self.session.wait_until(lambda replay: not in_the_way(replay), seconds))
 
     def _release(self) -> None:
-        with self.session.journal.lock:
-            self.session.journal.preparing.pop(self, None)
+        if self in (journal := self.session.journal).preparing:
+            with journal.lock:
+                del journal.preparing[self]
 
     def _prepare(self) -> Flow[None]:
         seen = len(self.session.replay.entries)
@@ -200,7 +205,7 @@ class Sender:
             raise
         if reply.error is not None and not isinstance(reply.error, NotApplied):
             logger.info("%s raised in effect %s.", self.tool.name, record.id, exc_info=reply.error)
-        self._log(record, verdict_of(reply, supplies), supplies, heard=self.for_caller)
+        self._log(record, verdict_of(reply, supplies, heard=self.for_caller), supplies)
 
     def _interrupted(
         self, record: Record, step: Invoke, supplies: Supplies, interruption: BaseException
@@ -227,16 +232,9 @@ class Sender:
             self._leases.start_attempt(record.id)
             step.thread.add_done_callback(report)
 
-    def _log(
-        self,
-        record: Record,
-        verdict: c.Verdict,
-        supplies: Supplies | None = None,
-        *,
-        heard: bool = False,
-    ) -> None:
+    def _log(self, record: Record, verdict: c.Verdict, supplies: Supplies | None = None) -> None:
         def decide(batch: Batch) -> None:
-            marked = self.session.as_heard(verdict) if heard else verdict
+            marked = self.session.unless_fenced(verdict)
             conclude(batch, record.id, record.attempts[-1].number, marked, supplies)
 
         try:

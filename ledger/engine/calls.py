@@ -258,8 +258,9 @@ class Call:
                 return False
             if not self._passes(batch, record, tool, self.call_id):
                 return False
-            batch.add_to(record.id, called)
-            return not (called.outbox or called.approval)
+            if waits := called.outbox or called.approval:
+                batch.add_to(record.id, called)
+            return not waits
 
         yield from self._send(tool, record, create)
         if self._answer is None and record.id not in session.replay.effects.by_id:
@@ -285,7 +286,8 @@ class Call:
         if (yield from sender.attempt(record, admit)):
             # The outcome so far is logged. If the run was lost meanwhile, that is the answer.
             with suppress(RunClosed):
-                yield from pursue(sender, record.id)
+                if self.session.record(record.id).status != Status.APPLIED:
+                    yield from pursue(sender, record.id)
                 if self.session.record(record.id).to_undo:  # A backtrack has passed it by.
                     yield from unwind(self.session)
 

@@ -142,7 +142,7 @@ def _check(sender: Sender, record: Record) -> Flow[None]:
     started = session.services.store.now()
     step, supplies = session.bind(tool, hook, record)
     reply: Reply = yield step
-    verdict = verdict_of(reply, supplies, "check")
+    verdict = verdict_of(reply, supplies, "check", heard=sender.for_caller)
 
     # A check that asks to be retried has failed to look. That is no evidence of absence.
     if isinstance(verdict, c.Doubted) or (isinstance(verdict, c.NothingHappened) and verdict.retry):
@@ -166,7 +166,6 @@ def _check(sender: Sender, record: Record) -> Flow[None]:
             Status.UNDO_FAILED,
         )
         if unchanged or (overruled and isinstance(verdict, c.Happened)):
-            marked = session.as_heard(verdict) if sender.for_caller else verdict
-            conclude(batch, record.id, doubts[-1].number, marked, supplies)
+            conclude(batch, record.id, doubts[-1].number, session.unless_fenced(verdict), supplies)
 
     session.testify(decide)

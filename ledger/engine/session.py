@@ -82,13 +82,13 @@ class Session:
         """Log what is known of the world. That needs no authority: a fenced writer does it too."""
         return self.journal.write(self.actor, decide)
 
-    def as_heard(self, verdict: c.Verdict) -> c.Verdict:
-        """Mark that the caller gets this verdict, unless the run has another writer by now."""
+    def unless_fenced(self, verdict: c.Verdict) -> c.Verdict:
+        """What a fenced writer's caller hears does not count as heard: the run has moved on."""
         try:
             self.authorise()
         except RunClosed:
-            return verdict
-        return verdict.model_copy(update={"heard": True})
+            return verdict.model_copy(update={"heard": False})
+        return verdict
 
     def family(self) -> Iterator["Session"]:
         """This session, and one for each descendant run that a backtrack has abandoned."""

@@ -33,10 +33,14 @@ def store_result(value: Any, supplies: Supplies) -> tuple[c.Stored | None, str |
 
 
 def verdict_of(
-    reply: Reply, supplies: Supplies, source: Literal["tool", "check"] = "tool"
+    reply: Reply,
+    supplies: Supplies,
+    source: Literal["tool", "check"] = "tool",
+    *,
+    heard: bool = False,
 ) -> c.Verdict:
     error = reply.error
-    common: dict[str, Any] = {"source": source, "targets": tuple(supplies.targets)}
+    common: dict[str, Any] = {"source": source, "heard": heard, "targets": tuple(supplies.targets)}
     if error is None:
         result, problem = store_result(reply.value, supplies)
         return c.Happened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)
@@ -67,6 +71,8 @@ def conclude(
 
 
 def _duplicate(batch: Batch, before: Record, record: Record, number: int) -> c.Duplicated | None:
+    if before.status == Status.RUNNING and len(record.attempts) == 1:
+        return None  # The usual case: a first attempt, reporting in time.
     undoing = record.attempts[number - 1].undoing
     maybe = [
         each

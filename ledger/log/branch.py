@@ -39,9 +39,11 @@ class State:
         return f"State(messages={self.messages!r}, values={self.values!r})"
 
 
-def parse_all(texts: Iterable[str]) -> list[Any]:
+def parse_all(texts: Sequence[str]) -> list[Any]:
+    parsed: list[Any] = []
     try:
-        parsed: list[Any] = json.loads(f"[{','.join(texts)}]")
+        for start in range(0, len(texts), 50):  # Quicker than singly, and than all at once.
+            parsed += json.loads(f"[{','.join(texts[start : start + 50])}]")
     except ValueError:
         raise damaged("in a message or value") from None
     return parsed

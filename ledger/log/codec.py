@@ -51,7 +51,9 @@ def encode_loosely(value: Any, name: str) -> str:
 
 def clone(value: Any) -> Any:
     """A copy of a JSON value that shares nothing mutable with it."""
-    return json.loads(dumps(value)) if isinstance(value, dict | list) else value
+    if isinstance(value, dict):
+        return {key: clone(item) for key, item in value.items()}
+    return [clone(item) for item in value] if isinstance(value, list) else value
 
 
 def check_name(name: object, what: str, *, may_be_empty: bool = False) -> str:
@@ -100,7 +102,7 @@ class _Inspection:
     def visit(self, value: Any) -> None:
         if isinstance(value, str):
             self.visit_text(value)
-        elif isinstance(value, dict | list):
+        elif isinstance(value, (dict, list)):
             self.visit_container(value)
         elif isinstance(value, float):
             if not math.isfinite(value):

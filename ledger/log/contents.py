@@ -44,7 +44,7 @@ class Content(BaseModel):
             _MODELS[kind] = cls
 
     def encode(self) -> str:
-        return dumps(self.model_dump(exclude_defaults=True))
+        return dumps(self.__pydantic_serializer__.to_python(self, exclude_defaults=True))
 
 
 def decode(entry: Entry) -> Content | None:
@@ -178,6 +178,21 @@ class EffectContent(Content):
         return None
 
 
+class Attempted(EffectContent, kind="attempted"):
+    """Logged before the tool is entered, with the terms that it runs under."""
+
+    holder: str = ""
+    key: str = ""
+    lag: float = 0
+    keyed: bool = False
+    key_seconds: float | None = None
+    saved: Stored | None = None
+
+
+class UndoAttempted(Attempted, kind="undo_attempted"):
+    pass
+
+
 class Called(EffectContent, kind="called", on_branch=True):
     tool: str = ""
     args: dict[str, Any] = {}
@@ -192,24 +207,11 @@ class Called(EffectContent, kind="called", on_branch=True):
     undoable: bool = False
     once: bool | Literal["ledger"] = False
     again: bool = False
+    first: Attempted | None = None
+    """A call that is sent at once logs its first attempt in the same event."""
 
 
 class Committed(EffectContent, kind="committed"):
-    pass
-
-
-class Attempted(EffectContent, kind="attempted"):
-    """Logged before the tool is entered, with the terms that it runs under."""
-
-    holder: str = ""
-    key: str = ""
-    lag: float = 0
-    keyed: bool = False
-    key_seconds: float | None = None
-    saved: Stored | None = None
-
-
-class UndoAttempted(Attempted, kind="undo_attempted"):
     pass
 
 

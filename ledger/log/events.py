@@ -7,9 +7,9 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from ledger.errors import StoreError, UnknownEvent
-from ledger.log.codec import dumps
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
 MICROS = 1_000_000
 
 
@@ -52,16 +52,20 @@ def digest_of(salt: bytes, content: str) -> bytes:
 
 
 def hash_of(previous: bytes, run: int, entry: Entry, id: bytes, digest: bytes) -> bytes:
-    header = [run, *entry[:4], bool(entry.on_branch), *entry[5:10], id.hex()]
-    return sha256(previous + dumps(header).encode() + digest).digest()
+    offset, parent, kind, version, on_branch, at, actor, effect, attempt, status, _ = entry
+    header = (  # A field to a line, which is unambiguous because none can hold a line break.
+        f"{run}\n{offset}\n{'' if parent is None else parent}\n{kind}\n{version}\n{on_branch:d}\n"
+        f"{at}\n{actor}\n{effect or ''}\n{attempt or ''}\n{status or ''}\n{id.hex()}\n"
+    )
+    return sha256(previous + header.encode() + digest).digest()
 
 
 def to_datetime(micros: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=micros)
+    return _EPOCH + micros * _MICROSECOND
 
 
 def to_micros(moment: datetime) -> int:
-    return (moment.astimezone(UTC) - _EPOCH) // timedelta(microseconds=1)
+    return (moment.astimezone(UTC) - _EPOCH) // _MICROSECOND
 
 
 def unknown(entry: Entry) -> UnknownEvent:

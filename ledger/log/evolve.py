@@ -59,6 +59,8 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             record.call, record.targets = content, content.targets
             record.key, record.undo_key = content.key, content.undo_key
             record.delivery = content.outbox or content.approval
+            if entry.attempt:
+                return _absorb_attempt(record, entry, content.first or c.Attempted())
             return Status.STAGED if content.outbox else _released(record)
         case c.Attempted():
             return _absorb_attempt(record, entry, content)
@@ -121,7 +123,7 @@ def _absorb_attempt(record: Record, entry: Entry, terms: c.Attempted) -> Status:
     if undoing:
         record.undo_key = terms.key
         return Status.UNDOING
-    record.key, record.saved = terms.key, terms.saved or record.saved
+    record.key, record.saved = terms.key or record.key, terms.saved or record.saved
     return Status.RUNNING
 
 
@@ -131,9 +133,11 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
     assert entry.attempt is not None
     judged = record.attempts[entry.attempt - 1]
     undoing = judged.undoing
-    was_known = _reading(record, undoing=undoing) in (*LANDED, Status.UNDONE, Status.PARTLY_UNDONE)
+    was_known = any(each.evidence in _SUCCESS for each in record.tries(undoing=undoing))
     record.attempts = tuple(_weigh(each, judged, verdict, entry.at) for each in record.attempts)
-    record.targets = tuple(dict.fromkeys(record.targets + verdict.targets))
+    record.was_doubted |= isinstance(verdict, c.Doubted) and not undoing
+    if verdict.targets:
+        record.targets = tuple(dict.fromkeys(record.targets + verdict.targets))
 
     if isinstance(verdict, c.Happened) and not undoing and not (was_known and record.result):
         # An undo must work from the key and saved value of the attempt that landed.
@@ -182,7 +186,7 @@ def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> At
         evidence, doubted_at = Evidence.UNKNOWN, at
     else:
         evidence = Evidence.NOTHING
-    return attempt._replace(evidence=evidence, doubted_at=doubted_at, live=live)
+    return Attempt(*attempt[:5], evidence, doubted_at, live)
 
 
 def _after_nothing(record: Record) -> Status:

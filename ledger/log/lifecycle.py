@@ -10,7 +10,7 @@ The table is enforced whenever an event is written, and again by `Ledger.verify(
 """
 
 from collections.abc import Collection, Iterator
-from enum import Enum, StrEnum, auto
+from enum import StrEnum, auto
 
 
 class Status(StrEnum):
@@ -41,7 +41,8 @@ UNSENT = frozenset({S.STAGED, S.AWAITING_APPROVAL, S.QUEUED})
 LANDED = frozenset({S.APPLIED, S.PARTIAL})
 DOUBTFUL = frozenset({S.IN_DOUBT, S.UNDO_IN_DOUBT})
 STANDING = LANDED | {S.UNDO_FAILED, S.PARTLY_UNDONE}
-MAY_STAND = STANDING | DOUBTFUL | {S.RUNNING, S.UNDOING}
+UNDER_WAY = frozenset({S.RUNNING, S.UNDOING})
+MAY_STAND = STANDING | DOUBTFUL | UNDER_WAY
 VOID = frozenset({S.FAILED, S.DISCARDED, S.UNDONE})
 """Nothing of the effect is in the world, and nothing is on its way."""
 
@@ -55,7 +56,7 @@ _ANY_VERDICT = ("happened", "partly_happened", "nothing_happened", "doubted")
 
 TRANSITIONS: list[tuple[Collection[str], Collection[Status | None], Collection[Status]]] = [
     # event                from                                 to
-    (["called"],           {None},                              UNSENT),
+    (["called"],           {None},                              {*UNSENT, S.RUNNING}),
     (["committed"],        {S.STAGED},                          _RELEASED),
     (["approved"],         {S.AWAITING_APPROVAL},               {S.QUEUED}),
     (["rejected"],         {S.AWAITING_APPROVAL},               {S.FAILED}),
@@ -97,7 +98,7 @@ def is_legal(kind: str, old: Status | None, new: Status) -> bool:
     return (kind, old, new) in _LEGAL or (old == new and not kind.endswith("attempted"))
 
 
-class Evidence(Enum):
+class Evidence(StrEnum):
     """What is known of one attempt."""
 
     AWAITED = auto()
@@ -118,4 +119,7 @@ _READINGS = {
 
 def status_from(evidence: Collection[Evidence], *, undoing: bool) -> Status | None:
     """The status that these attempts amount to, or None if every one of them did nothing."""
-    return next((pair[undoing] for found, pair in _READINGS.items() if found in evidence), None)
+    for found, statuses in _READINGS.items():
+        if found in evidence:
+            return statuses[undoing]
+    return None

@@ -56,6 +56,7 @@ class Record:
     delivery: bool = False
     """It is sent from the outbox, in order, rather than by its call."""
     approved: bool = False
+    was_doubted: bool = False
     transient: bool = False
     """The last try did nothing, and another may do better."""
     not_before: int = 0
@@ -105,10 +106,6 @@ class Record:
 
     def tries(self, *, undoing: bool) -> list[Attempt]:
         return [attempt for attempt in self.attempts if attempt.undoing == undoing]
-
-    @property
-    def was_doubted(self) -> bool:
-        return any(attempt.doubted_at is not None for attempt in self.tries(undoing=False))
 
     @property
     def needs_approval(self) -> bool:

@@ -92,14 +92,14 @@ class Replay:
                 self._branch.extend(entry, content)
             self.head = offset
 
-        if entry.effect is not None:
+        if entry.kind == c.APPENDED:
+            self.unfollowed.clear()
+        elif entry.effect is not None:
             self.effects.put(record or evolve(self.effects.by_id.get(entry.effect), entry, content))
             if isinstance(content, c.EffectContent) and content.heard:
                 self.unfollowed.add(entry.effect)
             elif isinstance(content, c.Told):
                 self.unfollowed.discard(entry.effect)
-        elif entry.kind == c.APPENDED:
-            self.unfollowed.clear()
         else:
             self._apply_to_run(entry, content)
 

@@ -16,7 +16,7 @@ from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
 from ledger.log.events import Entry, to_datetime, to_micros
 from ledger.log.evolve import evolve
-from ledger.log.lifecycle import Status
+from ledger.log.lifecycle import UNDER_WAY, Status
 from ledger.log.records import Record
 from ledger.log.replay import name_of
 from ledger.store import schema
@@ -119,7 +119,7 @@ def effects(
         conditions.append(sa.literal_column(f"({schema.UNSETTLED.text})"))
     else:
         # An attempt that the table has as under way may turn out to be an orphan, in doubt.
-        conditions.append(_effects.status.in_([*statuses, Status.RUNNING, Status.UNDOING]))
+        conditions.append(_effects.status.in_([*statuses, *UNDER_WAY]))
         conditions.append(_effects.changed_at >= after)
 
     for row, records in _select(store, conditions):
@@ -144,7 +144,7 @@ def effect(store: Store, leases: Leases, id: str, run: int | None = None) -> Eff
 
 def as_it_stands(record: Record, leases: Leases) -> Record:
     """An attempt whose holder is gone is in doubt, even before a takeover has logged that."""
-    if record.status not in (Status.RUNNING, Status.UNDOING) or not leases.is_orphan(record):
+    if record.status not in UNDER_WAY or not leases.is_orphan(record):
         return record
     record = record.copy()
     record.status = Status.IN_DOUBT if record.status == Status.RUNNING else Status.UNDO_IN_DOUBT

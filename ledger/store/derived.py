@@ -10,7 +10,7 @@ from ledger.store import schema
 
 Row = tuple[Any, ...]
 
-TABLES = (schema.runs, schema.tags, schema.effects, schema.targets)
+TABLES = (schema.runs, schema.tags, schema.effects, schema.claims)
 
 
 def run_row(run: int, profile: Profile) -> Row:
@@ -28,8 +28,8 @@ def effect_row(run: int, record: Record) -> Row:
     return (*identity, last.offset, to_micros(last.at), record.unresolved, record.pending)
 
 
-def target_rows(run: int, record: Record) -> list[Row]:
-    return [(fingerprint(mark), run, record.offset) for mark in record.marks]
+def claim_rows(run: int, record: Record) -> list[Row]:
+    return [(fingerprint(mark), run, record.offset) for mark in record.marks if record.call.once]
 
 
 def rows_of(replay: Replay) -> dict[str, set[Row]]:
@@ -39,5 +39,5 @@ def rows_of(replay: Replay) -> dict[str, set[Row]]:
         schema.runs.name: {run_row(run, replay.profile)},
         schema.tags.name: set(tag_rows(run, replay.profile)),
         schema.effects.name: {effect_row(run, record) for record in records},
-        schema.targets.name: {row for record in records for row in target_rows(run, record)},
+        schema.claims.name: {row for record in records for row in claim_rows(run, record)},
     }

@@ -13,7 +13,7 @@ from typing import TypeVar
 from ledger.errors import StoreError
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
-from ledger.log.events import Entry, Seal, digest_of, hash_of
+from ledger.log.events import Entry, digest_of, hash_of
 from ledger.log.evolve import evolve
 from ledger.log.records import Record
 from ledger.log.replay import Replay
@@ -131,9 +131,6 @@ class Batch:
     def __init__(self, journal: Journal, actor: str) -> None:
         self.journal, self.replay, self.actor = journal, journal.replay, actor
         self.family = [self]
-        self.clear()
-
-    def clear(self) -> None:
         self.drafts: list[tuple[Entry, c.Content | None, Record | None]] = []
         self.head = self.replay.head
         self.claim: tuple[int, Record] | None = None
@@ -171,7 +168,7 @@ class Batch:
             content.kind, c.VERSION, content.on_branch, content.encode(), parent, effect, attempt
         )
         record = self._records[effect] = evolve(before, entry, content)
-        self._draft(entry._replace(status=record.status.value), content, record)
+        self._draft(Entry(*entry[:-2], str(record.status), entry.content), content, record)
         return record
 
     def record(self, effect: str) -> Record:
@@ -210,7 +207,7 @@ class Batch:
             noise = random(24)
             id, salt = noise[:8], noise[8:]
             previous = hash_of(previous, run, entry, id, digest_of(salt, entry.content or ""))
-            changes.events.append((run, *entry, *Seal(id, salt, None, previous)))
+            changes.events.append((run, *entry, id, salt, None, previous))
         if self._profile is not self.replay.profile:
             changes.runs.append(derived.run_row(run, self._profile))
             changes.tags += derived.tag_rows(run, self._profile)
@@ -218,8 +215,8 @@ class Batch:
             before = self.replay.effects.by_id.get(record.id)
             if before is None or before.revision != record.revision:
                 changes.effects.append(derived.effect_row(run, record))
-            if before is None or before.marks != record.marks:
-                changes.targets += derived.target_rows(run, record)
+            if record.call.once and (before is None or before.marks != record.marks):
+                changes.claims += derived.claim_rows(run, record)
         if self._blobs:
             changes.blobs += [(run, digest, data) for digest, data in self._blobs.items()]
         return previous

@@ -9,7 +9,7 @@ and processes that are frozen rather than dead.
 import logging
 import os
 import threading
-from collections import Counter
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,9 +37,9 @@ class Leases:
         self.closing = threading.Event()
 
         # Of its own runs and attempts, a holder knows better than any lease.
-        self._changed = threading.Condition()
+        self._own = threading.Lock()
         self._writing: set[int] = set()
-        self._attempting: Counter[str] = Counter()
+        self._attempting: dict[str, int] = {}
 
     # This holder.
 
@@ -96,9 +96,9 @@ class Leases:
 
     def close(self) -> None:
         # An attempt that outlived its call (a cancelled thread) may yet report.
-        with self._changed:
-            patience = self._store.settings.patience_seconds
-            self._changed.wait_for(lambda: not self._attempting, patience)
+        deadline = time.monotonic() + self._store.settings.patience_seconds
+        while self._attempting and time.monotonic() < deadline:
+            time.sleep(0.01)
         self.closing.set()
         if self._heartbeat is not None:
             self._heartbeat.join()
@@ -107,7 +107,7 @@ class Leases:
         self._unlock()
 
     def start_writing(self, run: int) -> bool:
-        with self._changed:
+        with self._own:
             free = run not in self._writing
             self._writing.add(run)
             return free
@@ -119,15 +119,14 @@ class Leases:
         self._writing.discard(run)
 
     def start_attempt(self, effect: str) -> None:
-        with self._changed:
-            self._attempting[effect] += 1
+        with self._own:
+            self._attempting[effect] = self._attempting.get(effect, 0) + 1
 
     def stop_attempt(self, effect: str) -> None:
-        with self._changed:
+        with self._own:
             self._attempting[effect] -= 1
             if not self._attempting[effect]:
                 del self._attempting[effect]
-                self._changed.notify_all()
 
     # Any holder.
 

@@ -5,7 +5,7 @@
     ledger_runs      derived: each run's name, parent and hold
     ledger_tags      derived: its tags
     ledger_effects   derived: each effect's status, for the audit and the worker (the outbox)
-    ledger_targets   derived: what each effect touches, for once="ledger"
+    ledger_claims    derived: the targets of effects of `once` tools, to be found across runs
     ledger_holders   leases: the processes that are writing
 
 The triggers that keep the log append-only are in the migrations.
@@ -95,8 +95,8 @@ effects = sa.Table(
     sqlite_with_rowid=False,
 )
 
-targets = sa.Table(
-    "ledger_targets",
+claims = sa.Table(
+    "ledger_claims",
     metadata,
     sa.Column("fingerprint", sa.LargeBinary, primary_key=True),
     _run(),

@@ -1,7 +1,7 @@
 """Appending to logs and reading them back, with the clock and the ids that events carry."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -38,7 +38,7 @@ class Changes:
     tags: list[Row] = field(default_factory=list)
     blobs: list[Row] = field(default_factory=list)
     effects: list[Row] = field(default_factory=list)
-    targets: list[Row] = field(default_factory=list)
+    claims: list[Row] = field(default_factory=list)
 
 
 class Store:
@@ -65,7 +65,7 @@ class Store:
     def _insert_sql(self, table: sa.Table) -> str:
         insert = self.database.insert(table)
         rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
-        if table in (schema.blobs, schema.targets):
+        if table in (schema.blobs, schema.claims):
             insert = insert.on_conflict_do_nothing()
         elif table is not schema.events:
             insert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
@@ -103,15 +103,14 @@ class Store:
         `claim` is a `once="ledger"` effect, which must be its tool's only one on its targets.
         """
         self.database.check_writable()
-        tables = [(f"ledger_{name}", rows) for name, rows in vars(changes).items() if rows]
+        tables = {f"ledger_{name}": rows for name, rows in vars(changes).items() if rows}
 
         def write(connection: sa.Connection) -> None:
             if claim:
                 # Two runs could each look, see nothing and write. The key on (run, offset)
                 # cannot decide between different runs, so they take turns by tool.
                 self.database.exclude(connection, f"once:{claim[1].call.tool}")
-            for table, rows in tables:
-                self.put(connection, table, rows)
+            self.put(connection, tables)
             if claim and connection.execute(_rival_query(*claim)).first():
                 raise Conflict
 
@@ -127,11 +126,12 @@ class Store:
             if seal is None or seal.id != Seal(*rest[-len(SEAL) :]).id:
                 raise
 
-    def put(self, connection: sa.Connection, table: str, rows: Iterable[Row]) -> None:
-        """Insert events, or insert or replace rows of any other table."""
-        execute, sql = driver_of(connection).execute, self._inserts[table]
-        for row in rows:
-            execute(sql, row)
+    def put(self, connection: sa.Connection, tables: Mapping[str, Iterable[Row]]) -> None:
+        """Insert events, and insert or replace rows of the other tables, in the order given."""
+        execute = driver_of(connection).execute
+        for table, rows in tables.items():
+            for row in rows:
+                execute(self._inserts[table], row)
 
     # Reading.
 
@@ -181,12 +181,12 @@ class Store:
 
 
 def _rival_query(run: int, record: Record) -> sa.Select[*tuple[Any, ...]]:
-    effects, targets = schema.effects.c, schema.targets.c
+    effects, claims = schema.effects.c, schema.claims.c
     return (
         sa.select(effects.run, effects.id)
-        .join(schema.targets, (targets.run == effects.run) & (targets.offset == effects.offset))
+        .join(schema.claims, (claims.run == effects.run) & (claims.offset == effects.offset))
         .where(
-            targets.fingerprint.in_([fingerprint(mark) for mark in record.marks]),
+            claims.fingerprint.in_([fingerprint(mark) for mark in record.marks]),
             effects.tool == record.call.tool,
             effects.status.not_in([status.value for status in VOID]),
             effects.run != run,

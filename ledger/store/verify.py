@@ -109,7 +109,11 @@ class _RunCheck:
             erased = entry.content is None
             digest = seal.digest if erased else digest_of(seal.salt or b"", entry.content or "")
             intact = hash_of(previous, self.run, entry, seal.id, digest or b"") == seal.hash
-        except (TypeError, AttributeError):  # SQLite lets a column hold a value of any type.
+        except (
+            TypeError,
+            ValueError,
+            AttributeError,
+        ):  # SQLite lets a column hold a value of any type.
             intact = False
         return None if intact else "does not match its hash"
 
@@ -154,7 +158,7 @@ def _rewrite_tables(store: Store, replay: Replay) -> bool:
         for table in derived.TABLES:
             if table is not schema.runs:  # Deleting a run's row is what purges it.
                 connection.execute(table.delete().where(_rows_of_run(table, replay.run)))
-            store.put(connection, table.name, rows[table.name])
+        store.put(connection, rows)
         return True
 
     return not replay.entries or store.database.write(rewrite)

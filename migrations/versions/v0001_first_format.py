@@ -91,7 +91,7 @@ def create_tables() -> None:
         postgresql_where=unsettled,
     )
     op.create_table(
-        "ledger_targets",
+        "ledger_claims",
         sa.Column("fingerprint", sa.LargeBinary, primary_key=True),
         run(),
         sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
@@ -142,7 +142,7 @@ def sqlite_triggers() -> list[str]:
     # Foreign keys are off unless a connection asks for them, so the cascade is spelt out.
     cascade = " ".join(
         f"DELETE FROM ledger_{table} WHERE run = OLD.id;"
-        for table in ("events", "blobs", "tags", "effects", "targets")
+        for table in ("events", "blobs", "tags", "effects", "claims")
     )
     changed = f"NEW.rowid != OLD.rowid OR {not_an_erasure('IS NOT')}"
     return [

@@ -36,7 +36,7 @@ def test_the_attempt_is_durable_before_the_tool_is_entered(connect, run, shop, b
     effect = outcome.effect
     assert (effect.run, effect.tool, effect.targets) == ("trip", "charge", ("order:7",))
     assert effect.args == {"order": "7", "cents": 100}
-    assert [(c.status, c.actor) for c in effect.history][1:] == [
+    assert [(c.status, c.actor) for c in effect.history] == [
         ("running", "agent"),
         ("applied", "agent"),
     ]

@@ -30,9 +30,7 @@ class PostgresDisk:
 
     def __init__(self, sql):
         self.sql = sql
-        sql(
-            "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'"
-        )
+        sql("CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END'")
 
     def fill(self):
         self.sql("CREATE TRIGGER fail BEFORE INSERT ON ledger_events EXECUTE FUNCTION f()")

@@ -1,7 +1,6 @@
 """The stored format: append-only, verifiable, erasable, and tolerant of the future."""
 
 import hashlib
-import json
 import random
 from datetime import UTC, datetime, timedelta
 
@@ -28,7 +27,7 @@ def story(ledger, shop):
     """A closed run with a message, a blob, and an undone, a discarded and a flagged effect."""
     with ledger.run("trip", tags={"customer": "secret-tag"}) as run:
         run.append("secret-message")
-        charge = shop.tool()
+        charge = shop.tool(once=True)
         charge.prepare(lambda effect: effect.put_blob(b"secret-blob"))
         for each in (charge, shop.mail(), shop.tool("notify", undo=False)):
             run.call(each, order("secret-order"))
@@ -82,7 +81,7 @@ def test_a_settled_run_can_be_purged_whole(ledger, story, sql):
     writer = ledger.run("trip")
     sql("DELETE FROM ledger_runs WHERE name = 'trip'")
     assert sql("SELECT count(DISTINCT run) FROM ledger_events") == [(1,)]
-    for table in ("blobs", "tags", "effects", "targets"):
+    for table in ("blobs", "tags", "effects", "claims"):
         assert sql(f"SELECT * FROM ledger_{table}") == []
     assert ledger.verify().ok
     for write in (lambda: writer.append("a"), writer.close):
@@ -101,7 +100,7 @@ def test_erasing_every_content_keeps_the_chain_and_the_statuses(ledger, story, s
     sql("DELETE FROM ledger_blobs")
     ledger.rebuild()
 
-    for table in ("runs", "tags", "events", "effects", "targets"):
+    for table in ("runs", "tags", "events", "effects", "claims"):
         assert "secret" not in repr(sql(f"SELECT * FROM ledger_{table}"))
     report, (run,) = ledger.verify(), ledger.runs()
     assert (report.problems, report.heads) == ([], {run.name: heads["trip"]})
@@ -115,7 +114,8 @@ def test_erasing_every_content_keeps_the_chain_and_the_statuses(ledger, story, s
 
 def chain(run, previous, header, id, salt, content):
     """The hash, written out again from docs/storage.md."""
-    text = json.dumps([run, *header, id.hex()], separators=(",", ":"))
+    fields = [int(each) if isinstance(each, bool) else each for each in (run, *header, id.hex())]
+    text = "".join(f"{'' if each is None else each}\n" for each in fields)
     digest = hashlib.sha256(salt + content.encode()).digest()
     return hashlib.sha256(previous + text.encode() + digest).digest()
 
@@ -125,7 +125,6 @@ def test_the_hash_chain_is_as_documented(ledger, story, sql):
     for run, *header, content, id, salt, _, stored in sql(
         'SELECT * FROM ledger_events ORDER BY "offset"'
     ):
-        header[4] = bool(header[4])
         previous = chain(run, previous, header, bytes(id), bytes(salt), content)
         assert previous == bytes(stored)
     assert ledger.verify().heads == {"trip": previous.hex()}
@@ -136,13 +135,13 @@ def test_the_hash_chain_is_as_documented(ledger, story, sql):
     [
         ("UPDATE ledger_events SET content = '1' WHERE \"offset\" = 2", "offset 2 does not match"),
         (
-            "UPDATE ledger_events SET status = 'failed' WHERE \"offset\" = 5",
-            "offset 5 does not match",
+            "UPDATE ledger_events SET status = 'failed' WHERE \"offset\" = 4",
+            "offset 4 does not match",
         ),
         ('UPDATE ledger_events SET parent = 0 WHERE "offset" = 3', "offset 3 does not match"),
         ('DELETE FROM ledger_events WHERE "offset" = 4', "offset 4 is missing"),
         ("DELETE FROM ledger_events", "offset 0 is missing"),
-        ("DELETE FROM ledger_blobs", "of the event at offset 4 is missing"),
+        ("DELETE FROM ledger_blobs", "of the event at offset 3 is missing"),
         ("UPDATE ledger_blobs SET data = (SELECT hash FROM ledger_events LIMIT 1)", "was changed"),
     ],
 )
@@ -172,7 +171,7 @@ def test_a_gap_in_a_log_is_not_replayed_over(ledger, story, sql, unguard):
     [
         "UPDATE ledger_effects SET status = 'failed'",
         "DELETE FROM ledger_effects",
-        "DELETE FROM ledger_targets",
+        "DELETE FROM ledger_claims",
         "UPDATE ledger_tags SET value = 'x'",
         "UPDATE ledger_runs SET name = 'other'",
     ],
