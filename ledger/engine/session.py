@@ -87,7 +87,7 @@ class Session:
         try:
             self.authorise()
         except RunClosed:
-            return verdict.model_copy(update={"heard": False})
+            return replace(verdict, heard=False)
         return verdict
 
     def family(self) -> Iterator["Session"]:

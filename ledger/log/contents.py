@@ -5,11 +5,12 @@ Every field has one, which lets an erased event be read as an empty event of its
 """
 
 import json
-from typing import Any, ClassVar, Literal
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cache
+from typing import Any, ClassVar, Literal, dataclass_transform
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import TypeAdapter
 
-from ledger.log.codec import dumps
 from ledger.log.events import Entry, damaged
 
 VERSION = 1
@@ -19,16 +20,36 @@ APPENDED = "appended"
 _MODELS: dict[str, type["Content"]] = {}
 
 
-class Stored(BaseModel):
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
+class Model:
+    """A dataclass that pydantic validates when it is read from the store.
+
+    The ledger builds these from values that it has checked already, on the path of every call,
+    so they are not validated again on the way in.
+    """
+
+    _defaults: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        declared: Any = dataclass(kw_only=True)(cls)
+        cls._defaults = {
+            each.name: each.default if each.default_factory is MISSING else each.default_factory()
+            for each in fields(declared)
+        }
+
+    def given(self) -> dict[str, Any]:
+        defaults = self._defaults
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+
+
+class Stored(Model):
     """A result or saved value: in place if it is short, in a blob of JSON if it is long."""
 
     value: Any = None
     blob: str | None = None
 
 
-class Content(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
-
+class Content(Model):
     kind: ClassVar[str]
     on_branch: ClassVar[bool]
 
@@ -44,15 +65,25 @@ class Content(BaseModel):
             _MODELS[kind] = cls
 
     def encode(self) -> str:
-        return dumps(self.__pydantic_serializer__.to_python(self, exclude_defaults=True))
+        return _dumps(self.given())
+
+
+_dumps = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, check_circular=False, default=Model.given
+).encode
+
+
+@cache
+def _validator(kind: str) -> TypeAdapter[Content]:
+    return TypeAdapter(_MODELS[kind])
 
 
 def decode(entry: Entry) -> Content | None:
     """The entry's content, or None for a message and for what this release does not know."""
-    if entry.version != VERSION or (model := _MODELS.get(entry.kind)) is None:
+    if entry.version != VERSION or entry.kind not in _MODELS:
         return None
     try:
-        return model.model_validate(json.loads(entry.content or "{}"))
+        return _validator(entry.kind).validate_python(json.loads(entry.content or "{}"))
     except ValueError:
         raise damaged(f"at offset {entry.offset}") from None
 
@@ -62,12 +93,12 @@ def decode(entry: Entry) -> Content | None:
 
 class Started(Content, kind="started", on_branch=True):
     name: str | None = None
-    tags: dict[str, str] = {}
+    tags: dict[str, str] = field(default_factory=dict)
     parent: tuple[int, int] | None = None
 
 
 class Tagged(Content, kind="tagged"):
-    tags: dict[str, str] = {}
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 class Opened(Content, kind="opened"):
@@ -110,7 +141,7 @@ class BarrierSet(Checkpointed, kind="barrier_set", on_branch=True):
 
 
 class Rewritten(Content, kind="rewritten", on_branch=True):
-    messages: list[Any] = []
+    messages: list[Any] = field(default_factory=list)
 
 
 class Backtracked(Content, kind="backtracked", on_branch=True):
@@ -125,7 +156,7 @@ class Notified(Content, kind="notified", on_branch=True):
     """A notice for the model, with what it told: each effect's (status, flagged)."""
 
     text: str = ""
-    effects: dict[str, tuple[str, bool]] = {}
+    effects: dict[str, tuple[str, bool]] = field(default_factory=dict)
     backtracks: tuple[int, ...] = ()
 
 
@@ -195,7 +226,7 @@ class UndoAttempted(Attempted, kind="undo_attempted"):
 
 class Called(EffectContent, kind="called", on_branch=True):
     tool: str = ""
-    args: dict[str, Any] = {}
+    args: dict[str, Any] = field(default_factory=dict)
     call_id: str | None = None
     key: str = ""
     undo_key: str = ""
