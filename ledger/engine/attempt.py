@@ -137,7 +137,7 @@ class Sender:
             blobs=() if is_new else blobs,
             heard=self.for_caller and not is_new,
         )
-        event = replace(record.call, first=terms, blobs=blobs) if is_new else terms
+        event = record.call.but(first=terms, blobs=blobs) if is_new else terms
         record = batch.add_to(record.id, event, len(record.attempts) + 1)
         assert self.hook is not None
         # Bound before the commit: if that fails, there must be no attempt left to explain.

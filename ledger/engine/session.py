@@ -87,7 +87,7 @@ class Session:
         try:
             self.authorise()
         except RunClosed:
-            return replace(verdict, heard=False)
+            return verdict.but(heard=False)
         return verdict
 
     def family(self) -> Iterator["Session"]:

@@ -7,7 +7,7 @@ Every field has one, which lets an erased event be read as an empty event of its
 import json
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
-from typing import Any, ClassVar, Literal, dataclass_transform
+from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 from pydantic import TypeAdapter
 
@@ -36,6 +36,12 @@ class Model:
             each.name: each.default if each.default_factory is MISSING else each.default_factory()
             for each in fields(declared)
         }
+
+    def but(self, **changes: Any) -> Self:
+        """`dataclasses.replace`, without its cost."""
+        changed = object.__new__(type(self))
+        changed.__dict__ = {**self.__dict__, **changes}
+        return changed
 
     def given(self) -> dict[str, Any]:
         defaults = self._defaults

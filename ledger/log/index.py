@@ -56,14 +56,15 @@ class Effects:
         self._views = [view for view in vars(self).values() if isinstance(view, View)]
 
     def put(self, record: Record) -> None:
-        self.by_id[record.id] = record
+        before, self.by_id[record.id] = self.by_id.get(record.id), record
         for view in self._views:
             if view.condition(record):
                 view.add(record)
             elif record.offset in view.records:
                 view.remove(record)
-        for mark in record.marks:
-            self._by_mark[record.call.tool, mark][record.id] = None
+        if before is None or before.targets != record.targets:
+            for mark in record.marks:
+                self._by_mark[record.call.tool, mark][record.id] = None
 
     def made_by(self, tool: str, mark: str) -> Iterator[Record]:
         """That tool's effects on that target, less the failed, discarded and undone."""

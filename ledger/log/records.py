@@ -81,7 +81,7 @@ class Record:
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))  # Ten times quicker than copy.copy, on every event.
-        twin.__dict__.update(self.__dict__)
+        twin.__dict__ = self.__dict__.copy()
         return twin
 
     @property

@@ -55,13 +55,13 @@ class Journal:
                 batch = Batch(self, actor)
                 try:
                     result = decide(batch)
-                    if any(each.drafts for each in batch.family):
+                    if batch.drafts or any(each.drafts for each in batch.joined):
                         if self._commit(batch):
                             return result
                     elif not self.refresh():  # No write will show whether it saw everything.
                         return result
                 finally:
-                    for joined in batch.family[1:]:
+                    for joined in batch.joined:
                         joined.journal.lock.release()
 
     def relative(self, run: int) -> "Journal":
@@ -82,21 +82,21 @@ class Journal:
         return snapshot(record, self.replay.name, self.supplies())
 
     def _commit(self, batch: "Batch") -> bool:
-        changes = Changes()
-        tails = [each.seal(changes, each.journal._last_hash()) for each in batch.family]
+        changes, family = Changes(), batch.family
+        tails = [each.seal(changes, each.journal._last_hash()) for each in family]
         try:
             self.store.append(changes, batch.claim)
         except Conflict as conflict:
-            if any([each.journal.refresh() for each in batch.family]):  # noqa: C419
+            if any([each.journal.refresh() for each in family]):  # noqa: C419
                 return False
             self._tail = (-1, b"")
             self._last_hash()
-            if batch.claim or not all(each.replay.entries for each in batch.family):
+            if batch.claim or not all(each.replay.entries for each in family):
                 return False  # Another run took the target, or the name of a new run.
             raise StoreError(
                 f"{self.store.database.name} refused a write: {conflict}"
             ) from conflict
-        for each, tail in zip(batch.family, tails, strict=True):
+        for each, tail in zip(family, tails, strict=True):
             each.apply()
             each.journal._tail = (len(each.replay.entries) - 1, tail)
         return True
@@ -130,13 +130,17 @@ class Batch:
 
     def __init__(self, journal: Journal, actor: str) -> None:
         self.journal, self.replay, self.actor = journal, journal.replay, actor
-        self.family = [self]
+        self.joined: list[Batch] = []
         self.drafts: list[tuple[Entry, c.Content | None, Record | None]] = []
         self.head = self.replay.head
         self.claim: tuple[int, Record] | None = None
         self._profile = self.replay.profile
         self._records: dict[str, Record] = {}
         self._blobs: dict[str, bytes] = {}
+
+    @property
+    def family(self) -> list["Batch"]:
+        return [self, *self.joined]
 
     def join(self, journal: Journal) -> "Batch":
         """A batch for a descendant run, stored in the same transaction as this one.
@@ -145,8 +149,8 @@ class Batch:
         descendant, so two decisions cannot wait for each other.
         """
         journal.lock.acquire()
-        self.family.append(joined := Batch(journal, self.actor))
-        joined.family = self.family
+        self.joined.append(joined := Batch(journal, self.actor))
+        joined.joined = self.joined  # So that what it joins in turn is stored too.
         return joined
 
     def add(self, content: c.Content, *, parent: int | None = None, aside: bool = False) -> int:
