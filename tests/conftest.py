@@ -39,6 +39,8 @@ def pytest_sessionfinish(session):
 def pytest_terminal_summary(terminalreporter):
     if not os.environ.get(POSTGRES):
         terminalreporter.write_line(NO_POSTGRES, yellow=True, bold=True)
+    if terminalreporter.config.getoption("--no-skips") and terminalreporter.stats.get("skipped"):
+        terminalreporter.write_line("Failed: tests were skipped under --no-skips.", red=True)
 
 
 @pytest.fixture

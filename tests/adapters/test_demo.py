@@ -1,0 +1,53 @@
+"""The demo, checked against its folder rather than against what it says."""
+
+import shlex
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from ledger import Ledger
+from ledger.adapters.demo.show import compare
+from ledger.adapters.demo.world import World
+from tests.support.command import ledger_command
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a demo")
+    return folder, ledger_command("demo", folder)
+
+
+def test_it_is_killed_charges_once_for_each_flight_and_refunds_one(demo):
+    folder, printed = demo
+    with closing(sqlite3.connect(folder / "shop.db")) as shop:
+        assert shop.execute("SELECT flight FROM charges").fetchall() == [("LX12",), ("LX34",)]
+        assert shop.execute("SELECT count(*) FROM refunds").fetchall() == [(1,)]
+        assert shop.execute("SELECT flight FROM bookings").fetchall() == [("LX34",)]
+    assert [each.name for each in (folder / "files").iterdir()] == ["LX34.txt"]
+    assert [each["Subject"] for each in World(folder).mail] == ["You are on LX34"]
+    assert "scripted" in printed.splitlines()[0]
+    assert "exit status -9" in printed
+
+
+def test_the_commands_that_it_suggests_work(demo):
+    commands = demo[1].partition("Look for yourself\n")[2].splitlines()
+    assert len(commands) == 3
+    for command in commands:
+        assert b"LX34" in subprocess.check_output(shlex.split(command))
+
+
+def test_its_comparison_would_show_a_ghost(tmp_path):
+    ledger_command("demo", tmp_path)
+    world = World(tmp_path)
+    world.sql("INSERT INTO charges VALUES ('ghost', 'LX34', 1)")
+    with Ledger(world.store, read_only=True) as ledger:
+        differing = [each.what for each in compare(ledger.effects(), world) if not each.agrees]
+    assert differing == ["charges"]
+
+
+def test_it_leaves_a_used_folder_alone(tmp_path):
+    (tmp_path / "mine.txt").touch()
+    assert "is not empty" in ledger_command("demo", tmp_path, code=2)
+    assert [each.name for each in tmp_path.iterdir()] == ["mine.txt"]

@@ -1,0 +1,152 @@
+"""Writes `stores/<format>.db`, with every kind of event in it, and what it should read as.
+
+Run it with `make fixture`, and only for a format that has not been released.
+"""
+
+import contextlib
+import dataclasses
+import json
+import random
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from pathlib import Path
+
+from ledger import Ledger, NotApplied, PartlyApplied, Settings, TypedEvent, UndoConflict
+from ledger.store.schema import REVISION
+from tests.support.shop import LOST_REPLY, LOST_REQUEST, Clock, Shop, order
+
+STORES = Path(__file__).parent / "stores"
+BY = {"by": "operator", "evidence": "checked by hand"}
+
+
+class Spent(TypedEvent, kind="shop.spent", rewinds=False):
+    cents: int
+
+
+def history(ledger, shop):
+    with ledger.run("history", tags={"customer": "7"}) as run:
+        run.append({"role": "user", "content": "Zoë, NUL \x00, a lone \ud800 and 🙂"})
+        run.set("plan", {"steps": [1, 2.5, None]})
+        run.checkpoint("paid", barrier=True)
+        run.checkpoint("choose")
+        run.log(Spent(cents=5))
+        run.call(shop.tool("look", undo=False, read_only=True), order(1), call_id="look")
+        charge = shop.tool(once="ledger", idempotent=timedelta(days=1))
+        charge.prepare(lambda: "long " * 5000)
+        kept = run.call(charge, order(1), call_id="kept").effect
+        for each in (charge, shop.mail(), shop.tool("notify", undo=False)):
+            run.call(each, order(2))
+        run.call(charge, order(2))
+        with run.child("history/child") as child:
+            child.call(charge, order(3))
+        run.note("Order 2 is sold out.")
+        run.backtrack("choose", reason="sold out", keep=[kept])
+        run.context()
+        run.rewrite([{"role": "user", "content": "A summary."}])
+        run.child("history/child").close()
+    ledger.run("history", tags={"task": "booking"}).close()
+
+
+def decisions(ledger, shop):
+    with ledger.run("decisions") as run:
+        pay = shop.tool("pay", approval=True)
+        ledger.approve(run.call(pay, order(1)).effect, **BY)
+        rejected = ledger.reject(run.call(pay, order(2)).effect, **BY)
+        ledger.discard(ledger.retry(rejected, **BY), **BY)
+        run.call("mail", order(3))
+        run.commit()
+
+        book = shop.tool("book")
+        shop.fail("book", LOST_REPLY, PartlyApplied({"seats": 1}))
+        shop.fail("unbook", UndoConflict("It has changed."))
+        ledger.resolve(run.call(book, order(4)).effect, applied=True, result={"id": 4}, **BY)
+        ledger.acknowledge(run.undo(run.call(book, order(5)).effect), **BY)
+
+        fussy = shop.tool("fussy")
+        fussy.prepare(lambda: 1 / 0)
+        run.call(fussy, order(6))
+    ledger.hold("decisions", by="operator")
+    ledger.release("decisions", by="operator")
+
+
+def troubles(ledger, usurper, shop):
+    send = shop.tool("send")
+    run = ledger.run("troubles")
+    shop.fail("send", KeyboardInterrupt())
+    with contextlib.suppress(KeyboardInterrupt):
+        run.call(send, order(1))
+    run.call(send, order(2))
+
+    # A frozen writer's request lands after a person wrote it off and it was made again.
+    gate = shop.gate("send")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run.call, send, order(3))
+        gate.wait()
+        with usurper.run("troubles") as resumed:
+            usurper.resolve(resumed.effects[-1], applied=False, **BY)
+            resumed.call(send, order(3))
+            gate.open()
+            pool.shutdown()
+
+
+def unfinished(ledger, shop):
+    """Work that a later release must be able to finish."""
+    with ledger.run("unfinished") as run:
+        run.checkpoint("choose")
+        run.call("charge", order(9), call_id="nine")
+        shop.fail("reserve", NotApplied("busy", retry=True), LOST_REQUEST)
+        run.call(shop.tool("reserve"), order(10))
+        run.call("mail", order(9))
+        run.commit(wait=False)
+
+
+def write(path):
+    clock, noise, shop = Clock(), random.Random(0), Shop()
+
+    def tick():
+        clock.advance(0.001)
+        return clock()
+
+    settings = Settings(clock=tick, random=noise.randbytes, backoff_seconds=0)
+    heedless = dataclasses.replace(settings, alive=lambda holder: False)
+    with Ledger(path, settings=settings) as ledger, Ledger(path, settings=heedless) as usurper:
+        history(ledger, shop)
+        decisions(ledger, shop)
+        troubles(ledger, usurper, shop)
+        unfinished(ledger, shop)
+    with contextlib.closing(sqlite3.connect(path)) as store:
+        store.executescript("PRAGMA journal_mode=DELETE; VACUUM")
+
+
+def reading(ledger):
+    """All that a store says through the public interface, as JSON data."""
+    effect_fields = (
+        *("id", "offset", "tool", "args", "call_id", "targets", "key", "undo_key", "status"),
+        *("result", "error", "abandoned", "flagged", "acknowledged"),
+    )
+    heads, unresolved = ledger.verify().heads, ledger.effects(unresolved=True)
+    runs = {
+        info.name: {
+            "head": heads[info.name],
+            "about": [info.id, info.tags, info.parent, info.on_hold, info.abandoned],
+            "messages": ledger.state(info.name).messages,
+            "values": ledger.state(info.name).values,
+            "spent": ledger.fold(info.name, Spent, lambda total, each: total + each.cents, 0),
+            "effects": [
+                {name: getattr(each, name) for name in effect_fields}
+                | {"saved": len(each.saved or ""), "unresolved": each in unresolved}
+                for each in ledger.effects(info.name)
+            ],
+        }
+        for info in ledger.runs()
+    }
+    return json.loads(json.dumps(runs))
+
+
+if __name__ == "__main__":
+    store = STORES / f"{REVISION}.db"
+    store.unlink(missing_ok=True)
+    write(store)
+    with Ledger(store, read_only=True) as written:
+        store.with_suffix(".json").write_text(json.dumps(reading(written), indent=1) + "\n")

@@ -1,0 +1,72 @@
+"""Every stored format keeps opening: whole, verified, and with its unfinished work doable."""
+
+import json
+import shutil
+
+import alembic.command
+import alembic.config
+import pytest
+import sqlalchemy as sa
+
+from ledger import Ledger
+from ledger.log import contents
+from ledger.store import schema
+from tests.migrations.make_fixture import STORES, reading
+from tests.support.shop import Shop, order
+
+
+def copy_to_postgres(store, engine):
+    """The same rows, in the tables that PostgreSQL had in that format."""
+    source = sa.create_engine(f"sqlite:///{store}", poolclass=sa.NullPool)
+    with source.connect() as old, engine.begin() as new:
+        attributes = {"connection": new, "version_table": schema.VERSION_TABLE}
+        config = alembic.config.Config(attributes=attributes)
+        config.set_main_option("script_location", "ledger:migrations")
+        alembic.command.upgrade(config, store.stem)
+        (tables := sa.MetaData()).reflect(new)
+        for table in tables.sorted_tables:
+            rows = old.execute(table.select()).mappings().all()
+            if rows and table.name != schema.VERSION_TABLE:
+                new.execute(table.insert(), rows)
+
+
+@pytest.fixture(params=sorted(STORES.glob("*.db")), ids=lambda path: path.stem)
+def expected(request, where, sql):
+    """Puts a kept store at `where`, and returns what it read as when it was written."""
+    if where.startswith("sqlite"):
+        shutil.copy(request.param, sql.engine.url.database)
+    else:
+        copy_to_postgres(request.param, sql.engine)
+    return json.loads(request.param.with_suffix(".json").read_text())
+
+
+def test_it_reads_as_it_did(where, expected):
+    with Ledger(where) as ledger:
+        assert ledger.verify().problems == []
+        assert reading(ledger) == expected
+
+
+def test_its_runs_resume_and_its_work_is_finished(where, expected):
+    shop = Shop()
+    tools = [shop.tool(), shop.mail(), shop.tool("reserve", check=True)]
+    with Ledger(where, tools) as ledger:
+        with ledger.run("history") as run:
+            assert run.context()[0] == {"role": "user", "content": "A summary."}
+            assert run.notes == ["Order 2 is sold out."]
+        with ledger.run("unfinished") as run:
+            assert run.call("charge", order(9), call_id="nine").status == "applied"
+            report = run.backtrack("choose", reason="years later")
+        assert ledger.verify().problems == []
+
+    charge, _, mail = expected["unfinished"]["effects"]
+    assert list(shop.landed.values()) == [
+        ("mail", "9", mail["key"]),
+        ("uncharge", "9", charge["undo_key"]),
+    ]
+    assert [each.id for each in report.flagged] == [mail["id"]]
+
+
+def test_the_store_of_this_format_has_every_kind_of_event():
+    with Ledger(STORES / f"{schema.REVISION}.db", read_only=True) as ledger:
+        kinds = {event.kind for run in ledger.runs() for event in ledger.events(run.name)}
+    assert kinds == {*contents._MODELS, "appended", "shop.spent"}
