@@ -1,4 +1,4 @@
-"""Every error the ledger raises, and the three that tools raise to it."""
+"""Every error the ledger raises, and those that tools raise to it."""
 
 from typing import Any
 
@@ -38,6 +38,18 @@ class PartlyApplied(LedgerError):
     def __init__(self, result: Any = None, reason: str = "") -> None:
         super().__init__(reason)
         self.result = result
+
+
+class InDoubt(LedgerError):
+    """Nobody knows whether it happened. Any other exception says the same, but for `after`.
+
+    Args:
+        after: Seconds for which the destination asked to be left alone before a resend.
+    """
+
+    def __init__(self, reason: str = "", *, after: float = 0) -> None:
+        super().__init__(reason)
+        self.after = after
 
 
 # The store.

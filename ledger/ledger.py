@@ -61,7 +61,7 @@ class Ledger:
         if deps is not None and not callable(deps):
             raise InvalidValue("deps= must be a function, such as `lambda name, tags: Shop()`.")
         registry: dict[str, Tool] = {}
-        for each in [tools] if isinstance(tools, Tool) else tools:
+        for each in codec.one_or_several(tools):
             register(registry, each)
         self._store = Store(path_or_url, settings or Settings(), read_only=read_only)
         self._services = Services(self._store, Leases(self._store), registry, deps)
@@ -190,11 +190,11 @@ class Ledger:
         """`Run.fold`, for a reader."""
         return typed.fold(self._replay(name), types, reducer, initial, at)
 
-    def preview(self, name: str, to: str | int, *, reason: str = "") -> Report:
+    def preview(self, name: str, label_or_offset: str | int, *, reason: str = "") -> Report:
         """The report of a backtrack that has not happened, assuming that its undos succeed."""
         journal = Journal(self._store, audit.run_id(self._store, name))
         session = self._services.session(journal, "preview")
-        return preview(session, to, codec.check_text(reason, "A reason"), ())
+        return preview(session, label_or_offset, codec.check_text(reason, "A reason"), ())
 
     def verify(self) -> Verification:
         """Check every hash chain and blob, and that the derived tables agree with the logs."""

@@ -242,7 +242,7 @@ class Run:
     @blocking
     def backtrack(
         self,
-        to: str | int,
+        label_or_offset: str | int,
         *,
         reason: str,
         keep: Iterable[Effect | str] = (),
@@ -255,11 +255,10 @@ class Run:
         session = yield from self._open()
         codec.check_text(reason, "A reason")
         check_not_abandoned(session.replay)
-        listed = [keep] if isinstance(keep, Effect | Outcome | str) else keep
-        kept = [_id_of(each, session.replay) for each in listed]
+        kept = [_id_of(each, session.replay) for each in codec.one_or_several(keep)]
         if dry_run:
-            return preview(session, to, reason, kept)
-        return (yield from backtrack(session, to, reason, kept))
+            return preview(session, label_or_offset, reason, kept)
+        return (yield from backtrack(session, label_or_offset, reason, kept))
 
     @blocking
     def undo(self, effect: Effect | str, *, reason: str = "") -> Flow[Effect]:

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import dataclasses
+import importlib.metadata
 import json
 import sys
 from collections.abc import Iterable
@@ -15,7 +16,6 @@ from ledger.adapters import terminal
 from ledger.adapters.demo import show_demo
 
 app = typer.Typer(
-    help="Durable history and transactional tools for AI agents.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -26,6 +26,21 @@ Db = Annotated[
     typer.Option("--db", envvar="LEDGER_DB", help="A SQLite file or a PostgreSQL URL."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON array instead.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ledger {importlib.metadata.version('ghostless-ledger')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Durable history and transactional tools for AI agents."""
 
 
 @app.command()

@@ -5,6 +5,8 @@ import json
 import sys
 import typing
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from hashlib import sha256
 from types import SimpleNamespace
 from typing import Annotated, Any
 
@@ -36,6 +38,10 @@ def as_json(args: object) -> Json:
     except (ValueError, RecursionError) as error:
         raise BadArguments(f"They are not valid JSON: {error}.") from error
     return given
+
+
+def digest_of(args: Json) -> str:
+    return sha256(codec.canonical(args).encode()).hexdigest()[:32]
 
 
 class SchemaArguments:
@@ -92,10 +98,17 @@ class SignatureArguments(SchemaArguments):
                 f"level. Get clients and connections from effect.deps. ({_first_line(error)})"
             ) from error
         self.names = [each.name for each in parameters]
+        self._has_sets = "uniqueItems" in str(self.schema)
 
     def normalise(self, given: Json) -> Json:
         valid = self._validate(given)
-        logged = valid.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+        dump = partial(valid.model_dump, by_alias=True, round_trip=True, warnings=False)
+        try:
+            logged: Json = dump(mode="json")
+            if self._has_sets:
+                logged = codec.sort_sets(dump(), logged)
+        except Exception as error:  # A lone surrogate in a key, or a serializer's own error.
+            raise BadArguments(f"They cannot be written as JSON: {_first_line(error)}") from error
         if logged != given and self._validate(logged) != valid:
             raise BadArguments(
                 "They would not come back equal from the log. A secret cannot be an argument "

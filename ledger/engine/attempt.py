@@ -155,9 +155,7 @@ class Sender:
     def _in_the_way(self, replay: Replay, record: Record) -> list[Record]:
         preparing = self.session.journal.preparing
         others = [*replay.effects.live, *(r for who, r in preparing.items() if who is not self)]
-        return [
-            each for each in others if each.id == record.id or overlap(each.marks, record.marks)
-        ]
+        return [each for each in others if each.id == record.id or overlap(each.turf, record.turf)]
 
     def _wait_turn(self, record: Record) -> Flow[bool]:
         self._release()
@@ -184,7 +182,9 @@ class Sender:
         prepared = _Prepared(seen, supplies)
         reply: Reply = yield step
         try:
-            prepared.saved = supplies.store(reply.value, "saved")
+            # An undo restores from this, so it must come back equal. Even None replaces what an
+            # earlier attempt saved.
+            prepared.saved = supplies.store(reply.value, "saved", exact=True) or c.Stored()
         except InvalidValue as error:
             prepared.error = f"What its prepare returned could not be stored: {error}"
         if reply.error is not None:
@@ -250,4 +250,4 @@ class Sender:
 def _touched_since(replay: Replay, seen: int, record: Record) -> bool:
     """Whether another party has been at the effect's targets, so that what was saved is stale."""
     others = {each.effect for each in replay.entries[seen:] if each.attempt} - {record.id}
-    return any(overlap(replay.effects.by_id[id].marks, record.marks) for id in others if id)
+    return any(overlap(replay.effects.by_id[id].turf, record.turf) for id in others if id)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ledger.engine import guard
-from ledger.engine.arguments import BadArguments, Hook, as_json
+from ledger.engine.arguments import BadArguments, Hook, as_json, digest_of
 from ledger.engine.attempt import Sender, mint_key
 from ledger.engine.declare import Tool
 from ledger.engine.flow import Flow, HandOver, Reply, Sleep
@@ -63,6 +63,9 @@ class Call:
             known = ", ".join(sorted(tools)) or "none"
             self.problem = f"There is no tool {codec.quote(self.name)}. The tools are: {known}."
 
+        # A default may be new each time, so a replay is also known by what was given.
+        self.asked = digest_of(self.given) if call_id and self.given != self.args else None
+
         self._origin = session.look(lambda replay: (replay.head, len(replay.backtracks)))
         self._effect: str | None = None
         self._answer: c.Answered | None = None
@@ -86,7 +89,7 @@ class Call:
         if earlier and earlier.effect:
             return (yield from self._repeat(earlier.effect))
         if earlier and isinstance(answer := c.decode(earlier), c.Answered):
-            self._check_same(answer.tool, answer.args, earlier.offset)
+            self._check_same(answer, earlier.offset)
             if answer.status == Status.APPLIED or (
                 answer.status == Status.REFUSED and not self.again
             ):
@@ -102,8 +105,10 @@ class Call:
     def _earlier(self, replay: Replay) -> Entry | None:
         return None if self.call_id is None else replay.branch.calls.get(self.call_id)
 
-    def _check_same(self, tool: str, args: Any, offset: int) -> None:
-        if tool != self.name or args not in (self.args, self.given):
+    def _check_same(self, earlier: c.Called | c.Answered, offset: int) -> None:
+        tool, args = earlier.tool, earlier.args
+        same = args in (self.args, self.given) or earlier.asked == digest_of(self.given)
+        if tool != self.name or not same:
             raise CallMismatch(
                 f"Call id {self.call_id!r} already names {tool}({codec.quote(args)}) at offset "
                 f"{offset} of run {self.session.replay.name!r}, so it cannot name "
@@ -113,7 +118,7 @@ class Call:
 
     def _repeat(self, id: str) -> Flow[Outcome]:
         session, record = self.session, self.session.record(id)
-        self._check_same(record.call.tool, record.call.args, record.offset)
+        self._check_same(record.call, record.offset)
         self._effect = id
         session.journal.refresh()
         yield from session.wait_for_attempt(id)
@@ -185,6 +190,7 @@ class Call:
             tool=self.name,
             args=self.args,
             call_id=call_id,
+            asked=self.asked,
             status=status.value,
             error=error,
             **more,
@@ -234,10 +240,12 @@ class Call:
             return self._fail(f"Bad arguments for {self.name}. {error}")
         called = c.Called(
             **basics,
+            asked=self.asked,
             key=mint_key(session),
             undo_key=mint_key(session),
             targets=targets,
             scope=None if targets else tool._scope(self.args),
+            locks=(tool.lock,) if tool.lock else (),
             outbox=tool.outbox,
             approval=approval,
             undoable=tool.undoable,

@@ -4,7 +4,7 @@ import getpass
 from collections.abc import Callable
 from typing import Any
 
-from ledger.engine import guard
+from ledger.engine import guard, worker, writer
 from ledger.engine.session import Services
 from ledger.engine.verdicts import conclude
 from ledger.errors import EffectMovedOn, InvalidValue, NotAllowed, UnknownEffect
@@ -20,6 +20,8 @@ Decision = Callable[[Batch, Record, str], object]
 
 
 def actor(by: str | None) -> str:
+    if by in (writer.ACTOR, worker.ACTOR):
+        raise InvalidValue(f"by={by!r} is the ledger's own name for its work. Name who decided.")
     if by is not None:
         return codec.check_name(by, "by=")
     try:

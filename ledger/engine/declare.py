@@ -4,11 +4,16 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from hashlib import sha256
-from json import dumps
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from ledger.engine.arguments import BadArguments, Hook, Json, SchemaArguments, SignatureArguments
+from ledger.engine.arguments import (
+    BadArguments,
+    Hook,
+    Json,
+    SchemaArguments,
+    SignatureArguments,
+    digest_of,
+)
 from ledger.errors import InvalidTool
 from ledger.log import codec
 from ledger.log.effect import Effect
@@ -22,6 +27,7 @@ class Options(TypedDict, total=False):
     read_only: bool
     outbox: bool
     target: str | Sequence[str] | Callable[..., str | Iterable[str]] | None
+    lock: str | None
     once: bool | Literal["ledger"]
     repeatable: bool
     idempotent: bool | timedelta
@@ -42,6 +48,7 @@ _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda value: value is None or callable(value) or isinstance(value, str | list | tuple),
         "an argument's name, a list of them, or a function",
     ),
+    "lock": (lambda value: value is None or isinstance(value, str), "the name of a target"),
     "once": (lambda value: _is_flag(value) or value == "ledger", 'True, False or "ledger"'),
     "repeatable": (_is_flag, "True or False"),
     "idempotent": (
@@ -76,13 +83,14 @@ class Tool:
         self.description = options.get("description", "")
         self.read_only = options.get("read_only", False)
         self.outbox = options.get("outbox", False)
+        self.lock = options.get("lock")
         self.once = options.get("once", False)
         self.repeatable = options.get("repeatable", False)
         self.idempotent = options.get("idempotent", False)
         self.lag = options.get("lag", 30)
         self.attempts = options.get("attempts", 3)
 
-        self._arguments = arguments
+        self._arguments, self._options = arguments, options
         self._hooks: dict[str, Hook] = {}
         if function is not None:
             self._hooks["call"] = Hook(function, name, arguments.names)
@@ -109,6 +117,15 @@ class Tool:
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
             raise InvalidTool(f"The schema of {name} must be the JSON schema of an object.")
         return cls(name, SchemaArguments(codec.clone(dict(schema))), handler, options)
+
+    def replace(self, *, name: str | None = None, **options: Unpack[Options]) -> Self:
+        """A copy with the same hooks, and another name or other options, such as `approval`."""
+        function = self._hooks["call"].function if "call" in self._hooks else None
+        copy = type(self)(name or self.name, self._arguments, function, self._options | options)
+        for role, hook in self._hooks.items():
+            if role != "call":
+                copy._attach(role, hook.function)
+        return copy
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -189,7 +206,9 @@ class Tool:
     def _targets(self, args: Json, effect: Callable[[], Effect]) -> tuple[str, ...]:
         if not isinstance(self._target, Hook):
             values = ((name, args.get(name)) for name in self._target)
-            return tuple(f"{k}:{v if isinstance(v, str) else _canonical(v)}" for k, v in values)
+            return tuple(
+                f"{k}:{v if isinstance(v, str) else codec.canonical(v)}" for k, v in values
+            )
         found = self._ask(self._target, args, effect)
         names = (
             list(found) if isinstance(found, Iterable) and not isinstance(found, str) else [found]
@@ -207,11 +226,7 @@ class Tool:
             return None
         if isinstance(self._arguments, SignatureArguments):
             return f"tool {self.name}"
-        return f"tool {self.name} {sha256(_canonical(args).encode()).hexdigest()[:32]}"
-
-
-def _canonical(value: Any) -> str:
-    return dumps(value, sort_keys=True, separators=(",", ":"))
+        return f"tool {self.name} {digest_of(args)}"
 
 
 def _check_options(name: str, options: Mapping[str, Any]) -> None:
@@ -253,6 +268,7 @@ def tool(
         read_only: It changes nothing, so it is logged but is not an effect.
         outbox: Stage it until `run.commit()`.
         target: What it touches: argument names, or a function that returns canonical names.
+        lock: A target that it keeps to itself while it runs, without claiming to change it.
         once: Allow one effect for each target in a run, or with "ledger" in all runs.
         repeatable: Skip the repeat guard.
         idempotent: The destination honours `effect.key`, always or for this long.
@@ -267,7 +283,7 @@ def tool(
         title = name or getattr(function, "__name__", repr(function))
         described: Options = {"description": inspect.getdoc(function) or ""}
         made = Tool(title, SignatureArguments(function, title), function, described | options)
-        made.__doc__ = made.description
+        made.__doc__, made.__module__ = made.description, function.__module__
         return made
 
     return declare if function is None else declare(function)

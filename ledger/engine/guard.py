@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from ledger.engine.declare import Tool
-from ledger.log.lifecycle import LANDED
+from ledger.log.lifecycle import DOUBTFUL, LANDED
 from ledger.log.records import Record
 from ledger.log.targets import overlap
-from ledger.store.journal import Batch
+from ledger.store.journal import Batch, Journal
 
 
 class Objection(NamedTuple):
@@ -19,7 +19,12 @@ def screen(batch: Batch, record: Record, tool: Tool, *, again: bool = False) -> 
     """The reason to refuse this effect, if there is one."""
     if again or record.call.again or tool.repeatable:
         return None
-    return _may_be_unknown(batch, record) or claim(batch, record) or _is_flagged(batch, record)
+    return (
+        _may_be_unknown(batch, record)
+        or claim(batch, record)
+        or _is_flagged(batch, record)
+        or _left_by_child(batch.journal, record)
+    )
 
 
 def _on_target(record: Record, other: Record) -> bool:
@@ -84,4 +89,21 @@ def _is_flagged(batch: Batch, record: Record) -> Objection | None:
     for other in batch.replay.effects.flagged:
         if _is_same_call(record, other) and _on_target(record, other):
             return _object(batch, other, "had the same arguments, and was not undone.")
+    return None
+
+
+def _left_by_child(journal: Journal, record: Record) -> Objection | None:
+    """What an abandoned child left standing is its parent's now, and counts as its own would."""
+    for run in list(journal.replay.dropped_children):
+        child = journal.relative(run)
+        with child.lock:
+            flagged = list(child.replay.effects.flagged)
+        for other in flagged:
+            counts = record.call.once and other.call.tool == record.call.tool
+            repeats = counts or other.status in DOUBTFUL or _is_same_call(record, other)
+            if repeats and _on_target(record, other):
+                reason = f"of an abandoned subagent is on the same target, and is {other.status}."
+                return Objection(run, other.id, f"Effect {other.id} ({other.call.tool}) {reason}")
+        if objection := _left_by_child(child, record):
+            return objection
     return None

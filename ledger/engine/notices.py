@@ -5,7 +5,7 @@ between what is true and what this branch has been told. So a crash cannot lose 
 notice that a rewind removes comes back, as far as it is still true.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ledger.engine.session import Session
@@ -13,7 +13,7 @@ from ledger.log import contents as c
 from ledger.log.codec import quote
 from ledger.log.effect import MEANINGS
 from ledger.log.events import Entry
-from ledger.log.lifecycle import LANDED, UNSENT, Status
+from ledger.log.lifecycle import LANDED, UNSENT, VOID, Status
 from ledger.log.records import Record, Standing
 from ledger.store.journal import Batch, Journal
 
@@ -161,6 +161,12 @@ class _Notice:
             if moved.left is not None and offset in offsets[-DETAILED_BRANCHES:]:
                 lines += self._tried(self.replay.only_on(moved.left, entry.parent or 0))
             self.sections.append("\n".join(lines))
+            if offset == self.replay.backtracks[-1]:
+                since = self.replay.entries[entry.parent or 0].at
+                self._list(
+                    "Subagents that were started before that point did these since. They stay:",
+                    _made_by_children(self.journal, since, entry.at),
+                )
 
     def _tried(self, path: list[Entry]) -> list[str]:
         kinds = (c.Called.kind, c.Kept.kind, c.Answered.kind, c.ChildStarted.kind)
@@ -231,6 +237,22 @@ class _Notice:
             self.sources |= {(self.replay.run, offset): None for offset in notes}
             lines = ["- " + "\n  ".join(text.splitlines()) for text in notes.values()]
             self.sections.append("\n".join(["Your notes:", *lines]))
+
+
+def _made_by_children(journal: Journal, since: int, until: int) -> Iterator[_Found]:
+    """The effects, between two times, of the descendants that are still on this branch."""
+    for run in journal.replay.branch.children:
+        child = journal.relative(run)
+        with child.lock:
+            replay = child.replay
+            found = [
+                _Found(child, record)
+                for record in replay.effects.by_id.values()
+                if since < replay.entries[record.offset].at <= until
+                and not (record.abandoned or record.status in VOID)
+            ]
+            found += _made_by_children(child, since, until)
+        yield from found
 
 
 def _unsettled(journal: Journal) -> list[Record]:

@@ -12,6 +12,7 @@ from ledger.engine.attempt import Sender
 from ledger.engine.flow import Flow, Reply, Sleep
 from ledger.engine.session import Session
 from ledger.engine.verdicts import conclude, verdict_of
+from ledger.errors import InvalidTool
 from ledger.log import contents as c
 from ledger.log.events import MICROS
 from ledger.log.lifecycle import DOUBTFUL, LANDED, Evidence, Status
@@ -50,8 +51,11 @@ def resume(
     if (tool := session.services.tools.get(name := record.call.tool)) is None:
         stall(session, id, f"The tool {name!r} is not registered. Pass it to Ledger(tools=...).")
         return
+    sender = Sender(session, tool, undoing=undoing)
     try:
-        yield from pursue(Sender(session, tool, undoing=undoing), id, insist=insist, send=send)
+        yield from pursue(sender, id, insist=insist, send=send)
+        if sender.hook is None and session.record(id).status == Status.QUEUED:
+            stall(session, id, f"The tool {name!r} has no handler. Give it one, or discard this.")
     except BadArguments as error:
         stall(session, id, f"Its arguments no longer fit the tool {name!r}: {error}")
 
@@ -142,6 +146,8 @@ def _check(sender: Sender, record: Record) -> Flow[None]:
     started = session.services.store.now()
     step, supplies = session.bind(tool, hook, record)
     reply: Reply = yield step
+    if reply.value is False:  # Taken for a result, `return key in found` would be a lie.
+        reply = Reply(error=InvalidTool("It returned False. To say no, raise NotApplied."))
     verdict = verdict_of(reply, supplies, "check", heard=sender.for_caller)
 
     # A check that asks to be retried has failed to look. That is no evidence of absence.

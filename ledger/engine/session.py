@@ -151,7 +151,9 @@ class Session:
 
         It can read the blobs of an `earlier` hook, whether or not they are in the store yet.
         """
-        supplies = Supplies(earlier.get_blob) if earlier else self.journal.supplies()
+        supplies = (
+            Supplies(earlier.get_blob, earlier.store_file) if earlier else self.journal.supplies()
+        )
         supplies.deps, supplies.in_hook = self._deps.get(self.journal.run), True
         function = hook.bind(
             lambda: tool._arguments.load(record.call.args),

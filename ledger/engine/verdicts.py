@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ledger.engine.flow import Reply
-from ledger.errors import InvalidValue, NotApplied, PartlyApplied
+from ledger.errors import InDoubt, InvalidValue, NotApplied, PartlyApplied
 from ledger.log import contents as c
 from ledger.log.effect import Supplies
 from ledger.log.lifecycle import LANDED, Evidence, Status
@@ -19,7 +19,7 @@ def describe(error: BaseException) -> str:
         text = str(error)
     except Exception:  # An outcome must be logged, whatever the exception's __str__ does.
         text = ""
-    if not (text and isinstance(error, NotApplied | PartlyApplied)):
+    if not (text and isinstance(error, NotApplied | PartlyApplied | InDoubt)):
         text = ": ".join(filter(None, [type(error).__name__, text]))
     return text if len(text) <= MAX_ERROR_CHARS else f"{text[:MAX_ERROR_CHARS]}…"
 
@@ -48,12 +48,11 @@ def verdict_of(
         result, problem = store_result(error.result, supplies)
         problem = problem or (describe(error) if str(error) else None)
         return c.PartlyHappened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)
+    if isinstance(error, NotApplied | InDoubt) and is_seconds(error.after):
+        common["after"] = min(error.after, 10**9)
     if isinstance(error, NotApplied):
-        after = min(error.after, 10**9) if is_seconds(error.after) else 0
         retry, final = bool(error.retry), bool(error.final)
-        return c.NothingHappened(
-            error=describe(error), retry=retry, final=final, after=after, **common
-        )
+        return c.NothingHappened(error=describe(error), retry=retry, final=final, **common)
     return c.Doubted(error=describe(error), **common)
 
 

@@ -144,15 +144,22 @@ def tie_child(session: Session, name: str) -> None:
     """Make `name` a child run at the head, unless it is one on this branch already."""
     services, store = session.services, session.services.store
 
+    def tie(batch: Batch, child: Batch) -> None:
+        if batch.replay.profile.on_hold:
+            raise NotAllowed(
+                f"Run {batch.replay.name!r} is on hold, so it cannot start a child. Release it."
+            )
+        offset = batch.add(c.ChildStarted(run=child.replay.run))
+        child.add(c.Tied(parent=(batch.replay.run, offset)))
+
     def decide(batch: Batch) -> None:
         replay = batch.replay
         check_not_abandoned(replay)
         if (run := store.find_run(name)) is None:
             journal = Journal(store, store.mint_run())
-            parent = (replay.run, batch.add(c.ChildStarted(run=journal.run)))
-            batch.join(journal).add(
-                c.Started(name=name, tags=dict(replay.profile.tags), parent=parent)
-            )
+            child = batch.join(journal)
+            child.add(c.Started(name=name, tags=dict(replay.profile.tags)))
+            tie(batch, child)
             return
         if store.parent_of(run) != replay.run:
             raise NotAllowed(
@@ -165,7 +172,7 @@ def tie_child(session: Session, name: str) -> None:
             if services.leases.is_writing(run):
                 raise _busy_here(name)
             _check_no_writer_elsewhere(services, child.replay)
-            child.add(c.Restarted(parent=(replay.run, batch.add(c.ChildStarted(run=run)))))
+            tie(batch, child)
             Fork(child, 0, "The parent run backtracked past the start of this one.")
 
     session.write(decide)

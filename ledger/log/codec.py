@@ -7,6 +7,7 @@ keeps NUL and lone surrogates, and it is the same bytes on every database.
 import json
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -43,10 +44,30 @@ def encode_loosely(value: Any, name: str) -> str:
         return encode(value, name)
     except NotJson as refusal:
         try:
-            converted = to_jsonable_python(value)
+            converted = sort_sets(value, to_jsonable_python(value))
         except Exception:
             raise refusal from None
         return encode(converted, name)
+
+
+def canonical(value: Any) -> str:
+    """One text for all JSON values that differ only in the order of their keys."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def sort_sets(original: Any, converted: Any) -> Any:
+    """Order the lists that were sets in `original`. Their own order differs between processes."""
+    if not isinstance(converted, list | dict):
+        return converted
+    if isinstance(original, set | frozenset) and isinstance(converted, list):
+        return sorted(converted, key=canonical)
+    if isinstance(original, list | tuple | dict) and len(original) == len(converted):
+        if isinstance(converted, list):
+            return list(map(sort_sets, original, converted))
+        if isinstance(original, dict):
+            values = map(sort_sets, original.values(), converted.values())
+            return dict(zip(converted, values, strict=True))
+    return converted
 
 
 def clone(value: Any) -> Any:
@@ -54,6 +75,13 @@ def clone(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: clone(item) for key, item in value.items()}
     return [clone(item) for item in value] if isinstance(value, list) else value
+
+
+def one_or_several(given: Any) -> list[Any]:
+    """For an argument that takes a list, or a single item in place of one. None is no items."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def check_name(name: object, what: str, *, may_be_empty: bool = False) -> str:

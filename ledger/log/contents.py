@@ -100,7 +100,6 @@ def decode(entry: Entry) -> Content | None:
 class Started(Content, kind="started", on_branch=True):
     name: str | None = None
     tags: dict[str, str] = field(default_factory=dict)
-    parent: tuple[int, int] | None = None
 
 
 class Tagged(Content, kind="tagged"):
@@ -172,6 +171,7 @@ class Answered(Content, kind="answered", on_branch=True):
     tool: str = ""
     args: Any = None
     call_id: str | None = None
+    asked: str | None = None
     status: str = "failed"
     result: Stored | None = None
     error: str | None = None
@@ -196,8 +196,8 @@ class Dropped(Content, kind="dropped"):
     """The same, seen from the child's own log."""
 
 
-class Restarted(Content, kind="restarted"):
-    """The parent tied this dropped run to a new position."""
+class Tied(Content, kind="tied"):
+    """This run is a child at that (run, offset). A dropped child is tied again to start over."""
 
     parent: tuple[int, int] | None = None
 
@@ -234,11 +234,14 @@ class Called(EffectContent, kind="called", on_branch=True):
     tool: str = ""
     args: dict[str, Any] = field(default_factory=dict)
     call_id: str | None = None
+    asked: str | None = None
+    """With a call id: a digest of the arguments as given, if validation changed them."""
     key: str = ""
     undo_key: str = ""
     targets: tuple[str, ...] = ()
     scope: str | None = None
     """What the repeat guard takes as the target of a tool that declares none."""
+    locks: tuple[str, ...] = ()
     outbox: bool = False
     approval: bool = False
     undoable: bool = False
@@ -259,6 +262,8 @@ class Verdict(EffectContent):
     error: str | None = None
     evidence: str | None = None
     targets: tuple[str, ...] = ()
+    after: float = 0
+    """Seconds for which the destination asked to be left alone."""
 
     @property
     def detail(self) -> str | None:
@@ -277,7 +282,6 @@ class PartlyHappened(Happened, kind="partly_happened"):
 class NothingHappened(Verdict, kind="nothing_happened"):
     retry: bool = False
     final: bool = False
-    after: float = 0
 
 
 class Doubted(Verdict, kind="doubted"):

@@ -19,9 +19,10 @@ INLINE_BYTES = 16 * 2**10
 class Supplies:
     """What an `Effect` can reach beside its record, and what a hook adds to it as it runs."""
 
-    def __init__(self, read_blob: Callable[[str], bytes | None], deps: Any = None) -> None:
+    def __init__(self, read_blob: Callable[[str], bytes | None], store_file: str | None) -> None:
         self._read_blob = read_blob
-        self.deps = deps
+        self.store_file = store_file
+        self.deps: Any = None
         self.in_hook = False
         self.blobs: dict[str, bytes] = {}
         self.targets: list[str] = []
@@ -39,11 +40,11 @@ class Supplies:
             raise BlobMissing(f"The run has no blob {digest}. It may have been erased.")
         return data
 
-    def store(self, value: Any, name: str) -> Stored | None:
+    def store(self, value: Any, name: str, *, exact: bool = False) -> Stored | None:
         """Turn a hook's return value into what the log keeps."""
         if value is None:
             return None
-        text = codec.encode_loosely(value, name)
+        text = (codec.encode if exact else codec.encode_loosely)(value, name)
         if len(text) > INLINE_BYTES:
             return Stored(blob=self.put_blob(text.encode()))
         return Stored(value=json.loads(text))
@@ -68,7 +69,7 @@ class Effect:
         key: Send this with the request, so that the destination can spot a resend or be asked.
         undo_key: The same, for the undo.
         result: What the tool, its check or a person reported, as JSON data.
-        saved: What `.prepare` returned, as JSON data.
+        saved: What `.prepare` returned, which must be JSON data.
         flagged: It is abandoned and stands or may stand, is partly undone, or landed twice.
         history: Every change, with its time and actor.
     """
@@ -103,19 +104,27 @@ class Effect:
         """In a tool or hook: what the ledger's `deps` function built for this run."""
         return self._hook_supplies("deps").deps
 
+    @property
+    def store_file(self) -> str | None:
+        """The SQLite file that holds this effect, if one does. A tool must keep away from it."""
+        return self._own_supplies().store_file
+
     def put_blob(self, data: bytes) -> str:
         """In a tool or hook: keep bytes with the event that logs its return, and name them."""
         return self._hook_supplies("put_blob()").put_blob(data)
 
     def get_blob(self, digest: str) -> bytes:
         """The bytes that `put_blob` gave this name to. Raises `BlobMissing` if they are gone."""
-        if not isinstance(supplies := vars(self).get("_supplies"), Supplies):
-            raise StoreError("A copy of an effect cannot reach the store. Use the original.")
-        return supplies.get_blob(digest)
+        return self._own_supplies().get_blob(digest)
 
     def add_target(self, target: str) -> None:
         """In a tool or check: name something that turned out to be touched."""
         self._hook_supplies("add_target()").targets.append(codec.check_text(target, "A target"))
+
+    def _own_supplies(self) -> Supplies:
+        if not isinstance(supplies := vars(self).get("_supplies"), Supplies):
+            raise StoreError("A copy of an effect cannot reach the store. Use the original.")
+        return supplies
 
     def _hook_supplies(self, what: str) -> Supplies:
         if not (isinstance(supplies := vars(self).get("_supplies"), Supplies) and supplies.in_hook):

@@ -119,7 +119,7 @@ def _reading(record: Record, *, undoing: bool) -> Status | None:
 def _absorb_attempt(record: Record, entry: Entry, terms: c.Attempted) -> Status:
     undoing = isinstance(terms, c.UndoAttempted)
     record.attempts += (Attempt(len(record.attempts) + 1, entry.offset, entry.at, undoing, terms),)
-    record.error, record.transient, record.key_spent = None, False, False
+    record.error, record.transient, record.key_spent, record.not_before = None, False, False, 0
     if undoing:
         record.undo_key = terms.key
         return Status.UNDOING
@@ -148,12 +148,13 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
     if not was_known:
         record.error = verdict.error
     is_latest = verdict.source != "tool" or judged.number == len(record.attempts)
+    if verdict.after:
+        record.not_before = entry.at + round(verdict.after * MICROS)
     if isinstance(verdict, c.NothingHappened) and is_latest:
         # A check's "not applied" requeues a delivery and retries an undo, but fails a call.
         record.transient = verdict.retry or (
             verdict.source == "check" and (record.delivery or undoing)
         )
-        record.not_before = entry.at + round(verdict.after * MICROS) if verdict.after else 0
         record.key_spent |= verdict.final
     return _reading(record, undoing=undoing) or _after_nothing(record)
 

@@ -94,6 +94,11 @@ class Record:
         return (self.call.scope, *self.targets) if self.call.scope else self.targets
 
     @property
+    def turf(self) -> tuple[str, ...]:
+        """What its attempts keep to themselves while they run."""
+        return self.marks + self.call.locks
+
+    @property
     def live(self) -> bool:
         return bool(self.attempts) and self.attempts[-1].live
 

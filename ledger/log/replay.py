@@ -29,14 +29,14 @@ class Profile:
     def after(self, entry: Entry, content: c.Content | None) -> "Profile":
         match content:
             case c.Started():
-                return Profile(content.name, content.tags, content.parent, entry.at)
+                return Profile(content.name, content.tags, started_at=entry.at)
             case c.Tagged():
                 return replace(self, tags={**self.tags, **content.tags})
             case c.Held() | c.Released():
                 return replace(self, on_hold=isinstance(content, c.Held))
             case c.Dropped():
                 return replace(self, dropped=True)
-            case c.Restarted():
+            case c.Tied():
                 return replace(self, dropped=False, parent=content.parent)
         return self
 

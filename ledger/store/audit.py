@@ -156,14 +156,15 @@ def _statuses(status: str | Iterable[str] | None) -> set[Status]:
     if status is None:
         return set(Status)
     try:
-        return {Status(each) for each in ([status] if isinstance(status, str) else status)}
+        return {Status(each) for each in codec.one_or_several(status)}
     except ValueError as error:
         known = ", ".join(each for each in Status if each != Status.REFUSED)
         raise InvalidValue(f"{error}. An effect's status is one of: {known}.") from None
 
 
 def _snapshot(store: Store, row: Any, record: Record) -> Effect:
-    return snapshot(record, name_of(row.run, row.name), Supplies(partial(store.blob, row.run)))
+    supplies = Supplies(partial(store.blob, row.run), store.database.file)
+    return snapshot(record, name_of(row.run, row.name), supplies)
 
 
 def _select(

@@ -40,12 +40,17 @@ def connect(where: Where, *, read_only: bool) -> "Database":
         return Sqlite(os.fspath(where), read_only=read_only)
     try:
         url = sa.make_url(where)
-    except (ArgumentError, ValueError):
+    except (ArgumentError, ValueError, TypeError):
         raise StoreError(
             "That is neither a path nor a database URL. Give a SQLite file, or a URL such as "
             "postgresql://user@host/database."
         ) from None
     if url.drivername in ("sqlite", "sqlite+pysqlite"):
+        if url.query:
+            raise StoreError(
+                "A ledger sets its own SQLite options. Drop the URL's query, and for mode=ro pass "
+                "read_only=True."
+            )
         return Sqlite(url.database or ":memory:", read_only=read_only)
     if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
         return Postgres(url.set(drivername="postgresql+psycopg"), read_only=read_only)
@@ -58,6 +63,7 @@ def connect(where: Where, *, read_only: bool) -> "Database":
 class Database(ABC):
     insert: Callable[[sa.Table], sqlite.Insert | postgresql.Insert]
     """The dialect's own INSERT, which knows ON CONFLICT."""
+    file: str | None = None
     _begin_write: str
     _begin_snapshot: str
 
@@ -147,11 +153,19 @@ class Sqlite(Database):
     _begin_snapshot = "BEGIN"
 
     def __init__(self, where: str, *, read_only: bool) -> None:
-        self.path = None if where == ":memory:" else Path(where).expanduser().resolve()
         engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.StaticPool)
-        super().__init__(engine, str(self.path or where), read_only=read_only)
-        if self.path:
-            self._check_path(self.path)
+        super().__init__(engine, where, read_only=read_only)
+        self.path: Path | None = None
+        if where != ":memory:":
+            try:
+                self.path = Path(where).expanduser().resolve()
+                self.name = self.file = str(self.path)
+                self._check_path(self.path)
+            except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
+                reason = getattr(error, "strerror", error)
+                raise StoreError(
+                    f"Cannot use {where[:300]!r}: {reason}. Check the path."
+                ) from error
         self._lock = threading.RLock()
         self._connection: sa.Connection | None = None
 

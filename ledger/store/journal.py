@@ -7,7 +7,7 @@ everything before it, with no database lock held while it was made.
 """
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 from ledger.errors import StoreError
@@ -22,6 +22,7 @@ from ledger.store.database import Conflict
 from ledger.store.store import Changes, Store
 
 T = TypeVar("T")
+Draft = tuple[Entry, c.Content | None, Record | None]
 
 
 class Journal:
@@ -29,19 +30,38 @@ class Journal:
 
     def __init__(self, store: Store, run: int, *, lean: bool = True) -> None:
         self.store, self.run, self._lean = store, run, lean
-        self.replay = Replay(run)
+        self._replay = Replay(run)
+        self._folding = False
         self.lock = threading.RLock()
         self.preparing: dict[object, Record] = {}
         """Effects whose `.prepare` is running in this process. Their targets are taken."""
         self._tail = (-1, b"")
         self._relatives: dict[int, Journal] = {}
 
+    @property
+    def replay(self) -> Replay:
+        if self._folding:
+            with self.lock:
+                if self._folding:  # A KeyboardInterrupt left an event half folded in. Start again.
+                    whole = Replay(self.run)
+                    whole.load(self._replay.entries)
+                    self._replay, self._folding = whole, False
+        return self._replay
+
+    def fold(self, drafts: Iterable[Draft]) -> None:
+        replay, self._folding = self.replay, True
+        for draft in drafts:
+            replay.apply(*draft)
+        self._folding = False
+
     def refresh(self) -> bool:
         """Read what others have logged, and say whether there was anything."""
         with self.lock:
-            known = len(self.replay.entries)
-            self.replay.load(self.store.entries(self.run, known, lean=self._lean))
-            return len(self.replay.entries) > known
+            replay, self._folding = self.replay, True
+            known = len(replay.entries)
+            replay.load(self.store.entries(self.run, known, lean=self._lean))
+            self._folding = False
+            return len(replay.entries) > known
 
     def read(self, look: Callable[[Replay], T]) -> T:
         with self.lock:
@@ -73,7 +93,7 @@ class Journal:
             return self._relatives[run]
 
     def supplies(self) -> Supplies:
-        return Supplies(self._read_blob)
+        return Supplies(self._read_blob, self.store.database.file)
 
     def _read_blob(self, digest: str) -> bytes | None:
         return self.store.blob(self.run, digest)
@@ -97,7 +117,7 @@ class Journal:
                 f"{self.store.database.name} refused a write: {conflict}"
             ) from conflict
         for each, tail in zip(family, tails, strict=True):
-            each.apply()
+            each.journal.fold(each.drafts)
             each.journal._tail = (len(each.replay.entries) - 1, tail)
         return True
 
@@ -121,7 +141,7 @@ class Rehearsal(Journal):
 
     def _commit(self, batch: "Batch") -> bool:
         for each in batch.family:
-            each.apply()
+            each.journal.fold(each.drafts)
         return True
 
 
@@ -131,7 +151,7 @@ class Batch:
     def __init__(self, journal: Journal, actor: str) -> None:
         self.journal, self.replay, self.actor = journal, journal.replay, actor
         self.joined: list[Batch] = []
-        self.drafts: list[tuple[Entry, c.Content | None, Record | None]] = []
+        self.drafts: list[Draft] = []
         self.head = self.replay.head
         self.claim: tuple[int, Record] | None = None
         self._profile = self.replay.profile
@@ -224,7 +244,3 @@ class Batch:
         if self._blobs:
             changes.blobs += [(run, digest, data) for digest, data in self._blobs.items()]
         return previous
-
-    def apply(self) -> None:
-        for draft in self.drafts:
-            self.replay.apply(*draft)

@@ -2,7 +2,7 @@
 
     ledger_events    the log: append-only, and the only source of truth
     ledger_blobs     large contents, named by their SHA-256 within a run
-    ledger_runs      derived: each run's name, parent and hold
+    ledger_runs      each run's id, and derived from its log, its name, parent and hold
     ledger_tags      derived: its tags
     ledger_effects   derived: each effect's status, for the audit and the worker (the outbox)
     ledger_claims    derived: the targets of effects of `once` tools, to be found across runs

@@ -124,7 +124,10 @@ def not_an_erasure(differs: str) -> str:
 
 
 RUN_EXISTS = "EXISTS (SELECT 1 FROM ledger_runs WHERE id = OLD.run)"
-UNSETTLED = "EXISTS (SELECT 1 FROM ledger_effects WHERE run = OLD.id AND (unresolved OR pending))"
+UNSETTLED = (
+    "EXISTS (SELECT 1 FROM ledger_effects WHERE run = OLD.id "
+    "AND (unresolved OR pending OR status = 'staged'))"
+)
 
 
 def sqlite_triggers() -> list[str]:

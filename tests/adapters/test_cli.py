@@ -3,6 +3,7 @@
 import json
 import random
 import subprocess
+from importlib.metadata import version
 
 import pytest
 
@@ -114,3 +115,7 @@ def test_a_closed_pipe_is_no_error_to_report(tmp_path, flags):
         assert process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_the_version():
+    assert ledger_command("--version") == f"ledger {version('ghostless-ledger')}\n"

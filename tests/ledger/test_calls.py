@@ -4,22 +4,24 @@ import pickle
 import threading
 from datetime import date
 from decimal import Decimal
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, SecretStr
 
 from ledger import (
     BlobMissing,
     CallFailed,
     CallMismatch,
     Effect,
+    InDoubt,
     NotAllowed,
     NotApplied,
     PartlyApplied,
     Tool,
     tool,
 )
-from tests.support.shop import LOST_REPLY, order, statuses
+from tests.support.shop import LOST_REPLY, LOST_REQUEST, order, statuses
 
 
 def test_the_attempt_is_durable_before_the_tool_is_entered(connect, run, shop, background):
@@ -329,3 +331,99 @@ def test_a_wrapped_tool_takes_a_handler_for_each_call_and_is_guarded_by_its_argu
     calls = [run.call(wrapped, args, handler=handler) for args in [{"to": t} for t in "aab"] + [{}]]
     assert statuses(calls) == ["in_doubt", "refused", "applied", "failed"]
     assert (shop.saw, wrapped.schema) == (["post a", "post b"], schema)
+
+
+def test_a_retry_does_not_inherit_what_an_earlier_prepare_saved(run, shop):
+    charge, olds = shop.tool(), ["old row", None]
+    charge.prepare(lambda: olds.pop(0))
+    shop.fail("charge", NotApplied("busy"))
+    assert run.call(charge, order(1), call_id="c").effect.saved == "old row"
+    retried = run.call(charge, order(1), call_id="c").effect
+    assert (retried.status, retried.saved) == ("applied", None)
+
+
+@pytest.mark.parametrize("saved", [b"bytes", {1: "int key"}, Decimal("1.10"), SecretStr("s")])
+def test_nothing_is_sent_if_its_undo_would_get_back_something_else(run, shop, saved):
+    charge = shop.tool()
+    charge.prepare(lambda: saved)
+    outcome = run.call(charge, order(1))
+    assert (outcome.status, "could not be stored" in outcome.error, shop.saw) == (
+        "failed",
+        True,
+        [],
+    )
+
+
+def test_a_call_id_replays_though_a_default_is_new_each_time(run):
+    @tool
+    def book(seat: str, ticket: UUID = Field(default_factory=uuid4)):  # noqa: B008
+        return str(ticket)
+
+    first, second = (run.call(book, {"seat": "4A"}, call_id="c").unwrap() for _ in range(2))
+    assert (first, len(run.effects)) == (second, 1)
+    with pytest.raises(CallMismatch):
+        run.call(book, {"seat": "4B"}, call_id="c")
+
+
+def test_a_set_is_the_same_argument_in_every_process(run):
+    @tool(target="seats", once=True)
+    def hold(seats: set[str], rows: list[list[int]]): ...
+
+    seats = [f"seat {number:02}" for number in range(20)]
+    effect = run.call(hold, {"seats": seats[::-1], "rows": [{8, 1}]}).effect
+    assert effect.args == {"seats": seats, "rows": [[1, 8]]}
+
+
+def test_a_key_that_pydantic_cannot_write_is_a_bad_argument(run):
+    @tool
+    def label(labels: dict): ...
+
+    outcome = run.call(label, {"labels": {"\ud800": 1}})
+    assert (outcome.status, outcome.error[:13]) == ("failed", "Bad arguments")
+
+
+def test_a_retry_that_no_process_has_the_handler_for_is_listed(ledger, run):
+    def refuse():
+        raise NotApplied("no")
+
+    ledger.retry(run.call(Tool.from_schema("wrapped", {}), handler=refuse).effect)
+    ledger.work(once=True)
+    (stuck,) = ledger.effects(unresolved=True)
+    assert (stuck.status, "has no handler" in stuck.error) == ("queued", True)
+
+
+def test_a_check_that_returns_false_proves_nothing(run, shop):
+    charge = shop.tool()
+    charge.check(lambda: False)
+    shop.fail("charge", LOST_REQUEST)
+    assert run.call(charge, order(1)).status == "in_doubt"
+
+
+def test_a_lock_makes_calls_take_turns_but_is_no_target(run, shop, background):
+    sweep, charge = shop.tool("sweep", target=None, lock="order:1"), shop.tool()
+    gate = shop.gate("sweep", then=LOST_REPLY)
+    sweeping = background(run.call, sweep, order("all"))
+    gate.wait()
+    charging = background(run.call, charge, order(1))
+    assert run.call(charge, order(2)).status == "applied"
+    assert not charging.done()
+    gate.open()
+    assert statuses([sweeping.result(), charging.result()]) == ["in_doubt", "applied"]
+    assert shop.saw == ["charge 2", "sweep all", "charge 1"]
+
+
+def test_a_doubt_can_ask_for_its_resend_to_wait(connect, clock, shop):
+    shop.fail("charge", InDoubt("overloaded", after=600))
+    run = connect(clock=clock).run("trip")
+    assert run.call(shop.tool(idempotent=True), order(1)).error == "overloaded"
+    assert run.recover() == []
+    clock.advance(600)
+    assert statuses(run.recover()) == ["applied"]
+
+
+def test_a_copy_of_a_tool_keeps_its_hooks(ledger, run, shop):
+    careful = shop.tool().replace(name="careful", approval=True)
+    ledger.approve(run.call(careful, order(1)).effect)
+    run.recover()
+    assert [each.tool for each in run.backtrack("start", reason="").undone] == ["careful"]
+    assert shop.saw == ["charge 1", "uncharge 1"]

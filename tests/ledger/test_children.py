@@ -90,3 +90,31 @@ def test_a_childs_barrier_binds_its_parent(run, shop):
     with pytest.raises(BehindBarrier, match="of run 'child'"):
         run.backtrack("start", reason="")
     assert (child.call("charge", order(2)).status, len(shop.saw)) == ("applied", 2)
+
+
+def test_the_notice_lists_what_an_older_child_did_on_the_dropped_branch(run, shop):
+    charge, child = shop.tool(), run.child("child")
+    child.call(charge, order("before"))
+    run.checkpoint("fork")
+    child.child("grandchild").call(charge, order("after"))
+    stays = run.backtrack("fork", reason="").notice.partition("They stay:")[2]
+    assert ('"after"' in stays, '"before"' in stays, len(shop.saw)) == (True, False, 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "fault", "cents"), [({}, LOST_REPLY, 5), ({}, None, 100), ({"once": True}, None, 5)]
+)
+def test_a_parent_does_not_repeat_what_an_abandoned_child_left(run, shop, options, fault, cents):
+    charge = shop.tool(undo=False, **options)
+    shop.fail("charge", fault)
+    left = run.child("child").child("grandchild").call(charge, order(1)).effect
+    run.backtrack("start", reason="")
+    refused = run.call(charge, order(1, cents=cents))
+    assert (refused.status, refused.effect.id) == ("refused", left.id)
+    assert run.call(charge, order(2)).status == "applied"
+
+
+def test_a_held_run_cannot_act_through_a_new_child(ledger, run):
+    ledger.hold("trip")
+    with pytest.raises(NotAllowed, match="on hold"):
+        run.child("child")

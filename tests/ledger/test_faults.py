@@ -1,7 +1,9 @@
 """The store failing under a call: a full disk, and a connection lost at the commit."""
 
+import itertools
 import resource
 import socket
+import sys
 import threading
 from contextlib import suppress
 
@@ -129,3 +131,32 @@ def test_a_lost_commit_reply_appends_nothing_twice(new_postgres):
         assert (relay.cuts, ledger.state("trip").messages) == (3, ["once"])
         assert (statuses(ledger.effects()), shop.saw) == (["applied"] * 2, ["charge 1", "charge 2"])
         assert ledger.verify().ok
+
+
+def test_ctrl_c_at_any_line_of_the_fold_leaves_the_run_usable(tmp_path):
+    def interrupt_at(line):
+        def trace(frame, event, _):
+            nonlocal line
+            in_fold = frame.f_code.co_filename.endswith(("replay.py", "index.py"))
+            if event == "line" and in_fold and (line := line - 1) == 0:
+                raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    with Ledger(tmp_path / "agent.db") as ledger:
+        charge = (shop := Shop()).tool(check=True)
+        ledger.register(charge)
+        for line in itertools.count(1):
+            shop.landed.clear()
+            run, tracing = ledger.run(str(line)), sys.gettrace()
+            try:
+                sys.settrace(interrupt_at(line))
+                run.call(charge, order(1))
+                break
+            except KeyboardInterrupt:
+                assert run.backtrack("start", reason="").clean
+            finally:
+                sys.settrace(tracing)
+            assert shop.saw in ([], ["charge 1", "uncharge 1"])
+        assert (line > 50, ledger.verify().problems) == (True, [])

@@ -89,14 +89,32 @@ def test_a_settled_run_can_be_purged_whole(ledger, story, sql):
             write()
 
 
+def test_a_run_with_staged_mail_is_not_settled(ledger, shop, sql):
+    ledger.run("trip").call(shop.mail(), order(1))
+    with pytest.raises(DBAPIError, match="only a settled run"):
+        sql("DELETE FROM ledger_runs")
+
+
+def erase(sql, condition):
+    for id, salt, content in sql(f"SELECT id, salt, content FROM ledger_events WHERE {condition}"):
+        sql(
+            "UPDATE ledger_events SET content = NULL, salt = NULL, digest = :digest WHERE id = :id",
+            digest=hashlib.sha256(bytes(salt) + content.encode()).digest(),
+            id=id,
+        )
+
+
+def test_a_child_whose_name_is_erased_is_still_its_parents(ledger, shop, sql):
+    with ledger.run("trip") as run, run.child("secret") as child:
+        child.call(shop.tool(), order(1))
+    erase(sql, "content LIKE '%secret%'")
+    ledger.rebuild()
+    assert statuses(ledger.run("trip").backtrack("start", reason="").undone) == ["undone"]
+
+
 def test_erasing_every_content_keeps_the_chain_and_the_statuses(ledger, story, sql):
     heads = ledger.verify().heads
-    for offset, salt, content in sql('SELECT "offset", salt, content FROM ledger_events'):
-        sql(
-            'UPDATE ledger_events SET content = NULL, salt = NULL, digest = :d WHERE "offset" = :o',
-            d=hashlib.sha256(bytes(salt) + content.encode()).digest(),
-            o=offset,
-        )
+    erase(sql, "true")
     sql("DELETE FROM ledger_blobs")
     ledger.rebuild()
 
@@ -240,8 +258,11 @@ def test_the_audit_filters(where, shop, clock):
         assert ledger.effects(status=["in_doubt", "failed"]) == ledger.effects(unresolved=True)
         assert [e.run for e in ledger.effects(since=now - timedelta(seconds=60))] == ["a", "b", "b"]
         assert ledger.effects(since=now, unresolved=True) == run.effects[1:]
-        with pytest.raises(InvalidValue, match="one of: staged, awaiting_approval"):
-            ledger.effects(status="done")
+        for status in ("done", 3):
+            with pytest.raises(InvalidValue, match="one of: staged, awaiting_approval"):
+                ledger.effects(status=status)
+        with pytest.raises(InvalidValue, match="Name who decided"):
+            ledger.hold("a", by="worker")
 
 
 def test_an_injected_clock_and_ids_make_a_log_repeatable(tmp_path, clock):

@@ -66,6 +66,23 @@ def test_an_unusable_url_says_what_is_usable(url):
         Ledger(url)
 
 
+@pytest.mark.parametrize(
+    ("where", "error"),
+    [
+        (None, "neither a path nor"),
+        ("a\0b.db", "Check the path"),
+        ("a" * 5000, "too long"),
+        ("sqlite:///agent.db?mode=ro", "read_only=True"),
+    ],
+    ids=range(4),
+)
+def test_what_cannot_name_a_store_creates_none(tmp_path, monkeypatch, where, error):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(StoreError, match=error):
+        Ledger(where)
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_an_unreachable_server_is_named_without_its_password():
     with pytest.raises(StoreError, match="server is running") as raised:
         Ledger(f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db?password=hunter2")
