@@ -109,7 +109,7 @@ class SignatureArguments(SchemaArguments):
                 logged = codec.sort_sets(dump(), logged)
         except Exception as error:  # A lone surrogate in a key, or a serializer's own error.
             raise BadArguments(f"They cannot be written as JSON: {_first_line(error)}") from error
-        if logged != given and self._validate(logged) != valid:
+        if logged != given and _loosely(self._validate(logged)) != _loosely(valid):
             raise BadArguments(
                 "They would not come back equal from the log. A secret cannot be an argument "
                 "(use effect.deps), and a validator must accept its own output."
@@ -130,6 +130,13 @@ class SignatureArguments(SchemaArguments):
             raise BadArguments("; ".join(problems) + ".") from error
         except Exception as error:  # From a validator.
             raise BadArguments(f"{type(error).__name__}: {error}") from error
+
+
+def _loosely(value: Any) -> Any:
+    """For comparing: a `Sequence` whose default is `()` may well come back as a list."""
+    if isinstance(value, pydantic.BaseModel):
+        return type(value), _loosely(list(value))
+    return list(map(_loosely, value)) if isinstance(value, list | tuple) else value
 
 
 class Hook:

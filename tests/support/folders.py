@@ -1,0 +1,31 @@
+"""Reading a folder without the code under test."""
+
+import os
+import stat
+import subprocess
+
+from ledger.tools import Workspace
+
+
+def tree(root):
+    """The kind, mode and contents of everything, Git's own files included."""
+    found = {}
+    for path in root.rglob("*"):
+        mode = path.lstat().st_mode
+        contents = path.read_bytes() if stat.S_ISREG(mode) else None
+        found[str(path.relative_to(root))] = (
+            mode,
+            path.readlink() if path.is_symlink() else contents,
+        )
+    return found
+
+
+def git(folder, *args):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "gc.auto=0"]
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    command = ["git", *identity, "-c", "maintenance.auto=false", *args]
+    return subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True).stdout
+
+
+def workspace_tool(root, name):
+    return Workspace(root, shell=True, confined=lambda command: True)[name]

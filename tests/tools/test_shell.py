@@ -1,0 +1,159 @@
+"""The shell tool: what it captures, what it admits to leaving, and what it kills."""
+
+import multiprocessing
+import os
+from pathlib import Path
+
+import pytest
+
+from ledger import Ledger
+from ledger.tools import Workspace
+from tests.support.folders import tree
+from tests.support.shop import eventually, statuses
+
+
+@pytest.fixture
+def shell(workspace, call):
+    workspace(shell=True, confined=lambda command: "curl" not in command)
+    return lambda command: call("shell", command=command).unwrap()
+
+
+def test_commands_are_undone_in_order_with_the_edits_around_them(root, shell, call, back):
+    before = tree(root)
+    call("edit_file", path="a.txt", old="one", new="1").unwrap()
+    assert shell("sed -i.bak s/1/uno/ a.txt")["changed"] == ["a.txt", "a.txt.bak"]
+    call("edit_file", path="a.txt", old="uno", new="eins").unwrap()
+    shell("cat a.txt >> run.sh")
+    assert (root / "run.sh").read_text() == "echo hi\neins\ntwo\n"
+    assert (back().clean, tree(root)) == (True, before)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -r src",
+        "mv src lib && mv photo.bin lib/p",
+        "rm -r src && echo file > src",
+        "rm a.txt && mkdir -p a.txt/b && touch a.txt/b/c",
+        "mv src real && ln -s real src",
+        "chmod 600 run.sh && chmod 755 src/empty && ln -sf nowhere src/link",
+        "mkfifo pipe && touch \"$(printf 'odd\\nname\\377')\"",
+        "echo '*.py' >> .gitignore",
+        "rm .gitignore",
+        "echo changed > vendor/lib.py",
+    ],
+)
+def test_what_a_command_changed_is_restored(root, shell, back, command):
+    before = tree(root)
+    assert (shell(command)["exit_code"], tree(root) == before) == (0, False)
+    assert (back().flagged, tree(root)) == ([], before)
+
+
+def test_a_command_that_nobody_vouches_for_stays_flagged(root, shell, back):
+    before = tree(root)
+    shell("echo curl > a.txt")
+    shell("echo 1 >> a.txt")
+    shell("echo curl >> a.txt")
+    assert (statuses(back().flagged), tree(root)) == (["partly_undone"] * 2, before)
+
+
+def test_ignored_files_are_not_captured(root, shell, back):
+    assert shell("echo x > debug.log; echo y > build/out.o")["changed"] == []
+    back()
+    assert (root / "debug.log").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "survivor"),
+    [
+        ("mv build/out.o kept", "kept"),
+        ("mv build saved", "saved/out.o"),
+        ("tar cf all.tar build && rm -r build", "all.tar"),
+        ("mv ../outside in", "in"),
+        ("printf 'eno.owt.' > ../t && touch -r a.txt ../t && cp -p ../t a.txt", "a.txt"),
+        ("git init -q --template= fresh", "fresh/.git"),
+    ],
+)
+def test_an_undo_never_removes_what_may_be_the_only_copy(root, shell, back, command, survivor):
+    (root.parent / "outside").write_text("precious")
+    shell("true")
+    shell(command)
+    (flagged,) = back().flagged
+    assert (flagged.status, (root / survivor).exists()) == ("partly_undone", True)
+    assert survivor in flagged.error
+
+
+@pytest.mark.parametrize("cap", ["max_saved_bytes", "max_baseline_bytes"])
+def test_what_is_past_a_cap_is_named_and_left(root, workspace, call, back, cap):
+    workspace(shell=True, confined=bool, **{cap: 200})
+    call("shell", command="echo x | tee -a photo.bin >> a.txt").unwrap()
+    (flagged,) = back().flagged
+    assert (flagged.status, "'photo.bin'" in flagged.error) == ("partly_undone", True)
+    assert (root / "a.txt").read_text() == "one\ntwo\n"
+
+
+def test_a_change_between_commands_is_not_taken_for_a_commands(root, shell, back):
+    shell("touch first")
+    (root / "a.txt").write_text("a person's work")
+    assert shell("touch second")["changed"] == ["second"]
+    assert (back().clean, (root / "a.txt").read_text()) == (True, "a person's work")
+
+
+def test_one_changed_file_stops_the_whole_undo(root, shell, back):
+    shell("echo x | tee a.txt run.sh new")
+    (root / "run.sh").write_text("a person's work")
+    meddled = tree(root)
+    assert (statuses(back().flagged), tree(root)) == (["undo_failed"], meddled)
+
+
+def test_only_changed_files_enter_the_log(root, tmp_path, shell):
+    (root / "untouched").write_text("marker of an untouched file")
+    shell("echo x > run.sh")
+    log = b"".join(each.read_bytes() for each in tmp_path.glob("store.db-wal"))
+    assert (b"echo hi" in log, b"marker of" in log) == (True, False)
+
+
+def test_a_failure_is_a_result_and_output_is_bounded(shell):
+    result = shell("read line; echo out; printf 'err\\377' >&2; exit 3")
+    assert (result["exit_code"], result["output"]) == (3, "out\nerr\ufffd")
+    output = shell("seq 1000000")["output"]
+    assert (output[:4], output[-8:], "cut here" in output) == ("1\n2\n", "1000000\n", True)
+    assert len(output) < 31_000
+
+
+def is_gone(pid_file):
+    status = Path(f"/proc/{pid_file.read_text().strip()}/stat")
+    try:
+        os.kill(int(pid_file.read_text()), 0)
+        return status.exists() and ") Z" in status.read_text()
+    except (ProcessLookupError, FileNotFoundError):
+        return True
+
+
+@pytest.mark.parametrize("end", ["wait", "true"])
+def test_no_process_of_the_group_outlives_the_call(root, workspace, call, end):
+    workspace(shell=True, timeout=1)
+    result = call("shell", command=f"trap '' TERM; sleep 100 & echo $! > pid; {end}").unwrap()
+    assert (result.get("timed_out", False), result["changed"]) == (end == "wait", ["pid"])
+    eventually(lambda: is_gone(root / "pid"))
+
+
+def start_a_long_command(root):
+    with Ledger(root.parent / "store.db", Workspace(root, shell=True).tools) as ledger:
+        ledger.run("trip").call("shell", {"command": "echo $$ > p; mv p pid; sleep 100"})
+
+
+def test_a_command_dies_with_its_agent_and_stays_in_doubt(root, ledger, workspace):
+    agent = multiprocessing.get_context("spawn").Process(target=start_a_long_command, args=[root])
+    agent.start()
+    eventually((root / "pid").exists)
+    agent.kill()
+    agent.join()
+    eventually(lambda: is_gone(root / "pid"))
+    workspace(shell=True)
+    run = ledger.run("trip")
+    (doubt,) = run.backtrack("start", reason="").flagged
+    ledger.resolve(doubt, applied=True, evidence="It left a file.")
+    (failed,) = run.recover()
+    assert (doubt.status, failed.status) == ("in_doubt", "undo_failed")
+    assert "never captured" in failed.error

@@ -1,0 +1,1 @@
+"""The file and shell tools of a `Workspace`."""

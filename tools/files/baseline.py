@@ -1,0 +1,105 @@
+"""A copy of the workspace's files, from which to take the old contents of what a command changes.
+
+It is a private SQLite database, which SQLite unlinks as it makes it. So it is in neither the log
+nor the workspace, no other process can disturb it, and a crash leaves nothing of it behind.
+"""
+
+import os
+import sqlite3
+import stat
+import time
+import weakref
+from contextlib import suppress
+from typing import NamedTuple
+
+from ledger.tools.files import nodes
+from ledger.tools.files.nodes import Node
+from ledger.tools.files.root import Root, Store
+from ledger.tools.files.walk import Walker
+
+TICK_NS = 20_000_000
+"""How far the clock that stamps files may lag behind the real one."""
+
+
+def tick_of(time_ns: int) -> int:
+    """A time in whole seconds may be from a file system that counts in twos."""
+    return 0 if time_ns % 10**9 else 2 * 10**9
+
+
+class Seen(NamedTuple):
+    node: Node
+    mtime: int
+    stamp: tuple[int, ...] | None
+    """While this holds, it has not changed. None if it could change again within the same tick."""
+
+
+class Scan(NamedTuple):
+    seen: dict[str, Seen]
+    ignored: set[str]
+
+
+def _stamp(found: os.stat_result) -> tuple[int, ...]:
+    if stat.S_ISDIR(found.st_mode):
+        return (found.st_mode, found.st_ino)
+    return (found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+class Baseline:
+    """For one thread at a time."""
+
+    def __init__(self, root: Root, walker: Walker, max_file_bytes: int, max_bytes: int) -> None:
+        self._root, self._walker, self._max_file_bytes = root, walker, max_file_bytes
+        self._room = max_bytes
+        self._sizes: dict[str, int] = {}
+        self._copies = sqlite3.connect("", check_same_thread=False)
+        self._copies.execute("CREATE TABLE copies (digest TEXT PRIMARY KEY, data BLOB)")
+        weakref.finalize(self, self._copies.close)
+        self.last: Scan | None = None
+
+    def scan(self, store: Store) -> Scan:
+        """Look at every name, and read only the files that have changed since the last scan."""
+        started, known = time.time_ns(), self.last.seen if self.last else {}
+        scan, changed = Scan({}, set()), []
+        with suppress(FileNotFoundError):  # A command may remove even the root.
+            for name, found in self._walker.walk(store):
+                if found is None:
+                    scan.ignored.add(name)
+                elif (seen := known.get(name)) and seen.stamp == _stamp(found):
+                    scan.seen[name] = seen
+                else:
+                    changed.append((name, found))
+        # If not all will fit, small files are the likelier to be someone's work.
+        for name, found in sorted(changed, key=lambda each: each[1].st_size):
+            is_racy = found.st_ctime_ns > started - TICK_NS - tick_of(found.st_ctime_ns)
+            with suppress(FileNotFoundError):
+                node = self._keep(name, found)
+                scan.seen[name] = Seen(node, found.st_mtime_ns, None if is_racy else _stamp(found))
+        self.last = scan
+        return scan
+
+    def _keep(self, name: str, found: os.stat_result) -> Node:
+        path, data = self._root / name, None
+        was_read = self.last and name in self.last.seen and self.last.seen[name].node.digest
+        fits = found.st_size <= self._max_file_bytes and (was_read or found.st_size <= self._room)
+        if nodes.kind_of(found) == "file" and fits:
+            with suppress(PermissionError):
+                data = nodes.read_bytes(path)
+        node = Node.of(path, found, data)
+        if node.digest and node.digest not in self._sizes and node.size <= self._room:
+            with self._copies:
+                self._copies.execute("INSERT INTO copies VALUES (?, ?)", (node.digest, data))
+            self._sizes[node.digest] = node.size
+            self._room -= node.size
+        return node
+
+    def copy_of(self, node: Node) -> bytes | None:
+        query = "SELECT data FROM copies WHERE digest = ?"
+        row = self._copies.execute(query, (node.digest,)).fetchone()
+        return bytes(row[0]) if row else None
+
+    def drop_old_copies(self) -> None:
+        current = {each.node.digest for each in self.last.seen.values()} if self.last else set()
+        for digest in self._sizes.keys() - current:
+            with self._copies:
+                self._copies.execute("DELETE FROM copies WHERE digest = ?", (digest,))
+            self._room += self._sizes.pop(digest)

@@ -1,0 +1,80 @@
+"""From the scans around a command to the patch that undoes it, and to what that must leave."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from ledger.tools.files import nodes
+from ledger.tools.files.baseline import Scan, tick_of
+from ledger.tools.files.nodes import Node
+from ledger.tools.files.patch import Change, Patch
+from ledger.tools.files.root import Root, lstat
+
+
+class Capture(NamedTuple):
+    patch: Patch
+    left: list[str]
+    """What the command is known to have changed, and the patch does not take back."""
+
+
+def capture(
+    root: Root, before: Scan, after: Scan, started_ns: int, save: Callable[[Node], bool]
+) -> Capture:
+    """`save` puts a file's old contents in the log, and says whether it could."""
+    changes = _differences(root, before, after)
+    lost = [name for name in before.ignored if not (root.reaches(name) and lstat(root / name))]
+    for name, (old, _) in sorted(changes.items(), key=lambda each: _size(each[1].before)):
+        if old and (old.kind == "special" or (old.kind == "file" and not save(old))):
+            lost.append(name)
+            del changes[name]
+
+    # An undo must never remove what may be the only copy of something that was there before.
+    outlasting = {seen.node.digest for name, seen in before.seen.items() if name not in lost}
+
+    def may_be_only_copy(name: str, old: Node | None, new: Node | None) -> bool:
+        if new is None or new.kind == "folder" or (new.digest and new.digest in outlasting):
+            return False
+        if lost and old is None:  # It may be what was lost, renamed or packed.
+            return True
+        mtime = after.seen[name].mtime if name in after.seen else started_ns + 1
+        is_old = mtime + tick_of(mtime) <= started_ns  # Moved in from where no scan looks.
+        return is_old and new.kind == "file"
+
+    spared = [name for name, change in changes.items() if may_be_only_copy(name, *change)]
+    for name in spared:
+        del changes[name]
+    repositories = [name for name in after.ignored - before.ignored if Path(name).name == ".git"]
+    return Capture(Patch(root, changes), sorted([*lost, *spared, *repositories]))
+
+
+def _size(node: Node | None) -> int:
+    return node.size if node else 0
+
+
+def _differences(root: Root, before: Scan, after: Scan) -> dict[str, Change]:
+    """A command may change `.gitignore`. Coming into sight is not being made, nor the reverse."""
+    changes = {}
+    for name, seen in after.seen.items():
+        if (old := before.seen.get(name)) is None:
+            if not _is_hidden(name, before):
+                changes[name] = Change(None, seen.node)
+        elif old is not seen and not _is_same(root, name, old.node, seen.node):
+            changes[name] = Change(old.node, seen.node)
+    for name in before.seen.keys() - after.seen.keys():
+        node = before.seen[name].node
+        if not (_is_hidden(name, after) and root.reaches(name) and (found := lstat(root / name))):
+            changes[name] = Change(node, None)
+        elif not nodes.is_at(root / name, node):
+            changes[name] = Change(node, Node.of(root / name, found))
+    return changes
+
+
+def _is_same(root: Root, name: str, old: Node, new: Node) -> bool:
+    was_read_once = bool(old.digest) != bool(new.digest)
+    return nodes.is_at(root / name, old) if was_read_once else old == new
+
+
+def _is_hidden(name: str, scan: Scan) -> bool:
+    while name and name not in scan.ignored:
+        name = name.rpartition("/")[0]
+    return bool(name)

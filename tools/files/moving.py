@@ -1,0 +1,135 @@
+"""The tool that moves. It is one rename each way, so no contents are saved, however large."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from ledger import Effect, NotApplied, Tool, UndoConflict, tool
+from ledger.tools.files import nodes
+from ledger.tools.files.nodes import Node
+from ledger.tools.files.root import Root, Store, explained, lstat
+from ledger.tools.files.writing import (
+    changed_meanwhile,
+    make_folders,
+    no_telling,
+    planned_name,
+    remove_empty_folders,
+)
+from ledger.tools.kit import COPY_MISSING, unsure
+
+MAX_HASHED_BYTES = 64 * 2**20
+"""A larger file is known by its size and time. Logged fingerprints depend on this."""
+
+
+@dataclass(frozen=True)
+class _Move:
+    root: str
+    source: str
+    destination: str
+    folders: list[str]
+    fingerprint: str
+
+    @classmethod
+    def of(cls, root: Root, effect: Effect) -> Self:
+        if effect.saved is None:
+            raise UndoConflict(COPY_MISSING)
+        root.check_same(effect.saved["root"])
+        return cls(**effect.saved)
+
+    def __str__(self) -> str:
+        return f"Moved {self.source} to {self.destination}."
+
+
+def _fingerprint(root: Root, name: str, effect: Effect) -> str | None:
+    if not root.reaches(name) or lstat(root / name) is None:
+        return None
+    store, listing = Store(effect), []
+    for path, found in nodes.survey(root / name):
+        is_read = nodes.kind_of(found) == "file" and found.st_size <= MAX_HASHED_BYTES
+        data = nodes.read_bytes(path) if is_read and not store.owns(str(path), found) else None
+        node = Node.of(path, found, data)
+        where = path.relative_to(root / name).as_posix()
+        listing.append([where, node.kind, node.mode, node.size, node.digest, node.mtime, node.link])
+    return nodes.digest_of(json.dumps(listing).encode())
+
+
+def moving_tool(root: Root) -> Tool:
+    def both_ends(source: str, destination: str, effect: Effect) -> list[str]:
+        ends = (root.locate_to_change(each, effect, follow=False) for each in (source, destination))
+        return [root.target(name) for name in ends]
+
+    def is_only_at(here: str, there: str, move: _Move, effect: Effect) -> bool:
+        return lstat(root / there) is None and _fingerprint(root, here, effect) == move.fingerprint
+
+    def to_check(effect: Effect) -> _Move:
+        with unsure():
+            return _Move.of(root, effect)
+
+    @tool(target=both_ends, lag=0)
+    def move_file(source: str, destination: str, effect: Effect) -> str:
+        """Move or rename a file, link or folder. Give its whole new path, which must be free."""
+        move = _Move.of(root, effect)
+        try:
+            with explained(source):
+                outermost = [*move.folders, move.destination][0]
+                if lstat(root / move.destination) or not root.reaches(outermost):
+                    raise changed_meanwhile(destination)
+                make_folders(root, move.folders)
+                (root / move.source).rename(root / move.destination)
+        except NotApplied:
+            remove_empty_folders(root, move.folders)
+            raise
+        nodes.sync_folders(root / move.source, root / move.destination)
+        return str(move)
+
+    @move_file.prepare
+    def plan(source: str, destination: str, effect: Effect) -> dict[str, Any]:
+        old, new = (planned_name(root, end, effect, follow=False) for end in (source, destination))
+        with explained(source):
+            if lstat(root / new) or (destination.endswith("/") and not (root / old).is_dir()):
+                raise NotApplied(
+                    f"{destination!r} is taken, or names a folder. Give the full new path, and "
+                    "delete whatever is there first."
+                )
+            if new.startswith(f"{old}/"):
+                raise NotApplied(f"{source!r} cannot be moved into itself.")
+            if (fingerprint := _fingerprint(root, old, effect)) is None:
+                raise NotApplied(f"There is nothing at {source!r}.")
+            return asdict(_Move(str(root.path), old, new, root.missing_folders(new), fingerprint))
+
+    @move_file.check
+    def find(effect: Effect) -> str:
+        move = to_check(effect)
+        if is_only_at(move.destination, move.source, move, effect):
+            return str(move)
+        if is_only_at(move.source, move.destination, move, effect):
+            remove_empty_folders(root, move.folders)
+            raise NotApplied(f"It was interrupted before {move.source!r} was moved.")
+        raise no_telling(move.source)
+
+    @move_file.undo
+    def move_back(effect: Effect) -> None:
+        move = _Move.of(root, effect)
+        with explained(move.destination):
+            if not (
+                root.reaches(move.source)
+                and is_only_at(move.destination, move.source, move, effect)
+            ):
+                raise UndoConflict(
+                    f"Someone has changed {move.destination!r} or {move.source!r} since. "
+                    "Nothing was touched."
+                )
+            (root / move.destination).rename(root / move.source)
+        nodes.sync_folders(root / move.source, root / move.destination)
+        remove_empty_folders(root, move.folders)
+
+    @move_file.check_undo
+    def find_moved_back(effect: Effect) -> None:
+        move = to_check(effect)
+        if is_only_at(move.destination, move.source, move, effect):
+            raise NotApplied("The undo did not finish.")
+        if not is_only_at(move.source, move.destination, move, effect):
+            raise no_telling(move.source)
+        remove_empty_folders(root, move.folders)
+
+    return move_file

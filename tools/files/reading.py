@@ -1,0 +1,123 @@
+"""The tools that only look. What they return is bounded, and says so where it is cut."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from ledger import Effect, NotApplied, Tool, tool
+from ledger.tools.files import nodes, text
+from ledger.tools.files.root import Root, Store, explained
+from ledger.tools.files.walk import Walker
+
+MAX_READ_CHARS = 200_000
+MAX_LISTED = 1000
+MAX_MATCHES = 200
+MAX_MATCH_CHARS = 300
+MAX_SEARCHED_BYTES = 16 * 2**20
+
+
+def reading_tools(root: Root, walker: Walker) -> list[Tool]:
+    def find(path: str, glob: str, effect: Effect) -> Iterator[tuple[str, os.stat_result]]:
+        start = root.locate(path, effect)
+        with explained(path):
+            for name, found in walker.walk(Store(effect), start):
+                if found and _fits(name, glob):
+                    yield name, found
+
+    @tool(read_only=True)
+    def read_file(path: str, effect: Effect, line: Annotated[int, Field(ge=1)] = 1) -> str:
+        """Read a UTF-8 text file, from that line on. A long one is cut, and says where to go on."""
+        file = root / root.locate(path, effect)
+        with explained(path):
+            if (kind := nodes.kind_of(file.lstat())) != "file":
+                raise NotApplied(f"{path!r} is not a file: it is a {kind}. Try list_files.")
+            try:
+                page = _read_page(file, line)
+            except UnicodeDecodeError:
+                raise text.not_text(path) from None
+        if "\0" in page:
+            raise text.not_text(path)
+        if not page and line > 1:
+            raise NotApplied(f"{path!r} ends before line {line}.")
+        return page
+
+    @tool(read_only=True)
+    def list_files(effect: Effect, path: str = ".", glob: str = "*") -> list[str]:
+        """List what is under a folder, fits the glob (such as *.py) and is not ignored by Git."""
+        names = (
+            f"{name}/" if nodes.kind_of(found) == "folder" else name
+            for name, found in find(path, glob, effect)
+        )
+        return _bounded(names, MAX_LISTED)
+
+    @tool(read_only=True)
+    def search_files(
+        query: Annotated[str, Field(min_length=1)],
+        effect: Effect,
+        path: str = ".",
+        glob: str = "*",
+        ignore_case: bool = False,
+    ) -> list[str]:
+        """Find lines with this literal text, as file:line:text, in what list_files lists."""
+        fold = str.casefold if ignore_case else str
+
+        def matches() -> Iterator[str]:
+            for name, found in find(path, glob, effect):
+                if nodes.kind_of(found) != "file":
+                    continue
+                if found.st_size > MAX_SEARCHED_BYTES:
+                    yield f"[{name} was not searched: it is over {MAX_SEARCHED_BYTES >> 20} MiB.]"
+                    continue
+                with suppress(OSError, NotApplied):  # Unreadable, or not text.
+                    content = text.decode(nodes.read_bytes(root / name), name)
+                    lines = io.StringIO(content.removeprefix(text.BOM), newline=None)
+                    for number, line in enumerate(lines, 1):
+                        if (at := fold(line).find(fold(query))) >= 0:
+                            yield f"{name}:{number}:{_around(line.removesuffix(chr(10)), at)}"
+
+        return _bounded(matches(), MAX_MATCHES)
+
+    return [read_file, list_files, search_files]
+
+
+def _fits(name: str, glob: str) -> bool:
+    """`*` crosses folders, and a glob may start at any of them."""
+    glob = glob.replace("**/", "*").removeprefix("./")
+    return fnmatchcase(name, glob) or fnmatchcase(name, f"*/{glob}")
+
+
+def _around(line: str, at: int) -> str:
+    if len(line) <= MAX_MATCH_CHARS:
+        return line
+    start = max(0, at - MAX_MATCH_CHARS // 3)
+    return f"{'…' if start else ''}{line[start : start + MAX_MATCH_CHARS]}…"
+
+
+def _bounded(lines: Iterator[str], most: int) -> list[str]:
+    shown = list(islice(lines, most + 1))
+    if len(shown) > most:
+        shown[most] = f"[Cut at {most}. Narrow it down with path or glob.]"
+    return shown
+
+
+def _read_page(path: Path, first: int) -> str:
+    page: list[str] = []
+    number, room = 1, MAX_READ_CHARS
+    with io.TextIOWrapper(nodes.open_file(path), "utf-8-sig", newline="") as file:
+        while piece := file.readline(MAX_READ_CHARS + 1):
+            if number >= first:
+                if len(piece) > room and page:
+                    return "".join(page) + f"[Cut here. Read on with line={number}.]"
+                if len(piece) > room:
+                    return f"{piece[:room]}\n[This line is cut. Read on with line={number + 1}.]"
+                page.append(piece)
+                room -= len(piece)
+            number += piece.endswith(("\n", "\r"))
+    return "".join(page)

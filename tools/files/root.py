@@ -1,0 +1,117 @@
+"""A workspace's root folder, and which paths a tool may touch."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ledger import Effect, NotApplied, UndoConflict
+
+MAX_PATH_CHARS = 4096
+
+
+class Store:
+    """The ledger's own files. They must not even be opened: closing one drops SQLite's locks."""
+
+    def __init__(self, effect: Effect) -> None:
+        self._file = (effect.store_file or "").casefold()
+        self._inodes = set()
+        for suffix in ("", "-wal", "-shm") if effect.store_file else ():
+            with suppress(OSError):
+                found = Path(f"{effect.store_file}{suffix}").stat()
+                self._inodes.add((found.st_dev, found.st_ino))
+
+    def owns(self, path: str, found: os.stat_result | None) -> bool:
+        if found is not None and (found.st_dev, found.st_ino) in self._inodes:  # A hard link too.
+            return True
+        if not (self._file and (path := path.casefold()).startswith(self._file)):
+            return False
+        return bool(
+            re.fullmatch(r"(-wal|-shm|-journal|-\w+\.lock)?(/.*)?", path[len(self._file) :])
+        )
+
+    def is_within(self, folder: str) -> bool:
+        return self._file.startswith(f"{folder.casefold()}/")
+
+
+@dataclass(frozen=True)
+class Root:
+    """Inside this package a *name* is a path from the root, with no dots and no link on the way."""
+
+    path: Path
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def target(self, name: str = ".") -> str:
+        return f"file:{self / name}"
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
+
+    def locate(self, given: str, effect: Effect, *, follow: bool = True) -> str:
+        """The name for a model's path. Without `follow`, a link at the end stands for itself."""
+        if not given or "\0" in given or len(given) > MAX_PATH_CHARS:
+            raise NotApplied(f"A path has 1 to {MAX_PATH_CHARS} characters, and no NUL.")
+        path = self.path / given
+        folder, last = (path, "") if follow or path.name == ".." else (path.parent, path.name)
+        with explained(given):
+            real = os.path.realpath(folder)
+        if real != os.path.realpath(real) or os.path.islink(real):  # noqa: PTH114
+            raise NotApplied(f"{given!r} goes through a loop of links.")
+        if not (path := Path(real, last)).is_relative_to(self.path):
+            raise NotApplied(f"{given!r} leads outside the workspace. Give a path inside it.")
+        with explained(given):
+            if Store(effect).owns(str(path), lstat(path)):
+                raise NotApplied(f"{given!r} is the ledger's own store, which no tool may touch.")
+        return self.name_of(path)
+
+    def locate_to_change(self, given: str, effect: Effect, *, follow: bool = True) -> str:
+        name = self.locate(given, effect, follow=follow)
+        if name == ".":
+            raise NotApplied(f"{given!r} is the workspace itself. Name something inside it.")
+        if ".git" in name.casefold().split("/"):
+            raise NotApplied(f"{given!r} belongs to Git. Only a git command should change it.")
+        if Store(effect).is_within(str(self / name)):
+            raise NotApplied(f"{given!r} holds the ledger's own store, which no tool may touch.")
+        return name
+
+    def reaches(self, name: str) -> bool:
+        """Whether all that leads to the name is still a folder, and no link has been put there."""
+        folder = (self / name).parent
+        return os.path.realpath(folder) == str(folder) and folder.is_dir()
+
+    def missing_folders(self, name: str) -> list[str]:
+        """The folders that must be made to hold the name, outermost first."""
+        missing: list[str] = []
+        for folder in map(str, Path(name).parents):
+            if lstat(self / folder) is not None:
+                if not (self / folder).is_dir():
+                    raise NotApplied(f"{folder!r} is not a folder, so it cannot hold {name!r}.")
+                return missing[::-1]
+            missing.append(folder)
+        raise NotApplied("The workspace's folder is gone.")
+
+    def check_same(self, logged: str) -> None:
+        if logged != str(self.path):
+            raise UndoConflict(f"It was made in {logged}. Register a Workspace of that folder.")
+
+
+def lstat(path: Path) -> os.stat_result | None:
+    try:
+        return path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """For steps that change nothing if they fail."""
+    try:
+        yield
+    except OSError as error:
+        raise NotApplied(f"{name!r}: {error.strerror}.") from error
+    except UnicodeEncodeError as error:
+        raise NotApplied(f"{name!r}: a lone surrogate cannot be written. Remove it.") from error

@@ -1,0 +1,113 @@
+"""The shell tool: scan, run the command, scan again, and log the difference."""
+
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ledger import Effect, NotApplied, PartlyApplied, Tool, tool
+from ledger.tools.files import process
+from ledger.tools.files.baseline import TICK_NS, Baseline
+from ledger.tools.files.capture import capture
+from ledger.tools.files.nodes import Node
+from ledger.tools.files.patch import Patch, listed
+from ledger.tools.files.root import Root, Store
+from ledger.tools.kit import read_capture, unsure
+
+MAX_NAMED = 50
+MAX_TARGETS = 1000
+
+
+def shell_tool(
+    root: Root,
+    baseline: Baseline,
+    *,
+    confined: Callable[[str], bool] | None,
+    timeout: float,
+    env: Mapping[str, str] | None,
+    max_saved_bytes: int,
+) -> Tool:
+    turn = threading.Lock()  # The ledger's lock covers one run, and runs may share a workspace.
+
+    @tool(
+        description=f"Run a /bin/sh command in the workspace, with no input, for at most "
+        f"{timeout:g} seconds. Whatever it leaves running is killed.",
+        lock=root.target(),
+        repeatable=True,
+        lag=0,
+    )
+    def shell(command: Annotated[str, Field(min_length=1)], effect: Effect) -> dict[str, Any]:
+        store = Store(effect)
+        with turn:
+            try:
+                baseline.drop_old_copies()
+                before, started = baseline.scan(store), time.time_ns()
+                time.sleep(TICK_NS / 1e9)  # So that whatever it writes is stamped later than that.
+                running = process.start(command, root.path, env)
+            except (OSError, ValueError, sqlite3.Error) as error:
+                raise NotApplied(f"The command could not be started: {error}.") from error
+            ended = process.finish(running, timeout)
+            patch, left = capture(root, before, baseline.scan(store), started, saver(effect))
+
+        changed = sorted([*patch.changes, *left])
+        for name in changed if len(changed) <= MAX_TARGETS else ["."]:
+            effect.add_target(root.target(name))
+        result: dict[str, Any] = {"exit_code": ended.exit_code, "output": ended.output}
+        if ended.exit_code is None:
+            result["timed_out"] = True
+        result["changed"] = changed[:MAX_NAMED]
+        if len(changed) > MAX_NAMED:
+            result["changed"].append(f"[and {len(changed) - MAX_NAMED} more]")
+        result["capture"] = effect.put_blob(json.dumps(patch.as_json() | {"left": left}).encode())
+        return result
+
+    def saver(effect: Effect) -> Callable[[Node], bool]:
+        room = max_saved_bytes
+
+        def save(old: Node) -> bool:
+            nonlocal room
+            if old.size > room or (data := baseline.copy_of(old)) is None:
+                return False
+            room -= old.size
+            effect.put_blob(data)
+            return True
+
+        return save
+
+    @shell.prepare
+    def vouch(command: str, effect: Effect) -> dict[str, bool]:
+        with turn:
+            if baseline.last is None:  # The first scan is slow, and a crash here leaves no doubt.
+                baseline.scan(Store(effect))
+        return {"confined": confined is not None and bool(confined(command))}
+
+    @shell.undo
+    def restore(effect: Effect) -> None:
+        captured = read_capture(effect)
+        Patch.from_json(root, captured).undo(effect)
+        _admit_the_rest(captured, effect)
+
+    @shell.check_undo
+    def find_restored(effect: Effect) -> None:
+        with unsure():
+            patch = Patch.from_json(root, captured := read_capture(effect))
+        patch.check_undo(effect)
+        _admit_the_rest(captured, effect)
+
+    return shell
+
+
+def _admit_the_rest(captured: dict[str, Any], effect: Effect) -> None:
+    if captured["left"]:
+        raise PartlyApplied(
+            reason=f"Its changes to {listed(captured['left'])} could not safely be undone. "
+            "The other captured files were restored."
+        )
+    if not (effect.saved or {}).get("confined"):
+        raise PartlyApplied(
+            reason="The captured files were restored. What else the command did cannot be known."
+        )

@@ -1,0 +1,200 @@
+"""`Api`: one HTTP service, and tools declared from requests to it."""
+
+import json
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, TypeVar, overload
+
+import httpx
+from pydantic_core import to_jsonable_python
+
+from ledger import Effect, InDoubt, InvalidTool, NotApplied, Tool, tool
+from ledger.tools.http.evidence import Keys, classify
+from ledger.tools.http.request import Headers, Request, scrub
+from ledger.tools.kit import around, check_positive, unsure
+
+F = TypeVar("F", bound=Callable[..., Request])
+
+MAX_BODY_BYTES = 8 * 2**20
+MAX_ERROR_CHARS = 1000
+
+
+class Api:
+    """Makes tools from functions that return a `Request`. The result is the response's body.
+
+        shop = Api("https://shop.example/v1", keys="stripe")
+
+        @shop.tool(target="order", once=True)
+        def charge(order: str, cents: int) -> Request:
+            return Request("POST", "/charges", json={"order": order, "cents": cents})
+
+        @shop.undo(charge)
+        def refund(effect: Effect) -> Request:
+            return Request("POST", "/charges/{}/refunds", effect.result["id"])
+
+    Args:
+        base_url: No request goes anywhere else, and no redirect is followed.
+        credentials: Headers that are secret, as `Authorization` is wherever it is given. If the
+            server echoes one, it is taken out before the response is logged.
+        keys: The server honours `Idempotency-Key`, in this style. A doubt is then sent again.
+        key_lifetime: How long it remembers a key. Stripe's is 24 hours; others must say.
+        timeout: Seconds to wait for a connection, for an answer, and for the rest of its body.
+        ssl_context: For a private certificate authority, or a client certificate.
+    """
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        credentials: Mapping[str, str] | None = None,
+        keys: Keys | None = None,
+        key_lifetime: timedelta | None = None,
+        timeout: float = 30,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        self._base = _check_base(base_url)
+        if keys not in (None, "stripe", "ietf"):
+            raise InvalidTool(f'keys= must be "stripe", "ietf" or None, not {keys!r}.')
+        if keys == "stripe" and key_lifetime is None:
+            key_lifetime = timedelta(hours=24)
+        if bool(keys) != isinstance(key_lifetime, timedelta):
+            raise InvalidTool(
+                "keys= goes with key_lifetime=, a timedelta. The server's documentation says how "
+                "long it remembers a key."
+            )
+        check_positive(timeout=timeout)
+        self._headers = Headers(headers, credentials)
+        self._keys, self._key_lifetime = keys, key_lifetime
+        self._timeout, self._given_context = timeout, ssl_context
+
+    @overload
+    def tool(self, function: Callable[..., Request], /, **options: Any) -> Tool: ...
+    @overload
+    def tool(self, /, **options: Any) -> Callable[[Callable[..., Request]], Tool]: ...
+    def tool(self, function: Callable[..., Request] | None = None, /, **options: Any) -> Any:
+        """Like `@tool`, with the same options. The function only builds the request."""
+
+        def write(build: Callable[[], Request], effect: Effect) -> Any:
+            return self._send(build, effect.key)
+
+        def read(build: Callable[[], Request], effect: Effect) -> Any:
+            try:
+                return self._send(build, None)
+            except InDoubt as error:  # A read is always safe to repeat.
+                raise NotApplied(str(error), retry=True, after=error.after) from None
+
+        def declare(function: Callable[..., Request]) -> Tool:
+            body = read if options.get("read_only") else write
+            keyed: dict[str, Any] = {"idempotent": self._key_lifetime or False}
+            return tool(around(function, body), **keyed | options)
+
+        return declare if function is None else declare(function)
+
+    def undo(self, of: Tool) -> Callable[[F], F]:
+        """Like `@tool.undo`. With an `If-Match` header, a 412 makes it stop and flag."""
+
+        def declare(function: F) -> F:
+            of.undo(around(function, lambda build, effect: self._send(build, effect.undo_key)))
+            return function
+
+        return declare
+
+    def look_up(self, request: Request, *, missing_ok: bool = False) -> Any:
+        """For a check: the body of the response, or with `missing_ok`, None for a 404 or 410.
+
+        Any other failure leaves the doubt as it is.
+        """
+        with unsure():
+            return self._send(lambda: request, None, missing_ok=missing_ok)
+
+    @cached_property
+    def _context(self) -> ssl.SSLContext:
+        return self._given_context or httpx.create_ssl_context()
+
+    def _send(
+        self, build: Callable[[], Request], key: str | None, *, missing_ok: bool = False
+    ) -> Any:
+        secrets = self._headers.secrets
+        try:
+            if not isinstance(request := build(), Request):
+                raise InvalidTool(f"It must return a Request, not {type(request).__name__}.")
+            secrets = secrets | request._headers.secrets
+            # A client of its own: a kept connection that has gone stale would cause a doubt.
+            client = httpx.Client(
+                timeout=self._timeout, verify=self._context, follow_redirects=False
+            )
+            built = self._build(client, request, key)
+        except NotApplied:
+            raise
+        except Exception as error:
+            reason = f"The request could not be built. {type(error).__name__}: {error}"
+            raise NotApplied(scrub(reason, secrets)) from None
+
+        with client:
+            try:
+                response = client.send(built, stream=True)
+            except Exception as error:
+                raise classify(error) from None
+            problem = classify(response, keys=self._keys if key else None)
+            try:
+                body = scrub(self._read(response), secrets)
+            except Exception as error:  # Without the body of a success, no undo could be made.
+                raise problem or InDoubt(
+                    f"The server answered {response.status_code}, but its body could not be read "
+                    f"({type(error).__name__})."
+                ) from None
+        if problem is None or (missing_ok and response.status_code in (404, 410)):
+            return None if problem else body
+        if body:
+            problem.args = (f"{problem} {json.dumps(body, ensure_ascii=False)[:MAX_ERROR_CHARS]}",)
+        raise problem
+
+    def _build(self, client: httpx.Client, request: Request, key: str | None) -> httpx.Request:
+        headers = self._headers.all | request._headers.all
+        if key and self._keys:
+            headers["idempotency-key"] = f'"{key}"' if self._keys == "ietf" else key
+        return client.build_request(
+            request.method,
+            self._base + request.path,
+            params=to_jsonable_python(request.query) or None,
+            json=to_jsonable_python(request.json),
+            data=to_jsonable_python(request.form) or None,
+            headers=headers,
+        )
+
+    def _read(self, response: httpx.Response) -> Any:
+        data, deadline = bytearray(), time.monotonic() + self._timeout
+        for chunk in response.iter_bytes():
+            data += chunk
+            if len(data) > MAX_BODY_BYTES:
+                return f"[The body is over {MAX_BODY_BYTES >> 20} MiB, and was not kept.]"
+            if time.monotonic() > deadline:
+                raise TimeoutError
+        if "json" in response.headers.get("content-type", "").lower():
+            with suppress(ValueError):  # The status is the evidence, whatever the body is.
+                return json.loads(data)
+        return data.decode(response.encoding or "utf-8", "replace")
+
+
+def _check_base(base_url: str) -> str:
+    try:
+        url = httpx.URL(base_url)
+    except (httpx.InvalidURL, TypeError):
+        url = httpx.URL()
+    if (
+        url.scheme not in ("http", "https")
+        or not url.host
+        or url.query
+        or url.fragment
+        or url.userinfo
+    ):
+        raise InvalidTool(
+            "The base URL must be like https://api.example.com/v1, with no query. Give a user "
+            "and password in credentials=."
+        )
+    return str(url).rstrip("/")

@@ -1,0 +1,89 @@
+"""What the ready-made tools share."""
+
+import functools
+import inspect
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import Any
+
+from ledger import BlobMissing, Effect, InDoubt, InvalidTool, NotApplied, Tool, UndoConflict
+
+COPY_MISSING = "The saved copy is missing from the ledger, so nothing was touched."
+
+
+class Kit:
+    """Some tools that belong together. Give `.tools` to the ledger, or pick one by name."""
+
+    tools: list[Tool]
+
+    def __getitem__(self, name: str) -> Tool:
+        for each in self.tools:
+            if each.name == name:
+                return each
+        names = ", ".join(each.name for each in self.tools)
+        raise InvalidTool(f"This {type(self).__name__} has no tool {name!r}. It has: {names}.")
+
+
+def check_positive(most: float = math.inf, /, **settings: object) -> None:
+    for name, value in settings.items():
+        if isinstance(value, bool) or not (isinstance(value, int | float) and 0 < value <= most):
+            limit = "" if most == math.inf else f" and at most {most:,}"
+            raise InvalidTool(f"{name}= must be a number above 0{limit}, not {value!r}.")
+
+
+@contextmanager
+def unsure() -> Iterator[None]:
+    """For what a check needs before it can look. From there, `NotApplied` would be a finding."""
+    try:
+        yield
+    except NotApplied as error:
+        raise InDoubt(str(error)) from None
+
+
+def read_copy(digest: str, effect: Effect) -> bytes:
+    """A blob that an undo is about to restore from."""
+    try:
+        data = effect.get_blob(digest)
+    except BlobMissing:
+        raise UndoConflict(COPY_MISSING) from None
+    if sha256(data).hexdigest() != digest:
+        raise UndoConflict("The saved copy in the ledger is damaged, so nothing was touched.")
+    return data
+
+
+def read_capture(effect: Effect) -> Any:
+    """What a tool kept for its undo as it ran: JSON in the blob that its result names."""
+    if not (isinstance(effect.result, dict) and "capture" in effect.result):
+        raise UndoConflict("What it changed was never captured. Reverse it by hand.")
+    return json.loads(read_copy(effect.result["capture"], effect))
+
+
+def around(
+    function: Callable[..., Any], body: Callable[[Callable[..., Any], Effect], Any], *supplied: str
+) -> Callable[..., Any]:
+    """A tool or hook with the signature of a user's function, that runs `body(call, effect)`.
+
+    `call` is the function with its arguments in place, apart from those that `body` supplies.
+    """
+    if not callable(function) or isinstance(function, Tool):
+        raise InvalidTool(f"Expected a function, not {function!r}. Options are keywords.")
+    name = getattr(function, "__name__", repr(function))
+    if inspect.iscoroutinefunction(function):
+        raise InvalidTool(f"{name} cannot be async. Async runs call a plain function in a thread.")
+    signature = inspect.signature(function)
+    for each in supplied:
+        if each not in signature.parameters:
+            raise InvalidTool(f"{name} must take a parameter named `{each}`.")
+
+    @functools.wraps(function)
+    def wrapper(*, ledger_effect: Effect, **arguments: Any) -> Any:
+        return body(functools.partial(function, **arguments), ledger_effect)
+
+    own = inspect.Parameter("ledger_effect", inspect.Parameter.KEYWORD_ONLY, annotation=Effect)
+    kept = [each for each in signature.parameters.values() if each.name not in supplied]
+    parameters = sorted([*kept, own], key=lambda each: each.kind)
+    vars(wrapper)["__signature__"] = signature.replace(parameters=parameters)
+    return wrapper

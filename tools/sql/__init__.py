@@ -1,0 +1,1 @@
+"""Tools for the tables of a SQLite or PostgreSQL database."""

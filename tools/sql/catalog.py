@@ -1,0 +1,72 @@
+"""What a change to a table can set off: the foreign keys that point at it, and its triggers.
+
+SQLAlchemy reflects neither triggers nor incoming keys, so these ask the catalogs.
+"""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+_REFERENCES = {
+    "sqlite": """
+        SELECT fk.id, NULL, child.name, child.name = :table, fk."from", (
+            SELECT name FROM pragma_table_xinfo(:table)
+            WHERE iif(fk."to" IS NULL, pk = fk.seq + 1, name = fk."to" COLLATE NOCASE))
+        FROM sqlite_master child, pragma_foreign_key_list(child.name) fk
+        WHERE child.type = 'table' AND fk."table" = :table COLLATE NOCASE
+    """,
+    "postgresql": """
+        SELECT fk.oid, nspname, relname, conrelid = confrelid, theirs.attname, ours.attname
+        FROM pg_constraint fk
+        JOIN pg_class ON pg_class.oid = conrelid
+        JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        CROSS JOIN unnest(conkey, confkey) pair(theirs, ours)
+        JOIN pg_attribute theirs ON theirs.attrelid = conrelid AND theirs.attnum = pair.theirs
+        JOIN pg_attribute ours ON ours.attrelid = confrelid AND ours.attnum = pair.ours
+        WHERE contype = 'f' AND confrelid IN (SELECT relid FROM family)
+    """,
+}
+_TRIGGERS = {
+    "sqlite": """
+        SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = :table COLLATE NOCASE
+    """,
+    "postgresql": """
+        SELECT tgname FROM pg_trigger
+        WHERE tgrelid IN (SELECT relid FROM family) AND NOT tgisinternal AND tgenabled != 'D'
+        UNION SELECT rulename FROM pg_rewrite WHERE ev_class IN (SELECT relid FROM family)
+    """,
+}
+_FAMILY = """
+    WITH RECURSIVE family(relid) AS (
+        SELECT CAST(to_regclass(:table) AS oid)
+        UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = relid)
+"""
+
+
+class Reference(NamedTuple):
+    """A foreign key of another table, or of the same. `columns` maps its columns to ours."""
+
+    schema: str | None
+    table: str
+    is_own: bool
+    columns: dict[str, str]
+
+
+def references(connection: sa.Connection, table: sa.TableClause) -> list[Reference]:
+    keys: defaultdict[tuple[Any, ...], dict[str, str]] = defaultdict(dict)
+    for *key, theirs, ours in _ask(connection, _REFERENCES, table):
+        keys[tuple(key)][theirs] = ours
+    return [Reference(schema, name, own, pairs) for (_, schema, name, own), pairs in keys.items()]
+
+
+def triggers(connection: sa.Connection, table: sa.TableClause) -> list[str]:
+    return sorted(name for (name,) in _ask(connection, _TRIGGERS, table))
+
+
+def _ask(connection: sa.Connection, queries: dict[str, str], table: sa.TableClause) -> list[Any]:
+    query, name = queries[connection.dialect.name], table.name
+    if connection.dialect.name == "postgresql":
+        parts = [part.replace('"', '""') for part in (table.schema, table.name) if part]
+        query, name = _FAMILY + query, ".".join(f'"{part}"' for part in parts)
+    return list(connection.execute(sa.text(query), {"table": name}))

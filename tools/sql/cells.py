@@ -1,0 +1,56 @@
+"""A cell as JSON, in the one form that the model sees and that an undo restores from.
+
+No value passes through a Python type that could round it. SQLite's are taken as they are stored,
+and PostgreSQL's as the text that it prints, which it reads back exactly.
+"""
+
+import base64
+import json
+import math
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.types import NullType, TypeEngine
+
+from ledger import NotApplied
+
+_NATIVE = (sa.Integer, sa.Boolean, sa.LargeBinary)
+
+
+def selected(column: sa.ColumnElement[Any], kind: TypeEngine[Any], dialect: str) -> Any:
+    if dialect == "sqlite":  # An expression has no declared type for the driver to convert by.
+        return sa.func.coalesce(column, sa.null())
+    if isinstance(kind, _NATIVE):
+        return column
+    # Not a cast, which would drop the padding of CHAR and add a netmask to INET.
+    return sa.case((sa.func.num_nulls(column) == 0, sa.func.concat(column, type_=sa.Text)))
+
+
+def to_json(value: Any) -> Any:
+    if isinstance(value, bytes | memoryview):
+        return {"base64": base64.b64encode(value).decode()}
+    if isinstance(value, float) and math.isinf(value):
+        return {"infinity": 1 if value > 0 else -1}
+    return value
+
+
+def is_tagged(cell: Any) -> bool:
+    return isinstance(cell, dict) and list(cell) in (["base64"], ["infinity"])
+
+
+def bound(cell: Any, dialect: str, name: str | None = None) -> sa.BindParameter[Any]:
+    """A parameter of no type, so that the database reads it as its column's."""
+    value = cell
+    if is_tagged(cell):
+        try:
+            is_bytes = "base64" in cell
+            value = (
+                base64.b64decode(cell["base64"], validate=True)
+                if is_bytes
+                else math.copysign(math.inf, cell["infinity"])
+            )
+        except (TypeError, ValueError):
+            raise NotApplied('Give bytes as {"base64": "aGk="}, in valid base64.') from None
+    elif isinstance(cell, dict | list) or (dialect != "sqlite" and isinstance(cell, int | float)):
+        value = json.dumps(cell, ensure_ascii=False)
+    return sa.bindparam(name, value, type_=NullType())

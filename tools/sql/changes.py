@@ -1,0 +1,103 @@
+"""Changing rows so that it can be taken back, and taking it back."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy.exc import IntegrityError
+
+from ledger import NotApplied, UndoConflict
+from ledger.tools.sql.table import Row, Table
+from ledger.tools.sql.transactions import reason_of
+
+MAX_ROWS = 1000
+
+Change = tuple[Row | None, Row | None]
+"""A row before and after. None stands for no row."""
+
+
+def insert(table: Table, values: Row) -> list[Change]:
+    return [(None, row)] if (row := table.insert(values)) else []
+
+
+def update(table: Table, where: Mapping[str, Any], values: Row) -> list[Change]:
+    changes: list[Change] = []
+    for before in _lock(table, where):
+        differing = {
+            name: cell for name, cell in values.items() if (name, cell) not in before.items()
+        }
+        if differing.keys() & set(table.key):
+            raise NotApplied("A primary key cannot be changed. Insert a new row, and delete this.")
+        _check_unreferenced(table, before, differing)
+        table.update(before, differing)
+        changes.append((before, table.current(before)))
+    return changes
+
+
+def delete(table: Table, where: Mapping[str, Any]) -> list[Change]:
+    changes: list[Change] = []
+    for before in _lock(table, where):
+        _check_unreferenced(table, before, table.columns)
+        table.delete(before)
+        changes.append((before, table.current(before)))  # A trigger may have kept it.
+    return changes
+
+
+def _lock(table: Table, where: Mapping[str, Any]) -> list[Row]:
+    rows = table.select(table.matching(where), MAX_ROWS + 1, lock=True)
+    if len(rows) > MAX_ROWS:
+        raise NotApplied(f"That matches over {MAX_ROWS:,} rows. Change fewer at a time.")
+    return rows
+
+
+def _check_unreferenced(table: Table, row: Row, columns: Collection[str]) -> None:
+    if other := table.referrer(row, columns):
+        raise NotApplied(
+            f"Rows of {other} refer to {describe(table, row)}, and what a cascade did to them "
+            "could not be undone. Change or delete those rows first."
+        )
+
+
+def describe(table: Table, row: Row) -> str:
+    return f"{table.name} {json.dumps(table.key_of(row), ensure_ascii=False)}"
+
+
+def revert(table: Table, changes: Sequence[Change], volatile: Collection[str]) -> bool:
+    """Put the rows back, last first, and say whether they are now as they were.
+
+    Columns that are `volatile` are not compared. On a conflict the caller must roll back.
+    """
+
+    def is_now(row: Row, expected: Row | None) -> bool:
+        now = table.current(row)
+        if now is None or expected is None:
+            return now is expected
+        return now | dict.fromkeys(volatile) == expected | dict.fromkeys(volatile)
+
+    restored = True
+    for before, after in reversed(changes):
+        row = before or after
+        assert row is not None
+        if not is_now(row, after) or row.keys() != table.columns.keys():
+            raise UndoConflict(f"Someone has changed {describe(table, row)} since.")
+        try:
+            _revert_one(table, before, after)
+        except IntegrityError as error:
+            reason = f"{describe(table, row)} no longer fits among the other rows"
+            raise UndoConflict(f"{reason}: {reason_of(error)}") from error
+        restored &= is_now(row, before)
+    return restored
+
+
+def _revert_one(table: Table, before: Row | None, after: Row | None) -> None:
+    if after is None:
+        assert before is not None
+        table.put_back(before)
+        return
+    differing = [name for name in after if before is None or before[name] != after[name]]
+    if other := table.referrer(after, differing):
+        raise UndoConflict(f"Rows of {other} have come to refer to {describe(table, after)}.")
+    if before is None:
+        table.delete(after)
+    else:
+        table.update(after, table.stored({name: before[name] for name in differing}))

@@ -1,0 +1,182 @@
+"""`Database`: the tools for some tables of one database."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import AfterValidator, Field
+
+from ledger import Effect, InvalidTool, NotApplied, PartlyApplied, Tool, UndoConflict, tool
+from ledger.tools.kit import Kit, read_capture, unsure
+from ledger.tools.sql import changes
+from ledger.tools.sql.receipts import Receipts
+from ledger.tools.sql.table import OPERATORS, Row, Table
+from ledger.tools.sql.transactions import Source, transaction
+
+MAX_SHOWN = 20
+
+_WHERE = (
+    'All must hold: {"id": 7}, {"note": null}, {"cents": {">": 5}}. '
+    f'The operators are {OPERATORS}. Bytes are {{"base64": "aGk="}}.'
+)
+Where = Annotated[Row, Field(description=_WHERE)]
+SomeRows = Annotated[Where, Field(min_length=1)]
+
+
+class Database(Kit):
+    """Tools that query and change these tables, exactly once and with an exact undo.
+
+    Args:
+        database: A SQLite file, a SQLite or PostgreSQL URL, or a SQLAlchemy `Engine`.
+        tables: All that the model may see and change. On PostgreSQL, `schema.table` works too.
+        triggers: Vouches that nothing these triggers do needs undoing, and names the columns that
+            each one sets, such as `{"touch": ["updated_at"]}`. Those columns are not compared. An
+            undo on a table with any other trigger leaves the effect `partly_undone` and flagged.
+    """
+
+    def __init__(
+        self,
+        database: Source,
+        tables: Sequence[str],
+        *,
+        triggers: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self._receipts = Receipts(database)
+        self._engine = self._receipts.engine
+        self._tables = [tables] if isinstance(tables, str) else list(tables or ())
+        self._vouched = {} if triggers is None else triggers
+        if not isinstance(self._vouched, Mapping):
+            raise InvalidTool('triggers= is a dict such as {"touch": ["updated_at"]}.')
+        name = self._engine.url.database or ""
+        self._name = str(Path(name).resolve()) if self._engine.name == "sqlite" else name
+        self.tools = self._declare(self._describe())
+
+    def _describe(self) -> str:
+        if not self._tables:
+            raise InvalidTool("Name the tables that the model may use, as tables=[...].")
+        for name in self._tables:
+            if not isinstance(name, str) or name.rpartition(".")[2].lower().startswith("ledger_"):
+                raise InvalidTool(f"tables= takes the names of your own tables, not {name!r}.")
+        try:
+            with transaction(self._engine, read_only=True) as connection:
+                tables = [Table(connection, name) for name in self._tables]
+        except NotApplied as error:
+            raise InvalidTool(f"Cannot use the database {self._name}. {error}") from None
+        return "; ".join(f"{each.name}({', '.join(each.columns)})" for each in tables)
+
+    def _allowed(self, name: str) -> str:
+        if name not in self._tables:
+            raise ValueError(f"use one of {', '.join(self._tables)}")
+        return name
+
+    def _declare(self, layout: str) -> list[Tool]:
+        allowed, listed = (
+            AfterValidator(self._allowed),
+            Field(json_schema_extra={"enum": [*self._tables]}),
+        )
+        writing = tool(lock=f"sql:{self._name}", lag=0)
+
+        @tool(
+            read_only=True,
+            description=f"Read rows. In order_by, -name is descending. The tables: {layout}.",
+        )
+        def sql_query(
+            table: Annotated[str, allowed, listed],
+            where: Where | None = None,
+            columns: Sequence[str] = (),
+            order_by: Sequence[str] = (),
+            limit: Annotated[int, Field(ge=1, le=changes.MAX_ROWS)] = 100,
+            offset: Annotated[int, Field(ge=0)] = 0,
+        ) -> dict[str, Any]:
+            with transaction(self._engine, read_only=True) as connection:
+                found = Table(connection, table)
+                rows = found.select(
+                    found.matching(where or {}),
+                    limit + 1,
+                    columns=columns,
+                    order_by=order_by,
+                    offset=offset,
+                )
+            return {"rows": rows[:limit], "more": len(rows) > limit}
+
+        @writing
+        def sql_insert(table: Annotated[str, allowed, listed], values: Row, effect: Effect) -> Any:
+            """Insert one row, and return it with its generated key and defaults."""
+            return self._write(effect, table, lambda found: changes.insert(found, values))
+
+        @writing
+        def sql_update(
+            table: Annotated[str, allowed, listed],
+            where: SomeRows,
+            values: Annotated[Row, Field(min_length=1)],
+            effect: Effect,
+        ) -> Any:
+            """Set these values in the rows that match."""
+            return self._write(effect, table, lambda found: changes.update(found, where, values))
+
+        @writing
+        def sql_delete(
+            table: Annotated[str, allowed, listed], where: SomeRows, effect: Effect
+        ) -> Any:
+            """Delete the rows that match. Rows that refer to them must be deleted first."""
+            return self._write(effect, table, lambda found: changes.delete(found, where))
+
+        for each in (sql_insert, sql_update, sql_delete):
+            each.prepare(lambda: self._name)
+            each.check(lambda effect: self._report(effect, self._find(effect, effect.key)))
+            each.undo(self._undo)
+            each.check_undo(lambda effect: self._find(effect, effect.undo_key))
+        return [sql_query, sql_insert, sql_update, sql_delete]
+
+    # The saved rows go in the receipt, so that a check can hand them to the log after a crash.
+
+    def _write(
+        self, effect: Effect, name: str, change: Callable[[Table], list[changes.Change]]
+    ) -> Any:
+        def work(connection: sa.Connection) -> dict[str, Any]:
+            made = change(table := Table(connection, name))
+            keys = [list(table.key_of(before or after or {}).values()) for before, after in made]
+            return {"table": name, "changes": made, "keys": keys, "triggers": table.triggers}
+
+        return self._report(effect, self._receipts.once(effect.key, work))
+
+    def _report(self, effect: Effect, saved: dict[str, Any]) -> dict[str, Any]:
+        for key in saved["keys"]:
+            effect.add_target(f"sql:{self._name}/{saved['table']}/{json.dumps(key)}")
+        return {
+            "count": len(saved["changes"]),
+            "rows": [after or before for before, after in saved["changes"][:MAX_SHOWN]],
+            "capture": effect.put_blob(json.dumps(saved).encode()),
+        }
+
+    def _check_same(self, effect: Effect) -> None:
+        if effect.saved != self._name:
+            raise UndoConflict(f"It was made in {effect.saved}. Register a Database of that.")
+
+    def _find(self, effect: Effect, key: str) -> Any:
+        with unsure():
+            self._check_same(effect)
+        return self._receipts.find(key)
+
+    def _undo(self, effect: Effect) -> None:
+        self._check_same(effect)
+        saved = read_capture(effect)
+
+        def work(connection: sa.Connection) -> None:
+            table = Table(connection, saved["table"])
+            triggers = {*saved["triggers"], *table.triggers}
+            volatile = [column for each in triggers for column in self._vouched.get(each, ())]
+            restored = changes.revert(table, saved["changes"], volatile)
+            if unknown := sorted(triggers - self._vouched.keys()):
+                raise PartlyApplied(
+                    reason=f"The rows were put back. What the triggers ({', '.join(unknown)}) did "
+                    "cannot be known."
+                )
+            if not restored:
+                raise PartlyApplied(
+                    reason="The database did not keep the rows as they were put back."
+                )
+
+        self._receipts.once(effect.undo_key, work)

@@ -1,0 +1,104 @@
+"""Reaching the user's database, and what each way of failing there proves."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, OperationalError
+
+from ledger import InvalidTool, NotApplied
+
+Source = str | os.PathLike[str] | sa.URL | sa.Engine
+
+LOCK_SECONDS = 10
+
+
+def engine_for(source: Source) -> sa.Engine:
+    try:
+        engine = source if isinstance(source, sa.Engine) else _create(source)
+    except InvalidTool:
+        raise
+    except (ArgumentError, TypeError, ValueError):
+        raise InvalidTool("Give a SQLite file, a database URL or a SQLAlchemy Engine.") from None
+    except ImportError as error:
+        raise InvalidTool(
+            f"That URL needs {error.name}. For PostgreSQL: pip install 'ghostless-ledger[postgres]'"
+        ) from error
+    if engine.name not in ("sqlite", "postgresql") or engine.dialect.is_async:
+        raise InvalidTool("The SQL tools need SQLite or PostgreSQL, with a blocking driver.")
+    return engine
+
+
+def _create(source: str | os.PathLike[str] | sa.URL) -> sa.Engine:
+    """With no pool, so that there is nothing to close and no stale connection to cause a doubt."""
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and "://" not in source):
+        source = sa.URL.create("sqlite", database=os.fspath(source))
+    url = sa.make_url(source)
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite":
+        return sa.create_engine(url, poolclass=sa.NullPool)
+    if not os.path.isfile(path := Path(url.database or "").expanduser().resolve()):  # noqa: PTH113
+        raise InvalidTool(f"There is no database at {path}. Create it, or check the path.")
+    url = url.set(database=str(path))
+    return sa.create_engine(url, creator=partial(_open, path), poolclass=sa.NullPool)
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=LOCK_SECONDS)
+    connection.execute("PRAGMA foreign_keys=ON")
+    return connection
+
+
+@contextmanager
+def transaction(engine: sa.Engine, *, read_only: bool = False) -> Iterator[sa.Connection]:
+    """Whatever fails before the commit is `NotApplied`. A commit that fails may have happened."""
+    committing = False
+    try:
+        with engine.connect() as connection:
+            _begin(connection, read_only)
+            yield connection
+            committing = not read_only
+            if committing:
+                connection.commit()
+    except NotApplied:
+        raise
+    except Exception as error:
+        if committing and not isinstance(error, IntegrityError):  # A deferred constraint.
+            raise
+        raise NotApplied(reason_of(error), retry=_is_transient(error)) from error
+
+
+def _begin(connection: sa.Connection, read_only: bool) -> None:
+    raw = connection.connection.dbapi_connection
+    if connection.dialect.name == "sqlite":
+        connection.begin()
+        # The driver would begin only at the first write, after the rows to save had been read.
+        if not getattr(raw, "in_transaction", False):
+            connection.exec_driver_sql("BEGIN" if read_only else "BEGIN IMMEDIATE")
+        return
+    if getattr(raw, "autocommit", False):
+        connection.execution_options(isolation_level="READ COMMITTED")
+    if read_only:
+        connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+    connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
+    connection.exec_driver_sql("SET LOCAL extra_float_digits = 3")  # Floats as text, exactly.
+
+
+def reason_of(error: BaseException) -> str:
+    """The driver's own words, without the statement and links that SQLAlchemy adds."""
+    cause = getattr(error, "orig", None) or error
+    words = " ".join(str(cause).split())
+    return words if isinstance(error, DBAPIError) else f"{type(cause).__name__}: {words}"
+
+
+def _is_transient(error: Exception) -> bool:
+    if not isinstance(error, OperationalError):
+        return False
+    if isinstance(error.orig, sqlite3.Error):
+        return error.orig.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+    return True  # On PostgreSQL: a connection, a lock, a deadlock or a shortage.
