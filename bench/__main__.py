@@ -6,9 +6,10 @@ import platform
 import sqlite3
 import sys
 import tempfile
+from itertools import chain
 from pathlib import Path
 
-from bench import store
+from bench import shell, store
 
 
 def main() -> int:
@@ -26,7 +27,9 @@ def main() -> int:
     missed = False
     # Not the system's temporary folder, which may be in memory and make every sync free.
     with tempfile.TemporaryDirectory(dir=options.folder, prefix=".bench-") as folder:
-        for each in store.measure(Path(folder), options.messages):
+        for each in chain(
+            store.measure(Path(folder), options.messages), shell.measure(Path(folder))
+        ):
             over = each.figure > each.target
             missed |= over
             verdict = "MISSED" if over else "ok"

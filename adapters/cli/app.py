@@ -13,7 +13,6 @@ import typer
 
 from ledger import Ledger, LedgerError
 from ledger.adapters import terminal
-from ledger.adapters.demo import show_demo
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -50,6 +49,8 @@ def demo(
     ] = None,
 ) -> None:
     """Watch a scripted agent get killed, resume and backtrack. Needs no key or network."""
+    from ledger.adapters.demo.show import show_demo  # Its servers would slow every other command.
+
     if not show_demo(folder):
         raise typer.Exit(1)
 

@@ -1,5 +1,1 @@
-"""`ledger demo`: a scripted agent is killed, resumes and backtracks, and the world is checked."""
-
-from ledger.adapters.demo.show import show_demo
-
-__all__ = ["show_demo"]
+"""`ledger demo`: a scripted agent, the world that it acts on, and the show around them."""

@@ -7,15 +7,56 @@ resume: a call that was made already returns its outcome and sends nothing.
 import sys
 from pathlib import Path
 
-from ledger import Ledger, Run
-from ledger.adapters.demo.world import RUN, TOOLS, World
+from ledger import Effect, Ledger, NotApplied, Run, Tool
+from ledger.tools import Api, Database, Request, Smtp, Workspace
+
+RUN = "trip"
+
+
+def tools(folder: Path, web_port: int, mail_port: int) -> list[Tool]:
+    shop = Api(f"http://127.0.0.1:{web_port}")
+
+    @shop.tool(target="flight", once=True)
+    def charge(flight: str, cents: int, effect: Effect) -> Request:
+        """Charge the customer's card."""
+        body = {"reference": effect.key, "flight": flight, "cents": cents}
+        return Request("POST", "/charges", json=body)
+
+    @charge.check
+    def find_charge(effect: Effect) -> object:
+        if found := shop.look_up(Request("GET", "/charges/{}", effect.key), missing_ok=True):
+            return found
+        raise NotApplied("The shop has no such charge.")
+
+    @shop.undo(charge)
+    def refund(effect: Effect) -> Request:
+        return Request(
+            "POST", "/refunds", json={"reference": effect.undo_key, "charge": effect.key}
+        )
+
+    @shop.tool
+    def notify(text: str) -> Request:
+        """Post to the team's channel. That cannot be taken back."""
+        return Request("POST", "/channel", json={"text": text})
+
+    return [
+        *Workspace(folder / "files").tools,
+        *Database(folder / "shop.db", ["flights", "bookings"]).tools,
+        *Smtp("127.0.0.1", mail_port, sender="shop@example.com", security="none").tools,
+        charge,
+        notify,
+    ]
 
 
 def book_flight(run: Run, flight: str, cents: int, *, announce: bool) -> None:
     steps: dict[str, dict[str, object]] = {
         "write_file": {"path": f"{flight}.txt", "content": f"Fly {flight} to Lisbon."},
-        "book": {"flight": flight},
-        "send_mail": {"to": "customer@example.com", "subject": f"You are on {flight}"},
+        "sql_insert": {"table": "bookings", "values": {"flight": flight}},
+        "send_mail": {
+            "to": "customer@example.com",
+            "subject": f"You are on {flight}",
+            "body": "Enjoy!",
+        },
         "notify": {"text": f"Booking {flight}."},
         "charge": {"flight": flight, "cents": cents},
     }
@@ -33,11 +74,8 @@ def say(text: str) -> None:
     print(f"  {text}", flush=True)
 
 
-def main(world: World) -> None:
-    with (
-        Ledger(world.store, TOOLS, deps=lambda name, tags: world) as ledger,
-        ledger.run(RUN) as run,
-    ):
+def main(folder: Path, *ports: int) -> None:
+    with Ledger(folder / "agent.db", tools(folder, *ports)) as ledger, ledger.run(RUN) as run:
         for effect in run.effects:
             if (last := effect.history[-1]).detail == "check":
                 say(f"{effect.tool} was in doubt. Its check asked the shop: {last.status}.")
@@ -47,7 +85,8 @@ def main(world: World) -> None:
             run.append({"role": "assistant", "content": "LX12 is the cheapest."})
 
         book_flight(run, "LX12", 12900, announce=True)
-        if run.call("count_seats", {"flight": "LX12"}).unwrap() == 0:
+        found = run.call("sql_query", {"table": "flights", "where": {"flight": "LX12"}}).unwrap()
+        if found["rows"][0]["seats"] == 0:
             run.note("LX12 has no seats left.")
             say("LX12 turns out to be full. Backtracking to choose-flight, and telling the agent:")
             run.backtrack("choose-flight", reason="LX12 is sold out")
@@ -60,4 +99,4 @@ def main(world: World) -> None:
 
 
 if __name__ == "__main__":
-    main(World(Path(sys.argv[1]), die_after_charge="--die-after-charge" in sys.argv))
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

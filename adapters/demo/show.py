@@ -1,5 +1,6 @@
 """Running the demo's agent in real processes, and comparing its log with the world."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -14,7 +15,8 @@ from rich.text import Text
 
 from ledger import Effect, InvalidValue, Ledger, Status
 from ledger.adapters import terminal
-from ledger.adapters.demo.world import RUN, World
+from ledger.adapters.demo.agent import RUN
+from ledger.adapters.demo.world import World
 
 
 class Comparison(NamedTuple):
@@ -32,7 +34,8 @@ def compare(effects: Sequence[Effect], world: World) -> Iterator[Comparison]:
 
     def logged(tool: str, argument: str, *statuses: Status) -> list[str]:
         wanted = statuses or (Status.APPLIED,)
-        return [e.args[argument] for e in effects if e.tool == tool and e.status in wanted]
+        found = [e.args for e in effects if e.tool == tool and e.status in wanted]
+        return [args.get("values", args)[argument] for args in found]
 
     def shop(query: str) -> list[str]:
         return [row[0] for row in world.sql(query)]
@@ -40,7 +43,9 @@ def compare(effects: Sequence[Effect], world: World) -> Iterator[Comparison]:
     refunds = "SELECT flight FROM refunds JOIN charges ON charges.reference = refunds.charge"
     charged = logged("charge", "flight", Status.APPLIED, Status.UNDONE)
     yield Comparison("files", logged("write_file", "path"), [f.name for f in world.files.iterdir()])
-    yield Comparison("bookings", logged("book", "flight"), shop("SELECT flight FROM bookings"))
+    yield Comparison(
+        "bookings", logged("sql_insert", "flight"), shop("SELECT flight FROM bookings")
+    )
     yield Comparison("charges", charged, shop("SELECT flight FROM charges"))
     yield Comparison("refunds", logged("charge", "flight", Status.UNDONE), shop(refunds))
     yield Comparison("mail", logged("send_mail", "subject"), [m["Subject"] for m in world.mail])
@@ -59,10 +64,20 @@ def _fresh(folder: Path | None) -> Path:
     raise InvalidValue(f"{folder} is not empty. Name a new folder, or none for a temporary one.")
 
 
-def _start_agent(world: World, *flags: str) -> int:
+def _run_agent(world: World, ports: Sequence[int], *, kill_after_charge: bool = False) -> int:
     # -P keeps the current folder, and any ledger.py or tools.py in it, off the import path.
-    command = [sys.executable, "-P", "-m", "ledger.adapters.demo.agent", str(world.folder), *flags]
-    return subprocess.run(command, check=False).returncode
+    command = [sys.executable, "-P", "-m", "ledger.adapters.demo.agent", str(world.folder)]
+    with subprocess.Popen(
+        [*command, *map(str, ports)], env=os.environ | {"no_proxy": "*"}
+    ) as agent:
+
+        def kill() -> None:  # The worst moment: money has moved, and nobody knows.
+            if kill_after_charge:
+                agent.kill()
+                agent.wait()
+
+        world.after_charge = kill
+    return agent.returncode
 
 
 def show_demo(folder: Path | None) -> bool:
@@ -75,17 +90,20 @@ def show_demo(folder: Path | None) -> bool:
         out.print(Text(f"\n{text}", "bold"))
 
     out.print("A scripted agent (no model is called) books a flight.")
-    out.print("Its files, its shop's database, its mailbox and its death are real.")
-    heading("1. The agent starts")
-    code = _start_agent(world, "--die-after-charge")
-    charges = world.sql("SELECT count(*) FROM charges")[0][0]
-    out.print(f"  Killed just after charging (exit status {code}). Charges at the shop: {charges}.")
-    heading("2. A new process resumes the run")
-    if code == 0 or _start_agent(world) != 0:
-        out.print("The agent did not run as scripted.")
-        return False
+    out.print("Its files, database, payment and mail servers (on loopback) and its death are real.")
+    with world.serve() as ports:
+        heading("1. The agent starts")
+        code = _run_agent(world, ports, kill_after_charge=True)
+        charges = world.sql("SELECT count(*) FROM charges")[0][0]
+        out.print(
+            f"  Killed just after charging (exit status {code}). The shop has {charges} charge."
+        )
+        heading("2. A new process resumes the run")
+        if code >= 0 or _run_agent(world, ports) != 0:
+            out.print("The agent did not run as scripted.")
+            return False
 
-    with Ledger(world.store, read_only=True) as ledger:
+    with Ledger(store := world.folder / "agent.db", read_only=True) as ledger:
         heading("3. The branch tree")
         terminal.print_tree(ledger, RUN)
         heading("4. The audit")
@@ -105,7 +123,7 @@ def show_demo(folder: Path | None) -> bool:
 
     heading("Look for yourself")
     for command in (["log", RUN], ["audit"], ["audit", "--json"]):
-        line = shlex.join([_program(), *command, "--db", str(world.store)])
+        line = shlex.join([_program(), *command, "--db", str(store)])
         out.print(f"  {terminal.printable(line)}", soft_wrap=True)
     return verified.ok and all(each.agrees for each in comparisons)
 

@@ -1,36 +1,41 @@
-"""The demo's outside world, in one folder, and the tools that act on it."""
+"""The demo's outside world, in one folder, with the servers that stand in for other people's."""
 
+import json
 import mailbox
-import os
-import signal
+import socket
 import sqlite3
-from contextlib import closing
-from email.message import EmailMessage
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 
-from ledger import Effect, NotApplied, UndoConflict, tool
+from aiosmtpd.controller import Controller
+from aiosmtpd.handlers import Mailbox
 
-RUN = "trip"
+HOST = "127.0.0.1"
 SCHEMA = """
-CREATE TABLE bookings (reference TEXT, flight TEXT);
+CREATE TABLE flights (flight TEXT PRIMARY KEY, seats INTEGER);
+CREATE TABLE bookings (id INTEGER PRIMARY KEY, flight TEXT REFERENCES flights);
 CREATE TABLE charges (reference TEXT, flight TEXT, cents INTEGER);
 CREATE TABLE refunds (reference TEXT, charge TEXT);
+INSERT INTO flights VALUES ('LX12', 0), ('LX34', 5);
 """
 
 
 class World:
     """A shop's database, a folder of files, a mailbox, and a chat channel with no delete.
 
-    The shop has no unique keys, so a repeated request would charge twice.
+    The shop ignores idempotency keys, so a repeated request would charge twice.
     """
 
-    def __init__(self, folder: Path, *, die_after_charge: bool = False) -> None:
-        self.folder, self.die_after_charge = folder, die_after_charge
-        self.store = folder / "agent.db"
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.files = folder / "files"
         self.channel = folder / "channel.txt"
         self.mail = mailbox.Maildir(folder / "mail")
+        self.after_charge: Callable[[], object] = lambda: None
 
     def create(self) -> None:
         self.files.mkdir()
@@ -42,72 +47,55 @@ class World:
         with closing(sqlite3.connect(self.folder / "shop.db", isolation_level=None)) as shop:
             return shop.execute(statement, values).fetchall()
 
+    def answer(self, path: str, body: dict[str, Any]) -> dict[str, Any] | None:
+        """The shop's HTTP interface. None is a 404."""
+        match path.split("/")[1:]:
+            case ["charges", reference]:
+                found = self.sql("SELECT cents FROM charges WHERE reference = ?", reference)
+                return {"cents": found[0][0]} if found else None
+            case ["charges"]:
+                row = body["reference"], body["flight"], body["cents"]
+                self.sql("INSERT INTO charges VALUES (?, ?, ?)", *row)
+                self.after_charge()
+                return {"cents": body["cents"]}
+            case ["refunds"]:
+                self.sql("INSERT INTO refunds VALUES (?, ?)", body["reference"], body["charge"])
+                return {"refunded": True}
+            case ["channel"]:
+                with self.channel.open("a") as channel:
+                    print(body["text"], file=channel)
+                return {"posted": True}
+        return None
 
-@tool(read_only=True)
-def count_seats(flight: str) -> int:
-    """Count the seats left on a flight."""
-    return {"LX12": 0, "LX34": 5}[flight]
-
-
-@tool(target="path", lag=0)
-def write_file(path: str, content: str, effect: Effect) -> None:
-    """Write a new file."""
-    with (effect.deps.files / path).open("x") as file:
-        file.write(content)
-
-
-@write_file.undo
-def remove_file(path: str, content: str, effect: Effect) -> None:
-    if (file := effect.deps.files / path).read_text() != content:
-        raise UndoConflict(f"Someone has changed {path}.")
-    file.unlink()
-
-
-@tool(target="flight", lag=0)
-def book(flight: str, effect: Effect) -> None:
-    """Add a booking to the shop's database."""
-    effect.deps.sql("INSERT INTO bookings VALUES (?, ?)", effect.key, flight)
-
-
-@book.undo
-def cancel(effect: Effect) -> None:
-    effect.deps.sql("DELETE FROM bookings WHERE reference = ?", effect.key)
-
-
-@tool(target="flight", once=True, lag=0)
-def charge(flight: str, cents: int, effect: Effect) -> dict[str, int]:
-    """Charge the customer's card."""
-    effect.deps.sql("INSERT INTO charges VALUES (?, ?, ?)", effect.key, flight, cents)
-    if effect.deps.die_after_charge:  # The worst moment: money has moved, and nobody knows.
-        os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
-    return {"cents": cents}
+    @contextmanager
+    def serve(self) -> Iterator[tuple[int, int]]:
+        """Run the HTTP and mail servers on loopback, and give their ports."""
+        with ExitStack() as stack:
+            web = stack.enter_context(HTTPServer((HOST, 0), _handler(self)))
+            threading.Thread(target=web.serve_forever, args=[0.05], daemon=True).start()
+            stack.callback(web.shutdown)
+            with socket.create_server((HOST, 0)) as probe:
+                port = probe.getsockname()[1]
+            post = Controller(Mailbox(self.folder / "mail"), HOST, port, server_hostname="demo")
+            post.start()
+            stack.callback(post.stop)
+            yield web.server_port, port
 
 
-@charge.check
-def find_charge(effect: Effect) -> dict[str, int]:
-    if found := effect.deps.sql("SELECT cents FROM charges WHERE reference = ?", effect.key):
-        return {"cents": found[0][0]}
-    raise NotApplied("The shop has no such charge.")
+def _handler(world: World) -> type[BaseHTTPRequestHandler]:
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            answer = world.answer(self.path, json.loads(body or "{}"))
+            with suppress(ConnectionError):  # The agent may be dead by now.
+                self.send_response(200 if answer else 404)
+                self.send_header("Content-Type", "application/json")
+                self.end_headers()
+                self.wfile.write(json.dumps(answer).encode())
 
+        do_GET = do_POST
 
-@charge.undo
-def refund(effect: Effect) -> None:
-    effect.deps.sql("INSERT INTO refunds VALUES (?, ?)", effect.undo_key, effect.key)
+        def log_message(self, format: str, *args: Any) -> None:
+            pass
 
-
-@tool(outbox=True)
-def send_mail(to: str, subject: str, effect: Effect) -> None:
-    """Mail the customer."""
-    message = EmailMessage()
-    message["To"], message["Subject"], message["X-Reference"] = to, subject, effect.key
-    effect.deps.mail.add(message)
-
-
-@tool
-def notify(text: str, effect: Effect) -> None:
-    """Post to the team's channel. That cannot be taken back."""
-    with effect.deps.channel.open("a") as channel:
-        print(text, file=channel)
-
-
-TOOLS = [count_seats, write_file, book, charge, send_mail, notify]
+    return Handler

@@ -42,7 +42,7 @@ def test_its_comparison_would_show_a_ghost(tmp_path):
     ledger_command("demo", tmp_path)
     world = World(tmp_path)
     world.sql("INSERT INTO charges VALUES ('ghost', 'LX34', 1)")
-    with Ledger(world.store, read_only=True) as ledger:
+    with Ledger(tmp_path / "agent.db", read_only=True) as ledger:
         differing = [each.what for each in compare(ledger.effects(), world) if not each.agrees]
     assert differing == ["charges"]
 

@@ -42,7 +42,7 @@ def _create(source: str | os.PathLike[str] | sa.URL) -> sa.Engine:
         url = url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() != "sqlite":
         return sa.create_engine(url, poolclass=sa.NullPool)
-    if not os.path.isfile(path := Path(url.database or "").expanduser().resolve()):  # noqa: PTH113
+    if not (path := Path(url.database or "").expanduser().resolve()).is_file():
         raise InvalidTool(f"There is no database at {path}. Create it, or check the path.")
     url = url.set(database=str(path))
     return sa.create_engine(url, creator=partial(_open, path), poolclass=sa.NullPool)
