@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import StrEnum, auto
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,7 @@ from typing import Any, NoReturn
 
 from ledger.engine.declare import Tool
 from ledger.engine.session import Deps
-from ledger.errors import InvalidTool
+from ledger.errors import InvalidTool, PartlyApplied
 from ledger.ledger import Ledger
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import DOUBTFUL, Status
@@ -56,6 +56,7 @@ def assert_survives_kills(
     *,
     observe: Callable[[], object],
     doubts: Collection[Kill] = (),
+    undone: Status = Status.UNDONE,
     deps: Deps | None = None,
 ) -> None:
     """Kill a process at each `Kill` in turn, resume its run, and compare the log with the world.
@@ -67,6 +68,7 @@ def assert_survives_kills(
         tool: A tool at the top level of its module, or a function there (or a `partial` of one)
             that builds the tool. The process that is killed is a new one, and must import it.
         doubts: The kills that the tool cannot settle, and that must wait for a person.
+        undone: The status that its undo ends with, if that is `partly_undone` by design.
         deps: As for `Ledger`, and importable too.
     """
     __tracebackhide__ = True
@@ -75,7 +77,7 @@ def assert_survives_kills(
     for kill in (each for each in Kill if made.undoable or each not in _OF_UNDO):
         with tempfile.TemporaryDirectory(prefix="ledger-trial-") as folder:
             job = _Job(Path(folder), args, deps)
-            trial = _Trial(job, made, observe, f"Kill.{kill.name}")
+            trial = _Trial(job, made, observe, f"Kill.{kill.name}", undone)
             die = partial(trial.die, build, kill)
             if kill in _OF_UNDO:
                 trial.kill_undo(die, landed=kill == Kill.AFTER_UNDO, doubt=kill in doubts)
@@ -108,7 +110,8 @@ def _importable(tool: Source, deps: Deps | None) -> Callable[[], Tool]:
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise InvalidTool(
             "A new process must be able to import the tool and deps=. Define them at the top level "
-            "of a module, or pass a function there that builds the tool."
+            "of a module. For a tool that a kit or a function builds, pass a top-level function "
+            "that returns it."
         ) from error
     return build
 
@@ -161,15 +164,26 @@ def _die(**_: object) -> NoReturn:
 
 def _die_after(function: Callable[..., Any], /, **arguments: object) -> Any:
     async def finish() -> None:
-        await result
+        with suppress(PartlyApplied):
+            await result
         _die()
 
-    result = function(**arguments)
-    return finish() if inspect.isawaitable(result) else _die()
+    with suppress(PartlyApplied):
+        if inspect.isawaitable(result := function(**arguments)):
+            return finish()
+    _die()
 
 
 class _Trial:
-    def __init__(self, job: _Job, tool: Tool, observe: Callable[[], object], title: str) -> None:
+    def __init__(
+        self,
+        job: _Job,
+        tool: Tool,
+        observe: Callable[[], object],
+        title: str,
+        end: Status = Status.UNDONE,
+    ) -> None:
+        self.end = end
         self.job, self.tool, self.title = job, tool, f"{tool.name}, {title}"
         self.observe: Callable[[], object] = lambda: copy.deepcopy(observe())
         self.untouched = self.observe()
@@ -263,7 +277,7 @@ class _Trial:
         return found
 
     def undone(self, run: Run) -> None:
-        self.status(run, Status.UNDONE)
+        self.status(run, self.end)
         self.same(self.untouched, "for good, though it is logged as undone")
 
     def fail(self, problem: str) -> NoReturn:

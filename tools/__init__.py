@@ -9,6 +9,6 @@ from ledger.tools.http.evidence import classify
 from ledger.tools.http.request import Request
 from ledger.tools.mail import Smtp
 from ledger.tools.sql.database import Database
-from ledger.tools.sql.receipts import Receipts
+from ledger.tools.sql.functions import Receipts
 
 __all__ = ["Api", "Database", "Receipts", "Request", "Smtp", "Workspace", "classify"]

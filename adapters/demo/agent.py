@@ -7,7 +7,7 @@ resume: a call that was made already returns its outcome and sends nothing.
 import sys
 from pathlib import Path
 
-from ledger import Effect, Ledger, NotApplied, Run, Tool
+from ledger import Effect, Ledger, Run, Tool
 from ledger.tools import Api, Database, Request, Smtp, Workspace
 
 RUN = "trip"
@@ -22,11 +22,9 @@ def tools(folder: Path, web_port: int, mail_port: int) -> list[Tool]:
         body = {"reference": effect.key, "flight": flight, "cents": cents}
         return Request("POST", "/charges", json=body)
 
-    @charge.check
-    def find_charge(effect: Effect) -> object:
-        if found := shop.look_up(Request("GET", "/charges/{}", effect.key), missing_ok=True):
-            return found
-        raise NotApplied("The shop has no such charge.")
+    @shop.check(charge)
+    def find_charge(effect: Effect) -> Request:
+        return Request("GET", "/charges/{}", effect.key)
 
     @shop.undo(charge)
     def refund(effect: Effect) -> Request:

@@ -32,6 +32,14 @@ def store_result(value: Any, supplies: Supplies) -> tuple[c.Stored | None, str |
         return None, f"Its result could not be stored: {error}"
 
 
+def _mistake_in(value: object) -> InDoubt | None:
+    """A return means "it happened", so what was meant to be raised or sent must not count."""
+    if isinstance(value, NotApplied | PartlyApplied | InDoubt):
+        return InDoubt(f"It returned {type(value).__name__}. Raise it instead.")
+    reason = getattr(type(value), "never_a_result", None)
+    return InDoubt(reason) if isinstance(reason, str) else None
+
+
 def verdict_of(
     reply: Reply,
     supplies: Supplies,
@@ -39,7 +47,7 @@ def verdict_of(
     *,
     heard: bool = False,
 ) -> c.Verdict:
-    error = reply.error
+    error = _mistake_in(reply.value) if reply.error is None else reply.error
     common: dict[str, Any] = {"source": source, "heard": heard, "targets": tuple(supplies.targets)}
     if error is None:
         result, problem = store_result(reply.value, supplies)

@@ -334,3 +334,9 @@ def test_listing_ignores_what_git_ignores(root, call, seed):
 def test_bad_settings_are_refused_at_once(root, options, error):
     with pytest.raises(InvalidTool, match=error):
         Workspace(**{"root": root} | options)
+
+
+def test_an_ignored_file_does_not_stop_a_move_from_being_undone(root, call, back):
+    call("move_file", source="src", destination="lib").unwrap()
+    (root / "lib/debug.log").write_text("kept")
+    assert (back().clean, (root / "src/debug.log").read_text()) == (True, "kept")

@@ -195,12 +195,69 @@ def test_an_undo_with_if_match_stops_at_a_changed_resource(server, call, back):
 def test_a_read_is_retried_and_a_failed_look_up_proves_nothing(server, call):
     api = Api(server.url, keys="stripe")
     read = api.tool(lambda: Request("GET", "/"), name="read", read_only=True)
-    server.faults += [(500, {}, ""), (200, {}, "text"), (404, {}, ""), (404, {}, ""), (403, {}, "")]
+    server.faults += [(500, {}, ""), (200, {}, "text"), (404, {}, ""), (200, {}, "x" * 9_000_000)]
     assert (call(read).result, server.requests[0].key) == ("text", None)
-    assert api.look_up(Request("GET", "/"), missing_ok=True) is None
-    for missing_ok in (False, True):
-        with pytest.raises(InDoubt):
-            api.look_up(Request("GET", "/"), missing_ok=missing_ok)
+    for reason in ("404", "over 8 MiB"):
+        with pytest.raises(InDoubt, match=reason):
+            api.look_up(Request("GET", "/"))
+
+
+@pytest.mark.parametrize(
+    ("code", "statuses_"),
+    [
+        (200, ["applied", "undone", "undo_in_doubt"]),
+        (404, ["failed", "undo_in_doubt", "undone"]),
+        (403, ["in_doubt", "undo_in_doubt", "undo_in_doubt"]),
+    ],
+)
+def test_a_declared_look_up_settles_a_doubt(server, run, call, code, statuses_):
+    api, found = Api(server.url), []
+    for number, gone in enumerate([None, False, True]):
+        lag = 0 if gone is None else 30
+        post = api.tool(lambda: Request("POST", "/"), name=f"post{number}", lag=lag)
+        api.check(post)(lambda: Request("GET", "/"))
+        api.undo(post)(lambda: Request("POST", "/"))
+        api.check_undo(post, gone=bool(gone))(lambda: Request("GET", "/"))
+        server.faults[:] = [*[None] * (gone is not None), DROP, (code, {}, "")]
+        effect = call(post).effect
+        if gone is not None:
+            run.undo(effect)
+        found.append(run.effects[-1].status)
+    assert found == statuses_
+
+
+@pytest.mark.parametrize("returned", [Request("POST", "/"), NotApplied("no")], ids=repr)
+def test_what_was_meant_to_be_sent_or_raised_is_no_evidence(server, call, back, returned):
+    post = Api(server.url).tool(lambda: Request("POST", "/"), name="post", repeatable=True)
+    post.undo(post.check(lambda: returned))
+    server.faults += [None, DROP]
+    call(post), call(post)
+    flagged = back().flagged
+    assert statuses(flagged) == ["undo_in_doubt", "in_doubt"]
+    assert "It returned" in flagged[0].error
+
+
+def test_an_undo_cannot_be_resent_to_a_server_without_keys(server):
+    charge = Api(server.url, keys="stripe").tool(lambda: Request("POST", "/"), name="charge")
+    for other in ({}, {"keys": "ietf", "key_lifetime": timedelta(hours=1)}):
+        with pytest.raises(InvalidTool, match="does not honour keys"):
+            Api(server.url, **other).undo(charge)
+
+
+def test_a_conflict_under_a_new_key_is_a_failure(server, call):
+    server.faults += [(409, {}, "")] * 3
+    assert call(charge_tool(server.url, "ietf")).status == "failed"
+
+
+def test_secrets_in_the_query_and_in_cookies_are_taken_out(server, call):
+    cookie = {"Cookie": "a=secret-one; b=secret-two"}
+    api = Api(server.url, headers=cookie, query_credentials={"key": "secret-three"})
+    server.faults.append((200, {}, "secret-one secret-three"))
+    read = api.tool(lambda: Request("GET", "/"), name="read", read_only=True)
+    assert (call(read).result, server.requests[0].path) == (
+        "[secret] [secret]",
+        "/?key=secret-three",
+    )
 
 
 @pytest.mark.parametrize(

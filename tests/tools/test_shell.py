@@ -1,12 +1,19 @@
 """The shell tool: what it captures, what it admits to leaving, and what it kills."""
 
+import json
 import multiprocessing
 import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from ledger import Ledger
+from ledger.testing import Kill, assert_survives_kills
 from ledger.tools import Workspace
 from tests.support.folders import tree
 from tests.support.shop import eventually, statuses
@@ -69,6 +76,8 @@ def test_ignored_files_are_not_captured(root, shell, back):
         ("mv build/out.o kept", "kept"),
         ("mv build saved", "saved/out.o"),
         ("tar cf all.tar build && rm -r build", "all.tar"),
+        ("tar cf all.tar build && rm build/*", "all.tar"),
+        ("mv vendor moved", "moved/.git"),
         ("mv ../outside in", "in"),
         ("printf 'eno.owt.' > ../t && touch -r a.txt ../t && cp -p ../t a.txt", "a.txt"),
         ("git init -q --template= fresh", "fresh/.git"),
@@ -81,6 +90,51 @@ def test_an_undo_never_removes_what_may_be_the_only_copy(root, shell, back, comm
     (flagged,) = back().flagged
     assert (flagged.status, (root / survivor).exists()) == ("partly_undone", True)
     assert survivor in flagged.error
+
+
+def test_whatever_an_undo_removes_is_in_the_log(root, shell, run, back):
+    (root.parent / "outside").write_text("precious")
+    shell("cat ../outside | tee -a a.txt > new && rm ../outside")
+    back()
+    (effect,) = run.effects
+    changes = json.loads(effect.get_blob(effect.result["capture"]))["changes"]
+    kept = {name: effect.get_blob(after["digest"]) for name, (_, after) in changes.items()}
+    assert kept == {"a.txt": b"one\ntwo\nprecious", "new": b"precious"}
+
+
+def test_a_moved_repository_is_left_whole(root, shell, back):
+    before = tree(root / "vendor")
+    shell("mv vendor moved")
+    back()
+    assert tree(root / "moved") == before
+
+
+@pytest.mark.parametrize(("command", "name"), [("echo x > my.log", "my.log"), ("chmod 700 .", ".")])
+def test_known_damage_to_what_is_not_captured_is_flagged(root, shell, back, command, name):
+    (root / "my.log").write_text("a person's work")
+    shell(command)
+    (flagged,) = back().flagged
+    assert repr(name) in flagged.error
+
+
+def test_a_database_that_this_process_has_open_keeps_its_locks(root, shell, call):
+    rival = "import sqlite3; sqlite3.connect('app.db', timeout=0).execute('BEGIN IMMEDIATE')"
+    with closing(sqlite3.connect(root / "app.db", isolation_level=None)) as app:
+        app.execute("CREATE TABLE t (x)")
+        app.execute("BEGIN IMMEDIATE")
+        shell("true")
+        call("search_files", query="x").unwrap()
+        assert "has it open" in call("delete_file", path="app.db").error
+        ended = subprocess.run([sys.executable, "-c", rival], cwd=root, capture_output=True)
+        assert b"database is locked" in ended.stderr
+
+
+def test_a_command_that_removes_the_store_is_reported(root, caplog):
+    with Ledger(root / "in.db", Workspace(root, shell=True).tools) as ledger:
+        run = ledger.run("r")
+        assert run.call("shell", {"command": "true"}).unwrap()["changed"] == []
+        assert "Keep it outside" in caplog.text
+        assert "own store" in run.call("shell", {"command": "rm in.db"}).error
 
 
 @pytest.mark.parametrize("cap", ["max_saved_bytes", "max_baseline_bytes"])
@@ -157,3 +211,17 @@ def test_a_command_dies_with_its_agent_and_stays_in_doubt(root, ledger, workspac
     (failed,) = run.recover()
     assert (doubt.status, failed.status) == ("in_doubt", "undo_failed")
     assert "never captured" in failed.error
+
+
+def unvouched_shell(root):
+    return Workspace(root, shell=True)["shell"]
+
+
+def test_a_command_that_nobody_vouches_for_survives_kills_too(root):
+    assert_survives_kills(
+        partial(unvouched_shell, root),
+        {"command": "echo x >> a.txt"},
+        observe=partial(tree, root),
+        doubts=[Kill.BEFORE, Kill.AFTER],
+        undone="partly_undone",
+    )

@@ -3,13 +3,15 @@
 import re
 import threading
 from functools import partial
+from uuid import uuid4
 
 import pytest
 import sqlalchemy as sa
 
 from ledger import InDoubt, InvalidTool, Ledger, NotApplied
 from ledger.testing import assert_survives_kills, assert_undo_spares
-from ledger.tools import Database, Receipts
+from ledger.tools import Database
+from ledger.tools.sql.receipts import Book
 from tests.support.databases import TABLES, create, credit_tool, database_tool, dump
 from tests.support.shop import statuses
 
@@ -231,7 +233,7 @@ def add_a_note(connection):
 
 
 def test_a_key_commits_once_and_a_check_that_finds_nothing_bars_it(where, sql, background):
-    receipts = Receipts(where)
+    receipts = Book(where)
     racing = [background(receipts.once, "k", add_a_note) for _ in range(4)]
     assert [each.result() for each in racing] == [1] * 4
     for step in (receipts.find, partial(receipts.once, work=add_a_note)):
@@ -241,7 +243,7 @@ def test_a_key_commits_once_and_a_check_that_finds_nothing_bars_it(where, sql, b
 
 
 def test_a_check_waits_for_a_transaction_that_is_still_open(where, background):
-    receipts, inside, go = Receipts(where), threading.Event(), threading.Event()
+    receipts, inside, go = Book(where), threading.Event(), threading.Event()
     receipts.once("earlier", add_a_note)
     background(receipts.once, "k", lambda connection: inside.set() or go.wait(20))
     assert inside.wait(20)
@@ -254,7 +256,7 @@ def test_a_check_waits_for_a_transaction_that_is_still_open(where, background):
 
 @pytest.mark.parametrize("isolation", [{}, {"isolation_level": "AUTOCOMMIT"}])
 def test_a_function_that_fails_is_rolled_back_unless_it_committed_by_itself(where, sql, isolation):
-    receipts = Receipts(sa.create_engine(where, poolclass=sa.NullPool, **isolation))
+    receipts = Book(sa.create_engine(where, poolclass=sa.NullPool, **isolation))
     with pytest.raises(NotApplied, match="ZeroDivisionError"):
         receipts.once("a", lambda connection: add_a_note(connection) / 0)
     with pytest.raises(NotApplied, match="must be JSON"):
@@ -275,6 +277,7 @@ def test_a_lost_commit_reply_is_settled_by_the_receipt(where, sql, call, monkeyp
         raise TimeoutError
 
     insert = Database(engine, TABLES)["sql_insert"]
+    Book(engine).identify()
     monkeypatch.setattr(engine.dialect, "do_commit", commit_and_lose_the_reply)
     effect = call(insert, **CALLS["sql_insert"]).effect
     assert statuses(effect.history) == ["running", "in_doubt", "applied"]
@@ -289,3 +292,49 @@ def test_the_model_sees_no_connection_and_only_the_allowed_tables(where):
         True,
         False,
     )
+
+
+def test_a_key_on_a_generated_column_counts_as_a_reference(database, sql, call):
+    sql("CREATE UNIQUE INDEX by_twice ON orders (twice)")
+    sql("CREATE TABLE kin (twice INTEGER REFERENCES orders (twice) ON UPDATE SET NULL)")
+    sql("INSERT INTO kin VALUES (400)")
+    outcome = call("sql_update", table="orders", where={"id": 2}, values={"cents": 5})
+    assert ("Rows of kin" in outcome.error, sql("SELECT * FROM kin")) == (True, [(400,)])
+
+
+def test_no_undo_runs_against_another_database_of_the_same_name(database, where, sql, call, back):
+    call("sql_insert", **CALLS["sql_insert"]).unwrap()
+    call(credit_tool(where), code="A", cents=5).unwrap()
+    sql("DROP TABLE ledger_receipts")
+    before = dump(sql)
+    assert ["another database" in each.error for each in back().flagged] == [True, True]
+    assert dump(sql) == before
+
+
+@pytest.mark.parametrize("where", ["postgres"], indirect=True)
+def test_a_table_with_heirs_is_refused(database, sql, call):
+    sql("CREATE TABLE heir () INHERITS (lines)")
+    assert "inherit from lines" in call("sql_delete", **CALLS["sql_delete"]).error
+
+
+@pytest.mark.parametrize("where", ["postgres"], indirect=True)
+def test_an_undo_in_another_session_sees_the_same_cells_and_no_hidden_cascade(
+    where, sql, call, back
+):
+    role, schema = f"tenant_{uuid4().hex}", sql("SELECT current_schema")[0][0]
+    sql("ALTER TABLE lines ADD COLUMN at timestamptz DEFAULT now()")
+    sql("ALTER TABLE hidden ENABLE ROW LEVEL SECURITY")
+    sql(f"CREATE ROLE {role}; GRANT ALL ON SCHEMA {schema} TO {role}")
+    sql(f"GRANT ALL ON ALL TABLES IN SCHEMA {schema} TO {role}; INSERT INTO hidden VALUES (1, 'C')")
+    engine, zones = sa.create_engine(where, poolclass=sa.NullPool), ["Asia/Tokyo"]
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection, _):
+        connection.execute(f"SET ROLE {role}; SET timezone = '{zones[-1]}'")
+        connection.commit()
+
+    tools, before = Database(engine, TABLES), dump(sql)
+    assert "row security" in call(tools["sql_delete"], table="orders", where={"id": 3}).error
+    call(tools["sql_update"], table="lines", where={"order": 1}, values={"item": "x"}).unwrap()
+    zones.append("America/Lima")
+    assert (back().flagged, dump(sql)) == ([], before)

@@ -10,6 +10,7 @@ import stat
 import time
 import weakref
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from ledger.tools.files import nodes
@@ -35,13 +36,23 @@ class Seen(NamedTuple):
 
 class Scan(NamedTuple):
     seen: dict[str, Seen]
-    ignored: set[str]
+    ignored: dict[str, set[object]]
+    """What is not captured, with marks of which it loses one if it is damaged."""
 
 
 def _stamp(found: os.stat_result) -> tuple[int, ...]:
     if stat.S_ISDIR(found.st_mode):
         return (found.st_mode, found.st_ino)
     return (found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+def marks_of(path: Path) -> set[object]:
+    """A file's stamp, or the names in a folder. Looking deeper would cost as much as capturing."""
+    try:
+        found = path.lstat()
+        return {*os.listdir(path)} if stat.S_ISDIR(found.st_mode) else {_stamp(found)}  # noqa: PTH208
+    except OSError:
+        return set()
 
 
 class Baseline:
@@ -59,11 +70,12 @@ class Baseline:
     def scan(self, store: Store) -> Scan:
         """Look at every name, and read only the files that have changed since the last scan."""
         started, known = time.time_ns(), self.last.seen if self.last else {}
-        scan, changed = Scan({}, set()), []
+        scan, changed = Scan({}, {}), []
         with suppress(FileNotFoundError):  # A command may remove even the root.
+            scan.ignored["."] = {self._root.path.stat().st_mode}
             for name, found in self._walker.walk(store):
                 if found is None:
-                    scan.ignored.add(name)
+                    scan.ignored[name] = marks_of(self._root / name)
                 elif (seen := known.get(name)) and seen.stamp == _stamp(found):
                     scan.seen[name] = seen
                 else:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledger.tools.files import nodes
-from ledger.tools.files.baseline import Scan, tick_of
+from ledger.tools.files.baseline import Scan, marks_of, tick_of
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.patch import Change, Patch
 from ledger.tools.files.root import Root, lstat
@@ -18,13 +18,13 @@ class Capture(NamedTuple):
 
 
 def capture(
-    root: Root, before: Scan, after: Scan, started_ns: int, save: Callable[[Node], bool]
+    root: Root, before: Scan, after: Scan, started_ns: int, save: Callable[[str, Node], bool]
 ) -> Capture:
-    """`save` puts a file's old contents in the log, and says whether it could."""
+    """`save` puts a file's contents in the log, and says whether it could."""
     changes = _differences(root, before, after)
-    lost = [name for name in before.ignored if not (root.reaches(name) and lstat(root / name))]
+    lost = [name for name in before.ignored if _is_damaged(root, name, before, after)]
     for name, (old, _) in sorted(changes.items(), key=lambda each: _size(each[1].before)):
-        if old and (old.kind == "special" or (old.kind == "file" and not save(old))):
+        if old and (old.kind == "special" or (old.kind == "file" and not save(name, old))):
             lost.append(name)
             del changes[name]
 
@@ -38,13 +38,27 @@ def capture(
             return True
         mtime = after.seen[name].mtime if name in after.seen else started_ns + 1
         is_old = mtime + tick_of(mtime) <= started_ns  # Moved in from where no scan looks.
-        return is_old and new.kind == "file"
+        # No scan can tell where new contents came from, so they go only if the log has them.
+        return new.kind == "file" and (is_old or not save(name, new))
 
-    spared = [name for name, change in changes.items() if may_be_only_copy(name, *change)]
+    appeared = after.ignored.keys() - before.ignored.keys()
+    repositories = [name for name in appeared if Path(name).name == ".git"]
+    homes = tuple(name.removesuffix(".git") for name in repositories if name != ".git")
+    for name in [name for name in changes if f"{name}/".startswith(homes)]:
+        del changes[name]  # Taking its files from a new repository would leave half of one.
+    by_size = sorted(changes, key=lambda name: _size(changes[name].after))
+    spared = [name for name in by_size if may_be_only_copy(name, *changes[name])]
     for name in spared:
         del changes[name]
-    repositories = [name for name in after.ignored - before.ignored if Path(name).name == ".git"]
-    return Capture(Patch(root, changes), sorted([*lost, *spared, *repositories]))
+    return Capture(Patch(root, changes), sorted({*lost, *spared, *repositories}))
+
+
+def _is_damaged(root: Root, name: str, before: Scan, after: Scan) -> bool:
+    """Whether something that is not captured has gone, been rewritten or lost what it held."""
+    if name in after.ignored:
+        return not before.ignored[name] <= after.ignored[name]
+    is_there = root.reaches(name) and lstat(root / name)
+    return not (is_there and before.ignored[name] <= marks_of(root / name))
 
 
 def _size(node: Node | None) -> int:

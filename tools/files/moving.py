@@ -1,6 +1,7 @@
 """The tool that moves. It is one rename each way, so no contents are saved, however large."""
 
 import json
+import operator
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ from ledger import Effect, NotApplied, Tool, UndoConflict, tool
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.root import Root, Store, explained, lstat
+from ledger.tools.files.walk import Walker
 from ledger.tools.files.writing import (
     changed_meanwhile,
     make_folders,
@@ -27,7 +29,7 @@ class _Move:
     source: str
     destination: str
     folders: list[str]
-    fingerprint: str
+    fingerprints: list[str]
 
     @classmethod
     def of(cls, root: Root, effect: Effect) -> Self:
@@ -40,26 +42,30 @@ class _Move:
         return f"Moved {self.source} to {self.destination}."
 
 
-def _fingerprint(root: Root, name: str, effect: Effect) -> str | None:
+def _fingerprints(root: Root, walker: Walker, name: str, effect: Effect) -> list[str]:
+    """Of all that is there, and of what Git would see: a new cache file must not stop an undo."""
     if not root.reaches(name) or lstat(root / name) is None:
-        return None
-    store, listing = Store(effect), []
+        return []
+    store, listing = Store(effect), {}
     for path, found in nodes.survey(root / name):
         is_read = nodes.kind_of(found) == "file" and found.st_size <= MAX_HASHED_BYTES
         data = nodes.read_bytes(path) if is_read and not store.owns(str(path), found) else None
         node = Node.of(path, found, data)
         where = path.relative_to(root / name).as_posix()
-        listing.append([where, node.kind, node.mode, node.size, node.digest, node.mtime, node.link])
-    return nodes.digest_of(json.dumps(listing).encode())
+        listing[path] = [where, node.kind, node.mode, node.size, node.digest, node.mtime, node.link]
+    seen = {root / name, *(root / each for each, found in walker.walk(store, name) if found)}
+    views = list(listing.values()), [entry for path, entry in listing.items() if path in seen]
+    return [nodes.digest_of(json.dumps(view).encode()) for view in views]
 
 
-def moving_tool(root: Root) -> Tool:
+def moving_tool(root: Root, walker: Walker) -> Tool:
     def both_ends(source: str, destination: str, effect: Effect) -> list[str]:
         ends = (root.locate_to_change(each, effect, follow=False) for each in (source, destination))
         return [root.target(name) for name in ends]
 
     def is_only_at(here: str, there: str, move: _Move, effect: Effect) -> bool:
-        return lstat(root / there) is None and _fingerprint(root, here, effect) == move.fingerprint
+        found = [] if lstat(root / there) else _fingerprints(root, walker, here, effect)
+        return any(map(operator.eq, found, move.fingerprints))
 
     def to_check(effect: Effect) -> _Move:
         with unsure():
@@ -93,9 +99,9 @@ def moving_tool(root: Root) -> Tool:
                 )
             if new.startswith(f"{old}/"):
                 raise NotApplied(f"{source!r} cannot be moved into itself.")
-            if (fingerprint := _fingerprint(root, old, effect)) is None:
+            if not (prints := _fingerprints(root, walker, old, effect)):
                 raise NotApplied(f"There is nothing at {source!r}.")
-            return asdict(_Move(str(root.path), old, new, root.missing_folders(new), fingerprint))
+            return asdict(_Move(str(root.path), old, new, root.missing_folders(new), prints))
 
     @move_file.check
     def find(effect: Effect) -> str:

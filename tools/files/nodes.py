@@ -1,11 +1,13 @@
 """What is at one path, and putting it there in one step."""
 
 import errno
+import functools
 import hashlib
 import os
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from ledger.tools.files.root import lstat
 
 Kind = Literal["file", "folder", "link", "special"]
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "link"}
+_IN_USE_NS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,29 @@ def digest_of(data: bytes) -> str:
 
 def open_file(path: Path) -> BinaryIO:
     """Whatever has been put in the file's place, this follows no link and waits on no pipe."""
+    found = path.lstat()
+    if (found.st_dev, found.st_ino) in _in_use(time.monotonic_ns() // _IN_USE_NS):
+        raise PermissionError(errno.EBUSY, "This process has it open, perhaps as a database")
     return open(path, "rb", opener=lambda p, how: os.open(p, how | os.O_NOFOLLOW | os.O_NONBLOCK))
+
+
+@functools.lru_cache(maxsize=1)
+def _in_use(_moment: int) -> set[tuple[int, int]]:
+    """The files that this process has open for update.
+
+    Closing a second descriptor of one would drop the process's locks on it, and so let another
+    process corrupt a SQLite database.
+    """
+    import fcntl  # Not on Windows, where the other tools must still import.
+
+    held = set()
+    with suppress(OSError):
+        for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
+            with suppress(OSError):
+                if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_RDWR:
+                    found = os.fstat(descriptor)
+                    held.add((found.st_dev, found.st_ino))
+    return held
 
 
 def read_bytes(path: Path) -> bytes:
@@ -69,7 +94,10 @@ def is_at(path: Path, node: Node | None) -> bool:
     if (found := lstat(path)) is None or node is None:
         return found is None and node is None
     worth_reading = node.digest and kind_of(found) == "file" and found.st_size == node.size
-    return Node.of(path, found, read_bytes(path) if worth_reading else None) == node
+    try:
+        return Node.of(path, found, read_bytes(path) if worth_reading else None) == node
+    except PermissionError:
+        return False
 
 
 def survey(path: Path) -> Iterator[tuple[Path, os.stat_result]]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +17,15 @@ class Store:
 
     def __init__(self, effect: Effect) -> None:
         self._file = (effect.store_file or "").casefold()
-        self._inodes = set()
-        for suffix in ("", "-wal", "-shm") if effect.store_file else ():
-            with suppress(OSError):
-                found = Path(f"{effect.store_file}{suffix}").stat()
-                self._inodes.add((found.st_dev, found.st_ino))
+        suffixes = ("", "-wal", "-shm") if effect.store_file else ()
+        self._paths = [Path(f"{effect.store_file}{suffix}") for suffix in suffixes]
+        self._inodes = self._find_inodes()
+
+    def _find_inodes(self) -> set[tuple[int, int]]:
+        return {(found.st_dev, found.st_ino) for found in map(lstat, self._paths) if found}
+
+    def is_intact(self) -> bool:
+        return self._inodes <= self._find_inodes()
 
     def owns(self, path: str, found: os.stat_result | None) -> bool:
         if found is not None and (found.st_dev, found.st_ino) in self._inodes:  # A hard link too.

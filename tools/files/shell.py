@@ -1,16 +1,18 @@
 """The shell tool: scan, run the command, scan again, and log the difference."""
 
 import json
+import logging
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from ledger import Effect, NotApplied, PartlyApplied, Tool, tool
-from ledger.tools.files import process
+from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Tool, tool
+from ledger.tools.files import nodes, process
 from ledger.tools.files.baseline import TICK_NS, Baseline
 from ledger.tools.files.capture import capture
 from ledger.tools.files.nodes import Node
@@ -18,8 +20,15 @@ from ledger.tools.files.patch import Patch, listed
 from ledger.tools.files.root import Root, Store
 from ledger.tools.kit import read_capture, unsure
 
+logger = logging.getLogger("ledger")
+
 MAX_NAMED = 50
 MAX_TARGETS = 1000
+
+_STORE_LOST = (
+    "A command removed or replaced the ledger's own store, %s, so nothing more will outlast this "
+    "process. Backtrack now if you need to, and keep the store outside the workspace."
+)
 
 
 def shell_tool(
@@ -51,6 +60,9 @@ def shell_tool(
             except (OSError, ValueError, sqlite3.Error) as error:
                 raise NotApplied(f"The command could not be started: {error}.") from error
             ended = process.finish(running, timeout)
+            if not store.is_intact():
+                logger.error(_STORE_LOST, effect.store_file)
+                raise InDoubt(_STORE_LOST % effect.store_file)
             patch, left = capture(root, before, baseline.scan(store), started, saver(effect))
 
         changed = sorted([*patch.changes, *left])
@@ -65,14 +77,19 @@ def shell_tool(
         result["capture"] = effect.put_blob(json.dumps(patch.as_json() | {"left": left}).encode())
         return result
 
-    def saver(effect: Effect) -> Callable[[Node], bool]:
+    def saver(effect: Effect) -> Callable[[str, Node], bool]:
         room = max_saved_bytes
 
-        def save(old: Node) -> bool:
+        def save(name: str, node: Node) -> bool:
             nonlocal room
-            if old.size > room or (data := baseline.copy_of(old)) is None:
+            if node.size > room or not node.digest:
                 return False
-            room -= old.size
+            if (data := baseline.copy_of(node)) is None:  # The baseline may be full.
+                with suppress(OSError):
+                    data = nodes.read_bytes(root / name)
+                if data is None or nodes.digest_of(data) != node.digest:
+                    return False
+            room -= node.size
             effect.put_blob(data)
             return True
 
@@ -82,7 +99,13 @@ def shell_tool(
     def vouch(command: str, effect: Effect) -> dict[str, bool]:
         with turn:
             if baseline.last is None:  # The first scan is slow, and a crash here leaves no doubt.
-                baseline.scan(Store(effect))
+                baseline.scan(store := Store(effect))
+                if store.is_within(str(root.path)):
+                    logger.warning(
+                        "The store %s is in the workspace, where a command such as git clean "
+                        "would remove it. Keep it outside.",
+                        effect.store_file,
+                    )
         return {"confined": confined is not None and bool(confined(command))}
 
     @shell.undo

@@ -25,7 +25,7 @@ class Workspace(Kit):
             Without that, its undo leaves it `partly_undone` and flagged.
         timeout: Seconds after which a command's process group is killed.
         env: The whole environment of commands. By default, this process's.
-        max_saved_bytes: The most old contents that one call may put in the log. A write or delete
+        max_saved_bytes: The most file contents that one call may keep in the log. A write or delete
             that needs more is refused. A command's undo leaves what did not fit.
         max_baseline_bytes: The most that the shell keeps of the workspace, in a temporary file.
     """
@@ -56,7 +56,7 @@ class Workspace(Kit):
         self.tools = [
             *reading_tools(top, walker),
             *writing_tools(top, max_saved_bytes),
-            moving_tool(top),
+            moving_tool(top, walker),
         ]
         if shell:
             baseline = Baseline(top, walker, max_saved_bytes, max_baseline_bytes)

@@ -7,20 +7,33 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import httpx
 from pydantic_core import to_jsonable_python
 
-from ledger import Effect, InDoubt, InvalidTool, NotApplied, Tool, tool
+from ledger import Effect, InDoubt, InvalidTool, NotApplied, Status, Tool, tool
 from ledger.tools.http.evidence import Keys, classify
-from ledger.tools.http.request import Headers, Request, scrub
+from ledger.tools.http.request import Headers, Request, forms_of, scrub
 from ledger.tools.kit import around, check_positive, unsure
 
 F = TypeVar("F", bound=Callable[..., Request])
 
 MAX_BODY_BYTES = 8 * 2**20
 MAX_ERROR_CHARS = 1000
+
+_TOO_LARGE = f"[The body is over {MAX_BODY_BYTES >> 20} MiB, and was not kept.]"
+
+
+class _Answer(NamedTuple):
+    status: int
+    body: Any
+    problem: NotApplied | InDoubt | None
+
+    def unwrap(self) -> Any:
+        if self.problem:
+            raise self.problem
+        return self.body
 
 
 class Api:
@@ -40,6 +53,7 @@ class Api:
         base_url: No request goes anywhere else, and no redirect is followed.
         credentials: Headers that are secret, as `Authorization` is wherever it is given. If the
             server echoes one, it is taken out before the response is logged.
+        query_credentials: The same, for a server that takes its secret as a parameter of the URL.
         keys: The server honours `Idempotency-Key`, in this style. A doubt is then sent again.
         key_lifetime: How long it remembers a key. Stripe's is 24 hours; others must say.
         timeout: Seconds to wait for a connection, for an answer, and for the rest of its body.
@@ -52,6 +66,7 @@ class Api:
         *,
         headers: Mapping[str, str] | None = None,
         credentials: Mapping[str, str] | None = None,
+        query_credentials: Mapping[str, str] | None = None,
         keys: Keys | None = None,
         key_lifetime: timedelta | None = None,
         timeout: float = 30,
@@ -69,6 +84,12 @@ class Api:
             )
         check_positive(timeout=timeout)
         self._headers = Headers(headers, credentials)
+        self._query = dict(query_credentials or {})
+        for name, secret in self._query.items():
+            if not isinstance(secret, str):
+                raise InvalidTool(f"The credential {name} must be text.")
+            self._headers.secrets |= forms_of(secret)
+        self._tools: list[Tool] = []
         self._keys, self._key_lifetime = keys, key_lifetime
         self._timeout, self._given_context = timeout, ssl_context
 
@@ -80,45 +101,72 @@ class Api:
         """Like `@tool`, with the same options. The function only builds the request."""
 
         def write(build: Callable[[], Request], effect: Effect) -> Any:
-            return self._send(build, effect.key)
+            return self._write(build, effect.key, effect, Status.IN_DOUBT)
 
         def read(build: Callable[[], Request], effect: Effect) -> Any:
             try:
-                return self._send(build, None)
+                return self._send(build, None).unwrap()
             except InDoubt as error:  # A read is always safe to repeat.
                 raise NotApplied(str(error), retry=True, after=error.after) from None
 
         def declare(function: Callable[..., Request]) -> Tool:
             body = read if options.get("read_only") else write
             keyed: dict[str, Any] = {"idempotent": self._key_lifetime or False}
-            return tool(around(function, body), **keyed | options)
+            self._tools.append(made := tool(around(function, body), **keyed | options))
+            return made
 
         return declare if function is None else declare(function)
 
     def undo(self, of: Tool) -> Callable[[F], F]:
         """Like `@tool.undo`. With an `If-Match` header, a 412 makes it stop and flag."""
+        needed = timedelta.max if of.idempotent is True else of.idempotent
+        if needed and of not in self._tools and (self._key_lifetime or timedelta()) < needed:
+            raise InvalidTool(
+                f"A doubtful undo of {of.name} would be sent again, but this Api does not honour "
+                "keys for as long. Give it keys=, or lower the tool's idempotent=."
+            )
 
-        def declare(function: F) -> F:
-            of.undo(around(function, lambda build, effect: self._send(build, effect.undo_key)))
-            return function
+        def undo(build: Callable[[], Request], effect: Effect) -> Any:
+            return self._write(build, effect.undo_key, effect, Status.UNDO_IN_DOUBT)
 
-        return declare
+        return _hook(of.undo, undo)
 
-    def look_up(self, request: Request, *, missing_ok: bool = False) -> Any:
-        """For a check: the body of the response, or with `missing_ok`, None for a 404 or 410.
+    def check(self, of: Tool) -> Callable[[F], F]:
+        """Like `@tool.check`. A 2xx says that it happened, and a 404 or 410 that it did not."""
+        return _hook(of.check, lambda build, effect: self._find(build, gone=False))
 
-        Any other failure leaves the doubt as it is.
-        """
+    def check_undo(self, of: Tool, *, gone: bool = False) -> Callable[[F], F]:
+        """The same for the undo. With `gone`, it happened if what is asked for is *not* there."""
+        return _hook(of.check_undo, lambda build, effect: self._find(build, gone=gone))
+
+    def look_up(self, request: Request) -> Any:
+        """The body of the response, for a check of your own. Any failure leaves the doubt."""
         with unsure():
-            return self._send(lambda: request, None, missing_ok=missing_ok)
+            if (body := self._send(lambda: request, None).unwrap()) == _TOO_LARGE:
+                raise InDoubt(_TOO_LARGE)
+        return body
+
+    def _find(self, build: Callable[[], Request], *, gone: bool) -> Any:
+        with unsure():
+            answer = self._send(build, None)
+            is_missing = answer.status in (404, 410)
+            body = None if is_missing else answer.unwrap()
+        if is_missing != gone:
+            raise NotApplied(f"The look-up was answered {answer.status}.")
+        return body
+
+    def _write(self, build: Callable[[], Request], key: str, effect: Effect, doubt: Status) -> Any:
+        answer = self._send(build, key)
+        may_be_running = any(each.status == doubt for each in effect.history)
+        if answer.status == 409 and isinstance(answer.problem, InDoubt) and not may_be_running:
+            raise NotApplied(str(answer.problem), retry=True, after=answer.problem.after)
+        return answer.unwrap()
 
     @cached_property
     def _context(self) -> ssl.SSLContext:
         return self._given_context or httpx.create_ssl_context()
 
-    def _send(
-        self, build: Callable[[], Request], key: str | None, *, missing_ok: bool = False
-    ) -> Any:
+    def _send(self, build: Callable[[], Request], key: str | None) -> _Answer:
         secrets = self._headers.secrets
         try:
             if not isinstance(request := build(), Request):
@@ -148,11 +196,9 @@ class Api:
                     f"The server answered {response.status_code}, but its body could not be read "
                     f"({type(error).__name__})."
                 ) from None
-        if problem is None or (missing_ok and response.status_code in (404, 410)):
-            return None if problem else body
-        if body:
+        if problem and body:
             problem.args = (f"{problem} {json.dumps(body, ensure_ascii=False)[:MAX_ERROR_CHARS]}",)
-        raise problem
+        return _Answer(response.status_code, body, problem)
 
     def _build(self, client: httpx.Client, request: Request, key: str | None) -> httpx.Request:
         headers = self._headers.all | request._headers.all
@@ -161,7 +207,7 @@ class Api:
         return client.build_request(
             request.method,
             self._base + request.path,
-            params=to_jsonable_python(request.query) or None,
+            params=to_jsonable_python(request.query | self._query) or None,
             json=to_jsonable_python(request.json),
             data=to_jsonable_python(request.form) or None,
             headers=headers,
@@ -172,13 +218,23 @@ class Api:
         for chunk in response.iter_bytes():
             data += chunk
             if len(data) > MAX_BODY_BYTES:
-                return f"[The body is over {MAX_BODY_BYTES >> 20} MiB, and was not kept.]"
+                return _TOO_LARGE
             if time.monotonic() > deadline:
                 raise TimeoutError
         if "json" in response.headers.get("content-type", "").lower():
             with suppress(ValueError):  # The status is the evidence, whatever the body is.
                 return json.loads(data)
         return data.decode(response.encoding or "utf-8", "replace")
+
+
+def _hook(
+    attach: Callable[[Any], object], body: Callable[[Callable[[], Request], Effect], Any]
+) -> Callable[[F], F]:
+    def declare(function: F) -> F:
+        attach(around(function, body))
+        return function
+
+    return declare
 
 
 def _check_base(base_url: str) -> str:

@@ -1,6 +1,7 @@
 """What an HTTP error or response proves about whether a write happened."""
 
 import socket
+import ssl
 import time
 from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
@@ -41,6 +42,8 @@ def classify(
     names = {e.__name__ for e in kind.__mro__ if e.__module__.split(".")[0] in ("httpx", "httpx2")}
     if "HTTPStatusError" in names and (found := _of_response(vars(outcome)["response"], keys)):
         return found
+    if names & _UNREACHED and (distrust := _distrust(outcome)):
+        return NotApplied(f"The request was not sent: the certificate was refused ({distrust}).")
     if names & _UNREACHED or isinstance(outcome, ConnectionRefusedError | socket.gaierror):
         return NotApplied(f"The request was not sent ({kind.__name__}).", retry=True)
     if names & _UNSENDABLE:
@@ -48,9 +51,17 @@ def classify(
     return InDoubt(f"The request may have arrived, but no answer did ({kind.__name__}).")
 
 
+def _distrust(error: BaseException | None) -> str | None:
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return getattr(error, "verify_message", None)
+
+
 def _of_response(response: Response, keys: Keys | None) -> NotApplied | InDoubt | None:
     status, headers = response.status_code, response.headers
     said, after = f"The server answered {status}.", _retry_after(headers.get("retry-after", ""))
+    if after:
+        said += f" It asks for a pause of {after:.0f} seconds."
     if getattr(response, "history", None):  # The status is not that of the write itself.
         return InDoubt(f"{said} That was after a redirect, which a write must not follow.")
     if 200 <= status < 300:

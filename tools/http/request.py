@@ -24,6 +24,11 @@ class Request:
         credentials: Headers that are secret, for an `Api` whose runs have different ones.
     """
 
+    never_a_result = (
+        "It returned a Request, which nothing sent. Declare it with @api.tool, @api.undo(tool), "
+        "@api.check(tool) or @api.check_undo(tool)."
+    )
+
     def __init__(
         self,
         method: str,
@@ -65,7 +70,8 @@ def _fill(path: str, segments: tuple[object, ...]) -> str:
 
 def _flat(fields: Mapping[str, Any] | None) -> dict[str, Any]:
     for name, value in (fields or {}).items():
-        if isinstance(value, Mapping):
+        items = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(each, Mapping | list | tuple) for each in items):
             raise InvalidValue(f"The field {name!r} is nested. Write it out, as '{name}[key]'.")
     return {name: value for name, value in (fields or {}).items() if value is not None}
 
@@ -85,10 +91,13 @@ class Headers:
                 raise InvalidValue(f"The header {name} must be one line of ASCII text.")
             self.all[name.lower()] = value.strip()
             if name in (credentials or ()) or name.lower() in ("authorization", "cookie"):
-                self.secrets |= _forms_of(value.strip())
+                self.secrets |= forms_of(value.strip())
+            if name.lower() == "cookie":
+                for cookie in value.split(";"):
+                    self.secrets |= forms_of(cookie.partition("=")[2].strip('" '))
 
 
-def _forms_of(secret: str) -> set[str]:
+def forms_of(secret: str) -> set[str]:
     scheme, _, token = secret.rpartition(" ")
     forms = {secret, token, quote(token, safe="")}
     if scheme.lower() == "basic":

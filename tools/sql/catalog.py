@@ -10,14 +10,16 @@ import sqlalchemy as sa
 
 _REFERENCES = {
     "sqlite": """
-        SELECT fk.id, NULL, child.name, child.name = :table, fk."from", (
+        SELECT fk.id, NULL, child.name, child.name = :table, 0, fk."from", (
             SELECT name FROM pragma_table_xinfo(:table)
             WHERE iif(fk."to" IS NULL, pk = fk.seq + 1, name = fk."to" COLLATE NOCASE))
         FROM sqlite_master child, pragma_foreign_key_list(child.name) fk
         WHERE child.type = 'table' AND fk."table" = :table COLLATE NOCASE
     """,
     "postgresql": """
-        SELECT fk.oid, nspname, relname, conrelid = confrelid, theirs.attname, ours.attname
+        SELECT fk.oid, nspname, relname, conrelid = confrelid,
+            row_security_active(conrelid) AND NOT ARRAY[confdeltype, confupdtype] <@ '{a,r}',
+            theirs.attname, ours.attname
         FROM pg_constraint fk
         JOIN pg_class ON pg_class.oid = conrelid
         JOIN pg_namespace ON pg_namespace.oid = relnamespace
@@ -37,6 +39,14 @@ _TRIGGERS = {
         UNION SELECT rulename FROM pg_rewrite WHERE ev_class IN (SELECT relid FROM family)
     """,
 }
+_HEIRS = {
+    "sqlite": "SELECT :table WHERE 0",
+    "postgresql": """
+        SELECT oid FROM pg_class
+        WHERE oid IN (SELECT relid FROM family) AND oid != to_regclass(:table)
+            AND NOT relispartition
+    """,
+}
 _FAMILY = """
     WITH RECURSIVE family(relid) AS (
         SELECT CAST(to_regclass(:table) AS oid)
@@ -50,6 +60,8 @@ class Reference(NamedTuple):
     schema: str | None
     table: str
     is_own: bool
+    cascades_unseen: bool
+    """Row security may hide rows from us that a cascade would reach."""
     columns: dict[str, str]
 
 
@@ -57,11 +69,15 @@ def references(connection: sa.Connection, table: sa.TableClause) -> list[Referen
     keys: defaultdict[tuple[Any, ...], dict[str, str]] = defaultdict(dict)
     for *key, theirs, ours in _ask(connection, _REFERENCES, table):
         keys[tuple(key)][theirs] = ours
-    return [Reference(schema, name, own, pairs) for (_, schema, name, own), pairs in keys.items()]
+    return [Reference._make([*key[1:], pairs]) for key, pairs in keys.items()]
 
 
 def triggers(connection: sa.Connection, table: sa.TableClause) -> list[str]:
     return sorted(name for (name,) in _ask(connection, _TRIGGERS, table))
+
+
+def has_heirs(connection: sa.Connection, table: sa.TableClause) -> bool:
+    return bool(_ask(connection, _HEIRS, table))
 
 
 def _ask(connection: sa.Connection, queries: dict[str, str], table: sa.TableClause) -> list[Any]:

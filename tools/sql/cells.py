@@ -15,6 +15,7 @@ from sqlalchemy.types import NullType, TypeEngine
 from ledger import NotApplied
 
 _NATIVE = (sa.Integer, sa.Boolean, sa.LargeBinary)
+_FORMATS = ("TimeZone", "DateStyle", "IntervalStyle")
 
 
 def selected(column: sa.ColumnElement[Any], kind: TypeEngine[Any], dialect: str) -> Any:
@@ -24,6 +25,19 @@ def selected(column: sa.ColumnElement[Any], kind: TypeEngine[Any], dialect: str)
         return column
     # Not a cast, which would drop the padding of CHAR and add a netmask to INET.
     return sa.case((sa.func.num_nulls(column) == 0, sa.func.concat(column, type_=sa.Text)))
+
+
+def formats(connection: sa.Connection) -> dict[str, str]:
+    """The settings by which PostgreSQL prints cells. An undo may run in a session with others."""
+    if connection.dialect.name == "sqlite":
+        return {}
+    values = connection.execute(sa.select(*map(sa.func.current_setting, _FORMATS))).one()
+    return dict(zip(_FORMATS, values, strict=True))
+
+
+def use_formats(connection: sa.Connection, saved: dict[str, str]) -> None:
+    if saved:
+        connection.execute(sa.select(*(sa.func.set_config(*each, True) for each in saved.items())))
 
 
 def to_json(value: Any) -> Any:

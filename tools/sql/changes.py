@@ -28,7 +28,8 @@ def update(table: Table, where: Mapping[str, Any], values: Row) -> list[Change]:
         }
         if differing.keys() & set(table.key):
             raise NotApplied("A primary key cannot be changed. Insert a new row, and delete this.")
-        _check_unreferenced(table, before, differing)
+        computed = before.keys() - table.stored(before).keys()  # Any of them may follow.
+        _check_unreferenced(table, before, differing and {*differing, *computed})
         table.update(before, differing)
         changes.append((before, table.current(before)))
     return changes

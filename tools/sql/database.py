@@ -2,16 +2,15 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import sqlalchemy as sa
 from pydantic import AfterValidator, Field
 
-from ledger import Effect, InvalidTool, NotApplied, PartlyApplied, Tool, UndoConflict, tool
-from ledger.tools.kit import Kit, read_capture, unsure
-from ledger.tools.sql import changes
-from ledger.tools.sql.receipts import Receipts
+from ledger import Effect, InvalidTool, NotApplied, PartlyApplied, Tool, tool
+from ledger.tools.kit import Kit, read_capture
+from ledger.tools.sql import cells, changes
+from ledger.tools.sql.receipts import Book
 from ledger.tools.sql.table import OPERATORS, Row, Table
 from ledger.tools.sql.transactions import Source, transaction
 
@@ -43,14 +42,12 @@ class Database(Kit):
         *,
         triggers: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self._receipts = Receipts(database)
-        self._engine = self._receipts.engine
+        self._book = Book(database)
+        self._engine, self._name = self._book.engine, self._book.name
         self._tables = [tables] if isinstance(tables, str) else list(tables or ())
         self._vouched = {} if triggers is None else triggers
         if not isinstance(self._vouched, Mapping):
             raise InvalidTool('triggers= is a dict such as {"touch": ["updated_at"]}.')
-        name = self._engine.url.database or ""
-        self._name = str(Path(name).resolve()) if self._engine.name == "sqlite" else name
         self.tools = self._declare(self._describe())
 
     def _describe(self) -> str:
@@ -124,10 +121,10 @@ class Database(Kit):
             return self._write(effect, table, lambda found: changes.delete(found, where))
 
         for each in (sql_insert, sql_update, sql_delete):
-            each.prepare(lambda: self._name)
-            each.check(lambda effect: self._report(effect, self._find(effect, effect.key)))
+            each.prepare(self._book.identify)
+            each.check(lambda effect: self._report(effect, self._book.check(effect, effect.key)))
             each.undo(self._undo)
-            each.check_undo(lambda effect: self._find(effect, effect.undo_key))
+            each.check_undo(lambda effect: self._book.check(effect, effect.undo_key))
         return [sql_query, sql_insert, sql_update, sql_delete]
 
     # The saved rows go in the receipt, so that a check can hand them to the log after a crash.
@@ -136,11 +133,17 @@ class Database(Kit):
         self, effect: Effect, name: str, change: Callable[[Table], list[changes.Change]]
     ) -> Any:
         def work(connection: sa.Connection) -> dict[str, Any]:
-            made = change(table := Table(connection, name))
+            if (table := Table(connection, name)).has_heirs:
+                raise NotApplied(
+                    f"Other tables inherit from {name}, so an undo could not tell where a row "
+                    "belongs. Change those tables by name."
+                )
+            made = change(table)
             keys = [list(table.key_of(before or after or {}).values()) for before, after in made]
-            return {"table": name, "changes": made, "keys": keys, "triggers": table.triggers}
+            saved = {"table": name, "changes": made, "keys": keys, "triggers": table.triggers}
+            return saved | {"formats": cells.formats(connection)}
 
-        return self._report(effect, self._receipts.once(effect.key, work))
+        return self._report(effect, self._book.once(effect.key, work))
 
     def _report(self, effect: Effect, saved: dict[str, Any]) -> dict[str, Any]:
         for key in saved["keys"]:
@@ -151,20 +154,12 @@ class Database(Kit):
             "capture": effect.put_blob(json.dumps(saved).encode()),
         }
 
-    def _check_same(self, effect: Effect) -> None:
-        if effect.saved != self._name:
-            raise UndoConflict(f"It was made in {effect.saved}. Register a Database of that.")
-
-    def _find(self, effect: Effect, key: str) -> Any:
-        with unsure():
-            self._check_same(effect)
-        return self._receipts.find(key)
-
     def _undo(self, effect: Effect) -> None:
-        self._check_same(effect)
+        self._book.check_same(effect)
         saved = read_capture(effect)
 
         def work(connection: sa.Connection) -> None:
+            cells.use_formats(connection, saved["formats"])
             table = Table(connection, saved["table"])
             triggers = {*saved["triggers"], *table.triggers}
             volatile = [column for each in triggers for column in self._vouched.get(each, ())]
@@ -179,4 +174,4 @@ class Database(Kit):
                     reason="The database did not keep the rows as they were put back."
                 )
 
-        self._receipts.once(effect.undo_key, work)
+        self._book.once(effect.undo_key, work)

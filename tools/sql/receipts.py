@@ -1,18 +1,19 @@
 """Exactly-once SQL: a receipt is committed with the change, so it is there if the change is."""
 
 import json
+import secrets
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import to_jsonable_python
 from sqlalchemy.dialects import postgresql, sqlite
 
-from ledger import Effect, InDoubt, InvalidTool, NotApplied, PartlyApplied, Tool, tool
-from ledger.tools.kit import around, unsure
+from ledger import Effect, InDoubt, NotApplied, PartlyApplied, UndoConflict
+from ledger.tools.kit import unsure
 from ledger.tools.sql.transactions import Source, engine_for, reason_of, transaction
 
-F = TypeVar("F", bound=Callable[..., Any])
 Work = Callable[[sa.Connection], Any]
 
 MAX_RESULT_BYTES = 16 * 2**20
@@ -24,59 +25,34 @@ _receipts = sa.Table(
     sa.Column("outcome", sa.Text, nullable=False),
     sa.Column("at", sa.DateTime(timezone=True), server_default=sa.func.now()),
 )
+_IDENTITY = "this database"
 _BEGUN, _BARRED = '{"begun":true}', '{"barred":true}'
 
 
-class Receipts:
-    """Makes your own SQL functions into tools that happen exactly once, and settle any crash.
-
-        receipts = Receipts("shop.db")
-
-        @receipts.tool(target="account")
-        def credit(account: int, cents: int, connection) -> None: ...
-
-        @receipts.undo(credit)
-        def debit(account: int, cents: int, connection) -> None: ...
-
-    A function gets a SQLAlchemy `connection` in a transaction. It must leave the commit to us,
-    and change nothing outside that transaction. If it raises, it is rolled back and has failed.
-    Receipts are rows of the table `ledger_receipts`, which is created when first needed.
-    """
+class Book:
+    """The receipts of one database."""
 
     def __init__(self, database: Source) -> None:
         self.engine = engine_for(database)
+        name = self.engine.url.database or ""
+        self.name = str(Path(name).resolve()) if self.engine.name == "sqlite" else name
 
-    @overload
-    def tool(self, function: Callable[..., Any], /, **options: Any) -> Tool: ...
-    @overload
-    def tool(self, /, **options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
-    def tool(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-        """Like `@tool`, with the same options. The tool gets its check from the receipt."""
-        if options.get("read_only"):
-            raise InvalidTool("A read needs no receipt. Declare it with @tool(read_only=True).")
+    def identify(self) -> str:
+        """For a `.prepare`. Two servers may each have a database of one name, so it gets an id."""
+        if (id := self._look_up(_IDENTITY)) is None:
+            with transaction(self.engine) as connection:
+                id = _claim(connection, _IDENTITY, new := secrets.token_hex(8), at=None) or new
+        return f"{self.name} (id {id})"
 
-        def body(call: Callable[..., Any], effect: Effect) -> Any:
-            return self.once(effect.key, lambda connection: call(connection=connection))
+    def check_same(self, effect: Effect) -> None:
+        """Another database would have no receipt, and perhaps a row that looks the same."""
+        if effect.saved != f"{self.name} (id {self._look_up(_IDENTITY)})":
+            raise UndoConflict(f"It was made in another database, {effect.saved}. Connect to that.")
 
-        def declare(function: Callable[..., Any]) -> Tool:
-            made = tool(around(function, body, "connection"), **{"lag": 0, **options})
-            made.check(lambda effect: self.find(effect.key))
-            return made
-
-        return declare if function is None else declare(function)
-
-    def undo(self, of: Tool) -> Callable[[F], F]:
-        """Like `@tool.undo`. The undo has a receipt and a check of its own."""
-
-        def body(call: Callable[..., Any], effect: Effect) -> Any:
-            return self.once(effect.undo_key, lambda connection: call(connection=connection))
-
-        def declare(function: F) -> F:
-            of.undo(around(function, body, "connection"))
-            of.check_undo(lambda effect: self.find(effect.undo_key))
-            return function
-
-        return declare
+    def check(self, effect: Effect, key: str) -> Any:
+        with unsure():
+            self.check_same(effect)
+        return self.find(key)
 
     def once(self, key: str, work: Work) -> Any:
         """Commit `work(connection)` with a receipt, unless the key has one. Return its result."""
@@ -89,8 +65,9 @@ class Receipts:
                     connection.execute(_receipts.delete().where(_receipts.c.key == key))
                     connection.execute(_receipts.insert().values(key=key, outcome=outcome))
         except NotApplied as error:
-            if began and self._was_committed(key):
-                raise InDoubt(f"It committed by itself, then failed: {error}") from error
+            with unsure():
+                if began and self._look_up(key) == _BEGUN:
+                    raise InDoubt(f"It committed by itself, then failed: {error}") from error
             raise
         return _replay(outcome)
 
@@ -104,10 +81,10 @@ class Receipts:
             outcome = _claim(connection, key, _BARRED) or _BARRED
         return _replay(outcome)
 
-    def _was_committed(self, key: str) -> bool:
-        with unsure(), transaction(self.engine, read_only=True) as connection:
+    def _look_up(self, key: str) -> str | None:
+        with transaction(self.engine, read_only=True) as connection:
             exists = sa.inspect(connection).has_table(_receipts.name)
-            return exists and _read(connection, key) == _BEGUN
+            return _read(connection, key) if exists else None
 
 
 def _read(connection: sa.Connection, key: str) -> str | None:
@@ -116,15 +93,20 @@ def _read(connection: sa.Connection, key: str) -> str | None:
     return outcome
 
 
-def _claim(connection: sa.Connection, key: str, outcome: str) -> str | None:
+def _claim(connection: sa.Connection, key: str, outcome: str, **more: None) -> str | None:
     """Write the receipt, or return the one that is there already."""
     is_sqlite = connection.dialect.name == "sqlite"
     if not sa.inspect(connection).has_table(_receipts.name):
         if not is_sqlite:  # Two transactions could each find no table, and then collide.
             connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('ledger_receipts'))")
-        connection.execute(sa.schema.CreateTable(_receipts, if_not_exists=True))
+        create = sa.schema.CreateTable(_receipts, if_not_exists=True)
+        try:
+            connection.execute(create)
+        except sa.exc.ProgrammingError as error:
+            statement = " ".join(str(create.compile(connection)).split())
+            raise NotApplied(f"{reason_of(error)}. Have its owner run: {statement}") from error
     insert = sqlite.insert(_receipts) if is_sqlite else postgresql.insert(_receipts)
-    insert = insert.values(key=key, outcome=outcome).on_conflict_do_nothing()
+    insert = insert.values(key=key, outcome=outcome, **more).on_conflict_do_nothing()
     is_new = connection.execute(insert.returning(_receipts.c.key)).first()
     return None if is_new else _read(connection, key)
 

@@ -43,6 +43,10 @@ class Table:
     def triggers(self) -> list[str]:
         return catalog.triggers(self.connection, self._table)
 
+    @property
+    def has_heirs(self) -> bool:
+        return catalog.has_heirs(self.connection, self._table)
+
     def _column(self, name: str) -> sa.ColumnClause[Any]:
         if name not in self.columns:
             raise NotApplied(f"{self.name} has no column {name!r}. Use: {', '.join(self.columns)}.")
@@ -124,6 +128,8 @@ class Table:
         for each in self._references:
             if not set(each.columns.values()) & set(columns):
                 continue
+            if each.cascades_unseen:
+                return f"{each.table} (as far as row security lets us tell)"
             names = dict.fromkeys([*each.columns, *(self.key if each.is_own else ())])
             theirs = sa.table(each.table, *map(sa.column, names), schema=each.schema).alias()
             joined = [ours.c[to] == theirs.c[name] for name, to in each.columns.items()]

@@ -1,0 +1,65 @@
+"""`Receipts`: users' own SQL functions as tools."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from ledger import Effect, InvalidTool, Tool, tool
+from ledger.tools.kit import around
+from ledger.tools.sql.receipts import Book
+from ledger.tools.sql.transactions import Source
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Receipts:
+    """Makes your own SQL functions into tools that happen exactly once, and settle any crash.
+
+        receipts = Receipts("shop.db")
+
+        @receipts.tool(target="account")
+        def credit(account: int, cents: int, connection) -> None: ...
+
+        @receipts.undo(credit)
+        def debit(account: int, cents: int, connection) -> None: ...
+
+    A function gets a SQLAlchemy `connection` in a transaction. It must leave the commit to us,
+    and change nothing outside that transaction. If it raises, it is rolled back and has failed.
+    Receipts are rows of the table `ledger_receipts`, which is created when first needed.
+    """
+
+    def __init__(self, database: Source) -> None:
+        self._book = Book(database)
+
+    @overload
+    def tool(self, function: Callable[..., Any], /, **options: Any) -> Tool: ...
+    @overload
+    def tool(self, /, **options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
+    def tool(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """Like `@tool`, with the same options. It comes with its `.prepare` and `.check`."""
+        if options.get("read_only"):
+            raise InvalidTool("A read needs no receipt. Declare it with @tool(read_only=True).")
+
+        def body(call: Callable[..., Any], effect: Effect) -> Any:
+            return self._book.once(effect.key, lambda connection: call(connection=connection))
+
+        def declare(function: Callable[..., Any]) -> Tool:
+            made = tool(around(function, body, "connection"), **{"lag": 0, **options})
+            made.prepare(self._book.identify)
+            made.check(lambda effect: self._book.check(effect, effect.key))
+            return made
+
+        return declare if function is None else declare(function)
+
+    def undo(self, of: Tool) -> Callable[[F], F]:
+        """Like `@tool.undo`, for a tool of `Receipts`. It has a receipt and a check of its own."""
+
+        def body(call: Callable[..., Any], effect: Effect) -> Any:
+            self._book.check_same(effect)
+            return self._book.once(effect.undo_key, lambda connection: call(connection=connection))
+
+        def declare(function: F) -> F:
+            of.undo(around(function, body, "connection"))
+            of.check_undo(lambda effect: self._book.check(effect, effect.undo_key))
+            return function
+
+        return declare
