@@ -145,5 +145,13 @@ class EffectMovedOn(LedgerError):
     """The effect changed after the record that a decision was based on was read."""
 
 
+class ModelError(LedgerError):
+    """An agent's model could not be asked. Nothing is lost: running the agent again resumes."""
+
+
+class MissingExtra(LedgerError, ImportError):
+    """An optional dependency is not installed."""
+
+
 class NotAllowed(LedgerError):
     """The effect or run is in no state for that."""

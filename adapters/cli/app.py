@@ -13,18 +13,15 @@ import typer
 
 from ledger import Ledger, LedgerError
 from ledger.adapters import terminal
+from ledger.adapters.cli import agent, experiment
+from ledger.adapters.cli.options import AsJson, Db
+from ledger.adapters.words import printable
 
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-Db = Annotated[
-    str,
-    typer.Option("--db", envvar="LEDGER_DB", help="A SQLite file or a PostgreSQL URL."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON array instead.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -53,6 +50,10 @@ def demo(
 
     if not show_demo(folder):
         raise typer.Exit(1)
+
+
+app.command()(agent.run)
+app.command()(experiment.experiment)
 
 
 @app.command()
@@ -100,5 +101,5 @@ def main() -> None:
     try:
         app(prog_name="ledger")
     except LedgerError as error:
-        print(f"ledger: {terminal.printable(str(error))}", file=sys.stderr)
+        print(f"ledger: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)

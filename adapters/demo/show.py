@@ -17,6 +17,7 @@ from ledger import Effect, InvalidValue, Ledger, Status
 from ledger.adapters import terminal
 from ledger.adapters.demo.agent import RUN
 from ledger.adapters.demo.world import World
+from ledger.adapters.words import printable
 
 
 class Comparison(NamedTuple):
@@ -124,7 +125,7 @@ def show_demo(folder: Path | None) -> bool:
     heading("Look for yourself")
     for command in (["log", RUN], ["audit"], ["audit", "--json"]):
         line = shlex.join([_program(), *command, "--db", str(store)])
-        out.print(f"  {terminal.printable(line)}", soft_wrap=True)
+        out.print(f"  {printable(line)}", soft_wrap=True)
     return verified.ok and all(each.agrees for each in comparisons)
 
 

@@ -44,6 +44,11 @@ def digest_of(args: Json) -> str:
     return sha256(codec.canonical(args).encode()).hexdigest()[:32]
 
 
+def problems_in(error: pydantic.ValidationError) -> str:
+    problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:20])
+    return "; ".join(problems) + "."
+
+
 class SchemaArguments:
     """Arguments described by someone else's JSON schema. Checking their values is left to them."""
 
@@ -124,10 +129,7 @@ class SignatureArguments(SchemaArguments):
         try:
             return self._model.model_validate(args, strict=False)
         except pydantic.ValidationError as error:
-            problems = [
-                f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:20]
-            ]
-            raise BadArguments("; ".join(problems) + ".") from error
+            raise BadArguments(problems_in(error)) from error
         except Exception as error:  # From a validator.
             raise BadArguments(f"{type(error).__name__}: {error}") from error
 

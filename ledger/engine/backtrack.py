@@ -52,7 +52,7 @@ class Fork:
         self, batch: Batch, where: str | int, reason: str, keep: Sequence[str] = ()
     ) -> None:
         replay = batch.replay
-        self.target = replay.locate(where)
+        self.where, self.reason, self.target = where, reason, replay.locate(where)
         self.abandoned: list[tuple[Journal, Record]] = []
         leaving = replay.only_on(replay.head, self.target)
         _check_barriers(batch, leaving)
@@ -111,11 +111,15 @@ def _check_barriers(batch: Batch, leaving: Sequence[Entry]) -> None:
 def backtrack(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Flow[Report]:
     session.reap()
     fork = session.write(lambda batch: Fork(batch, where, reason, keep))
-    name = session.replay.name
-    logger.info("Run %r backtracked to %r (offset %d): %r", name, where, fork.target, reason)
-    # A kill from here on leaves abandoned effects that the next writer or a worker undoes.
-    yield from unwind(session)
+    yield from follow_through(session, fork)
     return _report(session, fork)
+
+
+def follow_through(session: Session, fork: Fork) -> Flow[None]:
+    """A kill from here on leaves abandoned effects that the next writer or a worker undoes."""
+    said = (session.replay.name, fork.where, fork.target, fork.reason)
+    logger.info("Run %r backtracked to %r (offset %d): %r", *said)
+    yield from unwind(session)
 
 
 def preview(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Report:

@@ -16,7 +16,7 @@ from ledger.engine.session import Session, register
 from ledger.engine.undo import unwind
 from ledger.engine.verdicts import describe, store_result
 from ledger.engine.writer import check_not_abandoned
-from ledger.errors import CallMismatch, InvalidTool, NotApplied, RunClosed, StoreError
+from ledger.errors import CallMismatch, InDoubt, InvalidTool, NotApplied, RunClosed, StoreError
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Outcome, Supplies
@@ -162,7 +162,10 @@ class Call:
             yield Sleep(max(error.after, backoff(session, tries)))
         if error is not None:
             logger.info("%s raised.", tool.name, exc_info=error)
-            return self._fail(describe(error))
+            transient = isinstance(error, TimeoutError | ConnectionError | InDoubt) or (
+                isinstance(error, NotApplied) and bool(error.retry)
+            )
+            return self._log_answer(Status.FAILED, describe(error), transient=transient)
         result, problem = store_result(reply.value, supplies)
         status = Status.FAILED if problem else Status.APPLIED
         return self._log_answer(status, problem, result, supplies)
@@ -176,10 +179,14 @@ class Call:
         error: str | None,
         result: c.Stored | None = None,
         supplies: Supplies | None = None,
+        *,
+        transient: bool = False,
     ) -> Outcome:
         def decide(batch: Batch) -> c.Answered:
             blobs = batch.add_blobs(supplies.blobs) if supplies else ()
-            return self._answer_in(batch, status, error, self.call_id, result=result, blobs=blobs)
+            return self._answer_in(
+                batch, status, error, self.call_id, result=result, blobs=blobs, transient=transient
+            )
 
         return self._outcome_of(self.session.write(decide))
 
@@ -210,7 +217,7 @@ class Call:
             else:
                 earlier = audit.effect(session.services.store, session.services.leases, id, run)
         result = session.journal.supplies().load(answer.result)
-        return Outcome(Status(answer.status), result, answer.error, earlier)
+        return Outcome(Status(answer.status), result, answer.error, earlier, answer.transient)
 
     def _is_stale(self, replay: Replay) -> bool:
         return len(replay.backtracks) != self._origin[1]
@@ -226,20 +233,24 @@ class Call:
         record.key, record.undo_key = called.key, called.undo_key
         return record
 
+    def _provisional(self) -> Effect:
+        called = c.Called(tool=self.name, args=self.args, call_id=self.call_id)
+        return self.session.journal.effect(self._draft(called))
+
+    def targets(self, tool: Tool) -> tuple[str, ...]:
+        return tool._targets(self.args, self._provisional)
+
     def _write(self, tool: Tool) -> Flow[Outcome | None]:
         session = self.session
-        basics: dict[str, Any] = {"tool": self.name, "args": self.args, "call_id": self.call_id}
-
-        def provisional() -> Effect:
-            return session.journal.effect(self._draft(c.Called(**basics)))
-
         try:
-            targets = tool._targets(self.args, provisional)
-            approval = tool._needs_approval(self.args, provisional)
+            targets = self.targets(tool)
+            approval = tool._needs_approval(self.args, self._provisional)
         except BadArguments as error:
             return self._fail(f"Bad arguments for {self.name}. {error}")
         called = c.Called(
-            **basics,
+            tool=self.name,
+            args=self.args,
+            call_id=self.call_id,
             asked=self.asked,
             key=mint_key(session),
             undo_key=mint_key(session),
@@ -320,7 +331,8 @@ class Call:
             with suppress(RunClosed):
                 record = session.write(tell)
         effect = session.journal.effect(record)
-        return Outcome(effect.status, codec.clone(effect.result), effect.error, effect)
+        transient = record.status == Status.FAILED and record.transient
+        return Outcome(effect.status, codec.clone(effect.result), effect.error, effect, transient)
 
     def _log_missed(self) -> None:
         """The caller gets an exception and no outcome, so it must not be taken to know."""

@@ -14,6 +14,7 @@ from ledger.engine.arguments import (
     SignatureArguments,
     digest_of,
 )
+from ledger.engine.flow import is_async
 from ledger.errors import InvalidTool
 from ledger.log import codec
 from ledger.log.effect import Effect
@@ -34,6 +35,9 @@ class Options(TypedDict, total=False):
     lag: float
     attempts: int
     approval: bool | Callable[..., bool]
+    decision: bool
+    poll: float | None
+    failure: Callable[[Any], object] | None
 
 
 def _is_flag(value: object) -> bool:
@@ -58,6 +62,12 @@ _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "lag": (is_seconds, "a number of seconds, 0 or more"),
     "attempts": (lambda value: type(value) is int and value > 0, "a whole number, 1 or more"),
     "approval": (lambda value: _is_flag(value) or callable(value), "True, False or a function"),
+    "decision": (_is_flag, "True or False"),
+    "poll": (lambda value: value is None or (is_seconds(value) and value > 0), "seconds, above 0"),
+    "failure": (
+        lambda value: value is None or (callable(value) and not is_async(value)),
+        "a plain function of the result",
+    ),
 }
 _INCOMPATIBLE = [
     ("once", "repeatable"),
@@ -89,6 +99,9 @@ class Tool:
         self.idempotent = options.get("idempotent", False)
         self.lag = options.get("lag", 30)
         self.attempts = options.get("attempts", 3)
+        self.decision = options.get("decision", False)
+        self.poll = options.get("poll")
+        self.failure = options.get("failure")
 
         self._arguments, self._options = arguments, options
         self._hooks: dict[str, Hook] = {}
@@ -275,6 +288,9 @@ def tool(
         lag: Seconds for which a lost request may still land.
         attempts: The most tries in one call or recovery.
         approval: Wait for a person: always, or when this function returns true.
+        decision: An `Agent` sets a checkpoint before it.
+        poll: It watches a real process. An `Agent` lets it repeat, this many seconds apart.
+        failure: Tells an `Agent` that a result, such as a non-zero exit, is a failure.
     """
 
     def declare(function: Callable[..., Any]) -> Tool:

@@ -1,5 +1,7 @@
 """The outbox: releasing staged effects, and delivering them in order."""
 
+import math
+
 from ledger.engine.flow import Flow
 from ledger.engine.pursue import resume
 from ledger.engine.session import Session
@@ -10,11 +12,12 @@ from ledger.log.lifecycle import Status
 from ledger.store.journal import Batch
 
 
-def commit(session: Session, *, wait: bool) -> Flow[list[Effect]]:
+def commit(session: Session, *, wait: bool, before: float = math.inf) -> Flow[list[Effect]]:
     def release(batch: Batch) -> list[str]:
         effects = batch.replay.effects
         # A backtrack discards what it abandons, so whatever is staged is on this branch.
-        released = [batch.add_to(record.id, c.Committed()) for record in effects.staged]
+        due = [record for record in effects.staged if record.offset < before]
+        released = [batch.add_to(record.id, c.Committed()) for record in due]
         return [each.id for each in sorted([*effects.outbox, *released], key=lambda r: r.offset)]
 
     deliveries = session.write(release)

@@ -115,6 +115,12 @@ class Branch:
         self._check_readable()
         return parse_all(self._context)
 
+    @property
+    def context_texts(self) -> Sequence[str]:
+        """The context as JSON. It grows at the end, and a rewrite replaces it with another list."""
+        self._check_readable()
+        return self._context
+
     def origins(self, messages: Iterable[Any]) -> list[int]:
         """The offsets of the events that first put any of these messages in the context."""
         texts = {dumps(message) for message in messages}

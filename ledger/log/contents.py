@@ -175,6 +175,7 @@ class Answered(Content, kind="answered", on_branch=True):
     status: str = "failed"
     result: Stored | None = None
     error: str | None = None
+    transient: bool = False
     earlier: tuple[int, str] | None = None
     """The (run, effect) that caused a refusal."""
 

@@ -181,13 +181,14 @@ class Outcome:
     """What came of a call. `str()` gives it in words for the model.
 
     `effect` is the effect that the call made, or for a refusal the earlier one that caused
-    it. Reads and calls that could not be made have none.
+    it. Reads and calls that could not be made have none. A `transient` failure may not recur.
     """
 
     status: Status
     result: Any = None
     error: str | None = None
     effect: Effect | None = None
+    transient: bool = False
 
     def unwrap(self) -> Any:
         """Return the result if the call was applied, and raise `CallFailed` if not."""

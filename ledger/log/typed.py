@@ -100,11 +100,11 @@ def fold(
             and entry.content
             and (entry.offset in path or not entry.on_branch)
         ):
-            initial = reducer(initial, _decode(by_kind[entry.kind], entry))
+            initial = reducer(initial, decode(by_kind[entry.kind], entry))
     return initial
 
 
-def _decode(event_type: type[E], entry: Entry) -> E:
+def decode(event_type: type[E], entry: Entry) -> E:
     if entry.version > event_type.__version__:
         raise unknown(entry)
     data = json.loads(entry.content or "{}")

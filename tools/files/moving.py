@@ -71,7 +71,7 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
         with unsure():
             return _Move.of(root, effect)
 
-    @tool(target=both_ends, lag=0)
+    @tool(target=both_ends, lag=0, decision=True)
     def move_file(source: str, destination: str, effect: Effect) -> str:
         """Move or rename a file, link or folder. Give its whole new path, which must be free."""
         move = _Move.of(root, effect)

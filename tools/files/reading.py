@@ -24,6 +24,9 @@ MAX_SEARCHED_BYTES = 16 * 2**20
 
 
 def reading_tools(root: Root, walker: Walker) -> list[Tool]:
+    def place(path: str, effect: Effect) -> str:
+        return root.target(root.locate(path, effect))
+
     def find(path: str, glob: str, effect: Effect) -> Iterator[tuple[str, os.stat_result]]:
         start = root.locate(path, effect)
         with explained(path):
@@ -31,7 +34,7 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
                 if found and _fits(name, glob):
                     yield name, found
 
-    @tool(read_only=True)
+    @tool(read_only=True, target=place)
     def read_file(path: str, effect: Effect, line: Annotated[int, Field(ge=1)] = 1) -> str:
         """Read a UTF-8 text file, from that line on. A long one is cut, and says where to go on."""
         file = root / root.locate(path, effect)
@@ -48,7 +51,7 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
             raise NotApplied(f"{path!r} ends before line {line}.")
         return page
 
-    @tool(read_only=True)
+    @tool(read_only=True, target=place)
     def list_files(effect: Effect, path: str = ".", glob: str = "*") -> list[str]:
         """List what is under a folder, fits the glob (such as *.py) and is not ignored by Git."""
         names = (
@@ -57,7 +60,7 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
         )
         return _bounded(names, MAX_LISTED)
 
-    @tool(read_only=True)
+    @tool(read_only=True, target=place)
     def search_files(
         query: Annotated[str, Field(min_length=1)],
         effect: Effect,

@@ -48,6 +48,7 @@ def shell_tool(
         lock=root.target(),
         repeatable=True,
         lag=0,
+        failure=lambda result: result["exit_code"] != 0,
     )
     def shell(command: Annotated[str, Field(min_length=1)], effect: Effect) -> dict[str, Any]:
         store = Store(effect)

@@ -1,0 +1,140 @@
+"""A run's log as the lines of a tree, ready to be drawn. All their text is printable."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ledger import Effect, Event, Ledger, Status
+from ledger.adapters.words import arguments, brief, printable
+
+
+class Caption(NamedTuple):
+    """What an event says, and how it turned out. `text` follows `label` with no space."""
+
+    label: str
+    text: str = ""
+    verdict: str = ""
+
+
+@dataclass(frozen=True)
+class Line:
+    """`depth` counts the forks between it and the live path, which runs straight."""
+
+    event: Event
+    caption: Caption
+    effect: Effect | None
+    depth: int
+    opens_branch: bool
+    abandoned: bool
+
+
+def lines(ledger: Ledger, run: str) -> Iterator[Line]:
+    events = ledger.events(run)
+    effects = {effect.id: effect for effect in ledger.effects(run)}
+    has_children = any(event.kind == "child_started" for event in events)
+    names = {each.id: each.name for each in ledger.runs()} if has_children else {}
+    opens_branch = False
+    for event, depth, forks, abandoned in _walk(events):
+        opens_branch |= forks
+        effect = effects.get(event.effect or "")
+        if caption := _caption(event, effect, names):
+            yield Line(event, caption, effect, depth, opens_branch, abandoned)
+            opens_branch = False
+
+
+def _walk(events: Sequence[Event]) -> Iterator[tuple[Event, int, bool, bool]]:
+    """Each event with its depth, whether a side branch starts at it, and whether it is dropped."""
+    branches: defaultdict[int | None, list[Event]] = defaultdict(list)
+    asides: defaultdict[int | None, list[Event]] = defaultdict(list)
+    for event in events:
+        (branches if event.on_branch else asides)[event.parent].append(event)
+    live: set[int] = set()
+    at: int | None = max(event.offset for event in events if event.on_branch)
+    while at is not None:
+        live.add(at)
+        at = events[at].parent
+
+    stack = [(events[0], 0, False)]  # No recursion: a path is as long as the run.
+    while stack:
+        event, depth, forks = stack.pop()
+        yield event, depth, forks, event.offset not in live
+        yield from ((aside, depth, False, False) for aside in asides[event.offset])
+        if onward := sorted(branches[event.offset], key=lambda each: each.offset in live):
+            stack.append((onward.pop(), depth, False))
+            stack += [(each, depth + 1, True) for each in reversed(onward)]
+
+
+def _caption(event: Event, effect: Effect | None, runs: Mapping[int, str]) -> Caption | None:
+    """An effect is drawn once, where it was called, and routine bookkeeping not at all."""
+    if event.effect is not None:
+        if effect is None or not event.on_branch:
+            return None
+        label = f"{'keep ' * (event.kind == 'kept')}{printable(effect.tool or '(erased)')}"
+        return Caption(label, f"({arguments(effect.args)})")
+    if event.kind in ("child_dropped", "agent.briefed", "agent.replied"):
+        return None
+    if event.erased:
+        return Caption(printable(event.kind), " (erased)")
+    content = event.content
+    match event.kind:
+        case "started":
+            return Caption("start")
+        case "appended":
+            return _message(content)
+        case "value_set":
+            return _says("set", arguments({content.get("key"): content.get("value")}))
+        case "checkpointed":
+            return _says("checkpoint", content.get("label"))
+        case "barrier_set":
+            return _says("barrier", content.get("label"))
+        case "backtracked":
+            return _says(f"backtrack to {event.parent}:", content.get("reason", ""))
+        case "notified":
+            return _says("notice:", " ".join(content.get("text", "").splitlines()[1:]).strip())
+        case "noted":
+            return _says("note:", content.get("text", ""))
+        case "rewritten":
+            return _says("rewrite", f"to {len(content.get('messages', ()))} message(s)")
+        case "answered":
+            status = content.get("status", "failed")
+            call = f"{content.get('tool')}({arguments(content.get('args'))})"
+            return _says("call", call, "read" if status == Status.APPLIED else status)
+        case "child_started":
+            return _says("child run", runs.get(content.get("run"), "(purged)"))
+        case "opened":
+            return _says("takeover:", "the last writer was gone") if "takeover" in content else None
+        case "closed":
+            return _says("left by", content["exception"]) if "exception" in content else None
+        case "agent.configured":
+            return _says("policy", "{name} {version}".format_map(content["policy"]))
+        case "agent.consulted":
+            return _says(f"{content['role']}:", content.get("text") or content.get("constraints"))
+        case "agent.step":
+            return _step(content)
+    return _says(event.kind, content)
+
+
+def _says(label: str, text: Any, verdict: str = "") -> Caption:
+    return Caption(printable(label), f" {brief(text)}".rstrip(), printable(verdict))
+
+
+def _message(message: Any) -> Caption | None:
+    if not (isinstance(message, dict) and message.get("role")):
+        return _says("message", message)
+    if "sources" in message or ("turn" in message and not message.get("content")):
+        return None  # The agent loop's own. Its steps say the same in fewer words.
+    if not message.get("content"):
+        return _says("message", message)
+    return _says(f"{brief(message['role'], 20)}:", message["content"])
+
+
+def _step(step: Mapping[str, Any]) -> Caption | None:
+    """Most steps are drawn already, as the call, note or backtrack that they made."""
+    verdict = step["outcome"] + (f", loop: {step['loop']}" if "loop" in step else "")
+    is_drawn = step["outcome"] == "success" and step["tool"] in ("note", "checkpoint", "backtrack")
+    is_drawn |= step.get("attempted", False) and step["tool"] != "ask_human"
+    if is_drawn and "loop" not in step:
+        return None
+    call = f"{step['tool']}({arguments(step.get('args', {}))})"
+    return _says(f"step {step['number']}", call, verdict)

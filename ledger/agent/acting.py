@@ -1,0 +1,191 @@
+"""An action: screen it, make it, and weigh what came back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ledger.agent import rules
+from ledger.agent.conditions import Action, Condition, Outcome
+from ledger.agent.desk import Desk
+from ledger.agent.events import Trace
+from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal
+from ledger.agent.policy import Spent
+from ledger.engine.arguments import BadArguments, digest_of
+from ledger.engine.calls import Call
+from ledger.engine.declare import Tool
+from ledger.engine.flow import Flow, Sleep
+from ledger.log import codec, effect
+from ledger.log.events import MICROS
+from ledger.log.lifecycle import VOID, Status
+
+_OUTCOMES: dict[Status, Outcome] = {
+    Status.APPLIED: "success",
+    Status.STAGED: "success",
+    Status.FAILED: "failure",
+    Status.REFUSED: "failure",
+    Status.DISCARDED: "failure",
+}
+
+
+@dataclass
+class Observation:
+    """What came back from a tool, a helper or a person."""
+
+    outcome: Outcome
+    result: Any
+    text: str
+    blocker: str | None = None
+    changed: bool = False
+    fields: dict[str, Any] = field(default_factory=dict)
+    trace: dict[str, Any] = field(default_factory=dict)
+
+
+def call_tool(desk: Desk, move: Move, tool: Tool) -> Flow[Draft | Pause]:
+    session = desk.session
+    call = Call(session, tool, move.args, call_id=move.call_id, again=False, handler=None)
+    if call.problem:
+        return refusal(call.problem)
+    move.args, move.writes, move.polls = call.args, not tool.read_only, tool.poll is not None
+    # A call that was made before a kill or a pause needs its outcome, whatever the rules say now.
+    was_made = session.look(lambda replay: move.call_id in replay.branch.calls)
+    try:
+        move.targets = call.targets(tool)
+    except BadArguments as error:
+        if not was_made:
+            return refusal(f"Bad arguments for {tool.name}. {error}")
+    if move.writes and not (move.targets or tool.repeatable):
+        move.targets = (f"tool:{tool.name}",)  # As for the repeat guard, it is all one target.
+    if not was_made:
+        if refused := rules.screen(desk, move):
+            return refused
+        yield from _pace(desk, move, tool)
+
+    outcome = yield from call.make()
+    yield Sleep(0)  # The call ended on the event loop, and what follows does I/O.
+    if outcome.status == Status.AWAITING_APPROVAL and outcome.effect:
+        return Pause(awaiting(outcome.effect), for_approval=True)
+    return weigh(desk, move, _observe(desk, move, tool, outcome))
+
+
+def _pace(desk: Desk, move: Move, tool: Tool) -> Flow[None]:
+    if tool.poll and (last := desk.memory.habits.last_made(move)):
+        since = (desk.session.services.store.stamp() - desk.memory.entries[last.number].at) / MICROS
+        left = desk.memory.left.seconds
+        yield Sleep(max(0, min(tool.poll - since, tool.poll if left is None else left)))
+
+
+def _observe(desk: Desk, move: Move, tool: Tool, outcome: effect.Outcome) -> Observation:
+    seen = Observation(_OUTCOMES.get(outcome.status, "partial"), outcome.result, str(outcome))
+    if seen.outcome != "success":
+        seen.blocker = outcome.error or effect.MEANINGS[outcome.status]
+    elif outcome.result is not None and tool.failure and tool.failure(outcome.result):
+        seen.outcome, seen.blocker = "failure", seen.text
+    if outcome.result is None:
+        seen.result = outcome.error
+    # The repeat guard may lift its refusal, so that is no sign of how the call would end.
+    seen.trace["transient"] = outcome.transient or outcome.status == Status.REFUSED
+    if (made := outcome.effect) and outcome.status != Status.REFUSED:
+        seen.fields = {"effect": made.id, "event": made.history[-1].offset}
+        seen.changed = made.status not in VOID and bool(made.targets or not tool.repeatable)
+    elif entry := desk.session.look(lambda replay: replay.branch.calls.get(move.call_id)):
+        seen.fields = {"event": entry.offset}
+    return seen
+
+
+def weigh(desk: Desk, move: Move, seen: Observation) -> Draft:
+    """Work out what an observation means for the loops, the hypothesis, the plan and the budget."""
+    memory = desk.memory
+    made = Draft(seen.text, seen.outcome, seen.blocker)
+    world = memory.trail.world
+    made.trace = seen.trace | {
+        "call": move.call,
+        "observed": digest_of({seen.outcome: seen.result})[:16],
+        "world": digest_of({world: move.call})[:16] if seen.changed else world,
+        "targets": list(move.targets),
+        "writes": move.writes,
+        "changed": seen.changed,
+    }
+    is_new = memory.habits.is_new(move.tool, seen.outcome, Trace(**made.trace))
+    made.fields = seen.fields | {"attempted": True, "new_evidence": is_new}
+    if seen.result is not None:
+        _keep_as_artifact(desk, seen, made)
+    if why := rules.ungrounded(desk, move):
+        made.loop = "ungrounded"
+        made.remarks.append(why)
+    if desk.policy.loops:
+        memory.habits.judge(move, made, memory.trail)
+    _test_hypothesis(desk, move, seen, made)
+    _mark_progress(desk, move, seen, made)
+    _charge(desk, move, made)
+    return made
+
+
+def as_text(result: Any) -> str:
+    return result if isinstance(result, str) else codec.quote(result, None)
+
+
+def page(text: str, start: int, most: int, name: str, *, resume: bool = True) -> str:
+    """Python cuts between characters, so no character is split, however many bytes it takes."""
+    if len(text) <= (end := start + most):
+        return text[start:]
+    how = f'read_artifact(name="{name}", start={end if resume else 0})'
+    return f"{text[start:end]}\n[Cut: {len(text) - end} more characters. Read on with {how}.]"
+
+
+def _keep_as_artifact(desk: Desk, seen: Observation, made: Draft) -> None:
+    name, most = f"step-{desk.memory.next_number}", desk.policy.result_chars
+    made.fields["artifacts"] = [name]
+    if len(seen.text) > most:
+        made.text = page(seen.text, 0, most, name, resume=seen.text == as_text(seen.result))
+
+
+def _selects(action: Action, move: Move) -> bool:
+    return action._selects(move.tool, move.args, move.targets)
+
+
+def _test_hypothesis(desk: Desk, move: Move, seen: Observation, made: Draft) -> None:
+    inquiry = desk.memory.inquiry
+    if not (desk.policy.reconsider and (current := inquiry.current)):
+        return
+    is_due = inquiry.action_due is None or _selects(inquiry.action_due, move)
+    if not (is_due and _selects(current.prediction, move)):
+        return
+    if current.prediction._expects(seen.outcome, lambda: seen.result):
+        made.trace["verdict"] = "supported"
+        made.remarks.append("This supports your hypothesis.")
+    elif not (seen.trace.get("transient") or seen.outcome == "partial" or move.polls):
+        made.trace["verdict"], made.trigger = "refuted", "contradiction"
+        made.remarks.append("This refutes your hypothesis.")
+
+
+def _mark_progress(desk: Desk, move: Move, seen: Observation, made: Draft) -> None:
+    memory = desk.memory
+    if (plan := memory.plan) is None:
+        return
+
+    def is_newly_met(condition: Condition) -> bool:
+        return not memory.meets(condition) and (
+            condition._key in seen.trace.get("met", ())
+            or (_selects(condition, move) and condition._expects(seen.outcome, lambda: seen.result))
+        )
+
+    made.fields["reached"] = [each.name for each in plan.subgoals if is_newly_met(each.milestone)]
+    made.remarks += [f"Milestone reached: {codec.quote(each)}." for each in made.fields["reached"]]
+    if is_newly_met(plan.stop):
+        made.remarks.append("The plan's stopping condition holds.")
+
+
+def _charge(desk: Desk, move: Move, made: Draft) -> None:
+    memory, tries = desk.memory, {}
+    if made.outcome == "failure" and not move.polls:
+        tries[rules.tool_key(move)] = ("this tool", memory.budget.tries_per_tool)
+    if (subgoal := rules.subgoal_of(memory, move)) and not memory.meets(subgoal.milestone):
+        tries[rules.subgoal_key(subgoal)] = ("this subgoal", memory.budget.tries_per_subgoal)
+    for key, (name, cap) in tries.items():
+        if cap is not None:
+            made.remarks.append(f"Tries left for {name}: {max(0, cap - memory.tries(key) - 1)}.")
+    if made.trace.get("transient") and made.outcome == "failure":
+        made.remarks.append("This may pass, so it can be tried again.")
+    explores = memory.inquiry.is_exploring and not (move.polls or made.fields.get("reached"))
+    made.cost = Spent(exploring=int(explores), tries=dict.fromkeys(tries, 1))
+    if explores and (left := memory.left.exploring) is not None:
+        made.remarks.append(f"Steps of exploring left: {max(0, left - 1)}.")

@@ -1,0 +1,200 @@
+"""`Agent`: it checks its arguments, and starts the loop."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ledger.agent import loop
+from ledger.agent.advisers import Review
+from ledger.agent.conditions import Constraint, Plan
+from ledger.agent.controls import CONTROLS
+from ledger.agent.desk import Crew, Desk
+from ledger.agent.ending import Result, open_run
+from ledger.agent.events import Step
+from ledger.agent.model import Model, is_model
+from ledger.agent.policy import Policy
+from ledger.engine.declare import Tool
+from ledger.engine.flow import Flow, run_async, run_blocking
+from ledger.engine.session import register
+from ledger.errors import InvalidTool, InvalidValue, NotAllowed, RunBusy
+from ledger.log import codec
+from ledger.run import Run
+
+_working: dict[Run, object] = {}
+
+
+class Agent:
+    """A model with tools, in a loop whose whole memory is in a run's log. It keeps no state.
+
+    Args:
+        model: See `ledger.adapters.models`.
+        tools: What the model may call. By default, the ledger's tools; in a helper, its parent's.
+        policy: A `Policy`, or a preset's name. By default, the one that the run was started with,
+            else a helper's parent's, else "default".
+        instructions: Added to the policy's prompt.
+        verify: Decides whether the task is done. It takes the answer, and the run too if it has a
+            second parameter. It returns True, or else False or a reason for the model.
+        critic: A function of a `Review`, or a model, that answers with constraints. It sees each
+            plan and each answer that fails `verify`. With a critic, a plan is required.
+        reader: A model that looks afresh at the observations whenever the agent reconsiders.
+        helpers: Agents that the model can give a task to, by these names, each in a child run.
+        description: For a helper: what its parent's model is told of it.
+        on_step: Called with each step, once it is logged.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        tools: Iterable[Tool] | None = None,
+        *,
+        policy: Policy | str | None = None,
+        instructions: str = "",
+        verify: Callable[..., Any] | None = None,
+        critic: Model | Callable[[Review], Any] | None = None,
+        reader: Model | None = None,
+        helpers: Mapping[str, "Agent"] | None = None,
+        description: str = "Give a task to a helper, and get its answer.",
+        on_step: Callable[[Step], object] | None = None,
+    ) -> None:
+        policy = Policy.preset(policy) if isinstance(policy, str) else policy
+        helpers = {} if helpers is None else helpers
+        a_model = "a model, such as ledger.adapters.models.OpenAIModel(name)"
+        _expect(model, "model", is_model(model), a_model)
+        _expect(reader, "reader", reader is None or is_model(reader), a_model)
+        _expect(policy, "policy", isinstance(policy, Policy | None), "a Policy or a preset's name")
+        is_critic = critic is None or is_model(critic) or callable(critic)
+        _expect(critic, "critic", is_critic, "a function or a model")
+        _expect(verify, "verify", verify is None or callable(verify), "a function")
+        _expect(on_step, "on_step", on_step is None or callable(on_step), "a function")
+        are_agents = isinstance(helpers, Mapping) and all(map(_is_agent, helpers.values()))
+        _expect(helpers, "helpers", are_agents, "a dict of agents by name")
+
+        by_name: dict[str, Tool] = {}
+        for each in codec.one_or_several(tools):
+            register(by_name, each)
+        _check_names([*by_name, *helpers])
+        self._crew: Crew = Crew(
+            model=model,
+            tools=None if tools is None else by_name,
+            policy=policy,
+            instructions=codec.check_text(instructions, "instructions="),
+            description=codec.check_text(description, "description="),
+            verify=verify and _with_run(verify),
+            critic=critic,
+            reader=reader,
+            helpers={name: each._crew for name, each in helpers.items()},
+            on_step=on_step,
+        )
+
+    def run(
+        self,
+        run: Run,
+        task: str | None = None,
+        *,
+        answer: str | None = None,
+        plan: Plan | None = None,
+        constraints: Iterable[Constraint] = (),
+    ) -> Result:
+        """Work on the run's task until it is done, needs a person or runs out of budget.
+
+        A run has one task. Call this again to resume it, after a crash, an approval or an answer.
+
+        Args:
+            answer: A person's answer to the question that the run is blocked on.
+            plan: A plan that the model must keep to, and cannot replace.
+            constraints: They are added to those that the run has.
+        """
+        return run_blocking(self._work(run, task, answer, plan, constraints, is_async=False))
+
+    async def arun(
+        self,
+        run: Run,
+        task: str | None = None,
+        *,
+        answer: str | None = None,
+        plan: Plan | None = None,
+        constraints: Iterable[Constraint] = (),
+    ) -> Result:
+        """`run`, for async code. Cancelling it is as safe as a crash."""
+        return await run_async(self._work(run, task, answer, plan, constraints, is_async=True))
+
+    def _work(
+        self,
+        run: Run,
+        task: str | None,
+        answer: str | None,
+        plan: Plan | None,
+        constraints: Iterable[Constraint],
+        *,
+        is_async: bool,
+    ) -> Flow[Result]:
+        constraints = [constraints] if isinstance(constraints, Constraint) else list(constraints)
+        _expect(run, "run", isinstance(run, Run), "a run, from ledger.run(name)")
+        _expect(task, "task", isinstance(task, str | None), "text")
+        _expect(answer, "answer", isinstance(answer, str | None), "text")
+        _expect(plan, "plan", isinstance(plan, Plan | None), "a Plan")
+        are_typed = all(isinstance(each, Constraint) for each in constraints)
+        _expect(constraints, "constraints", are_typed, "a list of Constraint")
+
+        crew, registered = self._crew, run._writer.services.tools
+        tools = dict(registered) if crew.tools is None else crew.tools
+        _check_names([*tools, *crew.helpers])
+        for each in crew.everyones_tools():
+            register(registered, each)
+        if _working.setdefault(run, token := object()) is not token:
+            raise RunBusy(f"An agent is working on run {run.name!r} already.")
+        try:
+            session = yield from open_run(run)
+            desk = Desk(crew, run, session, tools, Policy.preset("default"), is_async=is_async)
+            desk.answer = _fresh_answer(desk, answer)
+            loop.set_up(desk, task, plan, constraints)
+            return (yield from loop.work(desk))
+        finally:
+            del _working[run]
+
+
+def _is_agent(value: object) -> bool:
+    return isinstance(value, Agent)
+
+
+def _expect(value: object, name: str, is_right: bool, what: str) -> None:
+    if not is_right:
+        raise InvalidValue(f"{name}= must be {what}, not {value!r:.200}.")
+
+
+def _check_names(names: list[str]) -> None:
+    for name in names:
+        if name in CONTROLS or names.count(name) > 1:
+            raise InvalidTool(
+                f"The name {name!r} is taken, by a helper or one of the loop's own controls. "
+                "Rename the tool with .replace(name=...)."
+            )
+        if not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,64}", name, re.ASCII)):
+            raise InvalidTool(
+                f"Model providers refuse the name {name!r}. Give it up to 64 letters, digits, _ "
+                "and -, with .replace(name=...)."
+            )
+
+
+def _with_run(verify: Callable[..., Any]) -> Callable[[str, Run], Any]:
+    parameters = inspect.signature(verify).parameters.values()
+    needed = sum(e.default is e.empty and e.kind <= e.POSITIONAL_OR_KEYWORD for e in parameters)
+    if needed > 2:
+        raise InvalidValue("verify= takes at most the answer and the run.")
+    return lambda *given: verify(*given[:needed])
+
+
+def _fresh_answer(desk: Desk, answer: str | None) -> str | None:
+    """The same answer again is no error, so that a command can be repeated after a crash."""
+    memory = desk.memory
+    if answer is None or (
+        memory.turn and loop.next_move(memory.turn).tool in ("ask_human", *desk.crew.helpers)
+    ):
+        return answer
+    if any(
+        each.trace.child or (each.tool == "ask_human" and each.trace.said == answer)
+        for each in memory.steps
+    ):
+        return None
+    raise NotAllowed(f"Run {desk.run.name!r} is not waiting for an answer. Leave it out.")

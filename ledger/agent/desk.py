@@ -1,0 +1,239 @@
+"""What one call of `Agent.run` works with, and the one way in which it logs a step."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ledger.agent import briefing, controls
+from ledger.agent.events import AgentEvent, Configured, Step, Trace
+from ledger.agent.grounds import Grounds
+from ledger.agent.memory import Memory
+from ledger.agent.model import Model, ToolSpec, invoke
+from ledger.agent.moves import Draft, Move
+from ledger.agent.policy import Policy, Spent
+from ledger.engine.declare import Tool
+from ledger.engine.flow import Flow
+from ledger.engine.session import Session
+from ledger.log import codec
+from ledger.log import contents as c
+from ledger.log.events import MICROS
+from ledger.log.typed import kind_of
+from ledger.run import Run
+from ledger.store.journal import Batch
+
+MAX_SUMMARY_CHARS = 300
+MAX_BLOCKER_CHARS = 1000
+
+_TASK = controls.spec_of("", controls.Delegate).schema
+
+
+@dataclass(frozen=True)
+class Crew:
+    """An `Agent`'s arguments, once they are checked."""
+
+    model: Model
+    tools: Mapping[str, Tool] | None
+    policy: Policy | None
+    instructions: str
+    description: str
+    verify: Callable[[str, Run], Any] | None
+    critic: Any
+    reader: Model | None
+    helpers: Mapping[str, "Crew"]
+    on_step: Callable[[Step], object] | None
+
+    def everyones_tools(self) -> Iterable[Tool]:
+        yield from (self.tools or {}).values()
+        for each in self.helpers.values():
+            yield from each.everyones_tools()
+
+    def everyones_helpers(self) -> Iterable[str]:
+        for name, each in self.helpers.items():
+            yield from (name, *each.everyones_helpers())
+
+
+class Desk:
+    def __init__(
+        self,
+        crew: Crew,
+        run: Run,
+        session: Session,
+        tools: Mapping[str, Tool],
+        usual: Policy,
+        *,
+        is_async: bool,
+    ) -> None:
+        self.crew, self.run, self.session, self.tools = crew, run, session, tools
+        self.is_async = is_async
+        self.memory = Memory(session.journal)
+        logged = self.memory.setup
+        self.policy = crew.policy or (logged.policy if logged else usual)
+        self.answer: str | None = None
+        """A person's answer, for the move that was left open."""
+        self._clock = session.services.store.stamp()
+        self._grounds: Grounds | None = None
+
+        self.needs_plan = self.policy.plan == "required" or crew.critic is not None
+        plans = self.needs_plan or self.policy.plan == "optional"
+        self.controls = list(controls.offered(self.policy, plans=plans))
+        self.system = "\n\n".join(filter(None, [self.policy.prompt, crew.instructions]))
+        self.specs = [
+            *(ToolSpec(each.name, each.description, each.schema) for each in tools.values()),
+            *(ToolSpec(name, each.description, _TASK) for name, each in crew.helpers.items()),
+            *(controls.spec_of(name, controls.CONTROLS[name]) for name in self.controls),
+        ]
+        self.preamble_chars = len(self.system) + len(str(self.specs))
+
+    # Questions.
+
+    @property
+    def setup(self) -> Configured:
+        assert self.memory.setup is not None
+        return self.memory.setup
+
+    @property
+    def may_trigger(self) -> bool:
+        return self.policy.reconsider and self.memory.left.exploring != 0
+
+    @property
+    def grounds(self) -> Grounds:
+        if self._grounds is None:
+            before = self.session.look(lambda replay: replay.branch_at(self.start).context())
+            brief = self.setup.model_dump(include={"goal", "plan", "constraints"})
+            given = [before, brief, self.system, [vars(each) for each in self.specs]]
+            self._grounds = Grounds(self.session.journal, self.memory.steps, given)
+        return self._grounds
+
+    def vocabulary(self) -> dict[str, Collection[str]]:
+        """The tools that a condition may name, with their arguments."""
+        tools = [*self.tools.values(), *self.crew.everyones_tools()]
+        return {
+            **{each.name: each._arguments.names for each in tools},
+            **{name: ["task"] for name in self.crew.everyones_helpers()},
+            "ask_human": ["question"],
+        }
+
+    @property
+    def start(self) -> int:
+        """The offset of the checkpoint that follows the task."""
+        return self.memory.set_up_at + 1
+
+    def checkpoints(self) -> list[str]:
+        """The labels that the model can go back to, oldest first. None is behind a barrier."""
+        entries = self.session.replay.entries
+        labels = self.run.checkpoints
+        barriers = [at for at in labels.values() if entries[at].kind == c.BarrierSet.kind]
+        floor = max([self.start, *barriers])
+        return sorted((e for e in labels if labels[e] >= floor), key=labels.__getitem__)
+
+    def has_room_for_checkpoint(self) -> bool:
+        most = self.policy.checkpoints
+        return "backtrack" in self.controls and (most is None or len(self.checkpoints()) < most)
+
+    def sources(self, offsets: Iterable[int | None], steps: Sequence[Step] = ()) -> list[Any]:
+        every = {at for at in offsets if at is not None}
+        every.update(self.memory.entries[each.number].offset for each in steps)
+        return [[self.session.journal.run, at] for at in sorted(every)]
+
+    # Logging.
+
+    def elapsed(self) -> Spent:
+        """The time since this was last asked."""
+        then, self._clock = self._clock, self.session.services.store.stamp()
+        return Spent(seconds=round(max(0, self._clock - then) / MICROS, 3))
+
+    def write(self, *parts: AgentEvent | c.Content | Mapping[str, Any]) -> None:
+        """Log events and messages, all or none."""
+
+        def decide(batch: Batch) -> None:
+            for each in parts:
+                draft(batch, each)
+
+        self.session.write(decide)
+        self.memory.catch_up()
+
+    def step_of(self, move: Move, made: Draft) -> Step:
+        memory = self.memory
+        assert memory.turn is not None
+        if made.outcome == "failure" and self.policy.loops and not made.fields.get("attempted"):
+            was_told = memory.habits.was_just_refused(move, _cut(made.blocker, MAX_BLOCKER_CHARS))
+            made.loop = made.loop or ("amnesia" if was_told else None)
+        trace: dict[str, Any] = {"call": move.call, "world": memory.trail.world, **made.trace}
+        if made.trigger and self.may_trigger:
+            trace.setdefault("bars", move.call)
+        return Step(
+            number=memory.next_number,
+            turn=move.turn,
+            tool=move.tool,
+            args=move.args,
+            outcome=made.outcome,
+            summary="" if made.blocker == made.text else _cut(made.text, MAX_SUMMARY_CHARS),
+            blocker=_cut(made.blocker, MAX_BLOCKER_CHARS),
+            loop=made.loop,
+            trigger=made.trigger if self.may_trigger else None,
+            trace=Trace(**trace),
+            cost=made.cost + self.elapsed(),
+            sources=self.sources([memory.turn.offset, made.fields.get("event")]),
+            **made.fields,
+        )
+
+    def record(self, move: Move, made: Draft) -> Flow[None]:
+        """Log the step together with the message that tells the model of it."""
+        step = self.step_of(move, made)
+        message = self._message_of(move, made, step)
+
+        def decide(batch: Batch) -> None:
+            at = draft(batch, message)
+            own = step.attempted and step.trace.said is not None
+            draft(batch, step.model_copy(update={"event": at + 1}) if own else step)
+            for each in made.then:
+                draft(batch, each)
+
+        self.session.write(decide)
+        yield from self.announce()
+
+    def announce(self) -> Flow[None]:
+        self.memory.catch_up()
+        if self.crew.on_step:
+            yield from invoke(self.crew.on_step, self.memory.steps[-1])
+
+    def _message_of(self, move: Move, made: Draft, step: Step) -> dict[str, Any]:
+        """The loop's own words come first, so that no result can pass for them."""
+        memory, brief = self.memory, briefing.Brief(self.memory)
+        assert memory.turn is not None
+        left = memory.budget._less(memory.spent + step.cost)
+        outcome = step.outcome if step.outcome == "success" else step.outcome.upper()
+        head = [
+            f"Step {step.number}: {outcome}.",
+            f"Loop: {step.loop}." if step.loop else "",
+            *made.remarks,
+            f"Left: {briefing.remaining(left, backtracks='backtrack' in self.controls)}.",
+        ]
+        if move.index == 0 and (label := memory.turn.reply.checkpoint):
+            head.insert(-1, f"Checkpoint {codec.quote(label)} is just before this turn.")
+        parts = [f"[{' '.join(filter(None, head))}]", made.text]
+        if step.outcome == "failure" and "backtrack" in self.controls:
+            lines = [*brief.steps(memory.failures[-2:]), f"- Step {step.number}, this one:"]
+            parts.insert(1, briefing.section("Failed attempts", lines))
+        message: dict[str, Any] = {"role": "user", "content": "\n".join(parts)}
+        if move.id is not None:
+            message |= {"role": "tool", "tool_call_id": move.id}
+            message |= {"failed": True} if step.outcome == "failure" else {}
+        return message | {"sources": self.sources([memory.turn.offset, step.event], brief.quoted)}
+
+
+def draft(batch: Batch, part: AgentEvent | c.Content | Mapping[str, Any]) -> int:
+    if isinstance(part, c.Content):
+        return batch.add(part)
+    if not isinstance(part, AgentEvent):
+        return batch.add_text(c.APPENDED, c.VERSION, codec.encode(part, "message"), on_branch=True)
+    # A policy is logged whole, so that it means the same when a later release has other defaults.
+    data = part.model_dump(exclude_defaults=not isinstance(part, Configured))
+    if part.sources:
+        data["sources"] = [list(each) for each in part.sources]
+    text = codec.encode(data, "event")
+    return batch.add_text(kind_of(type(part)), part.__version__, text, on_branch=False)
+
+
+def _cut(text: Any, most: int) -> Any:
+    return f"{text[:most]}…" if text and len(text) > most else text

@@ -1,0 +1,175 @@
+"""How a run ends: `finish`, the commit that follows it, and the result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+
+from ledger.agent import advisers, briefing
+from ledger.agent.desk import Desk
+from ledger.agent.events import Step
+from ledger.agent.inquiry import Fact, Hypothesis
+from ledger.agent.memory import Memory
+from ledger.agent.model import invoke
+from ledger.agent.moves import Draft, Pause, awaiting, refusal
+from ledger.agent.policy import Spent
+from ledger.engine import outbox
+from ledger.engine.arguments import digest_of
+from ledger.engine.flow import Flow, Sleep
+from ledger.engine.session import Session
+from ledger.errors import InvalidValue
+from ledger.log.codec import quote
+from ledger.log.effect import Effect
+from ledger.log.lifecycle import UNSENT, Status
+from ledger.log.records import Record
+from ledger.run import Run
+from ledger.store.journal import Journal
+
+
+class Ending(StrEnum):
+    DONE = auto()
+    WAITING = auto()
+    BLOCKED = auto()
+    EXHAUSTED = auto()
+
+
+@dataclass(frozen=True)
+class Result:
+    """Where a run has got to. Running the agent again takes up whatever can be.
+
+    Attributes:
+        status: `done`, `waiting` for an approval, `blocked` on a person, or `exhausted`.
+        answer: The model's, if it has given one that stands.
+        reason: Unless it is done: the effect, question or cap that stopped it.
+        undelivered: What was staged, here or by helpers, and is not known to have gone out.
+        unresolved: What needs a person: flagged, in doubt, waiting or stuck.
+        steps: Those of all branches, in order.
+    """
+
+    status: Ending
+    answer: str | None
+    reason: str | None
+    undelivered: list[Effect]
+    unresolved: list[Effect]
+    spent: Spent
+    steps: list[Step] = field(repr=False)
+    facts: list[Fact] = field(repr=False)
+    hypotheses: list[Hypothesis] = field(repr=False)
+
+
+def finish(desk: Desk, answer: str) -> Flow[Draft | Pause]:
+    memory = desk.memory
+    assert memory.turn is not None
+    for step in memory.turn.steps:
+        if step.outcome != "success":
+            return refusal(f"Not finished: you had not seen step {step.number}.", "ungrounded")
+    if desk.session.look(lambda replay: bool(replay.effects.news)):
+        return refusal("Not finished: something has changed. Read the notice that follows.")
+    if desk.crew.verify is None:
+        if stopped := _doubt_completion(desk):
+            return stopped
+    elif (objection := (yield from _verify(desk, answer))) is not None:
+        added = yield from advisers.criticise(desk, memory.plan, objection)
+        lines = [f"The work did not pass its check: {quote(objection, 4000)}"]
+        made = refusal("\n".join([*lines, *map(briefing.constraint_line, added)]))
+        made.trace["observed"] = digest_of({"objection": objection})[:16]
+        if desk.policy.loops:
+            memory.habits.judge_objection(made)
+        return made
+    return Draft("Finished.", trace={"ends": "done", "said": answer})
+
+
+def _verify(desk: Desk, answer: str) -> Flow[str | None]:
+    """The objection, if there is one."""
+    try:
+        verdict = yield from invoke(desk.crew.verify, answer, desk.run)
+    except AssertionError as error:
+        verdict = str(error)
+    if verdict is True:
+        return None
+    if verdict is False or isinstance(verdict, str):
+        return verdict or "The task is not complete."
+    raise InvalidValue(f"verify must return True, or False or a reason. It returned {verdict!r}.")
+
+
+def _doubt_completion(desk: Desk) -> Draft | Pause | None:
+    """With no `verify`, the model's word is taken unless the log says otherwise."""
+    memory = desk.memory
+    for journal, record in records_of(desk.session.journal):
+        if record.status == Status.IN_DOUBT and not (record.abandoned or record.acknowledged):
+            return Pause(
+                f"Effect {record.id} ({record.call.tool}) of run {journal.replay.name!r} is in "
+                "doubt. Find out whether it happened, and resolve it."
+            )
+    if memory.plan and not desk.setup.inherited and not memory.meets(memory.plan.stop):
+        stop = briefing.data(memory.plan.stop)
+        return refusal(f"Not finished: the plan's stopping condition does not hold yet: {stop}")
+    return None
+
+
+@contextmanager
+def closing(child: Run) -> Iterator[Run]:
+    try:
+        yield child
+    except BaseException as error:
+        child._writer.close(error)
+        raise
+    child.close()
+
+
+def open_run(run: Run) -> Flow[Session]:
+    session = yield from run._open()
+    yield Sleep(0)  # Opening ends on the event loop, and what follows does I/O.
+    return session
+
+
+def deliver(run: Run, memory: Memory) -> Flow[bool]:
+    """Commit in the order of staging, through the helpers that finished. Say if all went out."""
+    session = run._session
+    for step in memory.trail.steps:
+        if step.trace.ends == "done" or (step.trace.child and step.outcome == "success"):
+            yield from outbox.commit(session, wait=True, before=memory.entries[step.number].offset)
+            if session.look(lambda replay: bool(replay.effects.outbox)):
+                return False
+            if step.trace.child:
+                with closing(run.achild(step.trace.child)) as child:
+                    journal = (yield from open_run(child)).journal
+                    if not (yield from deliver(child, Memory(journal))):
+                        return False
+    return True
+
+
+def result_of(desk: Desk, status: Ending, answer: str | None, reason: str | None) -> Result:
+    memory, undelivered, unresolved = desk.memory, [], []
+    desk.session.journal.refresh()
+    for journal, record in records_of(desk.session.journal):
+        if record.status in UNSENT or record.in_outbox:
+            undelivered.append(journal.effect(record))
+        if record.unresolved:
+            unresolved.append(journal.effect(record))
+    waiting = [each for each in undelivered if each.status == Status.AWAITING_APPROVAL]
+    if status == Ending.DONE and waiting and not desk.setup.inherited:
+        status, reason = Ending.WAITING, awaiting(waiting[0])
+    known = memory.inquiry
+    return Result(
+        status,
+        answer,
+        reason,
+        undelivered,
+        unresolved,
+        memory.spent,
+        list(memory.steps),
+        list(known.facts),
+        list(known.hypotheses.values()),
+    )
+
+
+def records_of(journal: Journal) -> Iterator[tuple[Journal, Record]]:
+    """The effects of a run and of all its descendants."""
+    with journal.lock:
+        replay = journal.replay
+        records = list(replay.effects.by_id.values())
+        children = [*replay.branch.children | replay.dropped_children]
+    yield from ((journal, each) for each in records)
+    for run in children:
+        yield from records_of(journal.relative(run))

@@ -1,0 +1,131 @@
+"""The agent's events. This is a stored format, and defaults are part of it.
+
+None of them rewinds. A step belongs to the branch that holds the message that it hangs from.
+"""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ledger.agent.conditions import Constraint, Outcome, Plan
+from ledger.agent.model import Stop
+from ledger.agent.policy import Budget, Frozen, Policy, Spent
+from ledger.log.typed import TypedEvent
+
+Loop = Literal["amnesia", "disagreement", "optimism", "ungrounded"]
+Trigger = Literal["same_failure", "contradiction", "variant", "alternation"]
+Role = Literal["critic", "reader"]
+
+
+class AgentEvent(TypedEvent):
+    cost: Spent = Spent()
+    sources: list[tuple[int, int]] = Field(default_factory=list)
+    """The (run, offset) of each event this one copies from, for erasure to follow."""
+
+
+class Inheritance(Frozen):
+    """What is left of a parent's budget, and the tries that it has used."""
+
+    budget: Budget
+    tries: dict[str, int]
+
+
+class Configured(AgentEvent, kind="agent.configured", rewinds=False):
+    """Logged whole, at the start and whenever a resumed run is set up differently."""
+
+    goal: str
+    policy: Policy
+    preamble: str
+    """A digest of the system prompt and the tools. Thinking is bound to those."""
+    plan: Plan | None = None
+    constraints: list[Constraint] = Field(default_factory=list)
+    inherited: Inheritance | None = None
+
+
+class Briefed(AgentEvent, kind="agent.briefed", rewinds=False):
+    ran_out: str | None = None
+    """The model was told that this cap has run out, and that its next reply must answer."""
+
+
+class Replied(AgentEvent, kind="agent.replied", rewinds=False):
+    """It hangs from the model's message."""
+
+    ids: list[str] = Field(default_factory=list)
+    stop: Stop = "end"
+    checkpoint: str | None = None
+
+
+class Consulted(AgentEvent, kind="agent.consulted", rewinds=False):
+    role: Role
+    step: int
+    text: str = ""
+    constraints: list[Constraint] = Field(default_factory=list)
+
+
+class Trace(Frozen):
+    """The loop's own bookkeeping for a step."""
+
+    call: str = ""
+    """A digest of the tool and arguments."""
+    observed: str = ""
+    """A digest of what came back. Only a step that reached the world, or a person, has one."""
+    world: str = ""
+    """A digest of the branch's writes, up to and including this step."""
+    targets: list[str] = Field(default_factory=list)
+    writes: bool = False
+    changed: bool = False
+    transient: bool = False
+    held: bool = False
+    """It was refused only so that the model would look again."""
+    bars: str | None = None
+    """With a trigger: the call that must not come next."""
+    verdict: Literal["supported", "refuted"] | None = None
+    said: str | None = None
+    """The result of a step that has no event of its own, such as a person's answer."""
+    child: str | None = None
+    met: list[str] = Field(default_factory=list)
+    """The conditions of the plan and constraints that the child met."""
+    ran_out: str | None = None
+    ends: Literal["done", "exhausted"] | None = None
+
+
+class Step(AgentEvent, kind="agent.step", rewinds=False):
+    """The record of one call that the model asked for, whether or not it was made.
+
+    Attributes:
+        number: Counts from 1 over the whole run.
+        args: As validated, or as given if they were bad.
+        attempted: It reached a tool, a helper or a person. A control or a refusal did not.
+        summary: The start of what came back.
+        blocker: Why it is not a success.
+        artifacts: The names under which `read_artifact` gives its whole result.
+        effect: The id of the effect that it made.
+        event: The offset of the event that holds what it observed.
+        new_evidence: It showed or changed something that the run had not seen.
+        reached: The subgoals whose milestones it reached.
+        loop: The loop that it is part of.
+        trigger: Why it calls for a reconsideration.
+        trace: Bookkeeping, and no part of the interface.
+    """
+
+    number: int
+    turn: int
+    tool: str
+    args: Any = None
+    outcome: Outcome
+    attempted: bool = False
+    summary: str = ""
+    blocker: str | None = None
+    artifacts: list[str] = Field(default_factory=list)
+    effect: str | None = None
+    event: int | None = None
+    new_evidence: bool = False
+    reached: list[str] = Field(default_factory=list)
+    loop: Loop | None = None
+    trigger: Trigger | None = None
+    trace: Trace = Field(default=Trace(), repr=False)
+
+
+BY_KIND: dict[str | None, type[AgentEvent]] = {
+    each.__kind__: each for each in (Configured, Briefed, Replied, Consulted, Step)
+}

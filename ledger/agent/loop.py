@@ -1,0 +1,212 @@
+"""The loop. Each pass looks at the log to see what is next, so resuming is the same as going on."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ledger.agent import acting, controls, ending, rules, steering
+from ledger.agent.conditions import Constraint, Plan, misfit
+from ledger.agent.desk import Crew, Desk
+from ledger.agent.ending import Ending, Result
+from ledger.agent.events import Configured, Inheritance
+from ledger.agent.memory import Turn
+from ledger.agent.moves import Draft, Move, Pause, refusal
+from ledger.agent.prompting import take_turn
+from ledger.agent.transcript import Transcript
+from ledger.engine.arguments import BadArguments, as_json, digest_of
+from ledger.engine.flow import Flow
+from ledger.engine.recovery import recover
+from ledger.engine.writer import check_not_abandoned
+from ledger.errors import InvalidValue
+from ledger.log import contents as c
+from ledger.log.branch import START
+from ledger.log.codec import quote
+from ledger.log.lifecycle import VOID
+
+
+def set_up(
+    desk: Desk,
+    task: str | None,
+    plan: Plan | None,
+    constraints: Sequence[Constraint],
+    inherited: Inheritance | None = None,
+) -> None:
+    """Log the task and how the agent is set up, unless the log has just that already."""
+    logged, name = desk.memory.setup, desk.run.name
+    if logged is None and not task:
+        raise InvalidValue(f"Run {name!r} has no task yet. Give one.")
+    if logged and task not in (None, logged.goal):
+        raise InvalidValue(
+            f"Run {name!r} has another task, {quote(logged.goal, 80)}, and a run's goal is fixed. "
+            "Leave the task out to resume it, or use a new run."
+        )
+    parts = [*(plan._parts() if plan else ()), *(p for each in constraints for p in each._parts())]
+    if not inherited and (problem := misfit(parts, desk.vocabulary())):
+        raise InvalidValue(f"The plan or a constraint could never apply. {problem}")
+    specs = [vars(each) for each in desk.specs]
+    setup = Configured(
+        goal=logged.goal if logged else task or "",
+        policy=desk.policy,
+        preamble=digest_of({desk.system: specs}),
+        plan=plan or (logged.plan if logged else None),
+        constraints=list(constraints) or (logged.constraints if logged else []),
+        inherited=inherited or (logged.inherited if logged else None),
+    )
+    if logged is None:
+        desk.write({"role": "user", "content": task}, setup, c.Checkpointed(label=START))
+    elif setup.model_dump() != logged.model_dump():
+        desk.write(setup)
+
+
+def work(desk: Desk) -> Flow[Result]:
+    memory, session, transcript = desk.memory, desk.session, Transcript()
+    yield from recover(session, insist=False)  # A person may have approved or resolved something.
+    while True:
+        session.authorise()
+        check_not_abandoned(session.replay)
+        memory.catch_up()
+        if session.replay.profile.on_hold:
+            return ending.result_of(desk, Ending.BLOCKED, None, "The run is on hold. Release it.")
+        if finish := memory.trail.finish:
+            if not desk.setup.inherited:  # A helper's work is committed by the run at the top.
+                yield from ending.deliver(desk.run, memory)
+            return ending.result_of(desk, Ending.DONE, finish.trace.said, None)
+        if last := memory.last_words:
+            return ending.result_of(desk, Ending.EXHAUSTED, last.trace.said, last.blocker)
+        if memory.turn is None:
+            if session.look(lambda replay: bool(replay.effects.doubtful)):
+                yield from recover(session, insist=False)
+            yield from take_turn(desk, transcript)
+            continue
+
+        move = next_move(memory.turn, only_answer=bool(memory.must_answer))
+        made = yield from _make(desk, memory.turn, move)
+        desk.answer = None
+        if isinstance(made, Pause):
+            status = Ending.WAITING if made.for_approval else Ending.BLOCKED
+            return ending.result_of(desk, status, None, made.reason)
+        if made is not None:
+            yield from desk.record(move, made)
+
+
+def next_move(turn: Turn, *, only_answer: bool = False) -> Move:
+    """Calls are made one at a time, in order. A reply without any is taken for the answer."""
+    calls, text = list(enumerate(turn.message.get("tool_calls", ()))), turn.message["content"]
+    calls = calls[len(turn.steps) :]
+    if only_answer:
+        calls = [(index, call) for index, call in calls if call["name"] == "finish"]
+    if calls:
+        index, call = calls[0]
+        move = Move(turn.number, index, call["id"], call["name"], call["arguments"])
+        with suppress(BadArguments):
+            move.args = as_json(move.args)
+        return move
+    if turn.reply.stop == "refused" and not only_answer:
+        question = f"The model refused to go on. How should it proceed? {text[:1000]}"
+        return Move(turn.number, 0, None, "ask_human", {"question": question})
+    return Move(turn.number, 0, None, "finish", {"answer": text})
+
+
+def _make(desk: Desk, turn: Turn, move: Move) -> Flow[Draft | Pause | None]:
+    memory = desk.memory
+    if memory.must_answer:
+        answer = move.args.get("answer") if isinstance(move.args, dict) else None
+        answer = answer if isinstance(answer, str) else turn.message["content"]
+        over = f"The budget of {memory.must_answer} ran out."
+        return Draft(over, "partial", over, trace={"ends": "exhausted", "said": answer or None})
+    if why := _why_not_now(desk, turn, move):
+        return refusal(why)
+    if tool := desk.tools.get(move.tool):
+        return (yield from acting.call_tool(desk, move, tool))
+    try:
+        if helper := desk.crew.helpers.get(move.tool):
+            task = controls.parse(controls.Delegate, as_json(move.args)).task
+        elif move.tool in desk.controls:
+            asked = controls.parse(controls.CONTROLS[move.tool], as_json(move.args))
+        else:
+            known = ", ".join(each.name for each in desk.specs)
+            return refusal(f"There is no tool {quote(move.tool)}. The tools are: {known}.")
+    except BadArguments as error:
+        return refusal(f"Bad arguments for {move.tool}. {error}")
+    if helper:
+        return (yield from _delegate(desk, move, helper, task))
+    return (yield from _steer(desk, move, asked))
+
+
+def _why_not_now(desk: Desk, turn: Turn, move: Move) -> str | None:
+    if desk.memory.overdrawn:
+        return "Not made: the budget has run out."
+    if any(each.tool == "ask_human" and each.attempted for each in turn.steps):
+        return "Not made: you asked for it before the person had answered."
+    if turn.reply.stop == "cut" and move.index >= len(turn.reply.ids) - 1:
+        return "Your reply was cut off at its length limit, so this was not acted on. Say less."
+    if turn.reply.stop == "refused" and move.id:
+        return "Not made: the provider stopped this reply."
+    if move.id is None and not turn.message["content"].strip() and move.tool == "finish":
+        return "Your reply was empty. Call a tool, or finish."
+    return None
+
+
+def _steer(desk: Desk, move: Move, asked: object) -> Flow[Draft | Pause | None]:
+    match asked:
+        case controls.Finish():
+            return (yield from ending.finish(desk, asked.answer))
+        case controls.Backtrack():
+            return (yield from steering.backtrack(desk, move, asked))
+        case controls.Reconsider():
+            return (yield from steering.reconsider(desk, move, asked))
+        case Plan():
+            return (yield from steering.plan(desk, move, asked))
+        case controls.AskHuman():
+            return steering.ask_human(desk, move, asked)
+        case controls.ReadArtifact():
+            return steering.read_artifact(desk, asked)
+        case controls.Checkpoint():
+            return steering.checkpoint(desk, asked)
+        case controls.Note():
+            return steering.note(desk, asked)
+        case controls.Record():
+            return steering.fact(desk, asked)
+    assert isinstance(asked, controls.Suppose)
+    return steering.hypothesis(desk, asked)
+
+
+def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | Pause]:
+    """Run the loop again in a child run, under this run's plan, constraints and budget."""
+    memory = desk.memory
+    move.writes = move.is_helper = True
+    name = f"{desk.run.name}/{move.tool}-{memory.next_number}"
+    was_begun = desk.session.services.store.find_run(name) is not None
+    if not was_begun and (refused := rules.screen(desk, move)):
+        return refused
+    outer = desk.setup.inherited.tries if desk.setup.inherited else {}
+    tries = {key: memory.tries(key) for key in outer | memory.spent.tries}
+    inherited = Inheritance(budget=memory.left, tries=tries)
+    with ending.closing(desk.run.achild(name)) as run:
+        session = yield from ending.open_run(run)
+        tools = desk.tools if helper.tools is None else helper.tools
+        child = Desk(helper, run, session, tools, desk.policy, is_async=desk.is_async)
+        set_up(child, task, memory.plan, memory.in_force(), inherited)
+        child.answer = desk.answer
+        result = yield from work(child)
+    if result.status in (Ending.WAITING, Ending.BLOCKED):
+        return Pause(result.reason or "", for_approval=result.status == Ending.WAITING)
+
+    watched = [each.until for each in memory.in_force() if each.until]
+    watched += memory.plan._conditions() if memory.plan else []
+    answer = result.answer or ""
+    records = ending.records_of(session.journal)
+    seen = acting.Observation(
+        "success" if result.status == Ending.DONE else "partial",
+        answer,
+        " ".join(filter(None, [result.reason, answer])),
+        result.reason,
+        changed=any(record.status not in VOID for _, record in records),
+        trace={
+            "said": answer,
+            "child": name,
+            "met": [e._key for e in watched if child.memory.meets(e)],
+        },
+    )
+    made = acting.weigh(desk, move, seen)
+    made.cost += result.spent.model_copy(update={"seconds": 0})  # This run's clock ran as well.
+    return made

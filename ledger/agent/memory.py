@@ -1,0 +1,185 @@
+"""All that the loop remembers, as a fold over the log. A resumed run has exactly the same."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from ledger.agent import events
+from ledger.agent.conditions import Condition, Constraint, Plan
+from ledger.agent.events import Briefed, Configured, Consulted, Replied, Step
+from ledger.agent.habits import Habits
+from ledger.agent.inquiry import Inquiry
+from ledger.agent.policy import Budget, Spent
+from ledger.agent.trail import Trail
+from ledger.engine.arguments import digest_of
+from ledger.log import contents as c
+from ledger.log import typed
+from ledger.log.events import Entry
+from ledger.store.journal import Journal
+
+
+@dataclass
+class Turn:
+    """A reply whose calls do not all have their steps yet."""
+
+    number: int
+    offset: int
+    reply: Replied
+    message: dict[str, Any]
+    steps: list[Step] = field(default_factory=list)
+
+
+class Memory:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self._seen = journal, 0
+        self.setup: Configured | None = None
+        self.set_up_at = 0
+        self.budget, self.spent = Budget(), Spent()
+        self.turns = 0
+        self.turn: Turn | None = None
+        self.call_ids: set[str] = set()
+        self.thinking_from = 0
+        """Messages of earlier turns were made under another system prompt, or other tools."""
+
+        self.steps: list[Step] = []
+        self.by_number: dict[int, Step] = {}
+        self.entries: dict[int, Entry] = {}
+        """The event of each step, by its number."""
+        self.failures: list[Step] = []
+        self.consulted: list[Consulted] = []
+        self.trail, self.habits, self.inquiry = Trail(journal), Habits(), Inquiry()
+
+        self.plan: Plan | None = None
+        self.constraints: dict[str, Constraint] = {}
+        self._since: dict[str, int] = {}
+        self.sources: list[int] = []
+        """The events other than steps that a brief copies from."""
+
+        self.needs_brief = False
+        self.overdrawn: str | None = None
+        """A cap that the model has asked to go past."""
+        self.must_answer: str | None = None
+        self.last_words: Step | None = None
+        self.catch_up()
+
+    # Questions.
+
+    @property
+    def next_number(self) -> int:
+        return self.steps[-1].number + 1 if self.steps else 1
+
+    @property
+    def left(self) -> Budget:
+        return self.budget._less(self.spent)
+
+    def tries(self, key: str) -> int:
+        inherited = self.setup.inherited if self.setup else None
+        return self.spent.tries.get(key, 0) + (inherited.tries.get(key, 0) if inherited else 0)
+
+    def meets(self, condition: Condition) -> bool:
+        return self.trail.meets(condition, self._since.get(condition._key, 0))
+
+    def in_force(self) -> list[Constraint]:
+        constraints = self.constraints.values()
+        return [each for each in constraints if not (each.until and self.meets(each.until))]
+
+    # Folding.
+
+    def catch_up(self) -> None:
+        with self._journal.lock:
+            entries = self._journal.replay.entries
+            for entry in entries[self._seen :]:
+                if entry.kind in events.BY_KIND and entry.content:
+                    self._add(entry, typed.decode(events.BY_KIND[entry.kind], entry))
+                elif entry.kind == c.Backtracked.kind:
+                    self._rewind(entry)
+                elif entry.kind == c.Rewritten.kind:
+                    self.trail.compacted, self.needs_brief = self.next_number - 1, True
+                self._seen = entry.offset + 1
+
+    def _add(self, entry: Entry, event: events.AgentEvent) -> None:
+        self.spent += event.cost
+        match event:
+            case Step():
+                self._add_step(entry, event)
+            case Replied():
+                self.turns += 1
+                self.call_ids.update(event.ids)
+                said = self._journal.replay.entries[entry.parent or 0]
+                self.turn = (
+                    Turn(self.turns, said.offset, event, json.loads(said.content))
+                    if said.content
+                    else None
+                )
+            case Briefed():
+                self.needs_brief, self.must_answer = False, event.ran_out
+            case Consulted():
+                self.consulted.append(event)
+                self._bind(entry, event.constraints)
+            case Configured():
+                self._configure(entry, event)
+
+    def _configure(self, entry: Entry, setup: Configured) -> None:
+        budget = setup.policy.budget
+        if setup.inherited:
+            budget = budget._within(setup.inherited.budget)
+        if budget != self.budget:
+            self.overdrawn = self.must_answer = self.last_words = None
+            self.inquiry.must_act = False
+        if self.setup is None:
+            self.set_up_at = entry.offset
+        elif self.setup.preamble != setup.preamble:
+            self.thinking_from = self.turns + 1
+        self.setup, self.budget, self.needs_brief = setup, budget, True
+        self._bind(entry, setup.constraints)
+        if setup.plan:
+            self._adopt(setup.plan)
+
+    def _bind(self, entry: Entry, constraints: list[Constraint]) -> None:
+        self.sources.append(entry.offset)
+        for each in constraints:
+            self.constraints[digest_of(each.model_dump(exclude={"reason"}))] = each
+            if each.until:
+                self._since.setdefault(each.until._key, self.next_number - 1)
+
+    def _adopt(self, plan: Plan) -> None:
+        self.plan = plan
+        for each in plan._conditions():
+            self._since.setdefault(each._key, self.next_number - 1)
+
+    def _add_step(self, entry: Entry, step: Step) -> None:
+        self.steps.append(step)
+        self.by_number[step.number], self.entries[step.number] = step, entry
+        self.trail.add(step)
+        self.habits.add(step)
+        self.inquiry.add(step, self.by_number, self.habits.evidence)
+        if step.outcome == "failure":
+            self.failures.append(step)
+        elif step.tool == "plan":
+            self._adopt(Plan(**step.args))
+        if self.turn:
+            self.turn.steps.append(step)
+            if step.trace.ends or len(self.turn.steps) >= len(self.turn.reply.ids):
+                self.turn = None
+        self.overdrawn = self.overdrawn or step.trace.ran_out
+        if step.trace.ends == "exhausted":
+            self.last_words = step
+        self.needs_brief |= step.trigger is not None
+        if (self.inquiry.is_exploring or self.inquiry.trigger) and self.left.exploring == 0:
+            self.inquiry.conclude()
+            self.needs_brief = True
+
+    def _rewind(self, entry: Entry) -> None:
+        path = self._journal.replay.only_on(entry.offset, 0)
+        offsets = {each.offset for each in path}
+        rewrite = max((each.offset for each in path if each.kind == c.Rewritten.kind), default=0)
+        steps = [step for step in self.steps if self.entries[step.number].parent in offsets]
+        hidden = [step.number for step in steps if self.entries[step.number].offset < rewrite]
+        left, self.trail = self.trail, Trail(self._journal, steps, max(hidden, default=0))
+        if left.world not in ("", self.trail.world) and isinstance(
+            moved := c.decode(entry), c.Backtracked
+        ):
+            self.habits.drop(left.world, moved.reason)
+        self.habits.rewind()
+        self.inquiry.rewind(self.trail.numbers)
+        self.turn, self.needs_brief = None, True

@@ -1,0 +1,70 @@
+"""A step before it is logged: what the model asked for, and what came of it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ledger.agent.conditions import Outcome
+from ledger.agent.events import Loop, Trigger
+from ledger.agent.policy import Spent
+from ledger.engine.arguments import digest_of
+from ledger.log.contents import Content
+from ledger.log.effect import Effect
+
+
+@dataclass
+class Move:
+    """One call of a reply. A reply without calls is one move, which has no `id`."""
+
+    turn: int
+    index: int
+    id: str | None
+    tool: str
+    args: Any
+    targets: tuple[str, ...] = ()
+    writes: bool = False
+    polls: bool = False
+    is_helper: bool = False
+
+    @cached_property
+    def call(self) -> str:
+        """Ask for it only once the arguments are validated."""
+        return digest_of({self.tool: self.args})[:16]
+
+    @property
+    def call_id(self) -> str:
+        return f"turn-{self.turn}-{self.index + 1}"
+
+
+@dataclass
+class Draft:
+    """The step's record, with `text` and `remarks` for the model, and events to log after it."""
+
+    text: str
+    outcome: Outcome = "success"
+    blocker: str | None = None
+    remarks: list[str] = field(default_factory=list)
+    loop: Loop | None = None
+    trigger: Trigger | None = None
+    cost: Spent = field(default_factory=Spent)
+    fields: dict[str, Any] = field(default_factory=dict)
+    trace: dict[str, Any] = field(default_factory=dict)
+    then: list[Content] = field(default_factory=list)
+
+
+def refusal(
+    why: str, loop: Loop | None = None, trigger: Trigger | None = None, **trace: Any
+) -> Draft:
+    return Draft(why, "failure", why, loop=loop, trigger=trigger, trace=trace)
+
+
+@dataclass(frozen=True)
+class Pause:
+    """The move stays open, and is taken up again when the run is resumed."""
+
+    reason: str
+    for_approval: bool = False
+
+
+def awaiting(effect: Effect) -> str:
+    return f"Effect {effect.id} ({effect.tool}) awaits approval."

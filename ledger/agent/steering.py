@@ -1,0 +1,163 @@
+"""What each control does, apart from `finish`."""
+
+from ledger.agent import advisers, briefing, controls
+from ledger.agent.acting import Observation, as_text, page, weigh
+from ledger.agent.conditions import Plan, misfit
+from ledger.agent.desk import Desk, draft
+from ledger.agent.moves import Draft, Move, Pause, refusal
+from ledger.agent.policy import Spent
+from ledger.agent.trail import observation
+from ledger.engine.backtrack import Fork, follow_through
+from ledger.engine.flow import Flow
+from ledger.errors import BehindBarrier
+from ledger.log import contents as c
+from ledger.log.branch import START
+from ledger.log.codec import quote
+from ledger.store.journal import Batch
+
+_EXPLORED = "Exploring is over. Act on the strongest evidence, or finish."
+
+
+def ask_human(desk: Desk, move: Move, asked: controls.AskHuman) -> Draft | Pause:
+    if (answer := desk.answer) is None:
+        return Pause(asked.question)
+    return weigh(desk, move, Observation("success", answer, answer, trace={"said": answer}))
+
+
+def read_artifact(desk: Desk, asked: controls.ReadArtifact) -> Draft:
+    number = asked.name.removeprefix("step-")
+    is_number = number.isdecimal() and len(number) < 10
+    step = desk.memory.by_number.get(int(number)) if is_number else None
+    if step is None or not step.artifacts:
+        return refusal('There is no such artifact. The result of step 4 would be "step-4".')
+    text = as_text(observation(desk.session.journal, step))
+    if asked.start >= len(text) > 0:
+        return refusal(f"{step.artifacts[0]} has only {len(text)} characters.")
+    shown = page(text, asked.start, desk.policy.result_chars, step.artifacts[0])
+    return Draft(shown, fields={"event": step.event})
+
+
+def note(desk: Desk, asked: controls.Note) -> Draft:
+    assert desk.memory.turn is not None
+    said = ((desk.session.journal.run, desk.memory.turn.offset),)
+    return Draft("Noted.", then=[c.Noted(text=asked.text, sources=said)])
+
+
+def checkpoint(desk: Desk, asked: controls.Checkpoint) -> Draft:
+    if asked.label == START:
+        return refusal(f"{quote(START)} always means the start. Choose another label.")
+    if not desk.has_room_for_checkpoint():
+        return refusal(f"There is no room for another. You have {quote(desk.checkpoints())}.")
+    return Draft(
+        f"Checkpoint {quote(asked.label)} is set.", then=[c.Checkpointed(label=asked.label)]
+    )
+
+
+def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft | None]:
+    """The step and the fork are one transaction. The model hears of it by the notice."""
+    labels, session = desk.checkpoints(), desk.session
+    if desk.memory.left.backtracks == 0:
+        return refusal("There are no backtracks left.", ran_out="backtracks")
+    if asked.to and asked.steps:
+        return refusal("Give `to` or `steps`, not both.")
+    if not (label := asked.to) and labels:
+        label = labels[-min(max(asked.steps or 1, 1), len(labels))]
+    if label not in labels:
+        return refusal(
+            f"There is no such checkpoint to go back to. Use one of {quote(labels, 2000)}."
+        )
+    assert label is not None
+    step = desk.step_of(move, Draft(f"Went back to {quote(label)}.", cost=Spent(backtracks=1)))
+
+    def decide(batch: Batch) -> Fork:
+        draft(batch, step)
+        return Fork(batch, label, asked.reason)
+
+    session.reap()
+    try:
+        fork = session.write(decide)
+    except BehindBarrier as error:  # One that a child run set.
+        return refusal(str(error))
+    yield from follow_through(session, fork)
+    yield from desk.announce()
+    return None
+
+
+def plan(desk: Desk, move: Move, proposed: Plan) -> Flow[Draft]:
+    memory = desk.memory
+    if desk.setup.plan:
+        return refusal("You were given a plan, and cannot replace it. If it cannot work, say so.")
+    if problem := misfit(proposed._parts(), desk.vocabulary()):
+        return refusal(problem)
+    added = yield from advisers.criticise(desk, proposed)
+    broken = [
+        each
+        for each in memory.constraints.values()
+        for subgoal in proposed.subgoals
+        for action in subgoal.actions
+        if each.until is None
+        and each.forbid._selects(action.tool, action.args, [action.target or ""], wide=True)
+    ]
+    if broken:
+        lines = dict.fromkeys(map(briefing.constraint_line, [*broken, *added]))
+        made = refusal("\n".join(["The plan is refused. Make one that keeps to these:", *lines]))
+    else:
+        lines = dict.fromkeys(map(briefing.constraint_line, added))
+        made = Draft(
+            "\n".join(["The plan is set.", *["These bind you too:"] * bool(lines), *lines])
+        )
+    if desk.policy.loops:
+        memory.habits.judge_alternation(move, made)
+    return made
+
+
+def fact(desk: Desk, asked: controls.Record) -> Draft:
+    step = desk.memory.by_number.get(asked.step)
+    if step is None or not step.attempted:
+        return refusal(f"Step {asked.step} observed nothing. Cite the step whose result showed it.")
+    return Draft("Recorded.")
+
+
+def hypothesis(desk: Desk, asked: controls.Suppose) -> Draft:
+    memory = desk.memory
+    if memory.left.exploring == 0:
+        return refusal(_EXPLORED)
+    if asked.prediction.tool is None:
+        return refusal("A prediction must name the tool whose result will test it.")
+    parts = [asked.prediction, *([asked.action] if asked.action else [])]
+    if problem := misfit(parts, desk.vocabulary()):
+        return refusal(problem)
+    made = Draft("Adopted, provisionally.")
+    if (known := memory.inquiry.hypotheses.get(asked.key)) and known.refuted_by:
+        back = f"This is {quote(known.claim)} again, which step {known.refuted_by[-1]} refuted."
+        if memory.inquiry.evidence_at_refutation[asked.key] == memory.habits.evidence:
+            return refusal(
+                f"{back} Nothing is new since. Change its action or prediction.", "amnesia"
+            )
+        made.text += f" {back}"
+    if desk.has_room_for_checkpoint():
+        made.then = [c.Checkpointed(label=(label := f"hypothesis-{memory.next_number}"))]
+        made.text += f" Checkpoint {quote(label)} is set."
+    return made
+
+
+def reconsider(desk: Desk, move: Move, note: controls.Reconsider) -> Flow[Draft]:
+    memory, test = desk.memory, note.test
+    if memory.left.exploring == 0:
+        return refusal(_EXPLORED)
+    trigger, previous = memory.inquiry.trigger, memory.habits.previous
+    failed = previous.trace.call if previous and previous.outcome == "failure" else None
+    bars = trigger.trace.bars if trigger else memory.inquiry.barred or failed
+    reversible = [
+        *(e.name for e in desk.tools.values() if e.read_only or e.undoable or e.outbox),
+        *desk.crew.helpers,
+        *(name for name in ("backtrack", "ask_human", "read_artifact") if name in desk.controls),
+    ]
+    if test.tool not in reversible:
+        return refusal(f"The test must be reversible. Use one of {', '.join(reversible)}.")
+    if Move(move.turn, 0, None, test.tool, test.args).call == bars:
+        return refusal("That test is the call that just went wrong. Choose one that differs.")
+    text = "Noted. Your next action must differ from the last."
+    if reading := (yield from advisers.read_afresh(desk, note)):
+        text += f"\nA fresh reader of the observations advises: {quote(reading, 4000)}"
+    return Draft(text, cost=Spent(exploring=1), trace={"bars": bars})

@@ -1,0 +1,82 @@
+"""The steps on the branch, and the conditions that they meet. Everything here rewinds."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from ledger.agent.conditions import Condition, Outcome
+from ledger.agent.events import Step
+from ledger.log import contents as c
+from ledger.log.lifecycle import Status
+from ledger.store.journal import Journal
+
+
+def observation(journal: Journal, step: Step) -> Any:
+    """A step's whole result, or failing that its error, from the event that holds it."""
+    replay, source = journal.replay, None
+    if step.effect is not None:
+        source = replay.effects.by_id[step.effect]
+    elif step.trace.said is None and step.event is not None:
+        answered = c.decode(replay.entries[step.event])
+        if isinstance(answered, c.Answered):
+            return journal.supplies().load(answered.result) if answered.result else answered.error
+    if source is None:
+        return step.trace.said
+    return journal.supplies().load(source.result) if source.result else source.error
+
+
+class Trail:
+    def __init__(self, journal: Journal, steps: Iterable[Step] = (), compacted: int = 0) -> None:
+        self._journal = journal
+        self.steps: list[Step] = []
+        self.numbers: set[int] = set()
+        self.compacted = compacted
+        """The number of the last step that a rewrite took out of the model's sight."""
+        self.world = ""
+        self.finish: Step | None = None
+        self._doubted: list[Step] = []
+        self._scanned: dict[str, int] = {}
+        self._met: set[str] = set()
+        for step in steps:
+            self.add(step)
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        self.numbers.add(step.number)
+        self._met.update(step.trace.met)
+        if step.trace.changed:
+            self.world = step.trace.world
+        if step.trace.ends == "done":
+            self.finish = step
+        if step.effect and step.outcome == "partial":
+            self._doubted.append(step)
+
+    def is_in_sight(self, step: Step) -> bool:
+        return step.number in self.numbers and step.number > self.compacted
+
+    def meets(self, condition: Condition, since: int) -> bool:
+        """A write counts whenever it was made. What was only seen counts after step `since`."""
+        key = condition._key
+        if key not in self._met:
+            fresh, self._scanned[key] = self.steps[self._scanned.get(key, 0) :], len(self.steps)
+            for step in (*fresh, *self._doubted):
+                counts = step.attempted and (step.number > since or step.trace.changed)
+                result = partial(observation, self._journal, step)
+                if counts and is_met_by(condition, step, self._outcome(step), result):
+                    self._met.add(key)
+                    break
+        return key in self._met
+
+    def _outcome(self, step: Step) -> Outcome:
+        """A doubt may have been settled since."""
+        if step.effect and step.outcome == "partial":
+            status = self._journal.replay.effects.by_id[step.effect].status
+            return "success" if status == Status.APPLIED else "partial"
+        return step.outcome
+
+
+def is_met_by(
+    condition: Condition, step: Step, outcome: Outcome, result: Callable[[], Any]
+) -> bool:
+    is_about = condition._selects(step.tool, step.args, step.trace.targets)
+    return is_about and condition._expects(outcome, result)

@@ -1,0 +1,111 @@
+"""From the branch's context to messages that any provider accepts.
+
+A fork can fall anywhere, even between a call and its result, and other code may log messages in
+the middle of a turn. So the pairing is made good here, in the same way every time, and between
+forks and rewrites the transcript only grows at the end.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ledger.agent.model import Message, Reply
+from ledger.errors import ModelError
+from ledger.log import codec
+
+CHARS_PER_TOKEN = 3
+"""On the safe side for prose, and about right for code and JSON."""
+
+_UNANSWERED = "This call has no result on this branch."
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self._start((), 0)
+
+    def _start(self, context: Sequence[str], thinking_from: int) -> None:
+        self._context, self._thinking_from, self._read = context, thinking_from, 0
+        self.messages: list[Message] = []
+        self._open: list[str] = []
+        self._held: list[Message] = []
+        self.chars = 0
+
+    def follow(self, context: Sequence[str], thinking_from: int) -> None:
+        """Call it only between turns, since it answers every call that is still open."""
+        if context is not self._context or thinking_from != self._thinking_from:
+            self._start(context, thinking_from)
+        for text in context[self._read :]:
+            self._add(message := json.loads(text))
+            is_ours = isinstance(message, dict) and "sources" in message
+            self.chars += len(text) - (len(codec.dumps(message["sources"])) if is_ours else 0)
+        self._read = len(context)
+        self._close()
+
+    def _add(self, logged: Any) -> None:
+        if not (isinstance(logged, dict) and "role" in logged):
+            logged = {"role": "user", "content": logged}
+        content = logged.get("content") or ""
+        content = sendable(content if isinstance(content, str) else codec.quote(content, None))
+        if logged["role"] == "assistant":
+            self._close()
+            message: dict[str, Any] = {"role": "assistant", "content": content, "tool_calls": []}
+            if isinstance(turn := logged.get("turn"), int):
+                message["tool_calls"] = logged.get("tool_calls", [])
+                if "native" in logged and turn >= self._thinking_from:
+                    message["native"] = logged["native"]
+            if not self.messages:
+                self.messages.append({"role": "user", "content": "Begin."})
+            self.messages.append(message)
+            self._open = [call["id"] for call in message["tool_calls"]]
+        elif logged["role"] == "tool":
+            if (id := logged.get("tool_call_id")) in self._open:
+                self._open.remove(id)
+                self.messages.append(_result(id, content, failed=bool(logged.get("failed"))))
+        elif content.strip():
+            (self._held if self._open or self._held else self.messages).append(
+                {"role": "user", "content": content}
+            )
+
+    def _close(self) -> None:
+        self.messages += [
+            *(_result(id, _UNANSWERED, failed=True) for id in self._open),
+            *self._held,
+        ]
+        self._open, self._held = [], []
+
+
+def _result(id: str, content: str, *, failed: bool) -> Message:
+    return {"role": "tool", "tool_call_id": id, "content": content, "failed": failed}
+
+
+def sendable(text: str) -> str:
+    """A lone surrogate cannot be sent as UTF-8."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def message_of(reply: Reply, turn: int, used_ids: set[str]) -> dict[str, Any]:
+    """A reply as the log keeps it. Its calls get ids that are new and that all providers take."""
+    calls: dict[str, dict[str, str]] = {}
+    for index, call in enumerate(reply.calls):
+        id, arguments = call.id, call.arguments
+        while not re.fullmatch(r"[\w-]{1,40}", id or "", re.ASCII) or id in used_ids or id in calls:
+            id, index = f"c{turn:05}{index:03}", index + 1
+        if not isinstance(arguments, str):
+            try:
+                arguments = json.dumps(arguments, ensure_ascii=False)
+            except (TypeError, ValueError) as error:
+                raise ModelError(f"The arguments of {call.name!r} are not JSON: {error}") from error
+        name = re.sub(r"[^\w-]", "_", call.name or "_", flags=re.ASCII)[:64]
+        calls[id] = {"id": id, "name": name, "arguments": sendable(arguments)}
+    message = {"role": "assistant", "content": sendable(reply.text), "turn": turn}
+    if calls:
+        message["tool_calls"] = list(calls.values())
+    return message if reply.native is None else message | {"native": reply.native}
+
+
+def tokens_of(reply: Reply, prompt_chars: int) -> int:
+    if reply.tokens is not None:
+        return reply.tokens
+    written = len(reply.text) + sum(len(str(call.arguments)) for call in reply.calls)
+    return (prompt_chars + written) // CHARS_PER_TOKEN
