@@ -23,7 +23,7 @@ format: $(VENV)/.installed-dev  ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: $(VENV)/.installed  ## Measure speed and size against raw sqlite3
+bench: $(VENV)/.installed-dev  ## Measure speed and size against raw sqlite3
 	$(BIN)/python -m bench
 
 fixture: $(VENV)/.installed-dev  ## Write the stored-format fixture of an unreleased format

@@ -9,7 +9,7 @@ import tempfile
 from itertools import chain
 from pathlib import Path
 
-from bench import shell, store
+from bench import agent, shell, store
 
 
 def main() -> int:
@@ -27,8 +27,9 @@ def main() -> int:
     missed = False
     # Not the system's temporary folder, which may be in memory and make every sync free.
     with tempfile.TemporaryDirectory(dir=options.folder, prefix=".bench-") as folder:
+        at = Path(folder)
         for each in chain(
-            store.measure(Path(folder), options.messages), shell.measure(Path(folder))
+            store.measure(at, options.messages), shell.measure(at), agent.measure(at)
         ):
             over = each.figure > each.target
             missed |= over
