@@ -7,6 +7,7 @@ from ledger.agent.desk import Desk, draft
 from ledger.agent.moves import Draft, Move, Pause, refusal
 from ledger.agent.policy import Spent
 from ledger.agent.trail import observation
+from ledger.engine.arguments import BadArguments
 from ledger.engine.backtrack import Fork, follow_through
 from ledger.engine.flow import Flow
 from ledger.errors import BehindBarrier
@@ -155,7 +156,12 @@ def reconsider(desk: Desk, move: Move, note: controls.Reconsider) -> Flow[Draft]
     ]
     if test.tool not in reversible:
         return refusal(f"The test must be reversible. Use one of {', '.join(reversible)}.")
-    if Move(move.turn, 0, None, test.tool, test.args).call == bars:
+    try:
+        tool = desk.tools.get(test.tool)
+        args = tool._arguments.normalise(test.args) if tool else test.args
+    except BadArguments as error:
+        return refusal(f"Bad arguments for the test, {test.tool}. {error}")
+    if Move(move.turn, 0, None, test.tool, args).call == bars:
         return refusal("That test is the call that just went wrong. Choose one that differs.")
     text = "Noted. Your next action must differ from the last."
     if reading := (yield from advisers.read_afresh(desk, note)):

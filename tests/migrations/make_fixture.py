@@ -13,7 +13,10 @@ from datetime import timedelta
 from pathlib import Path
 
 from ledger import Ledger, NotApplied, PartlyApplied, Settings, TypedEvent, UndoConflict
+from ledger.adapters.models import ScriptedModel
+from ledger.agent import Action, Agent, Condition, Constraint, Plan, Subgoal
 from ledger.store.schema import REVISION
+from tests.support.script import call
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, Clock, Shop, order
 
 STORES = Path(__file__).parent / "stores"
@@ -101,6 +104,21 @@ def unfinished(ledger, shop):
         run.commit(wait=False)
 
 
+def agent(ledger, shop):
+    """An agent that waits for an answer, which a later release must be able to give it."""
+    done = Condition(tool="charge")
+    plan = Plan(subgoals=[Subgoal(name="pay", actions=[Action()], milestone=done)], stop=done)
+    model = ScriptedModel(
+        call("plan", **plan.model_dump()),
+        [call("hypothesis", claim="It pays.", prediction={"tool": "charge"}), call("mail", order="11")],
+        call("charge", order="11"),
+        call("ask_human", question="Is that all?"),
+    )
+    with ledger.run("agent") as run:
+        critic = lambda review: [Constraint(forbid=Action(tool="mail"))]
+        Agent(model, [ledger.tools["charge"], ledger.tools["mail"]], critic=critic).run(run, "Pay.")
+
+
 def write(path):
     clock, noise, shop = Clock(), random.Random(0), Shop()
 
@@ -114,6 +132,7 @@ def write(path):
         history(ledger, shop)
         decisions(ledger, shop)
         troubles(ledger, usurper, shop)
+        agent(ledger, shop)
         unfinished(ledger, shop)
     with contextlib.closing(sqlite3.connect(path)) as store:
         store.executescript("PRAGMA journal_mode=DELETE; VACUUM")

@@ -1,0 +1,81 @@
+import asyncio
+
+import pytest
+
+from ledger import Ledger, NotApplied, Settings, tool
+from ledger.adapters.models import ScriptedModel
+from ledger.agent import Agent
+from tests.support.script import check_transcript, news, sight
+from tests.support.shop import Clock, Shop
+
+
+class Rig:
+    """A shop, a store and one run. Each `go` opens the run afresh, as a new process would."""
+
+    def __init__(self, where, mode="sync"):
+        self.mode, self.shop, self.clock = mode, Shop(is_async=mode == "async"), Clock()
+        self.views, self.looks = {}, []
+
+        @tool(read_only=True, target="at")
+        def look(at: str = "shelf"):
+            """Gives each of `views[at]` in turn, and then the last for good."""
+            self.looks.append(at)
+            views = self.views.get(at, [f"the {at}"])
+            view = views.pop(0) if len(views) > 1 else views[0]
+            if isinstance(view, Exception):
+                raise view
+            return view
+
+        tools = [
+            look,
+            self.shop.tool("charge"),
+            self.shop.tool("book", decision=True),
+            self.shop.tool("notify", undo=False),
+            self.shop.mail(),
+        ]
+        self.ledger = Ledger(where, tools, settings=Settings(backoff_seconds=0, clock=self.clock))
+
+    def go(self, *script, task="Sort out order 7.", answer=None, plan=None, constraints=(), **more):
+        self.model = ScriptedModel(*script)
+        return self.drive(Agent(self.model, **more), task, answer, plan, constraints)
+
+    def drive(self, agent, task=None, answer=None, plan=None, constraints=()):
+        given = {"answer": answer, "plan": plan, "constraints": constraints}
+        with self.ledger.run("job") as run:
+            if self.mode == "async":
+                result = asyncio.run(agent.arun(run, task, **given))
+            else:
+                result = agent.run(run, task, **given)
+        for prompt in self.model.prompts:
+            check_transcript(prompt.messages)
+        return result
+
+    def decline(self, action, times=1, reason="declined"):
+        self.shop.fail(action, *(NotApplied(reason) for _ in range(times)))
+
+    def _prompt(self, turn):
+        return next(each for each in self.model.prompts if each.turn == turn)
+
+    def sight(self, turn):
+        return sight(self._prompt(turn))
+
+    def news(self, turn):
+        return news(self._prompt(turn))
+
+
+def rigged(where, mode):
+    made = Rig(where, mode)
+    with made.ledger:
+        yield made
+        assert made.ledger.verify().problems == []
+
+
+@pytest.fixture
+def rig(tmp_path):
+    yield from rigged(tmp_path / "agent.db", "sync")
+
+
+@pytest.fixture
+def every_rig(where, mode):
+    """The same on both databases, sync and async."""
+    yield from rigged(where, mode)

@@ -1,0 +1,126 @@
+import pytest
+
+from ledger import NotApplied
+from ledger.agent import Policy
+from tests.support.script import call
+
+
+def test_a_rewind_undoes_the_branch_and_tells_the_model_all_of_it(every_rig):
+    rig = every_rig
+    rig.decline("charge", reason="no seats")
+    result = rig.go(
+        call("book", order="A"),
+        [call("mail", order="A"), call("notify", order="A")],
+        call("charge", order="A"),
+        call("note", text="Flight A is full."),
+        call("backtrack", steps=1, reason="A is sold out."),
+        [call("book", order="B"), call("mail", order="B")],
+        "Booked B.",
+    )
+    assert (result.status, result.answer) == ("done", "Booked B.")
+    assert rig.shop.saw == ["book A", "notify A", "unbook A", "book B", "mail B"]
+    assert [each.tool for each in result.unresolved] == ["notify"]
+
+    told = rig.sight(6)
+    assert not any(each["role"] == "assistant" for each in rig.model.prompts[5].messages)
+    for fact in ("A is sold out.", "Flight A is full.", "book(", "undone", "notify(", "no seats"):
+        assert fact in told
+    assert "## Failed attempts" in told
+    assert "not repeat" in told
+
+
+@pytest.mark.parametrize(
+    ("where_to", "left"),
+    [
+        ({}, "AB"),
+        ({"steps": 1}, "AB"),
+        ({"steps": -3}, "AB"),
+        ({"steps": 2}, "A"),
+        ({"steps": 99}, ""),
+        ({"to": "before-book-2"}, "A"),
+        ({"to": "start"}, ""),
+    ],
+)
+def test_steps_count_checkpoints_and_are_clamped(rig, where_to, left):
+    books = [call("book", order=each) for each in "ABC"]
+    rig.go(*books, call("backtrack", reason="wrong", **where_to), "Done.")
+    assert [e.args["order"] for e in rig.ledger.effects(status="applied")] == list(left)
+    assert "Sort out order 7." in rig.sight(5)
+
+
+@pytest.mark.parametrize(
+    ("where_to", "why"),
+    [({"to": "nowhere"}, "before-book-1"), ({"to": "start", "steps": 1}, "not both")],
+)
+def test_a_bad_target_rewinds_nothing(rig, where_to, why):
+    result = rig.go(call("book", order="A"), call("backtrack", reason="x", **where_to), "Done.")
+    assert why in result.steps[1].blocker
+    assert (rig.shop.saw, result.spent.backtracks) == (["book A"], 0)
+
+
+@pytest.mark.parametrize(
+    ("policy", "labels"),
+    [
+        ("off", []),
+        ("minimal", ["before-book-2"]),
+        ("default", ["before-book-2", "before-book-3"]),
+        (
+            Policy(checkpoint_before="writes"),
+            ["before-charge-1", "before-book-2", "before-book-3"],
+        ),
+    ],
+)
+def test_checkpoints_are_automatic_and_the_model_sees_them(rig, policy, labels):
+    moves = [call("charge", order="A"), call("book", order="A"), call("book", order="B")]
+    rig.go(*moves, call("look"), "Done.", policy=policy)
+    with rig.ledger.run("job") as run:
+        assert list(run.checkpoints) == ["start", *labels]
+    assert all(each in rig.sight(5) for each in labels)
+
+
+def test_the_model_names_its_own_checkpoints(rig):
+    result = rig.go(
+        call("charge", order="A"),
+        call("checkpoint", label="start"),
+        call("checkpoint", label="paid"),
+        call("charge", order="B"),
+        call("backtrack", to="paid", reason="B was a mistake."),
+        "Done.",
+    )
+    assert result.steps[1].outcome == "failure"
+    assert rig.shop.saw == ["charge A", "charge B", "uncharge B"]
+
+
+def test_calls_after_a_backtrack_in_one_reply_are_not_made(rig):
+    back = call("backtrack", steps=1, reason="wrong")
+    rig.go(call("book", order="A"), [back, call("charge", order="A")], "Done.")
+    assert rig.shop.saw == ["book A", "unbook A"]
+
+
+def test_the_model_cannot_cross_a_barrier(rig):
+    def seal(answer, run):
+        if "sealed" in run.checkpoints:
+            return True
+        run.checkpoint("sealed", barrier=True)
+        return "Not yet."
+
+    back = call("backtrack", steps=9, reason="Start again.")
+    result = rig.go(call("book", order="A"), "Done.", back, "Done.", verify=seal)
+    assert (result.status, rig.shop.saw) == ("done", ["book A"])
+
+
+def test_a_transient_failure_is_retried_and_a_lasting_one_is_not(rig):
+    rig.shop.fail("charge", *(NotApplied("busy", retry=True) for _ in range(4)))
+    rig.decline("book")
+    charge, book = call("charge", order="A"), call("book", order="A")
+    result = rig.go(charge, charge, book, book, "Done.")
+    assert [each.outcome for each in result.steps[:4]] == ["failure", "success", *["failure"] * 2]
+    assert (len(rig.shop.keys("charge")), len(rig.shop.keys("book"))) == (5, 1)
+
+
+def test_the_default_prompt_gives_cues_and_the_off_policy_no_backtrack(rig):
+    rig.go(call("ask_human", question="Which?"))
+    assert "two steps in a row gave errors or empty results" in rig.model.prompts[0].system
+    rig.go(None, call("backtrack", reason="x"), "Done.", policy="off", answer="That one.")
+    assert "backtrack" not in rig.model.prompts[0].system
+    assert 'There is no tool "backtrack"' in rig.news(3)

@@ -1,0 +1,174 @@
+import pytest
+
+from ledger import InvalidTool, InvalidValue, ModelError, NotAllowed, RunBusy
+from ledger.adapters.models import ScriptedModel
+from ledger.agent import Agent, Policy, Reply
+from tests.support.script import call
+from tests.support.shop import LOST_REPLY
+
+
+def test_easy_work_needs_no_plan_and_no_extra_call(every_rig):
+    rig, reader = every_rig, ScriptedModel()
+    result = rig.go(
+        call("look"),
+        call("charge", order="7"),
+        call("mail", order="7"),
+        call("finish", answer="Paid."),
+        reader=reader,
+    )
+    assert (result.status, result.answer, result.undelivered) == ("done", "Paid.", [])
+    assert (len(rig.model.prompts), reader.prompts) == (4, [])
+    assert {(e.outcome, e.loop, e.trigger) for e in result.steps} == {("success", None, None)}
+    assert rig.shop.saw == ["charge 7", "mail 7"]
+
+    assert rig.go(task=None).answer == "Paid."
+    assert rig.shop.saw == ["charge 7", "mail 7"]
+
+
+def test_each_step_leaves_a_record(rig):
+    rig.decline("charge", reason="no funds")
+    rig.shop.fail("book", LOST_REPLY)
+    seen = []
+    moves = call("look"), call("charge", order="7"), call("book", order="7")
+    result = rig.go(*moves, "Done.", on_step=seen.append)
+    look, charge, book = result.steps
+    assert seen == result.steps
+    assert (look.number, look.args, look.artifacts) == (1, {"at": "shelf"}, ["step-1"])
+    assert [each.outcome for each in seen] == ["success", "failure", "partial"]
+    assert (look.blocker, charge.blocker) == (None, "no funds")
+    assert book.effect == rig.ledger.effects()[1].id
+    assert "## Failed attempts" in rig.news(3)
+    assert "## Failed attempts" not in rig.news(2)
+
+
+def fails_an_assertion(answer):
+    assert answer == "right", "Still unpaid."
+    return True
+
+
+@pytest.mark.parametrize(
+    "verify", [lambda answer: answer == "right" or "Still unpaid.", fails_an_assertion]
+)
+def test_verify_decides_and_nothing_is_sent_before_it_passes(rig, verify):
+    def second_try(prompt):
+        assert rig.shop.saw == []
+        return "right"
+
+    result = rig.go(call("mail", order="7"), "wrong", second_try, verify=verify)
+    assert "Still unpaid." in rig.news(3)
+    assert (result.status, result.answer, rig.shop.saw) == ("done", "right", ["mail 7"])
+
+
+def test_a_verify_that_returns_nothing_commits_nothing(rig):
+    with pytest.raises(InvalidValue, match="verify must return True"):
+        rig.go(call("mail", order="7"), "Done.", verify=lambda answer: None)
+    assert rig.shop.saw == []
+
+
+def test_what_was_not_delivered_is_reported(rig):
+    rig.decline("mail", reason="no such address")
+    result = rig.go([call("mail", order="7"), call("mail", order="8")], "Done.")
+    assert result.status == "done"
+    assert [each.status for each in result.undelivered] == ["failed", "queued"]
+
+
+def test_a_question_blocks_the_run_and_the_answer_resumes_it(every_rig):
+    rig = every_rig
+    script = (
+        call("mail", order="7"),
+        [call("ask_human", question="Which card?"), call("charge", order="7")],
+        "Done.",
+    )
+    for _ in range(2):
+        result = rig.go(*script)
+        assert (result.status, result.reason, rig.shop.saw) == ("blocked", "Which card?", [])
+    result = rig.go(*script, answer="The blue one.")
+    assert [each.turn for each in rig.model.prompts] == [3]
+    assert "The blue one." in rig.news(3)
+    assert (result.status, rig.shop.saw) == ("done", ["mail 7"])
+
+    assert rig.go(answer="The blue one.").status == "done"
+    with pytest.raises(NotAllowed, match="not waiting for an answer"):
+        rig.go(answer="The red one.")
+
+
+@pytest.mark.parametrize(("decision", "saw"), [("approve", ["pay 7"]), ("reject", [])])
+def test_an_approval_is_waited_for(every_rig, decision, saw):
+    rig = every_rig
+    rig.ledger.register(rig.shop.tool("pay", approval=True))
+    script = call("pay", order="7"), "Done."
+    result = rig.go(*script)
+    assert (result.status, rig.shop.saw) == ("waiting", [])
+    getattr(rig.ledger, decision)(result.undelivered[0])
+    result = rig.go(*script)
+    assert [each.turn for each in rig.model.prompts] == [2]
+    assert (result.steps[0].outcome == "success", rig.shop.saw) == (bool(saw), saw)
+
+
+def test_a_doubt_blocks_the_models_word_until_it_is_resolved(rig):
+    rig.shop.fail("charge", LOST_REPLY)
+    script = [call("charge", order="7"), call("mail", order="8")], "Paid.", "Paid."
+    result = rig.go(*script)
+    assert (result.status, rig.shop.saw) == ("blocked", ["charge 7"])
+    rig.ledger.resolve(result.unresolved[0], applied=True, evidence="It is on the statement.")
+    assert (rig.go(*script).status, rig.shop.saw) == ("done", ["charge 7", "mail 8"])
+
+
+def test_a_held_run_does_not_ask_the_model(rig):
+    rig.ledger.run("job").close()
+    rig.ledger.hold("job")
+    assert (rig.go("Done.").status, rig.model.prompts) == ("blocked", [])
+
+
+def test_an_unreachable_model_loses_nothing(rig):
+    with pytest.raises(ModelError):
+        rig.go(call("charge", order="7"))
+    assert rig.go(None, "Done.").status == "done"
+    assert rig.shop.saw == ["charge 7"]
+
+
+def test_a_refusal_asks_a_person(rig):
+    result = rig.go(Reply("I will not.", stop="refused"))
+    assert result.status == "blocked"
+    assert "I will not." in result.reason
+
+
+def test_the_goal_is_fixed(rig):
+    with pytest.raises(InvalidValue, match="no task yet"):
+        rig.go(task=None)
+    rig.go("Done.")
+    with pytest.raises(InvalidValue, match="goal is fixed"):
+        rig.go(task="Something else.")
+
+
+def test_the_policy_is_logged_whole_and_kept_on_a_resume(rig):
+    policy = Policy.preset("minimal").replace(name="careful", version=3, prompt="Be careful.")
+    script = call("ask_human", question="Sure?"), "Done."
+    rig.go(*script, policy=policy)
+    rig.go(*script, answer="Yes.")
+    assert rig.model.prompts[0].system == "Be careful."
+    (logged,) = (e.content for e in rig.ledger.events("job") if e.kind == "agent.configured")
+    assert logged["policy"] == policy.model_dump()
+
+
+def test_one_agent_works_on_a_run_at_a_time(rig):
+    def intrude(answer, run):
+        Agent(ScriptedModel()).run(run)
+
+    with pytest.raises(RunBusy):
+        rig.go("Done.", verify=intrude)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "why"),
+    [
+        ({"model": "gpt"}, InvalidValue, "must be a model"),
+        ({"policy": "lax"}, InvalidValue, "off, minimal, default, strict"),
+        ({"verify": lambda a, b, c: True}, InvalidValue, "at most"),
+        ({"helpers": {"finish": Agent(ScriptedModel())}}, InvalidTool, "is taken"),
+        ({"helpers": {"a.b": Agent(ScriptedModel())}}, InvalidTool, "providers refuse"),
+    ],
+)
+def test_a_bad_agent_is_refused_at_once(arguments, error, why):
+    with pytest.raises(error, match=why):
+        Agent(**{"model": ScriptedModel()} | arguments)
