@@ -18,7 +18,7 @@ from ledger.agent import Agent, Ending, Policy, Result, Step
 _COLOURS = {"success": "green", "partial": "yellow", "failure": "red"}
 _NEXT = {
     Ending.WAITING: "Approve or reject it, then run this again.",
-    Ending.BLOCKED: "Run this again once that is settled, with --answer if it is a question.",
+    Ending.BLOCKED: "Run this again once that is settled.",
     Ending.EXHAUSTED: "Nothing staged was sent. To go on, raise the cap with --turns or --policy.",
 }
 
@@ -41,8 +41,11 @@ def run(
         str | None, typer.Option(help="A shell command that must pass for the task to be done.")
     ] = None,
     answer: Annotated[str | None, typer.Option(help="Your answer to its question.")] = None,
+    question: Annotated[
+        str | None, typer.Option(help="The question that --answer is for. It answers no other.")
+    ] = None,
 ) -> None:
-    """Give an agent a task, and watch each step. Exits 0 if it is done, and 1 if it is not."""
+    """Give an agent a task, and watch each step. Exits 0 if it is done and all is sent."""
     chosen, loaded = _read_policy(policy), options.load_tools(tools, workspace, shell)
     speaker = options.load_model(model, base_url)
     with Ledger(db, loaded, deps=options.load(deps) if deps else None) as ledger:
@@ -56,9 +59,9 @@ def run(
                 verify=partial(_passes, verify, workspace) if verify else None,
                 on_step=_Watcher(opened),
             )
-            result = agent.run(opened, task, answer=answer)
+            result = agent.run(opened, task, answer=answer, question=question)
     _print_result(result)
-    raise typer.Exit(int(result.status != Ending.DONE))
+    raise typer.Exit(int(result.status != Ending.DONE or bool(result.undelivered)))
 
 
 def _read_policy(given: str | None) -> Policy | None:
@@ -131,7 +134,9 @@ def _print_result(result: Result) -> None:
         for each in effects:
             prefix = f"{title}: {printable(each.id)} "
             terminal.print_line(out, prefix, terminal.call(each), terminal.status(each))
-    if advice := _NEXT.get(result.status):
+    if result.question:
+        out.print(f"Run this again with --question {result.question} --answer TEXT.")
+    elif advice := _NEXT.get(result.status):
         out.print(advice)
     used = f"Turns: {spent.turns}. Backtracks: {spent.backtracks}. Tokens: {spent.tokens:,}."
     out.print(Text(f"{used} Seconds: {spent.seconds:.1f}.", "dim"))

@@ -58,9 +58,9 @@ def run_trial(
     ):
         started, interventions = time.monotonic(), 0
         result = agent.run(run, world.goal)
-        while result.status == Ending.BLOCKED:
+        while result.question:
             interventions += 1
-            result = agent.run(run, answer=PERSON)
+            result = agent.run(run, answer=PERSON, question=result.question)
         seconds = time.monotonic() - started
     tools = {each.name for each in world.tools}
     requests = [step for step in result.steps if step.tool in tools]

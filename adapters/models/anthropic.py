@@ -6,12 +6,11 @@ from typing import Any, Literal
 from ledger.adapters.models.hosted import SILENCE, Hosted, arguments_of
 from ledger.agent import Prompt, Reply, ToolCall
 
-_STOPS: dict[str, Literal["cut", "refused"]] = {
-    "max_tokens": "cut",
-    "model_context_window_exceeded": "cut",
-    "schema_enforcement_failed": "cut",
+_STOPS: dict[str | None, Literal["end", "refused"]] = {
+    **dict.fromkeys([None, "end_turn", "tool_use", "stop_sequence"], "end"),
     "refusal": "refused",
 }
+"""A reply that stopped for any other reason is unfinished, and must not pass for an answer."""
 _DEFAULTS = {"max_tokens": 16_000, "cache_control": {"type": "ephemeral"}}
 _TOKENS = ("input", "cache_creation_input", "cache_read_input", "output")
 _CALL = {"type": "tool_use"}
@@ -68,7 +67,7 @@ class AnthropicModel(Hosted):
             "".join(each.text for each in blocks if each.type == "text"),
             [ToolCall(e.name, e.input, e.id) for e in blocks if e.type == "tool_use"],
             tokens=sum(counts) or None,
-            stop=_STOPS.get(response.stop_reason, "end"),
+            stop=_STOPS.get(response.stop_reason, "cut"),
             native=self._native(None if is_plain else layout),
         )
 

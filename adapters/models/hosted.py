@@ -16,6 +16,7 @@ from ledger.agent import Prompt, Reply
 SILENCE = "(no reply)"
 """Providers refuse an assistant's message that holds nothing."""
 
+_MALFORMED = (AttributeError, TypeError, ValueError)
 _ADVICE = {
     401: "Check the API key.",
     403: "Check the API key.",
@@ -32,7 +33,7 @@ class Hosted(ABC):
         base_url: Another server that speaks the same protocol.
         api_key: By default, the one in the SDK's usual environment variable.
         client: One of the SDK's clients, sync or async, in place of those two.
-        options: Passed with each request, such as `temperature=0`.
+        options: Passed with each request, such as `max_tokens=4000`.
     """
 
     _provider: ClassVar[str]
@@ -101,7 +102,7 @@ class Hosted(ABC):
         except self._sdk.APIStatusError as error:
             advice = _ADVICE.get(error.status_code, "")
             raise ModelError(f"{self} refused: {error.message[:1000]} {advice}".strip()) from error
-        except (getattr(self._sdk, f"{self._client_name}Error"), TypeError, ValueError) as error:
+        except (getattr(self._sdk, f"{self._client_name}Error"), *_MALFORMED) as error:
             raise ModelError(f"{self} could not be asked: {error}") from error
 
     def _unreadable(self, response: object) -> ModelError:

@@ -8,7 +8,11 @@ from typing import Any, Literal
 from ledger.adapters.models.hosted import SILENCE, Hosted, arguments_of
 from ledger.agent import Prompt, Reply, ToolCall
 
-_STOPS: dict[str, Literal["cut", "refused"]] = {"length": "cut", "content_filter": "refused"}
+_STOPS: dict[str | None, Literal["end", "refused"]] = {
+    **dict.fromkeys([None, "", "stop", "tool_calls", "eos", "eos_token", "end_turn"], "end"),
+    "content_filter": "refused",
+}
+"""A reply that stopped for any other reason is unfinished, and must not pass for an answer."""
 _THINKING = ("reasoning_content", "reasoning_details", "extra_content")
 """Where compatible servers put the reasoning that they want to be given back."""
 
@@ -75,10 +79,13 @@ class OpenAIModel(Hosted):
         text = message.content or message.refusal or ""
         if isinstance(text, list):  # Some servers answer in parts.
             text = "".join(part.get("text", "") for part in text)
+        is_whole = len(calls) == len(message.tool_calls or ()) and not message.function_call
         return Reply(
             text,
             [ToolCall(e.function.name, e.function.arguments or "", e.id) for e in calls],
             tokens=response.usage.total_tokens if response.usage else None,
-            stop="refused" if message.refusal else _STOPS.get(choices[0].finish_reason, "end"),
+            stop="refused"
+            if message.refusal
+            else _STOPS.get(choices[0].finish_reason if is_whole else "?", "cut"),
             native=self._native(thinking if any(thinking) else None),
         )

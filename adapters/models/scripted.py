@@ -33,7 +33,4 @@ class ScriptedModel:
             return line
         if isinstance(line, str):
             return Reply(line)
-        calls = [line] if isinstance(line, ToolCall) else line
-        if not (isinstance(calls, list | tuple) and all(isinstance(e, ToolCall) for e in calls)):
-            raise ModelError(f"Reply {prompt.turn} must be text, ToolCalls or a Reply: {line!r}")
-        return Reply(calls=calls)
+        return Reply(calls=[line] if isinstance(line, ToolCall) else line)

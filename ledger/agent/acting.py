@@ -13,6 +13,7 @@ from ledger.engine.arguments import BadArguments, digest_of
 from ledger.engine.calls import Call
 from ledger.engine.declare import Tool
 from ledger.engine.flow import Flow, Sleep
+from ledger.errors import InvalidTool
 from ledger.log import codec, effect
 from ledger.log.events import MICROS
 from ledger.log.lifecycle import VOID, Status
@@ -77,7 +78,7 @@ def _observe(desk: Desk, move: Move, tool: Tool, outcome: effect.Outcome) -> Obs
     seen = Observation(_OUTCOMES.get(outcome.status, "partial"), outcome.result, str(outcome))
     if seen.outcome != "success":
         seen.blocker = outcome.error or effect.MEANINGS[outcome.status]
-    elif outcome.result is not None and tool.failure and tool.failure(outcome.result):
+    elif outcome.result is not None and _is_failure(tool, outcome.result):
         seen.outcome, seen.blocker = "failure", seen.text
     if outcome.result is None:
         seen.result = outcome.error
@@ -91,14 +92,25 @@ def _observe(desk: Desk, move: Move, tool: Tool, outcome: effect.Outcome) -> Obs
     return seen
 
 
+def _is_failure(tool: Tool, result: Any) -> bool:
+    try:
+        return bool(tool.failure and tool.failure(result))
+    except Exception as error:
+        raise InvalidTool(
+            f"The failure= function of {tool.name} raised {error!r}. Mend it, and resume the run."
+        ) from error
+
+
 def weigh(desk: Desk, move: Move, seen: Observation) -> Draft:
     """Work out what an observation means for the loops, the hypothesis, the plan and the budget."""
     memory = desk.memory
     made = Draft(seen.text, seen.outcome, seen.blocker)
     world = memory.trail.world
+    # Two commands that fail without a word, like searches with no match, do not fail alike.
+    is_mute = seen.outcome == "failure" and not _has_words(seen.result)
     made.trace = seen.trace | {
         "call": move.call,
-        "observed": digest_of({seen.outcome: seen.result})[:16],
+        "observed": digest_of({seen.outcome: move.call if is_mute else seen.result})[:16],
         "world": digest_of({world: move.call})[:16] if seen.changed else world,
         "targets": list(move.targets),
         "writes": move.writes,
@@ -117,6 +129,12 @@ def weigh(desk: Desk, move: Move, seen: Observation) -> Draft:
     _mark_progress(desk, move, seen, made)
     _charge(desk, move, made)
     return made
+
+
+def _has_words(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_words, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and bool(value.strip())
 
 
 def as_text(result: Any) -> str:

@@ -10,9 +10,11 @@ from ledger.agent.advisers import Review
 from ledger.agent.conditions import Constraint, Plan
 from ledger.agent.controls import CONTROLS
 from ledger.agent.desk import Crew, Desk
-from ledger.agent.ending import Result, open_run
+from ledger.agent.ending import Result, family_of, open_run
 from ledger.agent.events import Step
+from ledger.agent.memory import Memory
 from ledger.agent.model import Model, is_model
+from ledger.agent.moves import Answer
 from ledger.agent.policy import Policy
 from ledger.engine.declare import Tool
 from ledger.engine.flow import Flow, run_async, run_blocking
@@ -33,8 +35,8 @@ class Agent:
         policy: A `Policy`, or a preset's name. By default, the one that the run was started with,
             else a helper's parent's, else "default".
         instructions: Added to the policy's prompt.
-        verify: Decides whether the task is done. It takes the answer, and the run too if it has a
-            second parameter. It returns True, or else False or a reason for the model.
+        verify: Decides whether the task is done. It takes the answer, and the run too if it needs
+            two arguments. It returns True, or else False or a reason for the model.
         critic: A function of a `Review`, or a model, that answers with constraints. It sees each
             plan and each answer that fails `verify`. With a critic, a plan is required.
         reader: A model that looks afresh at the observations whenever the agent reconsiders.
@@ -93,6 +95,7 @@ class Agent:
         task: str | None = None,
         *,
         answer: str | None = None,
+        question: str | None = None,
         plan: Plan | None = None,
         constraints: Iterable[Constraint] = (),
     ) -> Result:
@@ -102,10 +105,14 @@ class Agent:
 
         Args:
             answer: A person's answer to the question that the run is blocked on.
+            question: The `Result.question` that it answers. It then answers no other. This is
+                needed to give an answer that the run has had before.
             plan: A plan that the model must keep to, and cannot replace.
             constraints: They are added to those that the run has.
         """
-        return run_blocking(self._work(run, task, answer, plan, constraints, is_async=False))
+        return run_blocking(
+            self._work(run, task, answer, question, plan, constraints, is_async=False)
+        )
 
     async def arun(
         self,
@@ -113,17 +120,21 @@ class Agent:
         task: str | None = None,
         *,
         answer: str | None = None,
+        question: str | None = None,
         plan: Plan | None = None,
         constraints: Iterable[Constraint] = (),
     ) -> Result:
         """`run`, for async code. Cancelling it is as safe as a crash."""
-        return await run_async(self._work(run, task, answer, plan, constraints, is_async=True))
+        return await run_async(
+            self._work(run, task, answer, question, plan, constraints, is_async=True)
+        )
 
     def _work(
         self,
         run: Run,
         task: str | None,
         answer: str | None,
+        question: str | None,
         plan: Plan | None,
         constraints: Iterable[Constraint],
         *,
@@ -133,6 +144,7 @@ class Agent:
         _expect(run, "run", isinstance(run, Run), "a run, from ledger.run(name)")
         _expect(task, "task", isinstance(task, str | None), "text")
         _expect(answer, "answer", isinstance(answer, str | None), "text")
+        _expect(question, "question", isinstance(question, str | None), "a Result.question")
         _expect(plan, "plan", isinstance(plan, Plan | None), "a Plan")
         are_typed = all(isinstance(each, Constraint) for each in constraints)
         _expect(constraints, "constraints", are_typed, "a list of Constraint")
@@ -147,7 +159,7 @@ class Agent:
         try:
             session = yield from open_run(run)
             desk = Desk(crew, run, session, tools, Policy.preset("default"), is_async=is_async)
-            desk.answer = _fresh_answer(desk, answer)
+            desk.answer = None if answer is None else _answer(desk, answer, question)
             loop.set_up(desk, task, plan, constraints)
             return (yield from loop.work(desk))
         finally:
@@ -185,16 +197,11 @@ def _with_run(verify: Callable[..., Any]) -> Callable[[str, Run], Any]:
     return lambda *given: verify(*given[:needed])
 
 
-def _fresh_answer(desk: Desk, answer: str | None) -> str | None:
-    """The same answer again is no error, so that a command can be repeated after a crash."""
-    memory = desk.memory
-    if answer is None or (
-        memory.turn and loop.next_move(memory.turn).tool in ("ask_human", *desk.crew.helpers)
-    ):
-        return answer
-    if any(
-        each.trace.child or (each.tool == "ask_human" and each.trace.said == answer)
-        for each in memory.steps
-    ):
-        return None
-    raise NotAllowed(f"Run {desk.run.name!r} is not waiting for an answer. Leave it out.")
+def _answer(desk: Desk, text: str, question: str | None) -> Answer:
+    """Once it has been taken it is no error, so that a command can be repeated after a crash."""
+    steps = (step for each in family_of(desk.session.journal) for step in Memory(each).steps)
+    is_repeat = any(each.tool == "ask_human" and each.trace.said == text for each in steps)
+    turn = desk.memory.turn
+    if not (is_repeat or (turn and loop.next_move(turn).tool in ("ask_human", *desk.crew.helpers))):
+        raise NotAllowed(f"Run {desk.run.name!r} is not waiting for an answer. Leave it out.")
+    return Answer(text, question, is_repeat)

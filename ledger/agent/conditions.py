@@ -4,6 +4,7 @@ The docstrings and descriptions are short because models read them, in the contr
 """
 
 import operator
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -143,6 +144,11 @@ class Constraint(Frozen):
 def misfit(parts: Iterable[Action], tools: Mapping[str, Collection[str]]) -> str | None:
     """Why one of these could never match. `tools` has the names of each tool's arguments."""
     for each in parts:
+        if each.target and re.match(r"[^:*][^:]*$|file:[^/*]", each.target):
+            return (
+                f"Nothing has the target {each.target!r}. A target starts with its kind, and a "
+                "file's path is absolute: order:7, file:*/notes.txt."
+            )
         if each.tool is None:
             continue
         if each.tool not in tools:

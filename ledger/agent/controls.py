@@ -35,6 +35,12 @@ class ReadArtifact(Frozen):
     start: int = Field(0, ge=0)
 
 
+class Wait(Frozen):
+    """Let a real process get on. Afterwards you may repeat the call that watches it."""
+
+    seconds: float = Field(ge=1, le=600)
+
+
 class Backtrack(Frozen):
     """Go back to a checkpoint, and undo what was done since. Give `to` or `steps`."""
 
@@ -106,6 +112,7 @@ CONTROLS: dict[str, type[Frozen]] = {
     "finish": Finish,
     "ask_human": AskHuman,
     "read_artifact": ReadArtifact,
+    "wait": Wait,
     "backtrack": Backtrack,
     "checkpoint": Checkpoint,
     "note": Note,
@@ -121,6 +128,8 @@ def offered(policy: Policy, *, plans: bool) -> Iterator[str]:
     yield from ("finish", "ask_human", "read_artifact", "note")
     if policy.budget.backtracks != 0:
         yield from ("backtrack", "checkpoint")
+    if policy.loops:
+        yield "wait"
     if plans:
         yield "plan"
     if policy.reconsider:

@@ -9,7 +9,7 @@ from ledger.agent.events import AgentEvent, Configured, Step, Trace
 from ledger.agent.grounds import Grounds
 from ledger.agent.memory import Memory
 from ledger.agent.model import Model, ToolSpec, invoke
-from ledger.agent.moves import Draft, Move
+from ledger.agent.moves import Answer, Draft, Move
 from ledger.agent.policy import Policy, Spent
 from ledger.engine.declare import Tool
 from ledger.engine.flow import Flow
@@ -68,8 +68,10 @@ class Desk:
         self.memory = Memory(session.journal)
         logged = self.memory.setup
         self.policy = crew.policy or (logged.policy if logged else usual)
-        self.answer: str | None = None
-        """A person's answer, for the move that was left open."""
+        self.answer: Answer | None = None
+        """For the move that was left open."""
+        self.path = ""
+        """In a helper, the steps that led to it. It starts the id of a question."""
         self._clock = session.services.store.stamp()
         self._grounds: Grounds | None = None
 
@@ -100,7 +102,12 @@ class Desk:
         if self._grounds is None:
             before = self.session.look(lambda replay: replay.branch_at(self.start).context())
             brief = self.setup.model_dump(include={"goal", "plan", "constraints"})
-            given = [before, brief, self.system, [vars(each) for each in self.specs]]
+            given = [
+                before,
+                brief,
+                self.system,
+                [vars(e) for e in self.specs if e.name in self.tools],
+            ]
             self._grounds = Grounds(self.session.journal, self.memory.steps, given)
         return self._grounds
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import partial
 
 from ledger.agent import advisers, briefing
 from ledger.agent.desk import Desk
@@ -11,19 +12,20 @@ from ledger.agent.events import Step
 from ledger.agent.inquiry import Fact, Hypothesis
 from ledger.agent.memory import Memory
 from ledger.agent.model import invoke
-from ledger.agent.moves import Draft, Pause, awaiting, refusal
+from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal
 from ledger.agent.policy import Spent
 from ledger.engine import outbox
 from ledger.engine.arguments import digest_of
 from ledger.engine.flow import Flow, Sleep
 from ledger.engine.session import Session
 from ledger.errors import InvalidValue
+from ledger.log import contents as c
 from ledger.log.codec import quote
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import UNSENT, Status
 from ledger.log.records import Record
 from ledger.run import Run
-from ledger.store.journal import Journal
+from ledger.store.journal import Batch, Journal
 
 
 class Ending(StrEnum):
@@ -41,6 +43,7 @@ class Result:
         status: `done`, `waiting` for an approval, `blocked` on a person, or `exhausted`.
         answer: The model's, if it has given one that stands.
         reason: Unless it is done: the effect, question or cap that stopped it.
+        question: If a question stopped it, the id by which an answer can name that.
         undelivered: What was staged, here or by helpers, and is not known to have gone out.
         unresolved: What needs a person: flagged, in doubt, waiting or stuck.
         steps: Those of all branches, in order.
@@ -49,6 +52,7 @@ class Result:
     status: Ending
     answer: str | None
     reason: str | None
+    question: str | None
     undelivered: list[Effect]
     unresolved: list[Effect]
     spent: Spent
@@ -57,7 +61,7 @@ class Result:
     hypotheses: list[Hypothesis] = field(repr=False)
 
 
-def finish(desk: Desk, answer: str) -> Flow[Draft | Pause]:
+def finish(desk: Desk, move: Move, answer: str) -> Flow[Draft | Pause]:
     memory = desk.memory
     assert memory.turn is not None
     for step in memory.turn.steps:
@@ -65,8 +69,10 @@ def finish(desk: Desk, answer: str) -> Flow[Draft | Pause]:
             return refusal(f"Not finished: you had not seen step {step.number}.", "ungrounded")
     if desk.session.look(lambda replay: bool(replay.effects.news)):
         return refusal("Not finished: something has changed. Read the notice that follows.")
+    if dropped := _drop_forbidden(desk):
+        return refusal(f"Not finished: a constraint forbids {dropped}, which is now discarded.")
     if desk.crew.verify is None:
-        if stopped := _doubt_completion(desk):
+        if stopped := _doubt_completion(desk, move):
             return stopped
     elif (objection := (yield from _verify(desk, answer))) is not None:
         added = yield from advisers.criticise(desk, memory.plan, objection)
@@ -77,6 +83,23 @@ def finish(desk: Desk, answer: str) -> Flow[Draft | Pause]:
             memory.habits.judge_objection(made)
         return made
     return Draft("Finished.", trace={"ends": "done", "said": answer})
+
+
+def _drop_forbidden(desk: Desk) -> str:
+    """A constraint also binds what was staged before it came."""
+    banned, dropped = [each.forbid for each in desk.memory.in_force()], []
+    for journal, record in records_of(desk.session.journal) if banned else ():
+        tool, args = record.call.tool, record.call.args
+        is_banned = any(each._selects(tool, args, record.targets, wide=True) for each in banned)
+        if is_banned and record.status == Status.STAGED:
+            journal.write(desk.session.actor, partial(_discard, record.id))
+            dropped.append(f"the staged {tool}({quote(args)})")
+    return " and ".join(dropped)
+
+
+def _discard(id: str, batch: Batch) -> None:
+    if batch.record(id).status == Status.STAGED:
+        batch.add_to(id, c.Discarded(reason="A constraint forbids it."))
 
 
 def _verify(desk: Desk, answer: str) -> Flow[str | None]:
@@ -92,7 +115,7 @@ def _verify(desk: Desk, answer: str) -> Flow[str | None]:
     raise InvalidValue(f"verify must return True, or False or a reason. It returned {verdict!r}.")
 
 
-def _doubt_completion(desk: Desk) -> Draft | Pause | None:
+def _doubt_completion(desk: Desk, move: Move) -> Draft | Pause | None:
     """With no `verify`, the model's word is taken unless the log says otherwise."""
     memory = desk.memory
     for journal, record in records_of(desk.session.journal):
@@ -101,6 +124,8 @@ def _doubt_completion(desk: Desk) -> Draft | Pause | None:
                 f"Effect {record.id} ({record.call.tool}) of run {journal.replay.name!r} is in "
                 "doubt. Find out whether it happened, and resolve it."
             )
+        if record.status == Status.STAGED and move.id is None:  # The reply may be a question.
+            return refusal("Not finished: that would send what is staged. To do so, call finish.")
     if memory.plan and not desk.setup.inherited and not memory.meets(memory.plan.stop):
         stop = briefing.data(memory.plan.stop)
         return refusal(f"Not finished: the plan's stopping condition does not hold yet: {stop}")
@@ -139,7 +164,9 @@ def deliver(run: Run, memory: Memory) -> Flow[bool]:
     return True
 
 
-def result_of(desk: Desk, status: Ending, answer: str | None, reason: str | None) -> Result:
+def result_of(
+    desk: Desk, status: Ending, answer: str | None, reason: str | None, question: str | None = None
+) -> Result:
     memory, undelivered, unresolved = desk.memory, [], []
     desk.session.journal.refresh()
     for journal, record in records_of(desk.session.journal):
@@ -155,21 +182,27 @@ def result_of(desk: Desk, status: Ending, answer: str | None, reason: str | None
         status,
         answer,
         reason,
+        question,
         undelivered,
         unresolved,
-        memory.spent,
+        memory.spent + memory.spent_by_helper(),
         list(memory.steps),
         list(known.facts),
         list(known.hypotheses.values()),
     )
 
 
-def records_of(journal: Journal) -> Iterator[tuple[Journal, Record]]:
-    """The effects of a run and of all its descendants."""
+def family_of(journal: Journal) -> Iterator[Journal]:
+    """A run and all its descendants."""
+    yield journal
     with journal.lock:
-        replay = journal.replay
-        records = list(replay.effects.by_id.values())
-        children = [*replay.branch.children | replay.dropped_children]
-    yield from ((journal, each) for each in records)
+        children = [*journal.replay.branch.children | journal.replay.dropped_children]
     for run in children:
-        yield from records_of(journal.relative(run))
+        yield from family_of(journal.relative(run))
+
+
+def records_of(journal: Journal) -> Iterator[tuple[Journal, Record]]:
+    for each in family_of(journal):
+        with each.lock:
+            records = list(each.replay.effects.by_id.values())
+        yield from ((each, record) for record in records)

@@ -14,6 +14,7 @@ from ledger.log.typed import TypedEvent
 
 Loop = Literal["amnesia", "disagreement", "optimism", "ungrounded"]
 Trigger = Literal["same_failure", "contradiction", "variant", "alternation"]
+Check = Literal["verify", "critic"]
 Role = Literal["critic", "reader"]
 
 
@@ -40,6 +41,8 @@ class Configured(AgentEvent, kind="agent.configured", rewinds=False):
     plan: Plan | None = None
     constraints: list[Constraint] = Field(default_factory=list)
     inherited: Inheritance | None = None
+    checks: list[Check] = Field(default_factory=list)
+    """Code cannot be logged, so a resume must bring these again."""
 
 
 class Briefed(AgentEvent, kind="agent.briefed", rewinds=False):

@@ -13,6 +13,8 @@ from ledger.agent.moves import Draft, Move, refusal
 from ledger.agent.trail import Trail
 from ledger.log.codec import quote
 
+_OR_WAIT = "If it watches a process, call wait first."
+
 
 class _Seen(NamedTuple):
     step: Step
@@ -37,7 +39,11 @@ class Habits:
 
     def add(self, step: Step) -> None:
         trace = step.trace
-        self.evidence += step.new_evidence
+        if waited := (step.tool, step.outcome) == ("wait", "success"):
+            # Time has passed, so whatever changed nothing may now end otherwise.
+            self._made = {call: e for call, e in self._made.items() if e.step.trace.changed}
+            self.previous = None
+        self.evidence += step.new_evidence or waited
         seen = _Seen(step, self.evidence)
         if position := _position(step.tool, trace):
             self._positions.append(position)
@@ -97,11 +103,11 @@ class Habits:
             if last.trace.transient:
                 return None
             trigger: Trigger | None = "same_failure" if last.turn < move.turn else None
-            return refusal(f"{same} It would fail again.", "amnesia", trigger, bars=move.call)
+            return refusal(f"{same} {_OR_WAIT}", "amnesia", trigger, bars=move.call)
         if last.trace.changed and last.turn < move.turn and not self.was_held(move):
             return refusal(f"{same} Call again only if you want it twice.", "amnesia", held=True)
         if last.loop == "amnesia" and not last.trace.changed and trail.is_in_sight(last):
-            return refusal(f"{same} Use its result.", "amnesia")
+            return refusal(f"{same} Use its result. {_OR_WAIT}", "amnesia")
         return None
 
     def _varied(self, move: Move) -> Step | None:

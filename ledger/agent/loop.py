@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import get_args
 
 from ledger.agent import acting, controls, ending, rules, steering
 from ledger.agent.conditions import Constraint, Plan, misfit
 from ledger.agent.desk import Crew, Desk
 from ledger.agent.ending import Ending, Result
-from ledger.agent.events import Configured, Inheritance
+from ledger.agent.events import Check, Configured, Inheritance
 from ledger.agent.memory import Turn
 from ledger.agent.moves import Draft, Move, Pause, refusal
 from ledger.agent.prompting import take_turn
@@ -21,6 +22,9 @@ from ledger.log import contents as c
 from ledger.log.branch import START
 from ledger.log.codec import quote
 from ledger.log.lifecycle import VOID
+
+_LAST = ("backtrack", "finish")
+"""Nothing can follow these, so each waits until the rest of its reply has been answered."""
 
 
 def set_up(
@@ -42,6 +46,14 @@ def set_up(
     parts = [*(plan._parts() if plan else ()), *(p for each in constraints for p in each._parts())]
     if not inherited and (problem := misfit(parts, desk.vocabulary())):
         raise InvalidValue(f"The plan or a constraint could never apply. {problem}")
+    checks = [each for each in get_args(Check) if getattr(desk.crew, each) is not None]
+    if logged and (missing := set(logged.checks) - set(checks)):
+        if not desk.memory.trail.finish:
+            raise InvalidValue(
+                f"Run {name!r} was started with a {min(missing)}, and cannot go on without one. "
+                "Give it again."
+            )
+        checks = logged.checks
     specs = [vars(each) for each in desk.specs]
     setup = Configured(
         goal=logged.goal if logged else task or "",
@@ -50,6 +62,7 @@ def set_up(
         plan=plan or (logged.plan if logged else None),
         constraints=list(constraints) or (logged.constraints if logged else []),
         inherited=inherited or (logged.inherited if logged else None),
+        checks=checks,
     )
     if logged is None:
         desk.write({"role": "user", "content": task}, setup, c.Checkpointed(label=START))
@@ -83,7 +96,7 @@ def work(desk: Desk) -> Flow[Result]:
         desk.answer = None
         if isinstance(made, Pause):
             status = Ending.WAITING if made.for_approval else Ending.BLOCKED
-            return ending.result_of(desk, status, None, made.reason)
+            return ending.result_of(desk, status, None, made.reason, made.question)
         if made is not None:
             yield from desk.record(move, made)
 
@@ -91,6 +104,8 @@ def work(desk: Desk) -> Flow[Result]:
 def next_move(turn: Turn, *, only_answer: bool = False) -> Move:
     """Calls are made one at a time, in order. A reply without any is taken for the answer."""
     calls, text = list(enumerate(turn.message.get("tool_calls", ()))), turn.message["content"]
+    if (last := _last_of(turn)) is not None:
+        calls.append(calls.pop(last))
     calls = calls[len(turn.steps) :]
     if only_answer:
         calls = [(index, call) for index, call in calls if call["name"] == "finish"]
@@ -104,6 +119,11 @@ def next_move(turn: Turn, *, only_answer: bool = False) -> Move:
         question = f"The model refused to go on. How should it proceed? {text[:1000]}"
         return Move(turn.number, 0, None, "ask_human", {"question": question})
     return Move(turn.number, 0, None, "finish", {"answer": text})
+
+
+def _last_of(turn: Turn) -> int | None:
+    calls = turn.message.get("tool_calls", ())
+    return next((index for index, call in enumerate(calls) if call["name"] in _LAST), None)
 
 
 def _make(desk: Desk, turn: Turn, move: Move) -> Flow[Draft | Pause | None]:
@@ -137,8 +157,10 @@ def _why_not_now(desk: Desk, turn: Turn, move: Move) -> str | None:
         return "Not made: the budget has run out."
     if any(each.tool == "ask_human" and each.attempted for each in turn.steps):
         return "Not made: you asked for it before the person had answered."
+    if (last := _last_of(turn)) is not None and move.index > last and move.tool != "note":
+        return f"Not made: it came after {turn.message['tool_calls'][last]['name']}."
     if turn.reply.stop == "cut" and move.index >= len(turn.reply.ids) - 1:
-        return "Your reply was cut off at its length limit, so this was not acted on. Say less."
+        return "Your reply was cut off, so this was not acted on. Say less."
     if turn.reply.stop == "refused" and move.id:
         return "Not made: the provider stopped this reply."
     if move.id is None and not turn.message["content"].strip() and move.tool == "finish":
@@ -149,7 +171,7 @@ def _why_not_now(desk: Desk, turn: Turn, move: Move) -> str | None:
 def _steer(desk: Desk, move: Move, asked: object) -> Flow[Draft | Pause | None]:
     match asked:
         case controls.Finish():
-            return (yield from ending.finish(desk, asked.answer))
+            return (yield from ending.finish(desk, move, asked.answer))
         case controls.Backtrack():
             return (yield from steering.backtrack(desk, move, asked))
         case controls.Reconsider():
@@ -158,6 +180,8 @@ def _steer(desk: Desk, move: Move, asked: object) -> Flow[Draft | Pause | None]:
             return (yield from steering.plan(desk, move, asked))
         case controls.AskHuman():
             return steering.ask_human(desk, move, asked)
+        case controls.Wait():
+            return (yield from steering.wait(desk, asked))
         case controls.ReadArtifact():
             return steering.read_artifact(desk, asked)
         case controls.Checkpoint():
@@ -176,6 +200,8 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
     move.writes = move.is_helper = True
     name = f"{desk.run.name}/{move.tool}-{memory.next_number}"
     was_begun = desk.session.services.store.find_run(name) is not None
+    if not was_begun and memory.ran_out:
+        return refusal(f"Not made: there are no {memory.ran_out} left for a helper.")
     if not was_begun and (refused := rules.screen(desk, move)):
         return refused
     outer = desk.setup.inherited.tries if desk.setup.inherited else {}
@@ -186,10 +212,11 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
         tools = desk.tools if helper.tools is None else helper.tools
         child = Desk(helper, run, session, tools, desk.policy, is_async=desk.is_async)
         set_up(child, task, memory.plan, memory.in_force(), inherited)
-        child.answer = desk.answer
+        child.answer, child.path = desk.answer, f"{desk.path}{memory.next_number}."
         result = yield from work(child)
+    memory.catch_up()
     if result.status in (Ending.WAITING, Ending.BLOCKED):
-        return Pause(result.reason or "", for_approval=result.status == Ending.WAITING)
+        return Pause(result.reason or "", result.status == Ending.WAITING, result.question)
 
     watched = [each.until for each in memory.in_force() if each.until]
     watched += memory.plan._conditions() if memory.plan else []
@@ -208,5 +235,5 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
         },
     )
     made = acting.weigh(desk, move, seen)
-    made.cost += result.spent.model_copy(update={"seconds": 0})  # This run's clock ran as well.
+    made.cost += memory.spent_by_helper()
     return made

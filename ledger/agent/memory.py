@@ -60,6 +60,8 @@ class Memory:
         """A cap that the model has asked to go past."""
         self.must_answer: str | None = None
         self.last_words: Step | None = None
+        self._helper: int | None = None
+        """The child run of a step that is still open."""
         self.catch_up()
 
     # Questions.
@@ -71,6 +73,18 @@ class Memory:
     @property
     def left(self) -> Budget:
         return self.budget._less(self.spent)
+
+    @property
+    def ran_out(self) -> str | None:
+        left = self.left
+        return next((e for e in ("turns", "tokens", "seconds") if getattr(left, e) == 0), None)
+
+    def spent_by_helper(self) -> Spent:
+        """In the step that is open. Its time is left out, since this run's clock ran as well."""
+        if self._helper is None:
+            return Spent()
+        helper = Memory(self._journal.relative(self._helper))
+        return (helper.spent + helper.spent_by_helper()).model_copy(update={"seconds": 0})
 
     def tries(self, key: str) -> int:
         inherited = self.setup.inherited if self.setup else None
@@ -93,6 +107,9 @@ class Memory:
                     self._add(entry, typed.decode(events.BY_KIND[entry.kind], entry))
                 elif entry.kind == c.Backtracked.kind:
                     self._rewind(entry)
+                elif entry.kind == c.ChildStarted.kind and self.turn:
+                    started = c.decode(entry)
+                    self._helper = started.run if isinstance(started, c.ChildStarted) else None
                 elif entry.kind == c.Rewritten.kind:
                     self.trail.compacted, self.needs_brief = self.next_number - 1, True
                 self._seen = entry.offset + 1
@@ -149,6 +166,7 @@ class Memory:
 
     def _add_step(self, entry: Entry, step: Step) -> None:
         self.steps.append(step)
+        self._helper = None
         self.by_number[step.number], self.entries[step.number] = step, entry
         self.trail.add(step)
         self.habits.add(step)
@@ -182,4 +200,5 @@ class Memory:
             self.habits.drop(left.world, moved.reason)
         self.habits.rewind()
         self.inquiry.rewind(self.trail.numbers)
-        self.turn, self.needs_brief = None, True
+        self.spent += self.spent_by_helper()
+        self.turn, self.needs_brief, self._helper = None, True, None

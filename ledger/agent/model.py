@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 from ledger.engine.flow import Flow, Invoke, is_async
 from ledger.errors import ModelError
@@ -61,6 +61,20 @@ class Reply:
     tokens: int | None = None
     stop: Stop = "end"
     native: Any = None
+
+    def __post_init__(self) -> None:
+        calls, tokens = self.calls, self.tokens
+        expected = {
+            "text must be a string": isinstance(self.text, str),
+            "calls must be a list of ToolCall": isinstance(calls, list | tuple)
+            and all(isinstance(each, ToolCall) for each in calls),
+            "tokens must be a whole number": tokens is None
+            or (type(tokens) is int and tokens >= 0),
+            "stop must be 'end', 'cut' or 'refused'": self.stop in get_args(Stop),
+        }
+        for rule, holds in expected.items():
+            if not holds:
+                raise ModelError(f"A reply's {rule}: {self!r:.300}")
 
 
 class Model(Protocol):

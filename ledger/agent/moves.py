@@ -64,6 +64,16 @@ class Pause:
 
     reason: str
     for_approval: bool = False
+    question: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A person's. If it `is_repeat` of an earlier one, it counts only if it names its question."""
+
+    text: str
+    question: str | None
+    is_repeat: bool
 
 
 def awaiting(effect: Effect) -> str:

@@ -128,7 +128,7 @@ class Policy(Frozen):
     def replace(self, **changes: Any) -> "Policy":
         """A copy with other settings or caps: `policy.replace(plan="required", turns=200)`."""
         caps = {name: changes.pop(name) for name in Budget.model_fields if name in changes}
-        settings = {**dict(self), "name": "custom", **changes}
+        settings = {**dict(self), "name": "custom", "version": 1, **changes}
         settings["budget"] = Budget(**dict(settings["budget"]) | caps)
         return Policy(**settings)
 

@@ -41,9 +41,7 @@ def _update(desk: Desk, transcript: Transcript) -> None:
     memory = desk.memory
     notices.take(desk.session)
     memory.catch_up()
-    left = memory.left
-    spent = (name for name in ("turns", "tokens", "seconds") if getattr(left, name) == 0)
-    ran_out = memory.overdrawn or next(spent, None)
+    ran_out = memory.overdrawn or memory.ran_out
     if memory.needs_brief or ran_out != memory.must_answer:
         brief = briefing.Brief(memory)
         checkpoints = desk.checkpoints() if "backtrack" in desk.controls else None
@@ -90,5 +88,19 @@ def _compact(desk: Desk, messages: Sequence[Message]) -> None:
     ]
     summary = {"role": "user", "content": "\n\n".join(filter(None, parts))}
     task = {"role": "user", "content": desk.setup.goal}
-    copied = desk.sources([memory.set_up_at], [*brief.quoted, *steps[len(steps) - len(latest) :]])
-    desk.write(c.Rewritten(messages=[task, summary], sources=tuple(map(tuple, copied))))
+    preface, origins = _preface(desk)
+    quoted = [*brief.quoted, *steps[len(steps) - len(latest) :]]
+    copied = desk.sources([*origins, memory.set_up_at], quoted)
+    desk.write(c.Rewritten(messages=[*preface, task, summary], sources=tuple(map(tuple, copied))))
+
+
+def _preface(desk: Desk) -> tuple[list[Message], list[int]]:
+    """What the user had logged before the task, as far back as there is room, and its offsets."""
+    branch = desk.session.look(lambda replay: replay.branch_at(desk.start))
+    room = desk.policy.context_tokens * CHARS_PER_TOKEN // 4
+    kept: list[Message] = []
+    for each in reversed(branch.context()[:-1]):
+        is_users = isinstance(each, dict) and each.get("role") in ("user", "system")
+        if is_users and (room := room - len(str(each))) >= 0:
+            kept.insert(0, each)
+    return kept, branch.origins(kept)

@@ -12,7 +12,7 @@ from ledger.log.codec import quote
 
 def screen(desk: Desk, move: Move) -> Draft | None:
     """The first reason to refuse the action, if there is one."""
-    rules = (_constraints, _plan, _inquiry, _habits, _grounding, _tries)
+    rules = (constraints, _plan, _inquiry, _habits, _grounding, _tries)
     return next((found for rule in rules for found in rule(desk, move)), None)
 
 
@@ -35,7 +35,7 @@ def subgoal_of(memory: Memory, move: Move) -> Subgoal | None:
     return min(fitting, key=lambda each: memory.meets(each.milestone), default=None)
 
 
-def _constraints(desk: Desk, move: Move) -> Iterator[Draft]:
+def constraints(desk: Desk, move: Move) -> Iterator[Draft]:
     for each in desk.memory.in_force():
         if each.forbid._selects(move.tool, move.args, move.targets, wide=True):
             yield refusal(f"Not made: a constraint forbids it.\n{constraint_line(each)}")

@@ -1,6 +1,6 @@
 """What each control does, apart from `finish`."""
 
-from ledger.agent import advisers, briefing, controls
+from ledger.agent import advisers, briefing, controls, rules
 from ledger.agent.acting import Observation, as_text, page, weigh
 from ledger.agent.conditions import Plan, misfit
 from ledger.agent.desk import Desk, draft
@@ -9,20 +9,36 @@ from ledger.agent.policy import Spent
 from ledger.agent.trail import observation
 from ledger.engine.arguments import BadArguments
 from ledger.engine.backtrack import Fork, follow_through
-from ledger.engine.flow import Flow
-from ledger.errors import BehindBarrier
+from ledger.engine.flow import Flow, Sleep
+from ledger.errors import BehindBarrier, NotAllowed
 from ledger.log import contents as c
 from ledger.log.branch import START
 from ledger.log.codec import quote
 from ledger.store.journal import Batch
 
+_HARMLESS = ("backtrack", "ask_human", "read_artifact", "wait")
 _EXPLORED = "Exploring is over. Act on the strongest evidence, or finish."
 
 
 def ask_human(desk: Desk, move: Move, asked: controls.AskHuman) -> Draft | Pause:
-    if (answer := desk.answer) is None:
-        return Pause(asked.question)
-    return weigh(desk, move, Observation("success", answer, answer, trace={"said": answer}))
+    for refused in rules.constraints(desk, move):
+        return refused
+    answer, id = desk.answer, f"{desk.path}{desk.memory.next_number}"
+    if answer is None or answer.question not in (None, id):
+        return Pause(asked.question, question=id)
+    if answer.is_repeat and answer.question is None:
+        raise NotAllowed(
+            f"That answer was given to an earlier question. Question {id} is: "
+            f"{quote(asked.question, None)}. To answer it in the same words, name it as well."
+        )
+    said = answer.text
+    return weigh(desk, move, Observation("success", said, said, trace={"said": said}))
+
+
+def wait(desk: Desk, asked: controls.Wait) -> Flow[Draft]:
+    left = desk.memory.left.seconds
+    yield Sleep(asked.seconds if left is None else min(asked.seconds, left))
+    return Draft("Time has passed, so you may look again.")
 
 
 def read_artifact(desk: Desk, asked: controls.ReadArtifact) -> Draft:
@@ -62,7 +78,8 @@ def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft |
     if asked.to and asked.steps:
         return refusal("Give `to` or `steps`, not both.")
     if not (label := asked.to) and labels:
-        label = labels[-min(max(asked.steps or 1, 1), len(labels))]
+        behind = _behind(desk, move, labels) or labels[:1]
+        label = behind[-min(max(asked.steps or 1, 1), len(behind))]
     if label not in labels:
         return refusal(
             f"There is no such checkpoint to go back to. Use one of {quote(labels, 2000)}."
@@ -82,6 +99,14 @@ def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft |
     yield from follow_through(session, fork)
     yield from desk.announce()
     return None
+
+
+def _behind(desk: Desk, move: Move, labels: list[str]) -> list[str]:
+    """A checkpoint that the agent still stands at is no step back."""
+    memory, offsets = desk.memory, desk.run.checkpoints
+    taken = (each for each in memory.trail.steps if each.attempted or each.turn < move.turn)
+    latest = max((memory.entries[each.number].offset for each in taken), default=0)
+    return [each for each in labels if offsets[each] < latest]
 
 
 def plan(desk: Desk, move: Move, proposed: Plan) -> Flow[Draft]:
@@ -152,7 +177,7 @@ def reconsider(desk: Desk, move: Move, note: controls.Reconsider) -> Flow[Draft]
     reversible = [
         *(e.name for e in desk.tools.values() if e.read_only or e.undoable or e.outbox),
         *desk.crew.helpers,
-        *(name for name in ("backtrack", "ask_human", "read_artifact") if name in desk.controls),
+        *(name for name in _HARMLESS if name in desk.controls),
     ]
     if test.tool not in reversible:
         return refusal(f"The test must be reversible. Use one of {', '.join(reversible)}.")

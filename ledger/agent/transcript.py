@@ -88,15 +88,15 @@ def message_of(reply: Reply, turn: int, used_ids: set[str]) -> dict[str, Any]:
     """A reply as the log keeps it. Its calls get ids that are new and that all providers take."""
     calls: dict[str, dict[str, str]] = {}
     for index, call in enumerate(reply.calls):
-        id, arguments = call.id, call.arguments
-        while not re.fullmatch(r"[\w-]{1,40}", id or "", re.ASCII) or id in used_ids or id in calls:
+        id, arguments = str(call.id or ""), call.arguments
+        while not re.fullmatch(r"[\w-]{1,40}", id, re.ASCII) or id in used_ids or id in calls:
             id, index = f"c{turn:05}{index:03}", index + 1
         if not isinstance(arguments, str):
             try:
                 arguments = json.dumps(arguments, ensure_ascii=False)
             except (TypeError, ValueError) as error:
                 raise ModelError(f"The arguments of {call.name!r} are not JSON: {error}") from error
-        name = re.sub(r"[^\w-]", "_", call.name or "_", flags=re.ASCII)[:64]
+        name = re.sub(r"[^\w-]", "_", str(call.name or "_"), flags=re.ASCII)[:64]
         calls[id] = {"id": id, "name": name, "arguments": sendable(arguments)}
     message = {"role": "assistant", "content": sendable(reply.text), "turn": turn}
     if calls:

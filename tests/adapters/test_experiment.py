@@ -73,13 +73,20 @@ def test_each_reconsideration_is_judged(trial):
     script = deploy, deploy, reconsider(note), guess("It is logged."), look
     script += reconsider(note), guess("The log has it."), look, "No."
     done = trial(ScriptedModel(*script), "misleading-error", "full")
-    assert done.reconsiderations == [Reconsideration(3, True, True), Reconsideration(6, False, False)]
-    assert trial(ScriptedModel(look, deploy, "No."), "misleading-error", "full").looping_requests == 0
+    assert done.reconsiderations == [
+        Reconsideration(3, True, True),
+        Reconsideration(6, False, False),
+    ]
+    assert (
+        trial(ScriptedModel(look, deploy, "No."), "misleading-error", "full").looping_requests == 0
+    )
 
 
 def test_the_command_reports_every_arm_and_labels_the_simulation():
     report = json.loads(ledger_command("experiment", "--trials", 1, "--json"))
-    assert {(e["task"], e["arm"]) for e in report["trials"]} == {(t, a) for t in TASKS for a in ARMS}
+    assert {(e["task"], e["arm"]) for e in report["trials"]} == {
+        (t, a) for t in TASKS for a in ARMS
+    }
     assert "ranks nothing" in report["caveat"]
     table = ledger_command("experiment", "--trials", 2, "--task", "control")
     assert (table.count("2/2"), "ranks nothing" in table) == (6, True)

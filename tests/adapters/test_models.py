@@ -51,17 +51,17 @@ def test_a_whole_run(serve, run, shop, mode):
         [call("book", order="A")],
         [call("book", order="B"), call("mail", order="B")],
         [ToolCall("book", '{"order": "C"')],
-        [call("backtrack", steps=1, reason="B is full. \ud800")],
-        "",
-        [call("mail", order="A")],
-        "Booked A.",
-        temperature=0,
+        [call("backtrack", to="before-book-2", reason="B is full.")],
+        " ",
+        [call("mail", order="A"), call("note", text="\ud800")],
+        [call("finish", answer="Booked A.")],
+        max_tokens=99,
     )
     agent = Agent(model)
     result = asyncio.run(agent.arun(run, "Book.")) if mode == "async" else agent.run(run, "Book.")
     assert (result.status, result.answer, result.spent.tokens) == ("done", "Booked A.", 70)
     assert shop.saw == ["book A", "book B", "unbook B", "mail A"]
-    assert all(each["temperature"] == 0 for each in server.requests)
+    assert all(each["max_tokens"] == 99 for each in server.requests)
 
 
 def test_forks_at_every_offset_compactions_and_a_changed_prompt(serve, run):
@@ -69,15 +69,11 @@ def test_forks_at_every_offset_compactions_and_a_changed_prompt(serve, run):
     server, model = serve(first, [call("book", order="B")], *[ASK] * 99)
     Agent(model).run(run, "Book.")
     for offset in range(run.head, -1, -1):
-        try:
-            run.state_at(offset)
-        except LookupError:
-            continue
         run.backtrack(offset, reason="A person rewound it.")
         assert Agent(model).run(run).status == "blocked"
     assert len(server.requests) > 12
     assert Agent(model, instructions="Be brief.").run(run, answer="Yes.").status == "blocked"
-    assert Agent(model, policy=Policy(context_tokens=500)).run(run, answer="Yes.").reason == "Go on?"
+    assert Agent(model, policy=Policy(context_tokens=500)).run(run, answer="Do.").reason == "Go on?"
     assert "compacted" in str(server.requests[-1])
 
 
@@ -117,6 +113,15 @@ def test_a_servers_refusal_says_what_to_do_and_loses_nothing(serve, run, shop, a
     with pytest.raises(ModelError, match=why):
         Agent(model).run(run, "Book.")
     assert (Agent(model).run(run).status, shop.saw) == ("done", ["book A"])
+
+
+def test_a_reply_that_stopped_for_an_unknown_reason_is_no_answer(serve, run):
+    unfinished = {
+        "choices": [{"message": {"content": "One moment"}, "finish_reason": "error"}],
+        "content": [{"type": "text", "text": "One moment"}],
+        "stop_reason": "pause_turn",
+    }
+    assert Agent(serve((200, unfinished), "Done.")[1]).run(run, "Book.").answer == "Done."
 
 
 def test_a_server_that_is_down_is_named(run):

@@ -13,7 +13,8 @@ from ledger.agent import ToolCall
 def mail(to: str):
     print("Mailed", to)
 
-model = ScriptedModel(ToolCall("mail", {"to": "[red]ann\\x1b[2J"}), "Not sent.", "Sent.")
+done = ToolCall("finish", {"answer": ""})
+model = ScriptedModel(ToolCall("mail", {"to": "[red]ann\\x1b[2J"}), done, done)
 """
 
 
@@ -33,8 +34,8 @@ def test_a_task_is_watched_blocked_and_resumed(tmp_path):
         there = ("--workspace", site, "--shell")
         first = ledger_command("run", "Put up a page.", *common, *there, code=1)
         astray = ledger_command("run", *common, "--workspace", tmp_path, code=2)
-        second = ledger_command("run", *common, *there, "--answer", "index")
-    for said in ("write_file(", "No such file", "undone", "Blocked. Which name?"):
+        second = ledger_command("run", *common, *there, "--question", 4, "--answer", "index")
+    for said in ("write_file(", "No such file", "undone", "Blocked. Which name?", "--question 4"):
         assert said in first
     assert "Pass that as --workspace" in astray
     assert "Done." in second

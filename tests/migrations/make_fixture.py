@@ -108,15 +108,20 @@ def agent(ledger, shop):
     """An agent that waits for an answer, which a later release must be able to give it."""
     done = Condition(tool="charge")
     plan = Plan(subgoals=[Subgoal(name="pay", actions=[Action()], milestone=done)], stop=done)
+    ban = Constraint(forbid=Action(tool="mail"))
     model = ScriptedModel(
         call("plan", **plan.model_dump()),
-        [call("hypothesis", claim="It pays.", prediction={"tool": "charge"}), call("mail", order="11")],
+        [
+            call("hypothesis", claim="It pays.", prediction={"tool": "charge"}),
+            call("mail", order="11"),
+        ],
         call("charge", order="11"),
         call("ask_human", question="Is that all?"),
     )
     with ledger.run("agent") as run:
-        critic = lambda review: [Constraint(forbid=Action(tool="mail"))]
-        Agent(model, [ledger.tools["charge"], ledger.tools["mail"]], critic=critic).run(run, "Pay.")
+        Agent(
+            model, [ledger.tools["charge"], ledger.tools["mail"]], critic=lambda review: [ban]
+        ).run(run, "Pay.")
 
 
 def write(path):

@@ -9,6 +9,8 @@ import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger
+from ledger.adapters.models import ScriptedModel
+from ledger.agent import Agent, events
 from ledger.log import contents
 from ledger.store import schema
 from tests.migrations.make_fixture import STORES, reading
@@ -56,6 +58,10 @@ def test_its_runs_resume_and_its_work_is_finished(where, expected):
         with ledger.run("unfinished") as run:
             assert run.call("charge", order(9), call_id="nine").status == "applied"
             report = run.backtrack("choose", reason="years later")
+        with ledger.run("agent") as run:
+            agent = Agent(ScriptedModel(*["Paid."] * 5), critic=lambda review: [])
+            result = agent.run(run, answer="Yes.")
+        assert (result.status, result.hypotheses[0].support) == ("done", (4,))
         assert ledger.verify().problems == []
 
     charge, _, mail = expected["unfinished"]["effects"]
@@ -69,4 +75,4 @@ def test_its_runs_resume_and_its_work_is_finished(where, expected):
 def test_the_store_of_this_format_has_every_kind_of_event():
     with Ledger(STORES / f"{schema.REVISION}.db", read_only=True) as ledger:
         kinds = {event.kind for run in ledger.runs() for event in ledger.events(run.name)}
-    assert kinds == {*contents._MODELS, "appended", "shop.spent"}
+    assert kinds == {*contents._MODELS, *events.BY_KIND, "appended", "shop.spent"}

@@ -112,7 +112,7 @@ class AnthropicServer(Provider):
             expect(message["role"] == ("user", "assistant")[index % 2], "roles must alternate")
             expect(blocks and all(e.get("text", "-").strip() for e in blocks), "an empty message")
             results = [each.get("tool_use_id") for each in blocks]
-            expect(results[: len(due)] == due, "a call without its result")
+            expect(set(results[: len(due)]) == set(due), "a call without its result")
             expect(not any(results[len(due) :]), "a result without its call")
             due = [each["id"] for each in blocks if each["type"] == "tool_use"]
             for id in due:

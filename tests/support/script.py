@@ -7,6 +7,9 @@ def call(tool, /, **arguments):
     return ToolCall(tool, arguments)
 
 
+DONE = call("finish", answer="Done.")
+
+
 def reconsider(test="look", **args):
     return call(
         "reconsider",

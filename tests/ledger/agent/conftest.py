@@ -35,12 +35,10 @@ class Rig:
         ]
         self.ledger = Ledger(where, tools, settings=Settings(backoff_seconds=0, clock=self.clock))
 
-    def go(self, *script, task="Sort out order 7.", answer=None, plan=None, constraints=(), **more):
+    def go(self, *script, task="Sort out order 7.", **more):
+        given = {e: more.pop(e) for e in ("answer", "question", "plan", "constraints") if e in more}
         self.model = ScriptedModel(*script)
-        return self.drive(Agent(self.model, **more), task, answer, plan, constraints)
-
-    def drive(self, agent, task=None, answer=None, plan=None, constraints=()):
-        given = {"answer": answer, "plan": plan, "constraints": constraints}
+        agent = Agent(self.model, **more)
         with self.ledger.run("job") as run:
             if self.mode == "async":
                 result = asyncio.run(agent.arun(run, task, **given))

@@ -15,7 +15,7 @@ def test_a_rewind_undoes_the_branch_and_tells_the_model_all_of_it(every_rig):
         call("note", text="Flight A is full."),
         call("backtrack", steps=1, reason="A is sold out."),
         [call("book", order="B"), call("mail", order="B")],
-        "Booked B.",
+        call("finish", answer="Booked B."),
     )
     assert (result.status, result.answer) == ("done", "Booked B.")
     assert rig.shop.saw == ["book A", "notify A", "unbook A", "book B", "mail B"]
@@ -91,10 +91,18 @@ def test_the_model_names_its_own_checkpoints(rig):
     assert rig.shop.saw == ["charge A", "charge B", "uncharge B"]
 
 
-def test_calls_after_a_backtrack_in_one_reply_are_not_made(rig):
+def test_of_the_calls_after_a_backtrack_only_notes_are_made(rig):
     back = call("backtrack", steps=1, reason="wrong")
-    rig.go(call("book", order="A"), [back, call("charge", order="A")], "Done.")
+    reply = [back, call("book", order="B"), call("note", text="A is full.")]
+    rig.go(call("book", order="A"), reply, "Done.")
     assert rig.shop.saw == ["book A", "unbook A"]
+    assert all(each in rig.news(3) for each in ("A is full.", "it came after backtrack"))
+
+
+def test_each_backtrack_in_a_row_goes_further(rig):
+    back = call("backtrack", steps=1, reason="wrong")
+    rig.go(*(call("book", order=each) for each in "ABC"), back, back, "Done.")
+    assert rig.shop.saw[3:] == ["unbook C", "unbook B"]
 
 
 def test_the_model_cannot_cross_a_barrier(rig):

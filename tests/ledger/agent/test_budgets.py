@@ -1,7 +1,7 @@
 import pytest
 
 from ledger.agent import Action, Condition, Plan, Policy, Reply, Subgoal
-from tests.support.script import call
+from tests.support.script import DONE, call
 
 BACK = call("backtrack", to="start", reason="wrong")
 
@@ -13,7 +13,7 @@ def test_turns_do_not_rewind_and_the_last_one_is_only_to_answer(every_rig):
         BACK,
         call("mail", order="7"),
         [call("charge", order="7"), call("finish", answer="Half done.")],
-        "Done.",
+        DONE,
     )
     result = rig.go(*script, policy=Policy().replace(turns=3))
     assert "turns 2" in rig.news(2)
@@ -28,7 +28,7 @@ def test_turns_do_not_rewind_and_the_last_one_is_only_to_answer(every_rig):
 
 
 def test_a_task_that_just_fits_is_done(rig):
-    assert rig.go(call("look"), "Done.", policy=Policy().replace(turns=2)).status == "done"
+    assert rig.go(call("look"), DONE, policy=Policy().replace(turns=2)).status == "done"
 
 
 def test_the_backtrack_tool_stays_on_offer_at_its_cap(rig):
@@ -69,13 +69,15 @@ def test_failed_tries_of_a_tool_are_capped_across_branches(rig):
 
 def test_successes_are_not_tries_of_a_tool(rig):
     script = [call("charge", order=each) for each in "ABC"]
-    assert rig.go(*script, "Done.", policy=Policy().replace(tries_per_tool=1)).status == "done"
+    assert rig.go(*script, DONE, policy=Policy().replace(tries_per_tool=1)).status == "done"
 
 
 @pytest.mark.parametrize(("orders", "status"), [("ABZ", "exhausted"), ("AZB", "done")])
 def test_writes_towards_a_subgoal_are_capped_until_its_milestone(rig, orders, status):
     goal = Condition(tool="book", args={"order": "Z"})
-    plan = Plan(subgoals=[Subgoal(name="z", actions=[Action(tool="book")], milestone=goal)], stop=goal)
+    plan = Plan(
+        subgoals=[Subgoal(name="z", actions=[Action(tool="book")], milestone=goal)], stop=goal
+    )
     script = [call("book", order=each) for each in orders]
     policy = Policy().replace(tries_per_subgoal=2)
-    assert rig.go(*script, "Done.", plan=plan, policy=policy).status == status
+    assert rig.go(*script, DONE, plan=plan, policy=policy).status == status

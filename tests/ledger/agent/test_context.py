@@ -31,8 +31,10 @@ def test_missing_reused_and_malformed_ids_are_replaced(rig):
 
 @pytest.mark.parametrize("name", ["charge", "finish", "backtrack", "plan", "no such tool"])
 @pytest.mark.parametrize(
-    "arguments", ['{"order": "7"', "[1]", "null", '{"order": NaN}', "[" * 5000, '{"x": "\ud800"}']
-, ids=["cut", "list", "null", "nan", "deep", "surrogate"])
+    "arguments",
+    ['{"order": "7"', "[1]", "null", '{"order": NaN}', "[" * 5000, '{"x": "\ud800"}'],
+    ids=["cut", "list", "null", "nan", "deep", "surrogate"],
+)
 def test_malformed_arguments_go_back_as_a_failure(rig, name, arguments):
     result = rig.go(ToolCall(name, arguments), "Done.")
     assert (result.steps[0].outcome, result.status, rig.shop.saw) == ("failure", "done", [])
@@ -54,26 +56,35 @@ def test_a_long_result_is_cut_between_characters_and_can_be_read_on(rig):
         call("read_artifact", name="step-9"),
     )
     result = rig.go(*script, "Done.", policy=Policy(result_chars=100))
-    assert "🙂" * 100 + '\n[Cut: 108 more characters. Read on with read_artifact(name="step-1", start=100)' in rig.news(2)
+    assert (
+        "🙂" * 100
+        + '\n[Cut: 108 more characters. Read on with read_artifact(name="step-1", start=100)'
+        in rig.news(2)
+    )
     assert "é" * 100 + "\n[Cut: 8 more" in rig.news(3)
     assert rig.news(5).endswith("\nThe end.")
     assert result.steps[4].outcome == "failure"
 
 
 def test_a_long_run_compacts_without_losing_notes_or_flags(rig):
+    with rig.ledger.run("job") as run:
+        run.append({"role": "user", "content": "A house rule."})
     opening = (
         call("notify", order="A"),
         call("note", text="Never use the back door."),
         call("backtrack", reason="Wrong order."),
     )
     looks = [call("look", at=f"{number} " + "x" * 200) for number in range(496)]
-    result = rig.go(*opening, *looks, "Done.", policy=Policy(context_tokens=8000).replace(turns=500))
+    result = rig.go(
+        *opening, *looks, "Done.", policy=Policy(context_tokens=8000).replace(turns=500)
+    )
     assert (result.status, result.spent.turns) == ("done", 500)
     assert sum(each.kind == "rewritten" for each in rig.ledger.events("job")) > 5
     for prompt in rig.model.prompts[3:]:
         text = sight(prompt)
         assert len(text) < 8000 * 3
         assert all(e in text for e in ("Sort out order 7.", "Never use the back door.", "notify("))
+        assert "A house rule." in text
         if prompt.turn > 4:
             assert f"the {prompt.turn - 5} x" in text  # The result that it has not yet read.
 

@@ -11,7 +11,7 @@ from ledger import Ledger
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent
 from ledger.store.store import Store
-from tests.support.script import call, check_transcript
+from tests.support.script import DONE, call, check_transcript
 from tests.support.victim import Destination
 
 PARENT = (
@@ -20,13 +20,17 @@ PARENT = (
     call("backtrack", to="start", reason="A is wrong."),
     call("junior", task="Charge B."),
     call("mail", order="B"),
-    "Done.",
-    "Done.",
+    DONE,
+    DONE,
 )
 
 
 def work(folder, kill_after):
-    world, commits, append = Destination(folder / "world.db", "lookup"), itertools.count(), Store.append
+    world, commits, append = (
+        Destination(folder / "world.db", "lookup"),
+        itertools.count(),
+        Store.append,
+    )
 
     def append_and_die(*args, **kwargs):
         stored = append(*args, **kwargs)

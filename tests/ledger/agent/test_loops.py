@@ -55,6 +55,22 @@ def test_paced_polling_is_progress(rig, monkeypatch):
     assert [each for each in pauses if each] == [30] * 5
 
 
+def test_so_is_polling_with_any_tool_after_a_wait(rig, monkeypatch):
+    monkeypatch.setattr("time.sleep", (pauses := []).append)
+    rig.views["shelf"] = [LookupError("not yet"), LookupError("not yet"), "running", "running"]
+    result = rig.go(*[[call("wait", seconds=5), LOOK]] * 5, "Done.")
+    assert {(each.loop, each.trigger) for each in result.steps} == {(None, None)}
+    assert (len(rig.looks), [each for each in pauses if each]) == (5, [5] * 5)
+
+
+def test_commands_that_fail_in_silence_are_no_loop(rig):
+    def grep(word):
+        return {"exit": 1, "output": ""}
+
+    rig.ledger.register(tool(grep, repeatable=True, failure=lambda result: result["exit"]))
+    assert loops(rig.go(call("grep", word="a"), call("grep", word="b"), "Done.")) == [None] * 2
+
+
 def test_with_loops_off_nothing_is_refused(rig):
     rig.decline("charge", 3)
     assert loops(rig.go(CHARGE, CHARGE, CHARGE, "Done.", policy="off")) == [None] * 3
@@ -129,8 +145,9 @@ def test_an_invented_id_is_held_once(rig, refunded):
     assert refunded == ["ch_99"]
 
 
-def test_a_grounded_policy_never_allows_one(rig, refunded):
-    guess = call("refund", charge_id="ch_99")
+@pytest.mark.parametrize("id", ["ch_99", 1, 5])
+def test_a_grounded_policy_never_allows_one(rig, refunded, id):
+    guess = call("refund", charge_id=id)
     rig.go(guess, guess, "Done.", policy=Policy(grounded=True))
     assert refunded == []
 

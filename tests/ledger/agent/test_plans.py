@@ -6,7 +6,7 @@ from ledger import InvalidValue
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Action, Agent, Condition, Constraint, Plan, Policy, Subgoal
 from ledger.agent.conditions import matches
-from tests.support.script import call, news, sight
+from tests.support.script import DONE, call, news, sight
 
 LOOK, CHARGE, BOOK = call("look"), call("charge", order="7"), call("book", order="7")
 BACK = call("backtrack", to="start", reason="wrong")
@@ -47,14 +47,14 @@ def test_patterns(pattern, fits, misses):
 
 
 def test_a_required_plan_comes_before_any_write_and_writes_must_fit_it(rig):
-    script = LOOK, CHARGE, proposal("charge"), BOOK, call("charge", order="8"), CHARGE, "Done."
+    script = LOOK, CHARGE, proposal("charge"), BOOK, call("charge", order="8"), CHARGE, DONE
     result = rig.go(*script, policy="strict")
     assert outcomes(result) == "+-+--++"
     assert (rig.shop.saw, result.steps[5].reached) == (["charge 7"], ["do it"])
 
 
 def test_progress_is_a_milestone_on_this_branch(rig):
-    script = LOOK, "Done.", CHARGE, BACK, "Done.", proposal("book"), CHARGE, "Done."
+    script = LOOK, DONE, CHARGE, BACK, DONE, proposal("book"), CHARGE, DONE
     result = rig.go(*script, plan=plan_to("charge"))
     assert outcomes(result) == "+-++--++"
     assert "stopping condition" in result.steps[4].blocker
@@ -65,19 +65,19 @@ def test_a_condition_that_could_never_hold_is_refused(rig):
     typo = Constraint(forbid=Action(tool="charge", args={"cent": 5}))
     with pytest.raises(InvalidValue, match="no argument 'cent'"):
         rig.go(constraints=[typo])
-    assert "There is no tool 'pay'" in rig.go(proposal("pay"), "Done.").steps[0].blocker
+    assert "There is no tool 'pay'" in rig.go(proposal("pay"), DONE).steps[0].blocker
 
 
 def test_a_constraint_binds_what_it_names_until_its_condition_holds(rig):
     big = Action(tool="charge", args={"cents": {"$gt": 500}})
     dear = call("charge", order="8", cents=900)
     rule = Constraint(forbid=big, until=Condition(tool="look"))
-    assert outcomes(rig.go(dear, CHARGE, LOOK, dear, "Done.", constraints=[rule])) == "-++++"
+    assert outcomes(rig.go(dear, CHARGE, LOOK, dear, DONE, constraints=[rule])) == "-++++"
 
 
 def test_a_critics_constraints_bind_the_planner_and_survive_a_backtrack(rig):
     reviews = []
-    script = proposal("charge"), BACK, proposal("charge"), proposal("book"), CHARGE, BOOK, "Done."
+    script = proposal("charge"), BACK, proposal("charge"), proposal("book"), CHARGE, BOOK, DONE
     result = rig.go(*script, critic=lambda review: reviews.append(review) or [NO_CHARGE])
     assert outcomes(result) == "-+-+-++"
     assert "The card is stolen." in rig.news(3)
@@ -107,7 +107,7 @@ def test_a_helper_inherits_the_plan_the_constraints_and_what_is_left(every_rig):
     result = rig.go(
         LOOK,
         call("junior", task="Book order 7."),
-        "Done.",
+        DONE,
         helpers={"junior": Agent(junior)},
         plan=plan_to("book"),
         constraints=[NO_CHARGE],
@@ -135,15 +135,45 @@ def test_a_helpers_work_is_sent_or_undone_with_its_parents(rig, then, saw):
         assert rig.shop.saw == ["book 7"]
         return then
 
-    junior = Agent(ScriptedModel(BOOK, call("mail", order="7"), "Booked."))
-    rig.go(call("junior", task="Book."), next_move, "Done.", helpers={"junior": junior})
+    junior = Agent(ScriptedModel(BOOK, call("mail", order="7"), DONE))
+    rig.go(call("junior", task="Book."), next_move, DONE, helpers={"junior": junior})
     assert rig.shop.saw == saw
 
 
 def test_a_helpers_question_reaches_the_person(rig):
     junior = ScriptedModel(call("ask_human", question="Which day?"), "Monday it is.")
-    script, helpers = (call("junior", task="Book."), "Done."), {"junior": Agent(junior)}
+    script, helpers = (call("junior", task="Book."), DONE), {"junior": Agent(junior)}
     assert rig.go(*script, helpers=helpers).reason == "Which day?"
     assert rig.go(*script, helpers=helpers, answer="Monday.").status == "done"
     assert [each.turn for each in junior.prompts] == [1, 2]
     assert "Monday." in news(junior.prompts[1])
+
+
+def test_a_new_constraint_discards_what_it_forbids(rig):
+    script = [call("mail", order="all"), call("mail", order="7")], call("ask_human", question="So?")
+    rig.go(*script)
+    ban = Constraint(forbid=Action(target="order:all"))
+    assert rig.go(*script, DONE, DONE, answer="No.", constraints=[ban]).status == "done"
+    assert rig.shop.saw == ["mail 7"]
+
+
+def test_questions_can_be_forbidden_and_a_target_needs_its_kind(rig):
+    for target in ("keep.txt", "file:keep.txt"):
+        with pytest.raises(InvalidValue, match="starts with its kind"):
+            rig.go(constraints=[Constraint(forbid=Action(target=target))])
+    ban = Constraint(forbid=Action(tool="ask_human"))
+    assert outcomes(rig.go(call("ask_human", question="So?"), DONE, constraints=[ban])) == "-+"
+
+
+def test_what_an_unfinished_helper_spent_outlives_a_rewind(rig):
+    helpers = {"junior": Agent(ScriptedModel(LOOK, BOOK, call("ask_human", question="So?")))}
+    assert rig.go(call("junior", task="Book."), helpers=helpers).spent.turns == 4
+    with rig.ledger.run("job") as run:
+        run.backtrack("start", reason="A person rewound it.")
+    assert rig.go(None, DONE, helpers=helpers).spent.turns == 5
+
+
+def test_no_helper_starts_once_the_budget_is_spent(rig):
+    many = [call("junior", task=str(number)) for number in range(10)]
+    helpers = {"junior": Agent(ScriptedModel(DONE))}
+    assert rig.go(many, DONE, helpers=helpers, policy=Policy().replace(turns=2)).spent.turns == 3
