@@ -16,6 +16,14 @@ from tests.support.twins import Loop, ThroughTwins
 POSTGRES = "LEDGER_TEST_POSTGRES"
 NO_POSTGRES = "PostgreSQL is not installed (no initdb found), so its tests were skipped."
 
+# No framework may trace or look for updates, here or in a process that a test starts.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    PYDANTIC_AI_NO_BANNER="1",
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail if any test is skipped.")
