@@ -1,0 +1,33 @@
+"""What the framework adapters share.
+
+Users need two names from here: `declare` says what one of a framework's tools does, and
+`current_effect` gives such a tool its key. The rest is for writing an adapter:
+
+1. `adopt` each of the framework's tools, if possible before the run is opened, since opening
+   recovers. A ledger's own tool needs no adopting: offer its name, description and schema.
+2. Send each call through `call` or `acall`, under a `call_id`, and pass the `Answer` on.
+3. Offer the `CONTROLS`, and carry them out with `steer` or `asteer`.
+4. Between turns, give the model what `run.take_notice()` returns. If the history is kept
+   elsewhere, `run.hand_over` each effect once its answer is safe there.
+"""
+
+from ledger.adapters.bridge.calls import Answer, acall, call, call_id
+from ledger.adapters.bridge.controls import CONTROLS, Control, Steered, asteer, steer
+from ledger.adapters.bridge.declared import Declared, adopt, current_effect, declare, detach
+
+__all__ = [
+    "CONTROLS",
+    "Answer",
+    "Control",
+    "Declared",
+    "Steered",
+    "acall",
+    "adopt",
+    "asteer",
+    "call",
+    "call_id",
+    "current_effect",
+    "declare",
+    "detach",
+    "steer",
+]

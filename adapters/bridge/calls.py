@@ -1,0 +1,138 @@
+"""One call of a model's, through the ledger and into the framework's tool."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ledger import Effect, Outcome, Run, Status, Tool
+from ledger.adapters.bridge.declared import Declared, Errors, entered
+
+_GOING_WELL = {Status.APPLIED, Status.STAGED, Status.AWAITING_APPROVAL, Status.QUEUED}
+
+
+def call_id(turn: int | str, id: str) -> str:
+    """Name a call on its branch.
+
+    Providers reuse their ids from turn to turn, so `turn` must tell the model's replies apart
+    and be the same after a resume: the reply's place in the history, or an id stored with it.
+    """
+    return f"{turn}:{id}"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What to give the framework for a call: `value` if it is `fresh`, and otherwise `text`.
+
+    Attributes:
+        fresh: The tool ran just now and returned `value`, which is the framework's own object.
+        raised: What the tool raised just now, unless it then turned out to have worked.
+    """
+
+    outcome: Outcome
+    fresh: bool = False
+    value: Any = None
+    raised: Exception | None = None
+
+    @property
+    def text(self) -> str:
+        """The outcome in words for the model."""
+        return str(self.outcome)
+
+    @property
+    def is_error(self) -> bool:
+        return self.outcome.status not in _GOING_WELL
+
+
+class _Passage:
+    """Keeps what the tool itself returned or raised, since the log holds only JSON."""
+
+    def __init__(self, tool: Tool, keep: Callable[[Any], Any] | None, not_applied: Errors) -> None:
+        self._keep = keep
+        self._not_applied = not_applied + (tool.not_applied if isinstance(tool, Declared) else ())
+        self._returned: list[Any] = []
+        self._raised: Exception | None = None
+
+    @contextmanager
+    def inside(self, effect: Effect) -> Iterator[None]:
+        self._returned, self._raised = [], None
+        with entered(effect, self._not_applied):
+            try:
+                yield
+            except Exception as error:
+                self._raised = error
+                raise
+
+    def returned(self, value: Any) -> Any:
+        kept = self._keep(value) if self._keep else value
+        self._returned = [value]
+        return kept
+
+    def answer(self, outcome: Outcome) -> Answer:
+        # A read whose result the log cannot hold counts as failed, but the agent can still use it.
+        if self._returned and outcome.status in (Status.APPLIED, Status.FAILED):
+            return Answer(outcome, fresh=True, value=self._returned[0])
+        return Answer(outcome, raised=None if outcome.status == Status.APPLIED else self._raised)
+
+
+def _with_defaults(tool: Tool, args: Any, schema: Mapping[str, Any] | None) -> Any:
+    """A hook may name an argument that the model left to its default."""
+    if not (schema and isinstance(tool, Declared) and isinstance(args, Mapping)):
+        return args
+    used, has = tool.schema["properties"], schema.get("properties", {})
+    left_out = (name for name in used if name not in args and "default" in has.get(name, ()))
+    return {**args, **{name: has[name]["default"] for name in left_out}}
+
+
+def call(
+    run: Run,
+    tool: Tool,
+    args: Mapping[str, Any] | str | None,
+    *,
+    call_id: str | None,
+    invoke: Callable[[], Any] | None = None,
+    schema: Mapping[str, Any] | None = None,
+    keep: Callable[[Any], Any] | None = None,
+    not_applied: Errors = (),
+) -> Answer:
+    """Make a call, or get its logged outcome if it was made before.
+
+    Args:
+        invoke: Runs the framework's tool. A ledger's own tool needs none.
+        schema: The framework's schema for the tool, which knows the defaults of its arguments.
+        keep: Turns what `invoke` returns into the JSON data for the log. If that stands for an
+            error, it raises as a tool would.
+        not_applied: The framework's exceptions that mean that the tool did nothing.
+    """
+    passage = _Passage(tool, keep, not_applied)
+
+    def handler(effect: Effect) -> Any:
+        assert invoke is not None
+        with passage.inside(effect):
+            return passage.returned(invoke())
+
+    args = _with_defaults(tool, args, schema)
+    return passage.answer(run.call(tool, args, call_id=call_id, handler=invoke and handler))
+
+
+async def acall(
+    run: Run,
+    tool: Tool,
+    args: Mapping[str, Any] | str | None,
+    *,
+    call_id: str | None,
+    invoke: Callable[[], Awaitable[Any]] | None = None,
+    schema: Mapping[str, Any] | None = None,
+    keep: Callable[[Any], Any] | None = None,
+    not_applied: Errors = (),
+) -> Answer:
+    """`call`, for an async framework."""
+    passage = _Passage(tool, keep, not_applied)
+
+    async def handler(effect: Effect) -> Any:
+        assert invoke is not None
+        with passage.inside(effect):
+            return passage.returned(await invoke())
+
+    args = _with_defaults(tool, args, schema)
+    return passage.answer(await run.acall(tool, args, call_id=call_id, handler=invoke and handler))

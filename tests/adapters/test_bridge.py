@@ -1,0 +1,168 @@
+"""What the adapters share, with a plain function in the place of a framework's tool."""
+
+import asyncio
+
+import pytest
+
+from ledger import InvalidTool, Ledger, NotAllowed, NotApplied, Settings, tool
+from ledger.adapters import bridge
+from ledger.adapters.bridge import CONTROLS, adopt, current_effect, declare
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    with Ledger(tmp_path / "agent.db", settings=Settings(backoff_seconds=0)) as ledger:
+        yield ledger
+
+
+@pytest.fixture
+def call(run, mode):
+    def make(tool, args, function, *, id="1", **more):
+        async def invoke():
+            return function()
+
+        if mode == "sync":
+            return bridge.call(run, tool, args, call_id=id, invoke=function, **more)
+        return asyncio.run(bridge.acall(run, tool, args, call_id=id, invoke=invoke, **more))
+
+    return make
+
+
+@pytest.fixture
+def steer(run, mode):
+    if mode == "sync":
+        return lambda name, args: bridge.steer(run, name, args)
+    return lambda name, args: asyncio.run(bridge.asteer(run, name, args))
+
+
+def raising(error):
+    def function():
+        raise error
+
+    return function
+
+
+def test_an_undeclared_tool_is_irreversible(ledger, run, call):
+    receipt = object()
+    answer = call(adopt(ledger, "post"), {"text": "hi"}, lambda: receipt, keep=lambda _: "posted")
+    assert (answer.fresh, answer.value, answer.text) == (True, receipt, "posted")
+    assert [each.tool for each in run.backtrack("start", reason="no").flagged] == ["post"]
+
+
+def test_a_call_id_replays_the_logged_text(ledger, call):
+    post = adopt(ledger, "post")
+    call(post, {}, lambda: {"id": 7})
+    again = call(post, {}, raising(AssertionError("It ran twice.")))
+    assert (again.fresh, again.text, again.is_error) == (False, '{"id": 7}', False)
+
+
+def test_an_error_is_a_doubt_unless_it_is_declared_harmless(ledger, call):
+    ledger.register(declare("pay", not_applied=KeyError))
+    pay, error = adopt(ledger, "pay"), TimeoutError("slow")
+    doubted = call(pay, {"n": 1}, raising(error))
+    assert (doubted.outcome.status, doubted.raised, doubted.is_error) == ("in_doubt", error, True)
+    assert call(pay, {"n": 1}, list, id="2").outcome.status == "refused"
+    assert call(pay, {"n": 2}, raising(KeyError("x")), id="3").outcome.status == "failed"
+    paused = call(pay, {"n": 3}, raising(EOFError()), id="4", not_applied=(EOFError,))
+    assert (paused.outcome.status, type(paused.raised)) == ("failed", EOFError)
+
+
+def test_a_check_finds_the_key_that_the_tool_sent(ledger, call):
+    landed = set()
+
+    def pay():
+        landed.add(current_effect().key)
+        raise TimeoutError
+
+    def find(effect):
+        if effect.key not in landed:
+            raise NotApplied
+        return "paid"
+
+    ledger.register(declare("pay", check=find))
+    answer = call(adopt(ledger, "pay"), {}, pay)
+    assert (answer.text, answer.raised) == ("paid", None)
+    with pytest.raises(NotAllowed, match="only inside a tool"):
+        current_effect()
+
+
+def test_an_undo_gets_an_argument_that_was_left_to_its_default(ledger, run, call):
+    refunds, schema = [], {"properties": {"order": {}, "cents": {"default": 100}}}
+    ledger.register(declare("pay", undo=lambda order, cents: refunds.append((order, cents))))
+    call(adopt(ledger, "pay", schema), {"order": "7"}, list, schema=schema)
+    assert run.backtrack("start", reason="no").clean
+    assert refunds == [("7", 100)]
+
+
+def test_a_staged_call_is_sent_by_its_own_runs_agent_or_waits_for_one(ledger, run, call):
+    sent = []
+    ledger.register(mail := declare("mail", outbox=True))
+    adopt(ledger, "mail", send=raising(AssertionError), run="another")
+    answer = call(mail, {"to": "a"}, raising(AssertionError("It was not staged.")))
+    assert (answer.fresh, answer.is_error) == (False, False)
+    [waiting] = run.commit()
+    assert waiting.status == "queued"
+    assert "declare it with send=" in waiting.error
+
+    adopt(ledger, "mail", send=lambda effect: sent.append(effect.args), run=run.name)
+    run.recover()
+    assert sent == [{"to": "a"}]
+
+
+def test_a_worker_sends_with_the_declared_hook(ledger, run, call):
+    sent = []
+    ledger.register(mail := declare("mail", outbox=True, send=lambda to: sent.append(to)))
+    call(mail, {"to": "a"}, list)
+    run.commit(wait=False)
+    ledger.work(once=True)
+    assert sent == ["a"]
+
+
+def test_mistakes_in_a_declaration_are_named(ledger):
+    ledger.register(declare("pay", undo=lambda amount: None), tool(lambda: None, name="own"))
+    with pytest.raises(InvalidTool, match=r"uses 'amount', which is not one of .*\(cents\)"):
+        adopt(ledger, "pay", {"properties": {"cents": {}}})
+    with pytest.raises(InvalidTool, match="each have a tool of their own named 'own'"):
+        adopt(ledger, "own")
+    with pytest.raises(InvalidTool, match="no option 'readonly'"):
+        declare("pay", readonly=True)
+    with pytest.raises(InvalidTool, match="takes exception classes"):
+        declare("pay", not_applied="KeyError")
+    with pytest.raises(InvalidTool, match="takes the name"):
+        declare(print)
+
+
+def test_the_controls(run, steer):
+    mail = tool(lambda: None, name="mail", outbox=True)
+    assert steer("checkpoint", '{"label": "here"}').text == 'You can backtrack to "here".'
+    run.call(mail)
+    back = steer("backtrack", {"to": "here", "reason": "no"})
+    assert back.text == (
+        'You are back at "here". Undone: 0. Never sent: 1. Still standing, or may be: 0.'
+    )
+    assert back.report.notice == run.take_notice()
+    assert steer("commit", None).text == "Nothing was staged."
+    id = run.call(mail).effect.id
+    assert steer("commit", "").text == f"Committed.\n- mail (effect {id}): applied: It happened."
+
+
+@pytest.mark.parametrize(
+    ("args", "says"),
+    [
+        ({"to": "nowhere", "reason": "no"}, 'Use one of "start", "wall"'),
+        ({"to": "start", "reason": "no"}, "cross the barrier 'wall'"),
+        ({"to": "wall"}, "reason: Field required"),
+        ("{", "Invalid JSON"),
+    ],
+)
+def test_a_models_mistake_is_an_answer_and_moves_nothing(run, steer, args, says):
+    head = run.checkpoint("wall", barrier=True)
+    steered = steer("backtrack", args)
+    assert (steered.is_error, run.head) == (True, head)
+    assert says in steered.text
+
+
+def test_each_control_describes_itself_and_its_arguments():
+    for control in CONTROLS.values():
+        assert control.description().endswith(".")
+        assert all(each["description"] for each in control.parameters()["properties"].values())
