@@ -117,14 +117,15 @@ class Ledger:
 
     @blocking
     def work(
-        self, once: bool = False, *, stop: threading.Event | None = None
+        self, once: bool = False, *, stop: threading.Event | None = None, run: str | None = None
     ) -> Flow[list[Effect]]:
-        """Make the deliveries, due checks and interrupted undos of all runs.
+        """Make the deliveries, due checks and interrupted undos of all runs, or of one `run`.
 
         With `once`, make one pass and return the effects that changed. Otherwise go on until
         `stop` is set or the ledger is closed.
         """
-        worker = Worker(self._services, stop)
+        only = None if run is None else audit.run_id(self._store, run)
+        worker = Worker(self._services, stop, only)
         if once:
             return (yield from worker.one_pass())
         yield from worker.keep_working()

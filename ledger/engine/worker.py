@@ -30,9 +30,9 @@ class _Rest(NamedTuple):
 
 
 class Worker:
-    def __init__(self, services: Services, stop: threading.Event | None) -> None:
+    def __init__(self, services: Services, stop: threading.Event | None, only: int | None) -> None:
         services.store.database.check_writable()
-        self._services = services
+        self._services, self._only = services, only
         self._stops = [each for each in (stop, services.leases.closing) if each is not None]
         self._poll = services.store.settings.poll_seconds
         self._resting: dict[int, _Rest] = {}
@@ -55,6 +55,7 @@ class Worker:
 
     def one_pass(self) -> Flow[list[Effect]]:
         work = audit.runs_with_work(self._services.store)
+        work = {run: latest for run, latest in work.items() if self._only in (None, run)}
         self._resting = {run: rest for run, rest in self._resting.items() if run in work}
         changed: list[Effect] = []
         for run, latest in work.items():

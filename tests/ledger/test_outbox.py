@@ -29,6 +29,16 @@ def test_a_worker_delivers_beside_the_live_writer(connect, run, shop):
     assert (effect.history[-1].actor, run.effects, shop.saw) == ("worker", [effect], ["mail 1"])
 
 
+def test_a_worker_for_one_run_leaves_the_others_alone(connect, ledger, shop):
+    mail = shop.mail()
+    for number, name in enumerate(["mine", "theirs"]):
+        run = ledger.run(name)
+        run.call(mail, order(number))
+        run.commit(wait=False)
+    connect(mail).work(once=True, run="mine")
+    assert (statuses(ledger.effects()), shop.saw) == (["applied", "queued"], ["mail 0"])
+
+
 @pytest.mark.parametrize(
     ("fault", "status", "way_out"),
     [
