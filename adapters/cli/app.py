@@ -13,7 +13,7 @@ import typer
 
 from ledger import Ledger, LedgerError
 from ledger.adapters import terminal
-from ledger.adapters.cli import agent, experiment
+from ledger.adapters.cli import agent, experiment, mcp
 from ledger.adapters.cli.options import AsJson, Db
 from ledger.adapters.words import printable
 
@@ -54,6 +54,7 @@ def demo(
 
 app.command()(agent.run)
 app.command()(experiment.experiment)
+app.command()(mcp.mcp)
 
 
 @app.command()

@@ -1,0 +1,28 @@
+"""`ledger mcp`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from ledger.adapters.cli.options import Db
+
+
+def mcp(
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="-- SERVER COMMAND...", help="What starts the stdio server."),
+    ],
+    db: Db,
+    run: Annotated[str, typer.Option(help="The run to create or resume.")],
+    policy: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A TOML file, or filesystem, memory or git."),
+    ] = None,
+) -> None:
+    """Stand in front of an MCP server: log its calls, and let the model backtrack."""
+    # The SDK is an extra, and would slow every other command.
+    from ledger.adapters.mcp.policy import Policy
+    from ledger.adapters.mcp.stdio import serve
+
+    asyncio.run(serve(db, run, Policy(policy), command))

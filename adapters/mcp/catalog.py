@@ -1,0 +1,109 @@
+"""The server's tools: as it lists them, as the ledger knows them, and as the host is shown them."""
+
+import re
+from functools import partial
+from typing import Any, NamedTuple
+
+from jsonschema.exceptions import best_match
+from jsonschema.validators import Draft202012Validator, validator_for
+from referencing import Registry
+
+from ledger import Ledger, NotApplied, Tool
+from ledger.adapters.mcp.hooks import Hooks
+from ledger.adapters.mcp.policy import Policy
+from ledger.adapters.mcp.rules import Rule
+from ledger.adapters.mcp.server import Server
+from ledger.adapters.mcp.wire import Json, Reply
+from ledger.adapters.words import brief
+
+NOTICE_FIELD = "ledger_notice"
+
+
+class Entry(NamedTuple):
+    rule: Rule
+    hooks: Hooks
+    tool: Tool
+    offered: Json
+
+
+def misfit(value: Any, schema: Json) -> str | None:
+    """Why the value does not fit the schema. A schema that cannot be read objects to nothing."""
+    try:
+        # With a registry of its own, the validator fetches no address that a schema names.
+        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        error = best_match(validator.iter_errors(value))
+    except Exception:
+        return None
+    return None if error is None else f"{error.json_path}: {brief(error.message, 500)}."
+
+
+class Catalog:
+    def __init__(self, ledger: Ledger, policy: Policy, server: Server) -> None:
+        self._ledger, self._policy, self._server = ledger, policy, server
+        self.entries: dict[str, Entry] = {}
+        self.is_stale = True
+
+    async def refresh(self, *, check: bool = False) -> None:
+        self.is_stale = False  # First, so that a change during the listing is not missed.
+        try:
+            specs = await self._server.list_tools()
+        except BaseException:
+            self.is_stale = True
+            raise
+        if check:
+            self._policy.check_against(specs)
+        self.entries = {name: self._enter(name, spec) for name, spec in specs.items()}
+
+    def _enter(self, name: str, spec: Json) -> Entry:
+        rule = self._policy.rule(spec)
+        hooks = Hooks(name, rule, self._send, self._rule_of)
+        logged = re.sub(r"[^\w.-]", lambda odd: f":{ord(odd[0]):x}:", name)[:120] or ":"
+        tools = self._ledger.tools
+        if logged in tools and tools[logged].read_only != rule.read_only:
+            logged += ":read" if rule.read_only else ":write"  # The server has changed its hint.
+        if logged not in tools:
+            self._ledger.register(hooks.tool(logged, partial(self._validate, name)))
+        return Entry(rule, hooks, tools[logged], _offer(spec, rule))
+
+    def _rule_of(self, name: str) -> Rule:
+        return self.entries[name].rule if name in self.entries else Rule()
+
+    async def _send(self, name: str, args: Json) -> Reply:
+        if name not in self.entries:
+            raise NotApplied(f"The server no longer has the tool {name}.")
+        params = {"name": name, "arguments": args}
+        return await self._server.request("tools/call", params, self._rule_of(name).timeout)
+
+    def _validate(self, name: str, args: Json) -> None:
+        """Left to the server, a slip would be a doubt, and in a staged call would show too late."""
+        if problem := misfit(args, self.entries[name].offered.get("inputSchema") or {}):
+            raise ValueError(problem)
+
+
+def _offer(spec: Json, rule: Rule) -> Json:
+    offered = {key: each for key, each in spec.items() if key != "execution"}
+    if ((hints := spec.get("annotations") or {}).get("readOnlyHint") is True) != rule.read_only:
+        offered["annotations"] = hints | {"readOnlyHint": rule.read_only}
+
+    if added := rule.add_args.data:
+        offered["inputSchema"] = schema = dict(spec["inputSchema"])
+        schema["properties"] = {
+            k: v for k, v in schema.get("properties", {}).items() if k not in added
+        }
+        schema["required"] = [name for name in schema.get("required", ()) if name not in added]
+
+    may_wait = rule.approval and rule.approval.text != "False"
+    remarks = [
+        *(["It is only staged, and happens when you commit."] if rule.staged else []),
+        *(["It may have to wait for a person's approval."] if may_wait else []),
+    ]
+    if remarks:
+        offered["description"] = "\n\n".join(filter(None, [spec.get("description"), *remarks]))
+
+    # Clients refuse a success that lacks the promised structure, and these may have none to give.
+    if remarks or (rule.check and not rule.check.result):
+        offered.pop("outputSchema", None)
+    elif (output := spec.get("outputSchema") or {}).get("additionalProperties") is False:
+        properties = output.get("properties", {}) | {NOTICE_FIELD: {"type": "string"}}
+        offered["outputSchema"] = output | {"properties": properties}
+    return offered

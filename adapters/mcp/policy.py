@@ -1,0 +1,218 @@
+"""Reading a policy, and finding its mistakes: first in the file, then against the server."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ledger import InvalidValue
+from ledger.adapters.mcp import rules
+from ledger.adapters.mcp.expressions import Expression, Template, suggest
+from ledger.adapters.mcp.rules import Check, Document, Look, Rule, Table, Undo, Write
+
+Json = dict[str, Any]
+Key = tuple[str | int, ...]
+Mistakes = Iterator[tuple[Key, str]]
+
+SHIPPED = {
+    each.name.removesuffix(".toml"): each
+    for each in (files("ledger.adapters.mcp") / "policies").iterdir()
+}
+_TABLES: dict[str | int, type[Table]] = {
+    "defaults": rules.Defaults,
+    "prepare": Look,
+    "look": Look,
+    "check": Check,
+    "check_undo": Check,
+    "undo": Undo,
+    "then": Write,
+    "cannot": rules.Obstacle,
+}
+_EXPECTED = {
+    "bool_type": "true or false, without quotes",
+    "float_type": "a number of seconds, without quotes",
+    "string_type": "text in quotes",
+    "dict_type": "a table",
+    "model_type": "a table",
+}
+
+
+class Policy:
+    """The rules in a file, or in a shipped policy of that name. With neither, there are none."""
+
+    def __init__(self, source: str | None = None) -> None:
+        self._source = source
+        self._data = {} if source is None else _read(source)
+        if isinstance(base := self._data.get("extends"), str):
+            if base not in SHIPPED:
+                raise self._error([(("extends",), f"It is not shipped. {suggest(base, SHIPPED)}")])
+            self._data = _merge(_read(base), self._data)
+        try:
+            self._document = Document.model_validate(self._data)
+        except ValidationError as error:
+            raise self._error(map(_explain, error.errors())) from None
+        self._refuse(self._contradictions())
+        self.timeout = self._document.defaults.timeout
+
+    def rule(self, spec: Json) -> Rule:
+        """All that holds for one of the server's tools, given what the server says of it."""
+        own, defaults = self._document.tools.get(spec["name"], Rule()), self._document.defaults
+        fields = dict(defaults) | {key: getattr(own, key) for key in own.model_fields_set}
+        if fields["read_only"] is None:
+            hinted = (spec.get("annotations") or {}).get("readOnlyHint") is True
+            fields["read_only"] = hinted and not own.for_writers
+        if fields["read_only"]:
+            return Rule(read_only=True, timeout=fields["timeout"])
+        return own.model_copy(
+            update=fields | {"not_applied": defaults.not_applied + own.not_applied}
+        )
+
+    def check_against(self, specs: Mapping[str, Json]) -> None:
+        """Raise unless every tool and argument that the policy names is the server's."""
+        self._refuse(self._misfits(specs))
+
+    def _refuse(self, mistakes: Mistakes) -> None:
+        if found := list(mistakes):
+            raise self._error(found)
+
+    def _error(self, mistakes: Iterable[tuple[Key, str]]) -> InvalidValue:
+        lines = dict.fromkeys(f"{_spell(key, self._data)}: {what}" for key, what in mistakes)
+        return InvalidValue(f"The policy {self._source} cannot be used. {' '.join(lines)}")
+
+    # Mistakes that show in the file alone.
+
+    def _contradictions(self) -> Mistakes:
+        if self._document.defaults.read_only:
+            yield ("defaults", "read_only"), "It would hide every write. Say it of each tool."
+        for name, rule in self._document.tools.items():
+            for key, what in _contradictions(rule):
+                yield ("tools", name, *key), what
+
+    # Mistakes that show beside the server's tools.
+
+    def _misfits(self, specs: Mapping[str, Json]) -> Mistakes:
+        for name, rule in self._document.tools.items():
+            if name not in specs:
+                yield ("tools", name), f"The server has no such tool. {suggest(name, specs)}"
+                continue
+            yield from _unknown(("tools", name, "add_args"), rule.add_args.data, specs[name])
+            for key, part in _parts(rule, ("tools", name)):
+                if isinstance(part, Expression | Template):
+                    yield from _unknown(key, part.arguments, specs[name])
+                elif isinstance(part, Look | Write):
+                    yield from self._bad_call(key, part, specs)
+
+    def _bad_call(self, key: Key, call: Look | Write, specs: Mapping[str, Json]) -> Mistakes:
+        if (spec := specs.get(name := call.tool)) is None:
+            yield (*key, "tool"), f"The server has no tool {name}. {suggest(name, specs)}"
+            return
+        reads = self.rule(spec).read_only
+        if isinstance(call, Look) and not reads:
+            yield (*key, "tool"), f"{name} may write. If it does not, give it read_only = true."
+        if isinstance(call, Write) and reads:
+            yield (*key, "tool"), f"{name} is read-only, so it can undo nothing."
+        yield from _unknown((*key, "args"), call.args.data, spec)
+        for needed in (spec.get("inputSchema") or {}).get("required") or ():
+            if needed not in call.args.data:
+                yield (*key, "args"), f"{name} needs the argument {needed}."
+
+
+def _read(source: str) -> Json:
+    file = SHIPPED.get(source) or Path(source).expanduser()
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InvalidValue(
+            f"Cannot read the policy {source}: {error.strerror}. Give the whole path of a TOML "
+            f"file, or one of: {', '.join(sorted(SHIPPED))}."
+        ) from None
+    except UnicodeError:
+        raise InvalidValue(f"The policy {source} is not UTF-8. Save it as that.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InvalidValue(f"The policy {source} is not valid TOML: {error}.") from None
+
+
+def _merge(base: Any, own: Any, levels: int = 3) -> Any:
+    """A rule's keys are replaced whole: half of one undo and half of another is no undo."""
+    if not (levels and isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {key: _merge(base.get(key), each, levels - 1) for key, each in own.items()}
+
+
+def _explain(error: Mapping[str, Any]) -> tuple[Key, str]:
+    key, kind = error["loc"], error["type"]
+    if kind == "extra_forbidden":
+        *above, name = (part for part in key if isinstance(part, str))
+        table = Document if not above else Rule if len(key) == 3 else _TABLES[above[-1]]
+        return key, f"There is no such key. {suggest(name, table.model_fields)}"
+    if kind == "missing" and key[-1] == "unchanged":
+        return key, (
+            "An undo compares before it writes, so say how to tell that nobody has changed the "
+            "target. If it can overwrite nothing, as a refund cannot, write unchanged = true."
+        )
+    if kind in _EXPECTED:
+        return key, f"It must be {_EXPECTED[kind]}."
+    if kind == "value_error":
+        return key, str(error["ctx"]["error"])
+    return key, "It is missing." if kind == "missing" else f"{error['msg']}."
+
+
+def _spell(key: Key, data: Any) -> str:
+    """The key as the file has it, where one item may stand for a list of one."""
+    text = ""
+    for part in key:
+        if isinstance(part, str):
+            text += "." + (part if re.fullmatch(r"[\w-]+", part, re.ASCII) else json.dumps(part))
+            data = data.get(part) if isinstance(data, dict) else None
+        elif isinstance(data, list):
+            text, data = f"{text}[{part}]", data[part]
+    return text[1:]
+
+
+def _parts(part: object, key: Key) -> Iterator[tuple[Key, object]]:
+    yield key, part
+    if isinstance(part, Table | list):
+        for name, each in enumerate(part) if isinstance(part, list) else part:
+            yield from _parts(each, (*key, name))
+
+
+def _contradictions(rule: Rule) -> Mistakes:
+    if rule.read_only:
+        for name in rule.for_writers:
+            yield (name,), "A read-only tool has no use for it. Drop one of the two."
+    if rule.once and rule.repeatable:
+        yield ("once",), "A tool cannot be both once and repeatable. Drop one."
+    if rule.check_undo and not rule.undo:
+        yield ("check_undo",), "There is no undo to check."
+    if rule.check_undo and rule.check_undo.result:
+        yield ("check_undo", "result"), "An undo has no result. Drop it."
+
+    missing = {}
+    if not rule.prepare:
+        missing["before"] = "before is what prepare finds, and there is no prepare."
+    if not (rule.undo and rule.undo.after):
+        missing["after"] = "after is what undo.after keeps, and there is no undo.after."
+    early = {name: f"{name} is not known yet here." for name in ("result", "after", "undo_key")}
+    for name in ("prepare", "check", "undo", "check_undo"):
+        hook, lacks = getattr(rule, name), missing | (early if name in ("prepare", "check") else {})
+        if name == "prepare":
+            lacks["before"] = "before is not known yet here."
+        elif hook and not (hook.look or rule.prepare):
+            if isinstance(hook, Check):
+                yield (name, "look"), "It is missing, and there is no prepare to stand in for it."
+            lacks["now"] = f"now is what a look finds, and there is no {name}.look or prepare."
+        for key, part in _parts(hook, (name,)):
+            if isinstance(part, Expression | Template):
+                yield from ((key, lacks[each]) for each in sorted(part.names & lacks.keys()))
+
+
+def _unknown(key: Key, names: Iterable[str], spec: Json) -> Mistakes:
+    schema = spec.get("inputSchema") or {}
+    if "properties" in schema and not schema.get("additionalProperties"):
+        for name in sorted(set(names) - set(has := schema["properties"])):
+            yield key, f"{spec['name']} has no argument {name}. {suggest(name, has)}"

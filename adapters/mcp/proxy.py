@@ -1,0 +1,261 @@
+"""The proxy: every message passes, but for the calls, which go through the run.
+
+Host and server make their own handshake, so each sees what the other can do. Only then are the
+server's tools known, and so only then is the policy checked against them and the run opened.
+"""
+
+import asyncio
+import importlib.metadata
+import logging
+import threading
+from collections.abc import Coroutine
+from functools import partial
+from typing import Any
+
+from mcp.types import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
+from mcp.types.version import LATEST_HANDSHAKE_VERSION
+
+from ledger import Effect, InvalidValue, Ledger, LedgerError, NotApplied, Run, RunBusy, Tool
+from ledger.adapters.mcp import answers
+from ledger.adapters.mcp.catalog import Catalog
+from ledger.adapters.mcp.exchange import Exchange, with_tools
+from ledger.adapters.mcp.policy import Policy
+from ledger.adapters.mcp.server import HANDSHAKE_SECONDS, Server
+from ledger.adapters.mcp.wire import Json, Peer, Reply
+
+logger = logging.getLogger("ledger")
+
+GRACE_SECONDS = 5
+"""How long calls may go on once the host has left. The next proxy waits twice that for the run."""
+
+_READS = {
+    method: Tool.from_schema(method.replace("/", ":"), {}, read_only=True, attempts=1)
+    for method in ("resources/read", "prompts/get")
+}
+_OWN = {"initialize", "server/discover", "tools/list", "tools/call", *_READS}
+
+
+class Proxy:
+    def __init__(
+        self, ledger: Ledger, run: str, policy: Policy, command: list[str], host: Peer
+    ) -> None:
+        self._ledger, self._name, self._policy, self._host = ledger, run, policy, host
+        self._server = Server(command, self._from_server)
+        self._catalog = Catalog(ledger, policy, self._server)
+        self._exchanges: dict[asyncio.Task[None], Exchange] = {}
+        self._chores: list[asyncio.Task[Any]] = []
+        self._opening: asyncio.Task[Run] | None = None
+        self._failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+        self._leaving = threading.Event()
+        self._has_host = True
+        self._left_open: str | None = None
+
+    async def serve(self) -> None:
+        """Go on until the host leaves, or raise what makes that impossible."""
+        await self._server.start()
+        try:
+            listening = self._chore(self._listen())
+            await asyncio.wait([listening, self._failed], return_when=asyncio.FIRST_COMPLETED)
+            if self._exchanges:
+                await asyncio.wait(self._exchanges, timeout=GRACE_SECONDS)
+            if self._failed.done():
+                raise self._failed.result()
+        finally:
+            self._leaving.set()
+            tasks = [*self._exchanges, *self._chores]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._server.close()
+
+    def _chore(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        """Start something without which the proxy cannot go on."""
+
+        def ended(task: asyncio.Task[Any]) -> None:
+            if not task.cancelled() and (error := task.exception()):
+                self._fail(error)
+
+        self._chores.append(task := asyncio.create_task(work))
+        task.add_done_callback(ended)
+        return task
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._failed.done():
+            self._failed.set_result(error)
+
+    # Opening the run.
+
+    def _open(self) -> asyncio.Future[Run]:
+        self._opening = self._opening or self._chore(self._resume())
+        return self._opening
+
+    async def _resume(self) -> Run:
+        await self._catalog.refresh(check=True)
+        try:
+            run = await self._ledger.arun(self._name, wait=2 * GRACE_SECONDS)
+        except RunBusy:
+            raise RunBusy(
+                f"Run {self._name!r} is in use, perhaps by another window of the host. Each "
+                "proxy needs a --run of its own."
+            ) from None
+        self._left_open = answers.left_open(await run.aeffects())
+        # It carries out what people decide. Another run's tools may be another server's.
+        self._chore(self._ledger.awork(stop=self._leaving, run=self._name))
+        return run
+
+    async def _stand_in_for_host(self) -> None:
+        """With nobody there, the policy can still be checked and the run recovered."""
+        self._has_host = False
+        us = {"name": "ledger", "version": importlib.metadata.version("ghostless-ledger")}
+        hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": us}
+        if (failure := (await self._greet("initialize", hello)).failure) is not None:
+            raise InvalidValue(f"The server {self._server.name} refused the handshake: {failure}")
+        await self._server.pass_on({"method": "notifications/initialized"})
+        await self._open()
+
+    # Routing.
+
+    async def _from_server(self, message: Json) -> None:
+        if message.get("method") == "notifications/tools/list_changed":
+            self._catalog.is_stale = True
+        if self._has_host:
+            await self._host.send(message)
+        elif "id" in message:
+            refusal = Reply.refusing(METHOD_NOT_FOUND, "There is no host.")
+            await self._server.pass_on(refusal.to(message["id"]))
+
+    async def _listen(self) -> None:
+        heard = False
+        async for message in self._host.messages():
+            heard, method, params = True, message.get("method"), message.get("params") or {}
+            self._server.note_envelope(params)
+            if method in _OWN:
+                if "id" in message:  # Without one, a call would reach the server unlogged.
+                    self._take(message, params)
+                continue
+            if method == "notifications/cancelled" and self._cancel(params.get("requestId")):
+                continue
+            await self._server.pass_on(message)
+            if method == "notifications/initialized":
+                self._open()
+        if not heard:
+            await self._stand_in_for_host()
+        elif self._opening is not None:
+            await asyncio.wait([self._opening], timeout=GRACE_SECONDS)
+
+    def _take(self, request: Json, params: Json) -> None:
+        state = params.get("requestState")
+        for exchange in self._exchanges.values():
+            if state is not None and exchange.awaits == state:
+                exchange.resume(request)
+                return
+        exchange = Exchange(request, self._host, self._server)
+        self._exchanges[task := asyncio.create_task(self._answer(exchange))] = exchange
+        task.add_done_callback(self._exchanges.pop)
+
+    def _cancel(self, id: object) -> bool:
+        tasks = [task for task, each in self._exchanges.items() if each.id == id is not None]
+        for task in tasks:
+            task.cancel()
+        return bool(tasks)
+
+    async def _answer(self, exchange: Exchange) -> None:
+        try:
+            if exchange.method in ("initialize", "server/discover"):
+                await exchange.answer(await self._greet(exchange.method, exchange.params))
+                return
+            run = await asyncio.shield(self._open())
+            if exchange.params.get("requestState") is not None:
+                over = "The call that asked for this input is over. See the audit for its fate."
+                await exchange.answer(Reply.refusing(INVALID_PARAMS, over))
+            elif exchange.method == "tools/list":
+                await exchange.answer(await self._list_tools())
+            elif exchange.method == "tools/call":
+                await self._call(run, exchange)
+            else:
+                await exchange.answer(await self._read(run, exchange))
+        except Exception as error:
+            if not isinstance(error, LedgerError):
+                logger.exception("The proxy failed on %s.", exchange.method)
+            await exchange.answer(Reply.refusing(INTERNAL_ERROR, f"ledger: {error}"))
+
+    # The requests that the proxy answers.
+
+    async def _greet(self, method: str, params: Json) -> Reply:
+        server = self._server
+        try:
+            if method == "initialize":
+                reply = await server.initialize(params)
+            else:
+                reply = await server.request(method, params, HANDSHAKE_SECONDS)
+        except LedgerError as error:
+            failure = InvalidValue(f"{server.name} did not start as an MCP server. {error}")
+            if method == "initialize":  # After a failed discovery, a host tries this.
+                self._fail(failure)
+            raise failure from error
+        if reply.error:
+            return reply
+        agreed = reply.result.get("supportedVersions") or ()
+        if server.envelope.get(PROTOCOL_VERSION_META_KEY) in agreed:
+            self._open()
+        return Reply(with_tools(reply.result))
+
+    async def _list_tools(self) -> Reply:
+        await self._catalog.refresh()
+        entries = self._catalog.entries
+        own = [answers.offer(*each) for each in answers.own_tools(entries).items()]
+        caching = {"ttlMs": 0, "cacheScope": "private"} if self._server.envelope else {}
+        return Reply({"tools": [*(each.offered for each in entries.values()), *own], **caching})
+
+    async def _read(self, run: Run, exchange: Exchange) -> Reply:
+        async def handler() -> Json:
+            reply = await exchange.ask({}, self._policy.timeout)
+            if reply.failure is not None:
+                raise NotApplied(reply.failure)
+            return reply.result
+
+        args = {key: each for key, each in exchange.params.items() if key != "_meta"}
+        outcome = await run.acall(_READS[exchange.method], args, handler=handler)
+        return exchange.reply or Reply.refusing(INTERNAL_ERROR, str(outcome.error))
+
+    async def _call(self, run: Run, exchange: Exchange) -> None:
+        catalog, name = self._catalog, str(exchange.params.get("name"))
+        args = exchange.params.get("arguments") or {}
+        if catalog.is_stale or name not in catalog.entries | answers.own_tools(catalog.entries):
+            await catalog.refresh()
+        own, effect, offered = answers.own_tools(catalog.entries), None, {}
+        if name in own:
+            # Half a backtrack serves nobody, so a host that stops waiting does not stop it.
+            reply = await asyncio.shield(answers.steer(run, own[name], args))
+        elif entry := catalog.entries.get(name):
+
+            async def send(name: str, args: Json) -> Reply:
+                return await exchange.ask({"arguments": args}, entry.rule.timeout)
+
+            handler = partial(entry.hooks.call, send=send)
+            outcome = await run.acall(entry.tool, args, handler=handler)
+            effect, offered = outcome.effect, entry.offered
+            reply = answers.of_call(outcome, exchange.reply, offered)
+        else:
+            reply = await self._call_unknown(run, name, args)
+        await self._hand_over(run, exchange, reply, effect, offered)
+
+    async def _call_unknown(self, run: Run, name: str, args: Json) -> Reply:
+        problem = f"There is no tool {name!r}."
+        # The ledger still knows a tool that the server has withdrawn, and would stage it.
+        if name not in self._ledger.tools:
+            await run.acall(name, args)
+        return Reply.saying(problem, is_error=True)
+
+    async def _hand_over(
+        self, run: Run, exchange: Exchange, reply: Reply, effect: Effect | None, offered: Json
+    ) -> None:
+        if exchange.id is None:
+            return
+        if not reply.error:  # The protocol's errors have no room for a notice, so it waits.
+            notices = [await run.atake_notice(), self._left_open]
+            self._left_open = None
+            if notice := "\n\n".join(filter(None, notices)):
+                reply = answers.with_notice(reply, notice, offered)
+        if await exchange.answer(reply) and effect is not None:
+            await run.ahand_over(effect)

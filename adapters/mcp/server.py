@@ -1,0 +1,187 @@
+"""The server's process: starting it, asking it, and starting it again when it has died.
+
+The host's messages pass with their own ids, and the host's handshake is the server's. The
+proxy's own requests travel between them, under ids that no host would choose.
+"""
+
+import asyncio
+import itertools
+import os
+import secrets
+import shlex
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+from mcp import StdioServerParameters, stdio_client
+from mcp.types import CONNECTION_CLOSED, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
+
+from ledger import InDoubt, InvalidValue, NotApplied
+from ledger.adapters.mcp.wire import Json, Peer, Reply
+
+HANDSHAKE_SECONDS = 120
+"""Long enough for `npx` or `uvx` to fetch the server first."""
+
+_GONE = "The server stopped before it answered."
+
+
+class Server:
+    """`request` speaks a tool's language: `NotApplied` if nothing was sent, else `InDoubt`."""
+
+    def __init__(
+        self, command: Sequence[str], to_host: Callable[[Json], Awaitable[object]]
+    ) -> None:
+        self.name = shlex.quote(command[0])  # Its arguments may hold secrets.
+        self.envelope: Json = {}
+        """What each request must carry, where the protocol has no handshake."""
+
+        # The host set the environment for the server, so it gets all but the store's address.
+        env = {name: value for name, value in os.environ.items() if name != "LEDGER_DB"}
+        self._launch = StdioServerParameters(command=command[0], args=list(command[1:]), env=env)
+        self._to_host = to_host
+        self._ids = map(f"ledger-{secrets.token_hex(4)}-{{}}".format, itertools.count())
+        self._peer: Peer | None = None
+        self._lives: set[asyncio.Task[None]] = set()
+        self._starting = asyncio.Lock()
+        self._handshake: Json | None = None
+        self._asked: dict[object, asyncio.Future[Reply | None]] = {}
+        self._passed: set[object] = set()
+
+    async def start(self) -> Peer:
+        started = asyncio.get_running_loop().create_future()
+        self._lives.add(life := asyncio.create_task(self._live(started)))
+        life.add_done_callback(self._lives.discard)
+        peer: Peer = await asyncio.shield(started)
+        return peer
+
+    async def close(self) -> None:
+        for life in self._lives:
+            if self._peer is not None:
+                life.cancel()
+        await asyncio.gather(*self._lives, return_exceptions=True)
+
+    async def _live(self, started: asyncio.Future[Peer]) -> None:
+        try:
+            async with stdio_client(self._launch, sys.stderr) as streams:
+                self._peer = peer = Peer(*streams)
+                started.set_result(peer)
+                try:
+                    async for message in peer.messages():
+                        await self._receive(message)
+                finally:
+                    self._peer = None
+                    for answer in self._asked.values():
+                        if not answer.done():
+                            answer.set_result(None)
+                unanswered, self._passed = self._passed, set()
+                for id in unanswered:
+                    await self._to_host(Reply.refusing(CONNECTION_CLOSED, _GONE).to(id))
+        except (OSError, ValueError) as error:
+            if started.done():
+                raise
+            why = getattr(error, "strerror", error)
+            started.set_exception(InvalidValue(f"Cannot start the server {self.name}: {why}."))
+
+    async def _receive(self, message: Json) -> None:
+        id = message.get("id")
+        if "method" in message:
+            await self._to_host(message)
+        elif id in self._passed:
+            self._passed.discard(id)
+            await self._to_host(message)
+        elif (answer := self._asked.get(id)) and not answer.done():
+            answer.set_result(Reply(message.get("result", {}), message.get("error")))
+
+    async def _running(self) -> Peer:
+        async with self._starting:
+            if self._peer is not None:
+                return self._peer
+            try:
+                peer = await self.start()
+                if self._handshake is not None:
+                    reply = await self._ask(peer, "initialize", self._handshake, HANDSHAKE_SECONDS)
+                    if reply.failure is not None:
+                        raise InDoubt(reply.failure)
+                    await peer.send({"method": "notifications/initialized"})
+            except (InvalidValue, InDoubt) as error:
+                raise NotApplied(f"The server is down. {error}", retry=True) from error
+            return peer
+
+    # The host's messages.
+
+    def note_envelope(self, params: Json) -> None:
+        if PROTOCOL_VERSION_META_KEY in (meta := params.get("_meta") or {}):
+            reserved = PROTOCOL_VERSION_META_KEY.rpartition("/")[0]
+            self.envelope = {key: each for key, each in meta.items() if key.startswith(reserved)}
+
+    async def pass_on(self, message: Json) -> None:
+        if "method" in message and "id" in message:
+            try:
+                peer = await self._running()
+            except NotApplied as error:
+                await self._to_host(Reply.refusing(CONNECTION_CLOSED, str(error)).to(message["id"]))
+                return
+            self._passed.add(message["id"])
+            await peer.send(message)
+        elif self._peer is not None:
+            await self._peer.send(message)
+
+    # The proxy's own requests.
+
+    async def initialize(self, params: Json) -> Reply:
+        self.envelope = {}
+        reply = await self.request("initialize", params, HANDSHAKE_SECONDS)
+        if reply.failure is None:
+            self._handshake = params
+        return reply
+
+    async def request(self, method: str, params: Json, seconds: float) -> Reply:
+        if self.envelope:
+            params = params | {"_meta": self.envelope | (params.get("_meta") or {})}
+        # A restart goes on to its end, or the next request would find a server half greeted.
+        peer = await asyncio.shield(self._running()) if self._is_down() else self._peer
+        assert peer is not None
+        return await self._ask(peer, method, params, seconds)
+
+    def _is_down(self) -> bool:
+        return self._peer is None or self._starting.locked()
+
+    async def _ask(self, peer: Peer, method: str, params: Json, seconds: float) -> Reply:
+        id = next(self._ids)
+        self._asked[id] = answer = asyncio.get_running_loop().create_future()
+        try:
+            async with asyncio.timeout(seconds):
+                if peer is not self._peer or not await peer.send(
+                    {"id": id, "method": method, "params": params}
+                ):
+                    raise NotApplied("The server stopped before it was asked.", retry=True)
+                reply: Reply | None = await answer
+        except (TimeoutError, asyncio.CancelledError) as error:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(1):  # A server that hangs may not be reading either.
+                    await peer.send(
+                        {"method": "notifications/cancelled", "params": {"requestId": id}}
+                    )
+            if isinstance(error, TimeoutError):
+                raise InDoubt(f"The server did not answer within {seconds:g} s.") from None
+            raise
+        finally:
+            del self._asked[id]
+        if reply is None:
+            raise InDoubt(_GONE)
+        return reply
+
+    async def list_tools(self) -> dict[str, Json]:
+        specs: dict[str, Json] = {}
+        cursors: list[str] = []
+        while True:
+            params = {"cursor": cursors[-1]} if cursors else {}
+            reply = await self.request("tools/list", params, HANDSHAKE_SECONDS)
+            if reply.error and reply.error["code"] == METHOD_NOT_FOUND:
+                return specs
+            if reply.failure is not None:
+                raise InvalidValue(f"The server would not list its tools: {reply.failure}")
+            specs |= {each["name"]: each for each in reply.result.get("tools") or ()}
+            if not (cursor := reply.result.get("nextCursor")) or cursor in cursors:
+                return specs
+            cursors.append(cursor)
