@@ -159,13 +159,15 @@ class Run:
     # What the model sees.
 
     @blocking
-    def context(self) -> Flow[list[Any]]:
+    def context(self, *, notify: bool = True) -> Flow[list[Any]]:
         """The messages to send to a model: the branch's, with notices as user messages.
 
-        Call it between turns, since it first logs any pending notice at the end.
+        Call it between turns, since it first logs any pending notice at the end. Without
+        `notify` it only reads, and the notice stays pending.
         """
         session = yield from self._open()
-        notices.take(session)
+        if notify:
+            notices.take(session)
         return session.look(lambda replay: replay.branch.context())
 
     @blocking
@@ -225,11 +227,14 @@ class Run:
         return (yield from call.make())
 
     @blocking
-    def hand_over(self, effect: Effect | str) -> Flow[None]:
-        """Log that an outcome is safe in a history kept elsewhere, as if a message had followed."""
+    def hand_over(self, effect: Effect | str, *, lost: bool = False) -> Flow[None]:
+        """Log that an outcome is safe in a history kept elsewhere, as if a message had followed.
+
+        Or that it was `lost` on its way to the model, which a notice and the guard then make good.
+        """
         session = yield from self._open()
         id = _id_of(effect, session.replay)
-        session.write(lambda batch: batch.add_to(id, c.Told()))
+        session.write(lambda batch: batch.add_to(id, c.Missed() if lost else c.Told()))
 
     @blocking
     def commit(self, *, wait: bool = True) -> Flow[list[Effect]]:

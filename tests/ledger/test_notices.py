@@ -139,3 +139,18 @@ def test_a_notice_names_the_events_that_it_copies(ledger, run, shop):
     run.context()
     sources = {offset for _, offset in ledger.events("trip")[-1].content["sources"]}
     assert sources >= {noted, *(change.offset for change in effect.history)}
+
+
+def test_the_context_can_be_read_without_taking_the_notice(run):
+    run.backtrack("start", reason="no")
+    assert run.context(notify=False) == []
+    [notice] = run.context()
+    assert run.context(notify=False) == [notice]
+
+
+def test_an_outcome_that_was_lost_on_its_way_is_told_again(run, shop):
+    made = run.call(shop.tool(), order(7)).effect
+    run.append("A message that lacks the outcome.")
+    assert run.take_notice() is None
+    run.hand_over(made, lost=True)
+    assert "applied. It happened." in run.take_notice()
