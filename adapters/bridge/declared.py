@@ -49,11 +49,14 @@ class Declared(Tool):
     """The ledger's side of a tool whose code is a framework's. Make one with `declare`."""
 
     not_applied: Errors
+    waits: bool
+    """A call may be sent later, from its logged arguments."""
     _senders: dict[str | None, Send]
 
     def replace(self, *, name: str | None = None, **options: Any) -> Self:
         copy = super().replace(name=name, **options)
         copy.not_applied, copy._senders = self.not_applied, self._senders
+        copy.waits = self.waits or copy.outbox or bool(options.get("approval"))
         return copy
 
     async def _send(self, effect: Effect) -> Any:
@@ -109,6 +112,7 @@ def declare(
 
     made = Declared.from_schema(name, schema, send or by_the_agent, **options)
     made.not_applied, made._senders = kinds, {}
+    made.waits = made.outbox or bool(options.get("approval"))
     for role, hook in hooks.items():
         if hook is not None:
             getattr(made, role)(hook)
