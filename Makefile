@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+NODE_SERVERS := $(if $(shell command -v npm),$(VENV)/.installed-node)
 
 .PHONY: help demo test lint format bench fixture
 
@@ -10,7 +11,7 @@ help:  ## List these targets
 demo: $(VENV)/.installed  ## Watch an agent get killed, resume and backtrack
 	@$(BIN)/ledger demo
 
-test: $(VENV)/.installed-dev  ## Run the tests, on PostgreSQL too if it is installed
+test: $(VENV)/.installed-dev $(NODE_SERVERS)  ## Run the tests, with PostgreSQL and Node if installed
 	$(BIN)/pytest -n auto $(ARGS)
 
 lint: $(VENV)/.installed-dev  ## Check style, types and imports
@@ -41,3 +42,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+# The reference MCP servers, at the versions that the shipped policies are written for.
+$(VENV)/.installed-node: Makefile | $(BIN)/pip
+	npm install --prefix $(VENV) --loglevel=error --no-save --no-package-lock --no-audit --no-fund \
+		--ignore-scripts @modelcontextprotocol/server-filesystem@2026.8.31 \
+		@modelcontextprotocol/server-memory@2026.8.31
+	@touch $@

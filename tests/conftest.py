@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger, Settings
-from tests.support import postgres
+from tests.support import node, postgres
 from tests.support.shop import Clock, Shop
 from tests.support.twins import Loop, ThroughTwins
 
@@ -47,6 +47,8 @@ def pytest_sessionfinish(session):
 def pytest_terminal_summary(terminalreporter):
     if not os.environ.get(POSTGRES):
         terminalreporter.write_line(NO_POSTGRES, yellow=True, bold=True)
+    if not node.IS_INSTALLED:
+        terminalreporter.write_line(node.MISSING, yellow=True, bold=True)
     if terminalreporter.config.getoption("--no-skips") and terminalreporter.stats.get("skipped"):
         terminalreporter.write_line("Failed: tests were skipped under --no-skips.", red=True)
 
