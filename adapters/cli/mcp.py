@@ -20,7 +20,10 @@ def mcp(
         typer.Option(metavar="FILE", help="A TOML file, or filesystem, memory or git."),
     ] = None,
 ) -> None:
-    """Stand in front of an MCP server: log its calls, and let the model backtrack."""
+    """Stand in front of an MCP server: log its calls, and let the model backtrack.
+
+    With no input (< /dev/null), check the policy, recover the run and list the tools.
+    """
     # The SDK is an extra, and would slow every other command.
     from ledger.adapters.mcp.policy import Policy
     from ledger.adapters.mcp.stdio import serve

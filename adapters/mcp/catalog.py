@@ -54,6 +54,10 @@ class Catalog:
             self._policy.check_against(specs)
         self.entries = {name: self._enter(name, spec) for name, spec in specs.items()}
 
+    def summary(self) -> str:
+        """How each tool is treated, for a person who is trying a policy out."""
+        return "\n".join(f"{brief(name)}: {_treatment(e.rule)}" for name, e in self.entries.items())
+
     def _enter(self, name: str, spec: Json) -> Entry:
         rule = self._policy.rule(spec)
         hooks = Hooks(name, rule, self._send, self._rule_of)
@@ -80,6 +84,18 @@ class Catalog:
             raise ValueError(problem)
 
 
+def _treatment(rule: Rule) -> str:
+    if rule.read_only:
+        return "read-only"
+    traits = {
+        "has an undo" if rule.undo else "irreversible": True,
+        "has a check": rule.check,
+        "staged": rule.staged,
+        "may need approval": rule.may_need_approval,
+    }
+    return ", ".join(trait for trait, holds in traits.items() if holds)
+
+
 def _offer(spec: Json, rule: Rule) -> Json:
     offered = {key: each for key, each in spec.items() if key != "execution"}
     if ((hints := spec.get("annotations") or {}).get("readOnlyHint") is True) != rule.read_only:
@@ -92,10 +108,9 @@ def _offer(spec: Json, rule: Rule) -> Json:
         }
         schema["required"] = [name for name in schema.get("required", ()) if name not in added]
 
-    may_wait = rule.approval and rule.approval.text != "False"
     remarks = [
         *(["It is only staged, and happens when you commit."] if rule.staged else []),
-        *(["It may have to wait for a person's approval."] if may_wait else []),
+        *(["It may have to wait for a person's approval."] if rule.may_need_approval else []),
     ]
     if remarks:
         offered["description"] = "\n\n".join(filter(None, [spec.get("description"), *remarks]))

@@ -22,18 +22,24 @@ class Exchange:
         """What the server last answered."""
         self.awaits: str | None = None
         """The `requestState` under which the host is to bring the input."""
+        self.must_finish = False
+        """It goes on to its end, even if the host stops waiting."""
         self._host, self._server = host, server
         self._next = asyncio.Queue[Json]()
 
+    @property
+    def is_awaited(self) -> bool:
+        return self.id is not None and not self._host.has_left
+
     async def ask(self, changes: Json, seconds: float) -> Reply:
         """Put the request to the server. Its progress token goes along, so progress comes back."""
-        self.reply = None
+        self.reply, self.must_finish = None, False
         # A task would be reported as done when it has only been accepted.
         first = params = _without(self.params, "task") | changes
         while True:
             reply = await self._server.request(self.method, params, seconds)
             if reply.result.get("resultType") != "input_required":
-                self.reply = reply
+                self.reply, self.must_finish = reply, True  # Or a known outcome would be a doubt.
                 return reply
             brought = await self._get_input(reply.result, seconds)
             params = first | _only(brought, "_meta", "inputResponses")
@@ -55,10 +61,10 @@ class Exchange:
 
     async def answer(self, reply: Reply) -> bool:
         """Say whether the host was still waiting for it."""
-        id, self.id = self.id, None
+        was_awaited, id, self.id = self.is_awaited, self.id, None
         if self._server.envelope and not reply.error:
             reply = Reply({"resultType": "complete"} | reply.result)
-        return id is not None and await self._host.send(reply.to(id))
+        return id is not None and await self._host.send(reply.to(id)) and was_awaited
 
 
 def with_tools(greeting: Json) -> Json:

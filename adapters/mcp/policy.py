@@ -191,6 +191,14 @@ def _contradictions(rule: Rule) -> Mistakes:
         yield ("check_undo",), "There is no undo to check."
     if rule.check_undo and rule.check_undo.result:
         yield ("check_undo", "result"), "An undo has no result. Drop it."
+    if rule.idempotent and rule.undo and _repeats_blindly(rule.undo):
+        yield (
+            ("undo", "args"),
+            (
+                "An idempotent tool's undo is sent again after a doubt, so that must be safe. "
+                "Pass it {{ undo_key }}, or say in needless how to tell that it is done."
+            ),
+        )
 
     missing = {}
     if not rule.prepare:
@@ -209,6 +217,12 @@ def _contradictions(rule: Rule) -> Mistakes:
         for key, part in _parts(hook, (name,)):
             if isinstance(part, Expression | Template):
                 yield from ((key, lacks[each]) for each in sorted(part.names & lacks.keys()))
+
+
+def _repeats_blindly(undo: Undo) -> bool:
+    tests = [undo.unchanged, undo.needless, *(each.when for each in undo.cannot)]
+    looks = any(each and "now" in each.names for each in tests)
+    return not (looks or all("undo_key" in each.args.names for each in (undo, *undo.then)))
 
 
 def _unknown(key: Key, names: Iterable[str], spec: Json) -> Mistakes:

@@ -7,16 +7,17 @@ server's tools known, and so only then is the policy checked against them and th
 import asyncio
 import importlib.metadata
 import logging
+import sys
 import threading
 from collections.abc import Coroutine
-from functools import partial
 from typing import Any
 
 from mcp.types import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
 from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
-from ledger import Effect, InvalidValue, Ledger, LedgerError, NotApplied, Run, RunBusy, Tool
-from ledger.adapters.mcp import answers
+from ledger import InvalidValue, Ledger, LedgerError, RunBusy
+from ledger.adapters.mcp import controls
+from ledger.adapters.mcp.calls import READS, Calls
 from ledger.adapters.mcp.catalog import Catalog
 from ledger.adapters.mcp.exchange import Exchange, with_tools
 from ledger.adapters.mcp.policy import Policy
@@ -28,11 +29,7 @@ logger = logging.getLogger("ledger")
 GRACE_SECONDS = 5
 """How long calls may go on once the host has left. The next proxy waits twice that for the run."""
 
-_READS = {
-    method: Tool.from_schema(method.replace("/", ":"), {}, read_only=True, attempts=1)
-    for method in ("resources/read", "prompts/get")
-}
-_OWN = {"initialize", "server/discover", "tools/list", "tools/call", *_READS}
+_OWN = {"initialize", "server/discover", "tools/list", "tools/call", *READS}
 
 
 class Proxy:
@@ -44,11 +41,10 @@ class Proxy:
         self._catalog = Catalog(ledger, policy, self._server)
         self._exchanges: dict[asyncio.Task[None], Exchange] = {}
         self._chores: list[asyncio.Task[Any]] = []
-        self._opening: asyncio.Task[Run] | None = None
+        self._opening: asyncio.Task[Calls] | None = None
         self._failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._leaving = threading.Event()
         self._has_host = True
-        self._left_open: str | None = None
 
     async def serve(self) -> None:
         """Go on until the host leaves, or raise what makes that impossible."""
@@ -85,11 +81,11 @@ class Proxy:
 
     # Opening the run.
 
-    def _open(self) -> asyncio.Future[Run]:
+    def _open(self) -> asyncio.Future[Calls]:
         self._opening = self._opening or self._chore(self._resume())
         return self._opening
 
-    async def _resume(self) -> Run:
+    async def _resume(self) -> Calls:
         await self._catalog.refresh(check=True)
         try:
             run = await self._ledger.arun(self._name, wait=2 * GRACE_SECONDS)
@@ -98,10 +94,10 @@ class Proxy:
                 f"Run {self._name!r} is in use, perhaps by another window of the host. Each "
                 "proxy needs a --run of its own."
             ) from None
-        self._left_open = answers.left_open(await run.aeffects())
+        own = controls.Controls(self._ledger, run, await run.aeffects())
         # It carries out what people decide. Another run's tools may be another server's.
         self._chore(self._ledger.awork(stop=self._leaving, run=self._name))
-        return run
+        return Calls(self._ledger, run, self._catalog, own)
 
     async def _stand_in_for_host(self) -> None:
         """With nobody there, the policy can still be checked and the run recovered."""
@@ -112,6 +108,7 @@ class Proxy:
             raise InvalidValue(f"The server {self._server.name} refused the handshake: {failure}")
         await self._server.pass_on({"method": "notifications/initialized"})
         await self._open()
+        print(self._catalog.summary(), file=sys.stderr)
 
     # Routing.
 
@@ -154,32 +151,34 @@ class Proxy:
         task.add_done_callback(self._exchanges.pop)
 
     def _cancel(self, id: object) -> bool:
-        tasks = [task for task, each in self._exchanges.items() if each.id == id is not None]
-        for task in tasks:
-            task.cancel()
-        return bool(tasks)
+        """Say whether the request was one of the proxy's."""
+        for task, exchange in self._exchanges.items():
+            if id is not None and exchange.id == id:
+                exchange.id = None
+                if not exchange.must_finish:
+                    task.cancel()
+                return True
+        return False
 
     async def _answer(self, exchange: Exchange) -> None:
         try:
             if exchange.method in ("initialize", "server/discover"):
                 await exchange.answer(await self._greet(exchange.method, exchange.params))
                 return
-            run = await asyncio.shield(self._open())
+            calls = await asyncio.shield(self._open())
             if exchange.params.get("requestState") is not None:
                 over = "The call that asked for this input is over. See the audit for its fate."
                 await exchange.answer(Reply.refusing(INVALID_PARAMS, over))
             elif exchange.method == "tools/list":
                 await exchange.answer(await self._list_tools())
             elif exchange.method == "tools/call":
-                await self._call(run, exchange)
+                await calls.call(exchange)
             else:
-                await exchange.answer(await self._read(run, exchange))
+                await calls.read(exchange, self._policy.timeout)
         except Exception as error:
             if not isinstance(error, LedgerError):
                 logger.exception("The proxy failed on %s.", exchange.method)
             await exchange.answer(Reply.refusing(INTERNAL_ERROR, f"ledger: {error}"))
-
-    # The requests that the proxy answers.
 
     async def _greet(self, method: str, params: Json) -> Reply:
         server = self._server
@@ -203,59 +202,7 @@ class Proxy:
     async def _list_tools(self) -> Reply:
         await self._catalog.refresh()
         entries = self._catalog.entries
-        own = [answers.offer(*each) for each in answers.own_tools(entries).items()]
+        staged = [name for name, each in entries.items() if each.rule.staged]
+        own = [controls.offer(*each, staged) for each in controls.names_beside(entries).items()]
         caching = {"ttlMs": 0, "cacheScope": "private"} if self._server.envelope else {}
         return Reply({"tools": [*(each.offered for each in entries.values()), *own], **caching})
-
-    async def _read(self, run: Run, exchange: Exchange) -> Reply:
-        async def handler() -> Json:
-            reply = await exchange.ask({}, self._policy.timeout)
-            if reply.failure is not None:
-                raise NotApplied(reply.failure)
-            return reply.result
-
-        args = {key: each for key, each in exchange.params.items() if key != "_meta"}
-        outcome = await run.acall(_READS[exchange.method], args, handler=handler)
-        return exchange.reply or Reply.refusing(INTERNAL_ERROR, str(outcome.error))
-
-    async def _call(self, run: Run, exchange: Exchange) -> None:
-        catalog, name = self._catalog, str(exchange.params.get("name"))
-        args = exchange.params.get("arguments") or {}
-        if catalog.is_stale or name not in catalog.entries | answers.own_tools(catalog.entries):
-            await catalog.refresh()
-        own, effect, offered = answers.own_tools(catalog.entries), None, {}
-        if name in own:
-            # Half a backtrack serves nobody, so a host that stops waiting does not stop it.
-            reply = await asyncio.shield(answers.steer(run, own[name], args))
-        elif entry := catalog.entries.get(name):
-
-            async def send(name: str, args: Json) -> Reply:
-                return await exchange.ask({"arguments": args}, entry.rule.timeout)
-
-            handler = partial(entry.hooks.call, send=send)
-            outcome = await run.acall(entry.tool, args, handler=handler)
-            effect, offered = outcome.effect, entry.offered
-            reply = answers.of_call(outcome, exchange.reply, offered)
-        else:
-            reply = await self._call_unknown(run, name, args)
-        await self._hand_over(run, exchange, reply, effect, offered)
-
-    async def _call_unknown(self, run: Run, name: str, args: Json) -> Reply:
-        problem = f"There is no tool {name!r}."
-        # The ledger still knows a tool that the server has withdrawn, and would stage it.
-        if name not in self._ledger.tools:
-            await run.acall(name, args)
-        return Reply.saying(problem, is_error=True)
-
-    async def _hand_over(
-        self, run: Run, exchange: Exchange, reply: Reply, effect: Effect | None, offered: Json
-    ) -> None:
-        if exchange.id is None:
-            return
-        if not reply.error:  # The protocol's errors have no room for a notice, so it waits.
-            notices = [await run.atake_notice(), self._left_open]
-            self._left_open = None
-            if notice := "\n\n".join(filter(None, notices)):
-                reply = answers.with_notice(reply, notice, offered)
-        if await exchange.answer(reply) and effect is not None:
-            await run.ahand_over(effect)

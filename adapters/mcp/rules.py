@@ -127,6 +127,10 @@ class Rule(Defaults):
     check_undo: Check | None = None
 
     @property
+    def may_need_approval(self) -> bool:
+        return self.approval is not None and self.approval.text != "False"
+
+    @property
     def for_writers(self) -> list[str]:
         """The keys given here that make sense only of a tool that writes."""
         return sorted(self.model_fields_set - {"read_only", "timeout"})

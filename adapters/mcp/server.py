@@ -13,6 +13,7 @@ import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
+import anyio
 from mcp import StdioServerParameters, stdio_client
 from mcp.types import CONNECTION_CLOSED, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
 
@@ -42,6 +43,9 @@ class Server:
         self._ids = map(f"ledger-{secrets.token_hex(4)}-{{}}".format, itertools.count())
         self._peer: Peer | None = None
         self._lives: set[asyncio.Task[None]] = set()
+        self._listening = anyio.CancelScope()
+        """Cancelling it ends the latest process, in the orderly way."""
+        self._is_closed = False
         self._starting = asyncio.Lock()
         self._handshake: Json | None = None
         self._asked: dict[object, asyncio.Future[Reply | None]] = {}
@@ -49,25 +53,26 @@ class Server:
 
     async def start(self) -> Peer:
         started = asyncio.get_running_loop().create_future()
-        self._lives.add(life := asyncio.create_task(self._live(started)))
+        self._listening = anyio.CancelScope()
+        self._lives.add(life := asyncio.create_task(self._live(started, self._listening)))
         life.add_done_callback(self._lives.discard)
         peer: Peer = await asyncio.shield(started)
         return peer
 
     async def close(self) -> None:
-        for life in self._lives:
-            if self._peer is not None:
-                life.cancel()
+        self._is_closed = True
+        self._listening.cancel()
         await asyncio.gather(*self._lives, return_exceptions=True)
 
-    async def _live(self, started: asyncio.Future[Peer]) -> None:
+    async def _live(self, started: asyncio.Future[Peer], listening: anyio.CancelScope) -> None:
         try:
             async with stdio_client(self._launch, sys.stderr) as streams:
                 self._peer = peer = Peer(*streams)
                 started.set_result(peer)
                 try:
-                    async for message in peer.messages():
-                        await self._receive(message)
+                    with listening:
+                        async for message in peer.messages():
+                            await self._receive(message)
                 finally:
                     self._peer = None
                     for answer in self._asked.values():
@@ -96,6 +101,8 @@ class Server:
         async with self._starting:
             if self._peer is not None:
                 return self._peer
+            if self._is_closed:
+                raise NotApplied("The proxy is stopping.", retry=True)
             try:
                 peer = await self.start()
                 if self._handshake is not None:
@@ -104,13 +111,15 @@ class Server:
                         raise InDoubt(reply.failure)
                     await peer.send({"method": "notifications/initialized"})
             except (InvalidValue, InDoubt) as error:
+                self._peer = None  # One that was never greeted must not be asked.
+                self._listening.cancel()
                 raise NotApplied(f"The server is down. {error}", retry=True) from error
             return peer
 
     # The host's messages.
 
     def note_envelope(self, params: Json) -> None:
-        if PROTOCOL_VERSION_META_KEY in (meta := params.get("_meta") or {}):
+        if isinstance(meta := params.get("_meta"), dict) and PROTOCOL_VERSION_META_KEY in meta:
             reserved = PROTOCOL_VERSION_META_KEY.rpartition("/")[0]
             self.envelope = {key: each for key, each in meta.items() if key.startswith(reserved)}
 

@@ -43,22 +43,24 @@ class _Input(anyio.AsyncFile[str]):
 async def serve(db: str, run: str, policy: Policy, command: list[str]) -> None:
     # A file of its own: Python cannot exit while a thread is reading sys.stdin.
     stdin = _Input(open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False))  # noqa: SIM115
-    failure = None
-    async with Ledger(db) as ledger, stdio_server(stdin) as (source, sink):
-        serving = asyncio.create_task(
-            Proxy(ledger, run, policy, command, Peer(source, sink)).serve()
-        )
-        with suppress(NotImplementedError):  # Windows has no such signal.
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
-        try:
-            await serving
-        except BaseException as error:
-            failure = error  # Raised in here, it would come out wrapped in a group.
-        stdin.end()
-        await sink.aclose()
-        async for _ in source:
-            pass
-        if failure is not None:
-            await ledger.__aexit__(type(failure), failure, None)
-    if failure is not None and not isinstance(failure, asyncio.CancelledError):
-        raise failure
+    with suppress(asyncio.CancelledError):  # A signal to stop is no failure.
+        async with Ledger(db) as ledger:
+            try:
+                async with stdio_server(stdin) as (source, sink):
+                    proxy = Proxy(ledger, run, policy, command, Peer(source, sink))
+                    serving = asyncio.create_task(proxy.serve())
+                    _cancel_on_signals(serving)
+                    await asyncio.wait([serving])
+                    stdin.end()
+                    await sink.aclose()
+                    async for _ in source:
+                        pass
+            except* BrokenPipeError:
+                pass  # The host has died. The calls under way may still finish, and be logged.
+            await serving  # Inside the transport, its error would come out wrapped in a group.
+
+
+def _cancel_on_signals(task: asyncio.Task[None]) -> None:
+    with suppress(NotImplementedError):  # Windows has no such handlers.
+        for each in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(each, task.cancel)

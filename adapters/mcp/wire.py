@@ -26,12 +26,14 @@ class Peer:
 
     def __init__(self, source: _Source, sink: _Sink) -> None:
         self._source, self._sink = source, sink
+        self.has_left = False
 
     async def messages(self) -> AsyncIterator[Json]:
         with suppress(anyio.ClosedResourceError):
             async for item in self._source:
                 if isinstance(item, SessionMessage):  # The transport has reported any other.
                     yield item.message.model_dump(by_alias=True, exclude_unset=True)
+        self.has_left = True
 
     async def send(self, message: Json) -> bool:
         """Send it, and say whether the peer was still there."""
@@ -63,11 +65,12 @@ class Reply:
 
     @property
     def blocks(self) -> list[Json]:
-        return list(self.result.get("content") or ())
+        content = self.result.get("content")
+        return [e for e in content if isinstance(e, dict)] if isinstance(content, list) else []
 
     @property
     def text(self) -> str:
-        return "\n".join(each["text"] for each in self.blocks if each.get("type") == "text")
+        return "\n".join(str(e.get("text", "")) for e in self.blocks if e.get("type") == "text")
 
     @property
     def failure(self) -> str | None:

@@ -1,0 +1,77 @@
+"""The host's calls and reads, through the run and back."""
+
+from functools import partial
+
+from mcp.types import INTERNAL_ERROR
+
+from ledger import Effect, Ledger, NotApplied, Run, Tool
+from ledger.adapters.mcp import answers
+from ledger.adapters.mcp.catalog import Catalog
+from ledger.adapters.mcp.controls import Controls, names_beside
+from ledger.adapters.mcp.exchange import Exchange
+from ledger.adapters.mcp.wire import Json, Reply
+
+READS = {
+    method: Tool.from_schema(method.replace("/", ":"), {}, read_only=True, attempts=1)
+    for method in ("resources/read", "prompts/get")
+}
+
+
+class Calls:
+    def __init__(self, ledger: Ledger, run: Run, catalog: Catalog, controls: Controls) -> None:
+        self._ledger, self._run, self._catalog, self._controls = ledger, run, catalog, controls
+        self._undelivered: list[str] = []
+        """Notices that were taken for an answer which the host did not wait for."""
+
+    async def read(self, exchange: Exchange, seconds: float) -> None:
+        async def handler() -> Json:
+            reply = await exchange.ask({}, seconds)
+            if reply.failure is not None:
+                raise NotApplied(reply.failure)
+            return reply.result
+
+        args = {key: each for key, each in exchange.params.items() if key != "_meta"}
+        outcome = await self._run.acall(READS[exchange.method], args, handler=handler)
+        await exchange.answer(exchange.reply or Reply.refusing(INTERNAL_ERROR, str(outcome.error)))
+
+    async def call(self, exchange: Exchange) -> None:
+        catalog, name = self._catalog, str(exchange.params.get("name"))
+        args = exchange.params.get("arguments") or {}
+        if catalog.is_stale or name not in catalog.entries | names_beside(catalog.entries):
+            await catalog.refresh()
+        effect, offered = None, {}
+        if control := names_beside(catalog.entries).get(name):
+            exchange.must_finish = True  # Half a backtrack serves nobody.
+            reply = await self._controls.use(control, args)
+        elif entry := catalog.entries.get(name):
+
+            async def send(name: str, args: Json) -> Reply:
+                return await exchange.ask({"arguments": args}, entry.rule.timeout)
+
+            handler = partial(entry.hooks.call, send=send)
+            outcome = await self._run.acall(entry.tool, args, handler=handler)
+            effect, offered = outcome.effect, entry.offered
+            reply = answers.of_call(outcome, exchange.reply, offered)
+        else:
+            # The ledger still knows a tool that the server has withdrawn, and would stage it.
+            if name not in self._ledger.tools:
+                await self._run.acall(name, args)
+            reply = Reply.saying(f"There is no tool {name!r}.", is_error=True)
+        await self._hand_over(exchange, reply, effect, offered)
+
+    async def _hand_over(
+        self, exchange: Exchange, reply: Reply, effect: Effect | None, offered: Json
+    ) -> None:
+        exchange.must_finish = True
+        notices: list[str] = []
+        # The protocol's errors have no room for a notice, so it waits for a result.
+        if exchange.is_awaited and not reply.error:
+            notices, self._undelivered = self._undelivered, []
+            notices += filter(None, [await self._run.atake_notice()])
+            notices += filter(None, [await self._controls.briefing()])
+        if notices:
+            reply = answers.with_notice(reply, "\n\n".join(notices), offered)
+        if not (heard := await exchange.answer(reply)):
+            self._undelivered += notices
+        if effect is not None:
+            await self._run.ahand_over(effect, lost=not heard)
