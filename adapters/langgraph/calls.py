@@ -1,0 +1,181 @@
+"""One call of a LangChain tool: into the ledger's language, and back into LangGraph's."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from hashlib import sha256
+from typing import Any, cast
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langchain_core.tracers.context import register_configure_hook
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command
+
+from ledger import InDoubt, NotApplied, Outcome, PartlyApplied, Status, Tool
+from ledger.adapters import bridge
+from ledger.adapters.langgraph import tools, travel
+from ledger.adapters.langgraph.events import Returned
+from ledger.adapters.langgraph.place import Place
+from ledger.adapters.langgraph.values import ERASED, Draft
+
+Reply = ToolMessage | Command[Any]
+
+
+class _Witness(BaseCallbackHandler):
+    """Sees a tool's exception before `handle_tool_errors` makes text of it."""
+
+    run_inline = True
+
+    def __init__(self, call: str | None) -> None:
+        self.call = call
+        self.error: BaseException | None = None
+
+    def on_tool_error(self, error: BaseException, **details: Any) -> None:
+        if details.get("tool_call_id") == self.call:
+            self.error = error
+
+
+_WITNESS = ContextVar[BaseCallbackHandler | None]("ledger_langgraph_witness", default=None)
+register_configure_hook(_WITNESS, inheritable=False)
+
+
+def messages_of(state: Any) -> list[AnyMessage]:
+    if isinstance(state, list):
+        return state
+    return state.get("messages", []) if isinstance(state, dict) else getattr(state, "messages", [])
+
+
+def asked_in(messages: list[AnyMessage], call: ToolCall) -> int | None:
+    """The index of the model's reply that made this call."""
+    for index in reversed(range(len(messages))):
+        if isinstance(reply := messages[index], AIMessage):
+            return index if any(each["id"] == call["id"] for each in reply.tool_calls) else None
+    return None
+
+
+def id_of(place: Place, reply: AnyMessage | None, call: ToolCall) -> str:
+    """The same after any resume. A call whose arguments a person has edited is another call."""
+    traits = [place.node, reply and reply.id, call["name"], call["args"]]
+    digest = sha256(json.dumps(traits, sort_keys=True, default=str).encode()).hexdigest()[:12]
+    return bridge.call_id(travel.turn_of(place.point, digest), call["id"] or "")
+
+
+def message_for(call: ToolCall, text: str, *, is_error: bool = False) -> ToolMessage:
+    status = "error" if is_error else "success"
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status=status)
+
+
+class Call:
+    def __init__(
+        self, place: Place, request: ToolCallRequest, tool: Tool, serde: SerializerProtocol
+    ) -> None:
+        self.place, self.request, self.tool, self._serde = place, request, tool, serde
+        self.run, self.call = place.thread.run, request.tool_call
+        messages = messages_of(request.state)
+        index = asked_in(messages, self.call)
+        self.id = id_of(place, None if index is None else messages[index], self.call)
+        self.reply: Any = None
+        self._is_handled = False
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `bridge.call`. LangGraph runs an interrupted tool again from its first line."""
+        schema = self.request.tool and tools.schema_of(self.request.tool)
+        return {"call_id": self.id, "schema": schema, "not_applied": (GraphBubbleUp,)}
+
+    @contextmanager
+    def entering(self) -> Iterator[None]:
+        """Surrounds the framework's handler, whose reply goes in `reply`. Raises if that failed."""
+        self.reply, self._is_handled = None, False
+        token = _WITNESS.set(witness := _Witness(self.call["id"]))
+        try:
+            yield
+        except ParentCommand as handoff:  # It has finished, and says where the graph goes next.
+            self.reply = handoff
+        except Exception as error:
+            if self._is_misfit() and not isinstance(error, GraphBubbleUp):
+                self.reply = error
+                raise NotApplied(f"Bad arguments. {error}") from error
+            raise
+        finally:
+            _WITNESS.reset(token)
+        if failure := tools.error_in(self.reply):
+            self._is_handled = True
+            if self._is_misfit():
+                raise NotApplied(failure.text)
+            raise witness.error if isinstance(witness.error, Exception) else InDoubt(failure.text)
+
+    def _is_misfit(self) -> bool:
+        return bool(self.request.tool and tools.is_misfit(self.request.tool, self.call["args"]))
+
+    def keep(self) -> Any:
+        """Return the result for the log. A reply that this would not rebuild is logged first."""
+        raised = isinstance(self.reply, ParentCommand)
+        reply = self.reply.args[0] if raised else self.reply
+        result = tools.result_of(reply)
+        if reply != message_for(self.call, _text_of(result)):
+            thread = self.place.thread
+            key = self.id if self.tool.read_only else bridge.current_effect().id
+            with thread.lock:
+                draft = Draft(thread.history.values, self._serde)
+                try:
+                    ref = draft.store(reply)
+                except TypeError:  # The tool has worked. LangGraph reports what it cannot save.
+                    return result
+                kept = Returned(key=key, reply=ref, raised=raised, numbers=draft.count)
+                thread.log(*draft.events, kept)
+        return result
+
+    def conclude(self, answer: bridge.Answer) -> Reply:
+        """Return or raise what the graph would have had from the tool, plus what the log knows."""
+        outcome, thread = answer.outcome, self.place.thread
+        effect = None if outcome.status == Status.REFUSED else outcome.effect
+        error = self.reply if answer.raised and isinstance(self.reply, Exception) else answer.raised
+        if error and not (
+            self._is_handled or isinstance(error, NotApplied | PartlyApplied | InDoubt)
+        ):
+            if effect and outcome.status != Status.FAILED:
+                # Whoever catches this will not tell the model that it may have happened.
+                self.run.hand_over(effect, lost=True)
+            raise error
+        if effect:
+            with thread.lock:
+                thread.answered.setdefault(self.place.point.saved.id, []).append(effect)
+        if outcome.status == Status.APPLIED and not answer.fresh:
+            return self._replay(outcome)
+        if answer.fresh and isinstance(self.reply, ParentCommand):
+            raise self.reply
+        if self._is_handled and outcome.status != Status.FAILED:
+            _append(tools.messages_in(self.reply)[-1], str(Outcome(outcome.status)))
+        if answer.fresh or self._is_handled:
+            return cast(Reply, self.reply)
+        return message_for(self.call, answer.text, is_error=answer.is_error)
+
+    def _replay(self, outcome: Outcome) -> Reply:
+        with self.place.thread.lock:
+            history = self.place.thread.history
+            kept = history.returned.get(outcome.effect.id if outcome.effect else self.id)
+            reply = history.values.load(kept.reply, self._serde) if kept else ERASED
+        if reply is ERASED:
+            is_plain = outcome.result is not None and outcome.error is None
+            return message_for(self.call, _text_of(outcome.result) if is_plain else str(outcome))
+        if kept and kept.raised:
+            raise ParentCommand(reply)
+        return cast(Reply, reply)
+
+
+def _text_of(result: Any) -> str:
+    return (
+        result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+    )
+
+
+def _append(message: ToolMessage, text: str) -> None:
+    if isinstance(message.content, str):
+        message.content += f"\n{text}"
+    else:
+        message.content = [*message.content, {"type": "text", "text": text}]

@@ -1,0 +1,118 @@
+"""What a thread's run holds. None of it rewinds, since LangGraph lists every branch's checkpoints.
+
+Users' data is in `Value` events alone, once each. The others refer to it by number, so erasing a
+value takes it out of every checkpoint and breaks none.
+"""
+
+from typing import Any
+
+from ledger import TypedEvent
+
+Ref = int | list[int] | None
+"""The number of a `Value` or of an `Items`, the numbers in a short list, or None itself."""
+
+
+class Value(TypedEvent, kind="langgraph.value", rewinds=False):
+    """One serialised object. A part is a literal, or the number and index of an earlier one."""
+
+    number: int
+    type: str
+    parts: list[str | tuple[int, int]]
+
+
+class Items(TypedEvent, kind="langgraph.items", rewinds=False):
+    """A list, or a dict's keys and values by turns. An item is a number, or a slice of `base`."""
+
+    number: int
+    is_dict: bool
+    base: int | None
+    items: list[int | tuple[int, int]]
+
+
+class Referring(TypedEvent):
+    numbers: int
+    """How many numbers are taken, so that none is given out again after an erasure."""
+
+
+class Saved(Referring, kind="langgraph.saved", rewinds=False):
+    """A checkpoint.
+
+    Attributes:
+        copies: The checkpoint that this is a copy of. LangGraph gives a copy that one's parent.
+        head: The run's head when it was saved, which is where a backtrack to it goes.
+        heard: How many of the branch's notices its messages have been given.
+    """
+
+    ns: str
+    id: str
+    parent: str | None
+    copies: str | None
+    head: int
+    heard: int
+    channels: dict[str, Ref]
+    rest: dict[str, Any]
+    metadata: dict[str, Any]
+
+
+class Wrote(Referring, kind="langgraph.wrote", rewinds=False):
+    """A task's writes under a checkpoint: the index, channel and value of each."""
+
+    ns: str
+    id: str
+    task: str
+    path: str
+    writes: list[tuple[int, str, Ref]]
+
+
+class Returned(Referring, kind="langgraph.returned", rewinds=False):
+    """A tool's reply that is more than text, such as a `Command`, kept for a replay of its call."""
+
+    key: str
+    reply: Ref
+    raised: bool
+
+
+class Marked(Referring, kind="langgraph.marked", rewinds=False):
+    """A model's checkpoint: the offset of its label, and the messages that go with it."""
+
+    scope: str
+    label: str
+    cause: str
+    offset: int
+    messages: Ref
+    heard: int
+
+
+class Rewinding(TypedEvent, kind="langgraph.rewinding", rewinds=False):
+    """A backtrack is due. It is logged first, so that whoever opens the run next can finish it.
+
+    Attributes:
+        cause: The checkpoint that was saved with this event, or the model's call.
+        left: The run's head before. While that is still the head, the backtrack has not begun.
+        within: The subgraph that goes back, whose effects alone are abandoned. "" is the graph.
+        at: The checkpoint at which each of these namespaces stands afterwards.
+    """
+
+    cause: str
+    left: int
+    target: int | str
+    reason: str
+    within: str
+    at: dict[str, str]
+
+
+class Rewound(TypedEvent, kind="langgraph.rewound", rewinds=False):
+    head: int
+
+
+class Hidden(TypedEvent, kind="langgraph.hidden", rewinds=False):
+    """These checkpoints, by namespace and id, were pruned or deleted."""
+
+    checkpoints: list[tuple[str, str]]
+
+
+class Cleared(TypedEvent, kind="langgraph.cleared", rewinds=False):
+    """The thread was deleted. It starts again from nothing."""
+
+
+EVENTS = (Value, Items, Saved, Wrote, Returned, Marked, Rewinding, Rewound, Hidden, Cleared)

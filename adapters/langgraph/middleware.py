@@ -1,0 +1,171 @@
+"""`LedgerMiddleware`: an agent's tool calls, through its thread's run."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool
+from langgraph.config import get_config
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.runtime import Runtime
+
+from ledger import InvalidTool, InvalidValue, Tool
+from ledger.adapters import bridge
+from ledger.adapters.bridge import CONTROLS, Declared
+from ledger.adapters.langgraph.calls import Call, Reply, message_for, messages_of
+from ledger.adapters.langgraph.place import arrive
+from ledger.adapters.langgraph.saver import LedgerSaver, thread_of
+from ledger.adapters.langgraph.steering import Steering
+from ledger.adapters.langgraph.threads import Thread
+from ledger.adapters.langgraph.tools import StandIn, adopt
+from ledger.adapters.langgraph.workers import in_thread, on_callers_loop
+
+
+class LedgerMiddleware(AgentMiddleware[Any, Any]):
+    """Logs each tool call, and gives the model its controls and the ledger's notices.
+
+    Put it last in `create_agent(middleware=...)`, so that it sees calls as they are really made.
+    A `ToolNode` takes its `tools`, `wrap_tool_call` and `awrap_tool_call`, and `before_model` is
+    then a node on each way into the model.
+
+    Args:
+        saver: The graph's checkpointer.
+        tools: Tools to add to the agent: a ledger's own, or LangChain's. The ledger can deliver
+            a staged call of these even in a process where the agent has not run.
+        controls: Which of "checkpoint", "backtrack" and "commit" the model is offered.
+    """
+
+    def __init__(
+        self,
+        saver: LedgerSaver,
+        tools: Iterable[Tool | BaseTool] = (),
+        *,
+        controls: Iterable[str] = ("checkpoint", "backtrack"),
+    ) -> None:
+        if not isinstance(saver, LedgerSaver):
+            raise InvalidValue(f"LedgerMiddleware takes the graph's LedgerSaver, not {saver!r}.")
+        self._saver = saver
+        self._controls = [controls] if isinstance(controls, str) else list(controls)
+        for name in self._controls:
+            if name not in CONTROLS:
+                raise InvalidValue(f"There is no control {name!r}. Choose from {list(CONTROLS)}.")
+        offered = [CONTROLS[name] for name in self._controls]
+        self.tools = [
+            *map(self._offer, tools),
+            *(StandIn.of(each.name, each.description(), each.parameters()) for each in offered),
+        ]
+
+    def _offer(self, tool: Tool | BaseTool) -> BaseTool:
+        if isinstance(tool, BaseTool):
+            adopt(self._saver.ledger, tool)
+            return tool
+        if not isinstance(tool, Tool) or isinstance(tool, Declared):
+            raise InvalidTool(
+                f"{tool!r} is not a tool to offer. Pass a LangChain tool or one made with the "
+                "ledger's @tool. Declarations go in Ledger(tools=...)."
+            )
+        self._saver.ledger.register(tool)
+        return StandIn.of(tool.name, tool.description, tool.schema, tool)
+
+    def _adopt(self, thread: Thread, tools: Iterable[object]) -> None:
+        for each in tools:
+            if isinstance(each, StandIn) or not isinstance(each, BaseTool):
+                continue
+            if each.name in self._controls:
+                raise InvalidTool(
+                    f"The agent has a tool named {each.name!r}, as one of the ledger's controls "
+                    "is. Rename it, or leave that one out of controls=."
+                )
+            if thread.adopted.get(each.name) is not each:
+                adopt(thread.ledger, each, thread.name)
+                thread.adopted[each.name] = each
+
+    # The model's turn.
+
+    def before_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        with arrive(self._saver, get_config(), runtime.execution_info) as place:
+            steering = Steering(place, messages_of(state), self._saver.serde)
+            if "backtrack" in self._controls:
+                steering.mark_start()
+            return {"messages": update} if (update := steering.update()) else None
+
+    async def abefore_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return await in_thread(self.before_model, state, runtime)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        with self._saver._threads.using(thread_of(get_config())) as thread:
+            self._adopt(thread, request.tools)
+            return handler(request)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        with self._saver._threads.using(thread_of(get_config())) as thread:
+            self._adopt(thread, request.tools)
+            return await handler(request)
+
+    # The tools' turn.
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]
+    ) -> Reply:
+        if request.tool is None:  # LangGraph tells the model which tools there are.
+            return handler(request)
+        with self._saver._threads.using(thread_of(request.runtime.config)) as thread:
+            if not isinstance(call := self._begin(thread, request), Call):
+                return call
+
+            def invoke() -> Any:
+                with call.entering():
+                    call.reply = handler(request)
+                return call.keep()
+
+            ours = invoke if isinstance(call.tool, Declared) else None
+            answer = bridge.call(
+                call.run, call.tool, call.call["args"], invoke=ours, **call.options
+            )
+            return call.conclude(answer)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
+    ) -> Reply:
+        if request.tool is None:
+            return await handler(request)
+        with self._saver._threads.using(thread_of(request.runtime.config)) as thread:
+            if not isinstance(call := await in_thread(self._begin, thread, request), Call):
+                return call
+
+            async def invoke() -> Any:
+                with call.entering():
+                    call.reply = await handler(request)
+                return await in_thread(call.keep)
+
+            ours = invoke if isinstance(call.tool, Declared) else None
+            answer = await bridge.acall(
+                call.run, call.tool, call.call["args"], invoke=ours, **call.options
+            )
+            return await in_thread(call.conclude, answer)
+
+    def _begin(self, thread: Thread, request: ToolCallRequest) -> Call | ToolMessage:
+        """Get a call ready, or carry it out if it is a control."""
+        runtime, tool, asked = request.runtime, request.tool, request.tool_call
+        assert tool is not None
+        self._adopt(thread, [*runtime.tools, tool])
+        with arrive(self._saver, runtime.config, runtime.execution_info) as place:
+            steering = Steering(place, messages_of(request.state), self._saver.serde)
+            if "checkpoint" in self._controls:
+                steering.mark_turn(asked)
+            if not isinstance(tool, StandIn) or tool.own:
+                return Call(place, request, thread.ledger.tools[tool.name], self._saver.serde)
+            if tool.name != "commit":
+                steer = steering.checkpoint if tool.name == "checkpoint" else steering.backtrack
+                steered = steer(asked)
+                return message_for(asked, steered.text, is_error=steered.is_error)
+            run = thread.run
+        steered = on_callers_loop(bridge.steer, bridge.asteer, run, tool.name, asked["args"])
+        return message_for(asked, steered.text, is_error=steered.is_error)

@@ -1,0 +1,72 @@
+"""Where in its thread a node is running."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import ExecutionInfo
+
+from ledger import NotAllowed
+from ledger.adapters.langgraph import travel
+from ledger.adapters.langgraph.history import ROOT, Point
+from ledger.adapters.langgraph.saver import LedgerSaver, thread_of
+from ledger.adapters.langgraph.threads import Thread
+
+_PATIENCE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Place:
+    """`point` is the innermost checkpoint. It is not `own` in a subgraph that keeps none."""
+
+    thread: Thread
+    point: Point
+    own: bool
+    graph: str
+    node: str
+
+
+@contextmanager
+def arrive(
+    saver: LedgerSaver, config: RunnableConfig, info: ExecutionInfo | None
+) -> Iterator[Place]:
+    """Lock the thread, once the node's checkpoints are in the log and the branch is under them.
+
+    LangGraph saves in the background. A tool that ran ahead of that would, after a crash, belong
+    to a reply that nobody remembers, and the model would ask for it again under a new id.
+    """
+    name, where = thread_of(config), config["configurable"]
+    if where.get("__pregel_durability") == "exit":
+        raise NotAllowed(
+            "With durability='exit' a crash loses the calls that the model made, so their effects "
+            "could be repeated. Leave durability out, or use 'sync'."
+        )
+    ids: dict[str, str] = where.get("checkpoint_map") or {}
+    with saver._writing(name) as thread:
+        saved = {
+            ns: id
+            for ns, id in ids.items()
+            if ns in thread.history.points or saver._namespaces.has(name, ns)
+        }
+        if info is None or ROOT not in saved:
+            raise NotAllowed(
+                "This graph does not save to the LedgerSaver that its LedgerMiddleware was given. "
+                "Compile it with checkpointer=saver."
+            )
+        if not thread.lock.wait_for(
+            lambda: all(thread.history.point(*each) for each in saved.items()), _PATIENCE_SECONDS
+        ):
+            raise NotAllowed(
+                f"The checkpoint of this step of thread {name!r} was not saved, so the step cannot "
+                "act. Look for an earlier error of the checkpointer's, and resume the thread."
+            )
+        travel.finish(thread)
+        root = thread.history.points[ROOT][saved[ROOT]]
+        own = thread.history.by_id.get(info.checkpoint_id)
+        if due := travel.plan(thread, root, own or root, "", partial(saver._sought.take, name)):
+            thread.log(due)
+            travel.finish(thread)
+        graph, _, task = info.checkpoint_ns.rpartition("|")
+        yield Place(thread, own or root, own is not None, graph, task.partition(":")[0])

@@ -1,0 +1,282 @@
+"""`LedgerSaver`: LangGraph's checkpointer interface."""
+
+import builtins
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from ledger import InvalidValue, Ledger, Run, TypedEvent, UnknownRun
+from ledger.adapters.langgraph import saving, travel
+from ledger.adapters.langgraph.events import EVENTS
+from ledger.adapters.langgraph.history import ROOT, History, Point, config_of
+from ledger.adapters.langgraph.threads import Thread, Threads
+from ledger.adapters.langgraph.workers import in_thread
+
+
+class LedgerSaver(BaseCheckpointSaver[int]):
+    """A checkpointer that keeps each thread in the run of that name, sync and async.
+
+    It stores what changed. Going on from an older checkpoint is a backtrack of the run.
+
+    Args:
+        idle: Seconds without a write after which another process may have the thread.
+        wait: Seconds to wait for a thread that another process has.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        *,
+        serde: SerializerProtocol | None = None,
+        idle: float = 2,
+        wait: float = 30,
+    ) -> None:
+        if not isinstance(ledger, Ledger):
+            raise InvalidValue(
+                f"LedgerSaver takes a Ledger, such as Ledger('agent.db'), not {ledger!r}."
+            )
+        for name, seconds in (("idle", idle), ("wait", wait)):
+            if not (isinstance(seconds, int | float) and seconds >= 0):
+                raise InvalidValue(f"{name}= must be a number of seconds, not {seconds!r}.")
+        super().__init__(serde=serde)
+        self.ledger = ledger
+        self._threads = Threads(ledger, idle, wait)
+        self._sought = travel.Recent()
+        """Checkpoints that were old when they were read."""
+        self._namespaces = travel.Recent()
+        """A graph reads its namespace before it starts, unless it keeps no checkpoints."""
+
+    @contextmanager
+    def run(self, thread_id: object) -> Iterator[Run]:
+        """The thread's run, to commit or inspect. No other process gets it until the block ends."""
+        try:
+            with self._threads.using(name := str(thread_id)):
+                yield self._open(name)
+        finally:
+            self._threads.release(name)
+
+    @asynccontextmanager
+    async def arun(self, thread_id: object) -> AsyncIterator[Run]:
+        try:
+            with self._threads.using(name := str(thread_id)):
+                yield await in_thread(self._open, name)
+        finally:
+            await in_thread(self._threads.release, name)
+
+    def _open(self, name: str) -> Run:
+        with self._writing(name) as thread:
+            return thread.run
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[Thread]:
+        with self._threads.writing(name) as thread:
+            travel.finish(thread)
+            yield thread
+
+    # Reading.
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        name, where = thread_of(config), config["configurable"]
+        ns, id = where.get("checkpoint_ns", ROOT), where.get("checkpoint_id")
+        self._namespaces.add(name, ns)
+
+        def look(history: History) -> CheckpointTuple | None:
+            point = history.point(ns, id) if id else history.latest(ns)
+            if point is None or point.hidden:
+                return None
+            if not history.is_current(point):
+                self._sought.add(name, point.saved.id)
+            return history.checkpoint(name, point, self.serde)
+
+        return self._threads.read(name, look)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        where = (config or {}).get("configurable", {})
+        ns, id = where.get("checkpoint_ns"), where.get("checkpoint_id")
+        bound = (before or {}).get("configurable", {}).get("checkpoint_id")
+
+        def matches(point: Point) -> bool:
+            saved = point.saved
+            has_all = all(saved.metadata.get(key) == each for key, each in (filter or {}).items())
+            return has_all and id in (None, saved.id) and (not bound or saved.id < bound)
+
+        def look(name: str, history: History) -> builtins.list[tuple[str, History, Point]]:
+            return [(name, history, point) for point in history.visible(ns) if matches(point)]
+
+        names = [str(where["thread_id"])] if "thread_id" in where else self._threads.names()
+        if "thread_id" in where and ns is not None:
+            self._namespaces.add(names[0], ns)
+        found = [each for name in names for each in self._threads.read(name, partial(look, name))]
+        found.sort(key=lambda each: each[2].saved.id, reverse=True)
+        for name, history, point in found[: None if limit is None else max(limit, 0)]:
+            with self._threads.using(name) as thread, thread.lock:  # A writer may be adding to it.
+                checkpoint = history.checkpoint(name, point, self.serde)
+            yield checkpoint
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        where = config["configurable"]
+        ns, id = where.get("checkpoint_ns", ROOT), where.get("checkpoint_id")
+
+        def look(history: History) -> dict[str, DeltaChannelHistory]:
+            point = history.point(ns, id) if id else history.latest(ns)
+            return {channel: history.deltas(point, channel, self.serde) for channel in channels}
+
+        return self._threads.read(thread_of(config), look) if channels else {}
+
+    # Writing.
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        name, where = thread_of(config), config["configurable"]
+        metadata, sought = (
+            get_checkpoint_metadata(config, metadata),
+            partial(self._sought.take, name),
+        )
+        with self._writing(name) as thread:
+            saving.save(thread, where, checkpoint, metadata, new_versions, self.serde, sought)
+        return config_of(name, where.get("checkpoint_ns", ROOT), checkpoint["id"])
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        with self._writing(thread_of(config)) as thread:
+            saving.save_writes(
+                thread, config["configurable"], writes, task_id, task_path, self.serde
+            )
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Copy the checkpoints. The effects stay with the source, so the copy cannot undo them."""
+        events = builtins.list[TypedEvent]()
+        with suppress(UnknownRun):
+            events = self.ledger.fold(str(source_thread_id), EVENTS, saving.portable, events)
+        if events:
+            with self._writing(str(target_thread_id)) as thread:
+                saving.paste(thread, events)
+
+    # Deleting hides checkpoints and undoes nothing. The log keeps them until it is erased.
+
+    def delete_thread(self, thread_id: str) -> None:
+        if self._threads.read(name := str(thread_id), lambda history: bool(history.points)):
+            with self._writing(name) as thread:
+                saving.clear(thread)
+            self._threads.release(name)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        ids = set(map(str, run_ids))
+
+        def pick(history: History) -> builtins.list[Point]:
+            return [each for each in history.visible() if each.saved.metadata.get("run_id") in ids]
+
+        for name in self._threads.names() if ids else ():
+            self._hide(name, pick)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise InvalidValue(f"strategy= must be 'keep_latest' or 'delete', not {strategy!r}.")
+
+        def pick(history: History) -> builtins.list[Point]:
+            latest = {ns: history.latest(ns) for ns in history.points}
+            return [each for each in history.visible() if each is not latest[each.saved.ns]]
+
+        for name in [thread_ids] if isinstance(thread_ids, str) else map(str, thread_ids):
+            if strategy == "delete":
+                self.delete_thread(name)
+            else:
+                self._hide(name, pick)
+
+    def _hide(self, name: str, pick: Callable[[History], Sequence[Point]]) -> None:
+        if self._threads.read(name, pick):
+            with self._writing(name) as thread:
+                saving.hide(thread, pick(thread.history))
+
+    # The same, for async graphs. LangGraph reads these signatures, so they are spelt out.
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await in_thread(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = self.list(config, filter=filter, before=before, limit=limit)
+        while checkpoint := await in_thread(lambda: next(found, None)):
+            yield checkpoint
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await in_thread(self.get_delta_channel_history, config=config, channels=channels)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await in_thread(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        await in_thread(self.put_writes, config, writes, task_id, task_path)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await in_thread(self.copy_thread, source_thread_id, target_thread_id)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await in_thread(self.delete_thread, thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await in_thread(self.delete_for_runs, run_ids)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await in_thread(self.prune, thread_ids, strategy=strategy)
+
+
+def thread_of(config: RunnableConfig) -> str:
+    if (id := config.get("configurable", {}).get("thread_id")) is None:
+        raise InvalidValue(
+            "The ledger needs a thread to log to. Compile the graph with checkpointer=saver, and "
+            "invoke it with {'configurable': {'thread_id': ...}}."
+        )
+    return str(id)

@@ -1,0 +1,180 @@
+"""What each of a checkpointer's writes does to a thread, which the caller has locked."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from ledger import InvalidValue, Status, TypedEvent
+from ledger.adapters.langgraph import events as e
+from ledger.adapters.langgraph import travel
+from ledger.adapters.langgraph.history import ROOT, History, Point
+from ledger.adapters.langgraph.threads import Thread
+from ledger.adapters.langgraph.values import Draft
+
+
+def save(
+    thread: Thread,
+    where: Mapping[str, Any],
+    checkpoint: Checkpoint,
+    metadata: Mapping[str, Any],
+    changed: ChannelVersions,
+    serde: SerializerProtocol,
+    was_sought: Callable[[str], bool],
+) -> None:
+    """Log a checkpoint, and backtrack if it does not follow the last."""
+    history, run, id = thread.history, thread.run, checkpoint["id"]
+    ns, source = where.get("checkpoint_ns", ROOT), metadata.get("source")
+    parent = history.point(ns, where.get("checkpoint_id"))
+    original = _original(history, ns, parent, checkpoint, metadata, serde)
+    before = original or parent
+
+    rewinding = None
+    if before and not history.point(ns, id):
+        root, point = _resumes(history, before, where, metadata)
+        rewinding = travel.plan(
+            thread, root, point, id, lambda at: was_sought(at) or source == "fork"
+        )
+        if rewinding:
+            rewinding = rewinding.model_copy(update={"at": rewinding.at | {ns: id}})
+        elif source != "loop" and history.at[ns] == before.saved.id:
+            # LangGraph drops the work that it had under way, and with it these outcomes.
+            for effect in travel.made_since(thread, point.head, ns):
+                run.hand_over(effect, lost=True)
+
+    heard = before.saved.heard if before else len(run.context(notify=False))
+    told = thread.told.pop(before.saved.id, heard) if before else heard
+    draft = Draft(history.values, serde)
+    channels = _store_channels(draft, parent, checkpoint, changed)
+    rest = {key: each for key, each in checkpoint.items() if key not in ("id", "channel_values")}
+    saved = e.Saved(
+        ns=ns,
+        id=id,
+        parent=where.get("checkpoint_id"),
+        copies=original.saved.id if original else None,
+        head=run.head,
+        heard=told if source == "loop" else heard,
+        channels=channels,
+        rest=_as_json(rest, "A checkpoint's versions"),
+        metadata=_as_json(metadata, "A checkpoint's metadata"),
+        numbers=draft.count,
+    )
+    thread.log(*draft.events, saved, *filter(None, [rewinding]))
+    travel.finish(thread)
+    if before and (answered := thread.answered.pop(before.saved.id, None)) and source == "loop":
+        for effect in answered:
+            # One that has moved on since is news, and handing it over would swallow the notice.
+            if (
+                effect.status == Status.APPLIED
+                or thread.ledger.effect(effect.id).status == effect.status
+            ):
+                run.hand_over(effect)
+
+
+def _resumes(
+    history: History, before: Point, where: Mapping[str, Any], metadata: Mapping[str, Any]
+) -> tuple[Point | None, Point]:
+    """The graph's checkpoint from which the work goes on, and the innermost one."""
+    if before.saved.ns != ROOT:
+        return history.point(ROOT, (metadata.get("parents") or {}).get(ROOT)), before
+    return before, before
+
+
+def _original(
+    history: History,
+    ns: str,
+    parent: Point | None,
+    checkpoint: Checkpoint,
+    metadata: Mapping[str, Any],
+    serde: SerializerProtocol,
+) -> Point | None:
+    """What `update_state(as_node="__copy__")` has copied. It is a sibling, and a step behind."""
+    if metadata.get("source") != "fork":
+        return None
+    alike = [
+        each
+        for each in reversed(history.visible(ns))
+        if each.saved.parent == (parent and parent.saved.id)
+        and each.saved.metadata.get("step") == metadata.get("step", 0) - 1
+        and each.saved.rest.get("channel_versions") == checkpoint["channel_versions"]
+    ]
+    equal = (
+        each for each in alike if history.channels(each, serde) == checkpoint["channel_values"]
+    )
+    return next(equal, alike[0]) if len(alike) > 1 else next(iter(alike), None)
+
+
+def _store_channels(
+    draft: Draft, parent: Point | None, checkpoint: Checkpoint, changed: ChannelVersions
+) -> dict[str, e.Ref]:
+    had = parent.saved.channels if parent else {}
+    old = parent.saved.rest.get("channel_versions", {}) if parent else {}
+    new = checkpoint["channel_versions"]
+    same = {name for name in had.keys() & new.keys() - changed.keys() if old.get(name) == new[name]}
+    return {
+        name: had[name] if name in same else draft.store(value, had.get(name))
+        for name, value in checkpoint["channel_values"].items()
+    }
+
+
+def _as_json(data: Mapping[str, Any], what: str) -> dict[str, Any]:
+    try:
+        loaded: dict[str, Any] = json.loads(json.dumps(data))
+    except (TypeError, ValueError) as error:
+        raise InvalidValue(f"{what} must be JSON data. {error}.") from None
+    return loaded
+
+
+def save_writes(
+    thread: Thread,
+    where: Mapping[str, Any],
+    writes: Sequence[tuple[str, Any]],
+    task: str,
+    path: str,
+    serde: SerializerProtocol,
+) -> None:
+    draft = Draft(thread.history.values, serde)
+    stored = [
+        (WRITES_IDX_MAP.get(channel, index), channel, draft.store(value))
+        for index, (channel, value) in enumerate(writes)
+    ]
+    ns, id = where.get("checkpoint_ns", ROOT), where["checkpoint_id"]
+    wrote = e.Wrote(ns=ns, id=id, task=task, path=path, writes=stored, numbers=draft.count)
+    thread.log(*draft.events, wrote)
+
+
+def hide(thread: Thread, points: Sequence[Point]) -> None:
+    if points:
+        thread.log(e.Hidden(checkpoints=[(each.saved.ns, each.saved.id) for each in points]))
+
+
+def clear(thread: Thread) -> None:
+    """What was done stays done. What is only staged must not ride on a later commit."""
+    run = thread.run
+    for effect in run.effects:
+        if effect.status == Status.STAGED:
+            run.hand_over(run.undo(effect, reason="Its thread was deleted."))
+    thread.log(e.Cleared())
+    thread.answered.clear()
+    thread.told.clear()
+
+
+def portable(events: list[TypedEvent], event: TypedEvent) -> list[TypedEvent]:
+    """A reducer for the events that a copy of a thread takes: its state, and not its effects."""
+    if isinstance(event, e.Cleared):
+        return []
+    if isinstance(event, e.Value | e.Items | e.Saved | e.Wrote | e.Hidden):
+        events.append(event)
+    return events
+
+
+def paste(thread: Thread, events: Sequence[TypedEvent]) -> None:
+    if thread.history.visible():
+        raise InvalidValue(
+            f"Thread {thread.name!r} has checkpoints already. Delete it, or copy to another."
+        )
+    here = {"head": thread.run.head, "heard": len(thread.run.context(notify=False))}
+    moved = (each.model_copy(update=here) if isinstance(each, e.Saved) else each for each in events)
+    thread.log(e.Cleared(), *moved)

@@ -1,0 +1,174 @@
+"""Being the writer of each thread's run, for as long as a graph is at work on it.
+
+LangGraph never tells a checkpointer that an invocation is over. So a run is opened by the first
+write, and closed once it has been idle for a while. Reading opens nothing, and so sends nothing.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from langchain_core.tools import BaseTool
+
+from ledger import (
+    Effect,
+    Ledger,
+    LedgerError,
+    Run,
+    RunClosed,
+    Status,
+    StoreError,
+    TypedEvent,
+    UnknownRun,
+)
+from ledger.adapters.bridge import detach
+from ledger.adapters.langgraph.events import EVENTS
+from ledger.adapters.langgraph.history import History
+from ledger.adapters.langgraph.workers import on_callers_loop
+
+T = TypeVar("T")
+
+TAGS = {"framework": "langgraph"}
+_UNSENT = (Status.STAGED, Status.AWAITING_APPROVAL, Status.QUEUED)
+
+logger = logging.getLogger("ledger")
+
+
+class Thread:
+    """One thread in use. `lock` guards all of it, and is notified of each checkpoint."""
+
+    def __init__(self, ledger: Ledger, name: str, wait: float) -> None:
+        self.ledger, self.name, self.wait = ledger, name, wait
+        self.lock = threading.Condition()
+        self.users, self.used_at = 0, time.monotonic()
+        self.history = History()
+        self.adopted: dict[str, BaseTool] = {}
+        self.answered: dict[str, list[Effect]] = {}
+        """By checkpoint: outcomes that the graph has been given, and the next one will hold."""
+        self.told: dict[str, int] = {}
+        """By checkpoint: how many notices the next one will have heard."""
+        self._run: Run | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._run is not None
+
+    @property
+    def run(self) -> Run:
+        with self.lock:
+            if self._run is None:
+                run = self.ledger.arun(self.name, tags=TAGS, wait=self.wait)
+                on_callers_loop(run.__enter__, run.__aenter__)
+                try:
+                    self.history = run.fold(EVENTS, History.after, History())
+                except BaseException:
+                    run.close()
+                    raise
+                self._run = run
+            return self._run
+
+    def log(self, *events: TypedEvent) -> None:
+        with self.lock:
+            self.run.log(*events)
+            for event in events:
+                self.history = self.history.after(event)
+            self.lock.notify_all()
+
+    def close(self) -> None:
+        with self.lock:
+            run, self._run = self._run, None
+            if run is None:
+                return
+            try:
+                # The agent's tools stay at hand only for a later commit or approval.
+                if self.adopted and not any(each.status in _UNSENT for each in run.effects):
+                    detach(self.ledger, self.name)
+                    self.adopted.clear()
+            except LedgerError:
+                logger.info("Thread %r could not be read on closing.", self.name, exc_info=True)
+            finally:
+                run.close()
+
+
+class Threads:
+    def __init__(self, ledger: Ledger, idle: float, wait: float) -> None:
+        self.ledger, self._idle, self._wait = ledger, idle, wait
+        self._lock = threading.Lock()
+        self._threads: dict[str, Thread] = {}
+        self._is_sweeping = False
+
+    @contextmanager
+    def using(self, name: str) -> Iterator[Thread]:
+        """Keep a thread from being closed. This does no I/O, so async code may use it too."""
+        with self._lock:
+            if name not in self._threads:
+                self._threads[name] = Thread(self.ledger, name, self._wait)
+            thread = self._threads[name]
+            thread.users += 1
+            if not self._is_sweeping:
+                self._is_sweeping = True
+                threading.Thread(target=self._sweep, name="ledger-idle", daemon=True).start()
+        try:
+            yield thread
+        finally:
+            with self._lock:
+                thread.users, thread.used_at = thread.users - 1, time.monotonic()
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Thread]:
+        """A thread that is open, and locked."""
+        with self.using(name) as thread, thread.lock:
+            try:
+                thread.run  # noqa: B018
+                yield thread
+            except (RunClosed, StoreError):
+                self._close(thread)  # What it remembers may be stale. The next use reads the log.
+                raise
+
+    def read(self, name: str, look: Callable[[History], T]) -> T:
+        if thread := self._threads.get(name):
+            with thread.lock:
+                if thread.is_open:
+                    return look(thread.history)
+        try:
+            history = self.ledger.fold(name, EVENTS, History.after, History())
+        except UnknownRun:
+            history = History()
+        return look(history)
+
+    def names(self) -> list[str]:
+        return [each.name for each in self.ledger.runs(tags=TAGS)]
+
+    def release(self, name: str, idle: float = 0) -> None:
+        """Close a thread, unless it is in use or was used in the last `idle` seconds."""
+
+        def is_idle(thread: Thread) -> bool:
+            return not thread.users and time.monotonic() - thread.used_at >= idle
+
+        if (thread := self._threads.get(name)) and is_idle(thread):
+            # It stays listed until it is closed, so a newcomer waits on its lock and reopens it.
+            with thread.lock:
+                if is_idle(thread):
+                    self._close(thread)
+                with self._lock:
+                    if self._threads.get(name) is thread and not (thread.users or thread.is_open):
+                        del self._threads[name]
+
+    def _close(self, thread: Thread) -> None:
+        try:
+            thread.close()
+        except StoreError:
+            logger.warning("Thread %r was not closed cleanly.", thread.name, exc_info=True)
+
+    def _sweep(self) -> None:
+        while True:
+            time.sleep(min(max(self._idle / 4, 0.01), 1))
+            with self._lock:
+                if not (names := list(self._threads)):
+                    self._is_sweeping = False
+                    return
+            for name in names:
+                self.release(name, self._idle)

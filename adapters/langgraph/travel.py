@@ -1,0 +1,109 @@
+"""Keeping the run's branch under the graph's.
+
+LangGraph has no hook for time travel. It shows only as work that goes on from a checkpoint other
+than the last: a new checkpoint with an older parent, or a tool call under an older checkpoint.
+The same is seen of an invocation that another has overtaken, which must undo nothing. What tells
+them apart is that a traveller first read the checkpoint when it was old already.
+"""
+
+import threading
+from collections.abc import Callable
+
+from ledger import Effect, RunBusy, Status
+from ledger.adapters.langgraph.events import Rewinding, Rewound
+from ledger.adapters.langgraph.history import ROOT, History, Point
+from ledger.adapters.langgraph.threads import Thread
+from ledger.adapters.langgraph.workers import on_callers_loop
+
+REASON = "The application took this conversation back to an earlier step."
+
+_TAKEN_BACK = {
+    Status.DISCARDED,
+    Status.UNDOING,
+    Status.UNDONE,
+    Status.PARTLY_UNDONE,
+    Status.UNDO_IN_DOUBT,
+}
+
+
+class Recent:
+    """The last things that were read, by thread. Only an invocation in progress needs its own."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._keys: dict[tuple[str, str], None] = {}
+
+    def add(self, thread: str, key: str) -> None:
+        with self._lock:
+            self._keys.pop((thread, key), None)
+            self._keys[thread, key] = None
+            if len(self._keys) > 10_000:
+                del self._keys[next(iter(self._keys))]
+
+    def has(self, thread: str, key: str) -> bool:
+        return (thread, key) in self._keys
+
+    def take(self, thread: str, key: str) -> bool:
+        with self._lock:
+            return self._keys.pop((thread, key), False) is None
+
+
+def plan(
+    thread: Thread, root: Point | None, point: Point, cause: str, is_meant: Callable[[str], bool]
+) -> Rewinding | None:
+    """The backtrack that must come before work goes on from `point`, under the graph's `root`."""
+    history, ns = thread.history, point.saved.ns
+    if root is None:  # The graph's checkpoint is still on its way, and will bring its own.
+        return None
+    target, within = max(root.head, point.head), ROOT
+    if history.at[ROOT] == root.saved.id:
+        if history.at[ns] == point.saved.id or not made_since(thread, target, ns):
+            return None
+        within = ns
+    elif not any([is_meant(root.saved.id), is_meant(point.saved.id)]):
+        raise RunBusy(
+            f"Thread {thread.name!r} has moved on from checkpoint {root.saved.id} since this "
+            "invocation read it. Run one invocation at a time on a thread."
+        )
+    thread.run.backtrack(target, reason=REASON, dry_run=True)  # A barrier refuses before any write.
+    at = {ROOT: root.saved.id, ns: point.saved.id}
+    return Rewinding(
+        cause=cause, left=thread.run.head, target=target, reason=REASON, within=within, at=at
+    )
+
+
+def finish(thread: Thread) -> None:
+    """Make the backtrack that is due, if any. Once it has begun, recovery sees to its undos."""
+    run, due = thread.run, thread.history.rewinding
+    if due is None or not thread.history.is_rewinding:
+        return
+    if run.head == due.left:
+        keep = [e for e in _live(thread) if not _is_within(thread.history, e, due.within)]
+        on_callers_loop(run.backtrack, run.abacktrack, due.target, reason=due.reason, keep=keep)
+    for pending in (thread.answered, thread.told):
+        for id in [id for id in pending if thread.history.by_id[id].is_within(due.within)]:
+            del pending[id]
+    thread.log(Rewound(head=run.head))
+
+
+def made_since(thread: Thread, offset: int, ns: str) -> list[Effect]:
+    """The effects of a namespace and its subgraphs, from there on, that still count."""
+    return [e for e in _live(thread) if e.offset > offset and _is_within(thread.history, e, ns)]
+
+
+def _live(thread: Thread) -> list[Effect]:
+    return [e for e in thread.run.effects if not (e.abandoned or e.status in _TAKEN_BACK)]
+
+
+def turn_of(point: Point, digest: str) -> str:
+    """The start of a call's id. It leads back to the checkpoint under which the call was made."""
+    return f"{point.step}/{digest}"
+
+
+def point_of(history: History, effect: Effect) -> Point | None:
+    return history.by_id.get((effect.call_id or "").partition("/")[0])
+
+
+def _is_within(history: History, effect: Effect, ns: str) -> bool:
+    point = point_of(history, effect)
+    return point.is_within(ns) if point else ns == ROOT

@@ -1,0 +1,41 @@
+"""Sync and async from one source: the adapter's decisions block, and async callers use a thread.
+
+Users' async hooks and tools must still run on the caller's event loop, where their clients live.
+So the few steps that can reach those go back to it, through `on_callers_loop`.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LOOP = ContextVar[asyncio.AbstractEventLoop | None]("ledger_langgraph_loop", default=None)
+
+# Work here waits for other work here, and for the loop's own executor. A pool that could fill up
+# would deadlock, so this one has no real bound. It starts a thread only when none is idle.
+_POOL = ThreadPoolExecutor(2**16, "ledger-langgraph")
+
+
+async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    loop, context = asyncio.get_running_loop(), copy_context()
+    context.run(_LOOP.set, loop)
+    return await loop.run_in_executor(_POOL, context.run, partial(function, *args, **kwargs))
+
+
+def on_callers_loop(
+    method: Callable[P, T],
+    twin: Callable[P, Coroutine[Any, Any, T]],
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> T:
+    if (loop := _LOOP.get()) is None:
+        return method(*args, **kwargs)
+    context = copy_context()
+    context.run(_LOOP.set, None)
+    return context.run(asyncio.run_coroutine_threadsafe, twin(*args, **kwargs), loop).result()
