@@ -6,6 +6,7 @@ the modules that they come from are not.
 
 from ledger.engine.backtrack import Report
 from ledger.engine.declare import Tool, tool
+from ledger.engine.reconcile import Finding
 from ledger.errors import (
     BehindBarrier,
     BlobMissing,
@@ -46,6 +47,8 @@ from ledger.log.typed import TypedEvent
 from ledger.run import Run
 from ledger.settings import Settings
 from ledger.store.audit import RunInfo
+from ledger.store.erase import Erasure
+from ledger.store.purge import Purge
 from ledger.store.verify import Verification
 
 __all__ = [
@@ -56,8 +59,10 @@ __all__ = [
     "Change",
     "Effect",
     "EffectMovedOn",
+    "Erasure",
     "Event",
     "Fenced",
+    "Finding",
     "InDoubt",
     "InvalidTool",
     "InvalidValue",
@@ -71,6 +76,7 @@ __all__ = [
     "NotApplied",
     "Outcome",
     "PartlyApplied",
+    "Purge",
     "ReadOnly",
     "Report",
     "Run",

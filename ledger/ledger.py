@@ -1,39 +1,52 @@
 """`Ledger`: a store of runs, and all that can be done without being a run's writer."""
 
+import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from datetime import datetime
 from functools import partial
+from itertools import starmap
+from pathlib import Path
 from types import MappingProxyType, TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TextIO, TypeVar, Unpack
 
 from ledger.engine import decisions
 from ledger.engine.backtrack import Report, preview
 from ledger.engine.declare import Tool
 from ledger.engine.flow import Flow, blocking, twin
+from ledger.engine.reconcile import Finding, Reconciler
 from ledger.engine.session import Deps, Services, register
 from ledger.engine.worker import Worker
-from ledger.errors import InvalidValue
+from ledger.engine.writer import Operator
+from ledger.errors import InvalidValue, StoreError
 from ledger.log import codec, typed
 from ledger.log import contents as c
 from ledger.log.branch import State
 from ledger.log.effect import Effect
-from ledger.log.events import Event
+from ledger.log.events import Event, to_micros
+from ledger.log.redaction import Redactor
 from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
 from ledger.run import Run
 from ledger.settings import Settings
-from ledger.store import audit
-from ledger.store.audit import RunInfo
+from ledger.store import audit, schema, transfer
+from ledger.store.audit import Filters, RunInfo
 from ledger.store.database import Where
+from ledger.store.erase import Erasure, Request, erase
+from ledger.store.families import Families
 from ledger.store.journal import Journal
 from ledger.store.leases import Leases
+from ledger.store.purge import Purge, purge
 from ledger.store.store import Store
-from ledger.store.verify import Verification, rebuild, verify
+from ledger.store.verify import Progress, Verification, rebuild, verify
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)
+
+
+def _ignore(news: object) -> None:
+    pass
 
 
 class Ledger:
@@ -47,6 +60,9 @@ class Ledger:
         deps: Called with a run's name and tags to build its clients and credentials. Tools and
             hooks get the result as `effect.deps`. It is never stored.
         read_only: Create, migrate and write nothing.
+        redact: Takes each string that is about to be logged, and returns it without its secrets.
+            What a delivery, check or undo works from is spared.
+        tracer: An OpenTelemetry tracer, for spans around calls, deliveries, undos and backtracks.
     """
 
     def __init__(
@@ -57,14 +73,21 @@ class Ledger:
         deps: Deps | None = None,
         read_only: bool = False,
         settings: Settings | None = None,
+        redact: Callable[[str], str] | None = None,
+        tracer: Any = None,
     ) -> None:
         if deps is not None and not callable(deps):
             raise InvalidValue("deps= must be a function, such as `lambda name, tags: Shop()`.")
+        if tracer is not None and not hasattr(tracer, "start_span"):
+            raise InvalidValue('tracer= must be a tracer, such as `trace.get_tracer("ledger")`.')
+        redactor = None if redact is None else Redactor(redact)
         registry: dict[str, Tool] = {}
         for each in codec.one_or_several(tools):
             register(registry, each)
-        self._store = Store(path_or_url, settings or Settings(), read_only=read_only)
-        self._services = Services(self._store, Leases(self._store), registry, deps)
+        self._store = Store(
+            path_or_url, settings or Settings(), read_only=read_only, redactor=redactor
+        )
+        self._services = Services(self._store, Leases(self._store), registry, deps, tracer)
 
     @property
     def tools(self) -> Mapping[str, Tool]:
@@ -115,6 +138,22 @@ class Ledger:
         """`run`, to be used with `await` or `async with`."""
         return Run(self._services, name, tags, wait)
 
+    def operate(
+        self, name: str, *, reason: str = "", by: str | None = None, wait: float = 0
+    ) -> Run:
+        """Be the writer of an existing run, as a person. The log says who, and why.
+
+        Unlike `run`, this recovers and delivers nothing until it is asked to.
+        """
+        return self.aoperate(name, reason=reason, by=by, wait=wait)._open_if_sync()
+
+    def aoperate(
+        self, name: str, *, reason: str = "", by: str | None = None, wait: float = 0
+    ) -> Run:
+        """`operate`, to be used with `await` or `async with`."""
+        operator = Operator(decisions.actor(by), codec.check_text(reason, "A reason"))
+        return Run(self._services, name, None, wait, operator=operator)
+
     @blocking
     def work(
         self, once: bool = False, *, stop: threading.Event | None = None, run: str | None = None
@@ -133,34 +172,29 @@ class Ledger:
 
     # Reading. None of this needs the tools or the writer's role, or sends anything.
 
-    def runs(self, *, tags: Mapping[str, str] | None = None) -> list[RunInfo]:
-        """The runs that have all these tags, oldest first."""
-        return audit.runs(self._store, tags)
+    def runs(
+        self, name: str | None = None, *, tags: Mapping[str, str] | None = None
+    ) -> list[RunInfo]:
+        """The runs that have all these tags, oldest first, or just the one that is named."""
+        return audit.runs(self._store, tags, name)
 
-    def effects(
-        self,
-        run: str | None = None,
-        *,
-        tags: Mapping[str, str] | None = None,
-        status: str | Iterable[str] | None = None,
-        since: datetime | None = None,
-        unresolved: bool = False,
-    ) -> list[Effect]:
+    def effects(self, run: str | None = None, **filters: Unpack[Filters]) -> list[Effect]:
         """The audit: writes on all branches, run by run in log order.
 
-        `since` keeps those that last changed then or later. `unresolved` keeps what needs a
-        person: whatever is in doubt, flagged, waiting, stuck or held back.
+        Args:
+            tags: Only of runs that have all these.
+            status: Only with this status, or one of these.
+            tool: Only of this tool.
+            target: Only on this target, or one that holds it or lies within it.
+            since: Only those that last changed then or later.
+            until: Only those that were called before then.
+            unresolved: Only what needs a person: in doubt, flagged, waiting, stuck or held back.
         """
-        found = audit.effects(
-            self._store,
-            self._services.leases,
-            run=run,
-            tags=tags,
-            status=status,
-            since=since,
-            unresolved=unresolved,
-        )
-        return list(found)
+        return list(self.iter_effects(run, **filters))
+
+    def iter_effects(self, run: str | None = None, **filters: Unpack[Filters]) -> Iterator[Effect]:
+        """`effects`, read as they are asked for."""
+        return audit.effects(self._store, self._services.leases, run, **filters)
 
     def effect(self, id: str) -> Effect:
         """One effect as it stands now."""
@@ -168,7 +202,14 @@ class Ledger:
 
     def events(self, name: str) -> list[Event]:
         """A run's whole log."""
-        return [Event._of(*pair) for pair in self._store.sealed(audit.run_id(self._store, name))]
+        return list(self.iter_events(name))
+
+    def iter_events(self, name: str, *, kinds: Iterable[str] | None = None) -> Iterator[Event]:
+        """`events`, or only those of some kinds, read as they are asked for."""
+        store, run = self._store, audit.run_id(self._store, name)
+        if kinds is None:
+            return starmap(Event._of, store.sealed(run))
+        return starmap(Event._of, store.sealed_of_kinds(run, codec.one_or_several(kinds)))
 
     def _replay(self, name: str) -> Replay:
         journal = Journal(self._store, audit.run_id(self._store, name), lean=False)
@@ -197,13 +238,117 @@ class Ledger:
         session = self._services.session(journal, "preview")
         return preview(session, label_or_offset, codec.check_text(reason, "A reason"), ())
 
-    def verify(self) -> Verification:
-        """Check every hash chain and blob, and that the derived tables agree with the logs."""
-        return verify(self._store)
+    @blocking
+    def reconcile(
+        self,
+        run: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        on_finding: Callable[[Finding], object] = _ignore,
+    ) -> Flow[list[Finding]]:
+        """Ask the tools' checks whether the world still agrees with the log. It logs nothing."""
+        findings: list[Finding] = []
+
+        def report(finding: Finding) -> None:
+            findings.append(finding)
+            on_finding(finding)
+
+        yield from Reconciler(self._services).ask_all(audit.choose(self._store, run, tags), report)
+        return findings
+
+    # Upkeep. `progress` is called with the number of events that were done since its last call.
+
+    def verify(
+        self, heads: Mapping[str, str] | None = None, *, progress: Progress = _ignore
+    ) -> Verification:
+        """Check every hash chain and blob, and that the derived tables agree with the logs.
+
+        With the `heads` of an earlier verification, check too that no log was cut short since.
+        """
+        return verify(self._store, heads, progress)
 
     def rebuild(self) -> None:
         """Derive the derived tables from the logs again."""
         rebuild(self._store)
+
+    def export_runs(
+        self,
+        file: TextIO,
+        runs: str | Iterable[str] | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        progress: Progress = _ignore,
+    ) -> list[str]:
+        """Write runs, with their descendants and blobs, as JSON Lines. Returns their names."""
+        chosen = Families(self._store).with_descendants(audit.choose(self._store, runs, tags))
+        return transfer.export_runs(self._store, chosen, file, progress)
+
+    def import_runs(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        reason: str = "It was imported.",
+        by: str | None = None,
+        progress: Progress = _ignore,
+    ) -> list[str]:
+        """Add all the runs of an export, or none. They are on hold. Returns their names."""
+        actor, reason = decisions.actor(by), codec.check_text(reason, "A reason")
+        return transfer.import_runs(self._store, Path(path), actor, reason, progress)
+
+    def erase(
+        self,
+        run: str | None = None,
+        offset: int | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        containing: str | None = None,
+        reason: str = "",
+        by: str | None = None,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Erase contents for good, with all their copies. Headers, statuses and hashes stay.
+
+        It takes one event, or all of a run or of the runs with these tags, descendants included.
+        `containing` narrows that, or the whole store, to the events and blobs that hold a text.
+        What a delivery, check or undo still needs is refused, or with `force` erased and flagged.
+        """
+        request = Request(run, offset, tags, containing, force, decisions.actor(by), reason)
+        if not dry_run:
+            self._store.database.check_writable()
+        erasure = erase(self._store, self._services.leases, request, dry_run=dry_run)
+        if not dry_run:
+            self._scrub()
+        return erasure
+
+    def purge(
+        self, before: datetime, *, tags: Mapping[str, str] | None = None, dry_run: bool = False
+    ) -> Purge:
+        """Delete the settled runs whose last event is older than `before`, family by family."""
+        if not dry_run:
+            self._store.database.check_writable()
+        cutoff = audit.moment(before, "before") or 0
+        old = [each.id for each in self.runs(tags=tags) if to_micros(each.changed_at) < cutoff]
+        done = purge(self._store, self._services.leases, old, dry_run=dry_run)
+        if done.runs and not dry_run:
+            self._scrub()
+        return done
+
+    def vacuum(self) -> None:
+        """Write the store's files afresh, without what was erased or purged. Writers must wait."""
+        self._store.database.check_writable()
+        self._store.database.vacuum(schema.metadata.tables)
+
+    def _scrub(self) -> None:
+        """On PostgreSQL a vacuum would lock out readers too, so there it is the user's call."""
+        try:
+            if self._store.database.file:
+                self.vacuum()
+        except StoreError as error:
+            raise StoreError(
+                f"It is gone from the tables, but may linger in the files. {error} Then run "
+                "`ledger vacuum`."
+            ) from error
 
     # A person's decisions. Each logs who and why, sends nothing and returns the effect as it
     # then stands. Each raises `EffectMovedOn` if the effect has changed since it was read.
@@ -260,7 +405,13 @@ class Ledger:
     afold = twin(fold)
     apreview = twin(preview)
     averify = twin(verify)
+    areconcile = twin(reconcile)
     arebuild = twin(rebuild)
+    aexport_runs = twin(export_runs)
+    aimport_runs = twin(import_runs)
+    aerase = twin(erase)
+    apurge = twin(purge)
+    avacuum = twin(vacuum)
     aresolve = twin(resolve)
     aapprove = twin(approve)
     areject = twin(reject)

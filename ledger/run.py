@@ -12,7 +12,7 @@ from ledger.engine.declare import Tool
 from ledger.engine.flow import Flow, Sleep, blocking, loop_is_running, run_async, run_blocking, twin
 from ledger.engine.session import Services, Session
 from ledger.engine.undo import undo
-from ledger.engine.writer import Writer, check_not_abandoned, tie_child
+from ledger.engine.writer import Operator, Writer, check_not_abandoned, tie_child
 from ledger.errors import InvalidValue, RunClosed, UnknownEffect
 from ledger.log import codec, typed
 from ledger.log import contents as c
@@ -42,12 +42,13 @@ class Run:
         tags: Mapping[str, str] | None,
         wait: float,
         parent: "Run | None" = None,
+        operator: Operator | None = None,
     ) -> None:
         services.store.database.check_writable()
         if not (is_seconds(wait) or wait == float("inf")):
             raise InvalidValue(f"wait= must be a number of seconds, not {wait!r}.")
         self.name = codec.check_name(name, "A run's name")
-        self._writer = Writer(services, name, check_tags(tags))
+        self._writer = Writer(services, name, check_tags(tags), operator)
         self._wait, self._parent = wait, parent
         self._opening = threading.Lock()
         self._opened: Session | None = None
@@ -237,12 +238,13 @@ class Run:
         session.write(lambda batch: batch.add_to(id, c.Missed() if lost else c.Told()))
 
     @blocking
-    def commit(self, *, wait: bool = True) -> Flow[list[Effect]]:
+    def commit(self, *, wait: bool = True, reason: str = "") -> Flow[list[Effect]]:
         """Release the staged effects and deliver them in order, or leave that to a worker.
 
         Returns them, and any earlier deliveries that were outstanding, as they then stand.
         """
-        return (yield from outbox.commit((yield from self._open()), wait=wait))
+        codec.check_text(reason, "A reason")
+        return (yield from outbox.commit((yield from self._open()), wait=wait, reason=reason))
 
     @blocking
     def backtrack(

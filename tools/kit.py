@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any
 
-from ledger import BlobMissing, Effect, InDoubt, InvalidTool, NotApplied, Tool, UndoConflict
+from ledger import BlobMissing, Effect, InDoubt, InvalidTool, NotApplied, Status, Tool, UndoConflict
 
 COPY_MISSING = "The saved copy is missing from the ledger, so nothing was touched."
 
@@ -25,6 +25,11 @@ class Kit:
                 return each
         names = ", ".join(each.name for each in self.tools)
         raise InvalidTool(f"This {type(self).__name__} has no tool {name!r}. It has: {names}.")
+
+
+def is_settled(effect: Effect) -> bool:
+    """A check is being asked by a reconciliation, so it must change nothing."""
+    return effect.status not in (Status.IN_DOUBT, Status.UNDO_IN_DOUBT)
 
 
 def check_positive(most: float = math.inf, /, **settings: object) -> None:

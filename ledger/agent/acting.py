@@ -42,7 +42,10 @@ class Observation:
 
 def call_tool(desk: Desk, move: Move, tool: Tool) -> Flow[Draft | Pause]:
     session = desk.session
-    call = Call(session, tool, move.args, call_id=move.call_id, again=False, handler=None)
+    asked_in = tuple(desk.sources([desk.memory.turn.offset] if desk.memory.turn else []))
+    call = Call(
+        session, tool, move.args, call_id=move.call_id, again=False, handler=None, sources=asked_in
+    )
     if call.problem:
         return refusal(call.problem)
     move.args, move.writes, move.polls = call.args, not tool.read_only, tool.poll is not None

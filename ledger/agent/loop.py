@@ -6,7 +6,7 @@ from typing import get_args
 
 from ledger.agent import acting, controls, ending, rules, steering
 from ledger.agent.conditions import Constraint, Plan, misfit
-from ledger.agent.desk import Crew, Desk
+from ledger.agent.desk import Crew, Desk, draft
 from ledger.agent.ending import Ending, Result
 from ledger.agent.events import Check, Configured, Inheritance
 from ledger.agent.memory import Turn
@@ -17,11 +17,12 @@ from ledger.engine.arguments import BadArguments, as_json, digest_of
 from ledger.engine.flow import Flow
 from ledger.engine.recovery import recover
 from ledger.engine.writer import check_not_abandoned
-from ledger.errors import InvalidValue
+from ledger.errors import InvalidValue, NotAllowed
 from ledger.log import contents as c
 from ledger.log.branch import START
 from ledger.log.codec import quote
 from ledger.log.lifecycle import VOID
+from ledger.store.journal import Batch
 
 _LAST = ("backtrack", "finish")
 """Nothing can follow these, so each waits until the rest of its reply has been answered."""
@@ -36,6 +37,11 @@ def set_up(
 ) -> None:
     """Log the task and how the agent is set up, unless the log has just that already."""
     logged, name = desk.memory.setup, desk.run.name
+    if desk.memory.has_gaps:
+        raise NotAllowed(
+            f"Part of the agent's memory in run {name!r} was erased, so its budget and constraints "
+            "are no longer known. Settle its effects with `ledger`, and go on in a new run."
+        )
     if logged is None and not task:
         raise InvalidValue(f"Run {name!r} has no task yet. Give one.")
     if logged and task not in (None, logged.goal):
@@ -65,9 +71,16 @@ def set_up(
         checks=checks,
     )
     if logged is None:
-        desk.write({"role": "user", "content": task}, setup, c.Checkpointed(label=START))
-    elif setup.model_dump() != logged.model_dump():
-        desk.write(setup)
+
+        def begin(batch: Batch) -> None:
+            said = draft(batch, {"role": "user", "content": task})
+            draft(batch, setup.model_copy(update={"sources": desk.sources([said])}))
+            draft(batch, c.Checkpointed(label=START))
+
+        desk.session.write(begin)
+        desk.memory.catch_up()
+    elif setup.model_dump(exclude={"sources"}) != logged.model_dump(exclude={"sources"}):
+        desk.write(setup.model_copy(update={"sources": desk.sources([desk.memory.set_up_at])}))
 
 
 def work(desk: Desk) -> Flow[Result]:

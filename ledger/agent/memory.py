@@ -55,6 +55,8 @@ class Memory:
         self.sources: list[int] = []
         """The events other than steps that a brief copies from."""
 
+        self.has_gaps = False
+        """An event was erased. The fold stops there, since what follows builds on it."""
         self.needs_brief = False
         self.overdrawn: str | None = None
         """A cap that the model has asked to go past."""
@@ -105,6 +107,9 @@ class Memory:
             for entry in entries[self._seen :]:
                 if entry.kind in events.BY_KIND and entry.content:
                     self._add(entry, typed.decode(events.BY_KIND[entry.kind], entry))
+                elif entry.kind in events.BY_KIND:
+                    self.has_gaps = True
+                    return
                 elif entry.kind == c.Backtracked.kind:
                     self._rewind(entry)
                 elif entry.kind == c.ChildStarted.kind and self.turn:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from enum import Enum, auto
 from functools import partial
+from typing import Any
 
 from ledger.engine.arguments import Hook
 from ledger.engine.declare import Tool
@@ -62,10 +63,12 @@ class Sender:
         undoing: bool = False,
         for_caller: bool = False,
         handler: Hook | None = None,
+        args: Any = None,
     ) -> None:
+        """`args` are the caller's own, for a call that is logged with redacted ones."""
         self.session, self.tool, self.undoing, self.for_caller = session, tool, undoing, for_caller
         self.hook = handler or tool._hooks.get("undo" if undoing else "call")
-        self.tries = 0
+        self.tries, self._args = 0, args
         self._leases = session.services.leases
         self._prepared: _Prepared | None = None
         self._new_key: str | None = None
@@ -142,7 +145,14 @@ class Sender:
         assert self.hook is not None
         # Bound before the commit: if that fails, there must be no attempt left to explain.
         earlier = prepared.supplies if prepared else None
-        return record, *self.session.bind(self.tool, self.hook, record, earlier)
+        return record, *self._bind(self.hook, record, earlier)
+
+    def _bind(
+        self, hook: Hook, record: Record, earlier: Supplies | None = None
+    ) -> tuple[Invoke, Supplies]:
+        if record.call.redacted:
+            record = replace(record, call=record.call.but(args=self._args))
+        return self.session.bind(self.tool, hook, record, earlier)
 
     def _key(self, record: Record) -> str:
         if not record.key_spent:
@@ -178,7 +188,7 @@ class Sender:
     def _prepare(self) -> Flow[None]:
         seen = len(self.session.replay.entries)
         draft = self.session.journal.preparing[self]
-        step, supplies = self.session.bind(self.tool, self.tool._hooks["prepare"], draft)
+        step, supplies = self._bind(self.tool._hooks["prepare"], draft)
         prepared = _Prepared(seen, supplies)
         reply: Reply = yield step
         try:

@@ -8,6 +8,7 @@ from functools import partial
 from ledger.engine import notices
 from ledger.engine.flow import Flow
 from ledger.engine.session import Session
+from ledger.engine.telemetry import Attributes
 from ledger.engine.undo import in_undo_order, is_undoable, unwind
 from ledger.errors import BehindBarrier, NotAllowed
 from ledger.log import contents as c
@@ -117,9 +118,16 @@ def backtrack(session: Session, where: str | int, reason: str, keep: Sequence[st
 
 def follow_through(session: Session, fork: Fork) -> Flow[None]:
     """A kill from here on leaves abandoned effects that the next writer or a worker undoes."""
-    said = (session.replay.name, fork.where, fork.target, fork.reason)
+    redactor = session.services.store.redactor
+    reason = redactor.text(fork.reason) if redactor else fork.reason
+    said = (session.replay.name, fork.where, fork.target, reason)
     logger.info("Run %r backtracked to %r (offset %d): %r", *said)
-    yield from unwind(session)
+
+    def count_flags(_: None) -> Attributes:
+        return {"flagged": sum(len(e.replay.effects.flagged.records) for e in session.family())}
+
+    about = {"target": fork.target, "abandoned": len(fork.abandoned)}
+    yield from session.traced("backtrack", unwind(session), about, count_flags)
 
 
 def preview(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Report:

@@ -13,6 +13,7 @@ from ledger.engine.flow import Flow, HandOver, Reply, Sleep
 from ledger.engine.outbox import deliver
 from ledger.engine.pursue import backoff, pursue
 from ledger.engine.session import Session, register
+from ledger.engine.telemetry import Attributes
 from ledger.engine.undo import unwind
 from ledger.engine.verdicts import describe, store_result
 from ledger.engine.writer import check_not_abandoned
@@ -40,8 +41,10 @@ class Call:
         call_id: str | None,
         again: bool,
         handler: Callable[..., Any] | None,
+        sources: tuple[tuple[int, int], ...] = (),
     ) -> None:
-        self.session, self.again = session, bool(again)
+        """`sources` are the events that the arguments were copied from."""
+        self.session, self.again, self._sources = session, bool(again), sources
         self.call_id = call_id if call_id is None else codec.check_text(call_id, "call_id")
         tools = session.services.tools
         if not isinstance(tool, str):
@@ -63,14 +66,23 @@ class Call:
             known = ", ".join(sorted(tools)) or "none"
             self.problem = f"There is no tool {codec.quote(self.name)}. The tools are: {known}."
 
+        self.logged = self.args
+        needed = self.tool and self.tool._rereads_arguments and not self.problem
+        if (redactor := session.services.store.redactor) and not needed:
+            self.logged, self.given = redactor.value(self.args), redactor.value(self.given)
+
         # A default may be new each time, so a replay is also known by what was given.
-        self.asked = digest_of(self.given) if call_id and self.given != self.args else None
+        self.asked = digest_of(self.given) if call_id and self.given != self.logged else None
 
         self._origin = session.look(lambda replay: (replay.head, len(replay.backtracks)))
         self._effect: str | None = None
         self._answer: c.Answered | None = None
 
     def make(self) -> Flow[Outcome]:
+        about = {"tool": self.name if self.tool else None}
+        return self.session.traced("call", self._make(), about, _attributes_of)
+
+    def _make(self) -> Flow[Outcome]:
         self.session.authorise()
         try:
             outcome = None
@@ -107,12 +119,12 @@ class Call:
 
     def _check_same(self, earlier: c.Called | c.Answered, offset: int) -> None:
         tool, args = earlier.tool, earlier.args
-        same = args in (self.args, self.given) or earlier.asked == digest_of(self.given)
+        same = args in (self.logged, self.given) or earlier.asked == digest_of(self.given)
         if tool != self.name or not same:
             raise CallMismatch(
                 f"Call id {self.call_id!r} already names {tool}({codec.quote(args)}) at offset "
                 f"{offset} of run {self.session.replay.name!r}, so it cannot name "
-                f"{self.name}({codec.quote(self.args)}). Give each call its own id. If a model "
+                f"{self.name}({codec.quote(self.logged)}). Give each call its own id. If a model "
                 "provider reuses its ids, add the turn."
             )
 
@@ -136,7 +148,7 @@ class Call:
             return allowed
 
         record, tool = session.record(id), self.tool
-        if record.status == Status.FAILED and tool and not self.problem:
+        if record.status == Status.FAILED and tool and not (self.problem or record.erased):
             if not record.delivery:
                 yield from self._send(tool, record, lambda batch: may_retry(batch, tool))
             elif session.write(lambda batch: requeue(batch, tool)):
@@ -195,7 +207,8 @@ class Call:
     ) -> c.Answered:
         answer = c.Answered(
             tool=self.name,
-            args=self.args,
+            args=self.logged,
+            sources=self._sources,
             call_id=call_id,
             asked=self.asked,
             status=status.value,
@@ -249,7 +262,9 @@ class Call:
             return self._fail(f"Bad arguments for {self.name}. {error}")
         called = c.Called(
             tool=self.name,
-            args=self.args,
+            args=self.logged,
+            redacted=self.logged is not self.args and self.logged != self.args,
+            sources=self._sources,
             call_id=self.call_id,
             asked=self.asked,
             key=mint_key(session),
@@ -301,7 +316,7 @@ class Call:
         return self._answer is None
 
     def _send(self, tool: Tool, record: Record, admit: Callable[[Batch], bool]) -> Flow[None]:
-        sender = Sender(self.session, tool, for_caller=True, handler=self.hook)
+        sender = Sender(self.session, tool, for_caller=True, handler=self.hook, args=self.args)
         if (yield from sender.attempt(record, admit)):
             # The outcome so far is logged. If the run was lost meanwhile, that is the answer.
             with suppress(RunClosed):
@@ -339,6 +354,10 @@ class Call:
         if (id := self._effect) in self.session.replay.effects.by_id and id is not None:
             with suppress(StoreError):
                 self.session.testify(lambda batch: batch.add_to(id, c.Missed()))
+
+
+def _attributes_of(outcome: Outcome) -> Attributes:
+    return {"status": outcome.status.value, "effect": outcome.effect.id if outcome.effect else None}
 
 
 def _hook_for(tool: Tool, handler: Callable[..., Any] | None) -> Hook:

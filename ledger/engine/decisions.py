@@ -76,6 +76,7 @@ def resolve(batch: Batch, record: Record, evidence: str, *, applied: bool, resul
     if not isinstance(applied, bool) or (result is not None and not applied):
         raise InvalidValue("Give applied=True, with a result if there is one, or applied=False.")
     supplies = batch.journal.supplies()
+    supplies.redactor = batch.journal.redactor_for(record)
     verdict: c.Verdict
     if applied:
         stored = supplies.store(result, "result")
@@ -101,6 +102,7 @@ def reject(batch: Batch, record: Record, evidence: str) -> None:
 
 
 def retry(batch: Batch, record: Record, evidence: str) -> None:
+    _require(not record.incomplete, record, f"{record.incomplete} So it cannot be sent again.")
     if record.status == Status.FAILED and not record.abandoned:
         if objection := guard.claim(batch, record):
             raise NotAllowed(f"Effect {record.id} cannot be retried. {objection.reason}")

@@ -233,6 +233,12 @@ class Tool:
             )
         return tuple(dict.fromkeys(names))
 
+    @property
+    def _rereads_arguments(self) -> bool:
+        """A delivery, resend, check or undo may have to take them from the log."""
+        waits = self.outbox or self._approval or self.idempotent
+        return bool(waits or self.undoable or "check" in self._hooks) and not self.read_only
+
     def _scope(self, args: Json) -> str | None:
         """The repeat guard's target for a call that declares none."""
         if self.repeatable:

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -41,6 +42,8 @@ class Invoke:
     entered: bool = False
     thread: Future[Reply] | None = None
     """Set while the function runs in a thread, which a cancellation cannot stop."""
+    within: Callable[[], AbstractContextManager[Any]] | None = None
+    """Makes the context to run it in, such as a span."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,8 @@ def run_blocking(flow: Flow[T]) -> T:
             try:
                 reply = None
                 if isinstance(step, Invoke):
-                    reply = _invoke(step)
+                    with (step.within or nullcontext)():
+                        reply = _invoke(step)
                 elif isinstance(step, Sleep):
                     time.sleep(step.seconds)
             except BaseException as interruption:
@@ -151,7 +155,8 @@ async def run_async(flow: Flow[T]) -> T:
                 raise cancelled
             reply = None
             if isinstance(step, Invoke):
-                reply = await _ainvoke(step)
+                with (step.within or nullcontext)():
+                    reply = await _ainvoke(step)
             elif isinstance(step, Sleep):
                 await asyncio.sleep(step.seconds)
             else:

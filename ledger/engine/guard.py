@@ -42,7 +42,8 @@ def _object(batch: Batch, other: Record, reason: str) -> Objection:
 def _may_be_unknown(batch: Batch, record: Record) -> Objection | None:
     effects = batch.replay.effects
     for other in effects.doubtful:
-        if _on_target(record, other):
+        may_be_on_target = other.erased and other.call.tool == record.call.tool
+        if may_be_on_target or _on_target(record, other):
             reason = (
                 f"on the same target is {other.status}. A check or a person must settle it first."
             )

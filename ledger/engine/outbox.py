@@ -12,12 +12,14 @@ from ledger.log.lifecycle import Status
 from ledger.store.journal import Batch
 
 
-def commit(session: Session, *, wait: bool, before: float = math.inf) -> Flow[list[Effect]]:
+def commit(
+    session: Session, *, wait: bool, before: float = math.inf, reason: str = ""
+) -> Flow[list[Effect]]:
     def release(batch: Batch) -> list[str]:
         effects = batch.replay.effects
         # A backtrack discards what it abandons, so whatever is staged is on this branch.
         due = [record for record in effects.staged if record.offset < before]
-        released = [batch.add_to(record.id, c.Committed()) for record in due]
+        released = [batch.add_to(record.id, c.Committed(reason=reason)) for record in due]
         return [each.id for each in sorted([*effects.outbox, *released], key=lambda r: r.offset)]
 
     deliveries = session.write(release)

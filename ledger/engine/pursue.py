@@ -11,8 +11,7 @@ from ledger.engine.arguments import BadArguments
 from ledger.engine.attempt import Sender
 from ledger.engine.flow import Flow, Reply, Sleep
 from ledger.engine.session import Session
-from ledger.engine.verdicts import conclude, verdict_of
-from ledger.errors import InvalidTool
+from ledger.engine.verdicts import conclude, verdict_of_check
 from ledger.log import contents as c
 from ledger.log.events import MICROS
 from ledger.log.lifecycle import DOUBTFUL, LANDED, Evidence, Status
@@ -46,14 +45,19 @@ def resume(
 ) -> Flow[None]:
     """Pursue an effect that was logged earlier, with whatever tool has its name today."""
     record = session.record(id)
-    if record.unreadable or session.replay.profile.on_hold:
+    if record.unreadable or record.incomplete or session.replay.profile.on_hold:
         return
     if (tool := session.services.tools.get(name := record.call.tool)) is None:
         stall(session, id, f"The tool {name!r} is not registered. Pass it to Ledger(tools=...).")
         return
     sender = Sender(session, tool, undoing=undoing)
     try:
-        yield from pursue(sender, id, insist=insist, send=send)
+        yield from session.traced(
+            "undo" if undoing else "deliver" if record.status == Status.QUEUED else "check",
+            pursue(sender, id, insist=insist, send=send),
+            {"tool": name, "effect": id},
+            lambda _: {"status": session.record(id).status.value},
+        )
         if sender.hook is None and session.record(id).status == Status.QUEUED:
             stall(session, id, f"The tool {name!r} has no handler. Give it one, or discard this.")
     except BadArguments as error:
@@ -146,12 +150,8 @@ def _check(sender: Sender, record: Record) -> Flow[None]:
     started = session.services.store.now()
     step, supplies = session.bind(tool, hook, record)
     reply: Reply = yield step
-    if reply.value is False:  # Taken for a result, `return key in found` would be a lie.
-        reply = Reply(error=InvalidTool("It returned False. To say no, raise NotApplied."))
-    verdict = verdict_of(reply, supplies, "check", heard=sender.for_caller)
-
-    # A check that asks to be retried has failed to look. That is no evidence of absence.
-    if isinstance(verdict, c.Doubted) or (isinstance(verdict, c.NothingHappened) and verdict.retry):
+    verdict = verdict_of_check(reply, supplies, heard=sender.for_caller)
+    if isinstance(verdict, c.Doubted):
         logger.warning(
             "The check of effect %s (%s) failed: %r", record.id, tool.name, verdict.error
         )

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ledger.engine.arguments import Hook
 from ledger.engine.declare import Tool
 from ledger.engine.flow import ENCLOSING, Flow, Invoke, Reply, Sleep, is_async
+from ledger.engine.telemetry import Attributes, in_span
 from ledger.errors import InvalidTool, RunClosed
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
@@ -31,6 +32,7 @@ class Services:
     leases: Leases
     tools: dict[str, Tool]
     deps: Deps | None
+    tracer: Any = None
     closers: dict[object, Callable[[BaseException | None], None]] = field(default_factory=dict)
     """How to close each run that is open."""
 
@@ -96,6 +98,14 @@ class Session:
         for run in self.look(lambda replay: list(replay.dropped_children)):
             yield from replace(self, journal=self.journal.relative(run)).family()
 
+    def traced(
+        self, name: str, flow: Flow[T], about: Attributes, outcome: Callable[[T], Attributes]
+    ) -> Flow[T]:
+        if self.services.tracer is None:
+            return flow
+        about = {"run": self.replay.name, "actor": self.actor, **about}
+        return in_span(self.services.tracer, name, flow, about, outcome)
+
     def changed_since(self, offset: int) -> list[Effect]:
         ids = self.look(lambda replay: {each.effect for each in replay.entries[offset:]})
         records = sorted((self.record(id) for id in ids if id), key=lambda each: each.offset)
@@ -155,6 +165,7 @@ class Session:
             Supplies(earlier.get_blob, earlier.store_file) if earlier else self.journal.supplies()
         )
         supplies.deps, supplies.in_hook = self._deps.get(self.journal.run), True
+        supplies.redactor = self.journal.redactor_for(record)
         function = hook.bind(
             lambda: tool._arguments.load(record.call.args),
             lambda: snapshot(record, self.replay.name, supplies),

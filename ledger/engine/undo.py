@@ -20,7 +20,7 @@ from ledger.store.journal import Batch
 def is_undoable(session: Session, record: Record) -> bool:
     """By today's tool, or failing that by the tool as it was."""
     tool = session.services.tools.get(record.call.tool)
-    return tool.undoable if tool else record.call.undoable
+    return not record.incomplete and (tool.undoable if tool else record.call.undoable)
 
 
 def _position(record: Record) -> int:
@@ -106,10 +106,8 @@ def undo(session: Session, id: str, reason: str) -> Flow[Effect]:
             batch.add_to(id, c.Discarded(reason=reason))
         elif record.status not in VOID and record.status != Status.PARTLY_UNDONE:
             if not is_undoable(session, record):
-                raise NotAllowed(
-                    f"Effect {id} cannot be undone, because {record.call.tool} has no undo. "
-                    "Reverse it by hand."
-                )
+                why = record.incomplete or f"The tool {record.call.tool} has no undo."
+                raise NotAllowed(f"Effect {id} cannot be undone. {why} Reverse it by hand.")
             batch.add_to(id, c.UndoRequested(reason=reason))
 
     session.journal.refresh()

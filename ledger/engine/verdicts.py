@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ledger.engine.flow import Reply
-from ledger.errors import InDoubt, InvalidValue, NotApplied, PartlyApplied
+from ledger.errors import InDoubt, InvalidTool, InvalidValue, NotApplied, PartlyApplied
 from ledger.log import contents as c
 from ledger.log.effect import Supplies
 from ledger.log.lifecycle import LANDED, Evidence, Status
@@ -62,6 +62,16 @@ def verdict_of(
         retry, final = bool(error.retry), bool(error.final)
         return c.NothingHappened(error=describe(error), retry=retry, final=final, **common)
     return c.Doubted(error=describe(error), **common)
+
+
+def verdict_of_check(reply: Reply, supplies: Supplies, *, heard: bool = False) -> c.Verdict:
+    """What a check found. One that asks to be retried has failed to look, so it is in doubt."""
+    if reply.value is False:  # Taken for a result, `return key in found` would be a lie.
+        reply = Reply(error=InvalidTool("It returned False. To say no, raise NotApplied."))
+    verdict = verdict_of(reply, supplies, "check", heard=heard)
+    if isinstance(verdict, c.NothingHappened) and verdict.retry:
+        return c.Doubted(source="check", error=verdict.error)
+    return verdict
 
 
 def conclude(

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from ledger.engine.backtrack import Fork
 from ledger.engine.flow import Flow, HandOver, Sleep
@@ -11,6 +12,7 @@ from ledger.engine.session import Services, Session
 from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
 from ledger.log import contents as c
 from ledger.log.replay import Replay
+from ledger.store import audit
 from ledger.store.journal import Batch, Journal
 
 ACTOR = "agent"
@@ -28,11 +30,20 @@ class _NameTaken(Exception):
     pass
 
 
+class Operator(NamedTuple):
+    """A person who takes the writer's role in a run that exists, and sets nothing off unasked."""
+
+    name: str
+    reason: str
+
+
 class Writer:
     """The role of writer in one run, from `open` until `close` or a takeover."""
 
-    def __init__(self, services: Services, name: str, tags: Mapping[str, str]) -> None:
-        self.services, self.name, self.tags = services, name, tags
+    def __init__(
+        self, services: Services, name: str, tags: Mapping[str, str], operator: Operator | None
+    ) -> None:
+        self.services, self.name, self.tags, self._operator = services, name, tags, operator
         self.session: Session | None = None
         self.closed = False
         self._opened_at = -1
@@ -41,11 +52,10 @@ class Writer:
         deadline = time.monotonic() + wait
         journal = None
         while self.session is None:
-            run = self.services.store.find_run(self.name)
+            store = self.services.store
+            run = audit.run_id(store, self.name) if self._operator else store.find_run(self.name)
             if journal is None or journal.run != run:
-                journal = Journal(
-                    self.services.store, run or self.services.store.mint_run(), lean=False
-                )
+                journal = Journal(store, run or store.mint_run(), lean=False)
             try:
                 self._claim(journal)
             except _NameTaken:
@@ -55,8 +65,10 @@ class Writer:
                     raise
                 yield Sleep(min(0.05, wait))
         try:
-            # Opening does not wait for a worker's attempt. Those are in good hands.
-            yield from recover(replace(self.session, patience=0), insist=True)
+            if self._operator:
+                self.session.reap()
+            else:  # Opening does not wait for a worker's attempt. Those are in good hands.
+                yield from recover(replace(self.session, patience=0), insist=True)
             yield HandOver()
         except GeneratorExit:
             raise
@@ -67,6 +79,7 @@ class Writer:
 
     def _claim(self, journal: Journal) -> None:
         leases = self.services.leases
+        actor, reason = self._operator or (ACTOR, "")
 
         def decide(batch: Batch) -> int:
             replay = batch.replay
@@ -77,18 +90,19 @@ class Writer:
             elif changed := dict(self.tags.items() - replay.profile.tags.items()):
                 batch.add(c.Tagged(tags=dict(sorted(changed.items()))))
             _check_no_writer_elsewhere(self.services, replay)
-            return batch.add(c.Opened(holder=leases.holder, takeover=replay.writer is not None))
+            takeover = replay.writer is not None
+            return batch.add(c.Opened(holder=leases.holder, takeover=takeover, reason=reason))
 
         leases.keep()
         if not leases.start_writing(journal.run):
             raise _busy_here(self.name)
         try:
             journal.refresh()
-            self._opened_at = journal.write(ACTOR, decide)
+            self._opened_at = journal.write(actor, decide)
         except BaseException:
             leases.stop_writing(journal.run)
             raise
-        self.session = replace(self.services.session(journal, ACTOR), authorise=self._authorise)
+        self.session = replace(self.services.session(journal, actor), authorise=self._authorise)
         self.services.closers[self] = self.close
 
     def _is_writer(self, replay: Replay) -> bool:
@@ -158,7 +172,8 @@ def tie_child(session: Session, name: str) -> None:
         if (run := store.find_run(name)) is None:
             journal = Journal(store, store.mint_run())
             child = batch.join(journal)
-            child.add(c.Started(name=name, tags=dict(replay.profile.tags)))
+            tags = dict(replay.profile.tags)
+            child.add(c.Started(name=name, tags=tags, sources=((replay.run, 0),) if tags else ()))
             tie(batch, child)
             return
         if store.parent_of(run) != replay.run:

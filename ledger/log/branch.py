@@ -14,13 +14,13 @@ START = "start"
 
 
 class State:
-    """Exactly what was appended and set on one path.
+    """Exactly what was appended and set on one path, which ends at `offset`.
 
     Each `State` parses its own copy from the logged text, so changing it changes nothing else.
     """
 
-    def __init__(self, messages: Sequence[str], values: Sequence[str]) -> None:
-        self._messages, self._values = messages, values
+    def __init__(self, messages: Sequence[str], values: Sequence[str], offset: int) -> None:
+        self._messages, self._values, self.offset = messages, values, offset
 
     @cached_property
     def messages(self) -> list[Any]:
@@ -56,6 +56,7 @@ class Branch:
         self._context: list[str] = []
         self._context_offsets: list[int] = []
         self._unreadable: Entry | None = None
+        self._head = 0
 
         self.checkpoints: dict[str, int] = {START: 0}
         self.effects: dict[str, None] = {}
@@ -73,6 +74,7 @@ class Branch:
             self.extend(entry)
 
     def extend(self, entry: Entry, content: c.Content | None = None) -> None:
+        self._head = entry.offset
         if entry.kind == c.APPENDED and entry.version == c.VERSION:
             if entry.content is not None:
                 self._messages.append(entry.content)
@@ -109,7 +111,7 @@ class Branch:
 
     def state(self) -> State:
         self._check_readable()
-        return State(self._messages.copy(), list(self._values.values()))
+        return State(self._messages.copy(), list(self._values.values()), self._head)
 
     def context(self) -> list[Any]:
         self._check_readable()

@@ -111,6 +111,8 @@ class Opened(Content, kind="opened"):
 
     holder: str = ""
     takeover: bool = False
+    reason: str = ""
+    """Why a person took the role."""
 
 
 class Closed(Content, kind="closed"):
@@ -122,6 +124,13 @@ class Held(Content, kind="held"):
 
 
 class Released(Content, kind="released"):
+    reason: str = ""
+
+
+class Erased(Content, kind="erased"):
+    """The contents of this many earlier events were erased. Whoever has read them reads again."""
+
+    events: int = 0
     reason: str = ""
 
 
@@ -248,12 +257,10 @@ class Called(EffectContent, kind="called", on_branch=True):
     undoable: bool = False
     once: bool | Literal["ledger"] = False
     again: bool = False
+    redacted: bool = False
+    """The tool got other arguments than these."""
     first: Attempted | None = None
     """A call that is sent at once logs its first attempt in the same event."""
-
-
-class Committed(EffectContent, kind="committed"):
-    pass
 
 
 class Verdict(EffectContent):
@@ -298,6 +305,10 @@ class Explained(EffectContent):
         return self.reason or None
 
 
+class Committed(Explained, kind="committed"):
+    pass
+
+
 class PrepareFailed(Explained, kind="prepare_failed"):
     pass
 
@@ -309,6 +320,15 @@ class Stalled(Explained, kind="stalled"):
 class Duplicated(Explained, kind="duplicated"):
     twin: str | None = None
     """The effect that repeated this one, or None if two of its own attempts landed."""
+
+
+class EffectErased(EffectContent, kind="effect_erased"):
+    """What its hooks work from was erased. This keeps the little that the audit needs."""
+
+    tool: str = ""
+    delivery: bool = False
+    needed: bool = False
+    """A delivery, check or undo was still to come, and now never will."""
 
 
 class Abandoned(EffectContent, kind="abandoned"):

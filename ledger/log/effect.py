@@ -11,6 +11,7 @@ from ledger.log import codec
 from ledger.log.contents import Stored
 from ledger.log.lifecycle import Status
 from ledger.log.records import Change, Record
+from ledger.log.redaction import Redactor
 
 MAX_BLOB_BYTES = 512 * 2**20
 INLINE_BYTES = 16 * 2**10
@@ -24,6 +25,7 @@ class Supplies:
         self.store_file = store_file
         self.deps: Any = None
         self.in_hook = False
+        self.redactor: Redactor | None = None
         self.blobs: dict[str, bytes] = {}
         self.targets: list[str] = []
 
@@ -45,6 +47,8 @@ class Supplies:
         if value is None:
             return None
         text = (codec.encode if exact else codec.encode_loosely)(value, name)
+        if self.redactor and not exact:
+            text = self.redactor.json(text)
         if len(text) > INLINE_BYTES:
             return Stored(blob=self.put_blob(text.encode()))
         return Stored(value=json.loads(text))
@@ -70,7 +74,10 @@ class Effect:
         undo_key: The same, for the undo.
         result: What the tool, its check or a person reported, as JSON data.
         saved: What `.prepare` returned, which must be JSON data.
-        flagged: It is abandoned and stands or may stand, is partly undone, or landed twice.
+        flagged: It is abandoned and stands or may stand, is partly undone, landed twice, or
+            was erased while it was needed.
+        undoable: Its tool had an undo when it was called, and the log has what that needs.
+        erased: Its arguments, result or saved value were erased, so no hook runs for it any more.
         history: Every change, with its time and actor.
     """
 
@@ -90,6 +97,8 @@ class Effect:
     abandoned: bool
     flagged: bool
     acknowledged: bool
+    undoable: bool
+    erased: bool
     history: tuple[Change, ...] = field(repr=False)
 
     def __hash__(self) -> int:
@@ -151,6 +160,8 @@ def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
         abandoned=record.abandoned,
         flagged=record.flagged,
         acknowledged=record.acknowledged,
+        undoable=record.call.undoable,
+        erased=record.erased,
         history=record.history,
     )
     vars(effect)["_supplies"] = supplies

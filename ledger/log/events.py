@@ -1,6 +1,7 @@
 """An event as it is stored, the hash chain over it, and an event as readers see it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -60,6 +61,13 @@ def hash_of(previous: bytes, run: int, entry: Entry, id: bytes, digest: bytes) -
     return sha256(previous + header.encode() + digest).digest()
 
 
+def seal_of(previous: bytes, run: int, entry: Entry, random: Callable[[int], bytes]) -> Seal:
+    noise = random(24)
+    id, salt = noise[:8], noise[8:]
+    digest = digest_of(salt, entry.content or "")
+    return Seal(id, salt, None, hash_of(previous, run, entry, id, digest))
+
+
 def to_datetime(micros: int) -> datetime:
     return _EPOCH + micros * _MICROSECOND
 
@@ -105,9 +113,6 @@ class Event:
             content = json.loads(entry.content or "null")
         except ValueError:
             raise damaged(f"at offset {entry.offset}") from None
-        converted: dict[str, Any] = {
-            "on_branch": bool(entry.on_branch),
-            "at": to_datetime(entry.at),
-        }
-        fields = entry._asdict() | converted | {"content": content}
-        return cls(**fields, erased=entry.content is None, hash=seal.hash.hex())
+        header: tuple[Any, ...] = (*entry[:4], bool(entry.on_branch), to_datetime(entry.at))
+        rest: tuple[Any, ...] = (*entry[6:-1], content, entry.content is None, seal.hash.hex())
+        return cls(*header, *rest)

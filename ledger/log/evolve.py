@@ -103,6 +103,14 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             record.acknowledged = True
         case c.Stalled():
             record.stalled, record.error = True, content.reason
+        case c.EffectErased():
+            record.call = record.call.but(tool=content.tool, undoable=False)
+            record.delivery, record.erased, record.transient = content.delivery, True, False
+            if content.needed:
+                record.stranded, record.acknowledged = True, False
+                record.error = "What it needed was erased, so it is left to a person."
+            if record.status in UNSENT:
+                return Status.FAILED
         case c.Duplicated():
             record.duplicate, record.error, record.acknowledged = content, content.reason, False
     return record.status

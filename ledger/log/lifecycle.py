@@ -64,6 +64,7 @@ TRANSITIONS: list[tuple[Collection[str], Collection[Status | None], Collection[S
     (["discarded"],        {*UNSENT, S.FAILED},                 {S.DISCARDED}),
     (["abandoned"],        UNSENT,                              {S.DISCARDED}),
     (["prepare_failed"],   {S.QUEUED},                          {S.FAILED}),
+    (["effect_erased"],    UNSENT,                              {S.FAILED}),
 
     (["attempted"],        {S.QUEUED, S.FAILED, S.IN_DOUBT},    {S.RUNNING}),
     (["happened"],         {*_OPEN, *_WRITTEN_OFF, S.PARTIAL},  {S.APPLIED}),

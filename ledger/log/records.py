@@ -65,6 +65,9 @@ class Record:
     """A final refusal used up the key, so the next attempt needs a new one."""
     stalled: bool = False
     unreadable: Entry | None = None
+    erased: bool = False
+    stranded: bool = False
+    """It was erased while a delivery, check or undo still needed it."""
 
     abandoned: bool = False
     undo_requested: bool = False
@@ -113,6 +116,13 @@ class Record:
         return [attempt for attempt in self.attempts if attempt.undoing == undoing]
 
     @property
+    def incomplete(self) -> str | None:
+        """Why the log cannot give its hooks what they work from, if it cannot."""
+        if self.erased:
+            return "Its details were erased."
+        return "Its arguments were redacted." if self.call.redacted else None
+
+    @property
     def needs_approval(self) -> bool:
         return self.call.approval and not self.approved
 
@@ -134,6 +144,8 @@ class Record:
     def flagged(self) -> bool:
         if self.acknowledged:
             return False
+        if self.stranded and self.status != Status.DISCARDED:
+            return True
         if self.duplicate is not None:
             # Undoing it takes back one landing. If there were two, the other remains.
             return self.duplicate.twin is None or self.status in MAY_STAND
@@ -172,6 +184,8 @@ class Record:
         """A worker may be able to move it on."""
         if self.live or self.status == Status.QUEUED:
             return True
+        if self.erased:
+            return False
         if self.status in DOUBTFUL:
             return not self.acknowledged
         if self.status == Status.UNDO_FAILED:

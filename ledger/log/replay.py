@@ -1,5 +1,6 @@
 """The fold over a run's whole log. Apart from `branch`, nothing here rewinds."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -44,6 +45,11 @@ class Profile:
 def name_of(run: int, name: str | None) -> str:
     """What to call a run, even one whose name was erased."""
     return name or f"erased-{run}"
+
+
+def id_in(name: str) -> int | None:
+    """The run that `name_of` would call this, had its name been erased."""
+    return int(found[1]) if (found := re.fullmatch(r"erased-([0-9]{1,17})", name)) else None
 
 
 class Writer(NamedTuple):

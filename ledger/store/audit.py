@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, TypedDict
 
 import sqlalchemy as sa
 
@@ -19,6 +19,7 @@ from ledger.log.evolve import evolve
 from ledger.log.lifecycle import UNDER_WAY, Status
 from ledger.log.records import Record
 from ledger.log.replay import name_of
+from ledger.log.targets import overlap
 from ledger.store import schema
 from ledger.store.leases import Leases
 from ledger.store.store import ENTRY, Store
@@ -42,6 +43,19 @@ class RunInfo:
     started_at: datetime
     on_hold: bool
     abandoned: bool
+    changed_at: datetime
+    events: int
+    effects: int
+
+
+class Filters(TypedDict, total=False):
+    tags: Mapping[str, str] | None
+    status: str | Iterable[str] | None
+    tool: str | None
+    target: str | None
+    since: datetime | None
+    until: datetime | None
+    unresolved: bool
 
 
 def check_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
@@ -57,10 +71,8 @@ def run_id(store: Store, name: str) -> int:
     if (found := store.find_run(codec.check_name(name, "A run's name"))) is not None:
         return found
     newest = sa.select(_runs.id, _runs.name).order_by(_runs.started_at.desc()).limit(1000)
-    ids = {name_of(*row): row.id for row in store.fetch(newest)}
-    if name in ids:
-        return int(ids[name])
-    near = difflib.get_close_matches(name, ids, n=5) or list(ids)[:5]
+    names = [name_of(*row) for row in store.fetch(newest)]
+    near = difflib.get_close_matches(name, names, n=5) or names[:5]
     hint = f"Did you mean {', '.join(map(repr, near))}?" if near else "It has no runs yet."
     raise UnknownRun(f"There is no run {name!r} in {store.database.name}. {hint}")
 
@@ -73,10 +85,27 @@ def _tagged(tags: Mapping[str, str] | None) -> list[sa.ColumnElement[bool]]:
     ]
 
 
-def runs(store: Store, tags: Mapping[str, str] | None) -> list[RunInfo]:
+def choose(store: Store, names: Iterable[str] | None, tags: Mapping[str, str] | None) -> list[int]:
+    """The ids of the runs that have all these tags, among those named if any are."""
+    query = sa.select(_runs.id).where(*_tagged(tags)).order_by(*_RUN_ORDER)
+    named = {run_id(store, name) for name in codec.one_or_several(names)}
+    return [row.id for row in store.fetch(query) if names is None or row.id in named]
+
+
+def runs(store: Store, tags: Mapping[str, str] | None, name: str | None) -> list[RunInfo]:
+    def of_last_event(column: sa.Column[int]) -> sa.ScalarSelect[int]:
+        events = sa.select(column).where(_events.run == _runs.id)
+        return events.order_by(_events.offset.desc()).limit(1).scalar_subquery()
+
     parents = schema.runs.alias("parents")
     query = (
         sa.select(schema.runs, parents.c.name.label("parent"), *schema.tags.c["key", "value"])
+        .add_columns(
+            of_last_event(_events.at).label("changed_at"),
+            of_last_event(_events.offset).label("last"),
+            sa.select(sa.func.count()).where(_effects.run == _runs.id).label("effects"),
+        )
+        .where(sa.true() if name is None else _runs.id == run_id(store, name))
         .outerjoin(parents, parents.c.id == _runs.parent_run)
         .outerjoin(schema.tags, schema.tags.c.run == _runs.id)
         .where(*_tagged(tags))
@@ -93,6 +122,9 @@ def runs(store: Store, tags: Mapping[str, str] | None) -> list[RunInfo]:
             started_at=to_datetime(rows[0].started_at),
             on_hold=rows[0].on_hold,
             abandoned=rows[0].dropped,
+            changed_at=to_datetime(rows[0].changed_at or rows[0].started_at),
+            events=(rows[0].last or 0) + 1,
+            effects=rows[0].effects,
         )
         for rows in groups
     ]
@@ -101,34 +133,61 @@ def runs(store: Store, tags: Mapping[str, str] | None) -> list[RunInfo]:
 def effects(
     store: Store,
     leases: Leases,
-    *,
     run: str | None,
-    tags: Mapping[str, str] | None,
-    status: str | Iterable[str] | None,
-    since: datetime | None,
-    unresolved: bool,
+    *,
+    tags: Mapping[str, str] | None = None,
+    status: str | Iterable[str] | None = None,
+    tool: str | None = None,
+    target: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    unresolved: bool = False,
 ) -> Iterator[Effect]:
     conditions = _tagged(tags)
     if run is not None:
         conditions.append(_effects.run == run_id(store, run))
     statuses = _statuses(status)
-    if since is not None and not isinstance(since, datetime):
-        raise InvalidValue(f"`since` must be a datetime, not {since!r}.")
-    after = to_micros(since) if since else 0
+    after, before = moment(since, "since") or 0, moment(until, "until")
+    tool = tool if tool is None else codec.check_name(tool, "A tool's name")
+    targets = None if target is None else [codec.check_text(target, "A target")]
+
+    def matches(record: Record) -> bool:
+        return (
+            record.status in statuses
+            and tool in (None, record.call.tool)
+            and (targets is None or overlap(targets, record.targets))
+            and to_micros(record.history[-1].at) >= after
+            and (before is None or to_micros(record.history[0].at) < before)
+        )
+
+    def listing() -> Iterator[Effect]:
+        for row, records in _select(store, conditions):
+            held = row.on_hold
+            for record in (as_it_stands(each, leases) for each in records):
+                wanted = not unresolved or record.unresolved or (held and record.pending)
+                held |= record.in_outbox and record.unresolved
+                if wanted and matches(record):
+                    yield _snapshot(store, row, record)
+
     if unresolved:  # What holds a delivery back must be read too, whatever the other filters say.
         conditions.append(sa.literal_column(f"({schema.UNSETTLED.text})"))
     else:
         # An attempt that the table has as under way may turn out to be an orphan, in doubt.
         conditions.append(_effects.status.in_([*statuses, *UNDER_WAY]))
         conditions.append(_effects.changed_at >= after)
+        conditions += [_effects.tool == tool] if tool else []
+    return listing()
 
-    for row, records in _select(store, conditions):
-        held = row.on_hold
-        for record in (as_it_stands(each, leases) for each in records):
-            wanted = not unresolved or record.unresolved or (held and record.pending)
-            held |= record.in_outbox and record.unresolved
-            if wanted and record.status in statuses and to_micros(record.history[-1].at) >= after:
-                yield _snapshot(store, row, record)
+
+def moment(given: datetime | None, name: str) -> int | None:
+    if given is not None and not isinstance(given, datetime):
+        raise InvalidValue(f"`{name}` must be a datetime, not {given!r}.")
+    return None if given is None else to_micros(given)
+
+
+def all_records(store: Store) -> Iterator[Record]:
+    for _, records in _select(store, []):
+        yield from records
 
 
 def effect(store: Store, leases: Leases, id: str, run: int | None = None) -> Effect:

@@ -9,7 +9,7 @@ import sqlite3
 import tempfile
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -126,6 +126,10 @@ class Database(ABC):
         """Settings that change the database, for once it is known to be ours to change."""
 
     @abstractmethod
+    def vacuum(self, tables: Iterable[str]) -> None:
+        """Write the tables afresh, so that the files keep nothing of what was deleted."""
+
+    @abstractmethod
     def exclude(self, connection: sa.Connection, name: str) -> None:
         """Make other write transactions that name the same thing wait for this one."""
 
@@ -219,6 +223,15 @@ class Sqlite(Database):
                     driver_of(connection).execute("PRAGMA journal_mode=WAL").fetchall()
 
         self.run(enter_wal)
+
+    def vacuum(self, tables: Iterable[str]) -> None:
+        def rewrite(connection: sa.Connection) -> bool:
+            driver_of(connection).execute("VACUUM")
+            busy, *_ = driver_of(connection).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            return not busy
+
+        if not self.run(rewrite):
+            raise StoreError(f"Another process keeps a transaction open on {self.name}. End it.")
 
     def _explain(self, error: BaseException) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -314,6 +327,11 @@ class Postgres(Database):
 
     def make_durable(self) -> None:
         """PostgreSQL syncs every commit, unless its administrator has said otherwise."""
+
+    def vacuum(self, tables: Iterable[str]) -> None:
+        # The planner's statistics hold samples of values, so they are taken again too.
+        statement = f"VACUUM (FULL, ANALYZE) {', '.join(tables)}"
+        self.run(lambda connection: driver_of(connection).execute(statement))
 
     def exclude(self, connection: sa.Connection, name: str) -> None:
         key = int.from_bytes(sha256(f"ledger:{name}".encode()).digest()[:8], signed=True)

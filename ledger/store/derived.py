@@ -1,10 +1,13 @@
 """The rows of the derived tables, as functions of the log. Writing and verifying share them."""
 
+from collections.abc import Mapping
 from typing import Any
+
+import sqlalchemy as sa
 
 from ledger.log.events import to_micros
 from ledger.log.records import Record
-from ledger.log.replay import Profile, Replay
+from ledger.log.replay import Profile
 from ledger.log.targets import fingerprint
 from ledger.store import schema
 
@@ -32,12 +35,16 @@ def claim_rows(run: int, record: Record) -> list[Row]:
     return [(fingerprint(mark), run, record.offset) for mark in record.marks if record.call.once]
 
 
-def rows_of(replay: Replay) -> dict[str, set[Row]]:
+def of_run(table: sa.Table, run: int) -> sa.ColumnElement[bool]:
+    return (table.c.id if table is schema.runs else table.c.run) == run
+
+
+def rows_of(run: int, profile: Profile, by_id: Mapping[str, Record]) -> dict[str, set[Row]]:
     """Every derived row of one run, by table name."""
-    run, records = replay.run, replay.effects.by_id.values()
+    records = by_id.values()
     return {
-        schema.runs.name: {run_row(run, replay.profile)},
-        schema.tags.name: set(tag_rows(run, replay.profile)),
+        schema.runs.name: {run_row(run, profile)},
+        schema.tags.name: set(tag_rows(run, profile)),
         schema.effects.name: {effect_row(run, record) for record in records},
         schema.claims.name: {row for record in records for row in claim_rows(run, record)},
     }

@@ -6,6 +6,7 @@ what they wrote and runs the decision again. So a decision that was stored is on
 everything before it, with no database lock held while it was made.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
@@ -13,13 +14,16 @@ from typing import TypeVar
 from ledger.errors import StoreError
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
-from ledger.log.events import Entry, digest_of, hash_of
+from ledger.log.events import Entry, seal_of
 from ledger.log.evolve import evolve
 from ledger.log.records import Record
+from ledger.log.redaction import Redactor
 from ledger.log.replay import Replay
 from ledger.store import derived
 from ledger.store.database import Conflict
 from ledger.store.store import Changes, Store
+
+logger = logging.getLogger("ledger")
 
 T = TypeVar("T")
 Draft = tuple[Entry, c.Content | None, Record | None]
@@ -60,6 +64,9 @@ class Journal:
             replay, self._folding = self.replay, True
             known = len(replay.entries)
             replay.load(self.store.entries(self.run, known, lean=self._lean))
+            if known and any(each.kind == c.Erased.kind for each in replay.entries[known:]):
+                self._replay = Replay(self.run)  # The erased text must not be copied from memory.
+                self._replay.load(self.store.entries(self.run, 0, lean=self._lean))
             self._folding = False
             return len(replay.entries) > known
 
@@ -95,6 +102,10 @@ class Journal:
     def supplies(self) -> Supplies:
         return Supplies(self._read_blob, self.store.database.file)
 
+    def redactor_for(self, record: Record) -> Redactor | None:
+        """What an effect's results pass through. An undo works from them, and needs them whole."""
+        return None if record.call.undoable else self.store.redactor
+
     def _read_blob(self, digest: str) -> bytes | None:
         return self.store.blob(self.run, digest)
 
@@ -103,14 +114,14 @@ class Journal:
 
     def _commit(self, batch: "Batch") -> bool:
         changes, family = Changes(), batch.family
-        tails = [each.seal(changes, each.journal._last_hash()) for each in family]
+        tails = [each.seal(changes, each.journal.last_hash()) for each in family]
         try:
             self.store.append(changes, batch.claim)
         except Conflict as conflict:
             if any([each.journal.refresh() for each in family]):  # noqa: C419
                 return False
             self._tail = (-1, b"")
-            self._last_hash()
+            self.last_hash()
             if batch.claim or not all(each.replay.entries for each in family):
                 return False  # Another run took the target, or the name of a new run.
             raise StoreError(
@@ -119,9 +130,11 @@ class Journal:
         for each, tail in zip(family, tails, strict=True):
             each.journal.fold(each.drafts)
             each.journal._tail = (len(each.replay.entries) - 1, tail)
+            if logger.isEnabledFor(logging.INFO):
+                _log_changes(each)
         return True
 
-    def _last_hash(self) -> bytes:
+    def last_hash(self) -> bytes:
         offset = len(self.replay.entries) - 1
         if self._tail[0] != offset:
             if (seal := self.store.seal(self.run, offset)) is None:
@@ -131,6 +144,13 @@ class Journal:
                 )
             self._tail = (offset, seal.hash)
         return self._tail[1]
+
+
+def _log_changes(batch: "Batch") -> None:
+    for entry, _, record in batch.drafts:
+        if record and record.revision == entry.offset:
+            said = (record.id, record.call.tool, batch.replay.name, entry.kind, entry.actor)
+            logger.info("Effect %s (%s) of run %r: %s by %r, now %s", *said, record.status)
 
 
 class Rehearsal(Journal):
@@ -154,7 +174,7 @@ class Batch:
         self.drafts: list[Draft] = []
         self.head = self.replay.head
         self.claim: tuple[int, Record] | None = None
-        self._profile = self.replay.profile
+        self._profile, self._redactor = self.replay.profile, journal.store.redactor
         self._records: dict[str, Record] = {}
         self._blobs: dict[str, bytes] = {}
 
@@ -176,16 +196,19 @@ class Batch:
     def add(self, content: c.Content, *, parent: int | None = None, aside: bool = False) -> int:
         """Draft an event and return its offset. `aside` keeps even a branch's event off it."""
         on_branch = content.on_branch and not aside
+        content = self._redactor.content(content) if self._redactor else content
         entry = self._entry(content.kind, c.VERSION, on_branch, content.encode(), parent)
         self._profile = self._profile.after(entry, content)
         return self._draft(entry, content)
 
     def add_text(self, kind: str, version: int, text: str, *, on_branch: bool) -> int:
         """Draft a message or an application's event, from JSON that is checked already."""
+        text = self._redactor.json(text) if self._redactor else text
         return self._draft(self._entry(kind, version, on_branch, text, None), None)
 
     def add_to(self, effect: str, content: c.EffectContent, attempt: int | None = None) -> Record:
         """Draft an event about an effect, and return the record as that leaves it."""
+        content = self._redactor.content(content) if self._redactor else content
         before = self._records.get(effect) or self.replay.effects.by_id.get(effect)
         parent = before.offset if before and not content.on_branch else None
         entry = self._entry(
@@ -228,10 +251,9 @@ class Batch:
         """Add this batch's rows to `changes`, chained on from `previous`. Return the last hash."""
         run, random = self.journal.run, self.journal.store.settings.random
         for entry, _, _ in self.drafts:
-            noise = random(24)
-            id, salt = noise[:8], noise[8:]
-            previous = hash_of(previous, run, entry, id, digest_of(salt, entry.content or ""))
-            changes.events.append((run, *entry, id, salt, None, previous))
+            seal = seal_of(previous, run, entry, random)
+            changes.events.append((run, *entry, *seal))
+            previous = seal.hash
         if self._profile is not self.replay.profile:
             changes.runs.append(derived.run_row(run, self._profile))
             changes.tags += derived.tag_rows(run, self._profile)

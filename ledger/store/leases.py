@@ -19,6 +19,7 @@ from filelock import lock_descriptor
 from ledger.errors import StoreError
 from ledger.log.events import MICROS
 from ledger.log.records import Record
+from ledger.log.replay import Replay
 from ledger.store.schema import holders
 from ledger.store.store import Store
 
@@ -138,6 +139,11 @@ class Leases:
         return (
             record.id not in self._attempting if holder == self.holder else not self.lives(holder)
         )
+
+    def has_writer(self, replay: Replay) -> bool:
+        if replay.writer is None or replay.writer.holder == self.holder:
+            return self.is_writing(replay.run)
+        return self.lives(replay.writer.holder)
 
     def lives(self, holder: str) -> bool:
         if self._store.settings.alive is not None:

@@ -20,8 +20,8 @@ def ensure_schema(database: Database) -> None:
             raise NotALedger(f"{database.name} holds no ledger. Check that it is the right one.")
         if revision != schema.REVISION:
             raise StoreError(
-                f"{database.name} is in an older format. Open it once without read_only to "
-                "migrate it."
+                f"{database.name} is in an older format. Run `ledger migrate`, or open it once "
+                "without read_only."
             )
         return
     database.make_durable()

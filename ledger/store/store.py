@@ -1,7 +1,7 @@
 """Appending to logs and reading them back, with the clock and the ids that events carry."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,9 +12,11 @@ from ledger.log import contents as c
 from ledger.log.events import MICROS, Entry, Seal
 from ledger.log.lifecycle import VOID
 from ledger.log.records import Record
+from ledger.log.redaction import Redactor
+from ledger.log.replay import Replay, id_in
 from ledger.log.targets import fingerprint
 from ledger.settings import Settings
-from ledger.store import schema
+from ledger.store import derived, schema
 from ledger.store.database import Conflict, Database, Where, connect, driver_of
 from ledger.store.derived import Row
 from ledger.store.migrate import ensure_schema
@@ -40,10 +42,15 @@ class Changes:
     effects: list[Row] = field(default_factory=list)
     claims: list[Row] = field(default_factory=list)
 
+    def by_table(self) -> dict[str, list[Row]]:
+        return {f"ledger_{name}": rows for name, rows in vars(self).items() if rows}
+
 
 class Store:
-    def __init__(self, where: Where, settings: Settings, *, read_only: bool) -> None:
-        self.settings = settings
+    def __init__(
+        self, where: Where, settings: Settings, *, read_only: bool, redactor: Redactor | None = None
+    ) -> None:
+        self.settings, self.redactor = settings, redactor
         self.database: Database = connect(where, read_only=read_only)
         self._skew = 0.0
         try:
@@ -103,7 +110,7 @@ class Store:
         `claim` is a `once="ledger"` effect, which must be its tool's only one on its targets.
         """
         self.database.check_writable()
-        tables = {f"ledger_{name}": rows for name, rows in vars(changes).items() if rows}
+        tables = changes.by_table()
 
         def write(connection: sa.Connection) -> None:
             if claim:
@@ -126,12 +133,21 @@ class Store:
             if seal is None or seal.id != Seal(*rest[-len(SEAL) :]).id:
                 raise
 
-    def put(self, connection: sa.Connection, tables: Mapping[str, Iterable[Row]]) -> None:
+    def put(self, connection: sa.Connection, tables: Mapping[str, Collection[Row]]) -> None:
         """Insert events, and insert or replace rows of the other tables, in the order given."""
-        execute = driver_of(connection).execute
+        driver = driver_of(connection)
         for table, rows in tables.items():
-            for row in rows:
-                execute(self._inserts[table], row)
+            if len(rows) == 1:
+                driver.execute(self._inserts[table], *rows)
+            elif rows:
+                driver.cursor().executemany(self._inserts[table], rows)
+
+    def derive(self, connection: sa.Connection, replay: Replay) -> None:
+        """Replace a run's derived rows with those that its log gives."""
+        for table in derived.TABLES:
+            if table is not schema.runs:  # Deleting a run's row is what purges it.
+                connection.execute(table.delete().where(derived.of_run(table, replay.run)))
+        self.put(connection, derived.rows_of(replay.run, replay.profile, replay.effects.by_id))
 
     # Reading.
 
@@ -153,9 +169,18 @@ class Store:
         for page in self._pages(self._read_lean if lean else self._read_all, run, first):
             yield from map(_to_entry, page)
 
-    def sealed(self, run: int) -> Iterator[tuple[Entry, Seal]]:
-        for page in self._pages(self._read_sealed, run, 0):
-            yield from ((Entry(*row[: len(ENTRY)]), Seal(*row[len(ENTRY) :])) for row in page)
+    def sealed(self, run: int, first: int = 0) -> Iterator[tuple[Entry, Seal]]:
+        for page in self._pages(self._read_sealed, run, first):
+            yield from map(_split, page)
+
+    def sealed_of_kinds(self, run: int, kinds: Collection[str]) -> Iterator[tuple[Entry, Seal]]:
+        query = sa.select(*ENTRY, *SEAL).where(_events.run == run, _events.kind.in_(kinds))
+        query, after = query.order_by(_events.offset).limit(PAGE), -1
+        while page := self.fetch(query.where(_events.offset > after)):
+            yield from map(_split, page)
+            if len(page) < PAGE:
+                return
+            after = page[-1].offset
 
     def seal(self, run: int, offset: int) -> Seal | None:
         rows = self.fetch(sa.select(*SEAL).where(_events.run == run, _events.offset == offset))
@@ -167,7 +192,11 @@ class Store:
         return rows[0].data if rows else None
 
     def find_run(self, name: str) -> int | None:
-        rows = self.fetch(sa.select(schema.runs.c.id).where(schema.runs.c.name == name))
+        runs = schema.runs.c
+        named = runs.name == name
+        if (id := id_in(name)) is not None:
+            named |= runs.name.is_(None) & (runs.id == id)
+        rows = self.fetch(sa.select(runs.id).where(named))
         return rows[0].id if rows else None
 
     def parent_of(self, run: int) -> int | None:
@@ -178,6 +207,26 @@ class Store:
         """The (run, id) of another run's effect that `once="ledger"` counts against this one."""
         rows = self.fetch(_rival_query(run, record))
         return (rows[0].run, rows[0].id) if rows else None
+
+
+def _split(row: Sequence[Any]) -> tuple[Entry, Seal]:
+    return _to_entry(row[: len(ENTRY)]), Seal(*row[len(ENTRY) :])
+
+
+def last_offset(connection: sa.Connection, run: int) -> int:
+    last = connection.scalar(sa.select(sa.func.max(_events.offset)).where(_events.run == run))
+    return -1 if last is None else int(last)
+
+
+def lock_unchanged(connection: sa.Connection, lengths: Mapping[int, int]) -> bool:
+    """Keep these runs from growing until the transaction ends, and say if they are this long.
+
+    Every insert into the log locks its run's row, through the foreign key. Holding that row
+    keeps what was decided from an earlier reading from overwriting something newer.
+    """
+    for run in sorted(lengths):
+        connection.execute(schema.runs.select().where(schema.runs.c.id == run).with_for_update())
+    return all(last_offset(connection, run) == length - 1 for run, length in lengths.items())
 
 
 def _rival_query(run: int, record: Record) -> sa.Select[*tuple[Any, ...]]:

@@ -1,21 +1,22 @@
 """Checking that a store is what its logs say, and rebuilding what is derived from them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 
 import sqlalchemy as sa
 
-from ledger.errors import StoreError
-from ledger.log import contents as c
-from ledger.log.events import Entry, Seal, digest_of, hash_of
-from ledger.log.lifecycle import is_legal
+from ledger.errors import InvalidValue
+from ledger.log.chain import Chain
 from ledger.log.replay import Replay, name_of
 from ledger.store import derived, schema
 from ledger.store.journal import Journal
-from ledger.store.store import Store
+from ledger.store.store import Store, last_offset, lock_unchanged
 
-_events = schema.events.c
+Progress = Callable[[int], object]
+"""Told of each further batch of events that is done."""
+
+PROGRESS_STEP = 1000
 
 
 @dataclass(frozen=True)
@@ -35,130 +36,91 @@ class Verification:
         return not self.problems
 
 
-def verify(store: Store) -> Verification:
+def verify(store: Store, kept: Mapping[str, str] | None, progress: Progress) -> Verification:
+    unseen = _parse_heads({} if kept is None else kept)
     heads, problems, count = {}, [], 0
     for run, name in _runs(store):
-        check = _RunCheck(store, run)
-        problems += [f"Run {name!r}: {problem}" for problem in check.problems()]
-        heads[name] = check.head.hex()
-        count += len(check.replay.entries)
+        chain = Chain(run)
+        problems += [f"Run {name!r}: {each}" for each in _check(store, chain, unseen, progress)]
+        progress(chain.length % PROGRESS_STEP)
+        heads[name] = chain.hash.hex()
+        count += chain.length
+    for hash, name in unseen.items():
+        fate = "its log was cut short or replaced" if name in heads else "the run is gone"
+        problems.append(f"Run {name!r}: no event has the kept head {hash.hex()}, so {fate}.")
     return Verification(heads, problems, count)
+
+
+def _parse_heads(kept: Mapping[str, str]) -> dict[bytes, str]:
+    """By hash, since a run may have grown since, or lost its name to an erasure."""
+    try:
+        parsed = {bytes.fromhex(hash): name for name, hash in kept.items()}
+        if all(len(hash) == sha256().digest_size for hash in parsed):
+            return parsed
+    except (AttributeError, TypeError, ValueError):
+        pass
+    raise InvalidValue(
+        "Kept heads map each run's name to 64 hex digits, as an earlier verification gave them."
+    )
 
 
 def _runs(store: Store) -> list[tuple[int, str]]:
     """Every run that has a log or a row, since either may be what is missing."""
-    runs = schema.runs.c
+    runs, events = schema.runs.c, schema.events.c
     listed = sa.select(runs.id, runs.name).order_by(runs.started_at, runs.id)
-    unlisted = sa.select(_events.run, sa.null()).where(
-        _events.offset == 0, _events.run.not_in(sa.select(runs.id))
+    unlisted = sa.select(events.run, sa.null()).where(
+        events.offset == 0, events.run.not_in(sa.select(runs.id))
     )
     return [
         (run, name_of(run, name)) for run, name in [*store.fetch(listed), *store.fetch(unlisted)]
     ]
 
 
-def _rows_of_run(table: sa.Table, run: int) -> sa.ColumnElement[bool]:
-    return (table.c.id if table is schema.runs else table.c.run) == run
-
-
-def _last_offset(connection: sa.Connection, run: int) -> int:
-    last = connection.scalar(sa.select(sa.func.max(_events.offset)).where(_events.run == run))
-    return -1 if last is None else int(last)
-
-
-class _RunCheck:
-    def __init__(self, store: Store, run: int) -> None:
-        self.store, self.run = store, run
-        self.replay = Replay(run)
-        self.head = b""
-        self.blobs: dict[str, int] = {}
-
-    def problems(self) -> Iterator[str]:
-        # A writer may be adding to the run, so compare the tables with the log as it was then.
-        last, tables = self.store.database.snapshot(self._tables)
-        for entry, seal in self.store.sealed(self.run):
-            if entry.offset > last or entry.offset != len(self.replay.entries):
-                break
-            if problem := self._check_seal(entry, seal) or self._fold(entry):
-                yield f"the event at offset {entry.offset} {problem}. Restore a backup."
-                return
-        if len(self.replay.entries) <= max(last, 0):
-            yield f"the event at offset {len(self.replay.entries)} is missing. Restore a backup."
-            return
-        for digest, offset in self.blobs.items():
-            data = self.store.blob(self.run, digest)
-            if data is None or sha256(data).hexdigest() != digest:
-                fate = "is missing" if data is None else "was changed"
-                yield f"blob {digest} of the event at offset {offset} {fate}. Restore a backup."
-        for table, expected in derived.rows_of(self.replay).items():
-            if tables[table] != expected:
-                yield f"{table} differs from the log. Ledger.rebuild() derives it again."
-
-    def _tables(self, connection: sa.Connection) -> tuple[int, dict[str, set[derived.Row]]]:
+def _check(
+    store: Store, chain: Chain, unseen: dict[bytes, str], progress: Progress
+) -> Iterator[str]:
+    def read_tables(connection: sa.Connection) -> tuple[int, dict[str, set[derived.Row]]]:
         def rows(table: sa.Table) -> set[derived.Row]:
-            found = connection.execute(table.select().where(_rows_of_run(table, self.run)))
+            found = connection.execute(table.select().where(derived.of_run(table, chain.run)))
             return {tuple(row) for row in found}
 
-        return _last_offset(connection, self.run), {
-            each.name: rows(each) for each in derived.TABLES
-        }
+        return last_offset(connection, chain.run), {e.name: rows(e) for e in derived.TABLES}
 
-    def _check_seal(self, entry: Entry, seal: Seal) -> str | None:
-        previous, self.head = self.head, seal.hash
-        try:
-            erased = entry.content is None
-            digest = seal.digest if erased else digest_of(seal.salt or b"", entry.content or "")
-            intact = hash_of(previous, self.run, entry, seal.id, digest or b"") == seal.hash
-        except (
-            TypeError,
-            ValueError,
-            AttributeError,
-        ):  # SQLite lets a column hold a value of any type.
-            intact = False
-        return None if intact else "does not match its hash"
-
-    def _fold(self, entry: Entry) -> str | None:
-        records = self.replay.effects.by_id
-        before = records.get(entry.effect or "")
-        try:
-            content = c.decode(entry)
-            # Of the text, only what the derived tables need is kept: a run may be huge.
-            self.replay.apply(entry._replace(content=entry.content and "{}"), content)
-        except StoreError:
-            return "cannot be read"
-        if content is None:
-            return None
-        self.blobs.update(dict.fromkeys(content.blobs, entry.offset))
-        if entry.effect is not None:
-            old, new = before.status if before else None, records[entry.effect].status
-            if not is_legal(entry.kind, old, new):
-                return f"takes effect {entry.effect} from {old} to {new}, which cannot happen"
-        return None
+    # A writer may be adding to the run, so compare the tables with the log as it was then.
+    last, tables = store.database.snapshot(read_tables)
+    for entry, seal in store.sealed(chain.run):
+        if entry.offset > last:
+            break
+        if problem := chain.extend(entry, seal):
+            yield f"{problem}. Restore a backup."
+            return
+        unseen.pop(seal.hash, None)
+        if not chain.length % PROGRESS_STEP:
+            progress(PROGRESS_STEP)
+    if chain.length <= max(last, 0):
+        yield f"the event at offset {chain.length} is missing. Restore a backup."
+        return
+    for digest, offset in chain.blobs.items():
+        data = store.blob(chain.run, digest)
+        if data is None or sha256(data).hexdigest() != digest:
+            fate = "is missing" if data is None else "was changed"
+            yield f"blob {digest} of the event at offset {offset} {fate}. Restore a backup."
+    for table, expected in derived.rows_of(chain.run, chain.profile, chain.records).items():
+        if tables[table] != expected:
+            yield f"{table} differs from the log. `ledger rebuild` derives it again."
 
 
 def rebuild(store: Store) -> None:
+    def rewrite(replay: Replay) -> bool:
+        def work(connection: sa.Connection) -> bool:
+            if unchanged := lock_unchanged(connection, {replay.run: len(replay.entries)}):
+                store.derive(connection, replay)
+            return unchanged
+
+        return not replay.entries or store.database.write(work)
+
     store.database.check_writable()
     for run, _ in _runs(store):
         journal = Journal(store, run)
-        while not journal.read(lambda replay: _rewrite_tables(store, replay)):
+        while not journal.read(rewrite):
             pass  # The run moved on meanwhile.
-
-
-def _rewrite_tables(store: Store, replay: Replay) -> bool:
-    rows = derived.rows_of(replay)
-
-    def rewrite(connection: sa.Connection) -> bool:
-        # Every insert into the log locks its run's row, through the foreign key. Holding that
-        # row keeps a newer status from being overwritten with the one that was replayed.
-        connection.execute(
-            schema.runs.select().where(schema.runs.c.id == replay.run).with_for_update()
-        )
-        if _last_offset(connection, replay.run) != len(replay.entries) - 1:
-            return False
-        for table in derived.TABLES:
-            if table is not schema.runs:  # Deleting a run's row is what purges it.
-                connection.execute(table.delete().where(_rows_of_run(table, replay.run)))
-        store.put(connection, rows)
-        return True
-
-    return not replay.entries or store.database.write(rewrite)

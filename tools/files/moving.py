@@ -17,7 +17,7 @@ from ledger.tools.files.writing import (
     planned_name,
     remove_empty_folders,
 )
-from ledger.tools.kit import COPY_MISSING, unsure
+from ledger.tools.kit import COPY_MISSING, is_settled, unsure
 
 MAX_HASHED_BYTES = 64 * 2**20
 """A larger file is known by its size and time. Logged fingerprints depend on this."""
@@ -67,6 +67,10 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
         found = [] if lstat(root / there) else _fingerprints(root, walker, here, effect)
         return any(map(operator.eq, found, move.fingerprints))
 
+    def confirm(here: str, there: str, move: _Move, effect: Effect) -> None:
+        if not is_only_at(here, there, move, effect):
+            raise UndoConflict(f"Someone has changed {here!r} or {there!r} since.")
+
     def to_check(effect: Effect) -> _Move:
         with unsure():
             return _Move.of(root, effect)
@@ -106,6 +110,8 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
     @move_file.check
     def find(effect: Effect) -> str:
         move = to_check(effect)
+        if is_settled(effect):
+            confirm(move.destination, move.source, move, effect)
         if is_only_at(move.destination, move.source, move, effect):
             return str(move)
         if is_only_at(move.source, move.destination, move, effect):
@@ -132,6 +138,9 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
     @move_file.check_undo
     def find_moved_back(effect: Effect) -> None:
         move = to_check(effect)
+        if is_settled(effect):
+            confirm(move.source, move.destination, move, effect)
+            return
         if is_only_at(move.destination, move.source, move, effect):
             raise NotApplied("The undo did not finish.")
         if not is_only_at(move.source, move.destination, move, effect):

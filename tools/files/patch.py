@@ -14,7 +14,7 @@ from ledger import Effect, InDoubt, NotApplied, Status, UndoConflict
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.root import Root, lstat
-from ledger.tools.kit import COPY_MISSING, read_copy
+from ledger.tools.kit import COPY_MISSING, is_settled, read_copy
 
 Side = Literal["before", "after", "neither"]
 
@@ -60,14 +60,23 @@ class Patch:
             raise UndoConflict(f"Someone has changed {listed(changed)} since. Nothing was touched.")
         self._revert([name for name, side in sides.items() if side == "after"], effect)
 
+    def confirm(self, wanted: Side) -> None:
+        """For a check of what is settled. There is nothing to finish, so it only looks."""
+        undone = wanted == "before"
+        names = (name for name in self.changes if not (undone and self._is_new_folder(name)))
+        if changed := [name for name in names if self._side(name, undone) != wanted]:
+            raise UndoConflict(f"Someone has changed {listed(changed)} since.")
+
     def check_undo(self, effect: Effect) -> None:
+        if is_settled(effect):
+            return self.confirm("before")
         sides = self._compare(effect, resumed=True)
         if changed := [name for name, side in sides.items() if side == "neither"]:
             raise InDoubt(f"Someone has changed {listed(changed)}, so there is no telling.")
         left = [name for name, side in sides.items() if side == "after"]
         if not all(self._is_new_folder(name) for name in left):
             raise NotApplied("The undo did not finish.")
-        self._revert(left, effect)
+        return self._revert(left, effect)
 
     # Comparing.
 

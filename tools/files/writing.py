@@ -15,7 +15,7 @@ from ledger.tools.files import nodes, text
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.patch import Change, Patch
 from ledger.tools.files.root import Root, Store, explained, lstat
-from ledger.tools.kit import unsure
+from ledger.tools.kit import is_settled, unsure
 
 MAX_ENTRIES = 100_000
 
@@ -165,6 +165,9 @@ class _Writer:
         patch = self.patch_to_check(effect)
         *folders, name = patch.changes
         file, (before, after) = self.root / name, patch.changes[name]
+        if is_settled(effect):
+            patch.confirm("after")
+            return _wrote(name, before)
         if not self.root.reaches([*folders, name][0]):
             raise no_telling(name)
         draft = nodes.spare(file, effect.key)
@@ -219,6 +222,9 @@ class _Writer:
     def check_delete(self, effect: Effect) -> str:
         patch = self.patch_to_check(effect)
         path = self.root / (name := next(iter(patch.changes)))
+        if is_settled(effect):
+            patch.confirm("after")
+            return f"Deleted {name}."
         if self.root.reaches(name) and (lstat(nodes.spare(path, effect.key)) or not lstat(path)):
             return self._finish_delete(name, effect)
         if self._is_whole(patch, name):

@@ -1,0 +1,107 @@
+"""What each unresolved effect needs from a person, and the commands that give it."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Literal
+
+from ledger import Effect, InvalidValue, Ledger, Status
+
+Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
+Action = Literal[
+    "approve",
+    "reject",
+    "resolve --applied",
+    "resolve --not-applied",
+    "retry",
+    "discard",
+    "acknowledge",
+    "undo",
+    "recover",
+    "release",
+    "show",
+]
+DOUBTFUL = (Status.IN_DOUBT, Status.UNDO_IN_DOUBT)
+
+
+@dataclass(frozen=True)
+class Need:
+    """Any one of the `actions` moves it on."""
+
+    effect: Effect
+    kind: Kind
+    why: str
+    actions: tuple[Action, ...]
+
+    def commands(self, *options: str) -> list[str]:
+        """Ready for a shell, with `options` added. WHY and MODULE:NAME are to be filled in."""
+        return [shlex.join(self._words(action, options)) for action in self.actions]
+
+    def _words(self, action: Action, options: tuple[str, ...]) -> list[str]:
+        verb, *flags = action.split()
+        flags += ["--tools", "MODULE:NAME"] if verb in ("undo", "recover") else []
+        flags += [*options] if verb == "show" else ["--reason", "WHY", *options]
+        subject = self.effect.run if verb in ("recover", "release") else pin(self.effect)
+        if subject.startswith("-"):
+            return ["ledger", verb, *flags, "--", subject]
+        return ["ledger", verb, subject, *flags]
+
+
+def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Need]:
+    """Takes the filters of `Ledger.effects`."""
+    is_on_hold = cache(lambda name: ledger.runs(name)[0].on_hold)
+    for effect in ledger.iter_effects(run, **filters, unresolved=True):
+        yield Need(effect, *_diagnose(effect, on_hold=is_on_hold(effect.run)))
+
+
+def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action, ...]]:
+    status = effect.status
+    kind: Kind = "flagged" if effect.flagged else "stuck"
+    if status in DOUBTFUL:
+        what = "it" if status == Status.IN_DOUBT else "its undo"
+        why = f"Nobody knows whether {what} happened. Look at the destination."
+        return "in doubt", why, ("resolve --applied", "resolve --not-applied")
+    if status == Status.AWAITING_APPROVAL:
+        return "waiting", "It waits for approval.", ("approve", "reject")
+    if status in (Status.RUNNING, Status.UNDOING):
+        return "flagged" if effect.flagged else "held", "It is still under way.", ("show",)
+    if status == Status.FAILED:
+        if effect.erased:
+            return kind, "It was not sent, and can no longer be.", ("discard",)
+        return kind, "It failed, and later deliveries wait behind it.", ("retry", "discard")
+
+    is_undo_due = effect.undoable and (effect.abandoned or _undo_was_asked_for(effect))
+    is_undo_due &= status in (Status.APPLIED, Status.PARTIAL, Status.UNDO_FAILED)
+    if on_hold and (status == Status.QUEUED or is_undo_due):
+        return "held", "Its run is on hold.", ("release",)
+    if status == Status.QUEUED:
+        if effect.error:
+            return "stuck", "It could not be sent.", ("recover", "discard")
+        return "held", "It waits behind a delivery of its run. Settle that first.", ("recover",)
+    if is_undo_due:
+        return kind, "It should have been undone, and still stands.", ("undo", "acknowledge")
+    if status == Status.PARTIAL and not effect.flagged:
+        return kind, "Only part of it happened. Finish it by hand.", ("acknowledge",)
+    return kind, "No tool can take it back. Put it right by hand, or accept it.", ("acknowledge",)
+
+
+def _undo_was_asked_for(effect: Effect) -> bool:
+    return any(change.kind == "undo_requested" for change in effect.history)
+
+
+def pin(effect: Effect) -> str:
+    """Names the effect as it stands, so that a decision is refused if it has moved on since."""
+    return f"{effect.id}@{effect.history[-1].offset}"
+
+
+def read_pinned(ledger: Ledger, reference: str) -> Effect:
+    """The effect that `ID` or `ID@OFFSET` names. Its history stops at that offset."""
+    id, pinned, offset = reference.partition("@")
+    effect = ledger.effect(id)
+    if not pinned:
+        return effect
+    offsets = [str(change.offset) for change in effect.history]
+    if offset not in offsets:
+        raise InvalidValue(f"Effect {id} did not change at {offset!r}. It is now {pin(effect)}.")
+    return replace(effect, history=effect.history[: offsets.index(offset) + 1])

@@ -1,0 +1,118 @@
+"""Where runs backtrack, loop and fail: by a tag, by checkpoint and by tool."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from ledger import Event, Ledger, Status
+
+NONE = "(none)"
+_KINDS = ("checkpointed", "barrier_set", "backtracked", "called", "answered", "agent.step")
+
+
+@dataclass
+class Row:
+    """`runs` counts those that add to the row, and `loops` has a count for each kind of loop."""
+
+    name: str
+    runs: int = 0
+    calls: int = 0
+    failures: int = 0
+    backtracks: int = 0
+    loops: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Each list has the most troubled row first.
+
+    A call counts for the checkpoint before it. A backtrack counts for the checkpoint that it went
+    to, and for the last tool that was called before it.
+    """
+
+    tag: str
+    by_tag: list[Row]
+    by_checkpoint: list[Row]
+    by_tool: list[Row]
+
+
+class _Fact(NamedTuple):
+    at: datetime
+    checkpoint: str
+    tool: str
+    is_backtrack: bool = False
+    failed: bool = False
+    loop: str | None = None
+
+
+def gather(
+    ledger: Ledger,
+    by: str = "task",
+    *,
+    tags: Mapping[str, str] | None = None,
+    since: datetime | None = None,
+) -> Stats:
+    bad = ledger.iter_effects(tags=tags, status=[Status.FAILED, Status.IN_DOUBT])
+    failed = {effect.id for effect in bad}
+    tables: tuple[dict[str, Row], ...] = ({}, {}, {})
+    for run in ledger.runs(tags=tags):
+        if since and run.changed_at < since:
+            continue
+        value = run.tags.get(by, NONE)
+        seen = {(0, value)}
+        for fact in _facts(ledger.iter_events(run.name, kinds=_KINDS), failed):
+            if since is None or fact.at >= since:
+                for index, name in enumerate((value, fact.checkpoint, fact.tool)):
+                    seen.add((index, name))
+                    _count(_row(tables[index], name), fact)
+        for index, name in seen:
+            _row(tables[index], name).runs += 1
+    return Stats(by, *(sorted(table.values(), key=_trouble) for table in tables))
+
+
+def _row(table: dict[str, Row], name: str) -> Row:
+    return table.get(name) or table.setdefault(name, Row(name))
+
+
+def _count(row: Row, fact: _Fact) -> None:
+    row.backtracks += fact.is_backtrack
+    row.calls += not fact.is_backtrack
+    row.failures += fact.failed
+    if fact.loop:
+        row.loops[fact.loop] += 1
+
+
+def _trouble(row: Row) -> tuple[int, str]:
+    return -(row.backtracks + row.loops.total() + row.failures), row.name
+
+
+def _facts(log: Iterable[Event], failed: Collection[str]) -> Iterator[_Fact]:
+    events = [each for each in log if isinstance(each.content, dict)]
+    # The agent loop knows more of a call than the ledger does, such as that an exit code is bad.
+    has_steps = any(each.kind == "agent.step" for each in events)
+    labels: dict[int | None, str] = {0: "start"}
+    checkpoint, tool = "start", NONE
+    for event in events:
+        content: dict[str, Any] = event.content
+        if event.kind in ("checkpointed", "barrier_set"):
+            checkpoint = labels[event.offset] = _family_of(content.get("label", NONE))
+        elif event.kind == "backtracked":
+            checkpoint = labels.get(event.parent, NONE)
+            yield _Fact(event.at, checkpoint, tool, is_backtrack=True)
+        elif event.kind == "agent.step":
+            is_failure = content["outcome"] == "failure"
+            if content.get("attempted") or is_failure or "loop" in content:
+                tool = content["tool"]
+                yield _Fact(event.at, checkpoint, tool, False, is_failure, content.get("loop"))
+        elif not has_steps:
+            tool = content.get("tool", NONE)
+            is_failure = event.kind == "answered" and content.get("status") != Status.APPLIED
+            yield _Fact(event.at, checkpoint, tool, failed=is_failure or event.effect in failed)
+
+
+def _family_of(label: str) -> str:
+    """`before-edit_file-12` and `before-edit_file-40` are one place in a task."""
+    return re.sub(r"-[0-9]+$", "-N", label)

@@ -1,0 +1,72 @@
+"""Deleting old runs whole, once nothing about them is left to do or to decide."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from ledger.log.lifecycle import Status
+from ledger.log.replay import Replay
+from ledger.store import schema
+from ledger.store.families import Families
+from ledger.store.journal import Journal
+from ledger.store.leases import Leases
+from ledger.store.store import Store, lock_unchanged
+
+
+@dataclass
+class Purge:
+    """What `Ledger.purge()` deleted, or in a dry run would delete.
+
+    Attributes:
+        runs: Their names.
+        events: How many events they had.
+        kept: Each run that is old enough but stays, with the reason.
+    """
+
+    runs: list[str] = field(default_factory=list)
+    events: int = 0
+    kept: dict[str, str] = field(default_factory=dict)
+
+
+def purge(store: Store, leases: Leases, old: Sequence[int], *, dry_run: bool) -> Purge:
+    """`old` are the runs that qualify by age and tags. A family goes only if all of it does."""
+    done, qualifying = Purge(), set(old)
+    for family in Families(store).of(old):
+        replays = [Journal(store, run).read(lambda replay: replay) for run in family]
+        obstacles = (_obstacle(each, qualifying, leases) for each in replays)
+        reason = next(filter(None, obstacles), None)
+        if not (reason or dry_run or _delete(store, replays)):
+            reason = "It changed just now."
+        if reason:
+            done.kept |= {each.name: reason for each in replays if each.run in qualifying}
+        else:
+            done.runs += [each.name for each in replays]
+            done.events += sum(len(each.entries) for each in replays)
+    return done
+
+
+def _obstacle(replay: Replay, qualifying: Collection[int], leases: Leases) -> str | None:
+    if replay.run not in qualifying:
+        return f"It goes only together with {replay.name!r}, which is newer or has other tags."
+    if replay.profile.on_hold:
+        return f"Run {replay.name!r} is on hold."
+    if leases.has_writer(replay):
+        return f"Run {replay.name!r} has a live writer."
+    for record in replay.effects.by_id.values():
+        if record.unresolved or record.pending or record.status == Status.STAGED:
+            state = f"{record.status} and flagged" if record.flagged else record.status
+            return f"Effect {record.id} of run {replay.name!r} is {state}."
+    return None
+
+
+def _delete(store: Store, replays: Sequence[Replay]) -> bool:
+    lengths = {each.run: len(each.entries) for each in replays}
+    family = schema.runs.c.id.in_(lengths)
+
+    def write(connection: sa.Connection) -> bool:
+        if lock_unchanged(connection, lengths):
+            connection.execute(schema.runs.delete().where(family))
+        return not connection.execute(schema.runs.select().where(family)).first()
+
+    return store.database.write(write)
