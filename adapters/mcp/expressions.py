@@ -103,7 +103,7 @@ class Expression:
         try:
             return eval(self._code, {"__builtins__": {}, "_field": _field, **FUNCTIONS, **names})
         except Exception as error:
-            why = f"{error.name} is not known" if isinstance(error, NameError) else error
+            why = f"the log has no `{error.name}`" if isinstance(error, NameError) else error
             raise Unanswerable(f"The policy's `{self.text}` has no value: {why}.") from error
 
 

@@ -14,6 +14,7 @@ Send = Callable[[str, Json], Awaitable[Reply]]
 """Calls one of the server's tools, by name and arguments."""
 
 _AFTER = "ledger.after"
+_NO_AFTER = "What it left was not seen at the time, so an undo might overwrite later work."
 
 
 class Hooks:
@@ -105,7 +106,9 @@ class Hooks:
                 raise UndoConflict("What it changed has been changed again, so it was left alone.")
             writes = [(each.tool, each.args(names)) for each in (undo, *undo.then)]
         except Unanswerable as error:
-            raise NotApplied(str(error)) from error
+            # Seen any later than its answer, `after` might hold someone else's work.
+            lost = isinstance(cause := error.__cause__, NameError) and cause.name == "after"
+            raise NotApplied(_NO_AFTER if lost else str(error)) from error
         for done, (tool, args) in enumerate(writes):
             try:
                 _value(await self._send(tool, args), self._rule_of(tool))

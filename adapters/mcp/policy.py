@@ -96,6 +96,10 @@ class Policy:
     # Mistakes that show beside the server's tools.
 
     def _misfits(self, specs: Mapping[str, Json]) -> Mistakes:
+        if approval := self._document.defaults.approval:
+            for spec in specs.values():
+                if self.rule(spec).approval is approval:
+                    yield from _unknown(("defaults", "approval"), approval.arguments, spec)
         for name, rule in self._document.tools.items():
             if name not in specs:
                 yield ("tools", name), f"The server has no such tool. {suggest(name, specs)}"
@@ -125,7 +129,7 @@ class Policy:
 def _read(source: str) -> Json:
     file = SHIPPED.get(source) or Path(source).expanduser()
     try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
+        data = tomllib.loads(text := file.read_text("utf-8-sig"))
     except OSError as error:
         raise InvalidValue(
             f"Cannot read the policy {source}: {error.strerror}. Give the whole path of a TOML "
@@ -134,7 +138,13 @@ def _read(source: str) -> Json:
     except UnicodeError:
         raise InvalidValue(f"The policy {source} is not UTF-8. Save it as that.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InvalidValue(f"The policy {source} is not valid TOML: {error}.") from None
+        # Spelt out, the line shows what an editor hides, such as a no-break space.
+        place = re.search(r"at line (\d+)", str(error))
+        line = " That line is " + repr(text.split("\n")[int(place[1]) - 1]) + "." if place else ""
+        raise InvalidValue(f"The policy {source} is not valid TOML: {error}.{line}") from None
+    if not data:  # A failed save must not quietly lift every approval.
+        raise InvalidValue(f"The policy {source} is empty. Give it a rule, or drop --policy.")
+    return data
 
 
 def _merge(base: Any, own: Any, levels: int = 3) -> Any:

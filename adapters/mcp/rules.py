@@ -26,8 +26,10 @@ def _table(value: Any) -> Template:
 def _target(value: Any) -> Template:
     if not (isinstance(value, str) and value.strip()):
         raise ValueError('It must be a name, such as "order:{{ args.id }}".')
-    # As for `@tool`, a bare word is an argument's name.
-    return Template(f"{value}:{{{{ args[{value!r}] }}}}" if value.isidentifier() else value)
+    if ":" in value or "{{" in value:
+        return Template(value)
+    # As for `@tool`, it names an argument. Taken for a constant, a slip would go unnoticed.
+    return Template(f"{value}:{{{{ args[{value!r}] }}}}")
 
 
 def _pattern(value: Any) -> re.Pattern[str]:
