@@ -1,0 +1,58 @@
+"""The examples in docs/mcp.md work as they stand, and it misses no key of a policy."""
+
+import json
+import re
+
+from mcp import StdioServerParameters
+
+from ledger.adapters.mcp import rules
+from tests.adapters.mcp.host import Host
+from tests.support import node
+from tests.support.command import PROGRAM
+from tests.test_docs import ROOT, blocks
+
+PAGE = ROOT / "docs/mcp.md"
+
+
+@node.needs_node
+def test_the_configuration_gives_a_host_backtracking(tmp_path):
+    (plan := tmp_path / "plan.txt").write_text("undecided")
+    entry = json.loads(*blocks(PAGE, "json"))["mcpServers"]["files"]
+    *args, npx, _, package, _ = entry["args"]
+    assert npx == "npx"  # The test uses the installed copy, and so needs no network.
+    server = node.FILESYSTEM.parent.parent / package / "dist/index.js"
+    launch = StdioServerParameters(
+        command=str(PROGRAM.with_name(entry["command"])),
+        args=[*args, "node", str(server), str(tmp_path)],
+        env={"HOME": str(tmp_path)},
+    )
+    with Host.of(launch) as host:
+        host.call("checkpoint", label="choose")
+        host.call("write_file", path=str(plan), content="Athens")
+        assert plan.read_text() == "Athens"
+        host.backtrack("choose")
+    assert plan.read_text() == "undecided"
+    assert (tmp_path / "agent.db").exists()
+
+
+def test_the_policy_does_what_the_page_says(site):
+    policy = site.policy(*blocks(PAGE, "toml"))
+    site.fail("charge", "declined", "lost reply")
+    with site.connect(site.unreliable(), policy) as host:
+        host.error("charge", order="athens", cents=500)
+        host.call("charge", order="athens", cents=500)
+        host.call("send_mail", subject="Paid")
+        host.backtrack()
+        host.call("charge", order="rome", cents=20000)
+    assert site.statuses() == ["failed", "undone", "discarded", "awaiting_approval"]
+
+    site.decide("approve", site.effects()[-1])
+    assert site.run_alone(site.unreliable(), policy) == (0, *blocks(PAGE, "text"))
+    assert [each["order"] for each in site.saw("charge")] == ["athens", "rome"]
+    assert site.saw("refund") == [{"order": "athens"}]
+
+
+def test_every_key_is_documented():
+    tables = [rules.Rule, rules.Look, rules.Check, rules.Undo, rules.Obstacle]
+    keys = {key for each in tables for key in each.model_fields}
+    assert keys - set(re.findall(r"`(?:undo\.)?(\w+)`", PAGE.read_text())) == set()
