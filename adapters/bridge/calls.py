@@ -1,5 +1,6 @@
 """One call of a model's, through the ledger and into the framework's tool."""
 
+import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -77,11 +78,17 @@ class _Passage:
 
 def _with_defaults(tool: Tool, args: Any, schema: Mapping[str, Any] | None) -> Any:
     """A hook may name an argument that the model left to its default."""
-    if not (schema and isinstance(tool, Declared) and isinstance(args, Mapping)):
+    if not (schema and isinstance(tool, Declared)):
+        return args
+    try:
+        given = json.loads(args) if args and isinstance(args, str) else args or {}
+    except (ValueError, RecursionError):
+        return args  # The ledger will say what is wrong with them.
+    if not isinstance(given, Mapping):
         return args
     used, has = tool.schema["properties"], schema.get("properties", {})
-    left_out = (name for name in used if name not in args and "default" in has.get(name, ()))
-    return {**args, **{name: has[name]["default"] for name in left_out}}
+    left_out = [name for name in used if name not in given and "default" in has.get(name, ())]
+    return {**given, **{name: has[name]["default"] for name in left_out}} if left_out else args
 
 
 def call(
