@@ -9,6 +9,8 @@ Users need two names from here: `declare` says what one of a framework's tools d
 3. Offer the `CONTROLS`, and carry them out with `steer` or `asteer`.
 4. Between turns, give the model what `run.take_notice()` returns. If the history is kept
    elsewhere, `run.hand_over` each effect once its answer is safe there.
+
+Where the run can hold the history itself, `conversation.Conversation` does most of this.
 """
 
 from ledger.adapters.bridge.calls import Answer, acall, call, call_id

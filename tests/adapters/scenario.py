@@ -6,7 +6,7 @@ and is not yet logged. It resumes, stages another mail, backtracks and takes ano
 An adapter joins in with a module in `drivers/`, which `test_scenario.py` finds and runs twice, as
 `python -m tests.adapters.drivers.NAME FOLDER`. A driver:
 
-- makes a `World(FOLDER)`, and keeps the run `RUN` in `world.store`;
+- makes a `World(FOLDER)`, and keeps the run `RUN` in `world.store`, a SQLite file or a URL;
 - starts on `PROMPT`, or resumes if `world.resumed`;
 - has its fake model answer with `world.reply(seen)`;
 - gives the agent `write_file(path, content)` in `world.workspace`, with an undo, and the world's
@@ -59,7 +59,8 @@ class World:
 
     def __init__(self, folder, *, model_commits=False):
         self.folder = Path(folder)
-        self.store = self.folder / "agent.db"
+        url = self.folder / "store.url"
+        self.store = url.read_text() if url.exists() else self.folder / "agent.db"
         self.workspace = self.folder / "workspace"
         self.victim = self.folder / "victim.pid"
         self.script = [*SCRIPT, Move("commit", {})] if model_commits else SCRIPT

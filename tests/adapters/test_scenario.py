@@ -26,7 +26,9 @@ def seen_after(world, tool):
 
 
 @pytest.mark.parametrize("driver", DRIVERS, ids=lambda driver: driver.stem)
-def test_a_kill_and_a_backtrack_leave_no_ghost(driver, tmp_path):
+def test_a_kill_and_a_backtrack_leave_no_ghost(driver, where, tmp_path):
+    if where.startswith("postgresql"):
+        (tmp_path / "store.url").write_text(where)
     world = World(tmp_path)
     world.workspace.mkdir()
     (world.workspace / "plan.txt").write_text("undecided")

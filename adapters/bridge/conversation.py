@@ -1,0 +1,239 @@
+"""A run that holds a framework's conversation: its turns, its calls and its controls.
+
+Providers refuse a call without its result, so a branch may be cut only between turns. A
+checkpoint therefore goes just before the reply that asks for it, and a backtrack must be the only
+call of its reply. Where the conversation stands is a fold over the branch, so it survives a kill.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ledger import (
+    Effect,
+    InvalidTool,
+    InvalidValue,
+    Ledger,
+    Run,
+    RunClosed,
+    Status,
+    StoreError,
+    Tool,
+    TypedEvent,
+    UnknownRun,
+)
+from ledger.adapters.bridge.calls import Answer, acall, call_id
+from ledger.adapters.bridge.controls import Args, Backtrack, Checkpoint, Steered, asteer
+from ledger.adapters.bridge.declared import Declared, Errors, adopt, detach
+
+START = "start"
+OFFERED = (Checkpoint, Backtrack)
+"""There is no commit. Beside other calls, it would send a mail before the work that it reports."""
+
+_LOOSE = {Status.QUEUED, Status.RUNNING, Status.IN_DOUBT}
+_NOTHING_TO_TELL = {Status.FAILED, Status.REFUSED, Status.DISCARDED}
+
+
+class Asked(NamedTuple):
+    """One tool call in a model's reply."""
+
+    id: str
+    tool: str
+    args: Args
+
+
+class Prompted(TypedEvent, kind="conversation.prompted"):
+    """A user's message follows. It begins a task, and the model cannot go back past it."""
+
+
+class Replied(TypedEvent, kind="conversation.replied"):
+    """The model has asked for these calls: the id and the tool of each."""
+
+    calls: list[tuple[str, str]]
+
+
+class _Position(NamedTuple):
+    turn: int = 0
+    calls: Sequence[tuple[str, str]] = ()
+    task_is_new: bool = True
+
+    def after(self, event: TypedEvent) -> "_Position":
+        if isinstance(event, Replied):
+            return _Position(self.turn + 1, event.calls, task_is_new=False)
+        return self._replace(task_is_new=True)
+
+
+class Conversation:
+    """What an adapter does with a run, whatever the format of the framework's messages.
+
+    Given a name, it opens and closes the run. A `Run` stays its owner's to close.
+    """
+
+    def __init__(self, ledger: Ledger, run: str | Run) -> None:
+        self.ledger = ledger
+        self.run = run if isinstance(run, Run) else ledger.arun(run)
+        self._owns_run = self.run is not run
+        self._is_open = self._must_recover = False
+        self._unsaved: dict[str, Effect] = {}
+
+    async def open(self) -> None:
+        if self._is_open:
+            return
+        # Opening recovers. An undeclared tool is not registered yet, which is nobody's mistake.
+        for effect in await self._loose_ends():
+            self._must_recover = True
+            if effect.tool not in self.ledger.tools:
+                adopt(self.ledger, effect.tool)
+        await self.run
+        self._is_open = True
+
+    async def _loose_ends(self) -> list[Effect]:
+        try:
+            return await self.ledger.aeffects(self.run.name, status=_LOOSE)
+        except UnknownRun:
+            return []
+
+    async def tools_are_ready(self) -> None:
+        """Send what recovery could not, while the agent's tools were out of its reach."""
+        await self.open()
+        if self._must_recover:
+            self._must_recover = False
+            await self.run.arecover()
+
+    def close(self, error: BaseException | None) -> None:
+        try:
+            with suppress(RunClosed, *([StoreError] if error else [])):
+                self.give_up_on_results()
+        finally:
+            detach(self.ledger, self.run.name)
+            if self._owns_run:
+                self.run.__exit__(type(error) if error else None, error, None)
+
+    # Turns.
+
+    def _position(self) -> _Position:
+        return self.run.fold((Prompted, Replied), _Position.after, _Position())
+
+    async def prompted(self) -> None:
+        """Call this before logging a user's message."""
+        await self.run.alog(Prompted())
+
+    async def replied(self, calls: Sequence[Asked]) -> None:
+        """Call this before logging a model's reply, and before making any of its calls."""
+        if not calls:
+            return
+        if self._position().task_is_new:
+            await self.run.acheckpoint(START)
+        for each in calls:
+            if each.tool == Checkpoint.name:
+                with suppress(InvalidValue):  # The call's answer will say what is wrong.
+                    await self.run.acheckpoint(_checkpoint(each.args).label)
+        await self.run.alog(Replied(calls=[(each.id, each.tool) for each in calls]))
+
+    # Calls.
+
+    async def call(
+        self,
+        tool: Tool,
+        args: Args,
+        *,
+        id: str | None,
+        invoke: Callable[[], Awaitable[Any]] | None = None,
+        schema: Mapping[str, Any] | None = None,
+        keep: Callable[[Any], Any] | None = None,
+        not_applied: Errors = (),
+    ) -> Answer:
+        """`acall`, in the current turn. Without an `id`, it is never answered from the log."""
+        await self.open()
+        answer = await acall(
+            self.run,
+            tool,
+            args,
+            call_id=None if id is None else call_id(self._position().turn, id),
+            invoke=invoke,
+            schema=schema,
+            keep=keep,
+            not_applied=not_applied,
+        )
+        outcome = answer.outcome
+        if id is not None and outcome.effect and outcome.status not in _NOTHING_TO_TELL:
+            self._unsaved[id] = outcome.effect
+        return answer
+
+    def saved(self, ids: Iterable[str] | None = None) -> None:
+        """The results of these calls, or of all, are in the logged history."""
+        for id in list(self._unsaved) if ids is None else ids:
+            self._unsaved.pop(id, None)
+
+    def give_up_on_results(self, ids: Iterable[str] | None = None) -> None:
+        """The model will not get these results, or any that are unsaved. A notice will tell it."""
+        for id in list(self._unsaved) if ids is None else ids:
+            if effect := self._unsaved.pop(id, None):
+                self.run.hand_over(effect, lost=True)
+
+    # Controls.
+
+    async def steer(
+        self, call: Asked, *, leaving: Callable[[], Awaitable[object]] | None = None
+    ) -> Steered:
+        """Answer a call of a control. With a `report`, the history must be read again.
+
+        `leaving` is awaited just before a backtrack, while the head is on the old branch.
+        """
+        try:
+            calls = self._position().calls
+            if (call.id, call.tool) not in calls:
+                raise InvalidValue(f"Call {call.tool} directly, not through another tool.")
+            if call.tool == Checkpoint.name:
+                return _checkpoint(call.args).done()
+            if len(calls) > 1:
+                raise InvalidValue("Nothing was taken back. Call backtrack again, on its own.")
+            self._check_in_task(Backtrack.parse(call.args).to)
+        except InvalidValue as mistake:
+            return Steered(str(mistake), is_error=True)
+        if leaving is not None:
+            await leaving()
+        return await asteer(self.run, call.tool, call.args)
+
+    def _check_in_task(self, label: str) -> None:
+        """Going further back would drop the user's message, and undo work that they have seen."""
+        offsets = self.run.checkpoints
+        usable = [each for each, offset in offsets.items() if offset >= offsets[START]]
+        if label not in usable:
+            raise InvalidValue(
+                f"There is no checkpoint {_quoted([label])} since the user's last message. "
+                f"Use one of {_quoted(usable)}."
+            )
+
+
+def _checkpoint(args: Args) -> Checkpoint:
+    checkpoint = Checkpoint.parse(args)
+    if checkpoint.label == START:
+        raise InvalidValue('"start" already names where the task began. Choose another label.')
+    return checkpoint
+
+
+def _quoted(labels: Iterable[str]) -> str:
+    return ", ".join(json.dumps(each, ensure_ascii=False) for each in labels)
+
+
+def check_arguments(ledger: object, run: object) -> None:
+    """For an adapter's constructor, so that a mistake shows on the line that has it."""
+    if not isinstance(ledger, Ledger):
+        raise InvalidValue(f"Expected a Ledger, such as Ledger('agent.db'), not {ledger!r}.")
+    if not isinstance(run, str | Run):
+        raise InvalidValue(f"Expected a run's name or a Run, not {run!r}.")
+
+
+def register_own(ledger: Ledger, tools: Iterable[Tool]) -> list[Tool]:
+    """Register the ledger's own tools that an agent is to be offered, and return them."""
+    listed = list(tools) if isinstance(tools, Iterable) else [tools]
+    for each in listed:
+        if not isinstance(each, Tool) or isinstance(each, Declared):
+            raise InvalidTool(
+                f"tools= takes a ledger's own tools, such as Workspace(...).tools, not {each!r}. "
+                "A framework's tool goes to its agent, and a declare() to Ledger(tools=...)."
+            )
+    ledger.register(*listed)
+    return listed

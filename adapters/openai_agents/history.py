@@ -1,0 +1,134 @@
+"""The SDK's items in a run's context, and the model's input brought into line with them.
+
+Items that are added together are logged as one message, a list. A kill between a call and its
+output would otherwise leave an effect that the ledger takes for told, and the model never sees.
+"""
+
+import asyncio
+import json
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from ledger import InvalidValue
+from ledger.adapters.bridge.conversation import Asked, Conversation
+
+Item = Any
+
+_NOTICE = "[Ledger notice]"
+
+
+class History:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation, self._run = conversation, conversation.run
+        self._ever_logged: set[str] | None = None
+        self._reply: list[Item] = []
+        self._backtracked_by: str | None = None
+
+    async def read(self, *, notify: bool = False) -> list[Item]:
+        await self._conversation.open()
+        items = _flatten(await self._run.acontext(notify=notify))
+        if not all(isinstance(each, dict) and each.keys() & {"role", "type"} for each in items):
+            raise InvalidValue(
+                f"Run {self._run.name!r} holds a message that is not an item of the Agents SDK. "
+                "Give this agent a run of its own, or replace the context with run.rewrite()."
+            )
+        return items
+
+    async def add(self, items: Sequence[Item]) -> None:
+        conversation = self._conversation
+        await conversation.open()
+        answered = [each["call_id"] for each in items if _is_output(each)]
+        if self._backtracked_by in answered:  # This turn belongs to the branch that it left.
+            self._backtracked_by = None
+            return
+        if any(each.get("role") == "user" for each in items):
+            await asyncio.to_thread(conversation.give_up_on_results)
+            await conversation.prompted()
+        await self._append(items)
+        conversation.saved(answered)
+
+    async def _append(self, items: Sequence[Item]) -> None:
+        if items:
+            data = to_jsonable_python(items)
+            await self._run.aappend(data if len(data) > 1 else data[0])
+            (await self._known()).update(map(_family, data))
+
+    async def _known(self) -> set[str]:
+        """What has been logged on any branch."""
+        if self._ever_logged is None:
+            events = await self._conversation.ledger.aevents(self._run.name)
+            items = _flatten(each.content for each in events if each.kind == "appended")
+            self._ever_logged = {_family(each) for each in items if isinstance(each, dict)}
+        return self._ever_logged
+
+    async def replied(self, items: list[Item]) -> None:
+        self._reply = items
+        calls = (each for each in items if "call_id" in each and not _is_output(each))
+        await self._conversation.replied(
+            [Asked(each["call_id"] or "", _tool_of(each), each.get("arguments")) for each in calls]
+        )
+
+    async def steer(self, call: Asked) -> str:
+        # The runner adds a turn once it is over. By then, a backtrack has left this one behind.
+        steered = await self._conversation.steer(call, leaving=lambda: self._append(self._reply))
+        if steered.report is not None:
+            self._backtracked_by = call.id
+        return steered.text
+
+    async def align(self, given: list[Item]) -> list[Item]:
+        """The runner's input for the model, less abandoned branches and with the notices.
+
+        The runner reads the session once, and from then on keeps its own list, which handoff
+        filters, limits and callbacks may have changed. So this edits that list and does not
+        replace it. It needs only the log, so it holds for a `RunState` in another process too.
+        """
+        await asyncio.to_thread(self._conversation.give_up_on_results)
+        branch, known = await self.read(notify=True), await self._known()
+
+        def is_abandoned(item: Item) -> bool:
+            # A user's message may be yet to be logged, and the model cannot go back past one.
+            return _is_notice(item) or (item.get("role") != "user" and _family(item) in known)
+
+        keys, live = [_key(each) for each in given], [_key(each) for each in branch]
+        on_branch, aligned = set(live), []
+        matcher = SequenceMatcher(None, keys, live, autojunk=False)
+        for change, start, end, live_start, live_end in matcher.get_opcodes():
+            if change == "equal":
+                aligned += given[start:end]
+                continue
+            aligned += filter(_is_notice, branch[live_start:live_end])
+            for item, key in zip(given[start:end], keys[start:end], strict=True):
+                was_moved = "call_id" in item and key in on_branch
+                if was_moved or not is_abandoned(item):
+                    aligned.append(item)
+        return aligned
+
+
+def _flatten(messages: Iterable[Any]) -> list[Item]:
+    return [item for each in messages for item in (each if isinstance(each, list) else [each])]
+
+
+def _is_output(item: Item) -> bool:
+    return "call_id" in item and str(item.get("type")).endswith("_output")
+
+
+def _is_notice(item: Item) -> bool:
+    content = item.get("content")
+    return item.get("role") == "user" and isinstance(content, str) and content.startswith(_NOTICE)
+
+
+def _tool_of(call: Item) -> str:
+    return ".".join(filter(None, [call.get("namespace"), call.get("name") or call["type"]]))
+
+
+def _family(item: Item) -> str:
+    """Equal for a call and its output. It leaves out `id`, which the runner may strip."""
+    said = [item.get(field) for field in ("type", "role", "content", "summary")]
+    return item.get("call_id") or json.dumps(said, sort_keys=True, default=str)
+
+
+def _key(item: Item) -> tuple[bool, str]:
+    return _is_output(item), _family(item)

@@ -1,0 +1,126 @@
+"""Function tools, with each attempt logged before the tool runs."""
+
+import copy
+import json
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, cast
+
+from agents import FunctionTool, ModelBehaviorError, RunContextWrapper
+from agents.tool import (
+    ToolOriginType,
+    get_function_tool_origin,
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
+from agents.tool_context import ToolContext
+from agents.util._approvals import evaluate_function_tool_approval
+
+from ledger import Effect, InDoubt, NotAllowed, NotApplied, Outcome, PartlyApplied, Status, Tool
+from ledger.adapters.bridge import Answer, Control, adopt, current_effect
+from ledger.adapters.bridge.conversation import Asked, Conversation
+
+
+class _BadArguments(NotApplied):
+    """The SDK refused the arguments, so it never entered the tool's function."""
+
+
+def is_nested() -> bool:
+    """Whether this is an agent inside a tool, which has a conversation of its own."""
+    try:
+        current_effect()
+    except NotAllowed:
+        return False
+    return True
+
+
+def logged(
+    conversation: Conversation, tool: FunctionTool, context: RunContextWrapper[Any]
+) -> FunctionTool:
+    """A copy of the tool that goes through the ledger. Deliveries run it with this `context`."""
+    # By default the SDK turns an exception into text, which the ledger would take for success.
+    raising = set_function_tool_failure_error_function(copy.copy(tool), None)
+    schema = tool.params_json_schema
+    origin = get_function_tool_origin(tool)
+    is_agent = origin is not None and origin.type == ToolOriginType.AGENT_AS_TOOL
+
+    async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
+        try:
+            return await raising.on_invoke_tool(ctx, arguments)
+        except ModelBehaviorError as error:
+            if str(error).partition(":")[0] == f"Invalid JSON input for tool {ctx.tool_name}":
+                raise _BadArguments(str(error)) from error
+            raise
+
+    async def send(effect: Effect) -> Any:
+        arguments = json.dumps(effect.args)
+        ctx = ToolContext(
+            context.context,
+            context.usage,
+            tool_name=tool.name,
+            tool_call_id=(effect.call_id or effect.id).split(":", 1)[-1],
+            tool_arguments=arguments,
+        )
+        return await invoke(ctx, arguments)
+
+    name, run = tool.qualified_name, conversation.run.name
+    declared = adopt(conversation.ledger, name, schema, send=send, run=run)
+
+    async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> Any:
+        # An agent that paused for approval is invoked again under the same id, and must go on.
+        id = None if is_agent or is_nested() else ctx.tool_call_id
+        answer = await conversation.call(
+            declared,
+            arguments or None,
+            id=id,
+            invoke=partial(invoke, ctx, arguments),
+            schema=schema,
+        )
+        error = answer.raised
+        if isinstance(error, _BadArguments):
+            error = cast(Exception, error.__cause__)
+        if error is None or isinstance(error, NotApplied | PartlyApplied | InDoubt):
+            return _pass_on(answer)
+        text = await maybe_invoke_function_tool_failure_error_function(
+            function_tool=tool, context=ctx, error=error
+        )
+        if text is None:
+            raise error
+        # The exception's own words are left to the tool's error function, which may hide them.
+        status = answer.outcome.status
+        return text if status == Status.FAILED else f"{text}\n{Outcome(status)}"
+
+    async def needs_approval(ctx: RunContextWrapper[Any], args: dict[str, Any], id: str) -> bool:
+        # The SDK also asks a person if validation would change what the rule saw, but it can
+        # tell that only of the original tool.
+        verdict = await evaluate_function_tool_approval(tool, ctx, json.dumps(args), id)
+        return verdict.outcome == "require_approval"
+
+    wrapped = copy.copy(tool)
+    wrapped.on_invoke_tool = on_invoke_tool
+    if callable(tool.needs_approval):
+        wrapped.needs_approval = needs_approval
+    return wrapped
+
+
+def offered(conversation: Conversation, tool: Tool) -> FunctionTool:
+    """One of a ledger's own tools, for the model."""
+
+    async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> str:
+        id = None if is_nested() else ctx.tool_call_id
+        return (await conversation.call(tool, arguments or None, id=id)).text
+
+    return FunctionTool(
+        tool.name, tool.description, tool.schema, on_invoke_tool, strict_json_schema=False
+    )
+
+
+def control(kind: type[Control], steer: Callable[[Asked], Awaitable[str]]) -> FunctionTool:
+    async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> str:
+        return await steer(Asked(ctx.tool_call_id, kind.name, arguments))
+
+    return FunctionTool(kind.name, kind.description(), kind.parameters(), on_invoke_tool)
+
+
+def _pass_on(answer: Answer) -> Any:
+    return answer.value if answer.fresh else answer.text

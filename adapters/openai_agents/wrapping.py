@@ -1,0 +1,97 @@
+"""Copies of agents whose tools go through the ledger. The originals may serve other sessions."""
+
+import copy
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelResponse, RunContextWrapper
+from agents import Tool as AgentTool
+
+from ledger import InvalidTool, Tool
+from ledger.adapters.bridge.conversation import OFFERED, Conversation
+from ledger.adapters.openai_agents import local, tools
+from ledger.adapters.openai_agents.history import History
+
+OnReply = Callable[[ModelResponse], Awaitable[None]]
+
+
+class _Hooks(AgentHooks[Any]):
+    """The agent's own hooks, and then word of each reply before any of its calls is made."""
+
+    def __init__(self, theirs: AgentHooks[Any] | None, on_reply: OnReply) -> None:
+        self._theirs, self._on_reply = theirs or AgentHooks(), on_reply
+        for name in dir(AgentHooks()):
+            if name.startswith("on_") and name != "on_llm_end":
+                setattr(self, name, getattr(self._theirs, name))
+
+    async def on_llm_end(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        await self._theirs.on_llm_end(context, agent, response)
+        if not tools.is_nested():
+            await self._on_reply(response)
+
+
+class Wrapper:
+    def __init__(self, conversation: Conversation, history: History, on_reply: OnReply) -> None:
+        self._conversation, self._on_reply = conversation, on_reply
+        self._controls = [tools.control(each, history.steer) for each in OFFERED]
+        self._copies: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
+        """Each original by its identity, with its copy. Handoffs may go round in a circle."""
+        self._own: dict[int, list[FunctionTool]] = {}
+
+    def made(self, agent: Agent[Any]) -> bool:
+        return any(agent is wrapped for _, wrapped in self._copies.values())
+
+    def wrap(self, agent: Agent[Any], own: Sequence[Tool] = ()) -> Agent[Any]:
+        if not self.made(agent):
+            agent = self._copies[id(agent)][1] if id(agent) in self._copies else self._copy(agent)
+        if own:
+            self._own[id(agent)] = [tools.offered(self._conversation, each) for each in own]
+        return agent
+
+    def _copy(self, agent: Agent[Any]) -> Agent[Any]:
+        theirs = agent.hooks
+        while isinstance(theirs, _Hooks):  # An earlier session's copy, as `last_agent` is.
+            theirs = theirs._theirs
+        wrapped = agent.clone(hooks=_Hooks(theirs, self._on_reply))
+        self._copies[id(agent)] = (agent, wrapped)
+        wrapped.handoffs = [self._handoff(each) for each in agent.handoffs]
+        # MCP servers' tools are known only as a turn begins, so that is when all are wrapped.
+        vars(wrapped)["get_all_tools"] = partial(self._all_tools, wrapped)
+        return wrapped
+
+    def _handoff(self, handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any] | Handoff[Any, Any]:
+        if isinstance(handoff, Agent):
+            return self.wrap(handoff)
+
+        async def on_invoke_handoff(ctx: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
+            return self.wrap(await handoff.on_invoke_handoff(ctx, arguments))
+
+        wrapped = copy.copy(handoff)
+        wrapped.on_invoke_handoff = on_invoke_handoff
+        # A saved RunState finds its agent by this, and must not find the original.
+        if isinstance(target := handoff._agent_ref and handoff._agent_ref(), Agent):
+            wrapped._agent_ref = weakref.ref(self.wrap(target))
+        return wrapped
+
+    async def _all_tools(self, agent: Agent[Any], ctx: RunContextWrapper[Any]) -> list[AgentTool]:
+        conversation = self._conversation
+        theirs = await type(agent).get_all_tools(agent, ctx)
+        ours = [*self._own.get(id(agent), ()), *([] if tools.is_nested() else self._controls)]
+        names = {each.qualified_name for each in theirs if isinstance(each, FunctionTool)}
+        for name in names & {each.name for each in ours}:
+            raise InvalidTool(
+                f"The ledger offers a tool named {name!r}, and so does the agent {agent.name!r}. "
+                "Rename the agent's."
+            )
+        logged = [
+            tools.logged(conversation, each, ctx)
+            if isinstance(each, FunctionTool)
+            else local.logged(conversation, each)
+            for each in theirs
+        ]
+        await conversation.tools_are_ready()
+        return [*logged, *ours]

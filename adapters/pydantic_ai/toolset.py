@@ -1,0 +1,148 @@
+"""The agent's tools, with each call sent through the ledger.
+
+This is a toolset and not a tool hook, so that it lies beneath every hook. A call that a hook
+refuses is never staged, and one that a hook changes is logged as it ran.
+"""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai import RunContext
+from pydantic_ai.exceptions import ApprovalRequired, ModelRetry, ToolFailed
+from pydantic_ai.messages import ToolReturn
+from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
+from pydantic_core import to_jsonable_python
+
+from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Status, Tool
+from ledger.adapters.bridge import Answer, adopt
+from ledger.adapters.bridge.controls import Args
+from ledger.adapters.bridge.conversation import OFFERED, Asked, Conversation
+
+_APPROVED = " approved"
+"""An approved call has an id of its own, since whoever approves may change its arguments."""
+
+_FRAMEWORKS_OWN = ("tool-search", "capability-load")
+"""These kinds of tool change only what the agent is offered."""
+
+
+@dataclass
+class Wording:
+    """Each call's arguments as the model gave them. Validation may add to them or mask them."""
+
+    given: dict[str, Args] = field(default_factory=dict)
+    validated: dict[str, Any] = field(default_factory=dict)
+
+    def for_the_log(self, id: str, args: Mapping[str, Any]) -> Args:
+        is_unchanged = id in self.given and self.validated.get(id) == as_data(args)
+        return (self.given[id] or {}) if is_unchanged else as_data(args)
+
+
+def as_data(args: Mapping[str, Any]) -> dict[str, Any]:
+    data: dict[str, Any] = to_jsonable_python(args, bytes_mode="base64", fallback=repr)
+    return data
+
+
+@dataclass
+class LedgerToolset(WrapperToolset[Any]):
+    conversation: Conversation
+    own: Mapping[str, Tool]
+    wording: Wording
+    before_call: Callable[[RunContext[Any]], Awaitable[None]]
+    steer: Callable[[Asked], Awaitable[str]]
+
+    def _is_the_agents(self, name: str, tool: ToolsetTool[Any]) -> bool:
+        return not (
+            name in self.own
+            or any(name == each.name for each in OFFERED)
+            or tool.tool_def.tool_kind in _FRAMEWORKS_OWN
+        )
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        tools = await super().get_tools(ctx)
+        ledger, run = self.conversation.ledger, self.conversation.run.name
+        for name, tool in tools.items():
+            if self._is_the_agents(name, tool):
+                send = partial(self._send, name, ctx, tool)
+                adopt(ledger, name, tool.tool_def.parameters_json_schema, send=send, run=run)
+        await self.conversation.tools_are_ready()
+        return tools
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        await self.before_call(ctx)
+        id, conversation = ctx.tool_call_id or "", self.conversation
+        invoke = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
+        if name in self.own:
+            return _pass_on(await conversation.call(self.own[name], tool_args, id=id))
+        if any(name == each.name for each in OFFERED):
+            return await self.steer(Asked(id, name, tool_args))
+        if not self._is_the_agents(name, tool):
+            return await invoke()
+
+        declared, args = adopt(conversation.ledger, name), self.wording.for_the_log(id, tool_args)
+        if ctx.tool_call_approved:
+            id += _APPROVED
+        answer = await conversation.call(
+            declared,
+            args,
+            id=id,
+            invoke=invoke,
+            schema=tool.tool_def.parameters_json_schema,
+            keep=_result,
+            not_applied=(ApprovalRequired,),
+        )
+        match error := answer.raised:
+            case None | NotApplied() | PartlyApplied() | InDoubt():
+                return _pass_on(answer)
+            case ModelRetry() | ToolFailed() if answer.outcome.status != Status.FAILED:
+                # A timeout is a ModelRetry too. The model must hear that it may have worked.
+                kind = ModelRetry if isinstance(error, ModelRetry) else ToolFailed
+                raise kind(answer.text) from error
+            case _:
+                await asyncio.to_thread(conversation.give_up_on_results, [id])
+                raise error
+
+    async def _send(
+        self, name: str, ctx: RunContext[Any], tool: ToolsetTool[Any], effect: Effect
+    ) -> Any:
+        """Run a tool outside its call, as for a delivery from the outbox."""
+        try:
+            args = tool.args_validator.validate_json(
+                json.dumps(effect.args), context=ctx.validation_context
+            )
+        except ValidationError as error:
+            raise NotApplied(f"Its arguments no longer fit the tool. {error}") from error
+        id = (effect.call_id or "").partition(":")[2]
+        ctx = replace(
+            ctx,
+            tool_name=name,
+            tool_call_id=id.removesuffix(_APPROVED),
+            tool_call_approved=id.endswith(_APPROVED),
+        )
+        try:
+            return _result(await self.wrapped.call_tool(name, args, ctx, tool))
+        except ApprovalRequired as error:
+            raise NotApplied(
+                "It asked for approval as it was being sent. Give the tool requires_approval=True, "
+                "or declare it with approval=."
+            ) from error
+
+
+def _result(value: Any) -> Any:
+    return value.return_value if isinstance(value, ToolReturn) else value
+
+
+def _pass_on(answer: Answer) -> Any:
+    if answer.fresh:
+        return answer.value
+    if answer.is_error:
+        raise ToolFailed(answer.text)
+    outcome = answer.outcome
+    has_result = outcome.status == Status.APPLIED and outcome.result is not None
+    return outcome.result if has_result else answer.text
