@@ -3,11 +3,12 @@
 import io
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from itertools import groupby
+from typing import Any
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from ledger import Effect, Ledger, Status
@@ -22,12 +23,16 @@ _COLOURS = {
     Status.UNDO_FAILED: "red",
 }
 _PIPE_WIDTH = 120
+_STATUS_CELLS = 17
 _DEEPEST_INDENT = 8
 
 
-def console() -> Console:
+def console(*, stderr: bool = False) -> Console:
+    """It breaks no line, so that a command can be copied and a record found with grep."""
     width = None if sys.stdout.isatty() else _PIPE_WIDTH
-    return Console(markup=False, highlight=False, emoji=False, width=width)
+    return Console(
+        markup=False, highlight=False, emoji=False, soft_wrap=True, width=width, stderr=stderr
+    )
 
 
 def tolerate_any_encoding() -> None:
@@ -36,7 +41,8 @@ def tolerate_any_encoding() -> None:
 
 
 def call(effect: Effect) -> Text:
-    return Text.assemble((printable(effect.tool), "bold"), f"({arguments(effect.args)})")
+    args = "erased" if effect.erased and not effect.args else arguments(effect.args)
+    return Text.assemble((printable(effect.tool), "bold"), f"({args})")
 
 
 def status(effect: Effect) -> Text:
@@ -48,27 +54,38 @@ def status(effect: Effect) -> Text:
     return text
 
 
-def print_audit(effects: Sequence[Effect]) -> None:
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+def tally(counts: Mapping[Any, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def print_effects(effects: Iterable[Effect]) -> None:
     out = console()
-    for run, group in groupby(effects, key=lambda effect: effect.run):
-        out.print(Text(f"Effects of run {printable(run)}", "bold"))
-        table = Table(box=None, pad_edge=False, header_style="dim")
-        table.add_column("effect", no_wrap=True)
-        table.add_column("last change (UTC)", no_wrap=True)
-        table.add_column("status", min_width=9, overflow="fold")
-        table.add_column("call", overflow="fold")
-        for effect in group:
-            text = call(effect)
-            if effect.error:
-                text.append(f"\n{brief(effect.error)}", "dim")
-            when = f"{effect.history[-1].at:%Y-%m-%d %H:%M:%S}"
-            table.add_row(Text(printable(effect.id)), when, status(effect), text)
-        out.print(table)
+    for effect in effects:
+        (verdict := status(effect)).pad_right(max(_STATUS_CELLS - verdict.cell_len, 0))
+        stamp = f"{printable(effect.id)}  {when(effect.history[-1].at)}  "
+        out.print(Text.assemble((stamp, "dim"), verdict, "  ", call(effect)))
+        if effect.error:
+            out.print(f"{'':{len(stamp)}}{brief(effect.error)}", style="dim")
+
+
+def print_audit(effects: Iterable[Effect]) -> None:
+    out, counts, flagged = console(), Counter[str](), 0
+
+    def counted(effect: Effect) -> Effect:
+        nonlocal flagged
+        counts[effect.status] += 1
+        flagged += effect.flagged
+        return effect
+
+    for run, group in groupby(map(counted, effects), key=lambda effect: effect.run):
+        out.print(Text.assemble((f"Effects of run {printable(run)}", "bold"), " (times in UTC)"))
+        print_effects(group)
         out.print()
-    counts = Counter(effect.status for effect in effects)
-    tally = ", ".join(f"{count} {name}" for name, count in counts.items())
-    flagged = sum(effect.flagged for effect in effects)
-    out.print(f"In all: {tally}. Flagged: {flagged}." if effects else "No effects.")
+    out.print(f"In all: {tally(counts)}. Flagged: {flagged}." if counts else "No effects.")
 
 
 def print_tree(ledger: Ledger, run: str) -> None:

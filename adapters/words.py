@@ -1,6 +1,8 @@
 """Logged values as short, harmless text."""
 
 import json
+from collections.abc import Iterable
+from itertools import groupby
 from typing import Any
 
 
@@ -21,3 +23,14 @@ def arguments(args: Any) -> str:
         return brief(args)
     pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in args.items())
     return ", ".join(brief(pair, 80) for pair in pairs)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def spans(offsets: Iterable[int]) -> str:
+    """Ascending offsets, as in `2, 5-9`."""
+    groups = groupby(enumerate(offsets), key=lambda pair: pair[1] - pair[0])
+    runs = [[offset for _, offset in group] for _, group in groups]
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)

@@ -28,7 +28,7 @@ from ledger.log.events import Event, to_micros
 from ledger.log.redaction import Redactor
 from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
-from ledger.run import Run
+from ledger.run import Run, id_of
 from ledger.settings import Settings
 from ledger.store import audit, schema, transfer
 from ledger.store.audit import Filters, RunInfo
@@ -232,11 +232,19 @@ class Ledger:
         """`Run.fold`, for a reader."""
         return typed.fold(self._replay(name), types, reducer, initial, at)
 
-    def preview(self, name: str, label_or_offset: str | int, *, reason: str = "") -> Report:
+    def preview(
+        self,
+        name: str,
+        label_or_offset: str | int,
+        *,
+        reason: str = "",
+        keep: Iterable[Effect | str] = (),
+    ) -> Report:
         """The report of a backtrack that has not happened, assuming that its undos succeed."""
         journal = Journal(self._store, audit.run_id(self._store, name))
         session = self._services.session(journal, "preview")
-        return preview(session, label_or_offset, codec.check_text(reason, "A reason"), ())
+        kept = [journal.read(partial(id_of, each)) for each in codec.one_or_several(keep)]
+        return preview(session, label_or_offset, codec.check_text(reason, "A reason"), kept)
 
     @blocking
     def reconcile(

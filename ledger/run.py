@@ -234,7 +234,7 @@ class Run:
         Or that it was `lost` on its way to the model, which a notice and the guard then make good.
         """
         session = yield from self._open()
-        id = _id_of(effect, session.replay)
+        id = id_of(effect, session.replay)
         session.write(lambda batch: batch.add_to(id, c.Missed() if lost else c.Told()))
 
     @blocking
@@ -262,7 +262,7 @@ class Run:
         session = yield from self._open()
         codec.check_text(reason, "A reason")
         check_not_abandoned(session.replay)
-        kept = [_id_of(each, session.replay) for each in codec.one_or_several(keep)]
+        kept = [id_of(each, session.replay) for each in codec.one_or_several(keep)]
         if dry_run:
             return preview(session, label_or_offset, reason, kept)
         return (yield from backtrack(session, label_or_offset, reason, kept))
@@ -271,7 +271,7 @@ class Run:
     def undo(self, effect: Effect | str, *, reason: str = "") -> Flow[Effect]:
         """Reverse one effect without rewinding, or discard it if it is unsent. Returns it."""
         session = yield from self._open()
-        id = _id_of(effect, session.replay)
+        id = id_of(effect, session.replay)
         return (yield from undo(session, id, codec.check_text(reason, "A reason")))
 
     @blocking
@@ -354,7 +354,7 @@ class Run:
     __aexit__ = twin(__exit__)
 
 
-def _id_of(effect: object, replay: Replay) -> str:
+def id_of(effect: object, replay: Replay) -> str:
     if not isinstance(effect, Effect | str):
         raise InvalidValue(
             f"Expected an Effect or its id, not {type(effect).__name__}. Try outcome.effect."

@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger, Settings
-from tests.support import node, postgres
+from tests.support import chromium, node, postgres
 from tests.support.shop import Clock, Shop
 from tests.support.twins import Loop, ThroughTwins
 
@@ -47,6 +47,8 @@ def pytest_sessionfinish(session):
 def pytest_terminal_summary(terminalreporter):
     if not os.environ.get(POSTGRES):
         terminalreporter.write_line(NO_POSTGRES, yellow=True, bold=True)
+    if not chromium.PROGRAM:
+        terminalreporter.write_line(chromium.MISSING, yellow=True, bold=True)
     if not node.IS_INSTALLED:
         terminalreporter.write_line(node.MISSING, yellow=True, bold=True)
     if terminalreporter.config.getoption("--no-skips") and terminalreporter.stats.get("skipped"):
@@ -117,9 +119,10 @@ def connect(where, mode):
         loop = stack.enter_context(Loop()) if mode == "async" else None
         opened = []
 
-        def open_ledger(*tools, deps=None, read_only=False, **settings):
+        def open_ledger(*tools, deps=None, read_only=False, redact=None, tracer=None, **settings):
             settings = Settings(**{"backoff_seconds": 0, "poll_seconds": 0.01} | settings)
-            ledger = Ledger(where, tools, deps=deps, read_only=read_only, settings=settings)
+            hooks = {"deps": deps, "redact": redact, "tracer": tracer}
+            ledger = Ledger(where, tools, read_only=read_only, settings=settings, **hooks)
             opened.append(stack.enter_context(ledger))
             return ThroughTwins(ledger, loop) if loop else ledger
 

@@ -17,7 +17,7 @@ from ledger.agent import Agent, Ending, Policy, Result, Step
 
 _COLOURS = {"success": "green", "partial": "yellow", "failure": "red"}
 _NEXT = {
-    Ending.WAITING: "Approve or reject it, then run this again.",
+    Ending.WAITING: "Use `ledger approve` or `ledger reject`, then run this again.",
     Ending.BLOCKED: "Run this again once that is settled.",
     Ending.EXHAUSTED: "Nothing staged was sent. To go on, raise the cap with --turns or --policy.",
 }
@@ -33,6 +33,7 @@ def run(
     shell: options.Shell = False,
     tools: options.Tools = None,
     deps: options.Deps = None,
+    redact: options.Redact = None,
     policy: Annotated[
         str | None, typer.Option(help="off, minimal, default, strict, or a JSON file.")
     ] = None,
@@ -48,7 +49,9 @@ def run(
     """Give an agent a task, and watch each step. Exits 0 if it is done and all is sent."""
     chosen, loaded = _read_policy(policy), options.load_tools(tools, workspace, shell)
     speaker = options.load_model(model, base_url)
-    with Ledger(db, loaded, deps=options.load(deps) if deps else None) as ledger:
+    with Ledger(
+        db, loaded, deps=options.load_optional(deps), redact=options.load_optional(redact)
+    ) as ledger:
         tags = _tags(ledger, name, workspace, has_task=bool(task))
         with ledger.run(name, tags=tags) as opened:
             if turns is not None:

@@ -1,20 +1,17 @@
-"""The commands and their options."""
+"""The `ledger` command: what it offers, and how it ends."""
 
-import dataclasses
 import importlib.metadata
-import json
+import logging
 import sys
-from collections.abc import Iterable
-from datetime import datetime
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from ledger import Ledger, LedgerError
+from ledger import LedgerError
 from ledger.adapters import terminal
-from ledger.adapters.cli import agent, experiment, mcp
-from ledger.adapters.cli.options import AsJson, Db
+from ledger.adapters.cli import acting, agent, deciding, experiment, mcp, reading, ui, upkeep
 from ledger.adapters.words import printable
 
 app = typer.Typer(
@@ -39,7 +36,6 @@ def options(
     """Durable history and transactional tools for AI agents."""
 
 
-@app.command()
 def demo(
     folder: Annotated[
         Path | None, typer.Argument(help="A new or empty folder. Default: a temporary one.")
@@ -52,55 +48,47 @@ def demo(
         raise typer.Exit(1)
 
 
-app.command()(agent.run)
-app.command()(experiment.experiment)
-app.command()(mcp.mcp)
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Run": [demo, agent.run, mcp.mcp, experiment.experiment],
+    "Look": [
+        *(reading.audit, reading.runs, reading.log, reading.show, reading.diff, reading.stats),
+        ui.ui,
+    ],
+    "Decide": [
+        *(deciding.resolve, deciding.approve, deciding.reject, deciding.retry, deciding.discard),
+        *(deciding.acknowledge, deciding.hold, deciding.release),
+    ],
+    "Act, with the tools": [
+        *(acting.backtrack, acting.undo, acting.commit, acting.recover, acting.reconcile),
+        acting.worker,
+    ],
+    "Look after the store": [
+        *(upkeep.verify, upkeep.rebuild, upkeep.migrate, upkeep.export, upkeep.import_),
+        *(upkeep.erase, upkeep.purge, upkeep.vacuum),
+    ],
+}
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
 
 
-@app.command()
-def log(
-    run: Annotated[str, typer.Argument(help="The run's name.")], db: Db, as_json: AsJson = False
-) -> None:
-    """Show a run's branch tree. With --json, list all its events."""
-    with Ledger(db, read_only=True) as ledger:
-        if as_json:
-            _print_json(ledger.events(run))
-        else:
-            terminal.print_tree(ledger, run)
+class _Printable(logging.Formatter):
+    """An exception can quote anything. Its lines are indented, so none passes for a record."""
 
-
-@app.command()
-def audit(
-    db: Db,
-    run: Annotated[str | None, typer.Option(help="Only this run.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """List every write to the outside world, on every branch, with its status."""
-    with Ledger(db, read_only=True) as ledger:
-        effects = ledger.effects(run)
-    if as_json:
-        _print_json(effects)
-    else:
-        terminal.print_audit(effects)
-
-
-def _print_json(records: Iterable[Any]) -> None:
-    """One array, with a line for each record. ASCII, so nothing in it can drive a terminal."""
-    separator = "\n"
-    sys.stdout.write("[")
-    for record in records:
-        fields = {each.name: getattr(record, each.name) for each in dataclasses.fields(record)}
-        if "history" in fields:
-            fields["history"] = [change._asdict() for change in fields["history"]]
-        sys.stdout.write(separator + json.dumps(fields, default=datetime.isoformat))
-        separator = ",\n"
-    print("\n]", flush=True)
+    def format(self, record: logging.LogRecord) -> str:
+        return "\n    ".join(map(printable, super().format(record).split("\n")))
 
 
 def main() -> None:
     terminal.tolerate_any_encoding()
+    (handler := logging.StreamHandler()).setFormatter(_Printable("%(asctime)s %(message)s"))
+    (logger := logging.getLogger("ledger")).addHandler(handler)
+    logger.propagate = False
     try:
         app(prog_name="ledger")
-    except LedgerError as error:
+    except (LedgerError, OSError) as error:
         print(f"ledger: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:  # Python would exit 1, which here means that something needs a person.
+        logger.exception("ledger: An unexpected error stopped the command.")
         sys.exit(2)

@@ -1,15 +1,17 @@
 """The options that several commands share, and what they load."""
 
 import importlib
+import re
 import sys
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
 from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ledger import InvalidValue, LedgerError, Tool
+from ledger import InvalidValue, Ledger, LedgerError, Tool
 from ledger.adapters.models import AnthropicModel, OpenAIModel
 from ledger.agent import Model
 
@@ -30,9 +32,81 @@ Folder = Annotated[
     Path | None, typer.Option("--workspace", help="The folder for the ready-made file tools.")
 ]
 Shell = Annotated[bool, typer.Option("--shell", help="Add the shell. It is not a sandbox.")]
+Redact = Annotated[
+    str | None, typer.Option(metavar="MODULE:NAME", help="The ledger's redact function.")
+]
+RunName = Annotated[str, typer.Argument(help="The run's name.")]
+OnlyRun = Annotated[str | None, typer.Option("--run", help="Only this run.")]
+EffectId = Annotated[
+    str, typer.Argument(help="Its id. As ID@OFFSET, it must not have changed since that offset.")
+]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="NAME=VALUE", help="Only runs with this tag. May be repeated."),
+]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="Only what changed since: 7d, 12h, 2026-01-31T09:00 (UTC)."),
+]
+Reason = Annotated[
+    str, typer.Option("--reason", "--evidence", metavar="TEXT", help="Why. It is logged.")
+]
+ReasonUnlessDry = Annotated[str, typer.Option(help="Why. It is logged. Only a dry run needs none.")]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who. Default: your user name.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 BaseUrl = Annotated[str | None, typer.Option(help="Another server for the model, or a local one.")]
 
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _PROVIDERS = {"openai": OpenAIModel, "anthropic": AnthropicModel}
+
+
+def open_existing(db: str, *, read_only: bool = False) -> Ledger:
+    """A mistyped path must not become a new store, and only `migrate` changes the format."""
+    Ledger(db, read_only=True).close()
+    return Ledger(db, read_only=read_only)
+
+
+def tags_of(given: list[str] | None) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for each in given or ():
+        name, _, value = each.partition("=")
+        if not (name and value):
+            raise InvalidValue(f"--tag takes NAME=VALUE, such as customer=7, not {each!r}.")
+        if tags.setdefault(name, value) != value:
+            raise InvalidValue(f"A run has one value for the tag {name!r}. Ask for one at a time.")
+    return tags
+
+
+def moment(given: str | None) -> datetime | None:
+    return None if given is None else parse_moment(given)
+
+
+def parse_moment(given: str) -> datetime:
+    """An age such as 7d, or an ISO 8601 date or time. Like all times shown, that is in UTC."""
+    try:
+        if age := re.fullmatch(r"([0-9]+)([smhdw])", given):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        found = datetime.fromisoformat(given)
+        return found.replace(tzinfo=found.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise InvalidValue(
+            f"{given!r} is not a time. Give an age in s, m (minutes), h, d or w, such as 7d, or a "
+            "date such as 2026-01-31 or 2026-01-31T09:00+01:00."
+        ) from None
+
+
+def position(ledger: Ledger, run: str, given: str) -> str | int:
+    """A number is an offset, unless the run has a checkpoint with that label."""
+    if not re.fullmatch(r"[0-9]{1,18}", given):
+        return given
+    marks = ledger.iter_events(run, kinds=["checkpointed", "barrier_set"])
+    return given if any((e.content or {}).get("label") == given for e in marks) else int(given)
+
+
+def check_reason(reason: str, *, dry_run: bool) -> None:
+    if not (dry_run or reason.strip()):
+        raise InvalidValue("Say why with --reason, for the log. Or look first with --dry-run.")
 
 
 def load(reference: str) -> Any:
@@ -49,6 +123,10 @@ def load(reference: str) -> Any:
         return reduce(getattr, name.split("."), importlib.import_module(module))
     except Exception as error:
         raise InvalidValue(f"Cannot load {reference}. {type(error).__name__}: {error}") from error
+
+
+def load_optional(reference: str | None) -> Any:
+    return None if reference is None else load(reference)
 
 
 def load_tools(references: list[str] | None, workspace: Path | None, shell: bool) -> list[Tool]:

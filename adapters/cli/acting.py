@@ -1,0 +1,204 @@
+"""The commands that run tools: they send, undo or check."""
+
+import logging
+import signal
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Annotated
+
+import typer
+
+from ledger import Effect, EffectMovedOn, Finding, InvalidValue, Ledger, NotAllowed, Report, Status
+from ledger.adapters import listings, terminal
+from ledger.adapters.cli import options, output
+from ledger.adapters.cli.options import AsJson, By, Db, DryRun, EffectId, Reason, RunName, Yes
+from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
+from ledger.adapters.needs import DOUBTFUL, read_pinned
+
+_UNSENT = (Status.STAGED, Status.AWAITING_APPROVAL, Status.QUEUED)
+_VOID = (Status.FAILED, Status.DISCARDED, Status.UNDONE)
+
+
+@with_toolkit
+def backtrack(
+    kit: Toolkit,
+    run: RunName,
+    to: Annotated[str, typer.Argument(help="A checkpoint or an offset.")],
+    db: Db,
+    reason: options.ReasonUnlessDry = "",
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="EFFECT", help="Leave it standing. May be repeated.")
+    ] = None,
+    by: By = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Rewind a run, and undo, discard or flag its effects since. Shows what, and asks first.
+
+    Exits 1 if anything is left flagged.
+    """
+    options.check_reason(reason, dry_run=dry_run)
+    with kit.open(db, run, read_only=dry_run) as ledger:
+        target, kept = options.position(ledger, run, to), keep or ()
+        foreseen = ledger.preview(run, target, reason=reason, keep=kept)
+        if dry_run:
+            _print_report(foreseen, done=False, as_json=as_json)
+            return
+        _check_not_held(ledger, run)
+        require_tools(ledger, foreseen.undone)
+        if not yes:
+            listings.print_report(foreseen, done=False, aside=as_json)
+            output.confirm("Backtrack?")
+        with ledger.operate(run, reason=reason, by=by) as opened:
+            now = opened.backtrack(target, reason=reason, keep=kept, dry_run=True)
+            if _gist(now) != _gist(foreseen):
+                raise NotAllowed("The run has changed since the preview. Run this again.")
+            report = opened.backtrack(target, reason=reason, keep=kept)
+    _print_report(report, done=True, as_json=as_json)
+    raise typer.Exit(int(not report.clean))
+
+
+def _gist(report: Report) -> tuple[int, list[set[str]]]:
+    groups = (report.undone, report.discarded, report.flagged)
+    return report.target, [{each.id for each in group} for group in groups]
+
+
+def _print_report(report: Report, *, done: bool, as_json: bool) -> None:
+    if as_json:
+        print(output.as_json(output.merged(report, clean=report.clean, dry_run=not done)))
+    else:
+        listings.print_report(report, done=done)
+
+
+def _check_not_held(ledger: Ledger, run: str) -> None:
+    if ledger.runs(run)[0].on_hold:
+        raise NotAllowed(
+            f"Run {run!r} is on hold, so it cannot act. End that with `ledger release`."
+        )
+
+
+def _finish(effects: Sequence[Effect], *, as_json: bool, ok: bool, nothing: str = "") -> None:
+    if as_json:
+        output.print_json(effects)
+    elif effects:
+        terminal.print_effects(effects)
+    else:
+        print(nothing)
+    if not ok:
+        output.say("Not all is settled. See `ledger audit --unresolved`.", aside=True)
+        raise typer.Exit(1)
+
+
+@with_toolkit
+def undo(
+    kit: Toolkit, effect: EffectId, db: Db, reason: Reason, by: By = None, as_json: AsJson = False
+) -> None:
+    """Reverse one effect without rewinding, or discard it if it is unsent."""
+    with Ledger(db, read_only=True) as ledger:
+        seen = read_pinned(ledger, effect)
+    with kit.open(db, seen.run) as ledger:
+        _check_not_held(ledger, seen.run)
+        if ledger.effect(seen.id).history != seen.history:
+            raise EffectMovedOn(f"Effect {seen.id} has changed since. See `ledger show {seen.id}`.")
+        require_tools(ledger, [] if seen.status in (*_UNSENT, *_VOID) else [seen])
+        with ledger.operate(seen.run, reason=reason, by=by) as opened:
+            after = opened.undo(seen.id, reason=reason)
+    _finish([after], as_json=as_json, ok=after.status in _VOID)
+
+
+@with_toolkit
+def commit(
+    kit: Toolkit,
+    run: RunName,
+    db: Db,
+    reason: Reason,
+    wait: Annotated[
+        bool, typer.Option(help="Deliver them here, or leave that to a worker.")
+    ] = True,
+    by: By = None,
+    as_json: AsJson = False,
+) -> None:
+    """Release a run's staged effects, and deliver them in order."""
+    with kit.open(db, run) as ledger:
+        _check_not_held(ledger, run)
+        require_tools(ledger, ledger.effects(run, status=_UNSENT) if wait else [])
+        with ledger.operate(run, reason=reason, by=by) as opened:
+            effects = opened.commit(wait=wait, reason=reason)
+    ok = not wait or all(each.status == Status.APPLIED for each in effects)
+    _finish(effects, as_json=as_json, ok=ok, nothing="Nothing was waiting to be sent.")
+
+
+@with_toolkit
+def recover(
+    kit: Toolkit, run: RunName, db: Db, reason: Reason, by: By = None, as_json: AsJson = False
+) -> None:
+    """Try again to settle a run's doubts, undos and deliveries. Exits 1 if any is left."""
+    with kit.open(db, run) as ledger:
+        _check_not_held(ledger, run)
+        require_tools(ledger, filter(_awaits_its_tool, ledger.iter_effects(run)))
+        with ledger.operate(run, reason=reason, by=by) as opened:
+            effects = opened.recover()
+        ok = not ledger.effects(run, unresolved=True)
+    _finish(effects, as_json=as_json, ok=ok, nothing="Nothing changed.")
+
+
+def _awaits_its_tool(effect: Effect) -> bool:
+    is_open = effect.status in (Status.QUEUED, *DOUBTFUL) or (effect.flagged and effect.undoable)
+    return is_open and not effect.acknowledged
+
+
+@with_toolkit
+def reconcile(
+    kit: Toolkit,
+    db: Db,
+    run: options.OnlyRun = None,
+    tag: options.Tags = None,
+    as_json: AsJson = False,
+) -> None:
+    """Ask the tools' checks whether the world still agrees with the log. It logs nothing.
+
+    Exits 1 if something has drifted, or a check could not tell.
+    """
+    if not (kit.tools or kit.workspace):
+        raise InvalidValue("The checks are in the tools. Name them with --tools or --workspace.")
+    show: Callable[[Finding], None] = listings.print_finding
+    with (
+        kit.open(db, run, read_only=True) as ledger,
+        output.json_array() if as_json else nullcontext(show) as report,
+    ):
+        findings = ledger.reconcile(run, tags=options.tags_of(tag), on_finding=report)
+    counts = Counter(each.verdict for each in findings)
+    if not as_json:
+        print(f"In all: {terminal.tally(counts)}." if counts else "There is nothing to check.")
+    raise typer.Exit(int(bool(counts["drifted"] or counts["unknown"])))
+
+
+def worker(
+    db: Db,
+    tools: options.Tools = None,
+    deps: options.Deps = None,
+    redact: options.Redact = None,
+    once: Annotated[bool, typer.Option("--once", help="Make one pass, and leave.")] = False,
+) -> None:
+    """Make the deliveries, due checks and interrupted undos of all runs.
+
+    On SIGTERM or Ctrl-C it finishes the attempt under way, and leaves.
+    """
+    if not tools:
+        raise InvalidValue("A worker needs the tools. Name them with --tools MODULE:NAME.")
+    stop = threading.Event()
+
+    def stop_soon(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second signal does not wait.
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop_soon)
+    (logger := logging.getLogger("ledger")).setLevel(logging.INFO)
+    with Toolkit(tools, deps=deps, redact=redact).open(db) as ledger:
+        logger.info("The worker has started, with %s.", ", ".join(ledger.tools) or "no tools")
+        ledger.work(once, stop=stop)
+    logger.info("The worker has stopped.")

@@ -1,0 +1,111 @@
+"""A person's decisions. They only record, so they need no tools and work beside a live agent."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from ledger import Effect, InvalidValue, Ledger, Status
+from ledger.adapters import terminal
+from ledger.adapters.cli import options, output
+from ledger.adapters.cli.options import AsJson, By, Db, EffectId, Reason
+from ledger.adapters.needs import read_pinned
+
+Names = Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="The runs' names.")]
+Every = Annotated[
+    bool, typer.Option("--all", help="Every run, or with --tag every one that has it.")
+]
+
+
+def _decide(
+    decision: Callable[..., Effect],
+    reference: str,
+    db: str,
+    reason: str,
+    by: str | None,
+    as_json: bool,
+) -> None:
+    with options.open_existing(db) as ledger:
+        effect = decision(ledger, read_pinned(ledger, reference), evidence=reason, by=by)
+    if as_json:
+        print(output.as_json(effect))
+        return
+    terminal.print_effects([effect])
+    if effect.status == Status.QUEUED or effect.history[-1].kind == "retried":
+        print("A worker, the run's agent or `ledger recover` takes it from here.")
+
+
+def _command(decision: Callable[..., Effect], help: str) -> Callable[..., None]:
+    def command(
+        effect: EffectId, db: Db, reason: Reason, by: By = None, as_json: AsJson = False
+    ) -> None:
+        _decide(decision, effect, db, reason, by, as_json)
+
+    command.__name__, command.__doc__ = decision.__name__, help
+    return command
+
+
+approve = _command(Ledger.approve, "Let one effect be delivered, with exactly its arguments.")
+reject = _command(Ledger.reject, "Refuse approval. Later deliveries wait until it is discarded.")
+retry = _command(Ledger.retry, "Queue a failed effect, or a failed undo, for another try.")
+discard = _command(Ledger.discard, "Drop an unsent or failed effect, so that later ones go on.")
+acknowledge = _command(Ledger.acknowledge, "Accept an unresolved effect as it stands.")
+
+
+def resolve(
+    effect: EffectId,
+    db: Db,
+    applied: Annotated[
+        bool,
+        typer.Option("--applied/--not-applied", help="Did the effect, or its undo, happen?"),
+    ],
+    reason: Annotated[
+        str,
+        typer.Option(
+            "--reason", "--evidence", metavar="TEXT", help="What you looked at, and what it showed."
+        ),
+    ],
+    result: Annotated[
+        str | None, typer.Option(metavar="JSON", help="What it returned. Its undo may need this.")
+    ] = None,
+    by: By = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give your verdict on an effect that is in doubt."""
+    try:
+        parsed = None if result is None else json.loads(result)
+    except (ValueError, RecursionError) as error:
+        raise InvalidValue(f"""--result must be JSON, such as '{{"id": 7}}': {error}.""") from None
+    verdict = partial(Ledger.resolve, applied=applied, result=parsed)
+    _decide(verdict, effect, db, reason, by, as_json)
+
+
+def _hold_command(change: Callable[..., None], on_hold: bool, help: str) -> Callable[..., None]:
+    def command(
+        db: Db,
+        reason: Reason,
+        names: Names = None,
+        every: Every = False,
+        tag: options.Tags = None,
+        by: By = None,
+    ) -> None:
+        if bool(names) == bool(every or tag):
+            raise InvalidValue("Either name the runs, or choose them with --all or --tag.")
+        with options.open_existing(db) as ledger:
+            named = [each for name in names or () for each in ledger.runs(name)]
+            chosen = named or ledger.runs(tags=options.tags_of(tag))
+            changing = [each for each in chosen if each.on_hold != on_hold]
+            for each in changing:
+                change(ledger, each.name, reason=reason, by=by)
+                output.say(f"{'Held' if on_hold else 'Released'} {each.name}")
+        if not changing:
+            print("Nothing needed changing.")
+
+    command.__name__, command.__doc__ = change.__name__, help
+    return command
+
+
+hold = _hold_command(Ledger.hold, True, "Stop runs from sending, checking or undoing anything.")
+release = _hold_command(Ledger.release, False, "End a hold, such as that on imported runs.")

@@ -1,0 +1,105 @@
+"""How commands talk to pipes, spreadsheets and people."""
+
+import csv
+import dataclasses
+import json
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from ledger import Change, InvalidValue
+from ledger.adapters.words import printable
+
+# A spreadsheet may split at a semicolon too, and skips spaces and quotes before a formula.
+_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
+
+
+def end_with_the_pipe() -> None:
+    """Stop silently when the reader leaves. Not for a command that must finish what it starts."""
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+
+def as_json(value: Any) -> str:
+    """In ASCII, so that nothing in it can drive a terminal."""
+    return json.dumps(value, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if "history" in fields:
+        fields["history"] = list(map(Change._asdict, fields["history"]))
+    return fields
+
+
+def merged(record: Any, **more: Any) -> dict[str, Any]:
+    return {**_plain(record), **more}
+
+
+@contextmanager
+def json_array() -> Iterator[Callable[[Any], None]]:
+    """One array, with a line for each record that is given to it."""
+    separator = "[\n"
+
+    def add(record: Any) -> None:
+        nonlocal separator
+        sys.stdout.write(separator + as_json(record))
+        separator = ",\n"
+
+    yield add
+    print("[\n]" if separator == "[\n" else "\n]", flush=True)
+
+
+def print_json(records: Iterable[Any]) -> None:
+    with json_array() as add:
+        for record in records:
+            add(record)
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as file:
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "" if value is None else _FORMULA.sub(r"\1'", printable(text))
+
+
+@contextmanager
+def progress(verb: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """A bar on stderr, if that is a terminal."""
+    errors = Console(stderr=True)
+    hidden = not errors.is_terminal
+    with Progress(console=errors, transient=True, disable=hidden, redirect_stdout=False) as bar:
+        yield partial(bar.advance, bar.add_task(verb, total=total))
+
+
+def confirm(question: str) -> None:
+    """Return only on a yes."""
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if not (answer := sys.stdin.readline()):
+        raise InvalidValue("Nobody is there to answer. Pass --yes to go ahead, or --dry-run.")
+    if answer.strip().lower() not in ("y", "yes"):
+        print("Nothing was changed.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def say(text: str, *, aside: bool = False) -> None:
+    """Print a line that may hold logged text. An `aside` goes to stderr, clear of any data."""
+    print(printable(text), file=sys.stderr if aside else sys.stdout)

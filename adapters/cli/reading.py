@@ -1,0 +1,187 @@
+"""The commands that only read."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+import typer
+
+from ledger import Effect, InvalidValue, Ledger, UnknownEffect, UnknownRun
+from ledger.adapters import diff as diffs
+from ledger.adapters import listings, terminal
+from ledger.adapters import stats as statistics
+from ledger.adapters.cli import options, output
+from ledger.adapters.cli.options import AsJson, Db, RunName, Since, Tags
+from ledger.adapters.needs import Need, needs
+
+_COLUMNS = ("id", "run", "tool", "status", "flagged", "targets", "args", "result", "error")
+
+
+def _open(db: str) -> Ledger:
+    output.end_with_the_pipe()
+    return Ledger(db, read_only=True)
+
+
+def runs(db: Db, tag: Tags = None, since: Since = None, as_json: AsJson = False) -> None:
+    """List the runs, oldest first."""
+    tags, after = options.tags_of(tag), options.moment(since)
+    with _open(db) as ledger:
+        found = [e for e in ledger.runs(tags=tags) if after is None or e.changed_at >= after]
+        unresolved = Counter(each.run for each in ledger.iter_effects(tags=tags, unresolved=True))
+    if as_json:
+        output.print_json(output.merged(each, unresolved=unresolved[each.name]) for each in found)
+    else:
+        listings.print_runs(found, unresolved)
+
+
+def log(run: RunName, db: Db, as_json: AsJson = False) -> None:
+    """Draw a run's branch tree. With --json, list all its events."""
+    with _open(db) as ledger:
+        if as_json:
+            output.print_json(ledger.iter_events(run))
+        else:
+            terminal.print_tree(ledger, run)
+
+
+def show(
+    name: Annotated[str, typer.Argument(metavar="RUN|EFFECT", help="A run, or an effect's id.")],
+    db: Db,
+    at: Annotated[str | None, typer.Argument(help="An offset or checkpoint of the run.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's state at an offset or at its head, or one effect's whole history."""
+    with _open(db) as ledger:
+        try:
+            position = None if at is None else options.position(ledger, name, at)
+            state = ledger.state(name, position)
+        except UnknownRun as no_run:
+            try:
+                effect = ledger.effect(name.partition("@")[0])
+            except UnknownEffect:
+                raise UnknownRun(f"{no_run} Nor is it the id of an effect.") from None
+            if as_json:
+                print(output.as_json(effect))
+            else:
+                listings.print_effect(effect)
+            return
+        offset = position if isinstance(position, int) else state.offset
+        event = next(each for each in ledger.iter_events(name) if each.offset == offset)
+    if as_json:
+        shown = {"messages": state.messages, "values": state.values}
+        print(output.as_json({"run": name, "offset": state.offset, "event": event, **shown}))
+    else:
+        listings.print_state(name, state, event)
+
+
+def diff(
+    run: RunName,
+    old: Annotated[str, typer.Argument(help="An offset or checkpoint.")],
+    db: Db,
+    new: Annotated[str | None, typer.Argument(help="Another. Default: the head.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare the messages, values and effects at two offsets, on any branches."""
+    with _open(db) as ledger:
+        second = None if new is None else options.position(ledger, run, new)
+        found = diffs.between(ledger, run, options.position(ledger, run, old), second)
+    if as_json:
+        print(output.as_json(found))
+    else:
+        listings.print_diff(found)
+
+
+def audit(
+    context: typer.Context,
+    db: Db,
+    run: options.OnlyRun = None,
+    tag: Tags = None,
+    tool: Annotated[str | None, typer.Option(help="Only this tool.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help="Only on this target, such as order:7 or file:/srv/app.")
+    ] = None,
+    status: Annotated[
+        list[str] | None, typer.Option(help="Only this status. May be repeated.")
+    ] = None,
+    since: Since = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Only what was called before this.")
+    ] = None,
+    unresolved: Annotated[
+        bool, typer.Option("--unresolved", help="Only what needs a person. Exits 1 if any does.")
+    ] = False,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV instead.")] = False,
+) -> None:
+    """List every write to the outside world, on every branch, with its status."""
+    if as_json and as_csv:
+        raise InvalidValue("Choose one of --json and --csv.")
+    filters: dict[str, Any] = {
+        "tags": options.tags_of(tag),
+        "tool": tool,
+        "target": target,
+        "status": status or None,
+        "since": options.moment(since),
+        "until": options.moment(until),
+    }
+    with _open(db) as ledger:
+        found = list(needs(ledger, run, **filters)) if unresolved or not (as_json or as_csv) else []
+        if unresolved:
+            _print_needs(found, _db_option(context, db), as_json=as_json, as_csv=as_csv)
+            raise typer.Exit(int(bool(found)))
+        effects = ledger.iter_effects(run, **filters)
+        if as_json:
+            output.print_json(effects)
+        elif as_csv:
+            output.print_csv((*_COLUMNS, "called_at", "changed_at"), map(_row, effects))
+        else:
+            terminal.print_audit(effects)
+            if found:
+                print(f"Unresolved: {len(found)}. Add --unresolved to see what settles them.")
+
+
+def _row(effect: Effect) -> Iterator[Any]:
+    yield from (getattr(effect, name) for name in _COLUMNS)
+    yield from (effect.history[0].at, effect.history[-1].at)
+
+
+def _print_needs(found: Iterable[Need], db: list[str], *, as_json: bool, as_csv: bool) -> None:
+    if as_json:
+        output.print_json(
+            output.merged(each.effect, need=each.kind, why=each.why, commands=each.commands(*db))
+            for each in found
+        )
+    elif as_csv:
+        rows = ([*_row(each.effect), each.kind, each.commands(*db)] for each in found)
+        output.print_csv((*_COLUMNS, "called_at", "changed_at", "need", "commands"), rows)
+    else:
+        listings.print_needs(found, db)
+
+
+def _db_option(context: typer.Context, db: str) -> list[str]:
+    """What a printed command needs in order to reach this store. A password is never printed."""
+    source = context.get_parameter_source("db")
+    if source and source.name == "ENVIRONMENT":
+        return []
+    url = sa.make_url(db) if "://" in db else None
+    return ["--db", "URL" if url and (url.password or "password" in str(url.query)) else db]
+
+
+def stats(
+    db: Db,
+    by: Annotated[
+        str, typer.Option(metavar="TAG", help="The tag that names the task type.")
+    ] = "task",
+    tag: Tags = None,
+    since: Since = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count backtracks, loops and failures by task type, checkpoint and tool."""
+    with _open(db) as ledger:
+        found = statistics.gather(
+            ledger, by, tags=options.tags_of(tag), since=options.moment(since)
+        )
+    if as_json:
+        print(output.as_json(found))
+    else:
+        listings.print_stats(found)

@@ -1,0 +1,55 @@
+"""The options of the commands that run users' code."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ledger import Effect, InvalidValue, Ledger
+from ledger.adapters.cli import options
+
+
+@dataclasses.dataclass(frozen=True)
+class Toolkit:
+    tools: options.Tools = None
+    workspace: options.Folder = None
+    shell: options.Shell = False
+    deps: options.Deps = None
+    redact: options.Redact = None
+
+    def open(self, db: str, run: str | None = None, *, read_only: bool = False) -> Ledger:
+        """An existing store with these tools, to work on one run or on any."""
+        with Ledger(db, read_only=True) as ledger:
+            if run is not None and self.workspace:
+                options.check_workspace(run, ledger.runs(run)[0].tags, self.workspace)
+        return Ledger(
+            db,
+            options.load_tools(self.tools, self.workspace, self.shell),
+            deps=options.load_optional(self.deps),
+            redact=options.load_optional(self.redact),
+            read_only=read_only,
+        )
+
+
+def with_toolkit(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the options of a `Toolkit` in place of the command's parameter `kit`."""
+    own, shared = inspect.signature(command), inspect.signature(Toolkit).parameters
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        kit = Toolkit(**{name: given.pop(name) for name in shared})
+        command(kit=kit, **given)
+
+    kept = [each for each in own.parameters.values() if each.name != "kit"]
+    vars(run)["__signature__"] = own.replace(parameters=[*kept, *shared.values()])
+    return run
+
+
+def require_tools(ledger: Ledger, effects: Iterable[Effect]) -> None:
+    """Refuse beforehand, rather than get halfway and leave the rest stuck."""
+    if missing := {each.tool for each in effects if not each.erased} - ledger.tools.keys():
+        raise InvalidValue(
+            f"This needs the code of {', '.join(sorted(missing))}. Name it with --tools "
+            "MODULE:NAME, or for the ready-made file tools with --workspace. Nothing was changed."
+        )

@@ -1,0 +1,227 @@
+"""The commands that look after a store: checking, moving and erasing it."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+
+from ledger import Erasure, InvalidValue, Ledger, Purge
+from ledger.adapters.cli import options, output
+from ledger.adapters.cli.options import AsJson, By, Db, DryRun, Tags, Yes
+from ledger.adapters.words import count, spans
+
+_MAX_HEADS_BYTES = 2**28
+
+
+def verify(
+    db: Db,
+    heads: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="What an earlier `verify --json` printed, kept elsewhere."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check every hash chain, blob and derived table. Exits 1 if something is wrong."""
+    kept = None if heads is None else _read_heads(heads)
+    with Ledger(db, read_only=True) as ledger:
+        total = sum(each.events for each in ledger.runs())
+        with output.progress("Verifying", total) as advance:
+            found = ledger.verify(kept, progress=advance)
+    if as_json:
+        print(output.as_json(output.merged(found, ok=found.ok)))
+    else:
+        for problem in found.problems:
+            output.say(problem)
+        size = f"{count(found.events, 'event')} in {count(len(found.heads), 'run')}"
+        against = "" if kept is None else f", against {count(len(kept), 'kept head')}"
+        verdict = "All is well" if found.ok else count(len(found.problems), "problem")
+        print(f"Verified {size}{against}. {verdict}.")
+    raise typer.Exit(int(not found.ok))
+
+
+def _read_heads(path: Path) -> Any:
+    advice = "Give a file that `ledger verify --json` wrote, in UTF-8."
+    try:
+        if path.stat().st_size > _MAX_HEADS_BYTES:
+            raise InvalidValue(f"{path} is over {_MAX_HEADS_BYTES >> 20} MiB. {advice}")
+        found = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InvalidValue(f"Cannot read heads from {path}: {error}. {advice}") from None
+    if not (isinstance(found, dict) and isinstance(found.get("heads"), dict)):
+        raise InvalidValue(f'{path} has no "heads". {advice}')
+    return found["heads"]
+
+
+def rebuild(db: Db) -> None:
+    """Derive the outbox, the tags and the other derived tables from the logs again."""
+    with options.open_existing(db) as ledger:
+        ledger.rebuild()
+        print(f"Rebuilt the tables of {count(len(ledger.runs()), 'run')}.")
+
+
+def migrate(db: Db) -> None:
+    """Create a store, or bring one up to this release's format."""
+    Ledger(db).close()
+    print("The store is in this release's format.")
+
+
+def vacuum(db: Db) -> None:
+    """Write the store's files afresh, without what was erased or purged. Others must wait."""
+    with options.open_existing(db) as ledger:
+        ledger.vacuum()
+    print("The store's files were written afresh.")
+
+
+def export(
+    db: Db,
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="Default: all of them.")
+    ] = None,
+    tag: Tags = None,
+    to: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new file. Default: standard output.")
+    ] = None,
+) -> None:
+    """Write whole runs, with their child runs and blobs, as JSON Lines."""
+    tags = options.tags_of(tag)
+    with Ledger(db, read_only=True) as ledger, _destination(to) as file:
+        total = sum(e.events for e in ledger.runs(tags=tags) if not runs or e.name in runs)
+        with output.progress("Exporting", total) as advance:
+            names = ledger.export_runs(file, runs or None, tags=tags, progress=advance)
+    output.say(f"Exported {count(len(names), 'run')}.", aside=True)
+
+
+@contextmanager
+def _destination(path: Path | None) -> Iterator[TextIO]:
+    if path is None:
+        output.end_with_the_pipe()
+        yield sys.stdout
+        return
+    if path.exists():
+        raise InvalidValue(f"{path} exists already. Name a new file.")
+    with path.open("x", encoding="ascii") as file:
+        try:
+            yield file
+            file.flush()
+        except BaseException:
+            path.unlink()
+            raise
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="An export, or - for standard input.")],
+    db: Db,
+    by: By = None,
+) -> None:
+    """Add the runs of an export: all of them, or none. They are on hold until released."""
+    with tempfile.TemporaryDirectory() as folder:
+        if file == Path("-"):  # The store is locked while it reads, so it must not wait on a pipe.
+            with (file := Path(folder, "standard input")).open("wb") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+        elif not file.is_file():
+            raise InvalidValue(f"There is no file {file}. Check the path.")
+        with Ledger(db) as ledger, output.progress("Importing", None) as advance:
+            names = ledger.import_runs(file, by=by, progress=advance)
+    print(f"Imported {count(len(names), 'run')}.")
+    if names:
+        print("They are on hold. Once the originals can no longer act, use `ledger release`.")
+
+
+def erase(
+    db: Db,
+    run: Annotated[str | None, typer.Argument(help="All of this run and its child runs.")] = None,
+    offset: Annotated[int | None, typer.Argument(help="Only this event of it.")] = None,
+    tag: Tags = None,
+    containing: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only the events and blobs that hold this.")
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even what a delivery or undo needs. That is flagged.")
+    ] = False,
+    reason: options.ReasonUnlessDry = "",
+    by: By = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase contents for good, with all their copies. Statuses and hashes stay."""
+    options.check_reason(reason, dry_run=dry_run)
+    with options.open_existing(db, read_only=dry_run) as ledger:
+        what: dict[str, Any] = {"tags": options.tags_of(tag), "containing": containing}
+        act = partial(ledger.erase, run, offset, **what, force=force, reason=reason, by=by)
+        if not (dry_run or yes):
+            foreseen = act(dry_run=True)
+            if foreseen.events and (force or not foreseen.needed):
+                _print_erasure(foreseen, done=False, aside=as_json)
+                output.confirm("Erase? It cannot be undone.")
+        erasure = act(dry_run=dry_run)
+    if as_json:
+        print(output.as_json(output.merged(erasure, dry_run=dry_run)))
+    else:
+        _print_erasure(erasure, done=not dry_run)
+    _mention_vacuum(db, is_due=bool(erasure.events) and not dry_run)
+
+
+def _print_erasure(erasure: Erasure, *, done: bool, aside: bool = False) -> None:
+    say = partial(output.say, aside=aside)
+    total = sum(map(len, erasure.events.values()))
+    size = f"{count(total, 'event')} and {count(erasure.blobs, 'blob')}"
+    say(f"{'Erased' if done else 'This would erase'} {size}." if total else "Nothing matches.")
+    for name, offsets in erasure.events.items():
+        say(f"  {name}: {spans(offsets)}")
+    if erasure.needed:
+        fate = "Now flagged" if done else "It takes --force, which flags them"
+        say(f"A delivery, check or undo needs it: {', '.join(erasure.needed)}. {fate}.")
+    if erasure.irreversible:
+        say(f"{count(len(erasure.irreversible), 'effect')} can then no longer be undone.")
+
+
+def purge(
+    db: Db,
+    older_than: Annotated[
+        str, typer.Option(metavar="WHEN", help="Runs last changed before this: 90d, 2026-01-31.")
+    ],
+    tag: Tags = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete old runs whole, if all their effects are settled."""
+    before, tags = options.parse_moment(older_than), options.tags_of(tag)
+    with options.open_existing(db, read_only=dry_run) as ledger:
+        if (
+            not (dry_run or yes)
+            and (foreseen := ledger.purge(before, tags=tags, dry_run=True)).runs
+        ):
+            _print_purge(foreseen, done=False, aside=as_json)
+            output.confirm("Purge? It cannot be undone.")
+        purged = ledger.purge(before, tags=tags, dry_run=dry_run)
+    if as_json:
+        print(output.as_json(output.merged(purged, dry_run=dry_run)))
+    else:
+        _print_purge(purged, done=not dry_run)
+    _mention_vacuum(db, is_due=bool(purged.runs) and not dry_run)
+
+
+def _print_purge(purged: Purge, *, done: bool, aside: bool = False) -> None:
+    say = partial(output.say, aside=aside)
+    size = f"{count(len(purged.runs), 'run')} with {count(purged.events, 'event')}"
+    say(f"{'Purged' if done else 'This would purge'} {size}.")
+    for name in purged.runs:
+        say(f"  {name}")
+    for name, why in purged.kept.items():
+        say(f"{name} stays. {why}")
+
+
+def _mention_vacuum(db: str, *, is_due: bool) -> None:
+    if is_due and db.startswith(("postgres://", "postgresql://", "postgresql+")):
+        output.say("PostgreSQL's files keep the old rows until `ledger vacuum`.", aside=True)

@@ -1,0 +1,204 @@
+"""What the commands print for people. Logged text is only ever shown as text."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ledger import Effect, Event, Finding, Report, RunInfo, State
+from ledger.adapters import terminal
+from ledger.adapters.diff import Diff
+from ledger.adapters.needs import Need
+from ledger.adapters.stats import Row, Stats
+from ledger.adapters.terminal import console, when
+from ledger.adapters.words import brief, count, printable
+
+_BAR_CELLS = 20
+
+
+def _json(value: Any) -> str:
+    return printable(json.dumps(value, ensure_ascii=False))
+
+
+def print_runs(runs: Sequence[RunInfo], unresolved: Mapping[str, int]) -> None:
+    out = console()
+    if not runs:
+        out.print("No runs.")
+        return
+    width = min(max(len(printable(each.name)) for each in runs), 40)
+    heading = f"{'run':<{width}}  {'last change (UTC)':<19}  {'events':>7}  {'effects':>7}  notes"
+    out.print(Text(heading, "dim"))
+    for each in runs:
+        line = Text(f"{printable(each.name):<{width}}", "bold")
+        line = Text.assemble(
+            line, f"  {when(each.changed_at)}  {each.events:>7}  {each.effects:>7}"
+        )
+        notes = (
+            (unresolved[each.name] and f"{unresolved[each.name]} UNRESOLVED", "bold red"),
+            (each.on_hold and "on hold", "yellow"),
+            (each.abandoned and "abandoned", ""),
+            (each.parent and f"child of {each.parent}", ""),
+            *((f"{key}={value}", "dim") for key, value in each.tags.items()),
+        )
+        for note, style in notes:
+            line.append(f"  {printable(note)}" if note else "", style)
+        out.print(line)
+
+
+def _print_block(out: Console, prefix: str, text: str, style: str = "") -> None:
+    for line in text.splitlines() or [""]:
+        out.print(Text(prefix + printable(line.expandtabs()), style))
+
+
+def _print_message(out: Console, message: Any, sign: str = "", style: str = "") -> None:
+    if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
+        out.print(Text(sign + _json(message), style))
+        return
+    rest = {key: value for key, value in message.items() if key not in ("role", "sources")}
+    out.print(Text(f"{sign}{brief(message['role'], 40)}:", f"bold {style}"))
+    if isinstance(rest.get("content"), str) and (text := rest.pop("content")):
+        _print_block(out, f"{sign}    ", text, style)
+    if rest:
+        out.print(Text(f"{sign}    {_json(rest)}", style or "dim"))
+
+
+def print_state(run: str, state: State, event: Event) -> None:
+    out = console()
+    out.print(Text(f"Run {printable(run)} at offset {event.offset}", "bold"))
+    out.print(printable(f"{event.kind}, by {event.actor} at {when(event.at)} UTC"), style="dim")
+    if event.erased or event.kind != "appended":
+        out.print("(erased)" if event.erased else _json(event.content), style="dim")
+    out.print(Text(f"\n{count(len(state.messages), 'message')}", "bold"))
+    for message in state.messages:
+        _print_message(out, message)
+    out.print(Text(f"\n{count(len(state.values), 'value')}", "bold"))
+    for key, value in state.values.items():
+        out.print(f"{printable(key)} = {_json(value)}")
+
+
+def print_effect(effect: Effect) -> None:
+    out = console()
+    out.print(Text.assemble((f"Effect {printable(effect.id)}  ", "bold"), terminal.status(effect)))
+    facts = {
+        "run": f"{effect.run}, offset {effect.offset}{', abandoned' * effect.abandoned}",
+        "tool": effect.tool,
+        "arguments": "(erased)" if effect.erased and not effect.args else _json(effect.args),
+        "targets": ", ".join(effect.targets),
+        "key": effect.key,
+        "undo key": effect.undoable and effect.undo_key,
+        "result": effect.result is not None and _json(effect.result),
+        "saved": effect.saved is not None and brief(effect.saved),
+        "error": effect.error,
+    }
+    for name, value in facts.items():
+        if value:
+            out.print(Text.assemble((f"{name:<11}", "dim"), printable(value)))
+    out.print(Text("\nHistory (UTC)", "bold"))
+    digits = len(str(effect.history[-1].offset))
+    for each in effect.history:
+        attempt = f" (attempt {each.attempt})" if each.attempt else ""
+        said = f"{each.kind}{attempt} by {each.actor} → {each.status}"
+        line = Text.assemble(
+            (f"{each.offset:>{digits}}  {when(each.at)}  ", "dim"), printable(said)
+        )
+        out.print(line.append(f"  {printable(each.detail)}" if each.detail else "", "dim"))
+
+
+def print_diff(diff: Diff) -> None:
+    out = console()
+    title = f"From offset {diff.old.offset} (-) to {diff.new.offset} (+). They part at {diff.fork}."
+    out.print(Text(title, "bold"))
+    sides = (("- ", "red", diff.old), ("+ ", "green", diff.new))
+    for sign, style, side in sides:
+        for message in side.messages:
+            _print_message(out, message, sign, style)
+        for key, value in side.values.items():
+            out.print(Text(f"{sign}{printable(key)} = {_json(value)}", style))
+        for effect in side.effects:
+            prefix = Text(f"{sign}effect {printable(effect.id)} ", style)
+            out.print(Text.assemble(prefix, terminal.call(effect), " → ", terminal.status(effect)))
+    if not any(side.messages or side.values or side.effects for _, _, side in sides):
+        out.print("No message, value or effect differs.")
+
+
+def print_needs(needs: Iterable[Need], options: Sequence[str]) -> None:
+    out, counts = console(), Counter[str]()
+    for need in needs:
+        effect = need.effect
+        counts[need.kind] += 1
+        out.print(Text.assemble((f"{need.kind.upper()}  ", "bold red"), terminal.call(effect)))
+        about = f"effect {effect.id} of run {effect.run}, {effect.status}"
+        out.print(f"  {printable(about)} since {when(effect.history[-1].at)} UTC", style="dim")
+        if effect.error:
+            out.print(f"  {brief(effect.error, 500)}")
+        out.print(f"  {need.why}")
+        for command in need.commands(*options):
+            out.print(f"    {printable(command)}", style="cyan")
+        out.print()
+    out.print(f"Unresolved: {terminal.tally(counts)}." if counts else "Nothing is unresolved.")
+
+
+def print_report(report: Report, *, done: bool, aside: bool = False) -> None:
+    out = console(stderr=aside)
+    verb = "Backtracked" if done else "This would backtrack"
+    out.print(Text(f"{verb} to offset {report.target}.", "bold"))
+    groups = (
+        ("Undone:", "It would undo:", report.undone),
+        ("Discarded:", "It would discard, unsent:", report.discarded),
+        (
+            "Flagged, and not undone:",
+            "It could not undo these, and would flag them:",
+            report.flagged,
+        ),
+    )
+    for past, future, effects in groups:
+        if effects:
+            out.print(past if done else future)
+        for each in effects:
+            out.print(Text.assemble(f"  {printable(each.id)}  ", terminal.call(each)))
+            if each.flagged and each.error:
+                out.print(f"    {each.status}: {brief(each.error)}", style="dim")
+    if not any(effects for _, _, effects in groups):
+        out.print("No effect is touched.")
+
+
+def print_finding(finding: Finding) -> None:
+    """Only what calls for a look."""
+    if finding.verdict in ("drifted", "unknown"):
+        out, effect = console(), finding.effect
+        verdict = Text(f"{finding.verdict.upper()}  ", "bold red")
+        out.print(Text.assemble(verdict, terminal.call(effect)))
+        about = f"The log has effect {effect.id} of run {effect.run} as {effect.status}."
+        out.print(f"  {printable(about)}\n  Its check: {brief(finding.detail, 500)}")
+
+
+def print_stats(stats: Stats) -> None:
+    out = console()
+    if not stats.by_tag:
+        out.print("No runs.")
+        return
+    tables = (stats.tag, stats.by_tag), ("checkpoint", stats.by_checkpoint), ("tool", stats.by_tool)
+    for title, rows in tables:
+        out.print(_table(printable(title), rows), soft_wrap=False)
+        out.print()
+
+
+def _table(title: str, rows: Sequence[Row]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column(Text(title), overflow="fold")
+    for name in ("runs", "calls", "failures", "loops", "backtracks"):
+        table.add_column(name, justify="right", no_wrap=True)
+    table.add_column("per run", no_wrap=True)
+    table.add_column("kinds of loop", overflow="fold")
+    most = max((row.backtracks / row.runs for row in rows), default=0) or 1
+    for row in rows:
+        numbers = (row.runs, row.calls, row.failures, row.loops.total(), row.backtracks)
+        rate = row.backtracks / row.runs
+        bar = Text.assemble(f"{rate:.2f} ", ("█" * round(rate / most * _BAR_CELLS), "yellow"))
+        loops = Text(printable(terminal.tally(row.loops)))
+        table.add_row(Text(brief(row.name, 60)), *(f"{each:,}" for each in numbers), bar, loops)
+    return table
