@@ -1,0 +1,173 @@
+"""What an effect of the file and shell tools changed, from the log alone and never from the disk.
+
+An effect is recognised by what it saved, since tools can be renamed. Contents are shown only if
+they match the digest that was logged, so an erased or redacted text never passes for the file.
+"""
+
+import difflib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from ledger import BlobMissing, Effect, NotApplied, Status
+from ledger.adapters.words import printable
+
+MAX_BYTES = 512 * 2**10
+"""Comparing takes more than linear time, so larger files are only described."""
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    """All its text is printable, apart from tabs. `str()` gives it as a unified diff.
+
+    Attributes:
+        lines: The hunks. Each line starts with `@`, `+`, `-`, a space or a backslash.
+        note: What the lines do not say, or why there are none.
+    """
+
+    path: str
+    change: Literal["created", "changed", "deleted", "moved"]
+    lines: tuple[str, ...] = ()
+    note: str = ""
+
+    def __str__(self) -> str:
+        said = [f"{self.change} {self.path}: {self.note}"] if self.note else []
+        old = "/dev/null" if self.change == "created" else f"a/{self.path}"
+        new = "/dev/null" if self.change == "deleted" else f"b/{self.path}"
+        return "\n".join([*said, f"--- {old}", f"+++ {new}", *self.lines] if self.lines else said)
+
+
+class _Node(BaseModel):
+    kind: str
+    mode: int
+    size: int
+    digest: str | None = None
+    link: str | None = None
+
+
+class _Patch(BaseModel):
+    root: str
+    changes: dict[str, tuple[_Node | None, _Node | None]]
+    left: list[str] = []
+
+
+class _Move(BaseModel):
+    source: str
+    destination: str
+    fingerprints: list[str]
+
+
+class _NoText(Exception):
+    """Says why."""
+
+
+def diffs(effect: Effect) -> Iterator[FileDiff]:
+    """One for each path, worked out as it is asked for. For a doubt, it is what may have changed.
+
+    Other tools' effects have none, and nor have those that failed or were never attempted.
+    """
+    if effect.status == Status.FAILED:
+        return
+    with suppress(ValidationError):
+        move = _Move.model_validate(effect.saved)
+        yield FileDiff(printable(move.source), "moved", note=f"to {printable(move.destination)}")
+    if patch := _patch_of(effect):
+        for path, (old, new) in patch.changes.items():
+            yield _compare(effect, path, old, new)
+        for path in patch.left:
+            yield FileDiff(printable(path), "changed", note="its contents were not captured")
+
+
+def _patch_of(effect: Effect) -> _Patch | None:
+    """A write or a delete saves its patch beforehand. A command's result names one."""
+    with suppress(ValueError, BlobMissing):
+        match effect.saved, effect.result:
+            case {"confined": _}, {"capture": str(digest)}:
+                return _Patch.model_validate(json.loads(effect.get_blob(digest)))
+        return _Patch.model_validate(effect.saved)
+    return None
+
+
+def _compare(effect: Effect, path: str, old: _Node | None, new: _Node | None) -> FileDiff:
+    notes, lines = [], []
+    if old and new and old.kind == new.kind and old.mode != new.mode:
+        notes.append(f"mode {old.mode:o} to {new.mode:o}")
+    if any(node and node.kind != "file" for node in (old, new)):
+        notes.append(", then ".join(dict.fromkeys(_name(node) for node in (old, new) if node)))
+    if _digest(old) != _digest(new) or any(_is_unread(node) for node in (old, new)):
+        try:
+            before = _contents(effect, old, b"")
+            lines = _hunks(before, _contents(effect, new, before))
+        except _NoText as why:
+            sizes = " to ".join(f"{node.size:,}" for node in (old, new) if node)
+            notes.append(f"{why} ({sizes} bytes)")
+    if not (notes or lines):
+        notes.append("the same contents" if old and new else "an empty file")
+    note = printable("; ".join(notes))
+    return FileDiff(
+        printable(path),
+        "changed" if old and new else "deleted" if old else "created",
+        tuple(lines),
+        note,
+    )
+
+
+def _name(node: _Node) -> str:
+    names = {"link": f"a link to {node.link}", "special": "a special file"}
+    return names.get(node.kind, f"a {node.kind}")
+
+
+def _digest(node: _Node | None) -> str | None:
+    return node.digest if node else None
+
+
+def _is_unread(node: _Node | None) -> bool:
+    return node is not None and node.kind == "file" and node.digest is None
+
+
+def _contents(effect: Effect, node: _Node | None, before: bytes) -> bytes:
+    if node is None or node.kind != "file" or node.size == 0:
+        return b""
+    if node.size > MAX_BYTES:
+        raise _NoText("too large to compare")
+    for data in _candidates(effect, node, before):
+        if sha256(data).hexdigest() == node.digest:
+            return data
+    raise _NoText("the log does not hold its contents")
+
+
+def _candidates(effect: Effect, node: _Node, before: bytes) -> Iterator[bytes]:
+    """A write and an edit keep no copy of the new file. It follows from their arguments."""
+    from ledger.tools.files.text import replace_once  # The tools' libraries are slow to import.
+
+    with suppress(BlobMissing):
+        yield effect.get_blob(node.digest or "")
+    with suppress(UnicodeError, NotApplied):
+        match effect.args:
+            case {"content": str(content)}:
+                yield content.encode()
+            case {"old": str(old), "new": str(new)}:
+                yield replace_once(before.decode(), old, new, "").encode()
+
+
+def _hunks(old: bytes, new: bytes) -> list[str]:
+    lines = []
+    for line in list(difflib.unified_diff(_split(old), _split(new)))[2:]:
+        lines.append("\t".join(map(printable, line.removesuffix("\n").split("\t"))))
+        if not line.endswith("\n"):
+            lines.append("\\ No newline at end of file")
+    return lines
+
+
+def _split(data: bytes) -> list[str]:
+    """At line feeds only, as `diff` does, so that a change of line endings shows."""
+    if b"\0" not in data:
+        with suppress(UnicodeError):
+            *whole, rest = data.decode().split("\n")
+            return [f"{line}\n" for line in whole] + ([rest] if rest else [])
+    raise _NoText("not UTF-8 text")
