@@ -29,18 +29,19 @@ class Line:
     abandoned: bool
 
 
-def lines(ledger: Ledger, run: str) -> Iterator[Line]:
-    events = ledger.events(run)
+def lines(ledger: Ledger, run: str, events: Sequence[Event] = ()) -> Iterator[Line]:
+    """Pass the run's `events` if they have been read already."""
+    events = events or ledger.events(run)
     effects = {effect.id: effect for effect in ledger.effects(run)}
     has_children = any(event.kind == "child_started" for event in events)
     names = {each.id: each.name for each in ledger.runs()} if has_children else {}
-    opens_branch = False
+    drawn_depth = 0  # A branch opens at its first line, and some have none.
     for event, depth, forks, abandoned in _walk(events):
-        opens_branch |= forks
+        drawn_depth = min(drawn_depth, depth - forks)
         effect = effects.get(event.effect or "")
         if caption := _caption(event, effect, names):
-            yield Line(event, caption, effect, depth, opens_branch, abandoned)
-            opens_branch = False
+            yield Line(event, caption, effect, depth, depth > drawn_depth, abandoned)
+            drawn_depth = depth
 
 
 def _walk(events: Sequence[Event]) -> Iterator[tuple[Event, int, bool, bool]]:

@@ -1,0 +1,128 @@
+"""A run as it is drawn: a window on its tree, with the rails that join the lines."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from ledger import Effect, Event, Ledger, UnknownCheckpoint
+from ledger.adapters import tree
+from ledger.adapters.tree import Line
+
+BLOCK = 100
+"""A window holds the block of the chosen line and one each side, so it seldom has to move."""
+LANE, HEIGHT, DEEPEST = 16, 26, 8
+
+
+class Row(NamedTuple):
+    """`trunk` and `side` are SVG paths: the live branch's rail, and the abandoned ones'."""
+
+    line: Line
+    x: int
+    trunk: str
+    side: str
+
+
+class Window(NamedTuple):
+    """`earlier` and `later` count the lines beyond it. `before` and `after` are the nearest."""
+
+    rows: list[Row]
+    width: int
+    earlier: int
+    later: int
+    before: Line | None
+    after: Line | None
+
+
+class Drawing:
+    def __init__(self, ledger: Ledger, run: str) -> None:
+        self.events = ledger.events(run)
+        self.lines = list(tree.lines(ledger, run, self.events))
+        self.effects = {line.effect.id: line.effect for line in self.lines if line.effect}
+        self.tally = Counter(word for each in self.effects.values() for word in standing(each))
+        self.head = self.position(len(self.events) - 1)
+
+    def event(self, offset: int | None) -> Event:
+        """By default, the last that is drawn on the live branch."""
+        if offset is None:
+            return self.lines[-1].event
+        if not 0 <= offset < len(self.events):
+            last = len(self.events) - 1
+            raise UnknownCheckpoint(f"This run has no offset {offset}. It has 0 to {last}.")
+        return self.events[offset]
+
+    def position(self, offset: int) -> int:
+        """Where the head was when that event was logged."""
+        while not self.events[offset].on_branch:
+            offset -= 1
+        return offset
+
+    def path(self, offset: int) -> list[Event]:
+        path = [self.events[self.position(offset)]]
+        while (parent := path[-1].parent) is not None:
+            path.append(self.events[parent])
+        return path[::-1]
+
+    def line_of(self, event: Event) -> Line:
+        """The line that stands for an event: its own, its effect's, or the last before it."""
+        offset = event.offset
+        if offset not in self._by_offset and event.effect in self.effects:
+            offset = self.effects[event.effect].offset
+        while offset not in self._by_offset:
+            offset = self.events[offset].parent or 0
+        return self._by_offset[offset]
+
+    @cached_property
+    def _by_offset(self) -> dict[int, Line]:
+        return {line.event.offset: line for line in self.lines}
+
+    def window(self, chosen: Line, words: Sequence[str]) -> Window:
+        """With `words`, only the lines that have them all, which no rails can join."""
+        lines = [each for each in self.lines if _has(each, words)] if words else self.lines
+        index = next((index for index, each in enumerate(lines) if each is chosen), 0)
+        start = max(index // BLOCK - 1, 0) * BLOCK
+        stop = min(start + 3 * BLOCK, len(lines))
+        following = [*lines[start + 1 : stop + 1], None]
+        rows = [
+            Row(line, _x(0), "", "") if words else _row(line, after)
+            for line, after in zip(lines[start:stop], following, strict=False)
+        ]
+        return Window(
+            rows,
+            max((row.x for row in rows), default=0) + LANE // 2,
+            start,
+            len(lines) - stop,
+            lines[start - 1] if start else None,
+            lines[stop] if stop < len(lines) else None,
+        )
+
+
+def standing(effect: Effect) -> list[str]:
+    marks = {"flagged": effect.flagged, "acknowledged": effect.acknowledged}
+    return [effect.status, *(word for word, holds in marks.items() if holds)]
+
+
+def _has(line: Line, words: Sequence[str]) -> bool:
+    said = ["".join(line.caption[:2]), line.caption.verdict, "is:abandoned" * line.abandoned]
+    if effect := line.effect:
+        said += [effect.id, *effect.targets, *(f"is:{word}" for word in standing(effect))]
+    text = " ".join(said).casefold()
+    return all(word in text for word in words)
+
+
+def _x(depth: int) -> int:
+    return LANE * min(depth, DEEPEST) + LANE // 2
+
+
+def _row(line: Line, following: Line | None) -> Row:
+    """A side branch is listed before the one that it left, so every outer rail runs on past it."""
+    x, middle = _x(line.depth), HEIGHT // 2
+    rails = [f"M{_x(depth)} 0V{HEIGHT}" for depth in range(min(line.depth, DEEPEST))]
+    if line.opens_branch:
+        own = f"M{x - LANE} 0Q{x - LANE} {middle} {x} {middle}"
+    else:
+        own = f"M{x} {0 if line.event.offset else middle}V{middle}"
+    if following and following.depth - following.opens_branch >= line.depth:
+        own += f"V{HEIGHT}"
+    trunk, *side = [*rails, own]
+    return Row(line, x, trunk, "".join(side))

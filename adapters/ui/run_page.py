@@ -1,0 +1,87 @@
+"""One run: its tree, and beside it one of four views of the chosen point."""
+
+from functools import lru_cache, partial
+from itertools import islice
+from typing import Any
+
+from flask import render_template, request
+
+from ledger import Event, Ledger, LedgerError, RunInfo, Status
+from ledger.adapters import diff, filediff
+from ledger.adapters.needs import needs
+from ledger.adapters.ui import asking, conversation
+from ledger.adapters.ui.drawing import Drawing
+
+TABS = {"event": "Event", "conversation": "Conversation", "state": "State", "preview": "Backtrack"}
+MAX_FILES, TURNS_A_PAGE, VALUES_A_PAGE = 50, 50, 100
+
+
+class RunPage:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self._draw = lru_cache(maxsize=1)(lambda name, version: Drawing(ledger, name))
+
+    def version(self, run: RunInfo) -> str:
+        """It changes whenever the run does. A process that dies makes a doubt but logs nothing."""
+        under_way = self.ledger.iter_effects(run.name, status=[Status.RUNNING, Status.UNDOING])
+        return f"{run.id}.{run.events}.{sum(1 for _ in under_way)}"
+
+    def render(self, run: RunInfo, version: str) -> str:
+        drawing, at = self._draw(run.name, version), asking.number("at")
+        event, tab = drawing.event(at), asking.one_of("tab", TABS)
+        line = drawing.line_of(event)
+        position = drawing.head if at is None else drawing.position(at)
+        views = {
+            "event": partial(self._event, run.name, drawing, event),
+            "conversation": partial(self._conversation, drawing, position),
+            "state": partial(self._state, run.name, position),
+            "preview": partial(self._preview, run.name, position),
+        }
+        try:
+            view = views[tab]()
+        except LedgerError as error:  # Such as a barrier. The tree is still worth showing.
+            view = {"problem": str(error)}
+        return render_template(
+            "run.html",
+            run=run,
+            drawing=drawing,
+            window=drawing.window(line, asking.words()),
+            chosen=line,
+            event=event,
+            position=position,
+            following=at is None and not request.args.get("q"),
+            tabs=TABS,
+            tab=tab,
+            **view,
+        )
+
+    def _event(self, run: str, drawing: Drawing, event: Event) -> dict[str, Any]:
+        if event.kind == "child_started" and not event.erased:
+            named = (each for each in self.ledger.runs() if each.id == event.content.get("run"))
+            return {"child": next(named, None)}
+        if event.kind in conversation.KINDS:
+            return {"turn": conversation.turn(event)}
+        if not (effect := drawing.effects.get(event.effect or "")):
+            return {}
+        need = next((each for each in needs(self.ledger, run) if each.effect.id == effect.id), None)
+        effect = need.effect if need else effect  # What is shown must be what is decided on.
+        files = list(islice(filediff.diffs(effect), MAX_FILES + 1))
+        return {
+            "effect": effect,
+            "need": need,
+            "files": files[:MAX_FILES],
+            "more": files[MAX_FILES:],
+        }
+
+    def _conversation(self, drawing: Drawing, position: int) -> dict[str, Any]:
+        page = asking.page_of(conversation.spoken(drawing.path(position))[::-1], TURNS_A_PAGE)
+        return {"page": page, "turns": [conversation.turn(each) for each in page.items[::-1]]}
+
+    def _state(self, run: str, position: int) -> dict[str, Any]:
+        values = self.ledger.state(run, position).values
+        return {"page": asking.page_of(list(values.items()), VALUES_A_PAGE)}
+
+    def _preview(self, run: str, position: int) -> dict[str, Any]:
+        report = self.ledger.preview(run, position, reason="WHY")
+        change = diff.between(self.ledger, run, position, None)
+        return {"report": report, "change": change, "keys": change.old.values | change.new.values}

@@ -1,0 +1,39 @@
+"""Serving the pages on loopback."""
+
+import logging
+import secrets
+import socket
+
+import waitress
+
+from ledger import InvalidValue, Ledger
+from ledger.adapters.ui.decisions import Desk
+from ledger.adapters.ui.gate import guard
+from ledger.adapters.ui.pages import create_app
+
+_MAX_REQUEST_BYTES = 2**20
+
+
+def serve(db: str, port: int, by: str | None, *, read_only: bool) -> None:
+    """Print the address, and serve until interrupted."""
+    with Ledger(db, read_only=True) as ledger, _listen(port) as listener:
+        token = secrets.token_urlsafe(18)
+        app = guard(create_app(ledger, db, None if read_only else Desk(db, by)), token)
+        # It warns whenever a request has to wait for a thread.
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        server = waitress.create_server(
+            app, sockets=[listener], max_request_body_size=_MAX_REQUEST_BYTES
+        )
+        print(f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/")
+        may = "read the store" if read_only else "read the store and decide"
+        print(f"Anyone on this machine with that address can {may}. Ctrl+C stops.", flush=True)
+        server.run()
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise InvalidValue(
+            f"Cannot listen on port {port}: {error.strerror}. Choose another, or leave out --port."
+        ) from error

@@ -1,0 +1,142 @@
+// Keys, and keeping the page current. The server draws everything: this only asks for the page
+// again and swaps the regions that differ. Without it, every link and form still works.
+
+const one = (selector, within = document) => within.querySelector(selector);
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+
+// Swapping.
+
+const drawn = new Map(all("[data-region]").map((region) => [region.id, region.outerHTML]));
+let address = location.href;
+let tag = null;
+let moves = 0;
+
+async function load(url, { moving }) {
+  const move = moving ? ++moves : moves;
+  const response = await fetch(url, { headers: tag && !moving ? { "If-None-Match": tag } : {} });
+  const text = await response.text();
+  if (move !== moves || (!moving && url !== address) || response.status === 304) return;
+  if (!response.ok) throw new Error(response.statusText);
+
+  tag = response.headers.get("ETag");
+  address = url;
+  const page = new DOMParser().parseFromString(text, "text/html");
+  let stale = false;
+  for (const fresh of all("[data-region]", page)) {
+    const old = document.getElementById(fresh.id);
+    if (drawn.get(fresh.id) === fresh.outerHTML) continue;
+    // What a person is deciding on must not change, or move, under their hands.
+    if (!moving && one("[data-decision]", old) && !mayLeave(old)) stale = true;
+    else swap(old, fresh, moving);
+  }
+  one("#stale").hidden = !stale;
+  one("#stale a").href = one("#stale a", page).href;
+}
+
+// Following a run goes on past a decision that nobody has turned to.
+function mayLeave(region) {
+  const isTouched = region.matches(":hover, :focus-within") || one("[name=reason]", region).value;
+  return one("[data-following=true]") && !isTouched;
+}
+
+function swap(old, fresh, moving) {
+  drawn.set(fresh.id, fresh.outerHTML);
+  const focused = old.contains(document.activeElement) && document.activeElement.id;
+  const { top } = old.getBoundingClientRect();
+  const anchor = all(".line", old).find((line) => line.getBoundingClientRect().top >= top);
+  const anchorTop = anchor?.getBoundingClientRect().top;
+  const { scrollTop } = old;
+  const wasAtEnd = scrollTop + old.clientHeight >= old.scrollHeight - 30;
+  const opened = all("details[open]", old).map((each) => each.id);
+
+  old.replaceWith(fresh);
+  for (const each of all("details", fresh)) each.open = opened.includes(each.id);
+  const same = anchor && document.getElementById(anchor.id);
+  if (same) fresh.scrollTop = same.getBoundingClientRect().top - anchorTop;
+  else if (!moving) fresh.scrollTop = scrollTop;
+  if (moving || wasAtEnd) reveal(fresh, moving);
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+function reveal(region, moving, block = "nearest") {
+  if (region.dataset.following === "true" || region.dataset.fromEnd === "true") {
+    region.scrollTop = region.scrollHeight;
+  } else if (moving) {
+    one(".line[aria-current]", region)?.scrollIntoView({ block });
+  }
+}
+
+async function go(link) {
+  const isLine = link.matches(".line");
+  if (isLine) link.focus();
+  try {
+    await load(link.href, { moving: true });
+  } catch {
+    return location.assign(link.href);
+  }
+  history.replaceState(null, "", address);
+}
+
+// It asks every second, or less often if the store is slow to answer.
+async function follow() {
+  const started = performance.now();
+  if (!document.hidden) {
+    const asked = load(address, { moving: false });
+    one("#offline").hidden = await asked.then(() => true, () => false);
+  }
+  setTimeout(follow, Math.max(1000, 5 * (performance.now() - started)));
+}
+
+// Keys and clicks.
+
+function step(by) {
+  const items = all("[data-item]");
+  const current = document.activeElement.closest("[data-item]") ?? one("[data-item][aria-current]");
+  const next = items[current ? items.indexOf(current) + by : 0];
+  if (next?.matches("[data-swap]")) go(next);
+  else next?.focus();
+}
+
+function onKey(event) {
+  const { key, target } = event;
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (target.matches("input, select")) {
+    if (key === "Escape") (target.closest("[data-item]") ?? one("main")).focus();
+    return;
+  }
+  const by = { j: 1, k: -1, ...(target.matches("[data-item]") && { ArrowDown: 1, ArrowUp: -1 }) };
+  const control = all("[data-key]").find((each) => each.dataset.key === key && each.offsetParent);
+  if (by[key]) {
+    step(by[key]);
+  } else if (key === "Enter" && target.matches(".card, .line[aria-current]")) {
+    const place = target.matches(".card") ? target : one("#view");
+    (one("[name=reason]", place) ?? one("button, a", place) ?? place).focus();
+  } else if (control) {
+    control.matches("input") ? control.focus() : control.click();
+  } else {
+    return;
+  }
+  event.preventDefault();
+}
+
+function onClick(event) {
+  const control = event.target.closest("a, button");
+  if (!control || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  if (control.matches("[data-swap]")) {
+    event.preventDefault();
+    go(control);
+  } else if (control.matches("[data-copy]")) {
+    const copied = navigator.clipboard.writeText(control.previousElementSibling.textContent);
+    copied.then(() => (control.textContent = "Copied"));
+  } else if (control.id === "theme") {
+    const { dataset } = document.documentElement;
+    const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+    dataset.theme = (dataset.theme || system) === "dark" ? "light" : "dark";
+    localStorage.setItem("ledger-theme", dataset.theme);
+  }
+}
+
+addEventListener("keydown", onKey);
+addEventListener("click", onClick);
+for (const region of all(".scroll")) reveal(region, true, "center");
+if ("live" in document.body.dataset) setTimeout(follow, 1000);

@@ -1,0 +1,67 @@
+"""Logged values as a page shows them. Jinja escapes the markup; this spells out the invisible."""
+
+import json
+import re
+import shlex
+from datetime import datetime
+from typing import Any
+
+from markupsafe import Markup
+
+from ledger import Status
+from ledger.adapters.words import printable
+
+MAX_CHARS = 20_000
+
+MARKS: dict[str, tuple[str, str]] = {
+    Status.STAGED: ("○", "quiet"),
+    Status.AWAITING_APPROVAL: ("◇", "warn"),
+    Status.QUEUED: ("○", "quiet"),
+    Status.DISCARDED: ("⊘", "quiet"),
+    Status.RUNNING: ("▸", "busy"),
+    Status.APPLIED: ("✓", "good"),
+    Status.PARTIAL: ("◐", "warn"),
+    Status.FAILED: ("✕", "bad"),
+    Status.IN_DOUBT: ("?", "warn"),
+    Status.UNDOING: ("◂", "busy"),
+    Status.UNDONE: ("↺", "busy"),
+    Status.PARTLY_UNDONE: ("◐", "warn"),
+    Status.UNDO_FAILED: ("✕", "bad"),
+    Status.UNDO_IN_DOUBT: ("?", "warn"),
+    "flagged": ("⚑", "bad"),
+    "acknowledged": ("✓", "quiet"),
+    "in doubt": ("?", "warn"),
+    "waiting": ("◇", "warn"),
+    "held": ("‖", "quiet"),
+    "on hold": ("‖", "warn"),
+    "stuck": ("✕", "bad"),
+}
+"""A sign and a tone for each word. The word is always shown too."""
+
+
+def legible(value: object) -> object:
+    """Every value that a template prints passes through here. Breaks and tabs stay."""
+    if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
+        return value
+    return re.sub(r"[^\n\t]+", lambda found: printable(found[0]), value.replace("\r\n", "\n"))
+
+
+def pretty(value: Any, limit: int = MAX_CHARS) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n[and {len(text) - limit:,} more characters: see `ledger log --json`]"
+
+
+def moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d %H:%M:%S}"
+
+
+def count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
+
+
+def backtrack_command(run: str, offset: int) -> str:
+    where, flags = [run, str(offset)], ["--tools", "MODULE:NAME", "--reason", "WHY"]
+    words = [*flags, "--", *where] if run.startswith("-") else [*where, *flags]
+    return shlex.join(["ledger", "backtrack", *words])

@@ -1,0 +1,28 @@
+"""Running `ledger ui` as a user does."""
+
+import signal
+import subprocess
+from contextlib import contextmanager
+
+from tests.support.command import PROGRAM
+
+
+@contextmanager
+def viewer(db, *options):
+    """Gives the address that it prints. Ctrl+C must then stop it, and it must not have complained."""
+    command = [PROGRAM, "ui", "--db", db, *options]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's & ignores it.
+    ) as process:
+        try:
+            address = process.stdout.readline().strip()
+            assert address, process.stderr.read()
+            yield address
+        finally:
+            process.send_signal(signal.SIGINT)
+            complaints = process.communicate(timeout=30)[1]
+    assert (process.returncode, complaints) == (0, "")
