@@ -8,7 +8,7 @@ from mcp import StdioServerParameters
 from ledger.adapters.mcp import rules
 from tests.adapters.mcp.host import Host
 from tests.support import node
-from tests.support.command import PROGRAM
+from tests.support.command import PROGRAM, ledger_command
 from tests.test_docs import ROOT, blocks
 
 PAGE = ROOT / "docs/mcp.md"
@@ -46,7 +46,7 @@ def test_the_policy_does_what_the_page_says(site):
         host.call("charge", order="rome", cents=20000)
     assert site.statuses() == ["failed", "undone", "discarded", "awaiting_approval"]
 
-    site.decide("approve", site.effects()[-1])
+    ledger_command("approve", site.effects()[-1].id, "--db", site.db)
     assert site.run_alone(site.unreliable(), policy) == (0, *blocks(PAGE, "text"))
     assert [each["order"] for each in site.saw("charge")] == ["athens", "rome"]
     assert site.saw("refund") == [{"order": "athens"}]
