@@ -46,7 +46,7 @@ def test_the_policy_does_what_the_page_says(site):
         host.call("charge", order="rome", cents=20000)
     assert site.statuses() == ["failed", "undone", "discarded", "awaiting_approval"]
 
-    ledger_command("approve", site.effects()[-1].id, "--db", site.db)
+    ledger_command("approve", site.effects()[-1].id, "--db", site.db, "--reason", "In budget.")
     assert site.run_alone(site.unreliable(), policy) == (0, *blocks(PAGE, "text"))
     assert [each["order"] for each in site.saw("charge")] == ["athens", "rome"]
     assert site.saw("refund") == [{"order": "athens"}]
