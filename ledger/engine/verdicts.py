@@ -6,8 +6,9 @@ from ledger.engine.flow import Reply
 from ledger.errors import InDoubt, InvalidTool, InvalidValue, NotApplied, PartlyApplied
 from ledger.log import contents as c
 from ledger.log.effect import Supplies
+from ledger.log.events import MICROS
 from ledger.log.lifecycle import LANDED, Evidence, Status
-from ledger.log.records import Record
+from ledger.log.records import Attempt, Record
 from ledger.settings import is_seconds
 from ledger.store.journal import Batch
 
@@ -82,21 +83,33 @@ def conclude(
     if verdict.blobs and supplies:
         batch.add_blobs(supplies.blobs)
     record = batch.add_to(id, verdict, attempt)
-    if record.duplicate is None and (duplicate := _duplicate(batch, before, record, attempt)):
+    if not record.duplicate and (duplicate := _duplicate(batch, before, record, attempt, verdict)):
         record = batch.add_to(id, duplicate)
     return record
 
 
-def _duplicate(batch: Batch, before: Record, record: Record, number: int) -> c.Duplicated | None:
+def _key_has_expired(batch: Batch, record: Record, attempt: Attempt) -> bool:
+    if (seconds := attempt.terms.key_seconds) is None:
+        return False
+    first_sent = min(each.at for each in record.attempts if each.terms.key == attempt.terms.key)
+    return batch.journal.store.stamp() >= first_sent + seconds * MICROS
+
+
+def _duplicate(
+    batch: Batch, before: Record, record: Record, number: int, verdict: c.Verdict
+) -> c.Duplicated | None:
     if before.status == Status.RUNNING and len(record.attempts) == 1:
         return None  # The usual case: a first attempt, reporting in time.
-    undoing = record.attempts[number - 1].undoing
+    judged = record.attempts[number - 1]
+    undoing = judged.undoing
     maybe = [
         each
         for each in record.tries(undoing=undoing)
         if each.evidence not in (Evidence.NOTHING, Evidence.AWAITED)
     ]
     one_key = len({each.terms.key for each in maybe}) == 1 and all(e.terms.keyed for e in maybe)
+    if verdict.source == "tool" and judged in maybe and _key_has_expired(batch, record, judged):
+        one_key = False  # It may have arrived when the destination had forgotten the others.
     if len(maybe) > 1 and not one_key and any(e.evidence != Evidence.UNKNOWN for e in maybe):
         what = "Its undo" if undoing else "It"
         return c.Duplicated(

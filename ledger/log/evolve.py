@@ -42,6 +42,8 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
         record.stalled = record.unreadable is not None
         if isinstance(content, c.Verdict) and record.was_doubted:
             record.unheard |= status in LANDED or status == Status.QUEUED
+        if isinstance(content, c.Retried):  # Its caller heard that it failed, and may call again.
+            record.unheard = True
     if content.heard:
         record.answer, record.told, record.unheard = status, record.standing, False
     at = to_datetime(entry.at)

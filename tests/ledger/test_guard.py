@@ -114,6 +114,18 @@ def test_a_call_that_settled_its_own_doubt_guards_only_against_a_blind_retry(run
     assert statuses(calls) == ["applied", "applied", "refused", "applied"]
 
 
+@pytest.mark.parametrize(("told", "status"), [(False, "refused"), (True, "applied")])
+def test_a_persons_retry_guards_against_the_callers_own(ledger, run, shop, told, status):
+    charge = shop.tool()
+    shop.fail("charge", NotApplied())
+    ledger.retry(run.call(charge, order(7)).effect)
+    if told:
+        assert "queued" in run.context()[-1]["content"]
+    assert run.call(charge, order(7)).status == status
+    run.recover()
+    assert shop.saw == ["charge 7"] * (1 + told)
+
+
 def test_once_counts_all_but_failed_discarded_and_undone(ledger, run, shop):
     charge, mail = shop.tool(once=True), shop.mail(once=True)
     shop.fail("charge", NotApplied())

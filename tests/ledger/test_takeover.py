@@ -1,5 +1,7 @@
 """One writer at a time: leases, fencing, and outcomes that arrive after a takeover."""
 
+from datetime import timedelta
+
 import pytest
 
 from ledger import Fenced, NotApplied, RunBusy
@@ -139,6 +141,20 @@ def test_a_late_success_under_an_honoured_key_is_no_duplicate(run, shop, freeze,
     wake()
     assert [(e.status, e.flagged) for e in new.effects] == [("applied", False)]
     assert shop.saw == ["charge 7"]
+
+
+@pytest.mark.parametrize(("hours", "flagged"), [(23, False), (25, True)])
+def test_a_late_success_under_an_expired_key_is_flagged(
+    connect, shop, freeze, usurp, clock, hours, flagged
+):
+    shop.honours_keys = True
+    charge, old = shop.tool(idempotent=timedelta(hours=24)), connect(clock=clock).run("old")
+    wake = freeze("charge", lambda: old.call(charge, order(7)))
+    new = usurp(charge, clock=clock).run("old")
+    clock.advance(hours * 3600)
+    shop.honours_keys = hours < 24
+    wake()
+    assert ([e.flagged for e in new.effects], len(shop.saw)) == ([flagged], 1 + flagged)
 
 
 def test_a_late_success_overrides_a_discard_and_is_then_undone(run, shop, freeze, usurp):
