@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 NODE_SERVERS := $(if $(shell command -v npm),$(VENV)/.installed-node)
 
-.PHONY: help demo test lint format bench fixture
+.PHONY: help demo test soak lint format bench fixture
 
 help:  ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /make \1: /p' Makefile
@@ -13,6 +13,10 @@ demo: $(VENV)/.installed  ## Watch an agent get killed, resume and backtrack
 
 test: $(VENV)/.installed-dev $(NODE_SERVERS)  ## Run the tests, with PostgreSQL and Node if installed
 	$(BIN)/pytest -n auto $(ARGS)
+
+soak: $(VENV)/.installed-dev  ## Simulate faults for MINUTES=20, then send KILLS=1000; or replay a SEED=
+	@$(BIN)/python -m tests.simulation $(if $(MINUTES),--minutes $(MINUTES)) \
+		$(if $(KILLS),--kills $(KILLS)) $(if $(SEED),--seed $(SEED)) $(ARGS)
 
 lint: $(VENV)/.installed-dev  ## Check style, types and imports
 	$(BIN)/ruff check .

@@ -1,0 +1,147 @@
+"""Bugs to plant in the core, to show that the simulator can fail.
+
+Each replaces one function for a while. None touches the simulator, the model or the checks.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+from unittest.mock import patch
+
+from ledger.engine import attempt, backtrack, guard, notices, pursue, recovery, undo, writer
+from ledger.log import contents, index
+from ledger.store import store
+from ledger.tools.files import nodes
+from ledger.tools.files.patch import Patch
+from tests.simulation.model import UNSENT
+from tests.simulation.promises import GHOST, LEFT, LIE, ORDER, REPEAT, SPARES, STALL, STATE, WRITER
+
+
+class Bug(NamedTuple):
+    breaks: str
+    owner: object
+    name: str
+    wrong: Callable
+    """Called in place of the real function, with that as its first argument."""
+
+    def planted(self):
+        real = getattr(self.owner, self.name)
+        return patch.object(self.owner, self.name, lambda *a, **k: self.wrong(real, *a, **k))
+
+
+BUGS = {}
+
+
+def bug(breaks, owner, name):
+    def register(wrong):
+        BUGS[wrong.__name__] = Bug(breaks, owner, name, wrong)
+
+    return register
+
+
+@bug(GHOST, attempt.Sender, "_begin")
+def send_before_logging(real, *args):
+    if isinstance(step := real(*args), tuple):
+        step[1].function()
+    return step
+
+
+@bug(LIE, attempt, "verdict_of")
+def take_a_timeout_for_a_failure(real, *args, **kwargs):
+    verdict = real(*args, **kwargs)
+    return contents.NothingHappened() if isinstance(verdict, contents.Doubted) else verdict
+
+
+@bug(LIE, attempt, "verdict_of")
+def take_a_timeout_for_a_success(real, *args, **kwargs):
+    verdict = real(*args, **kwargs)
+    return contents.Happened() if isinstance(verdict, contents.Doubted) else verdict
+
+
+@bug(LIE, store.Store, "now")
+def trust_a_check_before_its_lag(real, self):
+    return real(self) + 5_000_000
+
+
+@bug(LIE, attempt, "conclude")
+def drop_a_late_outcome(real, batch, id, number, *args):
+    if batch.record(id).attempts[number - 1].live:
+        real(batch, id, number, *args)
+
+
+@bug(REPEAT, guard, "screen")
+def skip_the_guard(real, *args, **kwargs):
+    return None
+
+
+@bug(REPEAT, pursue, "_key_holds")
+def resend_in_doubt(real, sender, record):
+    return True
+
+
+@bug(REPEAT, pursue, "_key_holds")
+def resend_after_the_key_expires(real, sender, record):
+    return bool(sender.tool.idempotent)
+
+
+@bug(REPEAT, attempt.Sender, "_key")
+def resend_under_a_new_key(real, self, record):
+    return attempt.mint_key(self.session) if record.attempts else real(self, record)
+
+
+@bug(LEFT, backtrack.Fork, "_abandon")
+def leave_the_outbox_on_a_backtrack(real, self, batch, id):
+    if batch.record(id).status not in UNSENT:
+        real(self, batch, id)
+
+
+@bug(LEFT, backtrack.Fork, "_drop_children")
+def forget_child_runs(real, *args):
+    return None
+
+
+@bug(STALL, recovery, "unwind")
+def never_finish_an_interrupted_backtrack(real, *args, **kwargs):
+    yield from ()
+
+
+@bug(LEFT, notices._Notice, "_list")
+def keep_flags_from_the_model(real, self, title, found, **how):
+    real(self, title, [each for each in found if not each.record.flagged], **how)
+
+
+@bug(SPARES, Patch, "undo")
+def undo_without_comparing(real, self, effect):
+    written = [change.after for change in self.changes.values()]
+    with patch.object(nodes, "is_at", lambda path, node: node in written):
+        return real(self, effect)
+
+
+@bug(STALL, pursue, "_check")
+def never_check(real, *args):
+    yield from ()
+
+
+@bug(STALL, pursue, "_key_holds")
+def never_resend_under_a_key(real, sender, record):
+    return False
+
+
+@bug(ORDER, undo, "in_undo_order")
+def undo_in_the_wrong_order(real, session):
+    return [(member, record, None) for member, record, _ in reversed(list(real(session)))]
+
+
+@bug(ORDER, index.View, "first")
+def deliver_in_the_wrong_order(real, self):
+    return list(self)[-1] if self else None
+
+
+@bug(WRITER, writer.Writer, "_authorise")
+def let_a_fenced_writer_write(real, self):
+    return None
+
+
+@bug(STATE, store.Store, "seal")
+def append_again_after_a_lost_commit_reply(real, self, *args):
+    seal = real(self, *args)
+    return seal and seal._replace(id=b"")

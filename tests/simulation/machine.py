@@ -1,0 +1,129 @@
+"""What the simulated processes run on: one real SQLite store, and one real folder.
+
+Opening a store costs more than a whole schedule, so a machine opens one, in memory, and wipes it
+between schedules. Each process gets a real `Ledger` with its own view of that store. These are
+all the places where the core is not run as it ships:
+
+- `Store.append`, its one way of committing, is wrapped in pauses and faults.
+- `time.sleep` and `time.monotonic` follow simulated time.
+- No lease is written, because `Settings.alive` answers for liveness.
+- `os.fsync` does nothing, because a simulated crash is of a process and not of the disk.
+"""
+
+import logging
+import sqlite3
+import tempfile
+from collections import namedtuple
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from greenlet import GreenletExit, getcurrent
+
+from ledger import Ledger, Settings, StoreError
+from ledger.store.database import driver_of
+from ledger.store.leases import Leases
+from ledger.store.store import Store
+from ledger.tools import Workspace
+
+Row = namedtuple("Row", "run offset kind at actor effect attempt status content")
+
+NEW_ROWS = """
+    SELECT name, "offset", kind, at / 1e6, actor, effect, attempt, status, content
+    FROM ledger_events AS event JOIN ledger_runs AS run ON run.id = event.run
+    WHERE event.rowid > ? ORDER BY event.rowid
+"""
+
+
+class Machine(ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.store = Store(":memory:", Settings(), read_only=False)
+        self.callback(self.store.database.close)
+        self.connection = self.store.database.run(driver_of)
+        self._empty = self.enter_context(closing(sqlite3.connect(":memory:")))
+        self.connection.backup(self._empty)
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ledger-sim-")))
+        self.write_file = Workspace(self.folder)["write_file"]
+
+    @contextmanager
+    def boot(self, scheduler, observe):
+        """Wipe everything for a new schedule. `observe` is given each event as it is committed."""
+        self._empty.backup(self.connection)
+        for file in self.folder.iterdir():
+            file.unlink()
+        self.scheduler, self._observe = scheduler, observe
+        self._rows_seen, self._holders = 0, {}
+        with (
+            patch("ledger.ledger.Store", lambda _, settings, **how: _View(self, settings)),
+            patch("time.sleep", scheduler.doze),
+            patch("time.monotonic", lambda: scheduler.now),
+            patch("os.fsync", lambda descriptor: None),
+            patch.object(Leases, "keep", lambda leases: None),
+            patch.object(logging.getLogger("ledger"), "handle", self._logged),
+            scheduler,
+        ):
+            yield
+
+    def open_ledger(self, tools, world):
+        """A `Ledger` for the current process."""
+        scheduler = self.scheduler
+        settings = Settings(
+            clock=scheduler.clock,
+            random=scheduler.random.randbytes,
+            alive=lambda holder: scheduler.lives(self._holders[holder]),
+            patience_seconds=scheduler.random.choice([0, 3, 10]),
+            poll_seconds=4,
+        )
+        ledger = Ledger(":memory:", tools, deps=lambda name, tags: world, settings=settings)
+        self._holders[ledger._services.leases.holder] = getcurrent().process
+        return ledger
+
+    def show_new_rows(self):
+        """Read with plain SQL, so that the model sees what is stored and not what the core says."""
+        for row in self.connection.execute(NEW_ROWS, [self._rows_seen]).fetchall():
+            self._rows_seen += 1
+            self._observe(Row(*row))
+
+    def _logged(self, record):
+        """A worker logs what goes wrong in a run and carries on. That must not hide a fault."""
+        if record.levelno >= logging.ERROR and not isinstance(record.exc_info[1], StoreError):
+            self.scheduler.fail("no surprise", logging.Formatter().format(record))
+
+
+class _View(Store):
+    """One process's way to the machine's store."""
+
+    def __init__(self, machine, settings):
+        vars(self).update(vars(machine.store), settings=settings)
+        self._machine = machine
+
+    def append(self, *changes):
+        task = getcurrent()
+        if task.process.dead:
+            raise GreenletExit
+        task.process.committing = task
+        try:
+            self._commit(lambda: Store.append(self, *changes))
+        finally:
+            task.process.committing = None
+
+    def _commit(self, write):
+        scheduler = self._machine.scheduler
+        scheduler.pause("before a commit")
+        if scheduler.chance(scheduler.weather.commit_refused):
+            scheduler.fault("commit refused")
+            getcurrent().process.lost_the_store = True
+            raise StoreError("The disk is full.")
+        write()
+        self._machine.show_new_rows()
+        scheduler.pause("after a commit")
+        if scheduler.chance(scheduler.weather.commit_reply_lost):
+            # PostgreSQL's connection breaks. The write is repeated, if the server comes back.
+            if scheduler.chance(0.3):
+                scheduler.fault("commit reply lost for good")
+                getcurrent().process.lost_the_store = True
+                raise StoreError("The server has gone away.")
+            scheduler.fault("commit reply lost")
+            write()
+            self._machine.show_new_rows()

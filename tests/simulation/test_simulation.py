@@ -1,0 +1,112 @@
+"""A quick slice of `make soak`, and the proof that it can fail."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from ledger import Ledger, Status
+from tests.simulation.bugs import BUGS
+from tests.simulation.kills import Broken, compare
+from tests.simulation.machine import Machine
+from tests.simulation.schedule import Seed, simulate, sweep
+from tests.support.victim import Destination
+
+ROOT = Path(__file__).parents[2]
+FAULTS = {
+    *(f"crash {when} a commit" for when in ("before", "after")),
+    *(f"crash {when} a request" for when in ("before", "during", "after")),
+    *("commit refused", "commit reply lost", "commit reply lost for good"),
+    *("request lost", "request late", "request overdue", "reply lost", "reply late"),
+    *("freeze", "interrupt", "clock set forward", "clock set back"),
+    *("refusal", "partial", "undo fails", "check fails", "outside edit"),
+}
+
+
+@pytest.fixture(scope="module")
+def machine():
+    with Machine() as machine:
+        yield machine
+
+
+def soak(*arguments, **environment):
+    command = [sys.executable, "-m", "tests.simulation", *arguments]
+    return subprocess.run(
+        command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
+    )
+
+
+def test_every_promise_holds_under_every_fault(machine):
+    faults, statuses = Counter(), Counter()
+    for number in range(300):
+        result = simulate(machine, Seed(number))
+        assert not result.violation, result.complaint()
+        faults, statuses = faults + result.faults, statuses + result.statuses
+    assert FAULTS - set(faults) == set()
+    assert set(Status) - set(statuses) == {Status.REFUSED}
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_every_promise_holds_with_a_crash_at_each_commit_boundary(machine, number):
+    results = list(sweep(machine, simulate(machine, Seed(number))))
+    assert len(results) > 10
+    for result in results:
+        assert not result.violation, result.complaint()
+        assert result.faults["crash before a commit"] + result.faults["crash after a commit"]
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(machine, name):
+    bug = BUGS[name]
+    with bug.planted():
+        results = (simulate(machine, Seed(number)) for number in range(2000))
+        caught = next((e for e in results if e.violation and e.violation[0] == bug.breaks), None)
+    assert caught, f"No schedule found that {name} breaks {bug.breaks!r}."
+    assert not simulate(machine, caught.seed).violation
+
+
+def test_a_seed_replays_exactly_whatever_ran_before_it(machine):
+    forwards = [simulate(machine, Seed(number)).story() for number in range(20)]
+    backwards = [simulate(machine, Seed(number)).story() for number in reversed(range(20))]
+    assert forwards == backwards[::-1]
+    assert len(set(forwards)) == 20
+
+
+def test_a_failed_soak_prints_a_seed_that_replays_it_in_another_process():
+    bug = ("--bug", "resend_in_doubt")
+    failed = soak(*bug, "--minutes", "1", "--cores", "1", "--first", "1", PYTHONHASHSEED="1")
+    assert failed.returncode == 1, failed.stdout
+    (seed,) = re.findall(r"make soak SEED=(\S+)", failed.stderr)
+    replayed = soak(*bug, "--seed", seed, PYTHONHASHSEED="2")
+    assert (replayed.returncode, replayed.stderr) == (1, failed.stderr)
+    assert "VIOLATION of 'no blind repeat'" in replayed.stdout.splitlines()[-1]
+
+
+def test_a_short_soak_passes_with_real_kills():
+    done = soak("--minutes", "0.005", "--cores", "2", "--first", "1", "--kills", "25")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "schedules, no violation" in done.stdout
+    assert "25 SIGKILLs" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("tampering", "complaint"),
+    [
+        ("INSERT INTO landed SELECT * FROM landed", "Repeated"),
+        ("INSERT INTO landed VALUES ('mail:wrong-0', 'key')", "abandoned"),
+        ("INSERT INTO landed VALUES ('charge:right-1', 'key')", "Ghosts"),
+        ("DELETE FROM landed", "is not applied"),
+    ],
+)
+def test_the_comparison_after_a_kill_can_fail(tmp_path, tampering, complaint):
+    store, shop = tmp_path / "agent.db", Destination(tmp_path / "shop.db", "keys")
+    with Ledger(store, shop.tools()) as ledger, ledger.run("job") as run:
+        run.call("charge", {"order": "right-0"})
+    compare(store, shop)
+    shop.sql(tampering)
+    with pytest.raises(Broken, match=complaint):
+        compare(store, shop)
