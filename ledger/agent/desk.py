@@ -235,7 +235,7 @@ def draft(batch: Batch, part: AgentEvent | c.Content | Mapping[str, Any]) -> int
     if not isinstance(part, AgentEvent):
         return batch.add_text(c.APPENDED, c.VERSION, codec.encode(part, "message"), on_branch=True)
     # A policy is logged whole, so that it means the same when a later release has other defaults.
-    data = part.model_dump(exclude_defaults=not isinstance(part, Configured))
+    data = part.model_dump(exclude={"sources"}, exclude_defaults=not isinstance(part, Configured))
     if part.sources:
         data["sources"] = [list(each) for each in part.sources]
     text = codec.encode(data, "event")

@@ -104,6 +104,15 @@ def unfinished(ledger, shop):
         run.commit(wait=False)
 
 
+def erasures(ledger, shop):
+    with ledger.run("erasures") as run:
+        said = run.append("A secret.")
+        staged = run.call("mail", order(12)).effect
+    ledger.erase("erasures", said, by="operator", reason="asked for")
+    ledger.erase("erasures", staged.offset, by="operator", force=True)
+    ledger.operate("erasures", by="operator", reason="a look").close()
+
+
 def agent(ledger, shop):
     """An agent that waits for an answer, which a later release must be able to give it."""
     done = Condition(tool="charge")
@@ -137,6 +146,7 @@ def write(path):
         history(ledger, shop)
         decisions(ledger, shop)
         troubles(ledger, usurper, shop)
+        erasures(ledger, shop)
         agent(ledger, shop)
         unfinished(ledger, shop)
     with contextlib.closing(sqlite3.connect(path)) as store:

@@ -8,7 +8,7 @@ from pathlib import Path
 PROGRAM = Path(sys.executable).with_name("ledger")
 
 
-def ledger_command(*args, code=0, env=None, cwd=None):
+def ledger_command(*args, code=0, env=None, cwd=None, input=""):
     done = subprocess.run(
         [PROGRAM, *map(str, args)],
         capture_output=True,
@@ -16,6 +16,7 @@ def ledger_command(*args, code=0, env=None, cwd=None):
         env={name: value for name, value in os.environ.items() if name != "LEDGER_DB"}
         | (env or {}),
         cwd=cwd,
+        input=input,
     )
     assert done.returncode == code, done.stdout + done.stderr
     assert "Traceback" not in done.stderr

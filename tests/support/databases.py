@@ -1,5 +1,8 @@
 """A user's database, with the things that make an undo hard."""
 
+import subprocess
+from pathlib import Path
+
 import sqlalchemy as sa
 
 from ledger import UndoConflict
@@ -69,3 +72,19 @@ def credit_tool(url):
             raise UndoConflict("It has changed.")
 
     return credit
+
+
+def traces(where, sql, text):
+    """The tables of a store that hold a text and, for SQLite, the files."""
+    found = [
+        table
+        for table in sa.inspect(sql.engine).get_table_names()
+        for row in sql(f"SELECT * FROM {table}")
+        if any(text.encode() in (e if isinstance(e, bytes) else str(e).encode()) for e in row)
+    ]
+    if where.startswith("sqlite"):
+        # Another process reads them: closing a file here would drop this one's SQLite locks.
+        folder = Path(sa.make_url(where).database).parent
+        search = ["grep", "-rlF", "--include=agent.db*", text, folder]
+        found += subprocess.run(search, capture_output=True, text=True).stdout.split()
+    return found

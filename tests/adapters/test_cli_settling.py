@@ -1,0 +1,168 @@
+"""The commands that decide and act, as subprocesses, compared with what the world saw."""
+
+import json
+import shlex
+import signal
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from ledger import Ledger
+from ledger.tools import Workspace
+from tests.support import oncall
+from tests.support.command import PROGRAM, ledger_command
+from tests.support.oncall import TOOLS, saw
+from tests.support.shop import eventually
+
+WHY = ("--reason", "ticket 12", "--by", "ada")
+
+
+@pytest.fixture
+def command(where, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(oncall.ROOT))
+    return partial(ledger_command, env={"LEDGER_DB": where})
+
+
+@pytest.fixture
+def store(where, command):
+    with Ledger(where, oncall.tools) as ledger:
+        yield ledger
+
+
+@pytest.fixture
+def trip(store):
+    with store.run("trip") as run:
+        run.checkpoint("choose")
+        calls = ("charge", {"order": "7"}), ("mail", {"to": "ada"}), ("notify", {"text": "hi"})
+        return [run.call(*each).effect for each in calls]
+
+
+def test_the_printed_commands_settle_everything(where, command):
+    oncall.leave_trouble(where)
+    listed = json.loads(ledger_command("audit", "--unresolved", "--json", "--db", where, code=1))
+    assert [each["need"] for each in listed] == [
+        *("in doubt", "flagged", "waiting", "stuck", "held", "held")
+    ]
+    shown = command("audit", "--unresolved", code=1)
+    assert shown.endswith("Unresolved: 1 in doubt, 1 flagged, 1 waiting, 1 stuck, 2 held.\n")
+    assert f"    ledger approve {listed[2]['id']}@2 --reason WHY\n" in shown
+
+    for each in listed:
+        line = each["commands"][0].replace("MODULE:NAME", TOOLS[1])
+        ledger_command(*shlex.split(line)[1:])
+    command("worker", "--once", *TOOLS)
+    assert command("audit", "--unresolved") == "Nothing is unresolved.\n"
+    assert saw() == [
+        *("charge killed", "notify hi", "mail first", "mail second", "mail held", "pay ada")
+    ]
+
+
+def test_a_decision_logs_who_and_why_and_is_refused_once_stale(store, command):
+    with store.run("trip") as run:
+        id = run.call("pay", {"to": "ada"}).effect.id
+        assert "failed" in command("reject", f"{id}@2", *WHY)
+        command("retry", id, *WHY)
+        assert "has changed since" in command("approve", f"{id}@2", *WHY, code=2)
+        assert json.loads(command("discard", id, *WHY, "--json"))["status"] == "discarded"
+    history = store.effect(id).history[1:]
+    assert [(each.kind, each.actor, each.detail) for each in history] == [
+        (kind, "ada", "ticket 12") for kind in ("rejected", "retried", "discarded")
+    ]
+    assert "rejected by ada → failed  ticket 12" in command("show", id)
+
+
+def test_a_backtrack_previews_asks_and_then_acts(store, trip, command):
+    before = store.events("trip")
+    assert command("backtrack", "trip", "choose", "--dry-run").splitlines() == [
+        "This would backtrack to offset 2.",
+        "It would undo:",
+        f'  {trip[0].id}  charge(order="7")',
+        "It would discard, unsent:",
+        f'  {trip[1].id}  mail(to="ada")',
+        "It could not undo these, and would flag them:",
+        f'  {trip[2].id}  notify(text="hi")',
+    ]
+    assert "needs the code of charge" in command("backtrack", "trip", "2", *WHY, code=2)
+    asking = partial(command, "backtrack", "trip", "2", *WHY, *TOOLS)
+    assert "Pass --yes" in asking(code=2)
+    assert "It would undo" in asking(input="n\n", code=1)
+    assert store.events("trip") == before
+
+    assert "Undone:" in asking("--keep", trip[2].id, input="y\n")
+    assert saw() == ["charge 7", "notify hi", "refund 7"]
+    assert {each.actor for each in store.events("trip")[len(before) :]} == {"ada"}
+    assert json.loads(asking("--yes", "--json", code=1))["clean"] is False
+
+
+def test_a_backtrack_does_no_more_than_it_showed(where, store, trip):
+    words = [PROGRAM, "backtrack", "trip", "choose", "--db", where, *WHY, *TOOLS]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(words, text=True, **pipes) as asking:
+        assert asking.stderr.read(10) == "Backtrack?"
+        with store.run("trip") as run:
+            run.call("charge", {"order": "8"})
+        assert "has changed since the preview" in asking.communicate("y\n")[1]
+    assert saw() == ["charge 7", "notify hi", "charge 8"]
+
+
+def test_undo_commit_and_recover(store, trip, command):
+    with store.run("trip"):
+        assert "has a live writer" in command("commit", "trip", *WHY, *TOOLS, code=2)
+    assert "needs the code of mail" in command("commit", "trip", *WHY, code=2)
+    assert "applied" in command("commit", "trip", *WHY, *TOOLS)
+    assert store.effect(trip[1].id).history[1].detail == "ticket 12"
+
+    Path("down").touch()
+    assert "undo_failed" in command("undo", trip[0].id, *WHY, *TOOLS, code=1)
+    Path("down").unlink()
+    assert "undone" in command("recover", "trip", *WHY, *TOOLS)
+    assert saw() == ["charge 7", "notify hi", "mail ada", "refund 7"]
+
+
+def test_reconcile_reports_drift(trip, command):
+    assert command("reconcile", *TOOLS) == "In all: 1 agrees, 1 unchecked.\n"
+    oncall.WORLD.write_text("")
+    assert command("reconcile", *TOOLS, code=1).splitlines()[:3] == [
+        'DRIFTED  charge(order="7")',
+        f"  The log has effect {trip[0].id} of run trip as applied.",
+        "  Its check: There is no such charge.",
+    ]
+    [drifted, _] = json.loads(command("reconcile", "--run", "trip", "--json", *TOOLS, code=1))
+    assert (drifted["verdict"], drifted["effect"]["id"]) == ("drifted", trip[0].id)
+
+
+def test_a_worker_delivers_until_it_is_told_to_stop(where, store, trip):
+    words = [PROGRAM, "worker", "--db", where, *TOOLS]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as worker:
+        with store.run("trip") as run:
+            run.commit(wait=False)
+        eventually(lambda: "mail ada" in saw())
+        worker.send_signal(signal.SIGTERM)
+        assert "happened by 'worker', now applied" in worker.communicate()[1]
+    assert worker.returncode == 0
+
+
+def test_files_are_put_back_with_no_code_of_ones_own(tmp_path):
+    (root := tmp_path / "work").mkdir()
+    (root / "a").write_text("old\n")
+    with Ledger(db := tmp_path / "agent.db", Workspace(root).tools) as ledger:
+        ledger.run("job").call("write_file", {"path": "a", "content": "new\n"})
+    ledger_command("backtrack", "job", "start", "--workspace", root, "--db", db, "--yes", *WHY)
+    assert (root / "a").read_text() == "old\n"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["approve", "abc", *WHY],
+        ["recover", "trip", *WHY],
+        ["worker", *TOOLS],
+        ["erase", "trip", "--yes", *WHY],
+    ],
+)
+def test_a_mistyped_path_does_not_become_a_store(tmp_path, words):
+    assert "There is no ledger at" in ledger_command(*words, "--db", tmp_path / "typo", code=2)
+    assert list(tmp_path.iterdir()) == []
