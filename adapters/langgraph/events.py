@@ -13,11 +13,12 @@ Ref = int | list[int] | None
 
 
 class Value(TypedEvent, kind="langgraph.value", rewinds=False):
-    """One serialised object. A part is a literal, or the number and index of an earlier one."""
+    """One serialised object, as `packing` has it, and the long texts that it is first to hold."""
 
     number: int
     type: str
-    parts: list[str | tuple[int, int]]
+    tree: Any
+    texts: list[str]
 
 
 class Items(TypedEvent, kind="langgraph.items", rewinds=False):

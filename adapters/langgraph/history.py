@@ -1,5 +1,6 @@
 """The fold over a thread's events: its checkpoints, and where the run stands among them."""
 
+import threading
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -55,6 +56,9 @@ class Point:
 
 class History:
     def __init__(self) -> None:
+        self.lock = threading.Lock()
+        """Keeps readers from a batch that is half folded in. It is never held across I/O, so a
+        blocking read on an event loop cannot wait for an undo that needs that loop."""
         self.values = Values()
         self.points: dict[str, dict[str, Point]] = {}
         self.by_id: dict[str, Point] = {}
@@ -121,7 +125,7 @@ class History:
         return max(self.visible(ns), key=lambda point: point.saved.id, default=None)
 
     def is_current(self, point: Point) -> bool:
-        return self.at[point.saved.ns] == point.saved.id and self.at.get(ROOT) == point.root
+        return self.at[point.saved.ns] == point.saved.id
 
     # As LangGraph wants it. Each is a copy, which the graph is free to change.
 

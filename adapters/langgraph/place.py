@@ -65,7 +65,7 @@ def arrive(
         travel.finish(thread)
         root = thread.history.points[ROOT][saved[ROOT]]
         own = thread.history.by_id.get(info.checkpoint_id)
-        if due := travel.plan(thread, root, own or root, "", partial(saver._sought.take, name)):
+        if due := travel.plan(thread, root, own or root, partial(saver._sought.take, name)):
             thread.log(due)
             travel.finish(thread)
         graph, _, task = info.checkpoint_ns.rpartition("|")

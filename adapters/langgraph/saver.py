@@ -97,7 +97,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
             point = history.point(ns, id) if id else history.latest(ns)
             if point is None or point.hidden:
                 return None
-            if not history.is_current(point):
+            if not history.is_current(point) or (id and point.root != history.at.get(ROOT)):
                 self._sought.add(name, point.saved.id)
             return history.checkpoint(name, point, self.serde)
 
@@ -129,8 +129,10 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         found = [each for name in names for each in self._threads.read(name, partial(look, name))]
         found.sort(key=lambda each: each[2].saved.id, reverse=True)
         for name, history, point in found[: None if limit is None else max(limit, 0)]:
-            with self._threads.using(name) as thread, thread.lock:  # A writer may be adding to it.
+            with history.lock:
                 checkpoint = history.checkpoint(name, point, self.serde)
+                if ns and bound and limit == 1 and not history.is_current(point):
+                    self._sought.add(name, point.saved.id)  # How a subgraph follows a fork.
             yield checkpoint
 
     def get_delta_channel_history(

@@ -32,13 +32,12 @@ def save(
     before = original or parent
 
     rewinding = None
-    if before and not history.point(ns, id):
-        root, point = _resumes(history, before, where, metadata)
-        rewinding = travel.plan(
-            thread, root, point, id, lambda at: was_sought(at) or source == "fork"
-        )
-        if rewinding:
-            rewinding = rewinding.model_copy(update={"at": rewinding.at | {ns: id}})
+    if before and not history.point(ns, id) and (start := _start(history, before, where, metadata)):
+        root, point = start
+        due = travel.plan(thread, root, point, lambda at: was_sought(at) or source == "fork")
+        # A subgraph that follows its graph back finds its effects settled already.
+        if due and (due.within == ROOT or travel.made_since(thread, point.head, due.within)):
+            rewinding = due.model_copy(update={"cause": id, "at": {ROOT: root.saved.id, ns: id}})
         elif source != "loop" and history.at[ns] == before.saved.id:
             # LangGraph drops the work that it had under way, and with it these outcomes.
             for effect in travel.made_since(thread, point.head, ns):
@@ -73,12 +72,19 @@ def save(
                 run.hand_over(effect)
 
 
-def _resumes(
+def _start(
     history: History, before: Point, where: Mapping[str, Any], metadata: Mapping[str, Any]
-) -> tuple[Point | None, Point]:
+) -> tuple[Point, Point] | None:
     """The graph's checkpoint from which the work goes on, and the innermost one."""
     if before.saved.ns != ROOT:
-        return history.point(ROOT, (metadata.get("parents") or {}).get(ROOT)), before
+        # If the graph's own is still on its way, it will bring any backtrack with it.
+        root = history.point(ROOT, (metadata.get("parents") or {}).get(ROOT))
+        return (root, before) if root else None
+    # A fork restarts each subgraph, unless that has a lasting namespace: one with no task's id.
+    named: dict[str, str] = where.get("checkpoint_map") or {}
+    if metadata.get("source") == "fork" and named.get(ROOT) == before.saved.id:
+        inner = (history.point(ns, id) for ns, id in named.items() if ":" not in ns)
+        return before, max(filter(None, inner), key=lambda each: len(each.saved.ns))
     return before, before
 
 

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import TypeVar
 
 from langchain_core.tools import BaseTool
@@ -38,7 +39,7 @@ logger = logging.getLogger("ledger")
 
 
 class Thread:
-    """One thread in use. `lock` guards all of it, and is notified of each checkpoint."""
+    """One thread in use. Whoever writes holds `lock`, which is notified of each checkpoint."""
 
     def __init__(self, ledger: Ledger, name: str, wait: float) -> None:
         self.ledger, self.name, self.wait = ledger, name, wait
@@ -73,8 +74,8 @@ class Thread:
     def log(self, *events: TypedEvent) -> None:
         with self.lock:
             self.run.log(*events)
-            for event in events:
-                self.history = self.history.after(event)
+            with self.history.lock:
+                self.history = reduce(History.after, events, self.history)
             self.lock.notify_all()
 
     def close(self) -> None:
@@ -82,9 +83,11 @@ class Thread:
             run, self._run = self._run, None
             if run is None:
                 return
+            self.answered.clear()
+            self.told.clear()
             try:
                 # The agent's tools stay at hand only for a later commit or approval.
-                if self.adopted and not any(each.status in _UNSENT for each in run.effects):
+                if not any(each.status in _UNSENT for each in run.effects):
                     detach(self.ledger, self.name)
                     self.adopted.clear()
             except LedgerError:
@@ -129,10 +132,9 @@ class Threads:
                 raise
 
     def read(self, name: str, look: Callable[[History], T]) -> T:
-        if thread := self._threads.get(name):
-            with thread.lock:
-                if thread.is_open:
-                    return look(thread.history)
+        if (thread := self._threads.get(name)) and thread.is_open:
+            with (history := thread.history).lock:
+                return look(history)
         try:
             history = self.ledger.fold(name, EVENTS, History.after, History())
         except UnknownRun:

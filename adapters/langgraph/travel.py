@@ -49,16 +49,14 @@ class Recent:
 
 
 def plan(
-    thread: Thread, root: Point | None, point: Point, cause: str, is_meant: Callable[[str], bool]
+    thread: Thread, root: Point, point: Point, is_meant: Callable[[str], bool]
 ) -> Rewinding | None:
     """The backtrack that must come before work goes on from `point`, under the graph's `root`."""
     history, ns = thread.history, point.saved.ns
-    if root is None:  # The graph's checkpoint is still on its way, and will bring its own.
-        return None
     target, within = max(root.head, point.head), ROOT
     if history.at[ROOT] == root.saved.id:
-        if history.at[ns] == point.saved.id or not made_since(thread, target, ns):
-            return None
+        if history.at[ns] == point.saved.id or not is_meant(point.saved.id):
+            return None  # Parallel calls of one subgraph may share a namespace.
         within = ns
     elif not any([is_meant(root.saved.id), is_meant(point.saved.id)]):
         raise RunBusy(
@@ -68,7 +66,7 @@ def plan(
     thread.run.backtrack(target, reason=REASON, dry_run=True)  # A barrier refuses before any write.
     at = {ROOT: root.saved.id, ns: point.saved.id}
     return Rewinding(
-        cause=cause, left=thread.run.head, target=target, reason=REASON, within=within, at=at
+        cause="", left=thread.run.head, target=target, reason=REASON, within=within, at=at
     )
 
 

@@ -2,24 +2,23 @@
 
 LangGraph hands over the whole state at each step. Here a list or a dict is taken apart, an item
 that is known already costs nothing, and the collection is logged as a change to an earlier one.
-Items are compared as serialised, never by identity, since nodes do edit messages in place.
+Items are compared by content, never by identity, since nodes do edit messages in place.
 
 One text still comes in several wrappings: as a node's write, as a message with an id, and as the
 arguments of a task. So each long text inside a serialised item is shared too.
 """
 
-import json
-import re
-from base64 import b64decode, b64encode
+import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ledger.adapters.langgraph.events import Items, Ref, Value
-
-Blob = tuple[str, bytes]
+from ledger.adapters.langgraph.packing import Blob, pack, unpack
 
 ERASED: Any = object()
 """What is loaded in place of a value whose event was erased. A collection leaves it out."""
@@ -27,7 +26,7 @@ ERASED: Any = object()
 _SHORT = 8
 """A collection of at most this many plain items is not worth an event of its own."""
 _RECENT = 32
-_LONG_TEXT = re.compile("([^\x00-\x08\x0e-\x1f\udc80-\udcff]{64,})")
+_MESSAGES = frozenset({AIMessage, HumanMessage, SystemMessage, ToolMessage})
 
 
 class Values:
@@ -35,28 +34,40 @@ class Values:
 
     def __init__(self) -> None:
         self.count = 0
+        self._recent_lock = threading.Lock()
         self.numbers: dict[Blob, int] = {}
-        self.texts: dict[bytes, tuple[int, int]] = {}
-        self._literals: dict[tuple[int, int], bytes] = {}
+        self.places: dict[str, tuple[int, int]] = {}
+        self._texts: dict[int, list[str]] = {}
         self._blobs: dict[int, Blob] = {}
         self._collections: dict[int, Items] = {}
         self._recent: dict[int, list[int]] = {}
+        self._messages: dict[str, tuple[object, Blob]] = {}
+
+    def serialise(self, value: Any, serde: SerializerProtocol) -> Blob:
+        """Comparing a message with a copy of its fields is many times quicker than dumping it."""
+        if type(value) not in _MESSAGES or value.id is None:
+            return serde.dumps_typed(value)
+        fields = [type(value), vars(value), value.__pydantic_extra__]
+        known = self._messages.get(value.id)
+        with suppress(ValueError):  # An array that was put in it since cannot be compared.
+            if known and known[0] == fields:
+                return known[1]
+        copy = [type(value), *map(_snapshot, fields[1:])]
+        self._messages[value.id] = copy, (blob := serde.dumps_typed(value))
+        return blob
 
     def add(self, event: Value | Items) -> None:
         self.count = max(self.count, event.number + 1)
         if isinstance(event, Items):
             self._collections[event.number] = event
             return
-        parts = [_read(p) if isinstance(p, str) else self._literals.get(p) for p in event.parts]
-        known = [part for part in parts if part is not None]
-        if len(known) < len(parts):
-            return  # It shares a text that was erased.
-        for index in range(1, len(known), 2):
-            if isinstance(event.parts[index], str):
-                self._literals[event.number, index] = known[index]
-                self.texts[known[index]] = event.number, index
-        blob = self._blobs[event.number] = event.type, b"".join(known)
-        self.numbers[blob] = event.number
+        self._texts[event.number] = event.texts
+        self.places |= {text: (event.number, index) for index, text in enumerate(event.texts)}
+        # It is as good as erased if it shares a text that was, or if its base64 was redacted.
+        with suppress(KeyError, ValueError):
+            data = pack(event.tree, lambda number, index: self._texts[number][index])
+            self._blobs[event.number] = event.type, data
+            self.numbers[event.type, data] = event.number
 
     def load(self, ref: Ref, serde: SerializerProtocol) -> Any:
         if ref is None:
@@ -73,25 +84,27 @@ class Values:
         """The numbers in a collection. -1 stands for each that came from an erased one."""
         if isinstance(ref, list):
             return ref
-        changes, at = list[Items](), ref
-        while at not in self._recent and at in self._collections:
-            changes.append(change := self._collections[at])
-            at = -1 if change.base is None else change.base
-        members = self._recent.get(at, []).copy()
-        for change in reversed(changes):
-            members = _apply(change.items, members)
-        self._recent.pop(ref, None)
-        self._recent[ref] = members
-        if len(self._recent) > _RECENT:
-            del self._recent[next(iter(self._recent))]
-        return members
+        with self._recent_lock:  # Readers and the writer all keep this cache.
+            changes, at = list[Items](), ref
+            while at not in self._recent and at in self._collections:
+                changes.append(change := self._collections[at])
+                at = -1 if change.base is None else change.base
+            members = self._recent.get(at, []).copy()
+            for change in reversed(changes):
+                members = _apply(change.items, members)
+            self._recent.pop(ref, None)
+            self._recent[ref] = members
+            if len(self._recent) > _RECENT:
+                del self._recent[next(iter(self._recent))]
+            return members
 
     def base_for(self, members: list[int], was: Ref) -> Items | None:
         """What the channel held before, or else a recent collection that began alike."""
         if isinstance(was, int) and was in self._collections:
             return self._collections[was]
-        alike = (n for n, each in reversed(self._recent.items()) if each[:1] == members[:1])
-        return self._collections.get(next(alike, -1))
+        with self._recent_lock:
+            alike = (n for n, each in reversed(self._recent.items()) if each[:1] == members[:1])
+            return self._collections.get(next(alike, -1))
 
 
 class Draft:
@@ -101,7 +114,7 @@ class Draft:
         self.events: list[Value | Items] = []
         self._values, self._serde = values, serde
         self._numbers: dict[Blob, int] = {}
-        self._texts: dict[bytes, tuple[int, int]] = {}
+        self._places: dict[str, tuple[int, int]] = {}
 
     @property
     def count(self) -> int:
@@ -110,7 +123,7 @@ class Draft:
     def store(self, value: Any, was: Ref = None) -> Ref:
         if value is None:
             return None
-        if type(value) is list and len(value) <= _SHORT:
+        if _is_list_of_things(value) and len(value) <= _SHORT:
             return [self._whole(each) for each in value]
         return self._number(value, was)
 
@@ -134,41 +147,47 @@ class Draft:
         return self.count - 1
 
     def _whole(self, value: Any) -> int:
-        blob = self._serde.dumps_typed(value)
+        blob = self._values.serialise(value, self._serde)
         if type(blob[1]) is not bytes:  # A bytearray comes back as it is.
             blob = blob[0], bytes(blob[1])
         number = self._values.numbers.get(blob)
         if number is None and (number := self._numbers.get(blob)) is None:
             number = self._numbers[blob] = self.count
-            self.events.append(Value(number=number, type=blob[0], parts=[*self._parts(blob[1])]))
+            self.events.append(self._value(number, blob))
         return number
 
-    def _parts(self, data: bytes) -> Iterator[str | tuple[int, int]]:
-        """What lies between long texts, and those texts, by turns."""
-        for index, text in enumerate(_LONG_TEXT.split(data.decode(errors="surrogateescape"))):
-            part = text.encode(errors="surrogateescape")
-            if index % 2 == 0:
-                yield _as_base64(part)
-            elif earlier := self._values.texts.get(part) or self._texts.get(part):
-                yield earlier
-            else:
-                self._texts[part] = self.count, index
-                is_compact = len(json.dumps(text)) * 3 <= len(part) * 4
-                yield f"'{text}" if is_compact else _as_base64(part)
+    def _value(self, number: int, blob: Blob) -> Value:
+        texts: list[str] = []
+
+        def place(text: str) -> tuple[int, int]:
+            if text not in self._values.places and text not in self._places:
+                self._places[text] = number, len(texts)
+                texts.append(text)
+            return self._values.places.get(text) or self._places[text]
+
+        tree = unpack(blob, place)
+        return Value(number=number, type=blob[0], tree=tree, texts=texts)
+
+
+def _snapshot(value: Any) -> object:
+    """A copy of plain data. Anything else could change unseen, so its copy equals nothing."""
+    if type(value) is dict:
+        return {key: _snapshot(each) for key, each in value.items()}
+    if type(value) is list:
+        return [_snapshot(each) for each in value]
+    return value if value is None or type(value) in (str, int, float, bool, bytes) else object()
 
 
 def _is_large(value: Any) -> bool:
     if type(value) is dict:
-        return len(value) > _SHORT or any(map(_is_large, value.values()))
-    return type(value) is list and len(value) > _SHORT
+        is_large = len(value) > _SHORT or any(map(_is_large, value.values()))
+        return is_large and all(type(key) is str for key in value)
+    return _is_list_of_things(value) and len(value) > _SHORT
 
 
-def _as_base64(part: bytes) -> str:
-    return f"={b64encode(part).decode()}"
-
-
-def _read(literal: str) -> bytes:
-    return b64decode(literal[1:]) if literal[0] == "=" else literal[1:].encode()
+def _is_list_of_things(value: Any) -> bool:
+    """A number is smaller than its event would be, so a vector stays in one piece."""
+    return type(value) is list and not (value and isinstance(value[0], int | float))
 
 
 def _difference(before: list[int], after: list[int]) -> Iterator[int | tuple[int, int]]:

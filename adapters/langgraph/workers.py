@@ -22,9 +22,19 @@ _POOL = ThreadPoolExecutor(2**16, "ledger-langgraph")
 
 
 async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """A cancellation is held until the work has ended, since that may still need the loop."""
     loop, context = asyncio.get_running_loop(), copy_context()
     context.run(_LOOP.set, loop)
-    return await loop.run_in_executor(_POOL, context.run, partial(function, *args, **kwargs))
+    work = loop.run_in_executor(_POOL, context.run, partial(function, *args, **kwargs))
+    cancelled = None
+    while not work.done():
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError as cancellation:
+            cancelled = cancellation
+    if cancelled:
+        raise cancelled from work.exception()
+    return work.result()
 
 
 def on_callers_loop(
