@@ -9,7 +9,7 @@ import tempfile
 from itertools import chain
 from pathlib import Path
 
-from bench import agent, shell, store
+from bench import agent, langgraph, shell, store
 
 
 def main() -> int:
@@ -29,7 +29,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory(dir=options.folder, prefix=".bench-") as folder:
         at = Path(folder)
         for each in chain(
-            store.measure(at, options.messages), shell.measure(at), agent.measure(at)
+            store.measure(at, options.messages),
+            shell.measure(at),
+            agent.measure(at),
+            langgraph.measure(at),
         ):
             over = each.figure > each.target
             missed |= over
