@@ -47,7 +47,7 @@ def page_of(items: Sequence[T], size: int) -> Page[T]:
 
 def here(**changes: Any) -> str:
     """None drops a parameter. Where in a list one is, and what one just did, are dropped too."""
-    kept = {name: request.args.get(name) or None for name in _KEPT}
+    kept: dict[str, Any] = {name: request.args.get(name) or None for name in _KEPT}
     return url_for(request.endpoint or "runs", **kept | changes)
 
 

@@ -6,24 +6,31 @@ from functools import partial
 from typing import NamedTuple
 
 from ledger import Effect, InvalidValue, Ledger
-from ledger.adapters.needs import read_pinned
+from ledger.adapters.needs import Need, needs, read_pinned
 
 
 class Choice(NamedTuple):
     label: str
+    """`{}` stands for what is in doubt: the effect, or its undo."""
     record: Callable[..., Effect]
 
 
 CHOICES = {
     "approve": Choice("Approve", Ledger.approve),
     "reject": Choice("Reject", Ledger.reject),
-    "resolve --applied": Choice("It happened", partial(Ledger.resolve, applied=True)),
-    "resolve --not-applied": Choice("It did not happen", partial(Ledger.resolve, applied=False)),
+    "resolve --applied": Choice("{} happened", partial(Ledger.resolve, applied=True)),
+    "resolve --not-applied": Choice("{} did not happen", partial(Ledger.resolve, applied=False)),
     "retry": Choice("Retry", Ledger.retry),
     "discard": Choice("Discard", Ledger.discard),
     "acknowledge": Choice("Acknowledge", Ledger.acknowledge),
 }
 """By a need's action. For its other actions, the page shows the command."""
+
+
+def with_need(ledger: Ledger, effect: Effect) -> tuple[Effect, Need | None]:
+    """If it needs a person, both are of one reading, so what is shown is what is decided on."""
+    found = (each for each in needs(ledger, effect.run) if each.effect.id == effect.id)
+    return (need.effect, need) if (need := next(found, None)) else (effect, None)
 
 
 @dataclass(frozen=True)

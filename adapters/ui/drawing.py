@@ -27,7 +27,6 @@ class Window(NamedTuple):
     """`earlier` and `later` count the lines beyond it. `before` and `after` are the nearest."""
 
     rows: list[Row]
-    width: int
     earlier: int
     later: int
     before: Line | None
@@ -42,10 +41,11 @@ class Drawing:
         self.tally = Counter(word for each in self.effects.values() for word in standing(each))
         self.head = self.position(len(self.events) - 1)
 
-    def event(self, offset: int | None) -> Event:
-        """By default, the last that is drawn on the live branch."""
+    def event(self, offset: int | None, words: Sequence[str]) -> Event:
+        """By default the first that has the words, or else the last that is drawn."""
         if offset is None:
-            return self.lines[-1].event
+            found = (each for each in self.lines if words and _has(each, words))
+            return next(found, self.lines[-1]).event
         if not 0 <= offset < len(self.events):
             last = len(self.events) - 1
             raise UnknownCheckpoint(f"This run has no offset {offset}. It has 0 to {last}.")
@@ -89,7 +89,6 @@ class Drawing:
         ]
         return Window(
             rows,
-            max((row.x for row in rows), default=0) + LANE // 2,
             start,
             len(lines) - stop,
             lines[start - 1] if start else None,

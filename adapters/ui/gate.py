@@ -40,15 +40,11 @@ def guard(app: WSGIApplication, token: str) -> WSGIApplication:
 def _objection(environ: WSGIEnvironment, token: str) -> str | None:
     host, origin = environ.get("HTTP_HOST", ""), environ.get("HTTP_ORIGIN")
     if not _LOOPBACK.fullmatch(host):
-        return (
-            "The viewer answers only as 127.0.0.1 or localhost. Open the address that it printed."
-        )
+        return "The viewer answers only as 127.0.0.1 or localhost. Open the address it printed."
     only_reads = environ["REQUEST_METHOD"] in ("GET", "HEAD")
     if origin != f"http://{host}" and not (only_reads and origin is None):
         return "That request did not come from the viewer's own pages, so it was refused."
     given = environ["PATH_INFO"].removeprefix("/").partition("/")[0]
     if not compare_digest(given.encode(), token.encode()):
-        return (
-            "This needs the token. Open the address that `ledger ui` printed when it last started."
-        )
+        return "This needs the token. Open the address that `ledger ui` printed this time."
     return None

@@ -1,6 +1,7 @@
 """The viewer's addresses, and what each shows."""
 
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
@@ -26,7 +27,7 @@ from ledger.adapters import words
 from ledger.adapters.needs import Kind, needs, pin, read_pinned
 from ledger.adapters.stats import gather
 from ledger.adapters.ui import asking, drawing, text
-from ledger.adapters.ui.decisions import CHOICES, Desk
+from ledger.adapters.ui.decisions import CHOICES, Desk, with_need
 from ledger.adapters.ui.gate import HEADERS
 from ledger.adapters.ui.run_page import RunPage
 
@@ -94,8 +95,8 @@ class Pages:
         if len(wanted) == 1 and not runs and (address := self._address_of(wanted[0])):
             return redirect(address)
         runs.sort(key=lambda each: each.changed_at, reverse=True)
-        open = Counter(each.run for each in self.ledger.iter_effects(unresolved=True))
-        return render_template("runs.html", page=asking.page_of(runs, RUNS_A_PAGE), open=open)
+        due = Counter(each.run for each in self.ledger.iter_effects(unresolved=True))
+        return render_template("runs.html", page=asking.page_of(runs, RUNS_A_PAGE), due=due)
 
     def _address_of(self, effect_id: str) -> str | None:
         try:
@@ -149,14 +150,10 @@ class Pages:
 
     def _refuse(self, error: LedgerError, pinned: str, reason: str) -> tuple[str, int]:
         """Show the effect as it now stands, and keep what was typed."""
-        try:
+        shown: dict[str, Any] = {"reason": reason}
+        with suppress(LedgerError):
             effect = self.ledger.effect(pinned.partition("@")[0])
-            need = next(
-                (n for n in needs(self.ledger, effect.run) if n.effect.id == effect.id), None
-            )
-        except LedgerError:
-            effect = need = None
-        shown = {"effect": need.effect if need else effect, "need": need, "reason": reason}
+            shown["effect"], shown["need"] = with_need(self.ledger, effect)
         return render_template("refused.html", problem=str(error), **shown), _code(error)
 
 

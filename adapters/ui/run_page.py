@@ -4,12 +4,12 @@ from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
-from flask import render_template, request
+from flask import render_template
 
 from ledger import Event, Ledger, LedgerError, RunInfo, Status
 from ledger.adapters import diff, filediff
-from ledger.adapters.needs import needs
 from ledger.adapters.ui import asking, conversation
+from ledger.adapters.ui.decisions import with_need
 from ledger.adapters.ui.drawing import Drawing
 
 TABS = {"event": "Event", "conversation": "Conversation", "state": "State", "preview": "Backtrack"}
@@ -28,11 +28,12 @@ class RunPage:
 
     def render(self, run: RunInfo, version: str) -> str:
         drawing, at = self._draw(run.name, version), asking.number("at")
-        event, tab = drawing.event(at), asking.one_of("tab", TABS)
+        words, tab = asking.words(), asking.one_of("tab", TABS)
+        event, following = drawing.event(at, words), at is None and not words
         line = drawing.line_of(event)
-        position = drawing.head if at is None else drawing.position(at)
+        position = drawing.head if following else drawing.position(event.offset)
         views = {
-            "event": partial(self._event, run.name, drawing, event),
+            "event": partial(self._event, drawing, event),
             "conversation": partial(self._conversation, drawing, position),
             "state": partial(self._state, run.name, position),
             "preview": partial(self._preview, run.name, position),
@@ -45,17 +46,17 @@ class RunPage:
             "run.html",
             run=run,
             drawing=drawing,
-            window=drawing.window(line, asking.words()),
+            window=drawing.window(line, words),
             chosen=line,
             event=event,
             position=position,
-            following=at is None and not request.args.get("q"),
+            following=following,
             tabs=TABS,
             tab=tab,
             **view,
         )
 
-    def _event(self, run: str, drawing: Drawing, event: Event) -> dict[str, Any]:
+    def _event(self, drawing: Drawing, event: Event) -> dict[str, Any]:
         if event.kind == "child_started" and not event.erased:
             named = (each for each in self.ledger.runs() if each.id == event.content.get("run"))
             return {"child": next(named, None)}
@@ -63,8 +64,7 @@ class RunPage:
             return {"turn": conversation.turn(event)}
         if not (effect := drawing.effects.get(event.effect or "")):
             return {}
-        need = next((each for each in needs(self.ledger, run) if each.effect.id == effect.id), None)
-        effect = need.effect if need else effect  # What is shown must be what is decided on.
+        effect, need = with_need(self.ledger, effect)
         files = list(islice(filediff.diffs(effect), MAX_FILES + 1))
         return {
             "effect": effect,

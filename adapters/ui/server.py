@@ -4,7 +4,7 @@ import logging
 import secrets
 import socket
 
-import waitress
+from waitress.server import create_server
 
 from ledger import InvalidValue, Ledger
 from ledger.adapters.ui.decisions import Desk
@@ -21,9 +21,7 @@ def serve(db: str, port: int, by: str | None, *, read_only: bool) -> None:
         app = guard(create_app(ledger, db, None if read_only else Desk(db, by)), token)
         # It warns whenever a request has to wait for a thread.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        server = waitress.create_server(
-            app, sockets=[listener], max_request_body_size=_MAX_REQUEST_BYTES
-        )
+        server = create_server(app, sockets=[listener], max_request_body_size=_MAX_REQUEST_BYTES)
         print(f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/")
         may = "read the store" if read_only else "read the store and decide"
         print(f"Anyone on this machine with that address can {may}. Ctrl+C stops.", flush=True)

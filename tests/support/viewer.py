@@ -9,7 +9,7 @@ from tests.support.command import PROGRAM
 
 @contextmanager
 def viewer(db, *options):
-    """Gives the address that it prints. Ctrl+C must then stop it, and it must not have complained."""
+    """Gives the address that it prints. Ctrl+C must then stop it, with no complaint."""
     command = [PROGRAM, "ui", "--db", db, *options]
     with subprocess.Popen(
         command,

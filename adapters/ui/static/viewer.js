@@ -7,6 +7,7 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 // Swapping.
 
 const drawn = new Map(all("[data-region]").map((region) => [region.id, region.outerHTML]));
+const wanted = new URL(location);
 let address = location.href;
 let tag = null;
 let moves = 0;
@@ -66,13 +67,18 @@ function reveal(region, moving, block = "nearest") {
   }
 }
 
+// A link changes only the parameters that it names, so keys pressed in quick succession add up.
 async function go(link) {
-  const isLine = link.matches(".line");
-  if (isLine) link.focus();
+  if (link.matches(".line")) link.focus();
+  for (const name of [...link.dataset.swap.split(" "), "page", "recorded"]) {
+    const value = new URL(link.href).searchParams.get(name);
+    if (value === null) wanted.searchParams.delete(name);
+    else wanted.searchParams.set(name, value);
+  }
   try {
-    await load(link.href, { moving: true });
+    await load(wanted.href, { moving: true });
   } catch {
-    return location.assign(link.href);
+    return location.assign(wanted);
   }
   history.replaceState(null, "", address);
 }

@@ -1,5 +1,9 @@
 """Stores with something to look at. The first is also what docs/viewer.png shows."""
 
+import subprocess
+import sys
+from contextlib import contextmanager
+
 from ledger import Ledger, NotApplied, tool
 from ledger.tools import Workspace
 
@@ -106,3 +110,29 @@ def hostile(db, folder):
         run.note(loud)
         run.backtrack(HOSTILE, reason=loud)
         run.context()
+
+
+_HANG = """
+import sys, time
+from ledger import Ledger, tool
+
+@tool
+def hang() -> None:
+    print(flush=True)
+    time.sleep(100)
+
+Ledger(sys.argv[1]).run(sys.argv[2]).call(hang, {})
+"""
+
+
+@contextmanager
+def hanging(db, run):
+    """A process that is in the middle of a write."""
+    with subprocess.Popen(
+        [sys.executable, "-c", _HANG, db, run], stdout=subprocess.PIPE
+    ) as process:
+        try:
+            assert process.stdout.readline()
+            yield process
+        finally:
+            process.kill()

@@ -1,0 +1,261 @@
+"""What the pages say and record, without a browser."""
+
+import html
+import re
+import shlex
+
+import pytest
+
+from ledger import Ledger, NotApplied, StoreNotFound, tool
+from ledger.adapters.models import ScriptedModel
+from ledger.adapters.needs import pin
+from ledger.adapters.ui.decisions import Desk
+from ledger.adapters.ui.drawing import Drawing
+from ledger.adapters.ui.pages import create_app
+from ledger.adapters.ui.run_page import TABS
+from ledger.agent import Agent
+from tests.adapters.ui import stores
+from tests.support.script import DONE, call
+
+on_sqlite = pytest.mark.parametrize("where", ["sqlite"], indirect=True)
+
+
+class Site:
+    def __init__(self, client):
+        self.client = client
+
+    def html(self, path, code=200, **query):
+        answer = self.client.get(path, query_string=query)
+        assert answer.status_code == code, answer.text
+        return answer.text
+
+    def read(self, path, code=200, **query):
+        return text_of(self.html(path, code, **query))
+
+    def view(self, name, **query):
+        """The pane beside the tree."""
+        return text_of(self.html("/run", name=name, **query).partition('id="view"')[2])
+
+    def decide(self, effect, action, reason="I looked.", code=200):
+        form = {"effect": effect, "action": action, "reason": reason}
+        answer = self.client.post("/decide", data=form, follow_redirects=True)
+        assert answer.status_code == code, answer.text
+        return text_of(answer.text)
+
+
+def text_of(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
+
+
+@pytest.fixture
+def ledger(where):
+    with Ledger(where, stores.TOOLS) as ledger:
+        yield ledger
+        assert ledger.verify().problems == []
+
+
+@pytest.fixture
+def site(where, ledger):
+    with Ledger(where, read_only=True) as reader:
+        app = create_app(reader, where, Desk(where, "on-call"))
+        app.testing = True
+        yield Site(app.test_client())
+
+
+@pytest.fixture
+def trip(where, ledger, tmp_path):
+    stores.on_call(where, tmp_path / "files")
+    return ledger.effects("trip-lisbon")
+
+
+def everything(site, ledger):
+    pages = [site.read(path) for path in ("/", "/inbox", "/stats")]
+    for run in ledger.runs():
+        pages += [site.read("/run", name=run.name, at=at) for at in range(run.events)]
+        for at in range(run.events - 1, 0, -8):
+            pages += [site.view(run.name, at=at, tab=tab) for tab in TABS]
+    return " ".join(pages)
+
+
+def test_each_view_shows_the_chosen_point_and_none_writes(site, ledger, trip):
+    heads, dropped = ledger.verify().heads, trip[1].offset
+    then = site.view("trip-lisbon", at=dropped, tab="conversation")
+    now = site.view("trip-lisbon", tab="conversation")
+    assert ("is the cheapest" in then, "Then LX34" in then) == (True, False)
+    assert ("is the cheapest" in now, "Then LX34" in now) == (False, True)
+    assert "LX12 is sold out" in now
+    assert 'flight "LX12"' in site.view("trip-lisbon", at=dropped, tab="state")
+    assert 'flight "LX34"' in site.view("trip-lisbon", tab="state")
+    assert "-Flight: to be booked +Flight: LX12" in site.view("trip-lisbon", at=trip[0].offset)
+
+    preview = site.view("trip-lisbon", at=3, tab="preview")
+    assert re.search("2 flagged .* post .* send_mail .* 2 undone .* charge .* edit_file", preview)
+    assert "ledger backtrack trip-lisbon 3 --tools MODULE:NAME --reason WHY" in preview
+    assert "booking 1 9 1 0 0" in site.read("/stats")
+    assert "By customer" in site.read("/stats", by="customer", days=1)
+    assert ledger.verify().heads == heads
+
+
+def test_a_decision_is_refused_once_the_effect_has_moved_on(site, ledger, trip):
+    [doubt] = ledger.effects(status="in_doubt")
+    ledger.resolve(doubt, applied=False, evidence="Not on the statement.", by="the bank")
+    heads = ledger.verify().heads
+    said = site.decide(pin(doubt), "resolve --applied", "My long reason.", code=409)
+    assert "is now failed" in said
+    assert "last changed by the bank" in said
+    assert "My long reason." in said
+    assert ledger.verify().heads == heads
+
+
+@on_sqlite
+def test_the_same_doubt_about_a_later_attempt_is_another_question(site, ledger, run):
+    shown = run.call(stores.wire.replace(name="late", outbox=True), {"iban": "1", "cents": 1})
+    [doubt] = run.commit()
+    site.decide(pin(doubt), "resolve --not-applied")
+    ledger.retry(ledger.effect(doubt.id))
+    run.recover()
+    assert ledger.effect(shown.effect.id).status == "in_doubt"
+    assert "has changed" in site.decide(pin(doubt), "resolve --applied", code=409)
+
+
+@on_sqlite
+def test_reject_retry_and_discard_only_record(site, ledger, run):
+    sent = []
+
+    @tool(outbox=True)
+    def fax(page: int) -> None:
+        sent.append(page)
+        raise NotApplied("No such number.")
+
+    failed = run.call(fax, {"page": 1}).effect.id
+    run.commit()
+    assert "Retry Discard" in site.read("/inbox")
+    assert "sent by a worker" in site.decide(pin(ledger.effect(failed)), "retry")
+    site.decide(pin(ledger.effect(failed)), "discard")
+    waiting = run.call(stores.refund, {"order": "1", "cents": 1}).effect
+    assert "Recorded by on-call: refund" in site.decide(pin(waiting), "reject")
+    assert [each.status for each in ledger.effects()] == ["discarded", "failed"]
+    assert sent == [1]
+
+
+@on_sqlite
+def test_a_doubt_about_an_undo_asks_about_the_undo(site, run):
+    @tool
+    def lend() -> None: ...
+
+    lend.undo(lambda: 1 / 0)
+    effect = run.call(lend, {}).effect
+    run.backtrack("start", reason="no")
+    inbox = site.read("/inbox")
+    assert "The undo happened The undo did not happen" in inbox
+    assert effect.undo_key in inbox
+
+
+@on_sqlite
+def test_bad_input_is_explained(site, ledger, trip):
+    heads, [waiting] = ledger.verify().heads, ledger.effects(status="awaiting_approval")
+    assert "Did you mean 'trip-lisbon'" in site.read("/run", 404, name="trip-lisbn")
+    assert "no offset 999" in site.read("/run", 404, name="trip-lisbon", at=999)
+    assert "whole number" in site.read("/run", 400, name="trip-lisbon", at="²")
+    assert "one of: event" in site.read("/run", 400, name="trip-lisbon", tab="../base")
+    assert "No run has that" in site.read("/", q="\0")
+    assert "Say why" in site.decide(pin(waiting), "approve", " ", code=400)
+    assert "no decision" in site.decide(pin(waiting), "undo", code=400)
+    assert "as it was shown" in site.decide(waiting.id, "approve", code=409)
+    assert "no effect" in site.decide("nothing@1", "approve", code=404)
+    assert ledger.verify().heads == heads
+
+
+def test_a_decision_does_not_create_a_store_that_has_gone(tmp_path):
+    with pytest.raises(StoreNotFound, match=r"gone\.db"):
+        Desk(str(tmp_path / "gone.db"), None).decide("a@1", "approve", "why")
+    assert list(tmp_path.iterdir()) == []
+
+
+@on_sqlite
+def test_what_is_erased_is_on_no_page(site, ledger, trip):
+    assert "LX12" in site.read("/run", name="trip-lisbon")
+    ledger.erase(containing="LX12", force=True)
+    said = everything(site, ledger)
+    assert ("LX12" in said, "LX34" in said, "(erased)" in said) == (False, True, True)
+
+    for run in ledger.runs():
+        ledger.erase(run.name, force=True)
+    assert not re.search("LX34|lisbon|CH00|parcel", everything(site, ledger), re.IGNORECASE)
+
+
+@on_sqlite
+def test_agents_children_barriers_and_odd_messages_are_shown(site, ledger):
+    script = ScriptedModel(call("seats", flight="LX12"), call("post", text="Full."), DONE)
+    with ledger.run("-a/../b c") as run:
+        Agent(script).run(run, "Find a seat.")
+        run.child("hotel").close()
+        for message in (None, 7, [], {"role": 1}, {"role": "user", "content": [{"type": "image"}]}):
+            run.append(message)
+        run.rewrite([{"role": "user", "content": "A summary."}])
+        head = run.checkpoint("paid", barrier=True)
+    said = everything(site, ledger)
+    for words in ('→ seats {"flight": "LX12"}', "started the run hotel", "child of -a/../b c"):
+        assert words in said
+    assert "cross the barrier 'paid'" in site.view(run.name, at=0, tab="preview")
+    command = re.search("ledger backtrack .* Copy", site.view(run.name, tab="preview"))[0]
+    assert shlex.split(command)[-4:-1] == ["--", run.name, str(head)]
+
+
+@on_sqlite
+def test_long_lists_come_in_pages_that_miss_nothing(site, ledger):
+    for number in range(130):
+        with ledger.run(f"job-{number}", tags={"odd": str(number % 2)}) as run:
+            last = run.call(stores.refund, {"order": str(number), "cents": 1}).effect
+
+    def names(path, **query):
+        return re.findall("job-[0-9]+", site.read(path, **query))
+
+    jobs = [f"job-{number}" for number in range(130)]
+    assert names("/") + names("/", page=2) == jobs[::-1]
+    assert names("/", q="ODD=1 job-12") == ["job-129", "job-127", "job-125", "job-123", "job-121"]
+    assert [name for page in range(1, 7) for name in names("/inbox", page=page)] == jobs
+    assert names("/inbox", page=99) == jobs[125:]
+    assert "Inbox 99+" in site.read("/")
+    found = site.client.get("/", query_string={"q": last.id})
+    assert found.location == f"/run?name=job-129&at={last.offset}"
+
+
+@on_sqlite
+def test_an_unchanged_page_is_not_sent_again_but_a_death_changes_it(site, where):
+    def ask(tag=""):
+        answer = site.client.get("/run?name=live", headers={"If-None-Match": tag})
+        return answer.status_code, answer.headers["ETag"], text_of(answer.text)
+
+    with stores.hanging(where, "live") as process:
+        _, tag, said = ask()
+        assert "1 running" in said
+        assert ask(tag)[0] == 304
+        process.kill()
+        process.wait()
+        assert "1 in doubt" in ask(tag)[2]
+
+
+@on_sqlite
+def test_rails_join_nested_branches_and_skip_one_with_no_lines(ledger, run):
+    fork = run.set("a", 1)
+    run.append({"role": "user", "content": "Not drawn.", "sources": []})
+    run.backtrack(fork, reason="first")
+    inner = run.set("b", 1)
+    run.set("c", 1)
+    run.backtrack(inner, reason="second")
+    run.backtrack(fork, reason="third")
+    drawing = Drawing(ledger, "trip")
+    rows = drawing.window(drawing.lines[0], []).rows
+    assert [(row.line.caption.text, row.trunk, row.side) for row in rows] == [
+        ("", "M8 13V13V26", ""),
+        (" a=1", "M8 0V13V26", ""),
+        (" first", "M8 0V26", "M8 0Q8 13 24 13V26"),
+        (" b=1", "M8 0V26", "M24 0V13V26"),
+        (" c=1", "M8 0V26", "M24 0V26M24 0Q24 13 40 13"),
+        (" second", "M8 0V26", "M24 0V13"),
+        (" third", "M8 0V13", ""),
+    ]
+    run.append({"role": "user", "content": "Not drawn.", "sources": []})
+    run.backtrack(run.head - 1, reason="fourth")
+    assert not Drawing(ledger, "trip").lines[-1].opens_branch
