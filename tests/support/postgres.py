@@ -40,10 +40,10 @@ class Server:
         )
         assert done.returncode == 0, done.stdout + done.stderr
 
-    def start(self):
+    def start(self, *, durable=False):
         self._run("initdb", "-U", "ledger", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
         # The tests kill clients and never cut the power, so syncing would only slow them.
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync=off"
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={'on' if durable else 'off'}"
         self._run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", options)
 
     def stop(self):
