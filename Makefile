@@ -28,8 +28,8 @@ format: $(VENV)/.installed-dev  ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: $(VENV)/.installed-dev  ## Measure speed and size against raw sqlite3
-	$(BIN)/python -m bench
+bench: $(VENV)/.installed-bench  ## Measure against raw SQL and the peers. ARGS= names sections
+	$(BIN)/python -m bench $(ARGS)
 
 fixture: $(VENV)/.installed-dev  ## Write the stored-format fixture of an unreleased format
 	$(BIN)/python -m tests.migrations.make_fixture
@@ -46,6 +46,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-bench: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,bench]'
+	@touch $@ $(VENV)/.installed $(VENV)/.installed-dev
 
 # The reference MCP servers, at the versions that the shipped policies are written for.
 $(VENV)/.installed-node: Makefile | $(BIN)/pip
