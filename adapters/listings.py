@@ -12,6 +12,7 @@ from rich.text import Text
 from ledger import Effect, Event, Finding, Report, RunInfo, State
 from ledger.adapters import terminal
 from ledger.adapters.diff import Diff
+from ledger.adapters.filediff import diffs
 from ledger.adapters.needs import Need
 from ledger.adapters.stats import Row, Stats
 from ledger.adapters.terminal import console, when
@@ -106,6 +107,10 @@ def print_effect(effect: Effect) -> None:
             (f"{each.offset:>{digits}}  {when(each.at)}  ", "dim"), printable(said)
         )
         out.print(line.append(f"  {printable(each.detail)}" if each.detail else "", "dim"))
+    for diff in diffs(effect):
+        out.print()
+        for text in str(diff).split("\n"):
+            out.print(text, style={"+": "green", "-": "red"}.get(text[:1]))
 
 
 def print_diff(diff: Diff) -> None:

@@ -34,7 +34,7 @@ def _decide(
         return
     terminal.print_effects([effect])
     if effect.status == Status.QUEUED or effect.history[-1].kind == "retried":
-        print("A worker, the run's agent or `ledger recover` takes it from here.")
+        print("The run's agent takes it from here, or with its tools a worker or `ledger recover`.")
 
 
 def _command(decision: Callable[..., Effect], help: str) -> Callable[..., None]:

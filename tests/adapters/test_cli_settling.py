@@ -149,7 +149,8 @@ def test_files_are_put_back_with_no_code_of_ones_own(tmp_path):
     (root := tmp_path / "work").mkdir()
     (root / "a").write_text("old\n")
     with Ledger(db := tmp_path / "agent.db", Workspace(root).tools) as ledger:
-        ledger.run("job").call("write_file", {"path": "a", "content": "new\n"})
+        made = ledger.run("job").call("write_file", {"path": "a", "content": "new\n"}).effect
+    assert ledger_command("show", made.id, "--db", db).endswith("-old\n+new\n")
     ledger_command("backtrack", "job", "start", "--workspace", root, "--db", db, "--yes", *WHY)
     assert (root / "a").read_text() == "old\n"
 
