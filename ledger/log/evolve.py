@@ -19,7 +19,7 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
     assert entry.effect is not None
     record = before.copy() if before else Record(entry.effect, entry.offset, c.Called())
     if isinstance(content, c.Told):
-        record.told, record.unheard = record.standing, False
+        _hear(record)
         record.answer = record.status if content.heard else record.answer
         return record
     if isinstance(content, c.Missed):
@@ -45,13 +45,21 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
         if isinstance(content, c.Retried):  # Its caller heard that it failed, and may call again.
             record.unheard = True
     if content.heard:
-        record.answer, record.told, record.unheard = status, record.standing, False
+        record.answer = status
+        _hear(record)
     at = to_datetime(entry.at)
     change = Change(
         entry.offset, entry.kind, status, at, entry.actor, entry.attempt, content.detail
     )
     record.history += (change,)
     return record
+
+
+def _hear(record: Record) -> None:
+    """An outcome or a refusal gives the status, but only a notice tells of a flag."""
+    record.unheard = False
+    if not record.flagged:
+        record.told = record.standing
 
 
 def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:

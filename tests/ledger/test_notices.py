@@ -154,3 +154,25 @@ def test_an_outcome_that_was_lost_on_its_way_is_told_again(run, shop):
     assert run.take_notice() is None
     run.hand_over(made, lost=True)
     assert "applied. It happened." in run.take_notice()
+
+
+def test_a_refusal_does_not_stand_in_for_the_notice_of_a_flag(ledger, run, shop):
+    charge = shop.tool(undo=False)
+    shop.fail("charge", LOST_REPLY)
+    run.call(charge, order(7))
+    (doubt,) = run.backtrack("start", reason="").flagged
+    run.context()
+    ledger.resolve(doubt, applied=True, evidence="It is on the statement.")
+    assert run.call(charge, order(7)).status == "refused"
+    assert "applied. It happened. It has not been undone." in run.take_notice()
+
+
+def test_nor_does_the_outcome_of_a_call_that_a_backtrack_passed_by(connect, shop, background):
+    run, gate = connect(patience_seconds=0).run("trip"), shop.gate("charge")
+    call = background(run.call, shop.tool(undo=False), order(7))
+    gate.wait()
+    run.backtrack("start", reason="")
+    assert "running" in run.take_notice()
+    gate.open()
+    assert call.result().status == "applied"
+    assert "applied. It happened. It has not been undone." in run.take_notice()

@@ -54,9 +54,8 @@ class Ending:
         for _ in range(MAX_ROUNDS):
             if not any(map(_is_open, self.model.facts.values())):
                 return
-            doubts = [e.doubted_at or 0 for f in self.model.facts.values() for e in f.attempts]
-            # If the clock was set back, a lag ends that much later.
-            wait = max(doubts, default=0) + LAG_SECONDS - self.scheduler.clock()
+            # If the clock was set back, every wait ends that much later.
+            wait = self.model.latest + LAG_SECONDS - self.scheduler.clock()
             self.scheduler.sleep(max(wait, 0) + 3)
             before = self._statuses()
             if by_worker:

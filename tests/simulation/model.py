@@ -185,13 +185,14 @@ class Model:
     def __init__(self, scheduler):
         self.scheduler = scheduler
         self.runs, self.facts = {}, {}
-        self.tick = 0
+        self.tick = self.latest = 0
         self.claims = []
         self.barrier_crossed = False
 
     def learn(self, row):
         """Take in an event that the current task has just committed."""
         self.tick += 1
+        self.latest = max(self.latest, row.at)
         intent = getcurrent().intent
         if row.run not in self.runs:
             self.runs[row.run] = Story(row.run)
