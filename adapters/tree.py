@@ -72,7 +72,7 @@ def _caption(event: Event, effect: Effect | None, runs: Mapping[int, str]) -> Ca
         if effect is None or not event.on_branch:
             return None
         label = f"{'keep ' * (event.kind == 'kept')}{printable(effect.tool or '(erased)')}"
-        return Caption(label, f"({arguments(effect.args)})")
+        return Caption(label, "(erased)" if event.erased else f"({arguments(effect.args)})")
     if event.kind in ("child_dropped", "agent.briefed", "agent.replied"):
         return None
     if event.erased:

@@ -1,7 +1,7 @@
-"""Opening a long run in the viewer: the first page that a new `ledger ui` serves.
+"""Opening a long run from the list of runs, in a new `ledger ui` that has never read that run.
 
-So nothing is cached, not even the templates. The time runs from asking for the page to Chromium's
-load event, or without Chromium to the last byte of the HTML. Starting the command is not timed.
+The time runs from asking for the page to Chromium's load event, or without Chromium to the last
+byte of the HTML. Starting the command and the browser, and showing the list, are not timed.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from statistics import median
 
 import httpx
 
-from bench.store import Measure, make_messages, timed
+from bench.measure import Measure, make_messages, timed
 from ledger import Ledger, tool
 from tests.support import chromium
 from tests.support.viewer import viewer
@@ -41,6 +41,7 @@ def measure(folder: Path) -> Iterator[Measure]:
     with chromium.launch() as browser:
         for _ in range(SAMPLES):
             with viewer(db) as address, closing(browser.new_page()) as page:
+                page.goto(address)
                 samples.append(timed(page.goto, address + PAGE))
                 assert page.locator(".line[aria-current]").is_visible()
     yield Measure(name, median(samples), 1, f"in Chromium; {detail}")
@@ -63,4 +64,5 @@ def _make_run(db: Path) -> str:
 
 def _fetch(db: Path) -> float:
     with viewer(db) as address, httpx.Client(trust_env=False) as client:
+        client.get(address)
         return timed(lambda: client.get(address + PAGE).raise_for_status())

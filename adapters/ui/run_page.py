@@ -7,7 +7,7 @@ from typing import Any
 from flask import render_template
 
 from ledger import Event, Ledger, LedgerError, RunInfo, Status
-from ledger.adapters import diff, filediff
+from ledger.adapters import filediff
 from ledger.adapters.ui import asking, conversation
 from ledger.adapters.ui.decisions import with_need
 from ledger.adapters.ui.drawing import Drawing
@@ -36,7 +36,7 @@ class RunPage:
             "event": partial(self._event, drawing, event),
             "conversation": partial(self._conversation, drawing, position),
             "state": partial(self._state, run.name, position),
-            "preview": partial(self._preview, run.name, position),
+            "preview": partial(self._preview, run.name, drawing, position),
         }
         try:
             view = views[tab]()
@@ -81,7 +81,10 @@ class RunPage:
         values = self.ledger.state(run, position).values
         return {"page": asking.page_of(list(values.items()), VALUES_A_PAGE)}
 
-    def _preview(self, run: str, position: int) -> dict[str, Any]:
+    def _preview(self, run: str, drawing: Drawing, position: int) -> dict[str, Any]:
+        now, then = (
+            {each.offset for each in drawing.path(end) if each.kind == "appended"}
+            for end in (drawing.head, position)
+        )
         report = self.ledger.preview(run, position, reason="WHY")
-        change = diff.between(self.ledger, run, position, None)
-        return {"report": report, "change": change, "keys": change.old.values | change.new.values}
+        return {"report": report, "dropped": len(now - then), "regained": len(then - now)}

@@ -1,9 +1,11 @@
 """Serving the pages on loopback."""
 
+import gc
 import logging
 import secrets
 import socket
 
+from flask import Flask
 from waitress.server import create_server
 
 from ledger import InvalidValue, Ledger
@@ -18,14 +20,25 @@ def serve(db: str, port: int, by: str | None, *, read_only: bool) -> None:
     """Print the address, and serve until interrupted."""
     with Ledger(db, read_only=True) as ledger, _listen(port) as listener:
         token = secrets.token_urlsafe(18)
-        app = guard(create_app(ledger, db, None if read_only else Desk(db, by)), token)
+        app = create_app(ledger, db, None if read_only else Desk(db, by))
+        _warm_up(app)
         # It warns whenever a request has to wait for a thread.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        server = create_server(app, sockets=[listener], max_request_body_size=_MAX_REQUEST_BYTES)
+        server = create_server(
+            guard(app, token), sockets=[listener], max_request_body_size=_MAX_REQUEST_BYTES
+        )
         print(f"http://127.0.0.1:{listener.getsockname()[1]}/{token}/")
         may = "read the store" if read_only else "read the store and decide"
         print(f"Anyone on this machine with that address can {may}. Ctrl+C stops.", flush=True)
         server.run()
+
+
+def _warm_up(app: Flask) -> None:
+    for name in app.jinja_env.list_templates():
+        app.jinja_env.get_template(name)
+    # Reading a long run makes many objects and no garbage, which the collector would keep scanning.
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def _listen(port: int) -> socket.socket:

@@ -90,6 +90,8 @@ def test_each_view_shows_the_chosen_point_and_none_writes(site, ledger, trip):
 
     preview = site.view("trip-lisbon", at=3, tab="preview")
     assert re.search("2 flagged .* post .* send_mail .* 2 undone .* charge .* edit_file", preview)
+    assert "would lose 2 messages." in preview
+    assert "lose 2 messages and regain 1." in site.view("trip-lisbon", at=dropped, tab="preview")
     assert "ledger backtrack trip-lisbon 3 --tools MODULE:NAME --reason WHY" in preview
     assert "booking 1 9 1 0 0" in site.read("/stats")
     assert "By customer" in site.read("/stats", by="customer", days=1)
