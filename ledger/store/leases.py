@@ -89,11 +89,21 @@ class Leases:
         self._renewed_at = now
 
     def _beat(self) -> None:
-        while not self.closing.wait(self._store.settings.lease_seconds / 3):
+        database, seconds = self._store.database, self._store.settings.lease_seconds / 3
+        database.prioritise_thread()
+        failing = False
+        # After an outage every lease looks over, so each is renewed as soon as it can be.
+        while not self.closing.wait(min(seconds, 0.25) if failing else seconds):
+            with suppress(StoreError):  # First, since the renewal may be among those that wait.
+                if count := database.evict_frozen():
+                    logger.warning("Ended %d frozen transactions that held others up.", count)
             try:
                 self._renew()
+                failing = False
             except StoreError as error:
-                logger.warning("Could not renew the lease. %s", error)
+                if not failing:
+                    logger.warning("Could not renew the lease. %s", error)
+                failing = True
 
     def close(self) -> None:
         # An attempt that outlived its call (a cancelled thread) may yet report.
@@ -148,8 +158,9 @@ class Leases:
     def lives(self, holder: str) -> bool:
         if self._store.settings.alive is not None:
             return self._store.settings.alive(holder)
+        now = self._store.now()  # First, or a pause here would make a live lease look over.
         rows = self._store.fetch(sa.select(holders.c.expires_at).where(holders.c.id == holder))
-        return bool(rows) and rows[0].expires_at > self._store.now() and not self._died_here(holder)
+        return bool(rows) and rows[0].expires_at > now and not self._died_here(holder)
 
     def _died_here(self, holder: str) -> bool:
         path = self._store.database.lock_file(holder) if holder.isalnum() else None

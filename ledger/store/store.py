@@ -17,7 +17,8 @@ from ledger.log.replay import Replay, id_in
 from ledger.log.targets import fingerprint
 from ledger.settings import Settings
 from ledger.store import derived, schema
-from ledger.store.database import Conflict, Database, Where, connect, driver_of
+from ledger.store.connect import connect
+from ledger.store.database import Conflict, Database, Where, driver_of
 from ledger.store.derived import Row
 from ledger.store.migrate import ensure_schema
 
@@ -51,7 +52,7 @@ class Store:
         self, where: Where, settings: Settings, *, read_only: bool, redactor: Redactor | None = None
     ) -> None:
         self.settings, self.redactor = settings, redactor
-        self.database: Database = connect(where, read_only=read_only)
+        self.database: Database = connect(where, settings, read_only=read_only)
         self._skew = 0.0
         try:
             ensure_schema(self.database)

@@ -1,0 +1,187 @@
+"""A store in PostgreSQL, which many machines may share.
+
+No setting, lock or prepared statement outlives its transaction, so PgBouncer may stand in between.
+One length of time, the lease, bounds both how long a silent process can hold others up and how
+long a process waits for a server that has gone away.
+"""
+
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Iterable
+from hashlib import sha256
+from pathlib import Path
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+
+from ledger.errors import StoreError
+from ledger.store.database import Database, T, Work, driver_of, retrying
+
+logger = logging.getLogger("ledger")
+
+POOL_SIZE = 8
+APPLICATION = "ghostless-ledger"
+
+# Left to itself, TCP takes from minutes to hours to notice that the server's machine is gone.
+URL_DEFAULTS = {
+    "application_name": APPLICATION,
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "30000",
+}
+
+DEADLOCK = "40P01"
+ADVICE = {
+    "53100": "Free some disk space on the server, then try again.",
+    "25006": "It is a standby, or read-only for this user. Name the primary.",
+    "55P03": "Another session holds a lock. Find it in pg_stat_activity, and end it.",
+    "57014": "Look for a lock or a short statement_timeout, then try again.",
+}
+
+# The server ends a transaction that idles between statements. It has no timer for a client that
+# stops partway through sending a statement or a batch, so those are ended from outside.
+EVICT = sa.text("""
+    WITH ours AS (
+        SELECT * FROM pg_stat_activity
+        WHERE datname = current_database() AND starts_with(application_name, :application)
+    )
+    SELECT pg_terminate_backend(pid) FROM ours
+    WHERE usename = current_user
+        AND wait_event_type = 'Client'
+        AND state_change < now() - make_interval(secs => :seconds)
+        AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM ours WHERE wait_event_type = 'Lock')
+""")
+
+
+class _Lost(Exception):
+    """There is no connection, or it broke. Whether the work was committed is not known."""
+
+
+class _Lane(threading.local):
+    engine: sa.Engine | None = None
+
+
+class Postgres(Database):
+    insert = staticmethod(postgresql.insert)
+
+    def __init__(self, url: sa.URL, lease_seconds: float, *, read_only: bool) -> None:
+        shown = url.set(drivername="postgresql", query={})  # A query can hold a password too.
+        name = shown.render_as_string(hide_password=True)
+        super().__init__(_pool(url, POOL_SIZE), name, read_only=read_only)
+        self._reserve, self._lane = _pool(url, 1), _Lane()
+        self._patience = min(max(lease_seconds, 1), 86_400)
+        self._was_reached = False
+        self._lost_at: float | None = None
+
+        limit = f"SET LOCAL idle_in_transaction_session_timeout = {self._patience * 1000:.0f}"
+        self._begin_write = f"BEGIN ISOLATION LEVEL READ COMMITTED; {limit}"
+        self._begin_snapshot = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {limit}"
+
+    def _run(self, work: Work[T]) -> T:
+        # All work is safe to repeat: an append recognises its own events (see Store.append).
+        try:
+            return self._run_once(work)
+        except (_Lost, DBAPIError, self._driver.Error) as error:
+            if not self._may_pass(error):
+                raise
+            # Calls share one deadline for an outage, or closing 1,000 runs would wait 1,000 times.
+            self._lost_at = lost_at = self._lost_at or time.monotonic()
+        again = retrying(self._may_pass, lost_at + self._patience - time.monotonic())
+        try:
+            result: T = again(self._run_once, work)
+        except _Lost as lost:
+            raise self._explain(lost) from lost.__cause__
+        return result
+
+    def _run_once(self, work: Work[T]) -> T:
+        try:
+            connection = (self._lane.engine or self.engine).connect()
+        except sa.exc.OperationalError as error:
+            if self._was_reached:  # Otherwise the URL is the likelier fault, so say so at once.
+                raise _Lost(error.orig) from error
+            raise
+        with connection:
+            raw = driver_of(connection)
+            try:
+                return work(connection)
+            except (DBAPIError, self._driver.Error) as error:
+                if not raw.closed:
+                    raise
+                connection.invalidate()
+                raise _Lost(getattr(error, "orig", error)) from error
+            finally:
+                if not raw.closed:
+                    self._was_reached, self._lost_at = True, None
+
+    def _may_pass(self, error: BaseException) -> bool:
+        # An append and a change to its run's row take their two locks in opposite orders.
+        deadlocked = getattr(getattr(error, "orig", error), "sqlstate", None) == DEADLOCK
+        return deadlocked or isinstance(error, _Lost)
+
+    def _explain(self, error: BaseException) -> StoreError:
+        reason = " ".join(str(error).split()).rstrip(".")
+        advice = "Check the URL, and that the server is running and lets this user write."
+        if isinstance(error, PoolTimeout):
+            reason = f"all {POOL_SIZE} connections stayed busy"
+            advice = "Look in pg_stat_activity for what they are waiting for."
+        advice = ADVICE.get(getattr(error, "sqlstate", ""), advice)
+        return StoreError(f"Cannot use {self.name}: {reason}. {advice}")
+
+    def make_durable(self) -> None:
+        """That is the administrator's to do, so only say if it is not done."""
+        query = sa.select(sa.func.current_setting("synchronous_commit"))
+        if self.run(lambda connection: connection.scalar(query)) == "off":
+            logger.warning(
+                "%s has synchronous_commit off, so a crash of the server can lose the record of "
+                "an effect that was sent. Turn it on for this user.",
+                self.name,
+            )
+
+    def vacuum(self, tables: Iterable[str]) -> None:
+        # The planner's statistics hold samples of values, so they are taken again too.
+        statement = f"VACUUM (FULL, ANALYZE) {', '.join(tables)}"
+        self.run(lambda connection: driver_of(connection).execute(statement))
+
+    def exclude(self, connection: sa.Connection, name: str) -> None:
+        key = int.from_bytes(sha256(f"ledger:{name}".encode()).digest()[:8], signed=True)
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.literal(key, sa.BigInteger))))
+
+    def prioritise_thread(self) -> None:
+        self._lane.engine = self._reserve
+
+    def evict_frozen(self) -> int:
+        values = {"application": APPLICATION, "seconds": self._patience}
+        return len(self.run(lambda connection: connection.execute(EVICT, values).all()))
+
+    def now(self) -> float:
+        query = sa.select(sa.extract("epoch", sa.func.clock_timestamp()))
+        return float(self.run(lambda connection: connection.execute(query).scalar_one()))
+
+    def lock_file(self, holder: str) -> Path:
+        return Path(tempfile.gettempdir(), f"ghostless-ledger-{holder}.lock")
+
+    def close(self) -> None:
+        super().close()
+        self._reserve.dispose()
+
+
+def _pool(url: sa.URL, size: int) -> sa.Engine:
+    try:
+        return sa.create_engine(
+            url.set(drivername="postgresql+psycopg", query={**URL_DEFAULTS, **url.query}),
+            isolation_level="AUTOCOMMIT",
+            paramstyle="format",
+            connect_args={"prepare_threshold": None},
+            pool_size=size,
+            max_overflow=0,
+        )
+    except ImportError as error:
+        raise StoreError(
+            "PostgreSQL needs psycopg. Run: pip install 'ghostless-ledger[postgres]'"
+        ) from error

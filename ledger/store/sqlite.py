@@ -1,0 +1,181 @@
+"""A store in a SQLite file, which the processes of one machine may share."""
+
+import logging
+import os
+import sqlite3
+import threading
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+
+from ledger.errors import NotALedger, StoreError, StoreNotFound
+from ledger.store.database import Database, T, Work, driver_of, retrying
+
+logger = logging.getLogger("ledger")
+
+BUSY_SECONDS = 30
+WAL_BYTES = 8 << 20
+PRAGMAS = (
+    "synchronous=FULL",  # Sync every commit.
+    "fullfsync=ON",  # On macOS only this reaches the disk.
+    "foreign_keys=ON",
+    "page_size=8192",
+    "wal_autocheckpoint=0",  # See `_checkpoint_if_due`.
+    f"journal_size_limit={WAL_BYTES}",  # So a longer file is one that has filled up again.
+)
+
+
+class Sqlite(Database):
+    """One connection, which threads take in turn. SQLite has one writer at a time anyway,
+    and queueing on a lock here is far quicker than its sleep-and-retry."""
+
+    insert = staticmethod(sqlite.insert)
+    # A deferred transaction that reads and then writes fails at once if another wrote between.
+    _begin_write = "BEGIN IMMEDIATE"
+    _begin_snapshot = "BEGIN"
+
+    def __init__(self, where: str, *, read_only: bool) -> None:
+        engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.StaticPool)
+        super().__init__(engine, where, read_only=read_only)
+        self.path: Path | None = None
+        if where != ":memory:":
+            try:
+                self.path = Path(where).expanduser().resolve()
+                self.name = self.file = str(self.path)
+                self._check_path(self.path)
+            except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
+                reason = getattr(error, "strerror", error)
+                raise StoreError(
+                    f"Cannot use {where[:300]!r}: {reason}. Check the path."
+                ) from error
+        self._lock = threading.RLock()
+        self._connection: sa.Connection | None = None
+        self._wal = self.file and f"{self.file}-wal"
+
+    def _check_path(self, path: Path) -> None:
+        if path.is_dir():
+            raise NotALedger(f"{path} is a folder. Name a file, such as {path / 'agent.db'}.")
+        if path.exists():
+            if 0 < path.stat().st_size < 512:  # SQLite would take one byte for an empty database.
+                raise self._not_a_database()
+        elif self.read_only:
+            raise StoreNotFound(f"There is no ledger at {path}. Check the path.")
+        elif not path.parent.is_dir():
+            raise StoreNotFound(f"There is no folder {path.parent}. Create it, or check the path.")
+
+    def _not_a_database(self) -> NotALedger:
+        return NotALedger(
+            f"{self.name} is not a ledger: it is not a SQLite database. It was left as it is. "
+            "Check the path, or name a new file."
+        )
+
+    def _connect(self) -> sqlite3.Connection:
+        return self._open("ro" if self.read_only else "rwc", BUSY_SECONDS)
+
+    def _open(self, mode: str, busy_seconds: float) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            f"{self.path.as_uri()}?mode={mode}" if self.path else ":memory:",
+            uri=True,
+            timeout=busy_seconds,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            for pragma in PRAGMAS:
+                connection.execute(f"PRAGMA {pragma}")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _run(self, work: Work[T]) -> T:
+        with self._lock:
+            if self._connection is None or self._connection.invalidated:
+                self._disconnect()
+                self._connection = self.engine.connect()
+            raw = driver_of(self._connection)
+            changes = raw.total_changes
+            result = work(self._connection)
+            if raw.total_changes != changes and not raw.in_transaction:
+                self._checkpoint_if_due(raw)
+            return result
+
+    def _checkpoint_if_due(self, raw: sqlite3.Connection) -> None:
+        """Copy a full WAL into the database, while a second connection holds the write lock.
+
+        SQLite's own checkpoints run beside writers. Before 3.51.3, if a commit starts the WAL
+        over just as a checkpoint begins, later commits can be lost (the "WAL-reset" defect).
+        Under the write lock nobody can commit.
+        """
+        # The commit is durable already. If this fails, the next commit tries again.
+        try:
+            if self._wal and os.stat(self._wal).st_size > WAL_BYTES:  # noqa: PTH116
+                with closing(self._open("rw", busy_seconds=0.1)) as guard:
+                    guard.execute("BEGIN IMMEDIATE")
+                    raw.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        except (OSError, sqlite3.Error) as error:
+            logger.debug("The checkpoint of %s is put off: %s", self.name, error)
+
+    def make_durable(self) -> None:
+        def enter_wal(connection: sa.Connection) -> None:
+            # This pragma does not wait for another process that is making the same switch.
+            for attempt in retrying(_is_busy, BUSY_SECONDS):
+                with attempt:
+                    driver_of(connection).execute("PRAGMA journal_mode=WAL").fetchall()
+
+        self.run(enter_wal)
+
+    def vacuum(self, tables: Iterable[str]) -> None:
+        def rewrite(connection: sa.Connection) -> bool:
+            driver_of(connection).execute("VACUUM")
+            busy, *_ = driver_of(connection).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            return not busy
+
+        if not self.run(rewrite):
+            raise StoreError(f"Another process keeps a transaction open on {self.name}. End it.")
+
+    def _explain(self, error: BaseException) -> StoreError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            return self._not_a_database()
+        advice = {
+            sqlite3.SQLITE_FULL: "Free some disk space, then try again.",
+            sqlite3.SQLITE_IOERR: "Check that the disk is sound and not full, then try again.",
+            sqlite3.SQLITE_BUSY: f"Another process has been writing for {BUSY_SECONDS} s. End it.",
+            sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
+        }.get(code, "Check the file, and your permissions on it and on its folder.")
+        return StoreError(f"Cannot use {self.name}: {error}. {advice}")
+
+    def exclude(self, connection: sa.Connection, name: str) -> None:
+        """BEGIN IMMEDIATE has excluded every other writer already."""
+
+    def prioritise_thread(self) -> None:
+        """Whatever blocks one writer blocks them all."""
+
+    def evict_frozen(self) -> int:
+        """Nobody can take SQLite's lock from a process. Others give up after `BUSY_SECONDS`."""
+        return 0
+
+    def now(self) -> None:
+        return None
+
+    def lock_file(self, holder: str) -> Path | None:
+        # Beside the store, where every process that can open it sees the same lock.
+        return self.path and self.path.with_name(f"{self.path.name}-{holder}.lock")
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+            super().close()
+
+
+def _is_busy(error: BaseException) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
