@@ -169,7 +169,7 @@ def _db_option(context: typer.Context, db: str) -> list[str]:
 
 def stats(
     db: Db,
-    by: Annotated[
+    group_by: Annotated[
         str, typer.Option(metavar="TAG", help="The tag that names the task type.")
     ] = "task",
     tag: Tags = None,
@@ -179,7 +179,7 @@ def stats(
     """Count backtracks, loops and failures by task type, checkpoint and tool."""
     with _open(db) as ledger:
         found = statistics.gather(
-            ledger, by, tags=options.tags_of(tag), since=options.moment(since)
+            ledger, group_by, tags=options.tags_of(tag), since=options.moment(since)
         )
     if as_json:
         print(output.as_json(found))
