@@ -57,13 +57,16 @@ class Fork:
         self.abandoned: list[tuple[Journal, Record]] = []
         leaving = replay.only_on(replay.head, self.target)
         _check_barriers(batch, leaving)
-        old, new = replay.branch.effects, replay.branch_at(self.target).effects
+        # Only these can change sides. Each effect in `new` is on the path to the target.
+        left = dict.fromkeys(entry.effect for entry in leaving if entry.effect)
+        abandoned = [record.id for record in replay.effects.changed if record.abandoned]
+        new = replay.effects_at(self.target, {*left, *abandoned, *keep})
 
         label = where if isinstance(where, str) else None
         copied = ((replay.run, self.target),) if label else ()
         moved = c.Backtracked(left=replay.head, label=label, reason=reason, sources=copied)
         batch.add(moved, parent=self.target)
-        for id in old:
+        for id in left:
             if id not in new and id not in keep:
                 self._abandon(batch, id)
         # Going back onto an abandoned branch, what still stands there belongs to it again.

@@ -115,10 +115,10 @@ class _Notice:
         """Effects that this path made, and that a backtrack has since taken back."""
 
         def pick(journal: Journal) -> Iterable[Record]:
-            records = journal.replay.effects.by_id
+            changed, on_path = journal.replay.effects.changed, self.branch.effects
             if journal is self.journal:
-                return [records[id] for id in self.branch.effects]
-            return records.values() if journal.run in self.branch.children else ()
+                return sorted((r for r in changed if r.id in on_path), key=lambda r: on_path[r.id])
+            return changed if journal.run in self.branch.children else ()
 
         return [
             each
@@ -131,9 +131,11 @@ class _Notice:
     def _forgotten(self) -> list[_Found]:
         """Changes that the model was told of only on a branch that it has left."""
         told, on_path = self.branch.told_effects, self.branch.effects
+        effects = self.replay.effects
+        suspects = {*effects.changed, *(effects.by_id[id] for id in told if id in effects.by_id)}
         return [
             _Found(self.journal, record)
-            for record in self.replay.effects.by_id.values()
+            for record in sorted(suspects, key=lambda record: record.offset)
             if (record.id in on_path or record.acknowledged)
             and told.get(
                 record.id, None if record.kept or record.acknowledged else (record.answer, False)

@@ -1,16 +1,21 @@
 """The fold over one path in the tree. Everything here rewinds."""
 
 import json
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from ledger.log import contents as c
 from ledger.log.codec import dumps
 from ledger.log.events import Entry, damaged, unknown
 from ledger.log.records import Standing
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 START = "start"
+_ABSENT = object()
 
 
 class State:
@@ -50,64 +55,102 @@ def parse_all(texts: Sequence[str]) -> list[Any]:
 
 
 class Branch:
+    """It keeps a trail of its changes, so that a backtrack need not fold the path again."""
+
     def __init__(self, path: Iterable[Entry]) -> None:
         self._messages: list[str] = []
+        self._message_offsets: list[int] = []
         self._values: dict[str, str] = {}
         self._context: list[str] = []
         self._context_offsets: list[int] = []
         self._unreadable: Entry | None = None
         self._head = 0
+        self._latest: dict[type[c.Content], int] = {}
+        """The offsets of the last backtrack, rewrite and notice."""
+        self._trail: list[tuple[int, dict[Any, Any], Any, Any]] = []
+        """For each change to a mapping: its offset, the mapping, the key and the old value."""
 
         self.checkpoints: dict[str, int] = {START: 0}
-        self.effects: dict[str, None] = {}
-        """The ids of the effects that were called or kept on this path, in order."""
+        self.effects: dict[str, int] = {}
+        """The effects that were called or kept on this path, in order, and where each joined it."""
         self.calls: dict[str, Entry] = {}
         """The event that each call id names."""
         self.children: dict[int, None] = {}
 
         self.told_effects: dict[str, Standing] = {}
-        self.told_backtracks: set[int] = set()
-        self.cut_by: set[type[c.Content]] = set()
-        """Since the last notice, these have cut the context, so there is much to restate."""
+        self.told_backtracks: dict[int, None] = {}
 
         for entry in path:
             self.extend(entry)
 
     def extend(self, entry: Entry, content: c.Content | None = None) -> None:
-        self._head = entry.offset
+        self._head = offset = entry.offset
         if entry.kind == c.APPENDED and entry.version == c.VERSION:
-            if entry.content is not None:
-                self._messages.append(entry.content)
-                self._context.append(entry.content)
-                self._context_offsets.append(entry.offset)
+            if (text := entry.content) is not None:
+                self._messages.append(text)
+                self._message_offsets.append(offset)
+                self._context.append(text)
+                self._context_offsets.append(offset)
             return
-        if entry.effect is not None:
-            self.effects[entry.effect] = None
+        if entry.effect is not None and entry.effect not in self.effects:
+            self._put(self.effects, entry.effect, offset)
         match content := content or c.decode(entry):
-            case c.ValueSet(key=str(key)) if entry.content:
-                self._values[key] = entry.content
-            case c.Checkpointed(label=str(label)):
-                self.checkpoints[label] = entry.offset
             case c.Called(call_id=str(id)) | c.Answered(call_id=str(id)) | c.Kept(call_id=str(id)):
-                self.calls[id] = entry
+                self._put(self.calls, id, entry)
+            case c.ValueSet(key=str(key)) if entry.content:
+                self._put(self._values, key, entry.content)
+            case c.Checkpointed(label=str(label)):
+                self._put(self.checkpoints, label, offset)
             case c.ChildStarted():
-                self.children[content.run] = None
+                self._put(self.children, content.run, None)
             case c.Backtracked():
-                self.cut_by.add(c.Backtracked)
+                self._put(self._latest, c.Backtracked, offset)
             case c.Rewritten():
                 self._context = [dumps(message) for message in content.messages]
-                self._context_offsets = [entry.offset] * len(self._context)
+                self._context_offsets = [offset] * len(self._context)
                 self.told_backtracks.clear()
-                self.cut_by.add(c.Rewritten)
+                self._put(self._latest, c.Rewritten, offset)
             case c.Notified():
                 if content.text:
                     self._context.append(dumps({"role": "user", "content": content.text}))
-                    self._context_offsets.append(entry.offset)
-                self.told_effects.update(content.effects)
-                self.told_backtracks.update(content.backtracks)
-                self.cut_by.clear()
+                    self._context_offsets.append(offset)
+                for effect, standing in content.effects.items():
+                    self._put(self.told_effects, effect, standing)
+                for backtrack in content.backtracks:
+                    self._put(self.told_backtracks, backtrack, None)
+                self._put(self._latest, c.Notified, offset)
             case None if "." not in entry.kind:  # Applications' kinds have a dot.
                 self._unreadable = self._unreadable or entry
+
+    def _put(self, mapping: dict[K, V], key: K, value: V) -> None:
+        self._trail.append((self._head, mapping, key, mapping.get(key, _ABSENT)))
+        mapping[key] = value
+
+    def rewind(self, offset: int) -> bool:
+        """Go back to an offset on this path, and say whether that could be done.
+
+        What a rewrite replaced is not kept, so going back past one needs a new fold.
+        """
+        if self._unreadable or offset < self._latest.get(c.Rewritten, 0):
+            return False
+        while self._trail and self._trail[-1][0] > offset:
+            _, mapping, key, old = self._trail.pop()
+            if old is _ABSENT:
+                del mapping[key]
+            else:
+                mapping[key] = old
+        kept = bisect_right(self._message_offsets, offset)
+        del self._messages[kept:], self._message_offsets[kept:]
+        kept = bisect_right(self._context_offsets, offset)
+        del self._context_offsets[kept:]
+        self._context, self._head = self._context[:kept], offset
+        return True
+
+    @property
+    def cut_by(self) -> set[type[c.Content]]:
+        """Since the last notice, these have cut the context, so there is much to restate."""
+        told = self._latest.get(c.Notified, 0)
+        return {kind for kind, offset in self._latest.items() if offset > told}
 
     def state(self) -> State:
         self._check_readable()
@@ -119,7 +162,7 @@ class Branch:
 
     @property
     def context_texts(self) -> Sequence[str]:
-        """The context as JSON. It grows at the end, and a rewrite replaces it with another list."""
+        """The context as JSON. It grows at the end, and any other change makes another list."""
         self._check_readable()
         return self._context
 

@@ -53,6 +53,7 @@ class Effects:
         self.to_undo = View(lambda record: record.to_undo)
         self.kept = View(lambda record: record.kept)
         self.news = View(is_news)
+        self.changed = View(has_changed)
         self._views = [view for view in vars(self).values() if isinstance(view, View)]
 
     def put(self, record: Record) -> None:
@@ -82,3 +83,13 @@ def is_news(record: Record) -> bool:
     if record.status in UNDER_WAY and not record.flagged:
         return False
     return record.unheard or record.told != record.standing
+
+
+def has_changed(record: Record) -> bool:
+    """There is more to know of it than its call answered, and a backtrack may lose that."""
+    return (
+        record.abandoned
+        or record.kept
+        or record.acknowledged
+        or record.standing != (record.answer, False)
+    )

@@ -1,7 +1,7 @@
 """The fold over a run's whole log. Apart from `branch`, nothing here rewinds."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -92,9 +92,9 @@ class Replay:
             raise damaged(f"at offset {len(self.entries)} of run {self.name!r}")
         self.entries.append(entry)
         if entry.on_branch:
-            if parent != self.head:
-                self._branch = None  # A fork. Fold the new path when it is asked for.
-            elif self._branch:
+            if self._branch and parent != self.head:
+                self._fork(self._branch, parent or 0)
+            if self._branch:
                 self._branch.extend(entry, content)
             self.head = offset
 
@@ -153,6 +153,28 @@ class Replay:
         if self._branch is None:
             self._branch = self.branch_at(self.head)
         return self._branch
+
+    def _fork(self, branch: Branch, target: int) -> None:
+        shared, joining = self._way_to(target)
+        if branch.rewind(shared):
+            for entry in joining:
+                branch.extend(entry)
+        else:
+            self._branch = None  # The new path is folded when it is asked for.
+
+    def _way_to(self, target: int) -> tuple[int, list[Entry]]:
+        """The last offset that the branch shares with the path to `target`, and what follows."""
+        joining = self.only_on(target, self.head)
+        return ((joining[0].parent or 0) if joining else target), joining
+
+    def effects_at(self, target: int, among: Collection[str]) -> dict[str, None]:
+        """Which of these effects are on the path to `target`, in the order that they joined it."""
+        if not among:
+            return {}
+        (shared, joining), joined = self._way_to(target), self.branch.effects
+        early = sorted((joined[id], id) for id in among if id in joined and joined[id] <= shared)
+        late = (each.effect for each in joining if each.effect and each.effect in among)
+        return dict.fromkeys([*(id for _, id in early), *late])
 
     def branch_at(self, offset: int) -> Branch:
         path = []

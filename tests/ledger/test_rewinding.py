@@ -1,0 +1,52 @@
+"""A branch that is stepped back in place must equal one folded afresh, as a resumed run's is."""
+
+import random
+
+import pytest
+
+from ledger import Ledger, NotAllowed
+from ledger.log.branch import Branch
+from tests.support.shop import Shop, order
+
+
+def contents(branch):
+    """All that it holds, with the order of its mappings."""
+    held = {name: value for name, value in vars(branch).items() if name != "_trail"}
+    return {name: list(v.items()) if isinstance(v, dict) else v for name, v in held.items()}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_rewound_branch_equals_a_fresh_fold(seed, monkeypatch):
+    dice, shop, rewinds, rewind = random.Random(seed), Shop(), [], Branch.rewind
+    monkeypatch.setattr(Branch, "rewind", lambda *a: rewinds.append(rewind(*a)) or rewinds[-1])
+    tools = [shop.tool(), shop.mail(), shop.tool("notify", undo=False)]
+
+    with Ledger(":memory:", tools) as ledger, ledger.run("trip") as run:
+        replay = run._session.replay
+
+        def backtrack(number):
+            keep = [effect for effect in run.effects[-2:] if dice.random() < 0.3]
+            target = dice.randrange(max(0, run.head - dice.choice([10, 200])), run.head + 1)
+            try:
+                run.backtrack(target, reason="why", keep=keep)
+            except NotAllowed as error:
+                assert "cannot be kept" in str(error)  # noqa: PT017
+
+        steps = {
+            run.append: 4,
+            lambda number: run.set(dice.choice("ab"), number): 2,
+            lambda number: run.checkpoint(dice.choice("ab")): 2,
+            lambda number: run.call(dice.choice(tools), order(number), call_id=str(number)): 4,
+            lambda number: run.child(f"child-{number}").close(): 1,
+            lambda number: run.commit(): 1,
+            lambda number: run.context(): 3,
+            lambda number: run.rewrite([number]): 0.5,
+            backtrack: 3,
+        }
+        for number, step in enumerate(dice.choices(list(steps), steps.values(), k=120)):
+            step(number)
+            assert contents(replay.branch) == contents(replay.branch_at(replay.head))
+            somewhere = replay.locate(dice.randrange(len(replay.entries)))
+            on_path = replay.effects_at(somewhere, replay.effects.by_id)
+            assert list(on_path) == list(replay.branch_at(somewhere).effects)
+    assert True in rewinds
