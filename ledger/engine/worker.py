@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from ledger.engine.flow import Flow, Sleep
@@ -11,22 +12,29 @@ from ledger.engine.recovery import recover
 from ledger.engine.session import Services
 from ledger.errors import RunClosed, StoreError
 from ledger.log.effect import Effect
-from ledger.store import audit
 from ledger.store.journal import Journal
+from ledger.store.store import Store
+from ledger.store.visits import CHOICE, Backlog, Visits, runs_with_orphans, runs_with_work
 
 logger = logging.getLogger("ledger")
 
 ACTOR = "worker"
 LONGEST_REST_SECONDS = 60
+TURN_SECONDS = 2
+"""After this long in one run's outbox, a worker sees to the other runs before it goes on."""
+KEPT_EVENTS = 500_000
 
 
 class _Rest(NamedTuple):
-    """A run that a pass could not finish is left alone for ever longer, unless it changes."""
+    """A run that a visit could not finish is left alone for ever longer, unless it changes."""
 
-    journal: Journal
-    seen: int
+    backlog: Backlog
     seconds: float
     until: float
+
+
+class _Leaving(RunClosed):
+    """The worker was stopped, or the run's turn is over."""
 
 
 class Worker:
@@ -35,49 +43,76 @@ class Worker:
         self._services, self._only = services, only
         self._stops = [each for each in (stop, services.leases.closing) if each is not None]
         self._poll = services.store.settings.poll_seconds
+        self._visits = Visits(services.store, services.leases)
+        self._journals = _Journals(services.store)
         self._resting: dict[int, _Rest] = {}
+        self._unfinished = False
 
     def _stopped(self) -> bool:
         return any(each.is_set() for each in self._stops)
 
-    def _check_running(self) -> None:
-        if self._stopped():
-            raise RunClosed("The worker was stopped.")
-
     def keep_working(self) -> Flow[None]:
         while not self._stopped():
+            self._unfinished = False
             try:
-                yield from self.one_pass()
+                yield from self.one_pass(TURN_SECONDS)
             except StoreError as error:
                 if not self._stopped():
                     logger.warning("The worker will try again. %s", error)
-            yield Sleep(self._poll)
+            yield Sleep(0 if self._unfinished else self._poll)
 
-    def one_pass(self) -> Flow[list[Effect]]:
-        work = audit.runs_with_work(self._services.store)
-        work = {run: latest for run, latest in work.items() if self._only in (None, run)}
-        self._resting = {run: rest for run, rest in self._resting.items() if run in work}
-        changed: list[Effect] = []
-        for run, latest in work.items():
-            rest = self._resting.get(run)
-            unchanged = rest is not None and latest < rest.seen
-            if self._stopped() or (rest and unchanged and time.monotonic() < rest.until):
+    def one_pass(self, turn_seconds: float = float("inf")) -> Flow[list[Effect]]:
+        due, changed = self._due(), []
+        while due and not self._stopped():
+            among = list(islice(due, CHOICE))
+            if (visit := self._visits.begin(among)) is None:
+                for run in among:
+                    del due[run]
                 continue
-            journal = rest.journal if rest else Journal(self._services.store, run)
+            backlog = due.pop(visit.run)
             try:
-                changed += yield from self._visit(journal)
-            except RunClosed:
-                break
-            except Exception:  # One poisoned run must not stop the others.
-                logger.exception("The worker failed on run %r.", journal.replay.name)
-            # Someone else's live attempt is watched closely, in case its holder dies.
-            slower = rest and unchanged and not journal.replay.effects.live
-            seconds = min(rest.seconds * 2, LONGEST_REST_SECONDS) if rest and slower else self._poll
-            seen = len(journal.replay.entries)
-            self._resting[run] = _Rest(journal, seen, seconds, time.monotonic() + seconds)
+                changed += yield from self._visit(visit.run, backlog, turn_seconds)
+            finally:
+                self._visits.end(visit)
         return changed
 
-    def _visit(self, journal: Journal) -> Flow[list[Effect]]:
+    def _due(self) -> dict[int, Backlog]:
+        store, leases = self._services.store, self._services.leases
+        work, now = runs_with_work(store, self._only), time.monotonic()
+        self._resting = {
+            run: rest
+            for run, rest in self._resting.items()
+            if run in work and work[run] == rest.backlog
+        }
+        passed_over = {run for run, rest in self._resting.items() if now < rest.until}
+        # Every agent in the middle of a call has work pending. That is no reason to read its log.
+        if calling := {run for run, backlog in work.items() if backlog.is_all_under_way}:
+            passed_over |= calling - runs_with_orphans(store, leases)
+        if work.keys() - passed_over:
+            passed_over |= self._visits.taken()
+        return {run: backlog for run, backlog in work.items() if run not in passed_over}
+
+    def _visit(self, run: int, backlog: Backlog, turn_seconds: float) -> Flow[list[Effect]]:
+        changed: list[Effect] = []
+        rest = self._resting.pop(run, None)
+        seconds = min(rest.seconds * 2, LONGEST_REST_SECONDS) if rest else self._poll
+        try:
+            journal = self._journals.take(run)
+            changed = yield from self._recover(journal, turn_seconds)
+            if journal.replay.effects.live:  # Someone else's, so watch in case its holder dies.
+                seconds = self._poll
+        except _Leaving:
+            self._unfinished, seconds = True, 0
+            self._journals.keep(journal)
+        except Exception:  # One poisoned run must not stop the others.
+            logger.exception("The worker failed on run %r.", backlog.run_name)
+        else:
+            self._journals.keep(journal)
+        if seconds:
+            self._resting[run] = _Rest(backlog, seconds, time.monotonic() + seconds)
+        return changed
+
+    def _recover(self, journal: Journal, turn_seconds: float) -> Flow[list[Effect]]:
         journal.refresh()
         # An abandoned child's undos are ordered among its parent's, so start from there.
         top = journal
@@ -86,8 +121,43 @@ class Worker:
             if not above.refresh():
                 break
             top = above
-        session = self._services.session(top, ACTOR)
-        session = replace(session, patience=0, authorise=self._check_running)
-        changed = yield from recover(session, insist=False)
-        journal.refresh()
-        return changed
+        turn_ends, first = time.monotonic() + turn_seconds, _next_delivery(top)
+
+        def authorise() -> None:
+            # However slow a delivery is to prepare, a turn is long enough for one.
+            if self._stopped() or (time.monotonic() > turn_ends and _next_delivery(top) != first):
+                raise _Leaving("The worker has left this run.")
+
+        session = replace(self._services.session(top, ACTOR), patience=0, authorise=authorise)
+        return (yield from recover(session, insist=False))
+
+
+def _next_delivery(journal: Journal) -> str | None:
+    record = journal.replay.effects.outbox.first()
+    return record.id if record else None
+
+
+class _Journals:
+    """The journals of the runs visited last, so that coming back reads only what is new."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kept: dict[int, tuple[Journal, int]] = {}
+        self._events = 0
+
+    def take(self, run: int) -> Journal:
+        if run not in self._kept:
+            return Journal(self._store, run)
+        journal, events = self._kept.pop(run)
+        self._events -= events
+        # The run may have been purged since, and an older export of it imported.
+        last = journal.replay.entries[-1]
+        stored = next(self._store.entries(run, last.offset, lean=True), None)
+        return journal if stored and stored[:-1] == last[:-1] else Journal(self._store, run)
+
+    def keep(self, journal: Journal) -> None:
+        while self._kept and self._events > KEPT_EVENTS:
+            self._events -= self._kept.pop(next(iter(self._kept)))[1]
+        if events := len(journal.replay.entries):
+            self._kept[journal.run] = (journal, events)
+            self._events += events

@@ -253,15 +253,3 @@ def _records(store: Store, rows: Sequence[Any]) -> Iterator[Record]:
         for entry in map(Entry._make, store.fetch(query.order_by(_events.offset))):
             records[entry.effect] = evolve(records.get(entry.effect), entry, c.decode(entry))
         yield from records.values()
-
-
-def runs_with_work(store: Store) -> dict[int, int]:
-    """The runs in which a worker may have something to do, each with its latest such offset."""
-    query = (
-        sa.select(_effects.run, sa.func.max(_effects.last_offset))
-        .join_from(schema.effects, schema.runs)
-        .where(sa.literal_column(f"({schema.UNSETTLED.text})"), _effects.pending, ~_runs.on_hold)
-        .group_by(_effects.run)
-        .order_by(sa.func.min(_effects.changed_at))
-    )
-    return {run: offset for run, offset in store.fetch(query)}  # noqa: C416

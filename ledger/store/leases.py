@@ -129,6 +129,9 @@ class Leases:
     def stop_writing(self, run: int) -> None:
         self._writing.discard(run)
 
+    def is_attempting(self, effect: str) -> bool:
+        return effect in self._attempting
+
     def start_attempt(self, effect: str) -> None:
         with self._own:
             self._attempting[effect] = self._attempting.get(effect, 0) + 1

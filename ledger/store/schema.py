@@ -7,6 +7,7 @@
     ledger_effects   derived: each effect's status, for the audit and the worker (the outbox)
     ledger_claims    derived: the targets of effects of `once` tools, to be found across runs
     ledger_holders   leases: the processes that are writing
+    ledger_visits    the run that each worker is busy with
 
 The triggers that keep the log append-only are in the migrations.
 """
@@ -108,6 +109,15 @@ holders = sa.Table(
     "ledger_holders",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("expires_at", sa.BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+visits = sa.Table(
+    "ledger_visits",
+    metadata,
+    sa.Column("run", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("holder", sa.Text, nullable=False),
     sa.Column("expires_at", sa.BigInteger, nullable=False),
     sqlite_with_rowid=False,
 )

@@ -103,6 +103,13 @@ def create_tables() -> None:
         sa.Column("expires_at", sa.BigInteger, nullable=False),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "ledger_visits",
+        sa.Column("run", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("holder", sa.Text, nullable=False),
+        sa.Column("expires_at", sa.BigInteger, nullable=False),
+        sqlite_with_rowid=False,
+    )
 
 
 # Two changes are let through. An erasure keeps the header and swaps the content and salt for
