@@ -27,6 +27,7 @@ os.environ.update(
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail if any test is skipped.")
+    parser.addoption("--pgbouncer", action="store_true", help="Reach PostgreSQL through PgBouncer.")
 
 
 def pytest_configure(config):
@@ -47,6 +48,8 @@ def pytest_sessionfinish(session):
 def pytest_terminal_summary(terminalreporter):
     if not os.environ.get(POSTGRES):
         terminalreporter.write_line(NO_POSTGRES, yellow=True, bold=True)
+    if not postgres.PGBOUNCER:
+        terminalreporter.write_line(postgres.NO_PGBOUNCER, yellow=True, bold=True)
     if not chromium.PROGRAM:
         terminalreporter.write_line(chromium.MISSING, yellow=True, bold=True)
     if not node.IS_INSTALLED:
@@ -56,10 +59,17 @@ def pytest_terminal_summary(terminalreporter):
 
 
 @pytest.fixture
-def new_postgres():
+def through_pgbouncer(request):
+    return request.config.getoption("--pgbouncer")
+
+
+@pytest.fixture
+def new_postgres(through_pgbouncer):
     """Makes URLs of empty PostgreSQL schemas."""
     if not os.environ.get(POSTGRES):
         pytest.skip(NO_POSTGRES)
+    if through_pgbouncer and not postgres.PGBOUNCER:
+        pytest.skip(postgres.NO_PGBOUNCER)
     admin = sa.create_engine(os.environ[POSTGRES], poolclass=sa.NullPool)
     schemas = []
 
@@ -67,9 +77,12 @@ def new_postgres():
         schemas.append(name := f"test_{uuid.uuid4().hex}")
         with admin.begin() as connection:
             connection.exec_driver_sql(f"CREATE SCHEMA {name}")
+        if through_pgbouncer:
+            return bouncers.enter_context(postgres.bouncer(os.environ[POSTGRES], name))
         return f"{os.environ[POSTGRES]}?options=-csearch_path%3D{name}"
 
-    yield create
+    with ExitStack() as bouncers:
+        yield create
     with admin.begin() as connection:
         for name in schemas:
             connection.exec_driver_sql(f"DROP SCHEMA {name} CASCADE")

@@ -1,4 +1,4 @@
-"""A throwaway PostgreSQL server on loopback."""
+"""A throwaway PostgreSQL server on loopback, and a PgBouncer to stand in front of it."""
 
 import os
 import pwd
@@ -6,7 +6,14 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import sqlalchemy as sa
+
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+NO_PGBOUNCER = "PgBouncer is not installed (no pgbouncer found), so its tests were skipped."
 
 
 def find_binaries():
@@ -22,16 +29,21 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def own_folder(prefix):
+    """A new folder, and who to run as in it. Neither program will run as root."""
+    folder = Path(tempfile.mkdtemp(prefix=prefix))
+    if os.geteuid() != 0:
+        return folder, {}
+    user = pwd.getpwnam("nobody")
+    os.chown(folder, user.pw_uid, user.pw_gid)
+    return folder, {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+
+
 class Server:
     def __init__(self, binaries):
         self.binaries, self.port = binaries, free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="ledger-postgres-"))
+        self.folder, self.identity = own_folder("ledger-postgres-")
         self.url = f"postgresql://ledger@127.0.0.1:{self.port}/postgres"
-        self.identity = {}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            user = pwd.getpwnam("nobody")
-            os.chown(self.folder, user.pw_uid, user.pw_gid)
-            self.identity = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
 
     def _run(self, program, *args):
         command = [self.binaries / program, "-D", self.folder / "data", *args]
@@ -43,9 +55,68 @@ class Server:
     def start(self, *, durable=False):
         self._run("initdb", "-U", "ledger", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
         # The tests kill clients and never cut the power, so syncing would only slow them.
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={'on' if durable else 'off'}"
-        self._run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", options)
+        self.options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={'on' if durable else 'off'}"
+        self.recover()
+
+    def crash(self):
+        """Stop with no checkpoint and no goodbye, so that the next start replays the WAL."""
+        self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def recover(self):
+        self._run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", self.options)
 
     def stop(self):
-        self._run("pg_ctl", "stop", "-m", "immediate")
+        if (self.folder / "data" / "postmaster.pid").exists():
+            self.crash()
         shutil.rmtree(self.folder)
+
+
+@contextmanager
+def own_server(*, durable=False):
+    server = Server(find_binaries())
+    try:
+        server.start(durable=durable)
+        yield server
+    finally:
+        server.stop()
+
+
+# Few connections, taken in turn, so that nothing can count on getting the same one twice.
+BOUNCER = """
+[databases]
+{url.database} = host={url.host} port={url.port} user={url.username} {schema}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 5
+min_pool_size = 3
+server_round_robin = 1
+server_login_retry = 1
+"""
+
+
+@contextmanager
+def bouncer(url, schema="public"):
+    """The URL of a PgBouncer in transaction mode that leads to one schema of a server."""
+    url, port = sa.make_url(url), free_port()
+    folder, identity = own_folder("ledger-pgbouncer-")
+    choose = f"connect_query='SET search_path = {schema}'"
+    (folder / "ini").write_text(BOUNCER.format(url=url, port=port, schema=choose))
+    with subprocess.Popen([PGBOUNCER, "--quiet", folder / "ini"], **identity) as process:
+        try:
+            while not _listens(port):
+                assert process.poll() is None, "PgBouncer did not start."
+                time.sleep(0.005)
+            yield str(url.set(port=port))
+        finally:
+            process.kill()
+            shutil.rmtree(folder)
+
+
+def _listens(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
