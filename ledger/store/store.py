@@ -61,7 +61,7 @@ class Store:
             self.database.close()
             raise
 
-        # The statements on the path of every append are compiled once and run on the driver.
+        # The statements that every open or append needs are compiled once and run on the driver.
         self._inserts = {
             name: self._insert_sql(each) for name, each in schema.metadata.tables.items()
         }
@@ -69,6 +69,9 @@ class Store:
         bulky = _events.kind.in_([sa.literal_column(f"'{kind}'") for kind in _BULKY])
         self._read_lean = self._select_sql([*ENTRY[:-1], sa.case((~bulky, _events.content))])
         self._read_sealed = self._select_sql([*ENTRY, *SEAL])
+        self._read_seals = self._select_sql(SEAL)
+        named = sa.select(schema.runs.c.id).where(schema.runs.c.name == sa.bindparam("name"))
+        self._read_named = str(named.compile(self.database.engine))
 
     def _insert_sql(self, table: sa.Table) -> str:
         insert = self.database.insert(table)
@@ -155,11 +158,11 @@ class Store:
     def fetch(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         return self.database.run(lambda connection: connection.execute(query).all())
 
-    def _pages(self, sql: str, run: int, first: int) -> Iterator[list[Row]]:
-        def read(connection: sa.Connection) -> list[Row]:
-            return list(driver_of(connection).execute(sql, (run, first, first + PAGE - 1)))
+    def _read(self, sql: str, *values: object) -> list[Row]:
+        return self.database.run(lambda each: list(driver_of(each).execute(sql, values)))
 
-        while page := self.database.run(read):
+    def _pages(self, sql: str, run: int, first: int) -> Iterator[list[Row]]:
+        while page := self._read(sql, run, first, first + PAGE - 1):
             yield page
             if page[-1][0] < first + PAGE - 1:
                 return
@@ -184,7 +187,7 @@ class Store:
             after = page[-1].offset
 
     def seal(self, run: int, offset: int) -> Seal | None:
-        rows = self.fetch(sa.select(*SEAL).where(_events.run == run, _events.offset == offset))
+        rows = self._read(self._read_seals, run, offset, offset)
         return Seal(*rows[0]) if rows else None
 
     def blob(self, run: int, digest: str) -> bytes | None:
@@ -193,12 +196,11 @@ class Store:
         return rows[0].data if rows else None
 
     def find_run(self, name: str) -> int | None:
-        runs = schema.runs.c
-        named = runs.name == name
-        if (id := id_in(name)) is not None:
-            named |= runs.name.is_(None) & (runs.id == id)
-        rows = self.fetch(sa.select(runs.id).where(named))
-        return rows[0].id if rows else None
+        rows: Sequence[Sequence[int]] = self._read(self._read_named, name)
+        if not rows and (id := id_in(name)) is not None:
+            runs = schema.runs.c
+            rows = self.fetch(sa.select(runs.id).where(runs.name.is_(None), runs.id == id))
+        return rows[0][0] if rows else None
 
     def parent_of(self, run: int) -> int | None:
         rows = self.fetch(sa.select(schema.runs.c.parent_run).where(schema.runs.c.id == run))
