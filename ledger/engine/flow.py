@@ -10,10 +10,11 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -126,7 +127,7 @@ def _capture(function: Callable[[], Any]) -> Reply:
 
 
 def _in_thread(function: Callable[[], Reply]) -> Future[Reply]:
-    """A thread of its own: slow tools in the loop's executor would starve the store of threads."""
+    """A thread of its own: in a pool, slow tools would make quick ones wait."""
     future = Future[Reply]()
     future.set_running_or_notify_cancel()
 
@@ -170,10 +171,19 @@ async def run_async(flow: Flow[T]) -> T:
             resume = functools.partial(flow.send, reply)
 
 
+@functools.cache
+def _store_threads(process: int) -> ThreadPoolExecutor:
+    """Not the loop's own, where outcomes would wait to be logged behind the application's work.
+
+    There is one for each process, since its threads do not survive a fork.
+    """
+    return ThreadPoolExecutor(16, "ledger-store")
+
+
 async def _see_out(function: Callable[[], Any]) -> tuple[Reply, asyncio.CancelledError | None]:
     """Run store work in a thread, to its end. A cancellation is held until then and returned."""
-    context = contextvars.copy_context()
-    future = asyncio.get_running_loop().run_in_executor(None, context.run, _capture, function)
+    context, threads = contextvars.copy_context(), _store_threads(os.getpid())
+    future = asyncio.get_running_loop().run_in_executor(threads, context.run, _capture, function)
     cancelled = None
     while not future.done():
         try:
