@@ -79,6 +79,10 @@ class Database(ABC):
             raise
         return result
 
+    def fuse(self, later: str, first: str) -> str | None:
+        """Two writes as one statement, if the database can. It takes `later`'s values first."""
+        return None
+
     def close(self) -> None:
         self.closed = True
         self.engine.dispose()
@@ -121,6 +125,12 @@ class Database(ABC):
 def driver_of(connection: sa.Connection) -> Any:
     """The sqlite3 or psycopg connection underneath. Both have `execute`."""
     return connection.connection.dbapi_connection
+
+
+def cursor_for(connection: sa.Connection, sql: str) -> Any:
+    """The driver's cursor for one statement. psycopg's remembers how to convert the values."""
+    cursors = connection.info
+    return cursors.get(sql) or cursors.setdefault(sql, driver_of(connection).cursor())
 
 
 def retrying(transient: Callable[[BaseException], bool], seconds: float) -> Retrying:

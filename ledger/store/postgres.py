@@ -125,13 +125,18 @@ class Postgres(Database):
         return deadlocked or isinstance(error, _Lost)
 
     def _explain(self, error: BaseException) -> StoreError:
-        reason = " ".join(str(error).split()).rstrip(".")
+        said = getattr(getattr(error, "diag", None), "message_primary", None) or str(error)
+        reason = " ".join(said.split()).rstrip(".")
         advice = "Check the URL, and that the server is running and lets this user write."
         if isinstance(error, PoolTimeout):
             reason = f"all {POOL_SIZE} connections stayed busy"
             advice = "Look in pg_stat_activity for what they are waiting for."
         advice = ADVICE.get(getattr(error, "sqlstate", ""), advice)
         return StoreError(f"Cannot use {self.name}: {reason}. {advice}")
+
+    def fuse(self, later: str, first: str) -> str:
+        # One round trip in place of a transaction's four. A WITH that nothing reads runs last.
+        return f"WITH later AS ({later}) {first}"
 
     def make_durable(self) -> None:
         """That is the administrator's to do, so only say if it is not done."""

@@ -18,7 +18,7 @@ from ledger.log.targets import fingerprint
 from ledger.settings import Settings
 from ledger.store import derived, schema
 from ledger.store.connect import connect
-from ledger.store.database import Conflict, Database, Where, driver_of
+from ledger.store.database import Conflict, Database, Where, cursor_for, driver_of
 from ledger.store.derived import Row
 from ledger.store.migrate import ensure_schema
 
@@ -65,6 +65,9 @@ class Store:
         self._inserts = {
             name: self._insert_sql(each) for name, each in schema.metadata.tables.items()
         }
+        self._insert_effect_and_event = self.database.fuse(
+            self._inserts[schema.effects.name], self._inserts[schema.events.name]
+        )
         self._read_all = self._select_sql(ENTRY)
         bulky = _events.kind.in_([sa.literal_column(f"'{kind}'") for kind in _BULKY])
         self._read_lean = self._select_sql([*ENTRY[:-1], sa.case((~bulky, _events.content))])
@@ -114,28 +117,39 @@ class Store:
         `claim` is a `once="ledger"` effect, which must be its tool's only one on its targets.
         """
         self.database.check_writable()
-        tables = changes.by_table()
-
-        def write(connection: sa.Connection) -> None:
-            if claim:
-                # Two runs could each look, see nothing and write. The key on (run, offset)
-                # cannot decide between different runs, so they take turns by tool.
-                self.database.exclude(connection, f"once:{claim[1].call.tool}")
-            self.put(connection, tables)
-            if claim and connection.execute(_rival_query(*claim)).first():
-                raise Conflict
-
         try:
-            if len(tables) == len(changes.events) == 1 and not claim:
-                self.database.run(write)
+            if not claim and (statement := self._one_statement(changes)):
+                sql, values = statement
+                self.database.run(lambda each: cursor_for(each, sql).execute(sql, values))
             else:
-                self.database.write(write)
+                self.database.write(partial(self._write, changes, claim))
         except Conflict:
             # After a lost commit reply the write is repeated, and collides with itself.
             run, offset, *rest = changes.events[0]
             seal = self.seal(run, offset)
             if seal is None or seal.id != Seal(*rest[-len(SEAL) :]).id:
                 raise
+
+    def _one_statement(self, changes: Changes) -> tuple[str, Row] | None:
+        """Most writes are one event, with its effect's row at most. They need no transaction."""
+        more = changes.runs or changes.tags or changes.blobs or changes.claims
+        if more or len(changes.events) > 1:
+            return None
+        if not changes.effects:
+            return self._inserts["ledger_events"], changes.events[0]
+        sql = self._insert_effect_and_event
+        return (sql, changes.effects[0] + changes.events[0]) if sql else None
+
+    def _write(
+        self, changes: Changes, claim: tuple[int, Record] | None, connection: sa.Connection
+    ) -> None:
+        if claim:
+            # Two runs could each look, see nothing and write. The key on (run, offset) cannot
+            # decide between different runs, so they take turns by tool.
+            self.database.exclude(connection, f"once:{claim[1].call.tool}")
+        self.put(connection, changes.by_table())
+        if claim and connection.execute(_rival_query(*claim)).first():
+            raise Conflict
 
     def put(self, connection: sa.Connection, tables: Mapping[str, Collection[Row]]) -> None:
         """Insert events, and insert or replace rows of the other tables, in the order given."""
@@ -159,7 +173,7 @@ class Store:
         return self.database.run(lambda connection: connection.execute(query).all())
 
     def _read(self, sql: str, *values: object) -> list[Row]:
-        return self.database.run(lambda each: list(driver_of(each).execute(sql, values)))
+        return self.database.run(lambda each: list(driver_of(each).execute(sql, values).fetchall()))
 
     def _pages(self, sql: str, run: int, first: int) -> Iterator[list[Row]]:
         while page := self._read(sql, run, first, first + PAGE - 1):

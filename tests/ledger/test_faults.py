@@ -127,9 +127,12 @@ def test_a_lost_commit_reply_appends_nothing_twice(new_postgres):
         assert run.call(shop.tool(once="ledger"), order(1)).status == "applied"
         relay.cut_after = b"INSERT 0 1"  # Inside the transaction, so that one is rolled back.
         assert run.call("charge", order(2)).status == "applied"
+        relay.cut_after = b"INSERT 0 1"  # The event and its effect's row, in one statement.
+        assert run.call(shop.tool("book"), order(3)).status == "applied"
 
-        assert (relay.cuts, ledger.state("trip").messages) == (3, ["once"])
-        assert (statuses(ledger.effects()), shop.saw) == (["applied"] * 2, ["charge 1", "charge 2"])
+        assert (relay.cuts, ledger.state("trip").messages) == (4, ["once"])
+        assert statuses(ledger.effects()) == ["applied"] * 3
+        assert shop.saw == ["charge 1", "charge 2", "book 3"]
         assert ledger.verify().ok
 
 
