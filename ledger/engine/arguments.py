@@ -32,7 +32,7 @@ def as_json(args: object) -> Json:
             args = json.loads(args or "{}")
         if not isinstance(args, Mapping):
             raise BadArguments(f"They must be an object, not {type(args).__name__}.")
-        given: Json = json.loads(codec.encode_loosely(dict(args), "args"))
+        given: Json = codec.loads(codec.encode_loosely(dict(args), "args"))
     except InvalidValue as error:
         raise BadArguments(str(error)) from error
     except (ValueError, RecursionError) as error:

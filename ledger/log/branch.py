@@ -1,13 +1,12 @@
 """The fold over one path in the tree. Everything here rewinds."""
 
-import json
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 from ledger.log import contents as c
-from ledger.log.codec import dumps
+from ledger.log.codec import dumps, loads
 from ledger.log.events import Entry, damaged, unknown
 from ledger.log.records import Standing
 
@@ -45,13 +44,10 @@ class State:
 
 
 def parse_all(texts: Sequence[str]) -> list[Any]:
-    parsed: list[Any] = []
     try:
-        for start in range(0, len(texts), 50):  # Quicker than singly, and than all at once.
-            parsed += json.loads(f"[{','.join(texts[start : start + 50])}]")
+        return list(map(loads, texts))
     except ValueError:
         raise damaged("in a message or value") from None
-    return parsed
 
 
 class Branch:

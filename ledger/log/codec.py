@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_jsonable_python
 
 from ledger.errors import InvalidValue
 
@@ -27,6 +27,14 @@ dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=
 
 class NotJson(InvalidValue):
     """The value is within the limits, but JSON would not give it back."""
+
+
+def loads(text: str) -> Any:
+    """Parse logged text. Pydantic's parser is three times as quick, but refuses lone surrogates."""
+    try:
+        return from_json(text)
+    except ValueError:
+        return json.loads(text)
 
 
 def encode(value: Any, name: str) -> str:

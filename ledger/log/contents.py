@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 from pydantic import TypeAdapter
 
+from ledger.log.codec import loads
 from ledger.log.events import Entry, damaged
 
 VERSION = 1
@@ -89,7 +90,7 @@ def decode(entry: Entry) -> Content | None:
     if entry.version != VERSION or entry.kind not in _MODELS:
         return None
     try:
-        return _validator(entry.kind).validate_python(json.loads(entry.content or "{}"))
+        return _validator(entry.kind).validate_python(loads(entry.content or "{}"))
     except ValueError:
         raise damaged(f"at offset {entry.offset}") from None
 

@@ -51,7 +51,7 @@ class Supplies:
             text = self.redactor.json(text)
         if len(text) > INLINE_BYTES:
             return Stored(blob=self.put_blob(text.encode()))
-        return Stored(value=json.loads(text))
+        return Stored(value=codec.loads(text))
 
     def load(self, stored: Stored | None) -> Any:
         if stored is None or stored.blob is None:
