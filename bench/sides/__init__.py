@@ -68,10 +68,6 @@ _side: Side
 _turns: list[tuple[int, int]] = []
 
 
-def _given() -> list[Message]:
-    return [message for count, seed in _turns for message in make_messages(count, seed)]
-
-
 def _sync_every_commit() -> None:
     """No peer chooses a SQLite durability, so each gets the ledger's, whatever the build's is."""
     connect = sqlite3.connect
@@ -132,5 +128,7 @@ def _timed_reading(read: Callable[[], list[Any]], count: int) -> float:
     start = time.perf_counter()
     messages = read()
     seconds = time.perf_counter() - start
-    assert messages == _given()[:count], f"{type(_side).__module__} read back something else"
+    texts = [each["content"] if isinstance(each, dict) else each.content for each in messages]
+    given = [message["content"] for turn in _turns for message in make_messages(*turn)]
+    assert texts == given[:count], f"{type(_side).__module__} read back something else"
     return seconds

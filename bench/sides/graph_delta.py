@@ -1,8 +1,8 @@
 """LangGraph's own savers with a `DeltaChannel`. An append is a step, so it includes the runtime.
 
-The graph streams without a break and is never loaded between steps. Its messages are plain
-dicts, which cost it less than its own message classes. A fork is `update_state` at an old
-checkpoint, and then `get_state`.
+The graph streams without a break and is never loaded between steps. It is given plain dicts, which
+this channel turns into message objects. A fork is `update_state` at an old checkpoint, and then
+`get_state`.
 """
 
 from collections import deque

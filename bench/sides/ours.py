@@ -16,7 +16,7 @@ def charge(order: str, cents: int) -> dict[str, str]:
 class Store(Side):
     def open(self) -> None:
         self.run = self.closing.enter_context(Ledger(self.url, [charge])).run("bench")
-        self.end = self.run.head
+        self.whole = self.run.head
 
     def create(self) -> None:
         self.offsets: list[int] = []
@@ -32,7 +32,7 @@ class Store(Side):
         return self.read()
 
     def unfork(self) -> None:
-        self.run.backtrack(self.end, reason="bench")
+        self.run.backtrack(self.whole, reason="bench")
 
     def call(self, orders: Sequence[dict[str, Any]]) -> float:
         return each(lambda args: self.run.call(charge, args).unwrap(), orders)
