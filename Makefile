@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 NODE_SERVERS := $(if $(shell command -v npm),$(VENV)/.installed-node)
 
-.PHONY: help demo test soak lint format bench fixture
+.PHONY: help demo test soak drill lint format bench fixture
 
 help:  ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /make \1: /p' Makefile
@@ -17,6 +17,10 @@ test: $(VENV)/.installed-dev $(NODE_SERVERS)  ## Run the tests, with PostgreSQL 
 soak: $(VENV)/.installed-dev  ## Simulate faults for MINUTES=20, then send KILLS=1000; or replay a SEED=
 	@$(BIN)/python -m tests.simulation $(if $(MINUTES),--minutes $(MINUTES)) \
 		$(if $(KILLS),--kills $(KILLS)) $(if $(SEED),--seed $(SEED)) $(ARGS)
+
+drill: $(VENV)/.installed-dev  ## Kill and freeze 8 workers, then test the store through PgBouncer
+	$(BIN)/python -m tests.load $(ARGS)
+	$(BIN)/pytest -n auto --no-skips --pgbouncer -k 'not sqlite' tests/ledger tests/migrations
 
 lint: $(VENV)/.installed-dev  ## Check style, types and imports
 	$(BIN)/ruff check .

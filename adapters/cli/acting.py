@@ -10,7 +10,17 @@ from typing import Annotated
 
 import typer
 
-from ledger import Effect, EffectMovedOn, Finding, InvalidValue, Ledger, NotAllowed, Report, Status
+from ledger import (
+    Effect,
+    EffectMovedOn,
+    Finding,
+    InvalidValue,
+    Ledger,
+    NotAllowed,
+    Report,
+    Settings,
+    Status,
+)
 from ledger.adapters import listings, terminal
 from ledger.adapters.cli import options, output
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, EffectId, Reason, RunName, Yes
@@ -182,6 +192,10 @@ def worker(
     deps: options.Deps = None,
     redact: options.Redact = None,
     once: Annotated[bool, typer.Option("--once", help="Make one pass, and leave.")] = False,
+    lease: Annotated[
+        float,
+        typer.Option(min=1, metavar="SECONDS", help="If it is silent this long, others take over."),
+    ] = Settings().lease_seconds,
 ) -> None:
     """Make the deliveries, due checks and interrupted undos of all runs.
 
@@ -198,7 +212,8 @@ def worker(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop_soon)
     (logger := logging.getLogger("ledger")).setLevel(logging.INFO)
-    with Toolkit(tools, deps=deps, redact=redact).open(db) as ledger:
+    settings = Settings(lease_seconds=lease)
+    with Toolkit(tools, deps=deps, redact=redact).open(db, settings=settings) as ledger:
         logger.info("The worker has started, with %s.", ", ".join(ledger.tools) or "no tools")
         ledger.work(once, stop=stop)
     logger.info("The worker has stopped.")

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ledger import Effect, InvalidValue, Ledger
+from ledger import Effect, InvalidValue, Ledger, Settings
 from ledger.adapters.cli import options
 
 
@@ -18,7 +18,14 @@ class Toolkit:
     deps: options.Deps = None
     redact: options.Redact = None
 
-    def open(self, db: str, run: str | None = None, *, read_only: bool = False) -> Ledger:
+    def open(
+        self,
+        db: str,
+        run: str | None = None,
+        *,
+        read_only: bool = False,
+        settings: Settings | None = None,
+    ) -> Ledger:
         """An existing store with these tools, to work on one run or on any."""
         with Ledger(db, read_only=True) as ledger:
             if run is not None and self.workspace:
@@ -29,6 +36,7 @@ class Toolkit:
             deps=options.load_optional(self.deps),
             redact=options.load_optional(self.redact),
             read_only=read_only,
+            settings=settings,
         )
 
 

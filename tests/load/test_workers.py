@@ -1,0 +1,214 @@
+"""How workers share runs out, and what it costs them to look."""
+
+import os
+import subprocess
+import threading
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import pytest
+
+from ledger import Ledger, NotApplied, tool
+from ledger.engine import worker
+from ledger.engine.flow import run_blocking
+from ledger.store.store import Store
+from tests.load import destination
+from tests.load.fleet import ROOT
+from tests.support.command import PROGRAM
+from tests.support.shop import eventually, order, statuses
+
+
+def queue(run, tool, *numbers):
+    for number in numbers:
+        run.call(tool, order(number))
+    run.commit(wait=False)
+
+
+def passes(ledger):
+    """Makes the passes of one worker, which remembers from each to the next."""
+    made = worker.Worker(ledger._services, None, None)
+    return lambda *turn_seconds: run_blocking(made.one_pass(*turn_seconds))
+
+
+@pytest.fixture
+def mail(shop):
+    return shop.mail()
+
+
+@pytest.fixture
+def working(background):
+    @contextmanager
+    def start(*ledgers):
+        stop = threading.Event()
+        workers = [background(each.work, stop=stop) for each in ledgers]
+        try:
+            yield
+        finally:
+            stop.set()
+        for each in workers:
+            each.result()
+
+    return start
+
+
+@pytest.fixture
+def events_read(monkeypatch):
+    """The events that this thread reads from any log."""
+    read, entries, thread = [], Store.entries, threading.current_thread()
+
+    def counted(*args, **kwargs):
+        for entry in entries(*args, **kwargs):
+            if threading.current_thread() is thread:
+                read.append(entry)
+            yield entry
+
+    monkeypatch.setattr(Store, "entries", counted)
+    return read
+
+
+def test_a_run_that_one_worker_is_in_is_left_to_it(
+    connect, run, shop, mail, background, events_read, sql
+):
+    queue(run, mail, 1, 2)
+    gate, second = shop.gate("mail"), connect(mail)
+    first = background(connect(mail).work, once=True)
+    gate.wait()
+    events_read.clear()
+    assert (second.work(once=True), events_read) == ([], [])
+    if sql.engine.name == "postgresql":  # This fails if any transaction is open.
+        sql("LOCK ledger_runs, ledger_events, ledger_effects, ledger_visits NOWAIT")
+    gate.open()
+    assert statuses(first.result()) == ["applied"] * 2
+    assert sql("SELECT * FROM ledger_visits") == []
+
+
+def test_a_locked_run_is_skipped_and_not_waited_for(new_postgres, shop, mail):
+    with Ledger(new_postgres()) as ledger:
+        for number in (1, 2):
+            queue(ledger.run(f"run-{number}"), mail, number)
+
+        def work_beside_a_lock(connection):
+            connection.exec_driver_sql("SELECT FROM ledger_runs WHERE name = 'run-1' FOR UPDATE")
+            ledger.work(once=True)
+
+        ledger._store.database.write(work_beside_a_lock)
+        assert shop.saw == ["mail 2"]
+        ledger.work(once=True)
+        assert shop.saw == ["mail 2", "mail 1"]
+
+
+def test_a_visit_that_was_never_ended_runs_out(connect, shop, mail, clock):
+    ledger = connect(clock=clock)
+    queue(ledger.run("trip"), mail, 1)
+    assert worker.Visits(ledger._store, ledger._services.leases).begin([ledger.runs()[0].id])
+    rival = connect(mail, clock=clock, alive=lambda holder: True)
+    assert rival.work(once=True) == []
+    clock.advance(31)
+    assert statuses(rival.work(once=True)) == ["applied"]
+
+
+def test_a_tool_that_outlasts_its_lease_three_times_is_entered_once(connect, shop, working):
+    mail = shop.mail(idempotent=True)  # So a rival would be free to resend.
+    ledgers, gate = [connect(mail, lease_seconds=1.5) for _ in range(2)], shop.gate("mail")
+    queue(run := connect().run("trip"), mail, 1, 2)
+    with working(*ledgers):
+        gate.wait()
+        time.sleep(3 * 1.5)
+        gate.open()
+        eventually(lambda: statuses(run.effects) == ["applied"] * 2)
+    assert len(shop.requests) == 2
+
+
+def test_an_agent_in_the_middle_of_a_call_is_no_reason_to_read_its_log(
+    connect, run, shop, background, events_read
+):
+    gate = shop.gate("charge")
+    call = background(run.call, shop.tool(), order(1))
+    gate.wait()
+    events_read.clear()
+    assert (connect().work(once=True), events_read) == ([], [])
+    gate.open()
+    assert call.result().status == "applied"
+
+
+@pytest.mark.parametrize(("room", "rereads"), [(1000, False), (50, True)])
+def test_coming_back_to_a_run_reads_only_what_is_new_while_there_is_room(
+    connect, ledger, run, mail, events_read, monkeypatch, room, rereads
+):
+    monkeypatch.setattr(worker, "KEPT_EVENTS", room)
+    one_pass = passes(connect(mail))
+    for number in range(60):
+        run.append(number)
+    for each in (run, ledger.run("other"), run):
+        queue(each, mail, 1)
+        events_read.clear()
+        assert statuses(one_pass()) == ["applied"]
+    assert (len(events_read) > 60) == rereads
+
+
+def test_a_worker_forgets_a_log_that_was_replaced(connect, ledger, mail, tmp_path):
+    one_pass = passes(connect(mail))
+    with ledger.run("trip") as run:
+        queue(run, mail, 1)
+    with (export := tmp_path / "export").open("w") as file:
+        ledger.export_runs(file)
+    with ledger.run("trip") as run:
+        queue(run, mail, 2, 3)
+    one_pass()
+    ledger.purge(datetime(2999, 1, 1, tzinfo=UTC))
+    ledger.import_runs(export)
+    ledger.release("trip")
+    one_pass()
+    assert statuses(ledger.effects()) == ["applied"]
+
+
+def test_a_long_outbox_takes_turns_with_the_others(ledger, shop, mail):
+    queue(ledger.run("long"), mail, 1, 2, 3)
+    queue(ledger.run("short"), mail, 9)
+    one_pass = passes(ledger)
+    for _ in range(3):
+        one_pass(0)
+    assert shop.saw == ["mail 1", "mail 9", "mail 2", "mail 3"]
+
+
+def test_workers_do_not_take_each_others_failed_tries_for_news(connect, run):
+    tries = []
+
+    @tool(outbox=True, attempts=1)
+    def mail(order):
+        tries.append(order)
+        raise NotApplied("The server is down.", retry=True)
+
+    queue(run, mail, 1)
+    workers = [passes(connect(mail, poll_seconds=60)) for _ in range(2)]
+    for one_pass in workers * 5:
+        one_pass()
+    assert len(tries) == 2
+
+
+def test_a_resting_run_is_taken_up_as_soon_as_a_person_clears_the_way(connect, run, shop, mail):
+    shop.fail("mail", NotApplied("No such address."))
+    queue(run, mail, 1, 2)
+    one_pass = passes(ledger := connect(mail, poll_seconds=60))
+    for _ in range(3):
+        one_pass()
+    ledger.acknowledge(run.effects[0])
+    one_pass()
+    assert shop.saw == ["mail 2"]
+
+
+def test_a_run_that_kills_every_worker_stops_no_other(tmp_path):
+    where = tmp_path / "agent.db"
+    with Ledger(where, destination.TOOLS) as ledger:
+        for name in ("killer", "a", "b"):
+            with ledger.run(name) as run:
+                run.call("keyed", {"number": 0, "die": "before" if name == "killer" else ""})
+                run.commit(wait=False)
+        command = [PROGRAM, "worker", "--db", where, "--tools", f"{destination.__name__}:TOOLS"]
+        command += ["--deps", f"{destination.__name__}:deps"]
+        env = os.environ | {destination.FOLDER: str(tmp_path)}
+        for _ in range(2):
+            assert subprocess.run(command, env=env, cwd=ROOT, capture_output=True).returncode == -9
+            next(tmp_path.glob("died-*")).unlink()
+        assert statuses(ledger.effects()) == ["in_doubt", "applied", "applied"]
