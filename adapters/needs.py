@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 from ledger import Effect, InvalidValue, Ledger, Status
@@ -23,19 +23,24 @@ Action = Literal[
     "show",
 ]
 DOUBTFUL = (Status.IN_DOUBT, Status.UNDO_IN_DOUBT)
+_RELEASED = (Status.QUEUED, Status.AWAITING_APPROVAL)
+_HOLDING = (*_RELEASED, Status.IN_DOUBT, Status.PARTIAL, Status.FAILED)
 
 
 @dataclass(frozen=True)
 class Need:
-    """Any one of the `actions` moves it on."""
+    """Any one of the `actions` moves it on. If it waits for a `blocker`, that one's do."""
 
     effect: Effect
     kind: Kind
     why: str
     actions: tuple[Action, ...]
+    blocker: "Need | None" = None
 
     def commands(self, *options: str) -> list[str]:
         """Ready for a shell, with `options` added. WHY and MODULE:NAME are to be filled in."""
+        if self.blocker:
+            return self.blocker.commands(*options)
         return [shlex.join(self._words(action, options)) for action in self.actions]
 
     def _words(self, action: Action, options: tuple[str, ...]) -> list[str]:
@@ -51,8 +56,23 @@ class Need:
 def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Need]:
     """Takes the filters of `Ledger.effects`."""
     is_on_hold = cache(lambda name: ledger.runs(name)[0].on_hold)
-    for effect in ledger.iter_effects(run, **filters, unresolved=True):
-        yield Need(effect, *_diagnose(effect, on_hold=is_on_hold(effect.run)))
+    unresolved = lru_cache(1)(lambda name: ledger.effects(name, unresolved=True))
+
+    def need_of(effect: Effect) -> Need:
+        on_hold = is_on_hold(effect.run)
+        if effect.status == Status.QUEUED and not on_hold:
+            first = next(filter(_is_in_the_outbox, unresolved(effect.run)), effect)
+            if first.offset < effect.offset:
+                why = f"It waits behind effect {first.id}. Settle that."
+                return Need(effect, "held", why, (), need_of(first))
+        return Need(effect, *_diagnose(effect, on_hold=on_hold))
+
+    return map(need_of, ledger.iter_effects(run, **filters, unresolved=True))
+
+
+def _is_in_the_outbox(effect: Effect) -> bool:
+    was_released = any(change.status in _RELEASED for change in effect.history)
+    return was_released and effect.status in _HOLDING and not effect.abandoned
 
 
 def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action, ...]]:
@@ -76,9 +96,8 @@ def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action
     if on_hold and (status == Status.QUEUED or is_undo_due):
         return "held", "Its run is on hold.", ("release",)
     if status == Status.QUEUED:
-        if effect.error:
-            return "stuck", "It could not be sent.", ("recover", "discard")
-        return "held", "It waits behind a delivery of its run. Settle that first.", ("recover",)
+        why = "It could not be sent." if effect.error else "No worker or agent has sent it."
+        return "stuck", why, ("recover", "discard")
     if is_undo_due:
         return kind, "It should have been undone, and still stands.", ("undo", "acknowledge")
     if status == Status.PARTIAL and not effect.flagged:

@@ -281,15 +281,19 @@ class Ledger:
 
     def export_runs(
         self,
-        file: TextIO,
+        file: str | os.PathLike[str] | TextIO,
         runs: str | Iterable[str] | None = None,
         *,
         tags: Mapping[str, str] | None = None,
         progress: Progress = _ignore,
     ) -> list[str]:
-        """Write runs, with their descendants and blobs, as JSON Lines. Returns their names."""
+        """Write runs, with their descendants and blobs, as JSON Lines. Returns their names.
+
+        `file` is the path of a new file, or a text stream.
+        """
         chosen = Families(self._store).with_descendants(audit.choose(self._store, runs, tags))
-        return transfer.export_runs(self._store, chosen, file, progress)
+        with transfer.destination(file) as stream:
+            return transfer.export_runs(self._store, chosen, stream, progress)
 
     def import_runs(
         self,
@@ -300,6 +304,8 @@ class Ledger:
         progress: Progress = _ignore,
     ) -> list[str]:
         """Add all the runs of an export, or none. They are on hold. Returns their names."""
+        if not isinstance(path, str | os.PathLike):
+            raise InvalidValue("import_runs() takes the path of a file. Write the export to one.")
         actor, reason = decisions.actor(by), codec.check_text(reason, "A reason")
         return transfer.import_runs(self._store, Path(path), actor, reason, progress)
 
@@ -335,7 +341,8 @@ class Ledger:
         """Delete the settled runs whose last event is older than `before`, family by family."""
         if not dry_run:
             self._store.database.check_writable()
-        cutoff = audit.moment(before, "before") or 0
+        if (cutoff := audit.moment(before, "before")) is None:
+            raise InvalidValue("purge() needs the datetime before which runs count as old.")
         old = [each.id for each in self.runs(tags=tags) if to_micros(each.changed_at) < cutoff]
         done = purge(self._store, self._services.leases, old, dry_run=dry_run)
         if done.runs and not dry_run:

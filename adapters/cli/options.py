@@ -15,6 +15,13 @@ from ledger import InvalidValue, Ledger, LedgerError, Tool
 from ledger.adapters.models import AnthropicModel, OpenAIModel
 from ledger.agent import Model
 
+
+def _not_blank(reason: str) -> str:
+    if not reason.strip():
+        raise InvalidValue("The reason is empty. Say why, for the log.")
+    return reason
+
+
 Db = Annotated[
     str, typer.Option("--db", envvar="LEDGER_DB", help="A SQLite file or a PostgreSQL URL.")
 ]
@@ -49,7 +56,10 @@ Since = Annotated[
     typer.Option(metavar="WHEN", help="Only what changed since: 7d, 12h, 2026-01-31T09:00 (UTC)."),
 ]
 Reason = Annotated[
-    str, typer.Option("--reason", "--evidence", metavar="TEXT", help="Why. It is logged.")
+    str,
+    typer.Option(
+        "--reason", "--evidence", metavar="TEXT", callback=_not_blank, help="Why. It is logged."
+    ),
 ]
 ReasonUnlessDry = Annotated[str, typer.Option(help="Why. It is logged. Only a dry run needs none.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who. Default: your user name.")]

@@ -125,6 +125,8 @@ def audit(
         "until": options.moment(until),
     }
     with _open(db) as ledger:
+        if tag and not ledger.runs(tags=filters["tags"]):
+            output.say(f"No run has the tag {' and '.join(tag)}. See `ledger runs`.", aside=True)
         found = list(needs(ledger, run, **filters)) if unresolved or not (as_json or as_csv) else []
         if unresolved:
             _print_needs(found, _db_option(context, db), as_json=as_json, as_csv=as_csv)

@@ -4,11 +4,9 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, Any
 
 import typer
 
@@ -93,28 +91,12 @@ def export(
 ) -> None:
     """Write whole runs, with their child runs and blobs, as JSON Lines."""
     tags = options.tags_of(tag)
-    with Ledger(db, read_only=True) as ledger, _destination(to) as file:
+    output.end_with_the_pipe()
+    with Ledger(db, read_only=True) as ledger:
         total = sum(e.events for e in ledger.runs(tags=tags) if not runs or e.name in runs)
         with output.progress("Exporting", total) as advance:
-            names = ledger.export_runs(file, runs or None, tags=tags, progress=advance)
+            names = ledger.export_runs(to or sys.stdout, runs or None, tags=tags, progress=advance)
     output.say(f"Exported {count(len(names), 'run')}.", aside=True)
-
-
-@contextmanager
-def _destination(path: Path | None) -> Iterator[TextIO]:
-    if path is None:
-        output.end_with_the_pipe()
-        yield sys.stdout
-        return
-    if path.exists():
-        raise InvalidValue(f"{path} exists already. Name a new file.")
-    with path.open("x", encoding="ascii") as file:
-        try:
-            yield file
-            file.flush()
-        except BaseException:
-            path.unlink()
-            raise
 
 
 def import_(
@@ -169,6 +151,7 @@ def erase(
     else:
         _print_erasure(erasure, done=not dry_run)
     _mention_vacuum(db, is_due=bool(erasure.events) and not dry_run)
+    raise typer.Exit(int(dry_run and bool(erasure.needed) and not force))
 
 
 def _print_erasure(erasure: Erasure, *, done: bool, aside: bool = False) -> None:
@@ -178,6 +161,8 @@ def _print_erasure(erasure: Erasure, *, done: bool, aside: bool = False) -> None
     say(f"{'Erased' if done else 'This would erase'} {size}." if total else "Nothing matches.")
     for name, offsets in erasure.events.items():
         say(f"  {name}: {spans(offsets)}")
+    for old, new in erasure.renamed.items():
+        say(f"{old} loses its name, and is then {new}. Opening the old name starts a new run.")
     if erasure.needed:
         fate = "Now flagged" if done else "It takes --force, which flags them"
         say(f"A delivery, check or undo needs it: {', '.join(erasure.needed)}. {fate}.")

@@ -198,7 +198,7 @@ class Sender:
         except InvalidValue as error:
             prepared.error = f"What its prepare returned could not be stored: {error}"
         if reply.error is not None:
-            prepared.error = describe(reply.error)
+            prepared.error = describe(reply.error, supplies)
         self._prepared = prepared
 
     # The tool itself.
@@ -232,7 +232,9 @@ class Sender:
             error="It was cancelled before it began.", retry=True
         )
         if step.entered:
-            verdict = c.Doubted(error=describe(interruption), lingering=step.thread is not None)
+            verdict = c.Doubted(
+                error=describe(interruption, supplies), lingering=step.thread is not None
+            )
         try:
             self._log(record, verdict)
         except StoreError as error:  # The interruption matters more to the caller.

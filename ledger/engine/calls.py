@@ -17,7 +17,15 @@ from ledger.engine.telemetry import Attributes
 from ledger.engine.undo import unwind
 from ledger.engine.verdicts import describe, store_result
 from ledger.engine.writer import check_not_abandoned
-from ledger.errors import CallMismatch, InDoubt, InvalidTool, NotApplied, RunClosed, StoreError
+from ledger.errors import (
+    CallMismatch,
+    InDoubt,
+    InvalidTool,
+    NotApplied,
+    RunClosed,
+    StoreError,
+    UnknownEffect,
+)
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Outcome, Supplies
@@ -63,6 +71,8 @@ class Call:
         except BadArguments as error:
             self.problem = f"Bad arguments for {self.name}. {error}"
         if self.tool is None:
+            if redactor := session.services.store.redactor:
+                self.name = redactor.text(self.name)
             known = ", ".join(sorted(tools)) or "none"
             self.problem = f"There is no tool {codec.quote(self.name)}. The tools are: {known}."
 
@@ -115,7 +125,12 @@ class Call:
     # Call ids.
 
     def _earlier(self, replay: Replay) -> Entry | None:
-        return None if self.call_id is None else replay.branch.calls.get(self.call_id)
+        if self.call_id is None:
+            return None
+        for record in replay.effects.outlined:
+            if record.call.call_id == self.call_id and record.id in replay.branch.effects:
+                return replay.entries[record.offset]
+        return replay.branch.calls.get(self.call_id)
 
     def _check_same(self, earlier: c.Called | c.Answered, offset: int) -> None:
         tool, args = earlier.tool, earlier.args
@@ -130,7 +145,8 @@ class Call:
 
     def _repeat(self, id: str) -> Flow[Outcome]:
         session, record = self.session, self.session.record(id)
-        self._check_same(record.call, record.offset)
+        if not (record.outlined and record.call.tool == self.name):
+            self._check_same(record.call, record.offset)
         self._effect = id
         session.journal.refresh()
         yield from session.wait_for_attempt(id)
@@ -177,7 +193,7 @@ class Call:
             transient = isinstance(error, TimeoutError | ConnectionError | InDoubt) or (
                 isinstance(error, NotApplied) and bool(error.retry)
             )
-            return self._log_answer(Status.FAILED, describe(error), transient=transient)
+            return self._log_answer(Status.FAILED, describe(error, supplies), transient=transient)
         result, problem = store_result(reply.value, supplies)
         status = Status.FAILED if problem else Status.APPLIED
         return self._log_answer(status, problem, result, supplies)
@@ -215,6 +231,8 @@ class Call:
             error=error,
             **more,
         )
+        if redactor := batch.journal.store.redactor:  # The caller gets what a replay would.
+            answer = redactor.content(answer)
         if self._is_stale(batch.replay):  # It belongs to the branch on which it was made.
             batch.add(answer, parent=self._origin[0], aside=True)
         else:
@@ -228,7 +246,8 @@ class Call:
             if run == session.journal.run:
                 earlier = session.journal.effect(session.record(id))
             else:
-                earlier = audit.effect(session.services.store, session.services.leases, id, run)
+                with suppress(UnknownEffect):  # Its run may have been purged.
+                    earlier = audit.effect(session.services.store, session.services.leases, id, run)
         result = session.journal.supplies().load(answer.result)
         return Outcome(Status(answer.status), result, answer.error, earlier, answer.transient)
 

@@ -76,7 +76,7 @@ def resolve(batch: Batch, record: Record, evidence: str, *, applied: bool, resul
     if not isinstance(applied, bool) or (result is not None and not applied):
         raise InvalidValue("Give applied=True, with a result if there is one, or applied=False.")
     supplies = batch.journal.supplies()
-    supplies.redactor = batch.journal.redactor_for(record)
+    supplies.redactor, supplies.verbatim = batch.journal.store.redactor, record.call.undoable
     verdict: c.Verdict
     if applied:
         stored = supplies.store(result, "result")

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ledger.engine.declare import Tool
-from ledger.log.lifecycle import DOUBTFUL, LANDED
+from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID
 from ledger.log.records import Record
 from ledger.log.targets import overlap
 from ledger.store.journal import Batch, Journal
@@ -28,11 +28,13 @@ def screen(batch: Batch, record: Record, tool: Tool, *, again: bool = False) -> 
 
 
 def _on_target(record: Record, other: Record) -> bool:
-    return other.id != record.id and overlap(other.marks, record.marks)
+    may_be = other.anywhere or (not other.marks and other.outlined and _is_same_call(record, other))
+    return other.id != record.id and (may_be or overlap(other.marks, record.marks))
 
 
 def _is_same_call(record: Record, other: Record) -> bool:
-    return other.call.tool == record.call.tool and other.call.args == record.call.args
+    same_args = other.outlined or other.call.args == record.call.args
+    return other.call.tool == record.call.tool and same_args
 
 
 def _object(batch: Batch, other: Record, reason: str) -> Objection:
@@ -42,8 +44,7 @@ def _object(batch: Batch, other: Record, reason: str) -> Objection:
 def _may_be_unknown(batch: Batch, record: Record) -> Objection | None:
     effects = batch.replay.effects
     for other in effects.doubtful:
-        may_be_on_target = other.erased and other.call.tool == record.call.tool
-        if may_be_on_target or _on_target(record, other):
+        if _on_target(record, other):
             reason = (
                 f"on the same target is {other.status}. A check or a person must settle it first."
             )
@@ -75,6 +76,10 @@ def claim(batch: Batch, record: Record) -> Objection | None:
             if other.id != record.id:
                 reason = f"is {other.status}, and this tool acts only once on each target."
                 return _object(batch, other, reason)
+    for other in batch.replay.effects.outlined:
+        if other.status not in VOID and _is_same_call(record, other) and _on_target(record, other):
+            reason = "was erased and may have had this target. This tool acts only once on each."
+            return _object(batch, other, reason)
     if call.once == "ledger":
         if rival := batch.journal.store.find_rival(batch.replay.run, record):
             return Objection(

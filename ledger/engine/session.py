@@ -15,7 +15,7 @@ from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.store.audit import ORPHANED
+from ledger.store import audit
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
 from ledger.store.store import Store
@@ -115,14 +115,7 @@ class Session:
 
     def reap(self) -> None:
         """Catch up with the log, and log a doubt for each attempt whose holder is gone."""
-
-        def decide(batch: Batch) -> None:
-            for record in batch.replay.effects.live:
-                if self.services.leases.is_orphan(record):
-                    doubt = c.Doubted(source="takeover", error=ORPHANED)
-                    batch.add_to(record.id, doubt, record.attempts[-1].number)
-
-        self.testify(decide)
+        self.testify(partial(audit.reap, self.services.leases))
 
     def wait_until(self, ready: Callable[[Replay], bool], seconds: float) -> Flow[bool]:
         deadline, pause = time.monotonic() + seconds, 0.001
@@ -165,7 +158,7 @@ class Session:
             Supplies(earlier.get_blob, earlier.store_file) if earlier else self.journal.supplies()
         )
         supplies.deps, supplies.in_hook = self._deps.get(self.journal.run), True
-        supplies.redactor = self.journal.redactor_for(record)
+        supplies.redactor, supplies.verbatim = self.services.store.redactor, record.call.undoable
         function = hook.bind(
             lambda: tool._arguments.load(record.call.args),
             lambda: snapshot(record, self.replay.name, supplies),

@@ -44,19 +44,22 @@ def in_undo_order(session: Session) -> Iterator[tuple[Session, Record, str | Non
         if (record := member.record(id)).to_undo:
             yield member, record, _held_by(member, record, left)
         record = member.record(id)
-        if record.to_undo and (record.status not in LANDED or is_undoable(member, record)):
+        has_undo = is_undoable(member, record) or (record.erased and record.call.undoable)
+        if record.to_undo and (record.status not in LANDED or has_undo):
             left.append(record)
+
+
+def _covers(later: Record, record: Record) -> bool:
+    return bool(later.anywhere and record.targets) or overlap(later.targets, record.targets)
 
 
 def _held_by(session: Session, record: Record, left: list[Record]) -> str | None:
     for later in left:
-        if overlap(later.targets, record.targets):
+        if _covers(later, record):
             return f"Its undo waits for effect {later.id}, which came later on the same target."
     if not record.undo_requested:
         for kept in session.look(lambda replay: list(replay.effects.kept)):
-            later_on_target = _position(kept) > _position(record) and overlap(
-                kept.targets, record.targets
-            )
+            later_on_target = _position(kept) > _position(record) and _covers(kept, record)
             if later_on_target and kept.status not in VOID:
                 return f"It was left, because effect {kept.id} on the same target was kept."
     return None

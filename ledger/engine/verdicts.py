@@ -1,5 +1,6 @@
 """From what a tool, undo or check did, to the evidence that the log keeps."""
 
+from contextlib import suppress
 from typing import Any, Literal
 
 from ledger.engine.flow import Reply
@@ -15,13 +16,16 @@ from ledger.store.journal import Batch
 MAX_ERROR_CHARS = 10_000
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, supplies: Supplies) -> str:
     try:
         text = str(error)
     except Exception:  # An outcome must be logged, whatever the exception's __str__ does.
         text = ""
     if not (text and isinstance(error, NotApplied | PartlyApplied | InDoubt)):
         text = ": ".join(filter(None, [type(error).__name__, text]))
+    if len(text) > MAX_ERROR_CHARS and supplies.redactor:
+        with suppress(InvalidValue):  # The hook would not recognise a secret that was cut in two.
+            text = supplies.redactor.text(text)
     return text if len(text) <= MAX_ERROR_CHARS else f"{text[:MAX_ERROR_CHARS]}…"
 
 
@@ -55,14 +59,16 @@ def verdict_of(
         return c.Happened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)
     if isinstance(error, PartlyApplied):
         result, problem = store_result(error.result, supplies)
-        problem = problem or (describe(error) if str(error) else None)
+        problem = problem or (describe(error, supplies) if str(error) else None)
         return c.PartlyHappened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)
     if isinstance(error, NotApplied | InDoubt) and is_seconds(error.after):
         common["after"] = min(error.after, 10**9)
     if isinstance(error, NotApplied):
         retry, final = bool(error.retry), bool(error.final)
-        return c.NothingHappened(error=describe(error), retry=retry, final=final, **common)
-    return c.Doubted(error=describe(error), **common)
+        return c.NothingHappened(
+            error=describe(error, supplies), retry=retry, final=final, **common
+        )
+    return c.Doubted(error=describe(error, supplies), **common)
 
 
 def verdict_of_check(reply: Reply, supplies: Supplies, *, heard: bool = False) -> c.Verdict:

@@ -106,7 +106,7 @@ class Branch:
                 self._context_offsets = [offset] * len(self._context)
                 self.told_backtracks.clear()
                 self._put(self._latest, c.Rewritten, offset)
-            case c.Notified():
+            case c.Notified() if entry.content:  # What an erased notice said is told again.
                 if content.text:
                     self._context.append(dumps({"role": "user", "content": content.text}))
                     self._context_offsets.append(offset)
@@ -138,8 +138,8 @@ class Branch:
         kept = bisect_right(self._message_offsets, offset)
         del self._messages[kept:], self._message_offsets[kept:]
         kept = bisect_right(self._context_offsets, offset)
-        del self._context_offsets[kept:]
-        self._context, self._head = self._context[:kept], offset
+        del self._context[kept:], self._context_offsets[kept:]
+        self._head = offset
         return True
 
     @property
@@ -158,7 +158,7 @@ class Branch:
 
     @property
     def context_texts(self) -> Sequence[str]:
-        """The context as JSON. It grows at the end, and any other change makes another list."""
+        """The context as JSON. Between backtracks it grows at the end, or a rewrite replaces it."""
         self._check_readable()
         return self._context
 

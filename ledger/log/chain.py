@@ -17,6 +17,7 @@ class Chain:
         self.length = 0
         self.hash = b""
         self.head = 0
+        self._erased = self._erasures_logged = 0
         self.profile = Profile()
         self.records: dict[str, Record] = {}
         self.blobs: dict[str, int] = {}
@@ -29,6 +30,12 @@ class Chain:
         if problem := self._check_seal(entry, seal) or self._fold(entry):
             return f"the event at offset {entry.offset} {problem}"
         self.length, self.hash = self.length + 1, seal.hash
+        return None
+
+    def finish(self) -> str | None:
+        """Say what is wrong with the events as a whole, if anything."""
+        if unlogged := self._erased - self._erasures_logged:
+            return f"its erasures account for all but {unlogged} of its erased events"
         return None
 
     def _check_seal(self, entry: Entry, seal: Seal) -> str | None:
@@ -48,6 +55,9 @@ class Chain:
             content = c.decode(entry)
         except StoreError:
             return "cannot be read"
+        self._erased += entry.content is None
+        if isinstance(content, c.Erased):
+            self._erasures_logged = content.total
         if content is not None:
             self.profile = self.profile.after(entry, content)
             self.blobs.update(dict.fromkeys(content.blobs, entry.offset))

@@ -104,6 +104,8 @@ class Started(Content, kind="started", on_branch=True):
 
 
 class Tagged(Content, kind="tagged"):
+    name: str | None = None
+    """Said again, after an erasure of something else took the event that held it."""
     tags: dict[str, str] = field(default_factory=dict)
 
 
@@ -129,9 +131,10 @@ class Released(Content, kind="released"):
 
 
 class Erased(Content, kind="erased"):
-    """The contents of this many earlier events were erased. Whoever has read them reads again."""
+    """The contents of earlier events were erased. Whoever has read them reads again."""
 
-    events: int = 0
+    total: int = 0
+    """How many of the run's events are erased by now."""
     reason: str = ""
 
 
@@ -324,12 +327,25 @@ class Duplicated(Explained, kind="duplicated"):
 
 
 class EffectErased(EffectContent, kind="effect_erased"):
-    """What its hooks work from was erased. This keeps the little that the audit needs."""
+    """Some of its events were erased. This restates what decisions about it rest on.
 
-    tool: str = ""
+    The fields are those of its `Record`.
+    """
+
+    call: Called | None = None
+    """The outline of the call, if that was erased."""
+    targets: tuple[str, ...] = ()
+    anywhere: bool = False
+    erased: bool = False
+    stranded: bool = False
+    acknowledged: bool = False
     delivery: bool = False
-    needed: bool = False
-    """A delivery, check or undo was still to come, and now never will."""
+    transient: bool = False
+    not_before: int = 0
+    key_spent: bool = False
+    unheard: bool = False
+    doubts: tuple[int, ...] = ()
+    """The attempts of which nothing is known."""
 
 
 class Abandoned(EffectContent, kind="abandoned"):

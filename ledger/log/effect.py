@@ -26,6 +26,8 @@ class Supplies:
         self.deps: Any = None
         self.in_hook = False
         self.redactor: Redactor | None = None
+        self.verbatim = False
+        """Results are not redacted, because an undo works from them."""
         self.blobs: dict[str, bytes] = {}
         self.targets: list[str] = []
 
@@ -47,7 +49,7 @@ class Supplies:
         if value is None:
             return None
         text = (codec.encode if exact else codec.encode_loosely)(value, name)
-        if self.redactor and not exact:
+        if self.redactor and not (exact or self.verbatim):
             text = self.redactor.json(text)
         if len(text) > INLINE_BYTES:
             return Stored(blob=self.put_blob(text.encode()))
@@ -160,7 +162,7 @@ def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
         abandoned=record.abandoned,
         flagged=record.flagged,
         acknowledged=record.acknowledged,
-        undoable=record.call.undoable,
+        undoable=record.call.undoable and not record.erased,
         erased=record.erased,
         history=record.history,
     )

@@ -7,6 +7,10 @@ from ledger.log.lifecycle import LANDED, UNSENT, Evidence, Status, is_legal, sta
 from ledger.log.records import Attempt, Change, Record
 
 _STATUSES = {status.value: status for status in Status}
+_RESTATED = (
+    *("anywhere", "erased", "stranded", "acknowledged", "delivery"),
+    *("transient", "not_before", "key_spent", "unheard"),
+)
 _SUCCESS = (Evidence.HAPPENED, Evidence.PARTLY)
 
 
@@ -114,16 +118,27 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
         case c.Stalled():
             record.stalled, record.error = True, content.reason
         case c.EffectErased():
-            record.call = record.call.but(tool=content.tool, undoable=False)
-            record.delivery, record.erased, record.transient = content.delivery, True, False
-            if content.needed:
-                record.stranded, record.acknowledged = True, False
-                record.error = "What it needed was erased, so it is left to a person."
-            if record.status in UNSENT:
-                return Status.FAILED
+            return _absorb_remnant(record, content)
         case c.Duplicated():
             record.duplicate, record.error, record.acknowledged = content, content.reason, False
     return record.status
+
+
+def _absorb_remnant(record: Record, remnant: c.EffectErased) -> Status:
+    if remnant.call is not None:
+        record.call, record.outlined = remnant.call, True
+    record.targets = tuple(dict.fromkeys(record.targets + remnant.targets))
+    for name in _RESTATED:
+        setattr(record, name, getattr(remnant, name))
+    record.attempts = tuple(
+        each._replace(evidence=Evidence.NOTHING)
+        if each.evidence == Evidence.UNKNOWN and each.number not in remnant.doubts
+        else each
+        for each in record.attempts
+    )
+    if record.stranded:
+        record.error = "What it needed was erased, so it is left to a person."
+    return Status.FAILED if record.erased and record.status in UNSENT else record.status
 
 
 def _released(record: Record) -> Status:

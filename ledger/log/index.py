@@ -52,6 +52,7 @@ class Effects:
         self.outbox = View(lambda record: record.in_outbox)
         self.to_undo = View(lambda record: record.to_undo)
         self.kept = View(lambda record: record.kept)
+        self.outlined = View(lambda record: record.outlined)
         self.news = View(is_news)
         self.changed = View(has_changed)
         self._views = [view for view in vars(self).values() if isinstance(view, View)]
@@ -63,7 +64,7 @@ class Effects:
                 view.add(record)
             elif record.offset in view.records:
                 view.remove(record)
-        if before is None or before.targets != record.targets:
+        if before is None or before.targets != record.targets or before.call is not record.call:
             for mark in record.marks:
                 self._by_mark[record.call.tool, mark][record.id] = None
 

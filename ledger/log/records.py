@@ -1,7 +1,8 @@
 """All that the log says of one effect, and what follows from it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 from ledger.log.contents import Attempted, Called, Duplicated, Stored
@@ -36,7 +37,7 @@ class Attempt(NamedTuple):
     """Its code may still be running, even if its call has been given up on."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Record:
     """The fold of one effect's events. Once folded it is never changed, only replaced."""
 
@@ -66,6 +67,11 @@ class Record:
     stalled: bool = False
     unreadable: Entry | None = None
     erased: bool = False
+    """Something that its hooks work from was erased."""
+    outlined: bool = False
+    """Its call was erased, and `call` has no arguments."""
+    anywhere: bool = False
+    """A target was erased, so it counts as being on every target."""
     stranded: bool = False
     """It was erased while a delivery, check or undo still needed it."""
 
@@ -83,9 +89,7 @@ class Record:
     """Its caller may not know that it was made."""
 
     def copy(self) -> Self:
-        twin = object.__new__(type(self))  # Ten times quicker than copy.copy, on every event.
-        twin.__dict__ = self.__dict__.copy()
-        return twin
+        return type(self)(*_fields_of(self))  # Far quicker than copy.copy, on every event.
 
     @property
     def revision(self) -> int:
@@ -193,6 +197,7 @@ class Record:
         return self.to_undo and self.call.undoable
 
 
+_fields_of = attrgetter(*(each.name for each in fields(Record)))
 _HOLDING = frozenset(
     {
         Status.AWAITING_APPROVAL,

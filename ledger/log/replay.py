@@ -32,7 +32,9 @@ class Profile:
             case c.Started():
                 return Profile(content.name, content.tags, started_at=entry.at)
             case c.Tagged():
-                return replace(self, tags={**self.tags, **content.tags})
+                return replace(
+                    self, name=content.name or self.name, tags={**self.tags, **content.tags}
+                )
             case c.Held() | c.Released():
                 return replace(self, on_hold=isinstance(content, c.Held))
             case c.Dropped():

@@ -14,19 +14,21 @@ from ledger.errors import InvalidValue, UnknownEffect, UnknownRun
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
-from ledger.log.events import Entry, to_datetime, to_micros
+from ledger.log.events import MICROS, Entry, to_datetime, to_micros
 from ledger.log.evolve import evolve
 from ledger.log.lifecycle import UNDER_WAY, Status
 from ledger.log.records import Record
 from ledger.log.replay import name_of
 from ledger.log.targets import overlap
 from ledger.store import schema
+from ledger.store.journal import Batch
 from ledger.store.leases import Leases
 from ledger.store.store import ENTRY, Store
 
 _runs, _effects, _events = schema.runs.c, schema.effects.c, schema.events.c
 _RUN_ORDER = (_runs.started_at, _runs.id)
 _AT_ONCE = 500
+OVERDUE_SECONDS = 300
 
 ORPHANED = "Its process ended, or lost the store, before the outcome was logged."
 
@@ -164,7 +166,8 @@ def effects(
         for row, records in _select(store, conditions):
             held = row.on_hold
             for record in (as_it_stands(each, leases) for each in records):
-                wanted = not unresolved or record.unresolved or (held and record.pending)
+                waits = (held and record.pending) or _is_overdue(store, record)
+                wanted = not unresolved or record.unresolved or waits
                 held |= record.in_outbox and record.unresolved
                 if wanted and matches(record):
                     yield _snapshot(store, row, record)
@@ -177,6 +180,13 @@ def effects(
         conditions.append(_effects.changed_at >= after)
         conditions += [_effects.tool == tool] if tool else []
     return listing()
+
+
+def _is_overdue(store: Store, record: Record) -> bool:
+    """It could have been sent long ago, so no worker or writer is seeing to it."""
+    if record.status != Status.QUEUED:
+        return False
+    return store.stamp() - to_micros(record.history[-1].at) > OVERDUE_SECONDS * MICROS
 
 
 def moment(given: datetime | None, name: str) -> int | None:
@@ -209,6 +219,14 @@ def as_it_stands(record: Record, leases: Leases) -> Record:
     record.status = Status.IN_DOUBT if record.status == Status.RUNNING else Status.UNDO_IN_DOUBT
     record.error = ORPHANED
     return record
+
+
+def reap(leases: Leases, batch: Batch) -> None:
+    """Draft a doubt for each attempt whose holder is gone."""
+    for record in batch.replay.effects.live:
+        if leases.is_orphan(record):
+            doubt = c.Doubted(source="takeover", error=ORPHANED)
+            batch.add_to(record.id, doubt, record.attempts[-1].number)
 
 
 def _statuses(status: str | Iterable[str] | None) -> set[Status]:

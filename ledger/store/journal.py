@@ -17,7 +17,6 @@ from ledger.log.effect import Effect, Supplies, snapshot
 from ledger.log.events import Entry, seal_of
 from ledger.log.evolve import evolve
 from ledger.log.records import Record
-from ledger.log.redaction import Redactor
 from ledger.log.replay import Replay
 from ledger.store import derived
 from ledger.store.database import Conflict
@@ -101,10 +100,6 @@ class Journal:
 
     def supplies(self) -> Supplies:
         return Supplies(self._read_blob, self.store.database.file)
-
-    def redactor_for(self, record: Record) -> Redactor | None:
-        """What an effect's results pass through. An undo works from them, and needs them whole."""
-        return None if record.call.undoable else self.store.redactor
 
     def _read_blob(self, digest: str) -> bytes | None:
         return self.store.blob(self.run, digest)

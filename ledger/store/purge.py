@@ -1,5 +1,6 @@
 """Deleting old runs whole, once nothing about them is left to do or to decide."""
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -8,10 +9,13 @@ import sqlalchemy as sa
 from ledger.log.lifecycle import Status
 from ledger.log.replay import Replay
 from ledger.store import schema
+from ledger.store.audit import as_it_stands
 from ledger.store.families import Families
 from ledger.store.journal import Journal
 from ledger.store.leases import Leases
 from ledger.store.store import Store, lock_unchanged
+
+logger = logging.getLogger("ledger")
 
 
 @dataclass
@@ -43,6 +47,8 @@ def purge(store: Store, leases: Leases, old: Sequence[int], *, dry_run: bool) ->
         else:
             done.runs += [each.name for each in replays]
             done.events += sum(len(each.entries) for each in replays)
+    if not dry_run:
+        logger.info("Purged %d runs, with %d events.", len(done.runs), done.events)
     return done
 
 
@@ -55,7 +61,7 @@ def _obstacle(replay: Replay, qualifying: Collection[int], leases: Leases) -> st
         return f"Run {replay.name!r} has a live writer."
     for record in replay.effects.by_id.values():
         if record.unresolved or record.pending or record.status == Status.STAGED:
-            state = f"{record.status} and flagged" if record.flagged else record.status
+            state = as_it_stands(record, leases).status + " and flagged" * record.flagged
             return f"Effect {record.id} of run {replay.name!r} is {state}."
     return None
 

@@ -5,7 +5,9 @@ Events keep their exact content and seals, so the copy has the hashes that the o
 
 import base64
 import json
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Literal, TextIO
@@ -31,6 +33,24 @@ MAX_LINE_CHARS = 3 * codec.MAX_BYTES
 """The largest event, with every character of it escaped once more, and room to spare."""
 
 
+@contextmanager
+def destination(file: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
+    """A stream as it is, or a new file that stays only if it is written to the end."""
+    if not isinstance(file, str | os.PathLike):
+        yield file
+        return
+    try:
+        stream = (path := Path(file)).open("x", encoding="ascii")
+    except OSError as error:
+        raise InvalidValue(f"Cannot create {file}: {error.strerror}. Name a new file.") from None
+    try:
+        with stream:
+            yield stream
+    except BaseException:
+        path.unlink()
+        raise
+
+
 def export_runs(store: Store, runs: Sequence[int], file: TextIO, progress: Progress) -> list[str]:
     def write(type: str, **fields: Any) -> None:
         file.write(codec.dumps({"type": type, **fields}) + "\n")
@@ -47,8 +67,8 @@ def export_runs(store: Store, runs: Sequence[int], file: TextIO, progress: Progr
             write("event", **entry._asdict() | {"on_branch": bool(entry.on_branch)}, **seals)
             if not chain.length % PROGRESS_STEP:
                 progress(PROGRESS_STEP)
-        if not chain.length:
-            raise _damaged(chain, "its events are gone")
+        if problem := chain.finish() if chain.length else "its events are gone":
+            raise _damaged(chain, problem)
         for digest in chain.blobs:
             if (data := store.blob(run, digest)) is None:
                 raise _damaged(chain, f"blob {digest} is missing")
@@ -148,7 +168,10 @@ class _Import:
         self, store: Store, connection: sa.Connection, actor: str, reason: str, progress: Progress
     ) -> None:
         self.store, self.connection, self.progress = store, connection, progress
-        self.actor, self.held = actor, c.Held(reason=reason)
+        self.actor, self.held = (
+            actor,
+            c.Held(reason=store.redactor.text(reason) if store.redactor else reason),
+        )
         self.number = self.events = 0
         self.names: list[str] = []
 
@@ -215,6 +238,8 @@ class _Import:
         self.events += chain.length
         if not chain.length:
             raise _Unfit("the run before it has no events")
+        if problem := chain.finish():
+            raise _Unfit(f"in the run before it, {problem}")
 
         missing = set(chain.blobs)
         while isinstance(line, _Blob):

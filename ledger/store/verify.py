@@ -40,8 +40,12 @@ def verify(store: Store, kept: Mapping[str, str] | None, progress: Progress) -> 
     unseen = _parse_heads({} if kept is None else kept)
     heads, problems, count = {}, [], 0
     for run, name in _runs(store):
-        chain = Chain(run)
-        problems += [f"Run {name!r}: {each}" for each in _check(store, chain, unseen, progress)]
+        found = list(_check(store, chain := Chain(run), unseen, progress))
+        if found:  # An erasure or a purge may have come between two reads.
+            found = list(_check(store, chain := Chain(run), unseen, lambda _: None))
+        if not chain.length and (run, name) not in _runs(store):
+            continue
+        problems += [f"Run {name!r}: {each}" for each in found]
         progress(chain.length % PROGRESS_STEP)
         heads[name] = chain.hash.hex()
         count += chain.length
@@ -100,6 +104,8 @@ def _check(
     if chain.length <= max(last, 0):
         yield f"the event at offset {chain.length} is missing. Restore a backup."
         return
+    if problem := chain.finish():
+        yield f"{problem}. Restore a backup."
     for digest, offset in chain.blobs.items():
         data = store.blob(chain.run, digest)
         if data is None or sha256(data).hexdigest() != digest:

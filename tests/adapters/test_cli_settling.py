@@ -50,8 +50,8 @@ def test_the_printed_commands_settle_everything(where, command):
     assert shown.endswith("Unresolved: 1 in doubt, 1 flagged, 1 waiting, 1 stuck, 2 held.\n")
     assert f"    ledger approve {listed[2]['id']}@2 --reason WHY\n" in shown
 
-    for each in listed:
-        line = each["commands"][0].replace("MODULE:NAME", TOOLS[1])
+    assert listed[4]["commands"] == listed[3]["commands"]  # It waits behind that one.
+    for line in dict.fromkeys(each["commands"][0] for each in listed):
         ledger_command(*shlex.split(line)[1:])
     command("worker", "--once", *TOOLS)
     assert command("audit", "--unresolved") == "Nothing is unresolved.\n"

@@ -3,15 +3,26 @@
 import json
 from datetime import UTC, datetime
 from functools import partial
+from itertools import count
 
 import pytest
 
-from ledger import Effect, InvalidValue, NotAllowed, NotApplied, ReadOnly, RunBusy, UnknownRun, tool
+from ledger import (
+    Effect,
+    InvalidValue,
+    Ledger,
+    NotAllowed,
+    NotApplied,
+    ReadOnly,
+    RunBusy,
+    UnknownRun,
+    tool,
+)
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent
 from tests.support.databases import traces
 from tests.support.script import call
-from tests.support.shop import LOST_REPLY, order, statuses
+from tests.support.shop import LOST_REPLY, Shop, order, statuses
 
 SECRET = "hunter2-4111"
 
@@ -80,6 +91,7 @@ def test_a_tag_takes_whole_runs_with_their_names_blobs_and_children(ledger, shop
     first, helper, other = ledger.runs()
     assert (first.name, first.tags, helper.parent) == (f"erased-{first.id}", {}, first.name)
     assert ledger.state(other.name).messages == ["This stays."]
+    assert erasure.renamed[f"for-{SECRET}"] == first.name
     with ledger.run(first.name) as run:
         assert len(run.effects) == 2
     assert ledger.erase(first.name).events == {}
@@ -167,12 +179,130 @@ def test_a_delivery_behind_an_erased_one_waits_for_a_person(ledger, shop):
     assert (shop.saw, ledger.effects(unresolved=True)) == (["mail 2"], [])
 
 
-def test_an_erased_doubt_still_stops_a_blind_repeat(ledger, shop):
-    shop.fail("charge", LOST_REPLY)
+def test_a_search_spares_the_names_that_do_not_hold_the_text(ledger, shop, found):
+    @tool(target="order", once="ledger")
+    def pay(order: str, to: str):
+        shop.do("pay", order, None)
+
+    args = {"order": "7", "to": SECRET}
+    with ledger.run("trip", tags={"customer": "7", "mail": SECRET.upper()}) as run:
+        run.call(pay, args, call_id="first")
+        run.child("trip/helper").close()
+    assert ledger.erase(containing=SECRET).renamed == {}
+    assert found(SECRET) == found(SECRET.upper()) == []
+    assert [each.name for each in ledger.runs(tags={"customer": "7"})] == ["trip", "trip/helper"]
+    with ledger.run("trip") as run, ledger.run("other") as other:
+        assert run.call(pay, args, call_id="first").status == "applied"
+        assert other.call(pay, args).status == "refused"
+        assert run.call(pay, args | {"order": "8"}).status == "applied"
+    assert shop.saw == ["pay 7", "pay 8"]
+
+    ledger.erase(tags={"customer": "7"})
+    ledger.erase("other")
+    assert found("order:7") == found("customer") == []
+
+
+def test_a_search_does_not_match_the_ledgers_own_words(ledger, shop):
     with ledger.run("trip") as run:
-        effect = run.call(shop.tool(), order(7)).effect
-    ledger.erase("trip", effect.offset, force=True)
-    assert ledger.run("trip").call("charge", order(7)).status == "refused"
+        run.call(shop.tool(), order(7, cents=4111))
+    assert [ledger.erase(containing=e, dry_run=True).events for e in ("name", "tool")] == [{}, {}]
+    assert ledger.erase(containing="4111", dry_run=True).events == {"trip": [2, 3]}
+
+
+def doubt(run, shop):
+    shop.fail("charge", LOST_REPLY)
+    run.call("charge", order(7))
+    return lambda run: run.call("book", order(7))
+
+
+def unheard(run, shop):
+    run.call("charge", order(7))
+    run.__exit__(KeyError, KeyError(), None)
+    return lambda run: run.call("charge", order(7))
+
+
+def once(run, shop):
+    run.call("once", order(7))
+    return lambda run: run.call("once", order(7))
+
+
+def flagged(run, shop):
+    run.call("notify", order(7))
+    run.backtrack("start", reason="no")
+    return lambda run: run.call("notify", order(7))
+
+
+def kept(run, shop):
+    _, later = (run.call("charge", order(7)).effect for _ in range(2))
+    run.backtrack("start", reason="no", keep=[later])
+    return lambda run: run.recover()
+
+
+def undo_behind_a_doubt(run, shop):
+    run.call("book", order(7))
+    doubt(run, shop)
+    run.backtrack("start", reason="no")
+    return lambda run: run.recover()
+
+
+def asked_to_wait(run, shop):
+    shop.fail("mail", NotApplied("busy", retry=True, after=3600))
+    for each in (1, 2):
+        run.call("mail", order(each))
+    run.commit()
+    return lambda run: run.recover()
+
+
+@pytest.mark.parametrize(
+    "story", [doubt, unheard, once, flagged, kept, undo_behind_a_doubt, asked_to_wait]
+)
+def test_no_erasure_makes_the_ledger_more_willing_to_act(story):
+    """Whichever event goes, and then whatever that logged, nothing is sent or hidden."""
+    for offset in count(1):
+        shop = Shop()
+        tools = [shop.tool(), shop.tool("book"), shop.tool("once", once=True), shop.mail()]
+        with Ledger(":memory:", [*tools, shop.tool("notify", undo=False)]) as ledger:
+            with ledger.run("trip") as run:
+                try_again = story(run, shop)
+            if offset == (length := len(ledger.events("trip"))):
+                break
+            requests, unresolved = list(shop.requests), ledger.effects(unresolved=True)
+            ledger.erase("trip", offset, force=True)
+            for each in ledger.events("trip")[length:]:
+                ledger.erase("trip", each.offset)
+            assert {e.id for e in unresolved} <= {e.id for e in ledger.effects(unresolved=True)}
+            with ledger.run("trip") as run:
+                try_again(run)
+            assert (offset, shop.requests) == (offset, requests)
+            assert ledger.verify().ok
+
+
+def test_a_spent_key_stays_spent(ledger, shop):
+    shop.fail("charge", NotApplied(SECRET, final=True))
+    with ledger.run("trip") as run:
+        run.call(shop.tool(), order(7))
+    ledger.erase(containing=SECRET)
+    ledger.retry(ledger.effects()[0])
+    ledger.work(once=True)
+    assert len(set(shop.keys("charge"))) == 2
+
+
+def test_what_else_an_erased_notice_said_is_told_again(ledger):
+    with ledger.run("trip") as run:
+        offset, _ = run.note(SECRET), run.note("This stays.")
+        run.backtrack("start", reason="no")
+        run.context()
+    ledger.erase("trip", offset)
+    [notice] = ledger.run("trip").context()
+    assert notice["content"].endswith("Your notes:\n- This stays.")
+
+
+def test_a_refusal_outlives_the_run_that_caused_it(ledger, shop):
+    with ledger.run("first", tags={"old": "yes"}) as first, ledger.run("second") as second:
+        first.call(shop.tool(once="ledger"), order(7))
+        second.call("charge", order(7), call_id="a")
+    ledger.purge(datetime.max.replace(tzinfo=UTC), tags={"old": "yes"})
+    assert ledger.run("second").call("charge", order(7), call_id="a").status == "refused"
 
 
 @pytest.mark.parametrize("event", [0, -1])

@@ -95,39 +95,27 @@ def test_a_run_with_staged_mail_is_not_settled(ledger, shop, sql):
         sql("DELETE FROM ledger_runs")
 
 
-def erase(sql, condition):
-    for id, salt, content in sql(f"SELECT id, salt, content FROM ledger_events WHERE {condition}"):
+def test_an_erasure_that_was_not_logged_is_found(where, sql):
+    with Ledger(where) as ledger:
+        with ledger.run("trip") as run:
+            run.append("one")
+            run.append("two")
+        ledger.erase("trip", 2)
+        [(id, salt)] = sql("SELECT id, salt FROM ledger_events WHERE content LIKE '%two%'")
         sql(
             "UPDATE ledger_events SET content = NULL, salt = NULL, digest = :digest WHERE id = :id",
-            digest=hashlib.sha256(bytes(salt) + content.encode()).digest(),
+            digest=hashlib.sha256(bytes(salt) + b'"two"').digest(),
             id=id,
         )
+        [problem] = ledger.verify().problems
+    assert "account for all but 1 of its erased events" in problem
 
 
-def test_a_child_whose_name_is_erased_is_still_its_parents(ledger, shop, sql):
+def test_a_child_whose_name_is_erased_is_still_its_parents(ledger, shop):
     with ledger.run("trip") as run, run.child("secret") as child:
         child.call(shop.tool(), order(1))
-    erase(sql, "content LIKE '%secret%'")
-    ledger.rebuild()
+    ledger.erase(containing="secret")
     assert statuses(ledger.run("trip").backtrack("start", reason="").undone) == ["undone"]
-
-
-def test_erasing_every_content_keeps_the_chain_and_the_statuses(ledger, story, sql):
-    heads = ledger.verify().heads
-    erase(sql, "true")
-    sql("DELETE FROM ledger_blobs")
-    ledger.rebuild()
-
-    for table in ("runs", "tags", "events", "effects", "claims"):
-        assert "secret" not in repr(sql(f"SELECT * FROM ledger_{table}"))
-    report, (run,) = ledger.verify(), ledger.runs()
-    assert (report.problems, report.heads) == ([], {run.name: heads["trip"]})
-    assert [(e.status, e.flagged) for e in ledger.effects(run.name)] == [
-        ("undone", False),
-        ("discarded", False),
-        ("applied", True),
-    ]
-    assert ledger.state(run.name, 2).messages == []
 
 
 def chain(run, previous, header, id, salt, content):

@@ -33,6 +33,16 @@ def test_the_audit_filters_by_tool_target_and_time(connect, shop, clock):
     assert info.changed_at.timestamp() == clock()
 
 
+def test_a_delivery_that_nobody_sends_becomes_unresolved(connect, shop, clock):
+    ledger = connect(clock=clock)
+    with ledger.run("trip") as run:
+        run.call(shop.mail(), order(7))
+        run.commit(wait=False)
+    assert ledger.effects(unresolved=True) == []
+    clock.advance(301)
+    assert [each.status for each in ledger.effects(unresolved=True)] == ["queued"]
+
+
 def test_events_can_be_read_by_kind(where, monkeypatch):
     monkeypatch.setattr("ledger.store.store.PAGE", 2)
     with Ledger(where) as ledger, ledger.run("trip") as run:

@@ -44,14 +44,17 @@ def test_a_secret_reaches_the_tool_and_never_the_store(connect, where, sql, capl
             assert run.call(post, {"token": KEY}, call_id="a").result == {"echo": "[key]" * 5000}
             assert run.call(read, {"token": KEY}, call_id="b").result == "[key]"
         assert run.call(post, {KEY: KEY}).status == "failed"
+        assert KEY not in str(run.call(KEY))
+        failures.append(ValueError(f"{'x' * 9980}{KEY}"))
+        assert run.call(post, {"token": "x"}).error.endswith("x[key]")
         assert run.state.values == {"key": "[key]"}
         run.rewrite([KEY])
         run.backtrack("start", reason=KEY)
         run.context()
-    assert seen == [(KEY, KEY), (KEY, KEY), KEY]
+    assert seen == [(KEY, KEY), (KEY, KEY), KEY, ("x", "x")]
     assert traces(where, sql, KEY) == []
     assert traces(where, sql, "[key]")
-    assert KEY not in caplog.text
+    assert KEY not in str(caplog.messages)
 
 
 def test_what_an_undo_or_a_delivery_needs_is_spared(connect, shop):

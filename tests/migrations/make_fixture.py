@@ -182,5 +182,5 @@ if __name__ == "__main__":
     store = STORES / f"{REVISION}.db"
     store.unlink(missing_ok=True)
     write(store)
-    with Ledger(store, read_only=True) as written:
+    with Ledger(store, read_only=True, settings=Settings(clock=Clock())) as written:
         store.with_suffix(".json").write_text(json.dumps(reading(written), indent=1) + "\n")

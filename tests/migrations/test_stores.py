@@ -8,13 +8,13 @@ import alembic.config
 import pytest
 import sqlalchemy as sa
 
-from ledger import Ledger
+from ledger import Ledger, Settings
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent, events
 from ledger.log import contents
 from ledger.store import schema
 from tests.migrations.make_fixture import STORES, reading
-from tests.support.shop import Shop, order
+from tests.support.shop import Clock, Shop, order
 
 
 def copy_to_postgres(store, engine):
@@ -43,7 +43,7 @@ def expected(request, where, sql):
 
 
 def test_it_reads_as_it_did(where, expected):
-    with Ledger(where) as ledger:
+    with Ledger(where, settings=Settings(clock=Clock())) as ledger:
         assert ledger.verify().problems == []
         assert reading(ledger) == expected
 

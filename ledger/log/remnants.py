@@ -1,0 +1,76 @@
+"""What is logged again after an erasure, which must not make the ledger more willing to act.
+
+Contents hold facts that decisions rest on, such as that a key is spent or that a caller never
+heard. Those are restated. Where a target has to go, the effect counts as being on every target.
+"""
+
+from collections.abc import Callable, Collection
+
+from ledger.log import contents as c
+from ledger.log.lifecycle import DOUBTFUL, UNSENT, VOID, Evidence, Status
+from ledger.log.records import Record
+from ledger.log.replay import Profile, Replay
+
+Spares = Callable[[str], bool]
+"""Whether a name is no part of what is being erased."""
+
+_HOOKS_WORK_FROM = {
+    each.kind for each in (c.Called, c.Attempted, c.UndoAttempted, c.Happened, c.PartlyHappened)
+}
+
+
+def is_blinded(record: Record, offsets: Collection[int]) -> bool:
+    """Whether the effect loses something that its hooks work from."""
+    lost = (each.kind for each in record.history if each.offset in offsets)
+    return not record.erased and not _HOOKS_WORK_FROM.isdisjoint(lost)
+
+
+def is_needed(record: Record) -> bool:
+    """Whether a delivery, check or undo of it is still to come."""
+    if record.status in UNSENT or (record.status == Status.FAILED and record.in_outbox):
+        return True
+    doubtful = record.live or (record.status in DOUBTFUL and not record.acknowledged)
+    return doubtful or (record.to_undo and record.call.undoable)
+
+
+def of_effect(
+    before: Replay, blank: Record, offsets: Collection[int], targets: Spares, call_ids: Spares
+) -> c.EffectErased:
+    """`blank` is the record as the log reads once those offsets are erased."""
+    record = before.effects.by_id[blank.id]
+    call, blinded = record.call, is_blinded(record, offsets)
+    stranded = blinded and is_needed(record)
+    spared = tuple(each for each in record.targets if each not in blank.targets and targets(each))
+    # A writer that died has not been replaced yet. Its successor would find this out.
+    lost_with_writer = record.id in before.unfollowed and record.status not in VOID
+    outline = c.Called(
+        tool=call.tool,
+        call_id=call.call_id if call.call_id and call_ids(call.call_id) else None,
+        scope=call.scope if call.scope == f"tool {call.tool}" else None,
+        outbox=call.outbox,
+        approval=call.approval,
+        undoable=call.undoable,
+        once=call.once,
+    )
+    return c.EffectErased(
+        call=outline if record.outlined or record.offset in offsets else None,
+        targets=spared,
+        anywhere=record.anywhere or not {*record.targets} <= {*blank.targets, *spared},
+        erased=record.erased or blinded,
+        stranded=record.stranded or stranded,
+        acknowledged=record.acknowledged and not stranded,
+        delivery=record.delivery,
+        transient=record.transient and not blinded,
+        not_before=record.not_before,
+        key_spent=record.key_spent,
+        unheard=record.unheard or lost_with_writer,
+        doubts=tuple(each.number for each in record.attempts if each.evidence == Evidence.UNKNOWN),
+    )
+
+
+def of_run(before: Profile, blank: Profile, spares: Spares) -> c.Tagged | None:
+    """The name and tags that went only because they shared an event with what was erased."""
+    name = before.name if before.name != blank.name and spares(before.name or "") else None
+    lost = (each for each in before.tags.items() if each not in blank.tags.items())
+    tags = {key: value for key, value in lost if spares(key) and spares(value)}
+    return c.Tagged(name=name, tags=tags) if name or tags else None

@@ -1,0 +1,64 @@
+"""Finding a text in contents and blobs, in any letter case and however JSON has escaped it."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from ledger.log import codec
+from ledger.log import contents as c
+from ledger.log.events import Entry
+
+
+class Search:
+    def __init__(self, text: str) -> None:
+        # A message may quote JSON, and a blob may be JSON that does.
+        once = _escaped(text)
+        forms = {text, *once, *(twice for each in once for twice in _escaped(each))}
+        self._forms = {form.casefold() for form in forms}
+
+    def is_in(self, text: str) -> bool:
+        folded = text.casefold()
+        return any(form in folded for form in self._forms)
+
+    def is_in_blob(self, data: bytes) -> bool:
+        return self.is_in(data.decode(errors="replace"))
+
+    def is_in_event(self, entry: Entry) -> bool:
+        return any(map(self.is_in, texts_of(entry)))
+
+
+def _escaped(text: str) -> set[str]:
+    return {codec.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+
+
+def texts_of(entry: Entry) -> Iterator[str]:
+    """What an event says, without the names of the ledger's own fields, or its ids."""
+    return _texts(c.decode(entry) or json.loads(entry.content or "null"))
+
+
+_NOT_SAID = frozenset({"sources", "blobs", "blob", "key", "undo_key", "holder", "asked", "scope"})
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, c.Model):
+        for name, item in value.given().items():
+            is_users = name not in _NOT_SAID or isinstance(value, c.ValueSet)
+            if is_users and (name == "value" or not isinstance(item, int | float)):
+                yield from _texts(item)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            if name != "sources" or not is_sources(item):
+                yield name
+                yield from _texts(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def is_sources(value: Any) -> bool:
+    """Whether it lists the (run, offset) of events, as opposed to a message's own citations."""
+    return isinstance(value, list) and all(
+        isinstance(each, list) and list(map(type, each)) == [int, int] for each in value
+    )
