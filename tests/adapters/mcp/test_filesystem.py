@@ -105,6 +105,29 @@ def test_what_the_server_cannot_take_back_is_flagged_with_the_reason(server, pla
     assert "The file is new, and this server cannot delete one." in server.told
 
 
+def test_a_file_too_large_to_send_back_is_flagged_and_not_sent(server, plan):
+    plan.write_bytes(b"\0" * 1_800_000)  # As JSON, it is 10.8 MB.
+    server.call("write_file", path=str(plan), content="Athens")
+    assert server.backtrack() == ["undo_failed"]
+    assert "too large to send back" in server.told
+
+
+def test_an_edit_that_was_never_seen_is_not_taken_for_ours(server, plan):
+    server.site.fail("read_text_file", "", "lost request")
+    server.call("edit_file", path=str(plan), edits=edit("\tthree  ", "matched loosely"))
+    assert server.backtrack() == ["undo_failed"]
+    assert "was not seen at the time" in server.told
+
+
+def test_a_link_is_written_through_and_its_move_is_flagged(server, plan, folder):
+    (link := folder / "link").symlink_to(plan)
+    server.call("write_file", path=str(link), content="Athens")
+    assert server.backtrack() == ["undone"]
+    assert (link.is_symlink(), plan.read_bytes()) == (True, OLD)
+    server.call("move_file", source=str(link), destination=str(folder / "moved"))
+    assert server.backtrack() == ["undone", "undo_failed"]
+
+
 def test_ordinary_mistakes_are_failures_and_not_doubts(server, plan, folder):
     outside = server.site.folder / "not-allowed.txt"
     before = contents(folder)

@@ -52,13 +52,32 @@ def repo(tmp_path):
     return repo
 
 
-def test_a_checkout_and_an_add_are_undone(server, repo):
+def test_a_checkout_on_the_same_commit_is_undone(server, repo):
     before = repo.state()
+    server.survives_losses(
+        "git_checkout", repo.arg | {"branch_name": "side"}, repo.state, "git_checkout"
+    )
+    assert repo.state() == before
+
+
+def test_going_back_overwrites_no_ignored_file(server, repo):
+    repo.git("checkout", "-q", "side")
+    repo.git("rm", "-qf", "a.txt")
+    repo.git("commit", "-qm", "Stop tracking it")
+    repo.git("checkout", "-q", "main")
+    (repo.path / ".git/info/exclude").write_text("a.txt")
     server.call("git_checkout", **repo.arg, branch_name="side")
-    server.call("git_add", **repo.arg, files=["a.txt", "b.txt"])
-    server.site.fail("git_reset", "lost reply")
-    server.site.fail("git_checkout", "lost reply")
-    assert server.backtrack() == ["undone", "undone"]
+    (repo.path / "a.txt").write_text("Someone's work")
+    assert server.backtrack() == ["undo_failed"]
+    assert (repo.path / "a.txt").read_text() == "Someone's work"
+
+
+@pytest.mark.parametrize("theirs", [["-b", "theirs"], ["--detach"]])
+def test_an_undo_spares_someone_elses_checkout(server, repo, theirs):
+    server.call("git_checkout", **repo.arg, branch_name="side")
+    repo.git("checkout", "-q", *theirs)
+    before = repo.state()
+    assert server.backtrack() == ["undo_failed"]
     assert repo.state() == before
 
 
@@ -68,16 +87,15 @@ def test_a_checkout_and_an_add_are_undone(server, repo):
         ("git_commit", {"message": "Second\n\nWith a body.\n"}),
         ("git_create_branch", {"branch_name": "new"}),
         ("git_reset", {}),
-        ("git_checkout", {"branch_name": "side"}),
     ],
 )
 def test_checks_settle_what_was_lost_and_a_backtrack_flags_it(server, repo, tool, args):
+    (repo.path / "a.txt").write_bytes("två".encode("latin-1"))  # A diff would hang the server.
     repo.git("add", "a.txt")
     server.survives_losses(tool, repo.arg | args, repo.state)
     before = repo.state()
     server.backtrack()
     assert [each.flagged for each in server.effects()] == [False, True]
-    assert ("was not seen at the time" in server.told) == (tool == "git_checkout")
     assert repo.state() == before
 
 
@@ -91,15 +109,14 @@ def test_what_a_commit_rests_on_is_left_as_it_is(server, repo):
     assert repo.state() == before
 
 
-@pytest.mark.parametrize("when", ["before", "after"])
-def test_an_undo_spares_what_someone_else_staged(server, repo, when):
-    if when == "before":
-        repo.git("add", "b.txt")
-    server.call("git_add", **repo.arg, files=["a.txt"])
-    repo.git("add", "b.txt")
-    before = repo.state()
-    assert server.backtrack() == ["undo_failed"]
-    assert repo.state() == before
+def test_an_add_is_flagged_and_the_index_keeps_its_marks(server, repo):
+    repo.git("update-index", "--skip-worktree", "a.txt")
+    server.site.fail("git_add", "lost request")
+    server.error("git_add", **repo.arg, files=["b.txt"])
+    server.call("git_add", **repo.arg, files=["b.txt"])
+    assert server.backtrack() == ["failed", "applied"]
+    assert server.effects()[1].flagged
+    assert repo.git("ls-files", "-v") == "S a.txt\nH b.txt\n"
 
 
 def test_ordinary_mistakes_are_failures_and_not_doubts(server, repo):

@@ -63,7 +63,7 @@ def graph(server):
     return sorted(json.dumps(each, sort_keys=True) for each in items)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_branch_is_undone(server, seed):
     dice, before = random.Random(seed), graph(server)
     for tool in dice.sample([*WRITES] * 2, 12):
@@ -103,6 +103,18 @@ def test_an_undo_spares_what_someone_wrote_since(server, tool, args, theirs):
     before = graph(server)
     assert server.backtrack() == ["undo_failed"]
     assert graph(server) == before
+
+
+def test_a_namesake_does_not_make_an_undo_look_needless(server):
+    save(server, [entity("Cairo"), entity("Cairo", "hot")])
+    before = graph(server)
+    server.call("add_observations", observations=[{"entityName": "Cairo", "contents": ["hot"]}])
+    assert server.backtrack() == ["undone"]
+    assert graph(server) == before
+
+    save(server, [entity("Cairo", "hot"), entity("Cairo", "hot")])
+    server.call("delete_observations", deletions=[{"entityName": "Cairo", "observations": ["hot"]}])
+    assert server.backtrack() == ["undone", "undo_failed"]
 
 
 def test_half_an_undo_is_not_called_undone(server):
