@@ -36,6 +36,11 @@ def _unordered(value: Any) -> Any:
     return sorted(map(_unordered, value), key=_digest) if isinstance(value, list) else value
 
 
+def _findall(pattern: str, text: str) -> list[str | list[str]]:
+    """With lists for groups, since a tuple would not equal its copy in the log."""
+    return [each if isinstance(each, str) else list(each) for each in re.findall(pattern, text)]
+
+
 def _replaced(text: str, pairs: Iterable[tuple[str, str]]) -> str | None:
     for old, new in pairs:
         if old not in text:
@@ -47,7 +52,7 @@ def _replaced(text: str, pairs: Iterable[tuple[str, str]]) -> str | None:
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (all, any, float, int, len, max, min, sorted, str, sum)},
     "digest": _digest,
-    "findall": re.findall,
+    "findall": _findall,
     "json": json.loads,
     "normpath": os.path.normpath,
     "replaced": _replaced,
@@ -94,6 +99,11 @@ class Expression:
             if not self.text:
                 raise SyntaxError("it is empty")
             tree = ast.parse(f"({text}\n)", mode="eval")  # In brackets, it may span lines.
+            if isinstance(tree.body, ast.GeneratorExp | ast.Tuple):
+                raise ValueError(
+                    f"{self.text!r} would always count as true. Use any(...) or all(...), join "
+                    "conditions with `and`, and put a list in [ ]."
+                )
             self.names, self.arguments = _needs(tree)
             self._code = compile(ast.fix_missing_locations(_Fields().visit(tree)), "policy", "eval")
         except SyntaxError as error:

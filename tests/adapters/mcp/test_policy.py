@@ -26,6 +26,8 @@ IN_A_RULE = [
     ("approval = '{{ args.cents > 5 }}'", "approval: Write this expression without {{ }}"),
     ("approval = 'open(args.order)'", "approval: open is not known here."),
     ("approval = 'args.order.format()'", "approval: There is no method format."),
+    ("approval = 'args.cents > 5, args.order'", "approval: 'args.cents > 5, args.order' would"),
+    (LOOK + "check.applied = 'c == key for c in now'", "check.applied: 'c == key for c in now' w"),
     ("target = 'id'", "target: charge has no argument id."),
     ("target = 'order, cents'", "target: charge has no argument order, cents."),
     ("not_applied = ['ok', '(']", "not_applied[1]: '(' is not a regular expression"),
@@ -111,6 +113,10 @@ def test_data_keeps_its_type_and_is_never_a_template():
     template = Template({"n": "{{ args.n }}", "text": "{{ args.text }} of {{ args.n }}"})
     filled = template({"args": {"n": [5], "text": "{{ key }}"}, "key": "secret"})
     assert filled == {"n": [5], "text": "{{ key }} of [5]"}
+
+
+def test_groups_are_lists_as_in_the_log():
+    assert Expression("findall('(a)(b)', reply)")({"reply": "ab"}) == [["a", "b"]]
 
 
 @pytest.mark.parametrize("text", ["not now.chargs", "now.__class__"])
