@@ -117,7 +117,7 @@ class Backtrack(Control):
 
 class Commit(Control):
     """Send everything that is staged, in order. Call it only once you are sure of the work,
-    since what has been sent may be impossible to take back."""
+    since what has been sent may be impossible to take back. Call it on its own."""
 
     name = "commit"
 

@@ -5,14 +5,12 @@ checkpoint therefore goes just before the reply that asks for it, and a backtrac
 call of its reply. Where the conversation stands is a fold over the branch, so it survives a kill.
 """
 
-import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ledger import (
     Effect,
-    InvalidTool,
     InvalidValue,
     Ledger,
     Run,
@@ -25,11 +23,9 @@ from ledger import (
 )
 from ledger.adapters.bridge.calls import Answer, acall, call_id
 from ledger.adapters.bridge.controls import Args, Backtrack, Checkpoint, Steered, asteer
-from ledger.adapters.bridge.declared import Declared, Errors, adopt, detach
-
-START = "start"
-OFFERED = (Checkpoint, Backtrack)
-"""There is no commit. Beside other calls, it would send a mail before the work that it reports."""
+from ledger.adapters.bridge.declared import Errors, adopt, detach
+from ledger.adapters.bridge.options import Controls
+from ledger.adapters.bridge.task import START, check_alone, check_in_task, checkpoint_of
 
 _LOOSE = {Status.QUEUED, Status.RUNNING, Status.IN_DOUBT}
 _NOTHING_TO_TELL = {Status.FAILED, Status.REFUSED, Status.DISCARDED}
@@ -70,15 +66,15 @@ class Conversation:
     Given a name, it opens and closes the run. A `Run` stays its owner's to close.
     """
 
-    def __init__(self, ledger: Ledger, run: str | Run) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: Ledger, run: str | Run, controls: Controls) -> None:
+        self.ledger, self.controls = ledger, controls
         self.run = run if isinstance(run, Run) else ledger.arun(run)
         self._owns_run = self.run is not run
-        self._is_open = self._must_recover = False
+        self.is_open = self._must_recover = False
         self._unsaved: dict[str, Effect] = {}
 
     async def open(self) -> None:
-        if self._is_open:
+        if self.is_open:
             return
         # Opening recovers. An undeclared tool is not registered yet, which is nobody's mistake.
         for effect in await self._loose_ends():
@@ -86,7 +82,7 @@ class Conversation:
             if effect.tool not in self.ledger.tools:
                 adopt(self.ledger, effect.tool)
         await self.run
-        self._is_open = True
+        self.is_open = True
 
     async def _loose_ends(self) -> list[Effect]:
         try:
@@ -102,11 +98,14 @@ class Conversation:
             await self.run.arecover()
 
     def close(self, error: BaseException | None) -> None:
+        effects: list[Effect] = []
         try:
             with suppress(RunClosed, *([StoreError] if error else [])):
                 self.give_up_on_results()
+                effects = self.run.effects if self.is_open else []
         finally:
-            detach(self.ledger, self.run.name)
+            self.is_open = False
+            detach(self.ledger, self.run.name, effects)
             if self._owns_run:
                 self.run.__exit__(type(error) if error else None, error, None)
 
@@ -126,9 +125,9 @@ class Conversation:
         if self._position().task_is_new:
             await self.run.acheckpoint(START)
         for each in calls:
-            if each.tool == Checkpoint.name:
+            if self.controls.get(each.tool) is Checkpoint:
                 with suppress(InvalidValue):  # The call's answer will say what is wrong.
-                    await self.run.acheckpoint(_checkpoint(each.args).label)
+                    await self.run.acheckpoint(checkpoint_of(each.args).label)
         await self.run.alog(Replied(calls=[(each.id, each.tool) for each in calls]))
 
     # Calls.
@@ -186,54 +185,14 @@ class Conversation:
             if (call.id, call.tool) not in calls:
                 raise InvalidValue(f"Call {call.tool} directly, not through another tool.")
             if call.tool == Checkpoint.name:
-                return _checkpoint(call.args).done()
-            if len(calls) > 1:
-                raise InvalidValue("Nothing was taken back. Call backtrack again, on its own.")
-            self._check_in_task(Backtrack.parse(call.args).to)
+                return checkpoint_of(call.args).done()
+            check_alone(call.tool, len(calls))
+            if call.tool == Backtrack.name:
+                offsets = self.run.checkpoints
+                usable = [each for each, offset in offsets.items() if offset >= offsets[START]]
+                check_in_task(Backtrack.parse(call.args).to, usable)
         except InvalidValue as mistake:
             return Steered(str(mistake), is_error=True)
-        if leaving is not None:
+        if leaving is not None and call.tool == Backtrack.name:
             await leaving()
         return await asteer(self.run, call.tool, call.args)
-
-    def _check_in_task(self, label: str) -> None:
-        """Going further back would drop the user's message, and undo work that they have seen."""
-        offsets = self.run.checkpoints
-        usable = [each for each, offset in offsets.items() if offset >= offsets[START]]
-        if label not in usable:
-            raise InvalidValue(
-                f"There is no checkpoint {_quoted([label])} since the user's last message. "
-                f"Use one of {_quoted(usable)}."
-            )
-
-
-def _checkpoint(args: Args) -> Checkpoint:
-    checkpoint = Checkpoint.parse(args)
-    if checkpoint.label == START:
-        raise InvalidValue('"start" already names where the task began. Choose another label.')
-    return checkpoint
-
-
-def _quoted(labels: Iterable[str]) -> str:
-    return ", ".join(json.dumps(each, ensure_ascii=False) for each in labels)
-
-
-def check_arguments(ledger: object, run: object) -> None:
-    """For an adapter's constructor, so that a mistake shows on the line that has it."""
-    if not isinstance(ledger, Ledger):
-        raise InvalidValue(f"Expected a Ledger, such as Ledger('agent.db'), not {ledger!r}.")
-    if not isinstance(run, str | Run):
-        raise InvalidValue(f"Expected a run's name or a Run, not {run!r}.")
-
-
-def register_own(ledger: Ledger, tools: Iterable[Tool]) -> list[Tool]:
-    """Register the ledger's own tools that an agent is to be offered, and return them."""
-    listed = list(tools) if isinstance(tools, Iterable) else [tools]
-    for each in listed:
-        if not isinstance(each, Tool) or isinstance(each, Declared):
-            raise InvalidTool(
-                f"tools= takes a ledger's own tools, such as Workspace(...).tools, not {each!r}. "
-                "A framework's tool goes to its agent, and a declare() to Ledger(tools=...)."
-            )
-    ledger.register(*listed)
-    return listed

@@ -7,16 +7,19 @@ check and undo with it alone.
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ledger import Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Tool
+from ledger import Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Status, Tool
 
 Errors = tuple[type[Exception], ...]
 Hook = Callable[..., Any]
 Send = Callable[[Effect], Any]
+
+_UNSENT = (Status.STAGED, Status.AWAITING_APPROVAL, Status.QUEUED)
 
 _CURRENT = ContextVar[Effect]("ledger_current_effect")
 
@@ -45,13 +48,20 @@ def entered(effect: Effect, not_applied: Errors) -> Iterator[None]:
         _CURRENT.reset(token)
 
 
+@dataclass
+class _Sender:
+    send: Send
+    owes: set[str] = field(default_factory=set)
+    """Once its agent has left: the ids of the calls for whose sake it is kept."""
+
+
 class Declared(Tool):
     """The ledger's side of a tool whose code is a framework's. Make one with `declare`."""
 
     not_applied: Errors
     waits: bool
     """A call may be sent later, from its logged arguments."""
-    _senders: dict[str | None, Send]
+    _senders: dict[str | None, _Sender]
 
     def replace(self, *, name: str | None = None, **options: Any) -> Self:
         copy = super().replace(name=name, **options)
@@ -61,17 +71,22 @@ class Declared(Tool):
 
     async def _send(self, effect: Effect) -> Any:
         """Send it outside its call: from the outbox, after an approval, or again by its key."""
-        send = self._senders.get(effect.run) or self._senders.get(None)
-        if send is None:
+        sender = self._senders.get(effect.run) or self._senders.get(None)
+        if sender is None:
             raise NotApplied(
                 f"No agent with the tool {self.name} is at work on this run here. It waits for "
                 "one. To let a worker send it, declare it with send=.",
                 retry=True,
             )
         with entered(effect, self.not_applied):
-            if inspect.iscoroutinefunction(send):
-                return await send(effect)
-            return await asyncio.to_thread(send, effect)
+            if inspect.iscoroutinefunction(sender.send):
+                result = await sender.send(effect)
+            else:
+                result = await asyncio.to_thread(sender.send, effect)
+        if sender.owes == {effect.id} and self._senders.get(effect.run) is sender:
+            self._senders.pop(effect.run, None)
+        sender.owes.discard(effect.id)
+        return result
 
 
 def declare(
@@ -167,12 +182,21 @@ def adopt(
                 f"({', '.join(has) or 'it has none'})."
             )
     if send is not None:
-        tool._senders[run] = send
+        tool._senders[run] = _Sender(send)
     return tool
 
 
-def detach(ledger: Ledger, run: str) -> None:
-    """Forget each `send` that was given for this run."""
+def detach(ledger: Ledger, run: str, effects: Iterable[Effect] = ()) -> None:
+    """Forget each `send` that was given for this run, once it has sent what it has to.
+
+    So the application can commit, or a person approve, after the agent has left.
+
+    Args:
+        effects: The run's effects.
+    """
+    unsent = [each for each in effects if each.status in _UNSENT]
     for tool in list(ledger.tools.values()):
-        if isinstance(tool, Declared):
-            tool._senders.pop(run, None)
+        if isinstance(tool, Declared) and (sender := tool._senders.get(run)):
+            sender.owes = {each.id for each in unsent if each.tool == tool.name}
+            if not sender.owes:
+                tool._senders.pop(run, None)

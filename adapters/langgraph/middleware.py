@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
@@ -10,9 +11,10 @@ from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 
-from ledger import InvalidTool, InvalidValue, Tool
+from ledger import InvalidTool, InvalidValue, NotAllowed, Tool
 from ledger.adapters import bridge
-from ledger.adapters.bridge import CONTROLS, Declared
+from ledger.adapters.bridge import Declared
+from ledger.adapters.bridge.options import USUAL_CONTROLS, choose_controls, name_clash
 from ledger.adapters.langgraph.calls import Call, Reply, message_for, messages_of
 from ledger.adapters.langgraph.place import arrive
 from ledger.adapters.langgraph.saver import LedgerSaver, thread_of
@@ -25,7 +27,7 @@ from ledger.adapters.langgraph.workers import in_thread, on_callers_loop
 class LedgerMiddleware(AgentMiddleware[Any, Any]):
     """Logs each tool call, and gives the model its controls and the ledger's notices.
 
-    Put it last in `create_agent(middleware=...)`, so that it sees calls as they are really made.
+    It goes last in `create_agent(middleware=...)`, so that it sees calls as they are really made.
     A `ToolNode` takes its `tools`, `wrap_tool_call` and `awrap_tool_call`, and `before_model` is
     then a node on each way into the model.
 
@@ -39,18 +41,15 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     def __init__(
         self,
         saver: LedgerSaver,
-        tools: Iterable[Tool | BaseTool] = (),
         *,
-        controls: Iterable[str] = ("checkpoint", "backtrack"),
+        tools: Iterable[Tool | BaseTool] = (),
+        controls: Iterable[str] = USUAL_CONTROLS,
     ) -> None:
         if not isinstance(saver, LedgerSaver):
             raise InvalidValue(f"LedgerMiddleware takes the graph's LedgerSaver, not {saver!r}.")
         self._saver = saver
-        self._controls = [controls] if isinstance(controls, str) else list(controls)
-        for name in self._controls:
-            if name not in CONTROLS:
-                raise InvalidValue(f"There is no control {name!r}. Choose from {list(CONTROLS)}.")
-        offered = [CONTROLS[name] for name in self._controls]
+        self._controls = choose_controls(controls)
+        offered = self._controls.values()
         self.tools = [
             *map(self._offer, tools),
             *(StandIn.of(each.name, each.description(), each.parameters()) for each in offered),
@@ -73,10 +72,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
             if isinstance(each, StandIn) or not isinstance(each, BaseTool):
                 continue
             if each.name in self._controls:
-                raise InvalidTool(
-                    f"The agent has a tool named {each.name!r}, as one of the ledger's controls "
-                    "is. Rename it, or leave that one out of controls=."
-                )
+                raise name_clash(each.name)
             if thread.adopted.get(each.name) is not each:
                 adopt(thread.ledger, each, thread.name)
                 thread.adopted[each.name] = each
@@ -114,6 +110,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]
     ) -> Reply:
+        _check_is_last(handler)
         if request.tool is None:  # LangGraph tells the model which tools there are.
             return handler(request)
         with self._saver._threads.using(thread_of(request.runtime.config)) as thread:
@@ -134,6 +131,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
     ) -> Reply:
+        _check_is_last(handler)
         if request.tool is None:
             return await handler(request)
         with self._saver._threads.using(thread_of(request.runtime.config)) as thread:
@@ -162,10 +160,18 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                 steering.mark_turn(asked)
             if not isinstance(tool, StandIn) or tool.own:
                 return Call(place, request, thread.ledger.tools[tool.name], self._saver.serde)
-            if tool.name != "commit":
-                steer = steering.checkpoint if tool.name == "checkpoint" else steering.backtrack
-                steered = steer(asked)
+            if steered := steering.steer(asked):
                 return message_for(asked, steered.text, is_error=steered.is_error)
             run = thread.run
+        # A commit runs the agent's tools, so the thread must not be locked meanwhile.
         steered = on_callers_loop(bridge.steer, bridge.asteer, run, tool.name, asked["args"])
         return message_for(asked, steered.text, is_error=steered.is_error)
+
+
+def _check_is_last(handler: object) -> None:
+    """The last middleware gets the node's own handler, and any other one from `create_agent`."""
+    if getattr(handler, "__module__", None) == create_agent.__module__:
+        raise NotAllowed(
+            "A middleware after LedgerMiddleware could repeat, change or skip a call without the "
+            "log knowing. Put LedgerMiddleware last in create_agent(middleware=...)."
+        )

@@ -19,6 +19,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ledger import InvalidValue, Ledger, Run, TypedEvent, UnknownRun
+from ledger.adapters.bridge.options import check_arguments
 from ledger.adapters.langgraph import saving, travel
 from ledger.adapters.langgraph.events import EVENTS
 from ledger.adapters.langgraph.history import ROOT, History, Point, config_of
@@ -44,10 +45,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         idle: float = 2,
         wait: float = 30,
     ) -> None:
-        if not isinstance(ledger, Ledger):
-            raise InvalidValue(
-                f"LedgerSaver takes a Ledger, such as Ledger('agent.db'), not {ledger!r}."
-            )
+        check_arguments(ledger)
         for name, seconds in (("idle", idle), ("wait", wait)):
             if not (isinstance(seconds, int | float) and seconds >= 0):
                 raise InvalidValue(f"{name}= must be a number of seconds, not {seconds!r}.")

@@ -20,7 +20,6 @@ from ledger import (
     LedgerError,
     Run,
     RunClosed,
-    Status,
     StoreError,
     TypedEvent,
     UnknownRun,
@@ -33,7 +32,6 @@ from ledger.adapters.langgraph.workers import on_callers_loop
 T = TypeVar("T")
 
 TAGS = {"framework": "langgraph"}
-_UNSENT = (Status.STAGED, Status.AWAITING_APPROVAL, Status.QUEUED)
 
 logger = logging.getLogger("ledger")
 
@@ -85,11 +83,9 @@ class Thread:
                 return
             self.answered.clear()
             self.told.clear()
+            self.adopted.clear()
             try:
-                # The agent's tools stay at hand only for a later commit or approval.
-                if not any(each.status in _UNSENT for each in run.effects):
-                    detach(self.ledger, self.name)
-                    self.adopted.clear()
+                detach(self.ledger, self.name, run.effects)
             except LedgerError:
                 logger.info("Thread %r could not be read on closing.", self.name, exc_info=True)
             finally:

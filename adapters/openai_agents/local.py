@@ -11,7 +11,7 @@ from agents import ApplyPatchTool, ComputerTool, CustomTool, LocalShellTool, She
 from agents import Tool as AgentTool
 from agents.editor import ApplyPatchOperation
 
-from ledger import CallFailed, InvalidTool
+from ledger import CallFailed, InDoubt, InvalidTool, NotApplied, PartlyApplied
 from ledger.adapters.bridge import adopt
 from ledger.adapters.bridge.conversation import Conversation
 from ledger.adapters.openai_agents.tools import is_nested
@@ -27,19 +27,19 @@ def logged(conversation: Conversation, tool: AgentTool) -> AgentTool:
             value = function(*given)
             return await value if inspect.isawaitable(value) else value
 
-        declared = adopt(conversation.ledger, tool.name)
-        if declared.waits:
-            raise InvalidTool(
-                f"Only a function tool can be sent later. Declare {tool.name} without outbox= "
-                "or approval=, and use the tool's needs_approval."
-            )
-        id = None if is_nested() else id
+        id = None if is_nested(conversation) else id
         answer = await conversation.call(declared, args, id=id, invoke=invoke)
         if answer.fresh:
             return answer.value
-        if answer.is_error:
+        if not answer.is_error:
+            return answer.text
+        if not isinstance(tool, LocalShellTool):
             raise CallFailed(answer.outcome) from answer.raised  # The SDK tells the model.
-        return answer.text
+        # Whatever a local shell raises ends the run, so only its own errors may.
+        error = answer.raised
+        if error is None or isinstance(error, NotApplied | PartlyApplied | InDoubt):
+            return answer.text
+        raise error
 
     wrapped: Any = copy.copy(tool)
     match tool:
@@ -69,6 +69,12 @@ def logged(conversation: Conversation, tool: AgentTool) -> AgentTool:
             )
         case _:
             return tool
+    declared = adopt(conversation.ledger, tool.name)
+    if declared.waits:
+        raise InvalidTool(
+            f"Only a function tool can be sent later. Declare {tool.name} without outbox= or "
+            "approval=."
+        )
     return cast(AgentTool, wrapped)
 
 

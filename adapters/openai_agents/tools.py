@@ -19,19 +19,19 @@ from agents.util._approvals import evaluate_function_tool_approval
 from ledger import Effect, InDoubt, NotAllowed, NotApplied, Outcome, PartlyApplied, Status, Tool
 from ledger.adapters.bridge import Answer, Control, adopt, current_effect
 from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.openai_agents.mcp import unless_error
 
 
 class _BadArguments(NotApplied):
     """The SDK refused the arguments, so it never entered the tool's function."""
 
 
-def is_nested() -> bool:
-    """Whether this is an agent inside a tool, which has a conversation of its own."""
+def is_nested(conversation: Conversation) -> bool:
+    """Whether this is an agent inside one of the run's tools, with a conversation of its own."""
     try:
-        current_effect()
+        return current_effect().run == conversation.run.name
     except NotAllowed:
         return False
-    return True
 
 
 def logged(
@@ -46,7 +46,7 @@ def logged(
 
     async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
         try:
-            return await raising.on_invoke_tool(ctx, arguments)
+            return await unless_error(tool, raising.on_invoke_tool(ctx, arguments))
         except ModelBehaviorError as error:
             if str(error).partition(":")[0] == f"Invalid JSON input for tool {ctx.tool_name}":
                 raise _BadArguments(str(error)) from error
@@ -68,7 +68,7 @@ def logged(
 
     async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> Any:
         # An agent that paused for approval is invoked again under the same id, and must go on.
-        id = None if is_agent or is_nested() else ctx.tool_call_id
+        id = None if is_agent or is_nested(conversation) else ctx.tool_call_id
         answer = await conversation.call(
             declared,
             arguments or None,
@@ -107,7 +107,7 @@ def offered(conversation: Conversation, tool: Tool) -> FunctionTool:
     """One of a ledger's own tools, for the model."""
 
     async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> str:
-        id = None if is_nested() else ctx.tool_call_id
+        id = None if is_nested(conversation) else ctx.tool_call_id
         return (await conversation.call(tool, arguments or None, id=id)).text
 
     return FunctionTool(

@@ -9,8 +9,9 @@ from typing import Any
 from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelResponse, RunContextWrapper
 from agents import Tool as AgentTool
 
-from ledger import InvalidTool, Tool
-from ledger.adapters.bridge.conversation import OFFERED, Conversation
+from ledger import Tool
+from ledger.adapters.bridge.conversation import Conversation
+from ledger.adapters.bridge.options import name_clash
 from ledger.adapters.openai_agents import local, tools
 from ledger.adapters.openai_agents.history import History
 
@@ -30,14 +31,15 @@ class _Hooks(AgentHooks[Any]):
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
         await self._theirs.on_llm_end(context, agent, response)
-        if not tools.is_nested():
-            await self._on_reply(response)
+        await self._on_reply(response)
 
 
 class Wrapper:
     def __init__(self, conversation: Conversation, history: History, on_reply: OnReply) -> None:
         self._conversation, self._on_reply = conversation, on_reply
-        self._controls = [tools.control(each, history.steer) for each in OFFERED]
+        self._controls = [
+            tools.control(each, history.steer) for each in conversation.controls.values()
+        ]
         self._copies: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
         """Each original by its identity, with its copy. Handoffs may go round in a circle."""
         self._own: dict[int, list[FunctionTool]] = {}
@@ -56,12 +58,22 @@ class Wrapper:
         theirs = agent.hooks
         while isinstance(theirs, _Hooks):  # An earlier session's copy, as `last_agent` is.
             theirs = theirs._theirs
-        wrapped = agent.clone(hooks=_Hooks(theirs, self._on_reply))
+        wrapped = type(agent).clone(agent, hooks=_Hooks(theirs, self._on_reply))
         self._copies[id(agent)] = (agent, wrapped)
         wrapped.handoffs = [self._handoff(each) for each in agent.handoffs]
-        # MCP servers' tools are known only as a turn begins, so that is when all are wrapped.
-        vars(wrapped)["get_all_tools"] = partial(self._all_tools, wrapped)
-        return wrapped
+        return self._route(wrapped, id(wrapped))
+
+    def _route(self, agent: Agent[Any], key: int) -> Agent[Any]:
+        """Wrap the tools as each turn begins, since an MCP server's are known only then.
+
+        Its clones are routed too: a sandbox runs a clone that has the sandbox's tools added.
+        """
+
+        def clone(**changes: Any) -> Agent[Any]:
+            return self._route(type(agent).clone(agent, **changes), key)
+
+        vars(agent).update(clone=clone, get_all_tools=partial(self._all_tools, agent, key))
+        return agent
 
     def _handoff(self, handoff: Agent[Any] | Handoff[Any, Any]) -> Agent[Any] | Handoff[Any, Any]:
         if isinstance(handoff, Agent):
@@ -77,16 +89,16 @@ class Wrapper:
             wrapped._agent_ref = weakref.ref(self.wrap(target))
         return wrapped
 
-    async def _all_tools(self, agent: Agent[Any], ctx: RunContextWrapper[Any]) -> list[AgentTool]:
+    async def _all_tools(
+        self, agent: Agent[Any], key: int, ctx: RunContextWrapper[Any]
+    ) -> list[AgentTool]:
         conversation = self._conversation
         theirs = await type(agent).get_all_tools(agent, ctx)
-        ours = [*self._own.get(id(agent), ()), *([] if tools.is_nested() else self._controls)]
+        controls = [] if tools.is_nested(conversation) else self._controls
+        ours = [*self._own.get(key, ()), *controls]
         names = {each.qualified_name for each in theirs if isinstance(each, FunctionTool)}
         for name in names & {each.name for each in ours}:
-            raise InvalidTool(
-                f"The ledger offers a tool named {name!r}, and so does the agent {agent.name!r}. "
-                "Rename the agent's."
-            )
+            raise name_clash(name)
         logged = [
             tools.logged(conversation, each, ctx)
             if isinstance(each, FunctionTool)

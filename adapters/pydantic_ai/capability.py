@@ -8,7 +8,6 @@ import anyio
 from pydantic_ai import (
     AgentRunResult,
     CallToolsNode,
-    DeferredToolRequests,
     ModelMessage,
     ModelResponse,
     RunContext,
@@ -22,11 +21,11 @@ from pydantic_ai.messages import repair_messages
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from ledger import Ledger, NotAllowed, Run, Tool
-from ledger.adapters.bridge.conversation import (
-    OFFERED,
-    Asked,
-    Conversation,
+from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.bridge.options import (
+    USUAL_CONTROLS,
     check_arguments,
+    choose_controls,
     register_own,
 )
 from ledger.adapters.pydantic_ai.history import History
@@ -47,12 +46,13 @@ class _Innermost(AbstractCapability[Any]):
 class LedgerCapability(_Innermost):
     """Keeps an agent's history and tool calls in a ledger, and lets its model backtrack.
 
-    The log supplies the history, so an agent that is run without a prompt resumes.
+    The log supplies the history, so an agent that is run without a prompt resumes. Nothing
+    staged is sent until the run is committed.
 
     Args:
         run: A run's name, or an open `Run`. The default is the agent's `conversation_id`.
         tools: A ledger's own tools to offer beside the agent's, such as a `Workspace`'s.
-        commit: Deliver what is staged once the agent has given its final answer.
+        controls: Which of "checkpoint", "backtrack" and "commit" the model is offered.
     """
 
     def __init__(
@@ -61,21 +61,21 @@ class LedgerCapability(_Innermost):
         run: str | Run | None = None,
         *,
         tools: Iterable[Tool] = (),
-        commit: bool = True,
+        controls: Iterable[str] = USUAL_CONTROLS,
     ) -> None:
         check_arguments(ledger, "" if run is None else run)
         self._tools = register_own(ledger, tools)
-        self._ledger, self._run, self._commit = ledger, run, commit
+        self._ledger, self._run, self._controls = ledger, run, choose_controls(controls)
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         run = (ctx.conversation_id or "") if self._run is None else self._run
-        return _Following(Conversation(self._ledger, run), self._tools, self._commit)
+        return _Following(Conversation(self._ledger, run, self._controls), self._tools)
 
 
 class _Following(_Innermost):
-    def __init__(self, conversation: Conversation, tools: list[Tool], commit: bool) -> None:
+    def __init__(self, conversation: Conversation, tools: list[Tool]) -> None:
         self._conversation, self._history = conversation, History(conversation)
-        self._own, self._commit = {each.name: each for each in tools}, commit
+        self._own = {each.name: each for each in tools}
         self._wording = Wording()
         self._saving = asyncio.Lock()
         self._reply: ModelResponse | None = None
@@ -94,9 +94,6 @@ class _Following(_Innermost):
             if self._has_replied and not self._rewound:
                 await self._history.save(result.all_messages())
                 self._conversation.saved()
-                is_paused = isinstance(result.output, DeferredToolRequests)
-                if self._commit and not is_paused and result.response.state == "complete":
-                    await self._conversation.run.acommit()
             return result
         except BaseException as raised:
             error = raised
@@ -163,7 +160,8 @@ class _Following(_Innermost):
     # The tools.
 
     def get_toolset(self) -> AbstractToolset[Any]:
-        offered = [(each.name, each.description(), each.parameters()) for each in OFFERED]
+        controls = self._conversation.controls.values()
+        offered = [(each.name, each.description(), each.parameters()) for each in controls]
         offered += [(each.name, each.description, each.schema) for each in self._own.values()]
         return FunctionToolset([AgentTool.from_schema(_out_of_reach, *each) for each in offered])
 

@@ -22,6 +22,7 @@ from pydantic_ai.messages import (
 
 from ledger import InvalidValue
 from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.pydantic_ai.dumps import Dumps, dump
 
 
 class History:
@@ -30,6 +31,7 @@ class History:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._run = conversation, conversation.run
         self._logged: list[Any] = []
+        self._dumps = Dumps()
 
     async def load(self) -> list[ModelMessage]:
         messages: list[ModelMessage] = []
@@ -41,7 +43,7 @@ class History:
                     messages = _with_text(messages, text)
                 case _:
                     messages += self._parse([entry])
-        self._logged = _dump(messages)
+        self._logged = self._dumps.of(messages)
         return messages
 
     def _parse(self, data: Any) -> list[ModelMessage]:
@@ -73,7 +75,7 @@ class History:
     def tidied(self, messages: Sequence[ModelMessage]) -> None:
         """The framework tidies a history each time that it takes one up. That needs no logging."""
         settled = _settled(messages)
-        self._logged[: _settled_in(self._logged)] = _dump(messages[:settled])
+        self._logged[: _settled_in(self._logged)] = self._dumps.of(messages[:settled])
 
     async def save(self, messages: Sequence[ModelMessage]) -> None:
         """Log what is new. If the last message is a new reply, that begins a turn."""
@@ -82,7 +84,7 @@ class History:
             await self._log(messages[:-1])
             calls = [Asked(c.tool_call_id, c.tool_name, c.args) for c in last.tool_calls]
             await self._conversation.replied(calls)
-            await self._append(_dump([last]))
+            await self._append(dump([last]))
         else:
             await self._log(messages)
 
@@ -96,11 +98,11 @@ class History:
     async def with_notice(self, messages: list[ModelMessage]) -> list[ModelMessage]:
         if notice := await self._run.atake_notice():
             messages = _with_text(messages, notice)
-            self._logged[len(messages) - 1 :] = _dump(messages[-1:])
+            self._logged[len(messages) - 1 :] = dump(messages[-1:])
         return messages
 
     async def _log(self, messages: Sequence[ModelMessage]) -> None:
-        now, known, settled = _dump(messages), self._logged, _settled_in(self._logged)
+        now, known, settled = self._dumps.of(messages), self._logged, _settled_in(self._logged)
         if now[: len(known)] == known:
             await self._append(now[len(known) :])
         elif now[:settled] == known[:settled]:
@@ -116,13 +118,6 @@ class History:
         for each in messages:
             await self._run.aappend(each)
             self._logged.append(each)
-
-
-def _dump(messages: Sequence[ModelMessage]) -> list[Any]:
-    # What a tool's metadata holds is up to the tool, and must not stop the step being logged.
-    text = ModelMessagesTypeAdapter.dump_json(list(messages), fallback=repr)
-    dumped: list[Any] = json.loads(text)
-    return dumped
 
 
 def _identity(reply: ModelResponse) -> object:
@@ -151,5 +146,5 @@ def _with_text(messages: list[ModelMessage], text: str) -> list[ModelMessage]:
 
 def _gist(messages: Sequence[ModelMessage]) -> list[Any]:
     """What was said, however it is split into messages and whenever it was stamped."""
-    tidy = _dump(repair_messages(messages, repair_last_response=False))
+    tidy = dump(repair_messages(messages, repair_last_response=False))
     return [part | {"timestamp": None} for message in tidy for part in message["parts"]]

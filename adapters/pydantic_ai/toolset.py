@@ -7,6 +7,7 @@ refuses is never staged, and one that a hook changes is logged as it ran.
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -15,13 +16,13 @@ from pydantic import ValidationError
 from pydantic_ai import RunContext
 from pydantic_ai.exceptions import ApprovalRequired, ModelRetry, ToolFailed
 from pydantic_ai.messages import ToolReturn
-from pydantic_ai.toolsets import ToolsetTool, WrapperToolset
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_core import to_jsonable_python
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Status, Tool
 from ledger.adapters.bridge import Answer, adopt
 from ledger.adapters.bridge.controls import Args
-from ledger.adapters.bridge.conversation import OFFERED, Asked, Conversation
+from ledger.adapters.bridge.conversation import Asked, Conversation
 
 _APPROVED = " approved"
 """An approved call has an id of its own, since whoever approves may change its arguments."""
@@ -58,7 +59,7 @@ class LedgerToolset(WrapperToolset[Any]):
     def _is_the_agents(self, name: str, tool: ToolsetTool[Any]) -> bool:
         return not (
             name in self.own
-            or any(name == each.name for each in OFFERED)
+            or name in self.conversation.controls
             or tool.tool_def.tool_kind in _FRAMEWORKS_OWN
         )
 
@@ -80,7 +81,7 @@ class LedgerToolset(WrapperToolset[Any]):
         invoke = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
         if name in self.own:
             return _pass_on(await conversation.call(self.own[name], tool_args, id=id))
-        if any(name == each.name for each in OFFERED):
+        if name in conversation.controls:
             return await self.steer(Asked(id, name, tool_args))
         if not self._is_the_agents(name, tool):
             return await invoke()
@@ -112,26 +113,48 @@ class LedgerToolset(WrapperToolset[Any]):
         self, name: str, ctx: RunContext[Any], tool: ToolsetTool[Any], effect: Effect
     ) -> Any:
         """Run a tool outside its call, as for a delivery from the outbox."""
-        try:
-            args = tool.args_validator.validate_json(
-                json.dumps(effect.args), context=ctx.validation_context
-            )
-        except ValidationError as error:
-            raise NotApplied(f"Its arguments no longer fit the tool. {error}") from error
-        id = (effect.call_id or "").partition(":")[2]
-        ctx = replace(
-            ctx,
-            tool_name=name,
-            tool_call_id=id.removesuffix(_APPROVED),
-            tool_call_approved=id.endswith(_APPROVED),
+        if self.conversation.is_open:
+            return await _deliver(self.wrapped, name, ctx, tool, effect)
+        # The agent's run is over, and has closed its toolsets.
+        async with AsyncExitStack() as stack:
+            try:
+                toolset = await self.wrapped.for_run(ctx)
+                await stack.enter_async_context(toolset)
+                toolset = await toolset.for_run_step(ctx)
+                tool = (await toolset.get_tools(ctx))[name]
+            except Exception as error:
+                message = f"The agent's toolsets do not give {name} now. {error!r}"
+                raise NotApplied(message, retry=True) from error
+            return await _deliver(toolset, name, ctx, tool, effect)
+
+
+async def _deliver(
+    toolset: AbstractToolset[Any],
+    name: str,
+    ctx: RunContext[Any],
+    tool: ToolsetTool[Any],
+    effect: Effect,
+) -> Any:
+    try:
+        args = tool.args_validator.validate_json(
+            json.dumps(effect.args), context=ctx.validation_context
         )
-        try:
-            return _result(await self.wrapped.call_tool(name, args, ctx, tool))
-        except ApprovalRequired as error:
-            raise NotApplied(
-                "It asked for approval as it was being sent. Give the tool requires_approval=True, "
-                "or declare it with approval=."
-            ) from error
+    except ValidationError as error:
+        raise NotApplied(f"Its arguments no longer fit the tool. {error}") from error
+    id = (effect.call_id or "").partition(":")[2]
+    ctx = replace(
+        ctx,
+        tool_name=name,
+        tool_call_id=id.removesuffix(_APPROVED),
+        tool_call_approved=id.endswith(_APPROVED),
+    )
+    try:
+        return _result(await toolset.call_tool(name, args, ctx, tool))
+    except ApprovalRequired as error:
+        raise NotApplied(
+            "It asked for approval as it was being sent. Give the tool requires_approval=True, "
+            "or declare it with approval=."
+        ) from error
 
 
 def _result(value: Any) -> Any:

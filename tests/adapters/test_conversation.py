@@ -175,6 +175,46 @@ def test_a_delivery_gets_validated_arguments_and_its_key(agent):
     assert got == [(date(2027, 1, 2), agent.ledger.effects()[0].key)]
 
 
+def test_nothing_is_sent_until_the_commit_and_the_agent_is_then_let_go(agent, shop):
+    agent.ask("Book.", [[mail("a"), mail("b")], "Shall I send them?"], shop.tools, commit=False)
+    assert shop.saw == []
+    agent.commit()
+    assert sorted(shop.saw) == ["mail a", "mail b"]
+    assert agent.ledger.tools["send_mail"]._senders == {}
+
+
+def test_the_model_can_be_given_the_commit_and_calls_it_on_its_own(agent, shop):
+    agent.options = {"controls": ["commit"]}
+    script = [mail("a"), [pay("a"), ("commit", {})], ("commit", {}), mail("b"), "Booked."]
+    agent.ask("Book.", script, shop.tools, commit=False)
+    assert agent.requests[2][-1].count("Nothing was sent. Call commit again, on its own.") == 1
+    assert shop.saw == ["charge a 100", "mail a"]
+
+
+@pytest.mark.parametrize("stream", [False])
+def test_a_control_that_is_left_out_leaves_its_name_to_the_agent(agent):
+    def checkpoint(label: str) -> str:
+        return "saved"
+
+    agent.options = {"controls": []}
+    agent.ask("Book.", [CHOOSE, "Done."], [checkpoint])
+    assert statuses(agent.ledger) == ["checkpoint applied"]
+    with agent.ledger.run("trip") as run:
+        assert "choose" not in run.checkpoints
+
+
+@pytest.mark.parametrize("stream", [False])
+def test_an_agent_inside_another_runs_tool_has_its_own_history_and_controls(agent, shop):
+    inner = type(agent)(agent.ledger)
+
+    async def errand() -> str:
+        return await inner.aask("Pay.", [pay("a"), back("start"), "No."], shop.tools, run="inner")
+
+    agent.ask("Book.", [("errand", {}), "Done."], [errand])
+    assert shop.saw == ["charge a 100", "refund a 100"]
+    assert "You backtracked" in inner.last
+
+
 def test_a_failed_run_commits_nothing_and_resumes(agent, shop):
     with pytest.raises(Outage):
         agent.ask("Book.", [pay("a"), mail("a"), Outage()], shop.tools)
@@ -254,6 +294,8 @@ def test_runs_at_once_keep_apart(agent, shop):
         await asyncio.gather(*(agent.aask("Go.", s, shop.tools, run=r) for r, s in scripts.items()))
 
     asyncio.run(main())
+    agent.commit("a")
+    agent.commit("b")
     assert sorted(shop.saw) == ["charge a 100", "mail b", "refund a 100"]
 
 
@@ -269,6 +311,9 @@ def test_mistakes_are_named(agent, shop):
         agent.ask("Book.", [], run="other")
     with pytest.raises(InvalidValue, match=r"Expected a Ledger, such as Ledger\('agent.db'\)"):
         type(agent)("agent.db").ask("Book.", [])
+    agent.options = {"controls": ["rewind"]}
+    with pytest.raises(InvalidValue, match="no control 'rewind'"):
+        agent.ask("Book.", [])
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """The Agents SDK's own features, under the session. See also `test_conversation.py`."""
 
 import asyncio
+import json
 import sys
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -12,8 +14,10 @@ from agents import (
     CustomTool,
     GuardrailFunctionOutput,
     InputGuardrail,
+    LocalShellTool,
     RunConfig,
     RunContextWrapper,
+    RunHooks,
     Runner,
     RunState,
     Session,
@@ -26,8 +30,12 @@ from agents import (
 from agents.extensions.handoff_filters import remove_all_tools
 from agents.mcp import MCPServerStdio
 from agents.run_config import ModelInputData
+from agents.sandbox import SandboxAgent, SandboxRunConfig
+from agents.sandbox.capabilities import Shell
+from agents.sandbox.sandboxes.unix_local import UnixLocalSandboxClient
 from agents.testing import assistant_message
 from openai.types import responses
+from openai.types.responses.response_output_item import LocalShellCall
 
 from ledger import InvalidTool, Ledger, NotAllowed, Settings
 from ledger.adapters.openai_agents import LedgerSession, declare
@@ -217,6 +225,19 @@ def test_a_handoff_filter_still_hides_and_handoffs_may_circle(run, fake, ledger,
     assert [each.flagged for each in ledger.effects()] == [True, True]
 
 
+def test_a_rewind_keeps_each_reasoning_item_with_its_own_call(run, fake, charge):
+    moves = [PAY, ("checkpoint", {"label": "a"}), ("charge", {"cents": 6})]
+    moves += [("backtrack", {"to": "a", "reason": "No."}), ("charge", {"cents": 7})]
+    script = [
+        [responses.ResponseReasoningItem(id=f"rs_{n}", type="reasoning", summary=[]), move]
+        for n, move in enumerate(moves)
+    ]
+    run(agent := fake.agent([*script, "Paid."], [charge]))
+    sent = agent.model.last_call.input
+    pairs = [(a["id"], b["arguments"]) for a, b in pairwise(sent) if a.get("type") == "reasoning"]
+    assert [(id, json.loads(args)["cents"]) for id, args in pairs] == [("rs_0", 5), ("rs_4", 7)]
+
+
 def test_a_rewind_drops_only_the_abandoned_one_of_two_equal_messages(run, fake, charge):
     say = assistant_message("Paying.")
     script = [[say, PAY], ("checkpoint", {"label": "a"}), [say, ("charge", {"cents": 6})]]
@@ -274,8 +295,16 @@ def test_the_users_hooks_filter_and_limit_still_apply(run, fake, charge, saw):
     def remind(data):
         return ModelInputData([*data.model_data.input, {"role": "user", "content": "Hurry."}], None)
 
-    run(fake.agent([PAY, "Paid."], [charge], hooks=Hooks()))
-    assert saw == ["reply", "charge", 5, "reply"]
+    class Watch(RunHooks):
+        async def on_tool_start(self, context, agent, tool):
+            watched.append(tool.name)
+
+        async def on_agent_end(self, context, agent, output):
+            watched.append(output)
+
+    watched = []
+    run(fake.agent([PAY, "Paid."], [charge], hooks=Hooks()), hooks=Watch())
+    assert (saw, watched) == (["reply", "charge", 5, "reply"], ["charge", "Paid."])
     config = RunConfig(call_model_input_filter=remind, session_settings=SessionSettings(limit=1))
     run(fake.agent(["Yes."]), "Done?", config)
     assert fake.requests[-1] == ["Done?", "Hurry."]
@@ -316,41 +345,103 @@ def test_shell_patch_and_custom_tools_are_logged(run, fake, ledger):
     assert len(fake.requests[-1]) == 2
 
 
-def test_an_mcp_servers_tools_are_logged(ledger, tmp_path):
+@pytest.mark.parametrize("fake", [False], indirect=True)
+def test_a_local_shell_is_logged_and_only_its_own_error_ends_the_run(run, fake, ledger, saw):
+    def shell(request):
+        saw.append(command := request.data.action.command[0])
+        if command == "deploy":
+            raise TimeoutError
+        return "listed"
+
+    def calling(id, command):
+        action = {"type": "exec", "command": [command], "env": {}}
+        fields = {"id": id, "call_id": id, "action": action, "status": "completed"}
+        return [LocalShellCall(type="local_shell_call", **fields)]
+
+    tools = [LocalShellTool(shell)]
+    with pytest.raises(TimeoutError):
+        run(fake.agent([calling("a", "ls"), calling("b", "deploy")], tools))
+    run(fake.agent([calling("c", "deploy"), "Unsure."], tools), None)
+    assert (saw, statuses(ledger)) == (["ls", "deploy"], ["applied", "in_doubt"])
+    assert fake.requests[-1][1] == "listed"
+    assert fake.requests[-1][-1].startswith("refused")
+
+
+@pytest.mark.parametrize("fake", [False], indirect=True)
+def test_a_sandbox_agents_tools_are_logged(run, fake, ledger, charge, saw):
+    model = fake.model([("exec_command", {"cmd": "echo hi", "login": False}), PAY, BACK, "No."])
+    agent = SandboxAgent(
+        "booker", model=model, tools=[function_tool(charge)], capabilities=[Shell()]
+    )
+    run(agent, config=RunConfig(sandbox=SandboxRunConfig(client=UnixLocalSandboxClient())))
+    flagged = [each.tool for each in ledger.effects() if each.flagged]
+    assert (saw, flagged) == ([5], ["exec_command", "charge"])
+
+
+def test_an_mcp_servers_tools_are_logged_and_an_error_result_is_a_doubt(ledger, tmp_path, saw):
     (server := tmp_path / "server.py").write_text(
         "from mcp.server.mcpserver import MCPServer\n"
         "server = MCPServer('bank')\n"
-        "server.tool('charge')(lambda cents: f'receipt-{cents}')\n"
+        "for name in ('charge', 'send_mail', 'look'):\n"
+        "    server.tool(name)(lambda cents: f'receipt-{10 // int(cents)}')\n"
         "server.run()\n"
     )
-    fake = OpenAIAgents(ledger)
+    ledger.register(declare("look", read_only=True))
+    fake, good, bad = OpenAIAgents(ledger), {"cents": "2"}, {"cents": "0"}
+    script = [[("charge", good), ("charge", bad)], ("look", bad), ("send_mail", bad), "Unsure."]
 
     async def main():
-        command = {"command": sys.executable, "args": [str(server)]}
-        bank = MCPServerStdio(command, client_session_timeout_seconds=60)
+        bank = MCPServerStdio(
+            {"command": sys.executable, "args": [str(server)]},
+            client_session_timeout_seconds=60,
+            custom_data_extractor=lambda result: saw.append(result.tool_name),
+        )
         async with bank, LedgerSession(ledger, "trip") as session:
-            agent = fake.agent([("charge", {"cents": "5"}), "Paid."], mcp_servers=[bank])
-            await fake.drive(session, session.wrap(agent), "Book.")
+            await fake.drive(session, session.wrap(fake.agent(script, mcp_servers=[bank])), "Book.")
+            await session.run.acommit()
 
     asyncio.run(main())
-    assert statuses(ledger) == ["applied"]
-    assert "receipt-5" in fake.last
+    assert sorted((each.tool, each.args["cents"], each.status) for each in ledger.effects()) == [
+        ("charge", "0", "in_doubt"),
+        ("charge", "2", "applied"),
+        ("send_mail", "0", "in_doubt"),
+    ]
+    _, paid, doubted, looked, _ = fake.requests[-1]
+    assert "receipt-5" in paid
+    assert doubted.startswith("in_doubt")
+    assert "Error executing tool charge" in doubted
+    assert looked.startswith("failed")
+    assert saw == ["charge", "charge", "look", "send_mail"]
 
 
-@pytest.mark.parametrize("forgotten", ["wrap", "session", "run_config"])
+@pytest.mark.parametrize(
+    ("is_wrapped", "given"), [(False, "options"), (False, "session"), (True, "session"), (True, "")]
+)
 def test_a_forgotten_argument_is_named_before_any_tool_runs(
-    ledger, session, charge, saw, forgotten
+    ledger, session, charge, saw, is_wrapped, given
 ):
-    agent = OpenAIAgents(ledger).agent([PAY], [charge])
-    options = {"session": session, "run_config": session.config(), forgotten: None}
-    agent = session.wrap(agent) if options.pop("wrap", True) else agent
+    fake = OpenAIAgents(ledger)
+    agent = fake.agent(["Hello.", PAY], [charge])
+    asyncio.run(fake.drive(session, session.wrap(agent), "Hi."))
+    options = {"options": session.options(), "session": {"session": session}, "": {}}[given]
     with pytest.raises(NotAllowed, match=r"Use Runner.run\(session.wrap\(agent\)"):
-        asyncio.run(Runner.run(agent, "Book.", **options))
+        asyncio.run(Runner.run(session.wrap(agent) if is_wrapped else agent, "Book.", **options))
+    assert saw == []
+
+
+def test_a_state_that_is_restored_with_the_original_agent_runs_nothing(run, fake, charge, saw):
+    agent = fake.agent([PAY, "Paid."], [function_tool(charge, needs_approval=True)])
+    state = asyncio.run(RunState.from_string(agent, run(agent).to_state().to_string()))
+    state.approve(*state.get_interruptions())
+    with pytest.raises(UserError, match="Restore a RunState with the wrapped agent"):
+        run(agent, state)
     assert saw == []
 
 
 def test_a_tool_that_cannot_be_offered_is_named(run, fake, charge):
-    with pytest.raises(InvalidTool, match="'checkpoint', and so does the agent 'booker'"):
+    with pytest.raises(InvalidTool, match=r"named 'checkpoint'.* out of controls="):
         run(fake.agent([], [function_tool(charge, name_override="checkpoint")]))
     with pytest.raises(InvalidTool, match="cannot log what a ComputerTool does"):
         run(fake.agent([], [ComputerTool(object())]))
+    with pytest.raises(InvalidTool, match="Only a function tool can be sent later"):
+        run(fake.agent([], [CustomTool("send_mail", "Mail.", lambda ctx, text: "sent")]))

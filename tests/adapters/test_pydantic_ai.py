@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from unittest.mock import patch
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr
@@ -23,7 +24,7 @@ from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
 from ledger import InvalidValue, Ledger, Settings
-from ledger.adapters.pydantic_ai import LedgerCapability, declare
+from ledger.adapters.pydantic_ai import LedgerCapability, declare, dumps
 from tests.support.frameworks import PydanticAI
 
 PAY = ("charge", {"cents": 5})
@@ -63,8 +64,8 @@ def tools(saw):
 
 @pytest.fixture
 def make(fake, ledger, tools):
-    def agent(script, tools=tools, *, beside=(), run="trip", commit=True, **options):
-        capabilities = [LedgerCapability(ledger, run, commit=commit), *beside]
+    def agent(script, tools=tools, *, beside=(), run="trip", **options):
+        capabilities = [LedgerCapability(ledger, run), *beside]
         return Agent(fake.model(script), tools=tools, capabilities=capabilities, **options)
 
     return agent
@@ -97,14 +98,13 @@ def test_the_history_comes_back_as_it_was_and_is_logged_once(make, ledger):
     assert len(ledger.state("trip").messages) <= len(second.all_messages()) + 1
 
 
-def test_structured_output_commits_and_needs_no_rewrite(make, ledger, saw):
+def test_structured_output_needs_no_rewrite(make, ledger):
     class Trip(BaseModel):
         city: str
 
     done = ("final_result", {"city": "Bergen"})
     agent = make([MAIL, done, done, done], output_type=Trip)
     assert [run(agent, "Book.").output.city for _ in range(3)] == ["Bergen"] * 3
-    assert (saw, statuses(ledger)) == (["Booked"], ["applied"])
     assert "rewritten" not in kinds(ledger)
 
 
@@ -134,13 +134,14 @@ def test_a_history_processor_trims_and_a_backtrack_still_works(make, fake):
     assert fake.last.count("It has not been undone") == 3
 
 
-def test_a_pause_for_approval_commits_nothing_and_goes_on_from_the_log(make, tools, saw):
+def test_a_pause_for_approval_goes_on_from_the_log(make, fake, tools, saw):
     tools = [Tool(tools[0], requires_approval=True), tools[1]]
     options = {"output_type": [str, DeferredToolRequests]}
     paused = run(make([[PAY, MAIL]], tools, **options), "Book.").output
     assert saw == []
     results = paused.build_results(approve_all=True)
     run(make(["Booked."], tools, **options), deferred_tool_results=results)
+    fake.commit()
     assert saw == [5, "Booked"]
 
 
@@ -195,7 +196,7 @@ def test_an_exception_ends_the_run_and_a_resume_does_not_repeat_the_call(make, f
     assert "may or may not have happened" in fake.last
 
 
-def test_hooks_refuse_or_change_a_call_before_it_is_staged(make, ledger, saw):
+def test_hooks_refuse_or_change_a_call_before_it_is_staged(make, fake, ledger, saw):
     class Censor(AbstractCapability):
         async def before_tool_execute(self, ctx, *, call, tool_def, args):
             if args["subject"] == "Spam":
@@ -203,11 +204,12 @@ def test_hooks_refuse_or_change_a_call_before_it_is_staged(make, ledger, saw):
             return {"subject": args["subject"].upper()}
 
     run(make([("send_mail", {"subject": "Spam"}), MAIL, "Sent."], beside=[Censor()]), "Mail.")
+    fake.commit()
     assert saw == ["BOOKED"]
     assert [each.args for each in ledger.effects()] == [{"subject": "BOOKED"}]
 
 
-def test_a_delivery_gets_what_the_model_said_and_the_runs_deps(make, saw):
+def test_a_delivery_gets_what_the_model_said_and_the_runs_deps(make, fake, saw):
     class Letter(BaseModel):
         code: SecretStr
         id: uuid.UUID = Field(default_factory=uuid.uuid4)
@@ -217,36 +219,53 @@ def test_a_delivery_gets_what_the_model_said_and_the_runs_deps(make, saw):
         return "sent"
 
     run(make([("send_mail", {"code": "123"}), "Sent."], [send_mail]), "Mail.", deps="smtp")
+    fake.commit()
     assert saw == [("smtp", "123")]
 
 
-def test_a_delivery_is_made_while_its_toolset_is_open(make, tools, saw):
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_a_delivery_opens_its_toolset_again_and_waits_if_it_cannot(
+    make, fake, ledger, tools, saw, is_dynamic
+):
     class Server(WrapperToolset):
+        is_up = True
+
+        async def __aenter__(self):
+            if not self.is_up:
+                raise ConnectionError
+            saw.append("opened")
+            return self
+
         async def __aexit__(self, *args):
             saw.append("closed")
 
-    run(make([MAIL, "Sent."], [], toolsets=[Server(FunctionToolset(tools))]), "Mail.")
-    assert saw == ["Booked", "closed"]
+    server = Server(FunctionToolset(tools))
+    run(make([MAIL, "Sent."], [], toolsets=[(lambda _: server) if is_dynamic else server]), "Mail.")
+    Server.is_up = False
+    fake.commit()
+    assert statuses(ledger) == ["queued"]
+    Server.is_up = True
+    fake.commit()
+    assert saw == ["opened", "closed", "opened", "Booked", "closed"]
 
 
-def test_nothing_is_committed_if_asked_or_if_the_result_is_rejected(make, ledger):
-    class Reject(AbstractCapability):
-        async def after_run(self, ctx, *, result):
-            raise PermissionError
-
-    run(make([MAIL, "Sent."], commit=False), "Mail.")
-    with pytest.raises(PermissionError):
-        run(make(["Sent."], beside=[Reject()]), "Again.")
-    assert statuses(ledger) == ["staged"]
+def test_a_step_serialises_no_more_as_the_history_grows(make):
+    script = [*(("charge", {"cents": n}) for n in range(12)), "Paid."]
+    with patch.object(dumps, "dump", wraps=dumps.dump) as dump:
+        assert len(run(make(script), "Book.").all_messages()) == 26
+    assert max(len(call.args[0]) for call in dump.call_args_list) <= 6
 
 
-def test_a_stream_that_is_left_early_commits_nothing(make, ledger):
-    async def main():
-        async with make([MAIL, "Sent."]).run_stream("Mail.") as result:
-            await result.cancel()
+def test_an_old_message_that_is_edited_in_place_is_logged_as_it_was_sent(make, fake):
+    def shorten(messages):
+        if len(messages) > 8:
+            messages[2].parts[0].content = "gone"
+        return messages
 
-    asyncio.run(main())
-    assert statuses(ledger) == ["staged"]
+    script = [*(("charge", {"cents": n}) for n in range(4)), "Paid."]
+    run(make(script, beside=[ProcessHistory(shorten)]), "Book.")
+    run(make(["Yes."]), "Done?")
+    assert fake.requests[-1][:3] == ["Book.", "gone", "receipt"]
 
 
 def test_a_backtrack_under_iter_and_under_an_event_stream(make, fake):

@@ -9,9 +9,13 @@ import pytest
 
 from ledger import Ledger
 from tests.adapters.scenario import PROMPT, RUN, SCRIPT, World
+from tests.support.node import needs_node
 
 HERE = Path(__file__).parent
-DRIVERS = sorted(HERE.glob("drivers/[!_]*.py"))
+DRIVERS = [
+    pytest.param(each, id=each.stem, marks=[needs_node] if each.stem == "mcp_proxy" else [])
+    for each in sorted(HERE.glob("drivers/[!_]*.py"))
+]
 
 
 def drive(driver, world):
@@ -25,7 +29,7 @@ def seen_after(world, tool):
     return "\n".join(world.read("requests")[turn + 1])
 
 
-@pytest.mark.parametrize("driver", DRIVERS, ids=lambda driver: driver.stem)
+@pytest.mark.parametrize("driver", DRIVERS)
 def test_a_kill_and_a_backtrack_leave_no_ghost(driver, where, tmp_path):
     if where.startswith("postgresql"):
         (tmp_path / "store.url").write_text(where)

@@ -7,11 +7,14 @@ A reply is the final text, a call `(tool, args)`, or a list of parallel calls.
 import asyncio
 import json
 import uuid
+from contextlib import nullcontext
 
 
 class Framework:
     def __init__(self, ledger, *, stream=False):
         self.ledger, self.stream = ledger, stream
+        self.options = {}
+        """For the adapter's constructor."""
         self.requests = []
         """For each request, the text of each user message, notice and tool result."""
 
@@ -19,9 +22,16 @@ class Framework:
     def last(self):
         return "\n".join(self.requests[-1])
 
-    def ask(self, prompt, script, tools=(), *, run="trip", own=()):
+    def ask(self, prompt, script, tools=(), *, run="trip", own=(), commit=True):
         """Run an agent to its final answer, and commit. With no prompt, it resumes."""
-        return asyncio.run(self.aask(prompt, script, tools, run=run, own=own))
+        answer = asyncio.run(self.aask(prompt, script, tools, run=run, own=own))
+        if commit:
+            self.commit(run)
+        return answer
+
+    def commit(self, run="trip"):
+        with self.ledger.run(run) if isinstance(run, str) else nullcontext(run) as opened:
+            opened.commit()
 
     def _replies(self, script):
         remaining = None if callable(script) else iter(script)
@@ -76,7 +86,7 @@ class PydanticAI(Framework):
 
         from ledger.adapters.pydantic_ai import LedgerCapability
 
-        capability = LedgerCapability(self.ledger, run, tools=own)
+        capability = LedgerCapability(self.ledger, run, tools=own, **self.options)
         agent = Agent(self.model(script), tools=tools, capabilities=[capability])
         if not self.stream:
             return (await agent.run(prompt)).output
@@ -114,10 +124,10 @@ class OpenAIAgents(Framework):
         tools = [function_tool(each) if hasattr(each, "__code__") else each for each in tools]
         return Agent(name=name, model=self.model(script), tools=tools, **options)
 
-    async def drive(self, session, agent, prompt, config=None, **options):
+    async def drive(self, session, agent, prompt, config=None, hooks=None, **options):
         from agents import Runner
 
-        options |= {"session": session, "run_config": session.config(config), "max_turns": 50}
+        options |= {**session.options(run_config=config, hooks=hooks), "max_turns": 50}
         if not self.stream:
             return await Runner.run(agent, prompt or [], **options)
         result = Runner.run_streamed(agent, prompt or [], **options)
@@ -128,8 +138,6 @@ class OpenAIAgents(Framework):
     async def aask(self, prompt, script, tools=(), *, run="trip", own=()):
         from ledger.adapters.openai_agents import LedgerSession
 
-        async with LedgerSession(self.ledger, run) as session:
+        async with LedgerSession(self.ledger, run, **self.options) as session:
             agent = session.wrap(self.agent(script, tools), tools=own)
-            result = await self.drive(session, agent, prompt)
-            await session.run.acommit()
-            return result.final_output
+            return (await self.drive(session, agent, prompt)).final_output

@@ -27,7 +27,7 @@ def main(folder):
         agent = create_agent(
             Model(reply=reply),
             [world.post, world.send_mail, world.charge],
-            middleware=[LedgerMiddleware(saver, files)],
+            middleware=[LedgerMiddleware(saver, tools=files)],
             checkpointer=saver,
         )
         given = None if world.resumed else {"messages": [("user", PROMPT)]}

@@ -102,7 +102,7 @@ class App:
         self.saver = LedgerSaver(ledger)
 
     def agent(self, script, *tools, own=(), outer=(), saved=True, **options):
-        middleware = [*outer, LedgerMiddleware(self.saver, own, **options)]
+        middleware = [*outer, LedgerMiddleware(self.saver, tools=own, **options)]
         checkpointer = self.saver if saved is True else saved
         tools = [*self.shop.tools, *tools]
         return create_agent(script.model, tools, middleware=middleware, checkpointer=checkpointer)

@@ -6,7 +6,7 @@ import random
 import subprocess
 import sys
 from base64 import b64encode
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, TypedDict
 
 import pytest
@@ -213,6 +213,23 @@ def test_a_thread_whose_run_was_erased_starts_afresh(ledger):
     ledger.erase("trip")
     assert list(saver.list(None)) == []
     assert say(graph, "Two") == ["Two", "Noted."]
+
+
+def test_a_purged_thread_starts_afresh_and_one_in_use_or_with_a_staged_call_stays(app, shop):
+    script = Script(charging("a"), "Done.", ("mail", {"subject": "Hi"}), "Staged.")
+    ledger, later = app.ledger, datetime.now(UTC) + timedelta(days=1)
+    app.invoke(agent := app.agent(script))
+    old = before(agent, "tools")[0]
+    with app.saver.run("trip"):
+        assert ledger.purge(later).runs == []
+    assert ledger.purge(later).runs == ["trip"]
+    assert list(app.saver.list(None)) == []
+    assert agent.get_state(old).values == {}
+
+    app.invoke(agent)
+    app.restart()
+    assert (script.requests[2], shop.refunds) == (["Book me a trip."], [])
+    assert list(ledger.purge(later).kept) == ["trip"]
 
 
 def test_the_ledgers_redaction_reaches_inside_messages(tmp_path):

@@ -7,7 +7,12 @@ from unittest.mock import patch
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    ToolRetryMiddleware,
+    wrap_tool_call,
+)
 from langchain.tools import InjectedToolCallId, ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -54,7 +59,7 @@ def tool_loop(app, script, *tools, **options):
 )
 def test_the_model_backtracks_and_the_rewind_holds_on_later_turns(app, shop, build):
     mail = "mail", {"subject": "b"}
-    script = Script(charging("a"), [charging("b"), MARK], [BACK, mail], "Done.", "Welcome.")
+    script = Script(charging("a"), [charging("b"), MARK, mail], BACK, "Done.", "Welcome.")
     app.invoke(build(app, script))
     app.restart()
     app.invoke(build(app, script), {"messages": [("user", "Thanks.")]})
@@ -71,7 +76,7 @@ def test_start_is_where_this_task_began_and_older_labels_are_out_of_reach(app, s
     script = Script([MARK, charging("a")], "Done.", charging("b"), BACK, to_start, "Done.")
     app.invoke(agent := app.agent(script))
     app.invoke(agent, {"messages": [("user", "And another.")]})
-    assert script.requests[-2][-1] == 'This task has no such checkpoint. It has: "start".'
+    assert script.requests[-2][-1].endswith('last message. Use one of "start".')
     assert (script.requests[-1][-2], shop.refunds) == ("And another.", ["b"])
 
 
@@ -89,6 +94,71 @@ def test_a_backtrack_and_its_notice_survive_a_step_that_was_not_saved(app, shop)
     app.invoke(agent := app.agent(script), None)
     assert (shop.refunds, app.backtracks, len(script.notices)) == (["a"], 1, 1)
     assert len(agent.get_state(THREAD).values["messages"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("mistake", "says"),
+    [
+        ([BACK, ("post", {"text": "Hi"})], "Nothing was taken back. Call backtrack again"),
+        ([("commit", {}), ("post", {"text": "Hi"})], "Nothing was sent. Call commit again"),
+        (("checkpoint", {"label": "start"}), "Choose another label."),
+    ],
+)
+def test_a_models_mistake_with_a_control_moves_nothing(app, shop, mistake, says):
+    script = Script([MARK, ("mail", {"subject": "a"})], mistake, "Done.")
+    app.invoke(app.agent(script, controls=["checkpoint", "backtrack", "commit"]))
+    assert says in "\n".join(script.requests[-1])
+    assert app.audit[0] == ("mail", "staged")
+
+
+def test_a_backtrack_holds_though_the_model_gets_no_further_turn(app, shop):
+    script = Script([MARK, charging("a"), ("mail", {"subject": "a"})], BACK, "No.")
+    app.invoke(agent := app.agent(script, outer=[ModelCallLimitMiddleware(run_limit=2)]))
+    app.commit()
+    assert (shop.refunds, shop.mails) == (["a"], [])
+    app.invoke(agent)
+    assert "You backtracked" in script.notices[0]
+
+
+def test_a_backtrack_whose_answer_was_lost_is_not_made_twice(app, shop):
+    @wrap_tool_call
+    def losing(request, handler):
+        reply = handler(request)
+        if request.tool_call["name"] == "backtrack":
+            raise Crash
+        return reply
+
+    script = Script(MARK, charging("a"), BACK, "Done.")
+    with pytest.raises(Crash):
+        app.agent(script, outer=[losing]).invoke(ASK, THREAD)
+    app.restart()
+    app.invoke(app.agent(script), None)
+    assert (shop.refunds, app.backtracks) == (["a"], 1)
+    assert script.requests[-1] == ["Book me a trip.", *script.notices]
+
+
+def test_a_new_message_after_an_error_leaves_no_call_unanswered(app):
+    def wire(cents: int) -> str:
+        """Wire money."""
+        raise TimeoutError
+
+    script = Script(("wire", {"cents": 5}), "Unsure.", "Yes.")
+    with pytest.raises(TimeoutError):
+        app.invoke(agent := app.agent(script, wire))
+    for text in ("Well?", "Sure?"):
+        app.invoke(agent, {"messages": [("user", text)]})
+    _, cut, well, notice, _ = script.requests[-1]
+    assert (cut[:23], well) == ("This call was cut short", "Well?")
+    assert 'wire({"cents": 5}): in_doubt' in notice
+
+
+def test_a_middleware_that_would_lie_between_the_log_and_the_tool_is_refused(app, shop):
+    middleware = [LedgerMiddleware(app.saver), ToolRetryMiddleware()]
+    model = Script(charging("a")).model
+    agent = create_agent(model, shop.tools, middleware=middleware, checkpointer=app.saver)
+    with pytest.raises(NotAllowed, match="Put LedgerMiddleware last"):
+        app.invoke(agent)
+    assert shop.charges == []
 
 
 def test_a_subagents_backtrack_spares_what_others_did(app, shop):
@@ -282,7 +352,7 @@ def test_a_graph_that_would_not_remember_its_calls_is_refused(app, shop):
 
 def test_mistakes_in_the_set_up_name_their_fix(ledger, shop):
     saver = LedgerSaver(ledger)
-    with pytest.raises(InvalidValue, match="takes a Ledger"):
+    with pytest.raises(InvalidValue, match="Expected a Ledger"):
         LedgerSaver("agent.db")
     with pytest.raises(InvalidValue, match="idle="):
         LedgerSaver(ledger, idle=-1)
@@ -291,7 +361,7 @@ def test_mistakes_in_the_set_up_name_their_fix(ledger, shop):
     with pytest.raises(InvalidValue, match="no control 'rewind'"):
         LedgerMiddleware(saver, controls=["rewind"])
     with pytest.raises(InvalidTool, match="Declarations go in"):
-        LedgerMiddleware(saver, shop.declarations)
+        LedgerMiddleware(saver, tools=shop.declarations)
 
     def backtrack(to: str) -> None:
         """The agent's own."""
@@ -320,7 +390,7 @@ def test_a_new_process_delivers_an_approved_call_of_an_async_tool(tmp_path):
             agent = App(ledger, Shop(), "async").agent(Script(("pay", {"cents": 5}), "Asked."), pay)
             await agent.ainvoke(ASK, THREAD)
         async with core.Ledger(tmp_path / "a.db", [declare("pay", approval=True)]) as ledger:
-            LedgerMiddleware(saver := LedgerSaver(ledger), [pay])
+            LedgerMiddleware(saver := LedgerSaver(ledger), tools=[pay])
             assert paid == []
             ledger.approve(ledger.effects()[0])
             async with saver.arun("trip") as run:

@@ -1,0 +1,46 @@
+"""An MCP tool's error result. It says nothing of what the server did, so it leaves a doubt.
+
+The SDK passes one on like any other result. Only a server's `custom_data_extractor` is told.
+"""
+
+from collections.abc import Awaitable
+from contextvars import ContextVar
+from typing import Any
+
+from agents import FunctionTool
+from agents.mcp import MCPToolCustomDataContext
+
+from ledger import InDoubt
+
+_ERRORS = ContextVar[list[bool]]("ledger_mcp_errors")
+
+
+class _Witness:
+    """Stands in front of the server's own extractor, and changes nothing for other callers."""
+
+    def __init__(self, theirs: Any) -> None:
+        self._theirs = theirs
+
+    def __call__(self, result: MCPToolCustomDataContext) -> Any:
+        _ERRORS.get([]).append(bool(result.is_error))
+        return self._theirs and self._theirs(result)
+
+
+async def unless_error(tool: FunctionTool, call: Awaitable[Any]) -> Any:
+    """The result of a call of any function tool. Raises if it is an MCP server's error."""
+    server: Any = tool._mcp_server_ref and tool._mcp_server_ref()
+    if server is None:
+        return await call
+    if not isinstance(theirs := getattr(server, "custom_data_extractor", None), _Witness):
+        server.custom_data_extractor = _Witness(theirs)
+    errors: list[bool] = []
+    token = _ERRORS.set(errors)
+    try:
+        output = await call
+    finally:
+        _ERRORS.reset(token)
+    if any(errors):
+        blocks = output if isinstance(output, list) else [output]
+        text = "\n".join(each["text"] for each in blocks if "text" in each)
+        raise InDoubt(text or "The server reported an error.")
+    return output

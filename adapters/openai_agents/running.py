@@ -1,0 +1,78 @@
+"""What the runner is given beside the agent. These go together, so that none can be forgotten."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from agents import (
+    Agent,
+    RunConfig,
+    RunContextWrapper,
+    RunHooks,
+    Session,
+    Tool,
+    TResponseInputItem,
+)
+from agents.run_config import CallModelData, ModelInputData
+
+Items = list[TResponseInputItem]
+
+
+class Options(TypedDict):
+    session: Session
+    run_config: RunConfig
+    hooks: RunHooks[Any]
+
+
+class Served:
+    """The session as `options()` gives it. It takes no `wrapper`, so the session is sent none."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.session_id, self.session_settings = session.session_id, session.session_settings
+
+    async def get_items(self, limit: int | None = None) -> Items:
+        return await self._session.get_items(limit)
+
+    async def add_items(self, items: Items) -> None:
+        await self._session.add_items(items)
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        return await self._session.pop_item()
+
+    async def clear_session(self) -> None:
+        await self._session.clear_session()
+
+
+class Guard(RunHooks[Any]):
+    """The user's hooks, after a look at each tool's agent.
+
+    A `RunState` brings its own agent, and its approved calls run before anything else is asked.
+    """
+
+    def __init__(self, theirs: RunHooks[Any] | None, check: Callable[[Agent[Any]], None]) -> None:
+        self._theirs, self._check = theirs or RunHooks(), check
+        for name in dir(RunHooks()):
+            if name.startswith("on_") and name != "on_tool_start":
+                setattr(self, name, getattr(self._theirs, name))
+
+    async def on_tool_start(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool
+    ) -> None:
+        self._check(agent)
+        await self._theirs.on_tool_start(context, agent, tool)
+
+
+def filtering(
+    base: RunConfig | None, ours: Callable[[Agent[Any], Items], Awaitable[Items]]
+) -> RunConfig:
+    """A copy whose own input filter, if any, runs after ours."""
+    theirs = base.call_model_input_filter if base else None
+
+    async def both(data: CallModelData[Any]) -> ModelInputData:
+        given = replace(data.model_data, input=await ours(data.agent, data.model_data.input))
+        filtered = theirs(replace(data, model_data=given)) if theirs else given
+        return await filtered if inspect.isawaitable(filtered) else filtered
+
+    return replace(base or RunConfig(), call_model_input_filter=both)
