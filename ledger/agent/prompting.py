@@ -49,7 +49,9 @@ def _update(desk: Desk, transcript: Transcript) -> None:
         sources = desk.sources(memory.sources, brief.quoted)
         desk.write({"role": "user", "content": text, "sources": sources}, Briefed(ran_out=ran_out))
     desk.session.look(
-        lambda replay: transcript.follow(replay.branch.context_texts, memory.thinking_from)
+        lambda replay: transcript.follow(
+            replay.branch.context_texts, len(replay.backtracks), memory.thinking_from
+        )
     )
 
 

@@ -22,19 +22,21 @@ _UNANSWERED = "This call has no result on this branch."
 
 class Transcript:
     def __init__(self) -> None:
-        self._start((), 0)
+        self._start((), 0, 0)
 
-    def _start(self, context: Sequence[str], thinking_from: int) -> None:
-        self._context, self._thinking_from, self._read = context, thinking_from, 0
+    def _start(self, context: Sequence[str], backtracks: int, thinking_from: int) -> None:
+        self._context, self._backtracks, self._thinking_from = context, backtracks, thinking_from
+        self._read = 0
         self.messages: list[Message] = []
         self._open: list[str] = []
         self._held: list[Message] = []
         self.chars = 0
 
-    def follow(self, context: Sequence[str], thinking_from: int) -> None:
+    def follow(self, context: Sequence[str], backtracks: int, thinking_from: int) -> None:
         """Call it only between turns, since it answers every call that is still open."""
-        if context is not self._context or thinking_from != self._thinking_from:
-            self._start(context, thinking_from)
+        was_cut = context is not self._context or backtracks != self._backtracks
+        if was_cut or thinking_from != self._thinking_from:
+            self._start(context, backtracks, thinking_from)
         for text in context[self._read :]:
             self._add(message := json.loads(text))
             is_ours = isinstance(message, dict) and "sources" in message
