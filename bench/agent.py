@@ -10,7 +10,7 @@ from unittest.mock import patch
 import httpx2
 import openai
 
-from bench.store import Measure, timed
+from bench.measure import Measure, timed
 from ledger import Ledger, tool
 from ledger.adapters.models import OpenAIModel
 from ledger.agent import Agent, Policy, Prompt, Reply, ToolCall

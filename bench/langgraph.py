@@ -15,7 +15,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
-from bench.store import MESSAGE_BYTES, Measure, make_messages, timed
+from bench.measure import MESSAGE_BYTES, Measure, make_messages, timed
 from ledger import Ledger
 from ledger.adapters.langgraph import LedgerSaver
 

@@ -5,6 +5,7 @@ The long run takes turns with a new one in a store of its own, and each figure i
 
 import resource
 import sys
+import time
 from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
@@ -14,7 +15,7 @@ from bench.measure import MESSAGE_BYTES, Measure, make_messages, own_process, ra
 from ledger import Ledger, Run, tool
 
 MESSAGES, EFFECTS = 100_000, 10_000
-SAMPLES = 300
+SAMPLES = 200
 _orders = count()
 
 
@@ -84,10 +85,8 @@ def _peak_bytes() -> int:
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def _memory(name: str, before: int, more: str = "") -> Measure:
-    grown, payload = _peak_bytes() - before, MESSAGES * MESSAGE_BYTES
-    detail = f"{grown / 1e6:.0f} MB for {payload / 1e6:.0f} MB{more}"
-    return Measure(f"peak memory {name}, to payload", grown / payload, 3, detail)
+def _grown_since(before: int) -> float:
+    return (_peak_bytes() - before) / (MESSAGES * MESSAGE_BYTES)
 
 
 def _write(folder: Path) -> list[Measure]:
@@ -97,7 +96,7 @@ def _write(folder: Path) -> list[Measure]:
             call(long)
             for _ in range(MESSAGES // EFFECTS):
                 append(long)
-        found = [_memory("while writing", before)]
+        found = [Measure("peak memory while writing, to payload", _grown_since(before), 3, "")]
         for _ in range(1000):  # A new WAL file is slower while it grows.
             append(new)
         for name, step in STEPS.items():
@@ -109,10 +108,9 @@ def _write(folder: Path) -> list[Measure]:
 
 def _resume(folder: Path) -> list[Measure]:
     with Ledger(folder / "long.db", [charge]) as ledger:
-        before = _peak_bytes()
-
-        def resume() -> None:
-            assert len(ledger.run("bench").state.messages) >= MESSAGES
-
-        seconds = timed(resume)
-        return [_memory("on resuming and reading", before, f", in {seconds:.1f} s")]
+        before, began = _peak_bytes(), time.perf_counter()
+        state = ledger.run("bench").state
+        seconds, held = time.perf_counter() - began, _grown_since(before)
+        assert len(state.messages) >= MESSAGES
+    detail = f"in {seconds:.1f} s; {_grown_since(before):.2f} with the caller's parsed copy"
+    return [Measure("peak memory on resuming, to payload", held, 3, detail)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from bench.store import Measure, timed
+from bench.measure import Measure, timed
 from ledger import Ledger
 from ledger.tools import Workspace
 

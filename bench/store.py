@@ -13,9 +13,7 @@ from statistics import median
 from typing import Any
 
 from bench import sides
-from bench.measure import MESSAGE_BYTES, Measure, make_messages, own_process, ratio, table, timed
-
-__all__ = ["MESSAGE_BYTES", "Measure", "compare", "make_messages", "timed"]
+from bench.measure import MESSAGE_BYTES, Measure, own_process, ratio, table
 
 TURNS = 100
 MESSAGES_A_TURN, CALLS_A_TURN = 100, 20
