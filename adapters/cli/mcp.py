@@ -1,11 +1,13 @@
 """`ledger mcp`."""
 
 import asyncio
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated
 
 import typer
 
-from ledger.adapters.cli.options import Db
+from ledger.adapters.cli.options import Db, Redact, load_optional
 
 
 def mcp(
@@ -19,6 +21,7 @@ def mcp(
         str | None,
         typer.Option(metavar="FILE", help="A TOML file, or filesystem, memory or git."),
     ] = None,
+    redact: Redact = None,
 ) -> None:
     """Stand in front of an MCP server: log its calls, and let the model backtrack.
 
@@ -28,4 +31,6 @@ def mcp(
     from ledger.adapters.mcp.policy import Policy
     from ledger.adapters.mcp.stdio import serve
 
-    asyncio.run(serve(db, run, Policy(policy), command))
+    with redirect_stdout(sys.stderr):  # What a module prints must not reach the host.
+        function = load_optional(redact)
+    asyncio.run(serve(db, run, Policy(policy), command, function))

@@ -1,6 +1,7 @@
 """The server's tools: as it lists them, as the ledger knows them, and as the host is shown them."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from jsonschema.exceptions import best_match
 from jsonschema.validators import Draft202012Validator, validator_for
 from referencing import Registry
 
-from ledger import Ledger, NotApplied, Tool
+from ledger import NotApplied, Tool
 from ledger.adapters.mcp.hooks import Hooks
 from ledger.adapters.mcp.policy import Policy
 from ledger.adapters.mcp.rules import Rule
@@ -38,8 +39,9 @@ def misfit(value: Any, schema: Json) -> str | None:
 
 
 class Catalog:
-    def __init__(self, ledger: Ledger, policy: Policy, server: Server) -> None:
-        self._ledger, self._policy, self._server = ledger, policy, server
+    def __init__(self, policy: Policy, server: Server, register: Callable[[Tool], object]) -> None:
+        self._policy, self._server, self._register = policy, server, register
+        self._tools: dict[str, Tool] = {}
         self.entries: dict[str, Entry] = {}
         self.is_stale = True
 
@@ -62,11 +64,12 @@ class Catalog:
         rule = self._policy.rule(spec)
         hooks = Hooks(name, rule, self._send, self._rule_of)
         logged = re.sub(r"[^\w.-]", lambda odd: f":{ord(odd[0]):x}:", name)[:120] or ":"
-        tools = self._ledger.tools
+        tools = self._tools
         if logged in tools and tools[logged].read_only != rule.read_only:
             logged += ":read" if rule.read_only else ":write"  # The server has changed its hint.
         if logged not in tools:
-            self._ledger.register(hooks.tool(logged, partial(self._validate, name)))
+            tools[logged] = hooks.tool(logged, partial(self._validate, name))
+            self._register(tools[logged])
         return Entry(rule, hooks, tools[logged], _offer(spec, rule))
 
     def _rule_of(self, name: str) -> Rule:

@@ -43,7 +43,7 @@ class Hooks:
             {},
             deliver,
             outbox=rule.staged,
-            approval=approval,
+            approval=rule.may_need_approval and approval,  # Any function rules out redaction.
             target=target,
             lock="mcp-server" if rule.serial else None,
             once=rule.once,

@@ -5,17 +5,15 @@ server's tools known, and so only then is the policy checked against them and th
 """
 
 import asyncio
-import importlib.metadata
 import logging
 import sys
 import threading
 from collections.abc import Coroutine
 from typing import Any
 
-from mcp.types import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
-from mcp.types.version import LATEST_HANDSHAKE_VERSION
+from mcp.types import INTERNAL_ERROR, INVALID_PARAMS, PROTOCOL_VERSION_META_KEY
 
-from ledger import InvalidValue, Ledger, LedgerError, RunBusy
+from ledger import Ledger, LedgerError, RunBusy
 from ledger.adapters.mcp import controls
 from ledger.adapters.mcp.calls import READS, Calls
 from ledger.adapters.mcp.catalog import Catalog
@@ -38,13 +36,12 @@ class Proxy:
     ) -> None:
         self._ledger, self._name, self._policy, self._host = ledger, run, policy, host
         self._server = Server(command, self._from_server)
-        self._catalog = Catalog(ledger, policy, self._server)
+        self._catalog = Catalog(policy, self._server, ledger.register)
         self._exchanges: dict[asyncio.Task[None], Exchange] = {}
         self._chores: list[asyncio.Task[Any]] = []
         self._opening: asyncio.Task[Calls] | None = None
         self._failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._leaving = threading.Event()
-        self._has_host = True
 
     async def serve(self) -> None:
         """Go on until the host leaves, or raise what makes that impossible."""
@@ -99,14 +96,9 @@ class Proxy:
         self._chore(self._ledger.awork(stop=self._leaving, run=self._name))
         return Calls(self._ledger, run, self._catalog, own)
 
-    async def _stand_in_for_host(self) -> None:
+    async def _go_without_host(self) -> None:
         """With nobody there, the policy can still be checked and the run recovered."""
-        self._has_host = False
-        us = {"name": "ledger", "version": importlib.metadata.version("ghostless-ledger")}
-        hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": us}
-        if (failure := (await self._greet("initialize", hello)).failure) is not None:
-            raise InvalidValue(f"The server {self._server.name} refused the handshake: {failure}")
-        await self._server.pass_on({"method": "notifications/initialized"})
+        await self._server.stand_in_for_host()
         await self._open()
         print(self._catalog.summary(), file=sys.stderr)
 
@@ -115,11 +107,7 @@ class Proxy:
     async def _from_server(self, message: Json) -> None:
         if message.get("method") == "notifications/tools/list_changed":
             self._catalog.is_stale = True
-        if self._has_host:
-            await self._host.send(message)
-        elif "id" in message:
-            refusal = Reply.refusing(METHOD_NOT_FOUND, "There is no host.")
-            await self._server.pass_on(refusal.to(message["id"]))
+        await self._host.send(message)
 
     async def _listen(self) -> None:
         heard = False
@@ -136,7 +124,7 @@ class Proxy:
             if method == "notifications/initialized":
                 self._open()
         if not heard:
-            await self._stand_in_for_host()
+            await self._go_without_host()
         elif self._opening is not None:
             await asyncio.wait([self._opening], timeout=GRACE_SECONDS)
 
@@ -188,7 +176,7 @@ class Proxy:
             else:
                 reply = await server.request(method, params, HANDSHAKE_SECONDS)
         except LedgerError as error:
-            failure = InvalidValue(f"{server.name} did not start as an MCP server. {error}")
+            failure = server.did_not_start(error)
             if method == "initialize":  # After a failed discovery, a host tries this.
                 self._fail(failure)
             raise failure from error

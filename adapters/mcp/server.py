@@ -5,6 +5,7 @@ proxy's own requests travel between them, under ids that no host would choose.
 """
 
 import asyncio
+import importlib.metadata
 import itertools
 import os
 import secrets
@@ -16,6 +17,7 @@ from contextlib import suppress
 import anyio
 from mcp import StdioServerParameters, stdio_client
 from mcp.types import CONNECTION_CLOSED, METHOD_NOT_FOUND, PROTOCOL_VERSION_META_KEY
+from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
 from ledger import InDoubt, InvalidValue, NotApplied
 from ledger.adapters.mcp.wire import Json, Peer, Reply
@@ -30,7 +32,7 @@ class Server:
     """`request` speaks a tool's language: `NotApplied` if nothing was sent, else `InDoubt`."""
 
     def __init__(
-        self, command: Sequence[str], to_host: Callable[[Json], Awaitable[object]]
+        self, command: Sequence[str], to_host: Callable[[Json], Awaitable[object]] | None = None
     ) -> None:
         self.name = shlex.quote(command[0])  # Its arguments may hold secrets.
         self.envelope: Json = {}
@@ -39,7 +41,7 @@ class Server:
         # The host set the environment for the server, so it gets all but the store's address.
         env = {name: value for name, value in os.environ.items() if name != "LEDGER_DB"}
         self._launch = StdioServerParameters(command=command[0], args=list(command[1:]), env=env)
-        self._to_host = to_host
+        self._to_host = to_host or self._refuse
         self._ids = map(f"ledger-{secrets.token_hex(4)}-{{}}".format, itertools.count())
         self._peer: Peer | None = None
         self._lives: set[asyncio.Task[None]] = set()
@@ -135,7 +137,29 @@ class Server:
         elif self._peer is not None:
             await self._peer.send(message)
 
+    # Without a host.
+
+    async def stand_in_for_host(self) -> None:
+        self._to_host = self._refuse
+        us = {"name": "ledger", "version": importlib.metadata.version("ghostless-ledger")}
+        hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": us}
+        try:
+            failure = (await self.initialize(hello)).failure
+        except (InDoubt, NotApplied) as error:
+            raise self.did_not_start(error) from error
+        if failure is not None:
+            raise InvalidValue(f"The server {self.name} refused the handshake: {failure}")
+        await self.pass_on({"method": "notifications/initialized"})
+
+    async def _refuse(self, message: Json) -> None:
+        if "id" in message:
+            refusal = Reply.refusing(METHOD_NOT_FOUND, "There is no host.")
+            await self.pass_on(refusal.to(message["id"]))
+
     # The proxy's own requests.
+
+    def did_not_start(self, error: Exception) -> InvalidValue:
+        return InvalidValue(f"{self.name} did not start as an MCP server. {error}")
 
     async def initialize(self, params: Json) -> Reply:
         self.envelope = {}

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TextIO
 
@@ -40,11 +41,13 @@ class _Input(anyio.AsyncFile[str]):
         return await self._lines.get()
 
 
-async def serve(db: str, run: str, policy: Policy, command: list[str]) -> None:
+async def serve(
+    db: str, run: str, policy: Policy, command: list[str], redact: Callable[[str], str] | None
+) -> None:
     # A file of its own: Python cannot exit while a thread is reading sys.stdin.
     stdin = _Input(open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False))  # noqa: SIM115
     with suppress(asyncio.CancelledError):  # A signal to stop is no failure.
-        async with Ledger(db) as ledger:
+        async with Ledger(db, redact=redact) as ledger:
             try:
                 async with stdio_server(stdin) as (source, sink):
                     proxy = Proxy(ledger, run, policy, command, Peer(source, sink))

@@ -57,15 +57,15 @@ class Site:
         (path := self.folder / "policy.toml").write_text(toml)
         return str(path)
 
-    def arguments(self, command, policy=None):
-        options = ["--db", self.db, "--run", RUN, *(["--policy", policy] if policy else [])]
+    def arguments(self, command, policy=None, *more):
+        options = ["--db", self.db, "--run", RUN, *(["--policy", policy] if policy else []), *more]
         return [str(each) for each in ["mcp", *options, "--", *command]]
 
     @contextmanager
-    def connect(self, command, policy=None, *, as_command=False, env=None, **options):
+    def connect(self, command, policy=None, *, as_command=False, **options):
         if as_command:
             args = self.arguments(command, policy)
-            server = StdioServerParameters(command=str(PROGRAM), args=args, env=env)
+            server = StdioServerParameters(command=str(PROGRAM), args=args)
         else:
             server = _proxy_here(self.db, policy, list(map(str, command)))
         with Host.of(server, **options) as host:

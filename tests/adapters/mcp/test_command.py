@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from ledger import Ledger, RunBusy
-from ledger.adapters.mcp import proxy
+from ledger import InvalidValue, Ledger, RunBusy
+from ledger.adapters.mcp import ServerTools, proxy
 from tests.adapters.mcp.host import RUN
 from tests.support.command import PROGRAM
 from tests.support.shop import eventually
@@ -21,9 +21,9 @@ CHARGE = {"name": "charge", "arguments": {"order": "athens", "cents": 500}}
 
 
 @contextmanager
-def greeted(site, policy=None):
+def greeted(site, policy=None, *options):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    command = [PROGRAM, *site.arguments(site.unreliable(), policy)]
+    command = [PROGRAM, *site.arguments(site.unreliable(), policy, *options)]
     with subprocess.Popen(command, text=True, **pipes) as process:
         say(process, id=1, method="initialize", params=HELLO)
         assert "result" in json.loads(process.stdout.readline())
@@ -44,18 +44,33 @@ def test_a_mistake_in_the_policy_stops_it_while_the_host_waits(site):
         )
 
 
+def test_secrets_reach_the_server_and_not_the_log(site, monkeypatch):
+    (site.folder / "private.py").write_text(
+        "print('Loaded')\ndef redact(text): print(text); return text.replace('athens', '[city]')"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(site.folder), prepend=os.pathsep)
+    with greeted(site, None, "--redact", "private:redact") as process:
+        say(process, id=2, method="tools/call", params=CHARGE)
+        answer = json.loads(process.stdout.readline())
+        assert process.communicate()[0] == ""
+    assert answer["result"]["content"][0]["text"] == "receipt-athens"
+    assert site.saw("charge") == [CHARGE["arguments"]]
+    [effect] = site.effects()
+    assert (effect.args["order"], effect.result) == ("[city]", "receipt-[city]")
+
+
 @pytest.mark.parametrize(
     ("command", "said"),
     [
         (["no-such-server", "--token=secret"], "Cannot start the server no-such-server: No such"),
         ([sys.executable, "-c", "pass"], "did not start as an MCP server."),
+        ("server --token=secret", "Give the command as a list"),
     ],
 )
-def test_a_server_that_does_not_start_is_named(site, command, said):
-    code, error = site.run_alone(command)
-    assert (code, len(error.splitlines())) == (2, 1)
-    assert said in error
-    assert "secret" not in error
+def test_a_server_that_does_not_start_is_named(command, said):
+    with pytest.raises(InvalidValue, match=said) as raised:
+        ServerTools(command)
+    assert "secret" not in str(raised.value)
 
 
 def test_a_second_proxy_on_a_run_is_told_what_to_do(site, monkeypatch):

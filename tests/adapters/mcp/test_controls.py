@@ -1,9 +1,12 @@
 """Staging, approval, backtracking and the audit, as a model and a person meet them."""
 
+from contextlib import closing
+
 import pytest
 
-from ledger.adapters.mcp import controls
-from tests.adapters.mcp.host import Site
+from ledger import Ledger
+from ledger.adapters.mcp import ServerTools, controls
+from tests.adapters.mcp.host import RUN, Site
 from tests.support.shop import eventually
 
 POLICY = """
@@ -58,6 +61,25 @@ def test_an_approved_call_is_sent_without_the_model_asking_again(site):
         eventually(lambda: site.statuses() == ["applied", "applied"])
         assert 'applied. It happened. Result: "receipt-rome"' in host.call("list_charges")
     assert len(site.saw("charge")) == 2
+
+
+def test_a_call_is_not_sent_if_its_need_of_approval_cannot_be_told(site):
+    policy = site.policy("tools.charge.approval = \"args.reference == 'big'\"")
+    with site.connect(site.unreliable(), policy) as host:
+        assert "no field 'reference'" in host.error("charge", order="rome", cents=5)
+    assert site.saw("charge") == []
+
+
+def test_a_persons_program_delivers_with_the_servers_tools(site):
+    with connect(site) as host:
+        host.call("send_mail", subject="Athens")
+    with (
+        closing(ServerTools(list(map(str, site.unreliable())), policy=site.policy(POLICY))) as kit,
+        Ledger(site.db, kit.tools) as ledger,
+        ledger.operate(RUN, reason="The host has gone.") as run,
+    ):
+        assert [each.status for each in run.commit()] == ["applied"]
+    assert site.saw("send_mail") == [{"subject": "Athens"}]
 
 
 def test_a_rejected_call_is_never_sent(site):

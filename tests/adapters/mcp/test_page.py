@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 from mcp import StdioServerParameters
 
@@ -15,7 +16,7 @@ PAGE = ROOT / "docs/mcp.md"
 
 
 @node.needs_node
-def test_the_configuration_gives_a_host_backtracking(tmp_path):
+def test_the_configuration_gives_a_host_and_a_person_backtracking(tmp_path):
     (plan := tmp_path / "plan.txt").write_text("undecided")
     entry = json.loads(*blocks(PAGE, "json"))["mcpServers"]["files"]
     *args, npx, _, package, _ = entry["args"]
@@ -31,8 +32,15 @@ def test_the_configuration_gives_a_host_backtracking(tmp_path):
         host.call("write_file", path=str(plan), content="Athens")
         assert plan.read_text() == "Athens"
         host.backtrack("choose")
+        assert plan.read_text() == "undecided"
+        host.call("write_file", path=str(plan), content="Bergen")
+
+    [module], [command] = blocks(PAGE, "py"), blocks(PAGE, "sh")
+    theirs, ours = (json.dumps(each[-4:]) for each in (entry["args"], launch.args[-3:]))
+    assert theirs in module
+    (tmp_path / "oncall.py").write_text(module.replace(theirs, ours))
+    ledger_command(*shlex.split(command)[1:], "--yes", cwd=tmp_path, env=launch.env)
     assert plan.read_text() == "undecided"
-    assert (tmp_path / "agent.db").exists()
 
 
 def test_the_policy_does_what_the_page_says(site):

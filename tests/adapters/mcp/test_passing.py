@@ -1,7 +1,10 @@
 """What a host gets through the proxy is what it gets from the server, in both eras of MCP."""
 
+import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from mcp import MCPError, StdioServerParameters
@@ -31,7 +34,9 @@ def site(era, tmp_path_factory):
 def host(site, era):
     env = {"SHOP_TOKEN": "secret", "LEDGER_DB": "elsewhere.db"}
     options = {"mode": era, "elicitation_callback": give_card}
-    with site.connect(LIBRARY, as_command=True, env=env, **options) as host:
+    with ExitStack() as stack:
+        with patch.dict(os.environ, env):
+            host = stack.enter_context(site.connect(LIBRARY, **options))
         yield host
 
 
