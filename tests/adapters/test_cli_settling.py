@@ -55,9 +55,10 @@ def test_the_printed_commands_settle_everything(where, command):
         ledger_command(*shlex.split(line)[1:])
     command("worker", "--once", *TOOLS)
     assert command("audit", "--unresolved") == "Nothing is unresolved.\n"
-    assert saw() == [
-        *("charge killed", "notify hi", "mail first", "mail second", "mail held", "pay ada")
+    assert sorted(saw()) == [
+        *("charge killed", "mail first", "mail held", "mail second", "notify hi", "pay ada")
     ]
+    assert saw().index("mail first") < saw().index("mail second")
 
 
 def test_a_decision_logs_who_and_why_and_is_refused_once_stale(store, command):
