@@ -133,10 +133,12 @@ def cursor_for(connection: sa.Connection, sql: str) -> Any:
     return cursors.get(sql) or cursors.setdefault(sql, driver_of(connection).cursor())
 
 
-def retrying(transient: Callable[[BaseException], bool], seconds: float) -> Retrying:
+def retrying(
+    transient: Callable[[BaseException], bool], seconds: float, longest_pause: float = 0.25
+) -> Retrying:
     return Retrying(
         retry=retry_if_exception(transient),
-        wait=wait_exponential(0.005, max=0.25),
+        wait=wait_exponential(0.005, max=longest_pause),
         stop=stop_after_delay(seconds),
         reraise=True,
     )

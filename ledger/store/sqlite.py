@@ -10,6 +10,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
+from sqlalchemy.exc import DBAPIError
 
 from ledger.errors import NotALedger, StoreError, StoreNotFound
 from ledger.store.database import Database, T, Work, driver_of, retrying
@@ -17,6 +18,7 @@ from ledger.store.database import Database, T, Work, driver_of, retrying
 logger = logging.getLogger("ledger")
 
 BUSY_SECONDS = 30
+TRY_SECONDS = 0.005
 WAL_BYTES = 8 << 20
 PRAGMAS = (
     "synchronous=FULL",  # Sync every commit.
@@ -73,7 +75,7 @@ class Sqlite(Database):
         )
 
     def _connect(self) -> sqlite3.Connection:
-        return self._open("ro" if self.read_only else "rwc", BUSY_SECONDS)
+        return self._open("ro" if self.read_only else "rwc", TRY_SECONDS)
 
     def _open(self, mode: str, busy_seconds: float) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -92,6 +94,17 @@ class Sqlite(Database):
         return connection
 
     def _run(self, work: Work[T]) -> T:
+        # Left to wait by itself, SQLite soon looks only ten times a second. On a slow disk the
+        # lock is seldom free for long, and a process would starve.
+        try:
+            return self._run_once(work)
+        except (DBAPIError, sqlite3.Error) as error:
+            if not _is_busy(error):
+                raise
+        result: T = retrying(_is_busy, BUSY_SECONDS, longest_pause=0.001)(self._run_once, work)
+        return result
+
+    def _run_once(self, work: Work[T]) -> T:
         with self._lock:
             if self._connection is None or self._connection.invalidated:
                 self._disconnect()
@@ -120,18 +133,18 @@ class Sqlite(Database):
             logger.debug("The checkpoint of %s is put off: %s", self.name, error)
 
     def make_durable(self) -> None:
-        def enter_wal(connection: sa.Connection) -> None:
-            # This pragma does not wait for another process that is making the same switch.
-            for attempt in retrying(_is_busy, BUSY_SECONDS):
-                with attempt:
-                    driver_of(connection).execute("PRAGMA journal_mode=WAL").fetchall()
-
-        self.run(enter_wal)
+        self.run(lambda each: driver_of(each).execute("PRAGMA journal_mode=WAL").fetchall())
 
     def vacuum(self, tables: Iterable[str]) -> None:
         def rewrite(connection: sa.Connection) -> bool:
-            driver_of(connection).execute("VACUUM")
-            busy, *_ = driver_of(connection).execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            raw = driver_of(connection)
+            raw.execute("VACUUM")
+            # Unless it gets the write lock in time, this checkpoint goes ahead without it.
+            raw.execute(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
+            try:
+                busy, *_ = raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            finally:
+                raw.execute(f"PRAGMA busy_timeout={TRY_SECONDS * 1000:.0f}")
             return not busy
 
         if not self.run(rewrite):
@@ -189,4 +202,5 @@ def _size_of(wal: str) -> int:
 
 
 def _is_busy(error: BaseException) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+    cause = getattr(error, "orig", error)
+    return getattr(cause, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY

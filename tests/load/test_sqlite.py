@@ -3,9 +3,12 @@
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
-from ledger import Ledger
+import pytest
+
+from ledger import Ledger, StoreError
 from ledger.store import sqlite
 from ledger.store.database import driver_of
 
@@ -18,8 +21,8 @@ def charge(number: int): ...
 with ledger.Ledger(sys.argv[1]) as store, store.run(sys.argv[2]) as run:
     print("ready", flush=True)
     input()
-    for number in range(100):
-        run.append([number, "x" * 20_000])
+    for number in range(40):
+        run.append([number, "x" * 100_000])
         run.call(charge, {"number": number}).unwrap()
 """
 
@@ -39,8 +42,8 @@ def test_eight_processes_write_at_once(tmp_path):
         assert [(each.communicate()[1], each.returncode) for each in crowd] == [("", 0)] * 8
         assert (tmp_path / "agent.db-wal").stat().st_size < 3 * sqlite.WAL_BYTES
         for name in names:
-            assert [number for number, _ in ledger.state(name).messages] == list(range(100))
-        assert (len(ledger.effects(status="applied")), ledger.verify().problems) == (800, [])
+            assert [number for number, _ in ledger.state(name).messages] == list(range(40))
+        assert (len(ledger.effects(status="applied")), ledger.verify().problems) == (320, [])
     with closing(sqlite3.connect(path)) as raw:
         assert raw.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
@@ -65,3 +68,24 @@ def test_nobody_can_commit_beside_a_checkpoint(tmp_path):
             run.append("x" * (sqlite.WAL_BYTES // 8))
         assert locked == [True] * 3
         assert (tmp_path / "agent.db-wal").stat().st_size == sqlite.WAL_BYTES
+
+
+def test_a_write_waits_for_the_lock_without_holding_up_reads_but_not_for_ever(
+    tmp_path, background, monkeypatch
+):
+    path = tmp_path / "agent.db"
+    with Ledger(path) as ledger, closing(sqlite3.connect(path)) as rival:
+        run, tried = ledger.run("trip"), threading.Event()
+        rival.execute("BEGIN IMMEDIATE")
+        with monkeypatch.context() as patch:
+            patch.setattr(sqlite, "BUSY_SECONDS", 0.05)
+            with pytest.raises(StoreError, match="Another process has been writing"):
+                run.append("refused")
+
+        ledger._store.database.run(driver_of).set_trace_callback(lambda statement: tried.set())
+        waiting = background(run.append, "taken")
+        tried.wait()
+        assert ledger.state("trip").messages == []
+        rival.rollback()
+        waiting.result()
+        assert ledger.state("trip").messages == ["taken"]
