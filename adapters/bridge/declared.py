@@ -6,7 +6,9 @@ check and undo with it alone.
 """
 
 import asyncio
+import difflib
 import inspect
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -14,6 +16,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ledger import Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Status, Tool
+
+logger = logging.getLogger("ledger")
 
 Errors = tuple[type[Exception], ...]
 Hook = Callable[..., Any]
@@ -61,6 +65,8 @@ class Declared(Tool):
     not_applied: Errors
     waits: bool
     """A call may be sent later, from its logged arguments."""
+    adopted = False
+    """An agent has turned out to have a tool of this name."""
     _senders: dict[str | None, _Sender]
 
     def replace(self, *, name: str | None = None, **options: Any) -> Self:
@@ -165,6 +171,7 @@ def adopt(
         run: The one run that `send` is for, if it holds anything of that run's. See `detach`.
     """
     if name not in ledger.tools:
+        _warn_of_near_misses(ledger, name)
         blank = declare(name)
         with suppress(InvalidTool):  # Another thread has just done the same.
             ledger.register(blank)
@@ -183,7 +190,22 @@ def adopt(
             )
     if send is not None:
         tool._senders[run] = _Sender(send)
+    tool.adopted = True
     return tool
+
+
+def _warn_of_near_misses(ledger: Ledger, name: str) -> None:
+    """Only a warning: the declaration may be for a tool of another agent, or one yet to come."""
+    for each in list(ledger.tools.values()):
+        if isinstance(each, Declared) and not each.adopted:
+            is_near = difflib.SequenceMatcher(None, name.lower(), each.name.lower()).ratio() > 0.85
+            if is_near or name.endswith(each.name):
+                logger.warning(
+                    "The tool %r is not declared, so it runs at once and cannot be undone. If "
+                    "declare(%r) is meant for it, correct that name.",
+                    name,
+                    each.name,
+                )
 
 
 def detach(ledger: Ledger, run: str, effects: Iterable[Effect] = ()) -> None:

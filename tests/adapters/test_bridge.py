@@ -167,3 +167,13 @@ def test_each_control_describes_itself_and_its_arguments():
     for control in CONTROLS.values():
         assert control.description().endswith(".")
         assert all(each["description"] for each in control.parameters()["properties"].values())
+
+
+def test_a_declaration_that_nearly_fits_is_warned_of(caplog):
+    with Ledger(":memory:", [declare("send_mail", outbox=True), declare("get_user")]) as ledger:
+        for name in ("get_user", "get_users", "charge", "send_email", "crm_send_mail"):
+            adopt(ledger, name)
+    assert [each.args for each in caplog.records] == [
+        ("send_email", "send_mail"),
+        ("crm_send_mail", "send_mail"),
+    ]
