@@ -193,7 +193,7 @@ class Memory:
             self.needs_brief = True
 
     def _rewind(self, entry: Entry) -> None:
-        path = self._journal.replay.only_on(entry.offset, 0)
+        path = self._journal.replay.tree.only_on(entry.offset, 0)
         offsets = {each.offset for each in path}
         rewrite = max((each.offset for each in path if each.kind == c.Rewritten.kind), default=0)
         steps = [step for step in self.steps if self.entries[step.number].parent in offsets]

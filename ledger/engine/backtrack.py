@@ -55,7 +55,7 @@ class Fork:
         replay = batch.replay
         self.where, self.reason, self.target = where, reason, replay.locate(where)
         self.abandoned: list[tuple[Journal, Record]] = []
-        leaving = replay.only_on(replay.head, self.target)
+        leaving = replay.tree.landmarks_only_on(replay.head, self.target)
         _check_barriers(batch, leaving)
         # Only these can change sides. Each effect in `new` is on the path to the target.
         left = dict.fromkeys(entry.effect for entry in leaving if entry.effect)
@@ -94,7 +94,7 @@ class Fork:
             if profile.dropped or profile.parent != (batch.replay.run, entry.offset):
                 continue
             child = batch.join(journal)
-            path = child.replay.only_on(child.replay.head, 0)
+            path = child.replay.tree.landmarks_only_on(child.replay.head, 0)
             _check_barriers(child, path)
             batch.add(c.ChildDropped(run=tie.run))
             child.add(c.Dropped())

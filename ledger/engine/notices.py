@@ -161,7 +161,8 @@ class _Notice:
             )
             lines = [f"{when} to {where}. The reason: {quote(moved.reason, 2000)}"]
             if moved.left is not None and offset in offsets[-DETAILED_BRANCHES:]:
-                lines += self._tried(self.replay.only_on(moved.left, entry.parent or 0))
+                left = self.replay.tree.landmarks_only_on(moved.left, entry.parent or 0)
+                lines += self._tried(left)
             self.sections.append("\n".join(lines))
             if offset == self.replay.backtracks[-1]:
                 since = self.replay.entries[entry.parent or 0].at

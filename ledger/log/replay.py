@@ -14,6 +14,7 @@ from ledger.log.evolve import evolve
 from ledger.log.index import Effects
 from ledger.log.lifecycle import VOID
 from ledger.log.records import Record, Standing
+from ledger.log.tree import Tree
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Replay:
     def __init__(self, run: int) -> None:
         self.run = run
         self.entries: list[Entry] = []
+        self.tree = Tree(self.entries)
         self.head = -1
         self._branch: Branch | None = None
 
@@ -98,6 +100,7 @@ class Replay:
                 self._fork(self._branch, parent or 0)
             if self._branch:
                 self._branch.extend(entry, content)
+            self.tree.grow(entry, self.head)
             self.head = offset
 
         if entry.kind == c.APPENDED:
@@ -166,7 +169,7 @@ class Replay:
 
     def _way_to(self, target: int) -> tuple[int, list[Entry]]:
         """The last offset that the branch shares with the path to `target`, and what follows."""
-        joining = self.only_on(target, self.head)
+        joining = self.tree.only_on(target, self.head)
         return ((joining[0].parent or 0) if joining else target), joining
 
     def effects_at(self, target: int, among: Collection[str]) -> dict[str, None]:
@@ -179,23 +182,7 @@ class Replay:
         return dict.fromkeys([*(id for _, id in early), *late])
 
     def branch_at(self, offset: int) -> Branch:
-        path = []
-        at: int | None = offset
-        while at is not None:
-            path.append(entry := self.entries[at])
-            at = entry.parent
-        return Branch(reversed(path))
-
-    def only_on(self, this: int, that: int) -> list[Entry]:
-        """The events on the path to `this` that are not on the path to `that`, oldest first."""
-        found = []
-        while this != that:  # A parent precedes its child, so step back from the later one.
-            if this > that:
-                found.append(entry := self.entries[this])
-                this = entry.parent or 0
-            else:
-                that = self.entries[that].parent or 0
-        return found[::-1]
+        return Branch([self.entries[0], *self.tree.only_on(offset, 0)])
 
     def locate(self, where: str | int) -> int:
         """The position on a branch that a label or an offset stands for."""

@@ -93,7 +93,7 @@ def fold(
     listed: Sequence[type[E]] = [types] if isinstance(types, type) else list(types)
     by_kind = {kind_of(each): each for each in listed}
     head = replay.head if at is None else replay.locate(at)
-    path = {entry.offset for entry in replay.only_on(head, 0)}
+    path = {entry.offset for entry in replay.tree.only_on(head, 0)}
     for entry in replay.entries.copy():
         if (
             entry.kind in by_kind

@@ -15,6 +15,11 @@ def contents(branch):
     return {name: list(v.items()) if isinstance(v, dict) else v for name, v in held.items()}
 
 
+def path_to(replay, offset):
+    entry = replay.entries[offset]
+    return [*path_to(replay, entry.parent), entry] if offset else [entry]
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_a_rewound_branch_equals_a_fresh_fold(seed, monkeypatch):
     dice, shop, rewinds, rewind = random.Random(seed), Shop(), [], Branch.rewind
@@ -45,8 +50,14 @@ def test_a_rewound_branch_equals_a_fresh_fold(seed, monkeypatch):
         }
         for number, step in enumerate(dice.choices(list(steps), steps.values(), k=120)):
             step(number)
-            assert contents(replay.branch) == contents(replay.branch_at(replay.head))
             somewhere = replay.locate(dice.randrange(len(replay.entries)))
+            here, there = path_to(replay, replay.head), path_to(replay, somewhere)
+            assert contents(replay.branch) == contents(Branch(here))
             on_path = replay.effects_at(somewhere, replay.effects.by_id)
-            assert list(on_path) == list(replay.branch_at(somewhere).effects)
+            assert list(on_path) == list(Branch(there).effects)
+
+            apart = [entry for entry in there if entry not in here]
+            assert replay.tree.only_on(somewhere, replay.head) == apart
+            landmarks = [entry for entry in apart if entry.kind != "appended"]
+            assert replay.tree.landmarks_only_on(somewhere, replay.head) == landmarks
     assert True in rewinds
