@@ -4,7 +4,7 @@ Opening a store costs more than a whole schedule, so a machine opens one, in mem
 between schedules. Each process gets a real `Ledger` with its own view of that store. These are
 all the places where the core is not run as it ships:
 
-- `Store.append`, its one way of committing, is wrapped in pauses and faults.
+- `Store.append`, its one way of adding to a log, is wrapped in pauses and faults.
 - `time.sleep` and `time.monotonic` follow simulated time.
 - No lease is written, because `Settings.alive` answers for liveness.
 - `os.fsync` does nothing, because a simulated crash is of a process and not of the disk.

@@ -109,7 +109,9 @@ class Cast:
             scheduler.skew, scheduler.clock_was_set = scheduler.skew + step, True
 
     def decide(self):
-        troubled = DOUBTS | UNSENT | {"failed", "partial", "undo_failed"}
+        troubled = DOUBTS | {"awaiting_approval", "failed", "partial", "undo_failed"}
+        if self.random.random() < 0.2:
+            troubled |= UNSENT
         facts = [each for each in self.model.facts.values() if each.status in troubled]
         facts += [each for each in self.model.facts.values() if each.left_standing]
         if self.model.runs and self.random.random() < 0.04:
