@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,8 +22,9 @@ from ledger.store.database import Conflict, Database, Where, cursor_for, driver_
 from ledger.store.derived import Row
 from ledger.store.migrate import ensure_schema
 
-PAGE = 2000
-"""Events are read this many at a time, so that no reader keeps the connection for long."""
+PAGE = 500
+"""Events are read this many at a time, so that no reader keeps the connection for long.
+With many more, PostgreSQL would rather scan and sort a small table for each page."""
 
 _events = schema.events.c
 ENTRY = [_events[name] for name in Entry._fields]
@@ -62,12 +63,7 @@ class Store:
             raise
 
         # The statements that every open or append needs are compiled once and run on the driver.
-        self._inserts = {
-            name: self._insert_sql(each) for name, each in schema.metadata.tables.items()
-        }
-        self._insert_effect_and_event = self.database.fuse(
-            self._inserts[schema.effects.name], self._inserts[schema.events.name]
-        )
+        self._insert = cache(partial(_insert_sql, self.database))
         self._read_all = self._select_sql(ENTRY)
         bulky = _events.kind.in_([sa.literal_column(f"'{kind}'") for kind in _BULKY])
         self._read_lean = self._select_sql([*ENTRY[:-1], sa.case((~bulky, _events.content))])
@@ -76,14 +72,9 @@ class Store:
         named = sa.select(schema.runs.c.id).where(schema.runs.c.name == sa.bindparam("name"))
         self._read_named = str(named.compile(self.database.engine))
 
-    def _insert_sql(self, table: sa.Table) -> str:
-        insert = self.database.insert(table)
-        rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
-        if table in (schema.blobs, schema.claims):
-            insert = insert.on_conflict_do_nothing()
-        elif table is not schema.events:
-            insert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
-        return str(insert.compile(self.database.engine))
+    @cached_property
+    def _insert_effect_and_event(self) -> str | None:
+        return self.database.fuse(self._insert("ledger_effects"), self._insert("ledger_events"))
 
     def _select_sql(self, columns: Sequence[sa.ColumnElement[Any]]) -> str:
         span = _events.offset.between(sa.bindparam("first"), sa.bindparam("last"))
@@ -136,7 +127,7 @@ class Store:
         if more or len(changes.events) > 1:
             return None
         if not changes.effects:
-            return self._inserts["ledger_events"], changes.events[0]
+            return self._insert("ledger_events"), changes.events[0]
         sql = self._insert_effect_and_event
         return (sql, changes.effects[0] + changes.events[0]) if sql else None
 
@@ -156,9 +147,9 @@ class Store:
         driver = driver_of(connection)
         for table, rows in tables.items():
             if len(rows) == 1:
-                driver.execute(self._inserts[table], *rows)
+                driver.execute(self._insert(table), *rows)
             elif rows:
-                driver.cursor().executemany(self._inserts[table], rows)
+                driver.cursor().executemany(self._insert(table), rows)
 
     def derive(self, connection: sa.Connection, replay: Replay) -> None:
         """Replace a run's derived rows with those that its log gives."""
@@ -224,6 +215,16 @@ class Store:
         """The (run, id) of another run's effect that `once="ledger"` counts against this one."""
         rows = self.fetch(_rival_query(run, record))
         return (rows[0].run, rows[0].id) if rows else None
+
+
+def _insert_sql(database: Database, name: str) -> str:
+    insert = database.insert(table := schema.metadata.tables[name])
+    if table in (schema.blobs, schema.claims):
+        insert = insert.on_conflict_do_nothing()
+    elif table is not schema.events:
+        rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
+        insert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
+    return str(insert.compile(database.engine))
 
 
 def _split(row: Sequence[Any]) -> tuple[Entry, Seal]:
