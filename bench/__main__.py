@@ -15,11 +15,13 @@ from bench.measure import Measure
 SECTIONS = [
     "sqlite",
     "postgres",
+    "drain",
     "scale",
     "faults",
     "shell",
     "agent",
     "langgraph",
+    "audit",
     "viewer",
 ]
 
@@ -43,7 +45,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory(dir=options.folder, prefix=".bench-") as folder:
             for each in import_module(f"bench.{name}").measure(Path(folder).resolve()):
                 missed += show(each)
-    print(f"\n{missed} missed, in {time.monotonic() - began:.0f} s.")
+        print(f"({time.monotonic() - began:.0f} s so far)")
+    print(f"\n{missed} missed.")
     return int(missed > 0)
 
 

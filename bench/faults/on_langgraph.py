@@ -3,7 +3,6 @@
 It resumes with `invoke(None)`, and rewinds with `update_state` at the checkpoint before the charge.
 """
 
-from collections.abc import Callable
 from typing import Any, TypedDict
 
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -19,7 +18,7 @@ class Trip(TypedDict):
 
 
 def book(world: World, refunds: bool) -> None:
-    def node(action: str) -> Callable[[Trip], None]:
+    def node(action: str) -> Any:
         return lambda trip: world.request(action, trip["flight"], f"{action}-{trip['flight']}")
 
     def after_charge(trip: Trip) -> str:

@@ -77,7 +77,7 @@ def _sync_every_commit() -> None:
         connection.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;")
         return connection
 
-    sqlite3.connect = sqlite3.dbapi2.connect = durably
+    vars(sqlite3)["connect"] = vars(sqlite3.dbapi2)["connect"] = durably
 
 
 def start(name: str, url: str) -> None:

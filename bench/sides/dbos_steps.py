@@ -23,6 +23,8 @@ for name in [name for name in os.environ if name.startswith("DBOS")]:
 
 from dbos import DBOS, SetWorkflowID  # noqa: E402
 
+__all__ = ["DBOS", "SetWorkflowID", "Store", "launch"]
+
 _turns = SimpleQueue[Sequence[Any] | None]()
 _seconds = SimpleQueue[float]()
 
