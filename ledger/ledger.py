@@ -30,7 +30,7 @@ from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
 from ledger.run import Run, id_of
 from ledger.settings import Settings
-from ledger.store import audit, schema, transfer
+from ledger.store import audit, exporting, importing, schema
 from ledger.store.audit import Filters, RunInfo
 from ledger.store.database import Where
 from ledger.store.erase import Erasure, Request, erase
@@ -292,8 +292,8 @@ class Ledger:
         `file` is the path of a new file, or a text stream.
         """
         chosen = Families(self._store).with_descendants(audit.choose(self._store, runs, tags))
-        with transfer.destination(file) as stream:
-            return transfer.export_runs(self._store, chosen, stream, progress)
+        with exporting.destination(file) as stream:
+            return exporting.export_runs(self._store, chosen, stream, progress)
 
     def import_runs(
         self,
@@ -307,7 +307,7 @@ class Ledger:
         if not isinstance(path, str | os.PathLike):
             raise InvalidValue("import_runs() takes the path of a file. Write the export to one.")
         actor, reason = decisions.actor(by), codec.check_text(reason, "A reason")
-        return transfer.import_runs(self._store, Path(path), actor, reason, progress)
+        return importing.import_runs(self._store, Path(path), actor, reason, progress)
 
     def erase(
         self,

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from ledger import Effect, InvalidValue, Ledger, NewerStore, NotAllowed, StoreError, tool
-from ledger.store import transfer
+from ledger.store import importing
 from tests.migrations.make_fixture import STORES
 from tests.support.shop import Shop, order
 
@@ -135,7 +135,7 @@ def test_a_file_as_people_save_it_reads_the_same_or_says_why_not(source, tmp_pat
 
         path.write_bytes(text.replace("\n", "\r\n\r\n").strip().encode("utf-8-sig"))
         with monkeypatch.context() as patch, pytest.raises(InvalidValue, match="over the limit"):  # noqa: PT012
-            patch.setattr(transfer, "MAX_LINE_CHARS", 1000)
+            patch.setattr(importing, "MAX_LINE_CHARS", 1000)
             ledger.import_runs(path)
         ledger.import_runs(path)
         assert ledger.effects() == source.effects()

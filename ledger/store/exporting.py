@@ -1,0 +1,77 @@
+"""Runs as JSON Lines: a header, then each run with its events and blobs, then an end mark.
+
+Events keep their exact content and seals, so the copy has the hashes that the original had.
+"""
+
+import base64
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from ledger.errors import InvalidValue, StoreError
+from ledger.log import codec
+from ledger.log.chain import Chain
+from ledger.log.replay import name_of
+from ledger.store.store import Store
+from ledger.store.verify import PROGRESS_STEP, Progress
+
+FORMAT, VERSION = "ghostless-ledger", 1
+BLOB_PIECE_BYTES = 2**20
+
+
+@contextmanager
+def destination(file: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
+    """A stream as it is, or a new file that stays only if it is written to the end."""
+    if not isinstance(file, str | os.PathLike):
+        yield file
+        return
+    try:
+        stream = (path := Path(file)).open("x", encoding="ascii")
+    except OSError as error:
+        raise InvalidValue(f"Cannot create {file}: {error.strerror}. Name a new file.") from None
+    try:
+        with stream:
+            yield stream
+    except BaseException:
+        path.unlink()
+        raise
+
+
+def export_runs(store: Store, runs: Sequence[int], file: TextIO, progress: Progress) -> list[str]:
+    def write(type: str, **fields: Any) -> None:
+        file.write(codec.dumps({"type": type, **fields}) + "\n")
+
+    write("header", format=FORMAT, version=VERSION)
+    names, events = [], 0
+    for run in runs:
+        write("run", id=run)
+        chain = Chain(run)
+        for entry, seal in store.sealed(run):
+            if problem := chain.extend(entry, seal):
+                raise _damaged(chain, problem)
+            seals = {name: value and value.hex() for name, value in seal._asdict().items()}
+            write("event", **entry._asdict() | {"on_branch": bool(entry.on_branch)}, **seals)
+            if not chain.length % PROGRESS_STEP:
+                progress(PROGRESS_STEP)
+        if problem := chain.finish() if chain.length else "its events are gone":
+            raise _damaged(chain, problem)
+        for digest in chain.blobs:
+            if (data := store.blob(run, digest)) is None:
+                raise _damaged(chain, f"blob {digest} is missing")
+            for start in range(0, len(data) or 1, BLOB_PIECE_BYTES):
+                piece = base64.b64encode(data[start : start + BLOB_PIECE_BYTES]).decode()
+                write("blob", digest=digest, data=piece)
+        progress(chain.length % PROGRESS_STEP)
+        names.append(name_of(run, chain.profile.name))
+        events += chain.length
+    write("end", runs=len(names), events=events)
+    return names
+
+
+def _damaged(chain: Chain, problem: str) -> StoreError:
+    return StoreError(
+        f"Run {name_of(chain.run, chain.profile.name)!r} cannot be exported: {problem}. Unless it "
+        "was erased or purged just now, restore a backup."
+    )
