@@ -188,5 +188,5 @@ def _pool(url: sa.URL, size: int) -> sa.Engine:
         )
     except ImportError as error:
         raise StoreError(
-            "PostgreSQL needs psycopg. Run: pip install 'ghostless-ledger[postgres]'"
+            "PostgreSQL needs psycopg. In Ledger's checkout, run: pip install '.[postgres]'"
         ) from error

@@ -26,7 +26,7 @@ def engine_for(source: Source) -> sa.Engine:
         raise InvalidTool("Give a SQLite file, a database URL or a SQLAlchemy Engine.") from None
     except ImportError as error:
         raise InvalidTool(
-            f"That URL needs {error.name}. For PostgreSQL: pip install 'ghostless-ledger[postgres]'"
+            f"That URL needs {error.name}. For PostgreSQL, install Ledger's extra 'postgres'."
         ) from error
     if engine.name not in ("sqlite", "postgresql") or engine.dialect.is_async:
         raise InvalidTool("The SQL tools need SQLite or PostgreSQL, with a blocking driver.")
