@@ -146,10 +146,12 @@ class Store:
         """Insert events, and insert or replace rows of the other tables, in the order given."""
         driver = driver_of(connection)
         for table, rows in tables.items():
-            if len(rows) == 1:
-                driver.execute(self._insert(table), *rows)
-            elif rows:
-                driver.cursor().executemany(self._insert(table), rows)
+            rest = list(rows)
+            # A race is lost at the first event. Lost in a batch, psycopg would log a warning.
+            if rest and (len(rest) == 1 or table == schema.events.name):
+                driver.execute(self._insert(table), rest.pop(0))
+            if rest:
+                driver.cursor().executemany(self._insert(table), rest)
 
     def derive(self, connection: sa.Connection, replay: Replay) -> None:
         """Replace a run's derived rows with those that its log gives."""

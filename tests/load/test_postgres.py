@@ -151,3 +151,12 @@ def test_an_administrators_timeout_is_explained_and_loses_nothing(where, timeout
                 run.append("refused")
         run.append("taken")
         assert ledger.state("trip").messages == ["taken"]
+
+
+def test_a_batch_that_loses_a_race_says_nothing(connect, run, shop, caplog):
+    mail, person = shop.mail(), connect()
+    for number in range(200):
+        run.call(mail, {"order": str(number)})
+    person.discard(run.effects[0])
+    assert len(run.commit(wait=False)) == 199
+    assert caplog.messages == []
