@@ -55,7 +55,7 @@ class Sqlite(Database):
                 ) from error
         self._lock = threading.RLock()
         self._connection: sa.Connection | None = None
-        self._wal = self.file and f"{self.file}-wal"
+        self._wal_descriptor: int | None = None
 
     def _check_path(self, path: Path) -> None:
         if path.is_dir():
@@ -125,12 +125,20 @@ class Sqlite(Database):
         """
         # The commit is durable already. If this fails, the next commit tries again.
         try:
-            if self._wal and _size_of(self._wal) > WAL_BYTES:
+            if self.file and self._wal_bytes() > WAL_BYTES:
                 with closing(self._open("rw", busy_seconds=0.1)) as guard:
                     guard.execute("BEGIN IMMEDIATE")
                     raw.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
         except (OSError, sqlite3.Error) as error:
             logger.debug("The checkpoint of %s is put off: %s", self.name, error)
+
+    def _wal_bytes(self) -> int:
+        # Not by `stat`: once a file's times are read, Linux updates them at the next write, which
+        # makes that commit a quarter slower. The file stays the same one while we are connected,
+        # and SQLite keeps no lock on it that closing this descriptor could drop.
+        if self._wal_descriptor is None:
+            self._wal_descriptor = os.open(f"{self.file}-wal", os.O_RDONLY)
+        return os.lseek(self._wal_descriptor, 0, os.SEEK_END)
 
     def make_durable(self) -> None:
         self.run(lambda each: driver_of(each).execute("PRAGMA journal_mode=WAL").fetchall())
@@ -180,6 +188,9 @@ class Sqlite(Database):
         return self.path and self.path.with_name(f"{self.path.name}-{holder}.lock")
 
     def _disconnect(self) -> None:
+        if (descriptor := self._wal_descriptor) is not None:
+            self._wal_descriptor = None
+            os.close(descriptor)
         if self._connection is not None:
             self._connection.close()
             self._connection = None
@@ -188,17 +199,6 @@ class Sqlite(Database):
         with self._lock:
             self._disconnect()
             super().close()
-
-
-def _size_of(wal: str) -> int:
-    """Not by `stat`: once a file's times are read, Linux updates them at the next write, and that
-    makes the next commit a quarter slower. SQLite keeps no lock on this file for `close` to drop.
-    """
-    descriptor = os.open(wal, os.O_RDONLY)
-    try:
-        return os.lseek(descriptor, 0, os.SEEK_END)
-    finally:
-        os.close(descriptor)
 
 
 def _is_busy(error: BaseException) -> bool:
