@@ -18,7 +18,7 @@ from bench.measure import MESSAGE_BYTES, Measure, own_process, ratio, table
 TURNS = 100
 MESSAGES_A_TURN, CALLS_A_TURN = 100, 20
 MESSAGES = TURNS * MESSAGES_A_TURN
-READINGS = 10
+READINGS = 7
 
 LABELS = {
     "raw": "Raw SQL",
