@@ -111,7 +111,8 @@ class Postgres(Database):
             try:
                 return work(connection)
             except (DBAPIError, self._driver.Error) as error:
-                if not raw.closed:
+                # PgBouncer's last words can leave a batch half done before the line is seen to end.
+                if not (raw.closed or raw.pgconn.pipeline_status):
                     raise
                 connection.invalidate()
                 raise _Lost(getattr(error, "orig", error)) from error
