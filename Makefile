@@ -12,7 +12,7 @@ demo: $(VENV)/.installed  ## Watch an agent get killed, resume and backtrack
 	@$(BIN)/ledger demo
 
 test: $(VENV)/.installed-dev $(NODE_SERVERS)  ## Run the tests, with PostgreSQL and Node if installed
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 soak: $(VENV)/.installed-dev  ## Simulate faults for MINUTES=20, then send KILLS=1000; or replay a SEED=
 	@$(BIN)/python -m tests.simulation $(if $(MINUTES),--minutes $(MINUTES)) \

@@ -16,6 +16,9 @@ from tests.support.twins import Loop, ThroughTwins
 POSTGRES = "LEDGER_TEST_POSTGRES"
 NO_POSTGRES = "PostgreSQL is not installed (no initdb found), so its tests were skipped."
 
+# Tests start hundreds of processes, and each would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # No framework may trace or look for updates, here or in a process that a test starts.
 os.environ.update(
     DO_NOT_TRACK="1",

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -58,6 +58,8 @@ class Sqlite(Database):
         self._wal_descriptor: int | None = None
 
     def _check_path(self, path: Path) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()  # From Python 3.14, the tests below answer False to any error.
         if path.is_dir():
             raise NotALedger(f"{path} is a folder. Name a file, such as {path / 'agent.db'}.")
         if path.exists():

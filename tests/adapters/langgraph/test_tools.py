@@ -34,6 +34,7 @@ from tests.adapters.langgraph.support import (
     calling,
     charging,
 )
+from tests.support.shop import eventually
 
 MARK = "checkpoint", {"label": "choose"}
 BACK = "backtrack", {"to": "choose", "reason": "Sold out."}
@@ -252,6 +253,8 @@ def test_a_replayed_call_gives_back_its_command_and_its_artifact(app):
 
     def pause() -> str:
         """Wait."""
+        # LangGraph does not wait for the others, and they would end with the event loop.
+        eventually(lambda: {("jump", "applied"), ("draw", "applied")} <= set(app.audit))
         return interrupt("Go on?")
 
     # One task makes all three calls, so the resume makes them all again.
