@@ -75,9 +75,15 @@ STEPS: dict[str, Callable[[Run], float]] = {
 
 
 def measure(folder: Path) -> Iterator[Measure]:
-    for part in (_write, _resume):
-        with own_process() as process:
-            yield from process.submit(part, folder).result()
+    # A process's peak memory starts at its parent's, so a small one stands in between.
+    with own_process() as relay:
+        for part in (_write, _resume):
+            yield from relay.submit(_apart, part, folder).result()
+
+
+def _apart(part: Callable[[Path], list[Measure]], folder: Path) -> list[Measure]:
+    with own_process() as process:
+        return process.submit(part, folder).result()
 
 
 def _peak_bytes() -> int:
@@ -100,7 +106,11 @@ def _write(folder: Path) -> list[Measure]:
         for _ in range(1000):  # A new WAL file is slower while it grows.
             append(new)
         for name, step in STEPS.items():
-            old, young = zip(*((step(long), step(new)) for _ in range(SAMPLES)), strict=True)
+            old, young = [], []
+            for _ in range(SAMPLES // 2):  # Each goes first as often as the other.
+                old.append(step(long))
+                young += [step(new), step(new)]
+                old.append(step(long))
             detail = f"{median(old) * 1000:.2f} ms against {median(young) * 1000:.2f} ms"
             found.append(Measure(f"{name}, long run to new", ratio(old, young), 1.2, detail))
         return found
