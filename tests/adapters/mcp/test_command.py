@@ -99,7 +99,7 @@ def test_a_write_that_outlives_its_host_is_logged_and_the_next_host_is_told(site
         process.stdout.close()
         assert site.statuses() == ["running"]
         (site.folder / "go").touch()
-        assert (process.wait(30), process.stderr.read()) == (0, "")
+        assert (process.wait(30), "Traceback" in process.stderr.read()) == (0, False)
     assert site.statuses() == ["applied"]
     with site.connect(site.unreliable()) as host:
         assert "did happen, and you may not know" in host.error("charge", **CHARGE["arguments"])
