@@ -106,8 +106,9 @@ class Fork:
 def _check_barriers(batch: Batch, leaving: Sequence[Entry]) -> None:
     for entry in reversed(leaving):
         if entry.kind == c.BarrierSet.kind and isinstance(barrier := c.decode(entry), c.BarrierSet):
+            label = "that was erased" if barrier.label is None else repr(barrier.label)
             raise BehindBarrier(
-                f"That would cross the barrier {barrier.label!r}, at offset {entry.offset} of run "
+                f"That would cross the barrier {label}, at offset {entry.offset} of run "
                 f"{batch.replay.name!r}. Choose a checkpoint that keeps it on the branch."
             )
 

@@ -41,7 +41,7 @@ def _mistake_in(value: object) -> InDoubt | None:
     """A return means "it happened", so what was meant to be raised or sent must not count."""
     if isinstance(value, NotApplied | PartlyApplied | InDoubt):
         return InDoubt(f"It returned {type(value).__name__}. Raise it instead.")
-    reason = getattr(type(value), "never_a_result", None)
+    reason = getattr(type(value), "_never_a_result", None)
     return InDoubt(reason) if isinstance(reason, str) else None
 
 

@@ -89,7 +89,10 @@ class Worker:
         if calling := {run for run, backlog in work.items() if backlog.is_all_under_way}:
             passed_over |= calling - runs_with_orphans(store, leases)
         if work.keys() - passed_over:
-            passed_over |= self._visits.taken()
+            taken, deserted = self._visits.survey()
+            passed_over |= taken
+            # It may be the run that killed that worker, so all the others come first.
+            work = dict(sorted(work.items(), key=lambda each: each[0] in deserted))
         return {run: backlog for run, backlog in work.items() if run not in passed_over}
 
     def _visit(self, run: int, backlog: Backlog, turn_seconds: float) -> Flow[list[Effect]]:

@@ -42,10 +42,13 @@ def of_effect(
     stranded = blinded and is_needed(record)
     spared = tuple(each for each in record.targets if each not in blank.targets and targets(each))
     # A writer that died has not been replaced yet. Its successor would find this out.
-    lost_with_writer = record.id in before.unfollowed and record.status not in VOID
+    lost_with_writer = record.id in before.unfollowed
+    # Without its call id, a replay would pass for a new call.
+    loses_id = record.offset in offsets or record.outlined
+    loses_id &= call.call_id is not None and not call_ids(call.call_id)
     outline = c.Called(
         tool=call.tool,
-        call_id=call.call_id if call.call_id and call_ids(call.call_id) else None,
+        call_id=None if loses_id else call.call_id,
         scope=call.scope if call.scope == f"tool {call.tool}" else None,
         outbox=call.outbox,
         approval=call.approval,
@@ -63,7 +66,7 @@ def of_effect(
         transient=record.transient and not blinded,
         not_before=record.not_before,
         key_spent=record.key_spent,
-        unheard=record.unheard or lost_with_writer,
+        unheard=record.unheard or ((lost_with_writer or loses_id) and record.status not in VOID),
         doubts=tuple(each.number for each in record.attempts if each.evidence == Evidence.UNKNOWN),
     )
 

@@ -122,10 +122,13 @@ class _Member:
 
     def doom(self, offset: int) -> Iterator[int]:
         """Mark an event, and yield what is new. A call takes all that came of it along."""
-        entry = self.replay.entries[offset]
-        offsets = [offset]
+        if offset in self.doomed:
+            return
+        entry, offsets = self.replay.entries[offset], [offset]
         if entry.kind == c.Called.kind and entry.effect:
             offsets = [each.offset for each in self.replay.effects.by_id[entry.effect].history]
+        elif label := _label_of(entry):  # Otherwise the label would lead further back.
+            offsets = [each.offset for each in self.replay.entries if _label_of(each) == label]
         for each in offsets:
             if each not in self.doomed and _has_text(self.replay.entries[each]):
                 self.doomed.add(each)
@@ -157,6 +160,11 @@ class _Member:
             for entry, seal in self.journal.store.sealed(run)
             if entry.offset in self.doomed and entry.content and seal.salt
         ]
+
+
+def _label_of(entry: Entry) -> str | None:
+    content = c.decode(entry) if entry.kind in (c.Checkpointed.kind, c.BarrierSet.kind) else None
+    return content.label if isinstance(content, c.Checkpointed) else None
 
 
 def _has_text(entry: Entry) -> bool:

@@ -20,7 +20,7 @@ from ledger.errors import StoreError
 from ledger.log.events import MICROS
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.store.schema import holders
+from ledger.store.schema import holders, visits
 from ledger.store.store import Store
 
 logger = logging.getLogger("ledger")
@@ -41,6 +41,8 @@ class Leases:
         self._own = threading.Lock()
         self._writing: set[int] = set()
         self._attempting: dict[str, int] = {}
+        self.visiting: set[int] = set()
+        """The runs that its workers are in. Their visits are renewed with the lease."""
 
     # This holder.
 
@@ -87,6 +89,9 @@ class Leases:
         upsert = insert.on_conflict_do_update(index_elements=[holders.c.id], set_=lease)
         self._store.database.run(lambda connection: connection.execute(upsert))
         self._renewed_at = now
+        if runs := list(self.visiting):
+            ours = visits.update().where(visits.c.holder == self.holder, visits.c.run.in_(runs))
+            self._store.database.run(lambda connection: connection.execute(ours.values(**lease)))
 
     def _beat(self) -> None:
         database, seconds = self._store.database, self._store.settings.lease_seconds / 3

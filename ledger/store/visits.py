@@ -2,8 +2,8 @@
 
 A worker *visits* a run under a row of `ledger_visits`, which tells the others to go elsewhere.
 Taking the row is one statement, so no transaction stays open while a tool runs. It only saves
-wasted work: if two workers do meet in a run, the key on (run, offset) decides between them. So a
-visit needs no renewal. It ends with its holder, or after the length of a lease at the latest.
+wasted work: if two workers do meet in a run, the key on (run, offset) decides between them. A visit
+lasts as long as its worker is in the run, so a hook that hangs catches one worker and no more.
 """
 
 from collections import defaultdict
@@ -88,14 +88,11 @@ _FIRST_FREE = (
     .with_for_update(key_share=True, skip_locked=True)
 )
 
-_END = schema.visits.delete().where(*(each == sa.bindparam(each.name) for each in _visits))
+_END = schema.visits.delete().where(*(_visits[e] == sa.bindparam(e) for e in ("run", "holder")))
 
 
 def runs_with_work(store: Store, only: int | None) -> dict[int, Backlog]:
-    """The runs in which a worker may have something to do, those left alone longest first.
-
-    So a run whose tool kills every worker that tries it goes to the back each time.
-    """
+    """The runs in which a worker may have something to do, those left alone longest first."""
     found = defaultdict(list)
     for run, name, *pile in store.fetch(_PILES if only is None else _PILES.where(_runs.id == only)):
         found[run, name].append(Pile(*pile))
@@ -130,15 +127,16 @@ class Visits:
         insert = store.database.insert(schema.visits).from_select(Visit._fields, _FIRST_FREE)
         self._begin = insert.on_conflict_do_nothing().returning(*_visits)
 
-    def taken(self) -> set[int]:
-        """The runs that workers are visiting. Visits that are over are cleared away."""
-        now, runs = self._store.now(), set()
+    def survey(self) -> tuple[set[int], set[int]]:
+        """The runs that workers are in, and those that one died in. Those visits are ended."""
+        now, taken, deserted = self._store.now(), set(), set()
         for visit in map(Visit._make, self._store.fetch(sa.select(schema.visits))):
             if visit.expires_at > now and self._leases.lives(visit.holder):
-                runs.add(visit.run)
+                taken.add(visit.run)
             else:
-                self.end(visit)
-        return runs
+                deserted.add(visit.run)
+                self._delete(visit)
+        return taken, deserted
 
     def begin(self, among: Sequence[int]) -> Visit | None:
         """Take the first of these runs that still has work and no visitor, if there is one."""
@@ -149,8 +147,14 @@ class Visits:
         rows = self._store.database.run(
             lambda connection: connection.execute(self._begin, values).all()
         )
+        self._leases.visiting.update(row.run for row in rows)
         return Visit(*rows[0]) if rows else None
 
     def end(self, visit: Visit) -> None:
+        self._leases.visiting.discard(visit.run)
+        self._delete(visit)
+
+    def _delete(self, visit: Visit) -> None:
         with suppress(StoreError):  # Then it just runs out.
-            self._store.database.run(lambda connection: connection.execute(_END, visit._asdict()))
+            which = {"run": visit.run, "holder": visit.holder}
+            self._store.database.run(lambda connection: connection.execute(_END, which))

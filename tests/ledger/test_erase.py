@@ -15,6 +15,7 @@ from ledger import (
     NotApplied,
     ReadOnly,
     RunBusy,
+    UnknownCheckpoint,
     UnknownRun,
     tool,
 )
@@ -275,6 +276,22 @@ def test_no_erasure_makes_the_ledger_more_willing_to_act(story):
                 try_again(run)
             assert (offset, shop.requests) == (offset, requests)
             assert ledger.verify().ok
+
+
+def test_a_call_whose_id_is_erased_is_not_replayed_as_a_new_one(ledger, shop):
+    with ledger.run("trip") as run:
+        run.call(shop.tool(), order(7), call_id=SECRET)
+        run.append("It is paid.")
+    ledger.erase(containing=SECRET)
+    assert ledger.run("trip").call("charge", order(7), call_id=SECRET).status == "refused"
+
+
+def test_an_erased_label_does_not_lead_to_an_earlier_checkpoint(ledger):
+    with ledger.run("trip") as run:
+        _, second = run.checkpoint("pay"), run.checkpoint("pay")
+    ledger.erase("trip", second)
+    with pytest.raises(UnknownCheckpoint):
+        ledger.preview("trip", "pay")
 
 
 def test_a_spent_key_stays_spent(ledger, shop):

@@ -212,3 +212,28 @@ def test_a_run_that_kills_every_worker_stops_no_other(tmp_path):
             assert subprocess.run(command, env=env, cwd=ROOT, capture_output=True).returncode == -9
             next(tmp_path.glob("died-*")).unlink()
         assert statuses(ledger.effects()) == ["in_doubt", "applied", "applied"]
+
+
+def test_a_run_that_a_worker_died_in_goes_last_though_nothing_was_logged(
+    connect, shop, mail, clock
+):
+    ledger = connect(clock=clock)
+    for number, name in enumerate(("deadly", "other")):
+        queue(ledger.run(name), mail, number)
+        clock.advance(1)
+    assert worker.Visits(ledger._store, ledger._services.leases).begin([ledger.runs()[0].id])
+    connect(mail, clock=clock, alive=lambda holder: False).work(once=True)
+    assert shop.saw == ["mail 1", "mail 0"]
+
+
+def test_a_check_that_hangs_catches_one_worker_and_no_more(connect, run, shop, working):
+    shop.fail("charge", TimeoutError())
+    shop.fail("find", ConnectionError())
+    run.call(charge := shop.tool(check=True), order(1))
+    gate = shop.gate("find")
+    with working(*(connect(charge, lease_seconds=1) for _ in range(2))):
+        gate.wait()
+        time.sleep(2.2)
+        asked = len(shop.keys("find"))
+        gate.open()
+    assert asked == 2  # By the call, and by one worker.

@@ -24,7 +24,7 @@ class Request:
         credentials: Headers that are secret, for an `Api` whose runs have different ones.
     """
 
-    never_a_result = (
+    _never_a_result = (
         "It returned a Request, which nothing sent. Declare it with @api.tool, @api.undo(tool), "
         "@api.check(tool) or @api.check_undo(tool)."
     )
