@@ -7,11 +7,13 @@ kill. What is counted comes from the destination's own record.
 
 import multiprocessing
 import signal
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from itertools import product
+from multiprocessing.connection import wait
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
@@ -38,6 +40,8 @@ SYSTEMS = [
 ]
 
 _processes = multiprocessing.get_context("forkserver")
+_reaping = threading.Lock()
+"""Starting a process reads the others' exit codes, and two threads that both read one lose it."""
 
 
 def measure(folder: Path) -> Iterator[Measure | str]:
@@ -76,10 +80,13 @@ def _kill_everywhere(folder: Path, keyed: bool, system: System) -> Counter[str]:
 
 def _run(system: System, world: World) -> None:
     process = _processes.Process(target=_book, args=(system, world), daemon=True)
-    process.start()
-    process.join(PATIENCE_SECONDS)
+    with _reaping:
+        process.start()
+    wait([process.sentinel], PATIENCE_SECONDS)
+    with _reaping:
+        code = process.exitcode
     expected = -signal.SIGKILL if world.kill_at else 0
-    assert process.exitcode == expected, f"{system.label} ended with {process.exitcode} in {world}"
+    assert code == expected, f"{system.label} ended with {code} in {world}"
 
 
 def _book(system: System, world: World) -> None:
