@@ -63,6 +63,10 @@ class Database(ABC):
         """Run several reads that all see the same moment."""
         return self.run(lambda connection: self._transact(connection, self._begin_snapshot, work))
 
+    def execute_often(self, sql: str, values: tuple[Any, ...], connection: sa.Connection) -> None:
+        """Run one of the few statements that are on the path of every append."""
+        driver_of(connection).execute(sql, values)
+
     def check_writable(self) -> None:
         if self.read_only:
             raise ReadOnly(f"{self.name} was opened read-only. Open it without read_only=True.")
@@ -125,12 +129,6 @@ class Database(ABC):
 def driver_of(connection: sa.Connection) -> Any:
     """The sqlite3 or psycopg connection underneath. Both have `execute`."""
     return connection.connection.dbapi_connection
-
-
-def cursor_for(connection: sa.Connection, sql: str) -> Any:
-    """The driver's cursor for one statement. psycopg's remembers how to convert the values."""
-    cursors = connection.info
-    return cursors.get(sql) or cursors.setdefault(sql, driver_of(connection).cursor())
 
 
 def retrying(

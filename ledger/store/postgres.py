@@ -1,17 +1,19 @@
 """A store in PostgreSQL, which many machines may share.
 
-No setting, lock or prepared statement outlives its transaction, so PgBouncer may stand in between.
+No setting or lock outlives its transaction, so PgBouncer may stand in between.
 One length of time, the lease, bounds both how long a silent process can hold others up and how
 long a process waits for a server that has gone away.
 """
 
 import logging
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
@@ -135,6 +137,12 @@ class Postgres(Database):
         advice = ADVICE.get(getattr(error, "sqlstate", ""), advice)
         return StoreError(f"Cannot use {self.name}: {reason}. {advice}")
 
+    def execute_often(self, sql: str, values: tuple[Any, ...], connection: sa.Connection) -> None:
+        cursors: dict[str, Any] = connection.info  # Each remembers how to convert its values.
+        if sql not in cursors:
+            cursors[sql] = driver_of(connection).cursor()
+        cursors[sql].execute(sql, values, prepare=True)
+
     def fuse(self, later: str, first: str) -> str:
         # One round trip in place of a transaction's four. A WITH that nothing reads runs last.
         return f"WITH later AS ({later}) {first}"
@@ -179,7 +187,7 @@ class Postgres(Database):
 
 def _pool(url: sa.URL, size: int) -> sa.Engine:
     try:
-        return sa.create_engine(
+        engine = sa.create_engine(
             url.set(drivername="postgresql+psycopg", query={**URL_DEFAULTS, **url.query}),
             isolation_level="AUTOCOMMIT",
             paramstyle="format",
@@ -191,3 +199,16 @@ def _pool(url: sa.URL, size: int) -> sa.Engine:
         raise StoreError(
             "PostgreSQL needs psycopg. In Ledger's checkout, run: pip install '.[postgres]'"
         ) from error
+    sa.event.listen(engine, "connect", _allow_preparing)
+    return engine
+
+
+def _allow_preparing(connection: Any, record: object) -> None:
+    """Only where it is asked for, and only if the session is this connection's alone.
+
+    A pooler announces a process id of its own making, since it has no one server process to name.
+    """
+    [(serving,)] = connection.execute("SELECT pg_backend_pid()")
+    connection.rollback()
+    if serving == connection.info.backend_pid:
+        connection.prepare_threshold = sys.maxsize

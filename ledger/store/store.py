@@ -18,7 +18,7 @@ from ledger.log.targets import fingerprint
 from ledger.settings import Settings
 from ledger.store import derived, schema
 from ledger.store.connect import connect
-from ledger.store.database import Conflict, Database, Where, cursor_for, driver_of
+from ledger.store.database import Conflict, Database, Where, driver_of
 from ledger.store.derived import Row
 from ledger.store.migrate import ensure_schema
 
@@ -110,8 +110,7 @@ class Store:
         self.database.check_writable()
         try:
             if not claim and (statement := self._one_statement(changes)):
-                sql, values = statement
-                self.database.run(lambda each: cursor_for(each, sql).execute(sql, values))
+                self.database.run(partial(self.database.execute_often, *statement))
             else:
                 self.database.write(partial(self._write, changes, claim))
         except Conflict:

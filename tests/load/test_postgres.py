@@ -160,3 +160,14 @@ def test_a_batch_that_loses_a_race_says_nothing(connect, run, shop, caplog):
     person.discard(run.effects[0])
     assert len(run.commit(wait=False)) == 199
     assert caplog.messages == []
+
+
+@both_ways
+def test_only_the_append_is_prepared_and_only_on_a_direct_connection(where, through_pgbouncer):
+    with Ledger(where) as ledger, ledger.run("trip") as run:
+        for _ in range(20):
+            run.append(len(ledger.runs()))
+        query = sa.select(sa.column("statement")).select_from(sa.table("pg_prepared_statements"))
+        # Connections take turns, so this meets every one that was used.
+        prepared = {row[0][:25] for _ in range(16) for row in ledger._store.fetch(query)}
+    assert prepared == (set() if through_pgbouncer else {"INSERT INTO ledger_events"})
