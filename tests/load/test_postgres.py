@@ -88,7 +88,7 @@ def test_the_loser_of_a_deadlock_tries_again(ledger, background):
 
     for each in [background(lock_both, *names) for names in ("ab", "ba")]:
         each.result()
-    assert len(tries) == 3
+    assert len(tries) >= 3  # Its second try can lose the same way.
 
 
 @pytest.mark.usefixtures("binaries")
