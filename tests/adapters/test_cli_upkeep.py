@@ -32,7 +32,9 @@ def test_moving_a_store_keeps_its_heads(command, tmp_path):
     fill(old := tmp_path / "old.db")
     (heads := tmp_path / "heads.json").write_text(ledger_command("verify", "--json", "--db", old))
     ledger_command("export", "trip", "-o", file := tmp_path / "trip.jsonl", "--db", old)
-    assert "File exists. Name a new file." in ledger_command("export", "-o", file, "--db", old, code=2)
+    assert "File exists. Name a new file." in ledger_command(
+        "export", "-o", file, "--db", old, code=2
+    )
 
     assert command("migrate") == "The store is in this release's format.\n"
     assert command("import", file).startswith("Imported 1 run.\nThey are on hold.")
@@ -55,7 +57,9 @@ def test_rebuild_mends_what_verify_finds(where, sql, command):
 def test_erase_shows_asks_and_leaves_no_trace(where, sql, command):
     fill(where)
     erase = partial(command, "erase", "--tag", "customer=7", "--containing", "4111-1111")
-    assert erase("--dry-run", code=1).startswith("This would erase 2 events and 0 blobs.\n  trip: 2-3\n")
+    assert erase("--dry-run", code=1).startswith(
+        "This would erase 2 events and 0 blobs.\n  trip: 2-3\n"
+    )
     assert "is still needed" in erase("--reason", "asked", "--yes", code=2)
     erase("--reason", "asked", "--force", input="no\n", code=1)
     assert traces(where, sql, "4111-1111")
