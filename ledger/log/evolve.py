@@ -194,6 +194,9 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
 
 def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> Attempt:
     """What a verdict on the attempt `judged` means for this attempt."""
+    if isinstance(verdict, c.NothingHappened) and verdict.final:
+        same_key = attempt.terms.key == judged.terms.key and attempt.undoing == judged.undoing
+        attempt = attempt._replace(closed=attempt.closed or same_key)
     if attempt.number != judged.number:
         # A tool speaks of its own attempt only. A check, a person or a final refusal speaks
         # of all that went before.
@@ -216,11 +219,11 @@ def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> At
         evidence = Evidence.HAPPENED
     elif evidence in _SUCCESS:
         pass
-    elif isinstance(verdict, c.Doubted):
+    elif isinstance(verdict, c.Doubted) and not (attempt.closed and evidence == Evidence.NOTHING):
         evidence, doubted_at = Evidence.UNKNOWN, at
     else:
         evidence = Evidence.NOTHING
-    return Attempt(*attempt[:5], evidence, doubted_at, live)
+    return Attempt(*attempt[:5], evidence, doubted_at, live, attempt.closed)
 
 
 def _after_nothing(record: Record) -> Status:

@@ -35,6 +35,8 @@ class Attempt(NamedTuple):
     doubted_at: int | None = None
     live: bool = True
     """Its code may still be running, even if its call has been given up on."""
+    closed: bool = False
+    """The destination has said that nothing under its key happened, or ever will."""
 
 
 @dataclass(eq=False, slots=True)

@@ -185,3 +185,16 @@ def test_an_interrupted_backtrack_is_finished(run, shop, freeze, usurp, finisher
     wake()
     assert statuses(ledger.effects()) == ["undone"] * 3
     assert shop.saw[3:] == ["uncharge 3", "uncharge 2", "uncharge 1"]
+
+
+def test_a_late_doubt_does_not_reopen_what_a_final_refusal_closed(run, shop, usurp, background):
+    charge = shop.tool(idempotent=True)
+    gate = shop.gate("charge", then=TimeoutError("no reply"))
+    shop.fail("charge", NotApplied("declined for good", final=True))
+    calling = background(run.call, charge, order(7))
+    gate.wait()
+    heir = usurp(charge).run("trip")
+    gate.open()
+    calling.result()
+    heir.recover()
+    assert ([each.status for each in heir.effects], shop.saw) == (["failed"], [])
