@@ -7,9 +7,10 @@ from functools import partial
 
 from ledger.engine import notices
 from ledger.engine.flow import Flow
+from ledger.engine.order import in_undo_order, is_undoable
 from ledger.engine.session import Session
 from ledger.engine.telemetry import Attributes
-from ledger.engine.undo import in_undo_order, is_undoable, unwind
+from ledger.engine.undo import unwind
 from ledger.errors import BehindBarrier, NotAllowed
 from ledger.log import contents as c
 from ledger.log.effect import Effect

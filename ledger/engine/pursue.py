@@ -10,6 +10,7 @@ from ledger.engine import guard
 from ledger.engine.arguments import BadArguments
 from ledger.engine.attempt import Sender
 from ledger.engine.flow import Flow, Reply, Sleep
+from ledger.engine.order import is_held_back
 from ledger.engine.session import Session
 from ledger.engine.verdicts import conclude, verdict_of_check
 from ledger.log import contents as c
@@ -106,6 +107,8 @@ def _admission(
 
 def _is_due(sender: Sender, replay: Replay, record: Record, insist: bool) -> bool:
     if sender.hook is None or record.live or record.acknowledged or replay.profile.on_hold:
+        return False
+    if record.to_undo and is_held_back(sender.session, replay, record):
         return False
     if sender.undoing:
         if record.status == Status.UNDO_FAILED:

@@ -3,6 +3,7 @@
 import pytest
 
 from ledger import NotAllowed, NotApplied, PartlyApplied, UndoConflict, UnknownEffect, tool
+from ledger.log.contents import Happened
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, eventually, order, statuses
 
 
@@ -270,3 +271,22 @@ def test_an_effect_whose_tool_is_gone_is_flagged_with_that_reason(connect, run, 
     (flagged,) = connect().run("trip").backtrack("start", reason="").flagged
     assert "'charge' is not registered" in flagged.error
     assert [(e.status, e.error) for e in connect(charge).work(once=True)] == [("undone", None)]
+
+
+def test_an_undo_is_not_tried_again_from_under_an_effect_that_turned_up(
+    ledger, run, shop, background
+):
+    run.call(shop.tool(), order(7))
+    shop.fail("charge", TimeoutError())
+    later = run.call("charge", order(7)).effect
+    ledger.resolve(later, applied=False, evidence="It is not on the statement.")
+    gate = shop.gate("uncharge", then=NotApplied("busy", retry=True))
+    going_back = background(run.backtrack, "start", reason="no")
+    gate.wait()
+    session = getattr(run, "inner", run)._session
+    session.testify(lambda batch: batch.add_to(later.id, Happened(), 1))  # Its late outcome.
+    gate.open()
+    going_back.result()
+    assert len(shop.keys("uncharge")) == 1
+    run.recover()
+    assert shop.keys("uncharge")[1:] == [later.undo_key, run.effects[0].undo_key]
