@@ -165,8 +165,8 @@ class Ending:
         if not (spec.lookup or spec.keys):
             return False
         # A look-up allows `lag` from the doubt, and an expiring key from the decision to resend.
-        since = landing.row.at - EPOCH if landing.repeats else landing.given_up_at
-        overdue = since is not None and landing.landed_at > since + spec.lag
+        since = landing.row.at if landing.repeats else landing.given_up_at
+        overdue = since is not None and landing.landed_at > since - EPOCH + spec.lag
         return overdue or self.scheduler.clock_was_set
 
 

@@ -57,7 +57,7 @@ class Attempt:
     ended: bool = False
     doubted_at: float | None = None
     given_up_at: float | None = None
-    """When it was first doubted, in true time."""
+    """When it was first doubted. A freeze may come between that and the commit."""
     overruled: bool = False
     """A person has said that it did nothing, before or after it landed."""
     cleared_by: str | None = None
@@ -308,7 +308,7 @@ class Model:
         attempt.ended |= its_own or row.kind == "doubted"
         if row.kind == "doubted":
             attempt.doubted_at = row.at
-            attempt.given_up_at = attempt.given_up_at or self.scheduler.now
+            attempt.given_up_at = attempt.given_up_at or row.at
             if attempt.cleared_by in ("check", "person"):  # It was still going when they looked.
                 attempt.cleared_by = None
         elif row.kind != "nothing_happened":
