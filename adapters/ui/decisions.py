@@ -1,12 +1,12 @@
 """The decisions that a page can record. They need no tools, and send nothing."""
 
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
-from ledger import Effect, InvalidValue, Ledger
-from ledger.adapters.needs import Need, needs, read_pinned
+from ledger import Effect, EffectMovedOn, InvalidValue, Ledger
+from ledger.adapters.needs import Need, needs, pin, read_pinned
 
 
 class Choice(NamedTuple):
@@ -33,18 +33,31 @@ def with_need(ledger: Ledger, effect: Effect) -> tuple[Effect, Need | None]:
     return (need.effect, need) if (need := next(found, None)) else (effect, None)
 
 
-@dataclass(frozen=True)
 class Desk:
-    db: str
-    by: str | None
+    """A double click sends a form twice, and the browser shows only the second answer.
 
-    def decide(self, pinned: str, action: str, reason: str) -> Effect:
+    So the same form gets the same answer. A refusal would say that nothing was recorded.
+    """
+
+    def __init__(self, db: str, by: str | None) -> None:
+        self._db, self._by = db, by
+        self._record_once = lru_cache(maxsize=1000)(self._record)
+        self._lock = threading.Lock()  # The second may arrive while the first is being written.
+
+    def decide(self, pinned: str, action: str, reason: str) -> str:
+        """Takes and gives the effect as ID@OFFSET: as it was shown, and as this leaves it."""
+        if "@" not in pinned:
+            raise EffectMovedOn("A decision must name the effect as it was shown: ID@OFFSET.")
         if action not in CHOICES:
             raise InvalidValue(f"{action!r} is no decision. Use one of: {', '.join(CHOICES)}.")
         if not reason.strip():
             raise InvalidValue("Say why. The log keeps that with your name.")
+        with self._lock:
+            return self._record_once(pinned, action, reason.strip())
+
+    def _record(self, pinned: str, action: str, reason: str) -> str:
         # Opened afresh and read-only first, so a store that has gone is not created again.
-        with Ledger(self.db, read_only=True) as ledger:
+        with Ledger(self._db, read_only=True) as ledger:
             effect = read_pinned(ledger, pinned)
-        with Ledger(self.db) as ledger:
-            return CHOICES[action].record(ledger, effect, evidence=reason.strip(), by=self.by)
+        with Ledger(self._db) as ledger:
+            return pin(CHOICES[action].record(ledger, effect, evidence=reason, by=self._by))

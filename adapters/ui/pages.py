@@ -136,16 +136,15 @@ class Pages:
         try:
             if self.desk is None:
                 raise NotAllowed("This viewer was started with --read-only.")
-            if "@" not in pinned:
-                raise EffectMovedOn("A decision must name the effect as it was shown: ID@OFFSET.")
-            effect = self.desk.decide(pinned, action, reason)
+            recorded = self.desk.decide(pinned, action, reason)
         except LedgerError as error:
             return self._refuse(error, pinned, reason)
         if request.args.get("back") == "run":
-            back = url_for("run", name=effect.run, at=effect.offset, recorded=pin(effect))
+            effect = read_pinned(self.ledger, recorded)
+            back = url_for("run", name=effect.run, at=effect.offset, recorded=recorded)
         else:
             kept: dict[str, Any] = {key: request.args.get(key) for key in ("name", "kind", "page")}
-            back = url_for("inbox", recorded=pin(effect), **kept)
+            back = url_for("inbox", recorded=recorded, **kept)
         return redirect(back, 303)
 
     def _refuse(self, error: LedgerError, pinned: str, reason: str) -> tuple[str, int]:

@@ -261,3 +261,15 @@ def test_rails_join_nested_branches_and_skip_one_with_no_lines(ledger, run):
     run.append({"role": "user", "content": "Not drawn.", "sources": []})
     run.backtrack(run.head - 1, reason="fourth")
     assert not Drawing(ledger, "trip").lines[-1].opens_branch
+
+
+def test_a_form_that_is_sent_twice_is_recorded_once_and_says_so(site, ledger, run, background):
+    waiting = run.call(stores.refund, {"order": "1", "cents": 1}).effect
+    form = {"effect": pin(waiting), "action": "approve", "reason": "It is due."}
+    clients = [site.client.application.test_client() for _ in range(4)]
+    clicks = [background(each.post, "/decide", data=form) for each in clients]
+    [(code, address)] = {(each.result().status_code, each.result().location) for each in clicks}
+    assert code == 303
+    assert "Recorded by on-call" in text_of(site.client.get(address).text)
+    assert [each.kind for each in ledger.effect(waiting.id).history] == ["called", "approved"]
+    assert "has changed" in site.decide(pin(waiting), "reject", "It is due.", code=409)
