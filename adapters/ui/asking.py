@@ -18,6 +18,12 @@ class Page(NamedTuple, Generic[T]):
     total: int
 
 
+def required(name: str) -> str:
+    if not (given := request.args.get(name)):
+        raise InvalidValue(f"The address needs `?{name}=`, to say which one to show.")
+    return given
+
+
 def number(name: str) -> int | None:
     if not (given := request.args.get(name)):
         return None
@@ -51,4 +57,4 @@ def here(**changes: Any) -> str:
     return url_for(request.endpoint or "runs", **kept | changes)
 
 
-_KEPT = ("name", "at", "tab", "q", "kind", "by", "days")
+_KEPT = ("name", "at", "view", "q", "tag", "run", "need", "group-by", "since")

@@ -46,5 +46,8 @@ def _objection(environ: WSGIEnvironment, token: str) -> str | None:
         return "That request did not come from the viewer's own pages, so it was refused."
     given = environ["PATH_INFO"].removeprefix("/").partition("/")[0]
     if not compare_digest(given.encode(), token.encode()):
-        return "This needs the token. Open the address that `ledger ui` printed this time."
+        return (
+            "This needs the token, which is new at each start. Open the address that `ledger ui` "
+            "printed this time. For a bookmark, add to it what follows the old token."
+        )
     return None

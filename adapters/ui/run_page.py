@@ -12,7 +12,7 @@ from ledger.adapters.ui import asking, conversation
 from ledger.adapters.ui.decisions import with_need
 from ledger.adapters.ui.drawing import Drawing
 
-TABS = {"event": "Event", "conversation": "Conversation", "state": "State", "preview": "Backtrack"}
+VIEWS = ("event", "conversation", "state", "backtrack")
 MAX_FILES, TURNS_A_PAGE, VALUES_A_PAGE = 50, 50, 100
 
 
@@ -28,7 +28,7 @@ class RunPage:
 
     def render(self, run: RunInfo, version: str) -> str:
         drawing, at = self._draw(run.name, version), asking.number("at")
-        words, tab = asking.words(), asking.one_of("tab", TABS)
+        words, view = asking.words(), asking.one_of("view", VIEWS)
         event, following = drawing.event(at, words), at is None and not words
         line = drawing.line_of(event)
         position = drawing.head if following else drawing.position(event.offset)
@@ -36,12 +36,12 @@ class RunPage:
             "event": partial(self._event, drawing, event),
             "conversation": partial(self._conversation, drawing, position),
             "state": partial(self._state, run.name, position),
-            "preview": partial(self._preview, run.name, drawing, position),
+            "backtrack": partial(self._backtrack, run.name, drawing, position),
         }
         try:
-            view = views[tab]()
+            shown = views[view]()
         except LedgerError as error:  # Such as a barrier. The tree is still worth showing.
-            view = {"problem": str(error)}
+            shown = {"problem": str(error)}
         return render_template(
             "run.html",
             run=run,
@@ -51,9 +51,9 @@ class RunPage:
             event=event,
             position=position,
             following=following,
-            tabs=TABS,
-            tab=tab,
-            **view,
+            views=VIEWS,
+            view=view,
+            **shown,
         )
 
     def _event(self, drawing: Drawing, event: Event) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class RunPage:
         values = self.ledger.state(run, position).values
         return {"page": asking.page_of(list(values.items()), VALUES_A_PAGE)}
 
-    def _preview(self, run: str, drawing: Drawing, position: int) -> dict[str, Any]:
+    def _backtrack(self, run: str, drawing: Drawing, position: int) -> dict[str, Any]:
         now, then = (
             {each.offset for each in drawing.path(end) if each.kind == "appended"}
             for end in (drawing.head, position)

@@ -9,9 +9,9 @@ from flask import Flask
 from waitress.server import create_server
 
 from ledger import InvalidValue, Ledger
+from ledger.adapters.ui.app import create_app
 from ledger.adapters.ui.decisions import Desk
 from ledger.adapters.ui.gate import guard
-from ledger.adapters.ui.pages import create_app
 
 _MAX_REQUEST_BYTES = 2**20
 

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ledger import Ledger
-from ledger.adapters.ui.run_page import TABS
+from ledger.adapters.ui.run_page import VIEWS
 from tests.adapters.ui import stores
 from tests.support import chromium
 from tests.support.viewer import viewer
@@ -142,7 +142,7 @@ def test_the_three_decisions_are_made_by_keyboard_and_send_nothing(page, db):
         run.call(stores.refund, {"order": "1", "cents": 1})
 
     write(db, "three", steps)
-    page.goto("inbox?name=three")
+    page.goto("inbox?run=three")
     for left, reason in enumerate(["Deleted by hand.", "It is on the statement.", "It is due."]):
         expect(page.locator(".card")).to_have_count(3 - left)
         press(page, "j", "Enter", *reason, "Enter")  # Enter in the field must not decide.
@@ -249,7 +249,7 @@ def test_hostile_text_stays_text(page, db):
         assert page.title().endswith("· Ledger")
 
     run = f"run?{urlencode({'name': stores.HOSTILE})}"
-    for path in ("", "inbox", "stats", *(f"{run}&tab={tab}" for tab in TABS)):
+    for path in ("", "inbox", "stats", *(f"{run}&view={view}" for view in VIEWS)):
         check(path)
     for offset in page.locator(".line .offset").all_text_contents():
         check(f"{run}&at={offset}")

@@ -9,10 +9,10 @@ import pytest
 from ledger import Ledger, NotApplied, StoreNotFound, tool
 from ledger.adapters.models import ScriptedModel
 from ledger.adapters.needs import pin
+from ledger.adapters.ui.app import create_app
 from ledger.adapters.ui.decisions import Desk
 from ledger.adapters.ui.drawing import Drawing
-from ledger.adapters.ui.pages import create_app
-from ledger.adapters.ui.run_page import TABS
+from ledger.adapters.ui.run_page import VIEWS
 from ledger.agent import Agent
 from tests.adapters.ui import stores
 from tests.support.script import DONE, call
@@ -73,28 +73,28 @@ def everything(site, ledger):
     for run in ledger.runs():
         pages += [site.read("/run", name=run.name, at=at) for at in range(run.events)]
         for at in range(run.events - 1, 0, -8):
-            pages += [site.view(run.name, at=at, tab=tab) for tab in TABS]
+            pages += [site.view(run.name, at=at, view=view) for view in VIEWS]
     return " ".join(pages)
 
 
 def test_each_view_shows_the_chosen_point_and_none_writes(site, ledger, trip):
     heads, dropped = ledger.verify().heads, trip[1].offset
-    then = site.view("trip-lisbon", at=dropped, tab="conversation")
-    now = site.view("trip-lisbon", tab="conversation")
+    then = site.view("trip-lisbon", at=dropped, view="conversation")
+    now = site.view("trip-lisbon", view="conversation")
     assert ("is the cheapest" in then, "Then LX34" in then) == (True, False)
     assert ("is the cheapest" in now, "Then LX34" in now) == (False, True)
     assert "LX12 is sold out" in now
-    assert 'flight "LX12"' in site.view("trip-lisbon", at=dropped, tab="state")
-    assert 'flight "LX34"' in site.view("trip-lisbon", tab="state")
+    assert 'flight "LX12"' in site.view("trip-lisbon", at=dropped, view="state")
+    assert 'flight "LX34"' in site.view("trip-lisbon", view="state")
     assert "-Flight: to be booked +Flight: LX12" in site.view("trip-lisbon", at=trip[0].offset)
 
-    preview = site.view("trip-lisbon", at=3, tab="preview")
+    preview = site.view("trip-lisbon", at=3, view="backtrack")
     assert re.search("2 flagged .* post .* send_mail .* 2 undone .* charge .* edit_file", preview)
     assert "would lose 2 messages." in preview
-    assert "lose 2 messages and regain 1." in site.view("trip-lisbon", at=dropped, tab="preview")
+    assert "lose 2 messages and regain 1." in site.view("trip-lisbon", at=dropped, view="backtrack")
     assert "ledger backtrack trip-lisbon 3 --tools MODULE:NAME --reason WHY" in preview
     assert "booking 1 9 1 0 0" in site.read("/stats")
-    assert "By customer" in site.read("/stats", by="customer", days=1)
+    assert "By customer" in site.read("/stats", since="1d", **{"group-by": "customer"})
     assert ledger.verify().heads == heads
 
 
@@ -159,7 +159,7 @@ def test_bad_input_is_explained(site, ledger, trip):
     assert "Did you mean 'trip-lisbon'" in site.read("/run", 404, name="trip-lisbn")
     assert "no offset 999" in site.read("/run", 404, name="trip-lisbon", at=999)
     assert "whole number" in site.read("/run", 400, name="trip-lisbon", at="²")
-    assert "one of: event" in site.read("/run", 400, name="trip-lisbon", tab="../base")
+    assert "one of: event" in site.read("/run", 400, name="trip-lisbon", view="../base")
     assert "No run has that" in site.read("/", q="\0")
     assert "Say why" in site.decide(pin(waiting), "approve", " ", code=400)
     assert "no decision" in site.decide(pin(waiting), "undo", code=400)
@@ -199,8 +199,8 @@ def test_agents_children_barriers_and_odd_messages_are_shown(site, ledger):
     said = everything(site, ledger)
     for words in ('→ seats {"flight": "LX12"}', "started the run hotel", "child of -a/../b c"):
         assert words in said
-    assert "cross the barrier 'paid'" in site.view(run.name, at=0, tab="preview")
-    command = re.search("ledger backtrack .* Copy", site.view(run.name, tab="preview"))[0]
+    assert "cross the barrier 'paid'" in site.view(run.name, at=0, view="backtrack")
+    command = re.search("ledger backtrack .* Copy", site.view(run.name, view="backtrack"))[0]
     assert shlex.split(command)[-4:-1] == ["--", run.name, str(head)]
 
 
