@@ -1,13 +1,13 @@
 """The order of undos: last sent first, and never from under a later effect."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ledger.engine.session import Session
+from ledger.log.index import ByTarget
 from ledger.log.lifecycle import LANDED, VOID
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.log.targets import overlap
 
 
 def is_undoable(session: Session, record: Record) -> bool:
@@ -31,28 +31,23 @@ def in_undo_order(session: Session) -> Iterator[tuple[Session, Record, str | Non
         records = member.look(lambda replay: sorted(replay.effects.to_undo, key=_position))
         return [(member.replay.entries[_position(r)].at, member, r.id) for r in reversed(records)]
 
-    left: list[Record] = []
+    left = ByTarget()
     # Offsets order one run's effects. Between runs, only the clock can.
     for _, member, id in heapq.merge(*map(newest_first, session.family()), key=lambda e: -e[0]):
         if (record := member.record(id)).to_undo:
-            yield member, record, _held_by(member, record, left)
+            yield member, record, _held_by(member, record, left.over(record))
         record = member.record(id)
         if _holds_back(member, record):
-            left.append(record)
+            left.add(record)
 
 
-def _covers(later: Record, record: Record) -> bool:
-    return bool(later.anywhere and record.targets) or overlap(later.targets, record.targets)
-
-
-def _held_by(session: Session, record: Record, left: list[Record]) -> str | None:
-    for later in left:
-        if _covers(later, record):
-            return f"Its undo waits for effect {later.id}, which came later on the same target."
+def _held_by(session: Session, record: Record, over: Iterable[Record]) -> str | None:
+    """`over` are the later effects on its targets that have yet to be undone."""
+    for later in over:
+        return f"Its undo waits for effect {later.id}, which came later on the same target."
     if not record.undo_requested:
-        for kept in session.look(lambda replay: list(replay.effects.kept)):
-            later_on_target = _position(kept) > _position(record) and _covers(kept, record)
-            if later_on_target and kept.status not in VOID:
+        for kept in session.look(lambda replay: list(replay.effects.kept.by_target.over(record))):
+            if _position(kept) > _position(record) and kept.status not in VOID:
                 return f"It was left, because effect {kept.id} on the same target was kept."
     return None
 
@@ -67,7 +62,7 @@ def is_held_back(session: Session, replay: Replay, record: Record) -> bool:
     position = _position(record)
     later = [
         each
-        for each in replay.effects.to_undo.records.values()
+        for each in session.look(lambda _: list(replay.effects.to_undo.by_target.over(record)))
         if each.attempts and each.attempts[-1].offset > position
         if _position(each) > position and _holds_back(session, each)
     ]

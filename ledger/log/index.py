@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 from ledger.log.lifecycle import DOUBTFUL, LANDED, UNDER_WAY, UNSENT, VOID, Status
 from ledger.log.records import Record
+from ledger.log.targets import bare, with_folders
 
 
 class View:
@@ -38,6 +39,53 @@ class View:
         return self.records[self._order[0]] if self._order else None
 
 
+class ByTarget:
+    """Records filed under their targets, so that those over another need not be searched for."""
+
+    def __init__(self) -> None:
+        self._on: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+        self._within: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+        self._anywhere: dict[str, Record] = {}
+
+    def _places(self, record: Record) -> Iterator[dict[str, Record]]:
+        names = bare(record.targets)
+        yield from (self._on[name] for name in names)
+        yield from (self._within[name] for name in with_folders(names))
+        if record.anywhere:
+            yield self._anywhere
+
+    def add(self, record: Record) -> None:
+        for place in self._places(record):
+            place[record.id] = record
+
+    def remove(self, record: Record) -> None:
+        for place in self._places(record):
+            place.pop(record.id, None)
+
+    def over(self, record: Record) -> Iterator[Record]:
+        """Those that may have touched one of its targets. Some may come twice."""
+        if names := bare(record.targets):
+            places = [*map(self._within.get, names), *map(self._on.get, with_folders(names))]
+            for place in filter(None, [*places, self._anywhere]):
+                yield from place.values()
+
+
+class TargetView(View):
+    def __init__(self, condition: Callable[[Record], bool]) -> None:
+        super().__init__(condition)
+        self.by_target = ByTarget()
+
+    def add(self, record: Record) -> None:
+        if before := self.records.get(record.offset):
+            self.by_target.remove(before)
+        self.by_target.add(record)
+        super().add(record)
+
+    def remove(self, record: Record) -> None:
+        self.by_target.remove(self.records[record.offset])
+        super().remove(record)
+
+
 class Effects:
     def __init__(self) -> None:
         self.by_id: dict[str, Record] = {}
@@ -50,8 +98,8 @@ class Effects:
         self.flagged = View(lambda record: record.flagged)
         self.staged = View(lambda record: record.status == Status.STAGED)
         self.outbox = View(lambda record: record.in_outbox)
-        self.to_undo = View(lambda record: record.to_undo)
-        self.kept = View(lambda record: record.kept)
+        self.to_undo = TargetView(lambda record: record.to_undo)
+        self.kept = TargetView(lambda record: record.kept)
         self.outlined = View(lambda record: record.outlined)
         self.news = View(is_news)
         self.changed = View(has_changed)

@@ -1,6 +1,6 @@
 """Targets: the names of what effects touch, and when two of them are the same thing."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from hashlib import sha256
 
 
@@ -8,18 +8,21 @@ def overlap(these: Collection[str], those: Collection[str]) -> bool:
     """Whether a name is in both, or one is a folder (`a/b`) that holds another (`a/b/c`)."""
     if not these or not those:
         return False
-    left, right = ({name.rstrip("/") for name in names} for names in (these, those))
-    return _any_within(left, right) or _any_within(right, left)
+    left, right = bare(these), bare(those)
+    return not ({*left}.isdisjoint(with_folders(right)) and {*right}.isdisjoint(with_folders(left)))
 
 
-def _any_within(names: set[str], folders: set[str]) -> bool:
+def bare(targets: Collection[str]) -> list[str]:
+    return [name.rstrip("/") for name in targets]
+
+
+def with_folders(names: list[str]) -> Iterator[str]:
+    """Each name, and each folder that holds it."""
     for name in names:
         separator = "/"
         while separator:
-            if name in folders:
-                return True
+            yield name
             name, separator, _ = name.rpartition("/")
-    return False
 
 
 def fingerprint(target: str) -> bytes:
