@@ -1,8 +1,9 @@
 """A run's log as the lines of a tree, ready to be drawn. All their text is printable."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from ledger import Effect, Event, Ledger, Status
@@ -30,22 +31,28 @@ class Line:
 
 
 def lines(ledger: Ledger, run: str, events: Sequence[Event] = ()) -> Iterator[Line]:
-    """Pass the run's `events` if they have been read already."""
-    events = events or ledger.events(run)
-    effects = {effect.id: effect for effect in ledger.effects(run)}
-    has_children = any(event.kind == "child_started" for event in events)
-    names = {each.id: each.name for each in ledger.runs()} if has_children else {}
+    """Pass the run's `events` if they have been read already.
+
+    Only its end tells which branches are abandoned, so the log is read through before the first
+    line. Of a content, no more than its caption is kept.
+    """
+    effects = {effect.id: effect for effect in ledger.iter_effects(run)}
+    names = cache(lambda: {each.id: each.name for each in ledger.iter_runs() if each.parent})
+    headers, captions = [], []
+    for event in events or ledger.iter_events(run):
+        captions.append(_caption(event, effects.get(event.effect or ""), names))
+        headers.append(event if events else replace(event, content=None))
     drawn_depth = 0  # A branch opens at its first line, and some have none.
-    for event, depth, forks, abandoned in _walk(events):
+    for event, depth, forks, abandoned in _walk(headers):
         drawn_depth = min(drawn_depth, depth - forks)
-        effect = effects.get(event.effect or "")
-        if caption := _caption(event, effect, names):
+        if caption := captions[event.offset]:
+            effect = effects.get(event.effect or "")
             yield Line(event, caption, effect, depth, depth > drawn_depth, abandoned)
             drawn_depth = depth
 
 
 def _walk(events: Sequence[Event]) -> Iterator[tuple[Event, int, bool, bool]]:
-    """Each event with its depth, whether a side branch starts at it, and whether it is dropped."""
+    """Each event with its depth, whether a side branch starts at it, and if it is abandoned."""
     branches: defaultdict[int | None, list[Event]] = defaultdict(list)
     asides: defaultdict[int | None, list[Event]] = defaultdict(list)
     for event in events:
@@ -66,14 +73,16 @@ def _walk(events: Sequence[Event]) -> Iterator[tuple[Event, int, bool, bool]]:
             stack += [(each, depth + 1, True) for each in reversed(onward)]
 
 
-def _caption(event: Event, effect: Effect | None, runs: Mapping[int, str]) -> Caption | None:
+def _caption(
+    event: Event, effect: Effect | None, children: Callable[[], Mapping[int, str]]
+) -> Caption | None:
     """An effect is drawn once, where it was called, and routine bookkeeping not at all."""
     if event.effect is not None:
         if effect is None or not event.on_branch:
             return None
         label = f"{'keep ' * (event.kind == 'kept')}{printable(effect.tool or '(erased)')}"
         return Caption(label, "(erased)" if event.erased else f"({arguments(effect.args)})")
-    if event.kind in ("child_dropped", "agent.briefed", "agent.replied"):
+    if event.kind in ("child_abandoned", "agent.briefed", "agent.replied"):
         return None
     if event.erased:
         return Caption(printable(event.kind), " (erased)")
@@ -102,7 +111,7 @@ def _caption(event: Event, effect: Effect | None, runs: Mapping[int, str]) -> Ca
             call = f"{content.get('tool')}({arguments(content.get('args'))})"
             return _says("call", call, "read" if status == Status.APPLIED else status)
         case "child_started":
-            return _says("child run", runs.get(content.get("run"), "(purged)"))
+            return _says("child run", children().get(content.get("run"), "(purged)"))
         case "opened":
             return _says("takeover:", "the last writer was gone") if "takeover" in content else None
         case "closed":

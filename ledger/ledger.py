@@ -176,6 +176,12 @@ class Ledger:
         self, name: str | None = None, *, tags: Mapping[str, str] | None = None
     ) -> list[RunInfo]:
         """The runs that have all these tags, oldest first, or just the one that is named."""
+        return list(self.iter_runs(name, tags=tags))
+
+    def iter_runs(
+        self, name: str | None = None, *, tags: Mapping[str, str] | None = None
+    ) -> Iterator[RunInfo]:
+        """`runs`, read as they are asked for."""
         return audit.runs(self._store, tags, name)
 
     def effects(self, run: str | None = None, **filters: Unpack[Filters]) -> list[Effect]:
@@ -343,7 +349,7 @@ class Ledger:
             self._store.database.check_writable()
         if (cutoff := audit.moment(before, "before")) is None:
             raise InvalidValue("purge() needs the datetime before which runs count as old.")
-        old = [each.id for each in self.runs(tags=tags) if to_micros(each.changed_at) < cutoff]
+        old = [each.id for each in self.iter_runs(tags=tags) if to_micros(each.changed_at) < cutoff]
         done = purge(self._store, self._services.leases, old, dry_run=dry_run)
         if done.runs and not dry_run:
             self._scrub()

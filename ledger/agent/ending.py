@@ -196,7 +196,7 @@ def family_of(journal: Journal) -> Iterator[Journal]:
     """A run and all its descendants."""
     yield journal
     with journal.lock:
-        children = [*journal.replay.branch.children | journal.replay.dropped_children]
+        children = [*journal.replay.branch.children | journal.replay.abandoned_children]
     for run in children:
         yield from family_of(journal.relative(run))
 

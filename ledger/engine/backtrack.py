@@ -77,14 +77,14 @@ class Fork:
                 batch.add_to(record.id, c.Kept(call_id=record.call.call_id))
             elif joins and record.id in keep:
                 raise NotAllowed(f"Effect {record.id} is {record.status}, so it cannot be kept.")
-        self._drop_children(batch, leaving)
+        self._abandon_children(batch, leaving)
 
     def _abandon(self, batch: Batch, id: str) -> None:
         if not (record := batch.record(id)).abandoned:
             batch.add_to(id, c.Abandoned())
             self.abandoned.append((batch.journal, record))
 
-    def _drop_children(self, batch: Batch, leaving: Sequence[Entry]) -> None:
+    def _abandon_children(self, batch: Batch, leaving: Sequence[Entry]) -> None:
         for entry in leaving:
             if entry.kind != c.ChildStarted.kind or not isinstance(
                 tie := c.decode(entry), c.ChildStarted
@@ -92,16 +92,16 @@ class Fork:
                 continue
             journal = batch.journal.relative(tie.run)
             profile = journal.replay.profile
-            if profile.dropped or profile.parent != (batch.replay.run, entry.offset):
+            if profile.abandoned or profile.parent != (batch.replay.run, entry.offset):
                 continue
             child = batch.join(journal)
             path = child.replay.tree.landmarks_only_on(child.replay.head, 0)
             _check_barriers(child, path)
-            batch.add(c.ChildDropped(run=tie.run))
-            child.add(c.Dropped())
+            batch.add(c.ChildAbandoned(run=tie.run))
+            child.add(c.RunAbandoned())
             for id in child.replay.branch.effects:
                 self._abandon(child, id)
-            self._drop_children(child, path)
+            self._abandon_children(child, path)
 
 
 def _check_barriers(batch: Batch, leaving: Sequence[Entry]) -> None:

@@ -100,7 +100,7 @@ def _is_flagged(batch: Batch, record: Record) -> Objection | None:
 
 def _left_by_child(journal: Journal, record: Record) -> Objection | None:
     """What an abandoned child left standing is its parent's now, and counts as its own would."""
-    for run in list(journal.replay.dropped_children):
+    for run in list(journal.replay.abandoned_children):
         child = journal.relative(run)
         with child.lock:
             flagged = list(child.replay.effects.flagged)

@@ -95,7 +95,7 @@ class Session:
     def family(self) -> Iterator["Session"]:
         """This session, and one for each descendant run that a backtrack has abandoned."""
         yield self
-        for run in self.look(lambda replay: list(replay.dropped_children)):
+        for run in self.look(lambda replay: list(replay.abandoned_children)):
             yield from replace(self, journal=self.journal.relative(run)).family()
 
     def traced(

@@ -119,7 +119,7 @@ class Worker:
         journal.refresh()
         # An abandoned child's undos are ordered among its parent's, so start from there.
         top = journal
-        while top.replay.profile.dropped and (parent := top.replay.profile.parent):
+        while top.replay.profile.abandoned and (parent := top.replay.profile.parent):
             above = Journal(self._services.store, parent[0])
             if not above.refresh():
                 break

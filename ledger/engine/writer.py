@@ -19,7 +19,7 @@ ACTOR = "agent"
 
 
 def check_not_abandoned(replay: Replay) -> None:
-    if replay.profile.dropped:
+    if replay.profile.abandoned:
         raise RunAbandoned(
             f"Run {replay.name!r} can no longer act: its parent backtracked past its start. "
             "The parent can start it afresh with run.child()."
@@ -182,7 +182,7 @@ def tie_child(session: Session, name: str) -> None:
                 f"are shared by the whole store, so use one such as {f'{replay.name}/{name}'!r}."
             )
         journal = batch.journal.relative(run)
-        if journal.replay.profile.dropped:  # It starts over, keeping its notes and flags.
+        if journal.replay.profile.abandoned:  # It starts over, keeping its notes and flags.
             child = batch.join(journal)
             if services.leases.is_writing(run):
                 raise _busy_here(name)

@@ -200,18 +200,18 @@ class ChildStarted(Content, kind="child_started", on_branch=True):
     run: int = 0
 
 
-class ChildDropped(Content, kind="child_dropped"):
+class ChildAbandoned(Content, kind="child_abandoned"):
     """A backtrack here abandoned that run, a child or a later descendant."""
 
     run: int = 0
 
 
-class Dropped(Content, kind="dropped"):
+class RunAbandoned(Content, kind="run_abandoned"):
     """The same, seen from the child's own log."""
 
 
 class Tied(Content, kind="tied"):
-    """This run is a child at that (run, offset). A dropped child is tied again to start over."""
+    """This run is a child at that (run, offset). If abandoned, it is tied again to start over."""
 
     parent: tuple[int, int] | None = None
 
@@ -346,6 +346,8 @@ class EffectErased(EffectContent, kind="effect_erased"):
     unheard: bool = False
     doubts: tuple[int, ...] = ()
     """The attempts of which nothing is known."""
+    closed: tuple[int, ...] = ()
+    """The attempts that a final refusal covers."""
 
 
 class Abandoned(EffectContent, kind="abandoned"):

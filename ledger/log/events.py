@@ -62,8 +62,8 @@ def hash_of(previous: bytes, run: int, entry: Entry, id: bytes, digest: bytes) -
 
 
 def seal_of(previous: bytes, run: int, entry: Entry, random: Callable[[int], bytes]) -> Seal:
-    noise = random(24)
-    id, salt = noise[:8], noise[8:]
+    noise = random(23)
+    id, salt = noise[:7], noise[7:]
     digest = digest_of(salt, entry.content or "")
     return Seal(id, salt, None, hash_of(previous, run, entry, id, digest))
 

@@ -130,15 +130,16 @@ def _absorb_remnant(record: Record, remnant: c.EffectErased) -> Status:
     record.targets = tuple(dict.fromkeys(record.targets + remnant.targets))
     for name in _RESTATED:
         setattr(record, name, getattr(remnant, name))
-    record.attempts = tuple(
-        each._replace(evidence=Evidence.NOTHING)
-        if each.evidence == Evidence.UNKNOWN and each.number not in remnant.doubts
-        else each
-        for each in record.attempts
-    )
+    record.attempts = tuple(_restate(each, remnant) for each in record.attempts)
     if record.stranded:
         record.error = "What it needed was erased, so it is left to a person."
     return Status.FAILED if record.erased and record.status in UNSENT else record.status
+
+
+def _restate(attempt: Attempt, remnant: c.EffectErased) -> Attempt:
+    if attempt.evidence == Evidence.UNKNOWN and attempt.number not in remnant.doubts:
+        attempt = attempt._replace(evidence=Evidence.NOTHING)
+    return attempt._replace(closed=attempt.number in remnant.closed)
 
 
 def _released(record: Record) -> Status:

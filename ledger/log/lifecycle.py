@@ -35,6 +35,21 @@ class Status(StrEnum):
 
     REFUSED = auto()
 
+    @property
+    def is_unsent(self) -> bool:
+        """It has not been sent, and may yet be."""
+        return self in UNSENT
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Nobody knows whether it, or its undo, happened."""
+        return self in DOUBTFUL
+
+    @property
+    def is_void(self) -> bool:
+        """Nothing of it is in the world, and nothing is on its way."""
+        return self in VOID
+
 
 S = Status
 UNSENT = frozenset({S.STAGED, S.AWAITING_APPROVAL, S.QUEUED})
@@ -44,7 +59,6 @@ STANDING = LANDED | {S.UNDO_FAILED, S.PARTLY_UNDONE}
 UNDER_WAY = frozenset({S.RUNNING, S.UNDOING})
 MAY_STAND = STANDING | DOUBTFUL | UNDER_WAY
 VOID = frozenset({S.FAILED, S.DISCARDED, S.UNDONE})
-"""Nothing of the effect is in the world, and nothing is on its way."""
 
 # A late verdict can reach an effect that had been written off, or kept after a failed undo.
 _RELEASED = {S.AWAITING_APPROVAL, S.QUEUED}

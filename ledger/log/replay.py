@@ -26,7 +26,7 @@ class Profile:
     parent: tuple[int, int] | None = None
     started_at: int = 0
     on_hold: bool = False
-    dropped: bool = False
+    abandoned: bool = False
 
     def after(self, entry: Entry, content: c.Content | None) -> "Profile":
         match content:
@@ -38,10 +38,10 @@ class Profile:
                 )
             case c.Held() | c.Released():
                 return replace(self, on_hold=isinstance(content, c.Held))
-            case c.Dropped():
-                return replace(self, dropped=True)
+            case c.RunAbandoned():
+                return replace(self, abandoned=True)
             case c.Tied():
-                return replace(self, dropped=False, parent=content.parent)
+                return replace(self, abandoned=False, parent=content.parent)
         return self
 
 
@@ -74,7 +74,7 @@ class Replay:
         self.notes: dict[int, str] = {}
         self.labels: dict[str, int] = {}
         self.backtracks: list[int] = []
-        self.dropped_children: dict[int, None] = {}
+        self.abandoned_children: dict[int, None] = {}
         self.told_of_children: dict[str, Standing] = {}
         self.unfollowed: set[str] = set()
         """Effects whose calls no message has followed yet. A crash now would lose them."""
@@ -128,8 +128,8 @@ class Replay:
                 self.labels[label] = entry.offset
             case c.Backtracked():
                 self.backtracks.append(entry.offset)
-            case c.ChildDropped():
-                self.dropped_children[content.run] = None
+            case c.ChildAbandoned():
+                self.abandoned_children[content.run] = None
             case c.Notified():
                 for id, standing in content.effects.items():
                     self.unfollowed.discard(id)

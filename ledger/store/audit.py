@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, TypedDict
 
 import sqlalchemy as sa
@@ -23,11 +23,10 @@ from ledger.log.targets import overlap
 from ledger.store import schema
 from ledger.store.journal import Batch
 from ledger.store.leases import Leases
-from ledger.store.store import ENTRY, Store
+from ledger.store.store import ENTRY, PAGE, Store
 
 _runs, _effects, _events = schema.runs.c, schema.effects.c, schema.events.c
 _RUN_ORDER = (_runs.started_at, _runs.id)
-_AT_ONCE = 500
 OVERDUE_SECONDS = 300
 
 ORPHANED = "Its process ended, or lost the store, before the outcome was logged."
@@ -94,42 +93,45 @@ def choose(store: Store, names: Iterable[str] | None, tags: Mapping[str, str] | 
     return [row.id for row in store.fetch(query) if names is None or row.id in named]
 
 
-def runs(store: Store, tags: Mapping[str, str] | None, name: str | None) -> list[RunInfo]:
+def runs(store: Store, tags: Mapping[str, str] | None, name: str | None) -> Iterator[RunInfo]:
     def of_last_event(column: sa.Column[int]) -> sa.ScalarSelect[int]:
         events = sa.select(column).where(_events.run == _runs.id)
         return events.order_by(_events.offset.desc()).limit(1).scalar_subquery()
 
     parents = schema.runs.alias("parents")
     query = (
-        sa.select(schema.runs, parents.c.name.label("parent"), *schema.tags.c["key", "value"])
-        .add_columns(
+        sa.select(
+            schema.runs,
+            parents.c.name.label("parent"),
             of_last_event(_events.at).label("changed_at"),
             of_last_event(_events.offset).label("last"),
             sa.select(sa.func.count()).where(_effects.run == _runs.id).label("effects"),
         )
-        .where(sa.true() if name is None else _runs.id == run_id(store, name))
         .outerjoin(parents, parents.c.id == _runs.parent_run)
-        .outerjoin(schema.tags, schema.tags.c.run == _runs.id)
-        .where(*_tagged(tags))
-        .order_by(*_RUN_ORDER, schema.tags.c.key)
+        .where(sa.true() if name is None else _runs.id == run_id(store, name), *_tagged(tags))
     )
-    groups = [list(rows) for _, rows in groupby(store.fetch(query), key=lambda row: row.id)]
-    return [
-        RunInfo(
-            id=rows[0].id,
-            name=name_of(rows[0].id, rows[0].name),
-            tags={row.key: row.value for row in rows if row.key is not None},
-            parent=rows[0].parent_run and name_of(rows[0].parent_run, rows[0].parent),
-            parent_offset=rows[0].parent_offset,
-            started_at=to_datetime(rows[0].started_at),
-            on_hold=rows[0].on_hold,
-            abandoned=rows[0].dropped,
-            changed_at=to_datetime(rows[0].changed_at or rows[0].started_at),
-            events=(rows[0].last or 0) + 1,
-            effects=rows[0].effects,
+    return chain.from_iterable(_run_infos(store, page) for page in store.pages(query, *_RUN_ORDER))
+
+
+def _run_infos(store: Store, rows: Sequence[Any]) -> Iterator[RunInfo]:
+    tags: dict[int, dict[str, str]] = {row.id: {} for row in rows}
+    query = sa.select(schema.tags).where(schema.tags.c.run.in_(tags))
+    for run, key, value in store.fetch(query.order_by(schema.tags.c.key)):
+        tags[run][key] = value
+    for row in rows:
+        yield RunInfo(
+            id=row.id,
+            name=name_of(row.id, row.name),
+            tags=tags[row.id],
+            parent=row.parent_run and name_of(row.parent_run, row.parent),
+            parent_offset=row.parent_offset,
+            started_at=to_datetime(row.started_at),
+            on_hold=row.on_hold,
+            abandoned=row.abandoned,
+            changed_at=to_datetime(row.changed_at or row.started_at),
+            events=(row.last or 0) + 1,
+            effects=row.effects,
         )
-        for rows in groups
-    ]
 
 
 def effects(
@@ -248,20 +250,17 @@ def _select(
     store: Store, conditions: Sequence[sa.ColumnElement[bool]]
 ) -> Iterator[tuple[Any, Iterator[Record]]]:
     """For each run with matching effects: one of its rows, and their records in log order."""
-    query = (
-        sa.select(*_effects["run", "id", "offset", "last_offset"], *_runs["name", "on_hold"])
-        .join_from(schema.effects, schema.runs)
-        .where(*conditions)
-        .order_by(*_RUN_ORDER, _effects.offset)
-    )
-    for _, group in groupby(store.fetch(query), key=lambda row: row.run):
+    columns = (*_effects["run", "id", "offset", "last_offset"], *_runs["name", "on_hold"])
+    query = sa.select(*columns, *_RUN_ORDER).join_from(schema.effects, schema.runs)
+    pages = store.pages(query.where(*conditions), *_RUN_ORDER, _effects.offset)
+    for _, group in groupby(chain.from_iterable(pages), key=lambda row: row.run):
         rows = list(group)
         yield rows[0], _records(store, rows)
 
 
 def _records(store: Store, rows: Sequence[Any]) -> Iterator[Record]:
-    for start in range(0, len(rows), _AT_ONCE):
-        some = rows[start : start + _AT_ONCE]
+    for start in range(0, len(rows), PAGE):
+        some = rows[start : start + PAGE]
         query = sa.select(*ENTRY).where(
             _events.run == some[0].run,
             _events.offset.between(some[0].offset, max(row.last_offset for row in some)),

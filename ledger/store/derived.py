@@ -18,7 +18,7 @@ TABLES = (schema.runs, schema.tags, schema.effects, schema.claims)
 
 def run_row(run: int, profile: Profile) -> Row:
     parent = profile.parent or (None, None)
-    return (run, profile.name, *parent, profile.started_at, profile.on_hold, profile.dropped)
+    return (run, profile.name, *parent, profile.started_at, profile.on_hold, profile.abandoned)
 
 
 def tag_rows(run: int, profile: Profile) -> list[Row]:

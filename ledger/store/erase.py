@@ -25,7 +25,7 @@ from ledger.store.store import Changes, Store, lock_unchanged
 _BOOKKEEPING = frozenset(
     each.kind
     for each in (
-        *(c.ChildStarted, c.ChildDropped, c.Dropped, c.Tied, c.Closed),
+        *(c.ChildStarted, c.ChildAbandoned, c.RunAbandoned, c.Tied, c.Closed),
         *(c.Duplicated, c.Told, c.Missed, c.Abandoned),
     )
 )

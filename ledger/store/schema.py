@@ -34,7 +34,8 @@ runs = sa.Table(
     sa.Column("parent_offset", sa.Integer),
     sa.Column("started_at", sa.BigInteger, nullable=False),
     sa.Column("on_hold", sa.Boolean, nullable=False),
-    sa.Column("dropped", sa.Boolean, nullable=False),
+    sa.Column("abandoned", sa.Boolean, nullable=False),
+    sa.Index("ledger_runs_in_order", "started_at", "id"),
     sqlite_with_rowid=False,
 )
 
@@ -48,26 +49,27 @@ tags = sa.Table(
     sqlite_with_rowid=False,
 )
 
-# After `run`, the columns are those of an Entry and then those of a Seal.
+# Widest numbers first, so that PostgreSQL pads none. The content last, so that SQLite need not
+# read through a long one to reach the rest.
 events = sa.Table(
     "ledger_events",
     metadata,
     _run(),
+    sa.Column("at", sa.BigInteger, nullable=False),
     sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("parent", sa.Integer),
-    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("attempt", sa.Integer),
     sa.Column("version", sa.SmallInteger, nullable=False),
     sa.Column("on_branch", sa.Boolean, nullable=False),
-    sa.Column("at", sa.BigInteger, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
     sa.Column("actor", sa.Text, nullable=False),
     sa.Column("effect", sa.Text),
-    sa.Column("attempt", sa.Integer),
     sa.Column("status", sa.Text),
-    sa.Column("content", sa.Text),
     sa.Column("id", sa.LargeBinary, nullable=False),
     sa.Column("salt", sa.LargeBinary),
     sa.Column("digest", sa.LargeBinary),
     sa.Column("hash", sa.LargeBinary, nullable=False),
+    sa.Column("content", sa.Text),
 )
 
 blobs = sa.Table(

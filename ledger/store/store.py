@@ -23,7 +23,7 @@ from ledger.store.derived import Row
 from ledger.store.migrate import ensure_schema
 
 PAGE = 500
-"""Events are read this many at a time, so that no reader keeps the connection for long.
+"""Rows are read this many at a time, so that no reader keeps the connection for long.
 With many more, PostgreSQL would rather scan and sort a small table for each page."""
 
 _events = schema.events.c
@@ -164,10 +164,23 @@ class Store:
     def fetch(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         return self.database.run(lambda connection: connection.execute(query).all())
 
+    def pages(
+        self, query: sa.Select[*tuple[Any, ...]], *order: sa.Column[Any]
+    ) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
+        """Each is read when it is asked for. The columns in `order` must tell all rows apart."""
+        rest = query = query.order_by(*order).limit(PAGE)
+        while page := self.fetch(rest):
+            yield page
+            if len(page) < PAGE:
+                return
+            last = [sa.literal(page[-1]._mapping[each], each.type) for each in order]
+            # The first condition follows from the second, but an index can serve it.
+            rest = query.where(order[0] >= last[0], sa.tuple_(*order) > sa.tuple_(*last))
+
     def _read(self, sql: str, *values: object) -> list[Row]:
         return self.database.run(lambda each: list(driver_of(each).execute(sql, values).fetchall()))
 
-    def _pages(self, sql: str, run: int, first: int) -> Iterator[list[Row]]:
+    def _spans(self, sql: str, run: int, first: int) -> Iterator[list[Row]]:
         while page := self._read(sql, run, first, first + PAGE - 1):
             yield page
             if page[-1][0] < first + PAGE - 1:
@@ -176,21 +189,17 @@ class Store:
 
     def entries(self, run: int, first: int, *, lean: bool) -> Iterator[Entry]:
         """A run's events from an offset on. A `lean` read leaves out messages and values."""
-        for page in self._pages(self._read_lean if lean else self._read_all, run, first):
+        for page in self._spans(self._read_lean if lean else self._read_all, run, first):
             yield from map(_to_entry, page)
 
     def sealed(self, run: int, first: int = 0) -> Iterator[tuple[Entry, Seal]]:
-        for page in self._pages(self._read_sealed, run, first):
+        for page in self._spans(self._read_sealed, run, first):
             yield from map(_split, page)
 
     def sealed_of_kinds(self, run: int, kinds: Collection[str]) -> Iterator[tuple[Entry, Seal]]:
         query = sa.select(*ENTRY, *SEAL).where(_events.run == run, _events.kind.in_(kinds))
-        query, after = query.order_by(_events.offset).limit(PAGE), -1
-        while page := self.fetch(query.where(_events.offset > after)):
+        for page in self.pages(query, _events.offset):
             yield from map(_split, page)
-            if len(page) < PAGE:
-                return
-            after = page[-1].offset
 
     def seal(self, run: int, offset: int) -> Seal | None:
         rows = self._read(self._read_seals, run, offset, offset)
@@ -219,10 +228,14 @@ class Store:
 
 
 def _insert_sql(database: Database, name: str) -> str:
-    insert = database.insert(table := schema.metadata.tables[name])
+    """It takes a row in the table's order, or for an event the run, an Entry and a Seal."""
+    if (table := schema.metadata.tables[name]) is schema.events:
+        columns = (sa.column(each.name, each.type) for each in (_events.run, *ENTRY, *SEAL))
+        return str(sa.table(name, *columns).insert().compile(database.engine))
+    insert = database.insert(table)
     if table in (schema.blobs, schema.claims):
         insert = insert.on_conflict_do_nothing()
-    elif table is not schema.events:
+    else:
         rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
         insert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
     return str(insert.compile(database.engine))

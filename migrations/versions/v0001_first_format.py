@@ -33,9 +33,10 @@ def create_tables() -> None:
         sa.Column("parent_offset", sa.Integer),
         sa.Column("started_at", sa.BigInteger, nullable=False),
         sa.Column("on_hold", sa.Boolean, nullable=False),
-        sa.Column("dropped", sa.Boolean, nullable=False),
+        sa.Column("abandoned", sa.Boolean, nullable=False),
         sqlite_with_rowid=False,
     )
+    op.create_index("ledger_runs_in_order", "ledger_runs", ["started_at", "id"])
     op.create_table(
         "ledger_tags",
         run(),
@@ -47,21 +48,21 @@ def create_tables() -> None:
     op.create_table(
         "ledger_events",
         run(),
+        sa.Column("at", sa.BigInteger, nullable=False),
         sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("parent", sa.Integer),
-        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("attempt", sa.Integer),
         sa.Column("version", sa.SmallInteger, nullable=False),
         sa.Column("on_branch", sa.Boolean, nullable=False),
-        sa.Column("at", sa.BigInteger, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
         sa.Column("actor", sa.Text, nullable=False),
         sa.Column("effect", sa.Text),
-        sa.Column("attempt", sa.Integer),
         sa.Column("status", sa.Text),
-        sa.Column("content", sa.Text),
         sa.Column("id", sa.LargeBinary, nullable=False),
         sa.Column("salt", sa.LargeBinary),
         sa.Column("digest", sa.LargeBinary),
         sa.Column("hash", sa.LargeBinary, nullable=False),
+        sa.Column("content", sa.Text),
     )
     op.create_table(
         "ledger_blobs",

@@ -118,6 +118,12 @@ def test_a_child_whose_name_is_erased_is_still_its_parents(ledger, shop):
     assert statuses(ledger.run("trip").backtrack("start", reason="").undone) == ["undone"]
 
 
+COLUMNS = (
+    'run, "offset", parent, kind, version, on_branch, at, actor, effect, attempt, status, '
+    "content, id, salt, digest, hash"
+)
+
+
 def chain(run, previous, header, id, salt, content):
     """The hash, written out again from docs/storage.md."""
     fields = [int(each) if isinstance(each, bool) else each for each in (run, *header, id.hex())]
@@ -129,7 +135,7 @@ def chain(run, previous, header, id, salt, content):
 def test_the_hash_chain_is_as_documented(ledger, story, sql):
     previous = b""
     for run, *header, content, id, salt, _, stored in sql(
-        'SELECT * FROM ledger_events ORDER BY "offset"'
+        f'SELECT {COLUMNS} FROM ledger_events ORDER BY "offset"'
     ):
         previous = chain(run, previous, header, bytes(id), bytes(salt), content)
         assert previous == bytes(stored)
@@ -200,7 +206,8 @@ def from_the_future(ledger, sql):
         values = {
             f"v{n}": v for n, v in enumerate([run, *header, "{}", b"id", b"salt", None, hash])
         }
-        sql(f"INSERT INTO ledger_events VALUES ({', '.join(':' + v for v in values)})", **values)
+        places = ", ".join(f":{each}" for each in values)
+        sql(f"INSERT INTO ledger_events ({COLUMNS}) VALUES ({places})", **values)
         return len(events)
 
     return append

@@ -50,6 +50,24 @@ def test_events_can_be_read_by_kind(where, monkeypatch):
         assert [each.offset for each in ledger.iter_events("trip", kinds=["noted"])] == notes
 
 
+@pytest.mark.parametrize("page", [1, 2, 3])
+def test_listings_are_the_same_however_they_are_paged(connect, shop, clock, monkeypatch, page):
+    ledger = connect(shop.mail(), shop.tool("pay", approval=True), clock=clock)
+    for name in "abcd":  # They all start in the same microsecond.
+        with ledger.run(name, tags={"name": name, "task": "booking"}) as run:
+            for tool in ("pay", "mail", "mail"):
+                run.call(tool, order(1))
+            run.commit()
+
+    def listings():
+        return ledger.runs(), ledger.effects(), ledger.effects(unresolved=True)
+
+    whole = listings()
+    assert [*map(len, whole)] == [4, 12, 12]
+    monkeypatch.setattr("ledger.store.store.PAGE", page)
+    assert listings() == whole
+
+
 def test_a_person_is_on_the_record_and_sets_nothing_off_unasked(ledger, shop):
     with ledger.run("trip") as run:
         charged = run.call(shop.tool(), order(7)).effect

@@ -198,3 +198,17 @@ def test_a_late_doubt_does_not_reopen_what_a_final_refusal_closed(run, shop, usu
     calling.result()
     heir.recover()
     assert ([each.status for each in heir.effects], shop.saw) == (["failed"], [])
+
+
+def test_an_erased_final_refusal_outlasts_a_late_doubt_too(run, shop, usurp, background):
+    charge = shop.tool(idempotent=True)
+    gate = shop.gate("charge", then=TimeoutError("no reply"))
+    shop.fail("charge", NotApplied("declined for good", final=True))
+    calling = background(run.call, charge, order(7))
+    gate.wait()
+    ledger = usurp(charge)
+    ledger.run("trip").close()
+    ledger.erase(containing="declined for good")
+    gate.open()
+    calling.result()
+    assert ([each.status for each in ledger.run("trip").effects], shop.saw) == (["failed"], [])

@@ -94,7 +94,7 @@ def leave_the_outbox_on_a_backtrack(real, self, batch, id):
         real(self, batch, id)
 
 
-@bug(LEFT, backtrack.Fork, "_drop_children")
+@bug(LEFT, backtrack.Fork, "_abandon_children")
 def forget_child_runs(real, *args):
     return None
 
