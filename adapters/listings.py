@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from rich.console import Console
@@ -19,21 +20,22 @@ from ledger.adapters.terminal import console, when
 from ledger.adapters.words import brief, count, printable
 
 _BAR_CELLS = 20
+_RUNS_MEASURED = 200
 
 
 def _json(value: Any) -> str:
     return printable(json.dumps(value, ensure_ascii=False))
 
 
-def print_runs(runs: Sequence[RunInfo], unresolved: Mapping[str, int]) -> None:
+def print_runs(runs: Iterator[RunInfo], unresolved: Mapping[str, int]) -> None:
     out = console()
-    if not runs:
+    if not (first := list(islice(runs, _RUNS_MEASURED))):
         out.print("No runs.")
         return
-    width = min(max(len(printable(each.name)) for each in runs), 40)
+    width = min(max(len(printable(each.name)) for each in first), 40)
     heading = f"{'run':<{width}}  {'last change (UTC)':<19}  {'events':>7}  {'effects':>7}  notes"
     out.print(Text(heading, "dim"))
-    for each in runs:
+    for each in chain(first, runs):
         line = Text(f"{printable(each.name):<{width}}", "bold")
         line = Text.assemble(
             line, f"  {when(each.changed_at)}  {each.events:>7}  {each.effects:>7}"

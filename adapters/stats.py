@@ -58,7 +58,7 @@ def gather(
     bad = ledger.iter_effects(tags=tags, status=[Status.FAILED, Status.IN_DOUBT])
     failed = {effect.id for effect in bad}
     tables: tuple[dict[str, Row], ...] = ({}, {}, {})
-    for run in ledger.runs(tags=tags):
+    for run in ledger.iter_runs(tags=tags):
         if since and run.changed_at < since:
             continue
         value = run.tags.get(by, NONE)

@@ -89,11 +89,9 @@ def print_audit(effects: Iterable[Effect]) -> None:
 
 
 def print_tree(ledger: Ledger, run: str) -> None:
-    lines = list(tree.lines(ledger, run))
-    out = console()
+    out, digits = console(), len(str(ledger.runs(run)[0].events - 1))
     out.print(Text(f"Run {printable(run)}", "bold"))
-    digits = len(str(max(line.event.offset for line in lines)))
-    for line in lines:
+    for line in tree.lines(ledger, run):
         indent = "│ " * min(line.depth, _DEEPEST_INDENT)
         if line.opens_branch:
             out.print(Text(f"{'':>{digits}} {indent[:-2]}├─┐ abandoned", "dim"))

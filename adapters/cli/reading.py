@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -27,12 +28,12 @@ def runs(db: Db, tag: Tags = None, since: Since = None, as_json: AsJson = False)
     """List the runs, oldest first."""
     tags, after = options.tags_of(tag), options.moment(since)
     with _open(db) as ledger:
-        found = [e for e in ledger.runs(tags=tags) if after is None or e.changed_at >= after]
+        found = (e for e in ledger.iter_runs(tags=tags) if after is None or e.changed_at >= after)
         unresolved = Counter(each.run for each in ledger.iter_effects(tags=tags, unresolved=True))
-    if as_json:
-        output.print_json(output.merged(each, unresolved=unresolved[each.name]) for each in found)
-    else:
-        listings.print_runs(found, unresolved)
+        if as_json:
+            output.print_json(output.merged(e, unresolved=unresolved[e.name]) for e in found)
+        else:
+            listings.print_runs(found, unresolved)
 
 
 def log(run: RunName, db: Db, as_json: AsJson = False) -> None:
@@ -125,12 +126,13 @@ def audit(
         "until": options.moment(until),
     }
     with _open(db) as ledger:
-        if tag and not ledger.runs(tags=filters["tags"]):
+        if tag and not any(ledger.iter_runs(tags=filters["tags"])):
             output.say(f"No run has the tag {' and '.join(tag)}. See `ledger runs`.", aside=True)
-        found = list(needs(ledger, run, **filters)) if unresolved or not (as_json or as_csv) else []
         if unresolved:
-            _print_needs(found, _db_option(context, db), as_json=as_json, as_csv=as_csv)
-            raise typer.Exit(int(bool(found)))
+            found = needs(ledger, run, **filters)
+            first = list(islice(found, 1))
+            _print_needs(chain(first, found), _db_option(context, db), as_json, as_csv)
+            raise typer.Exit(len(first))
         effects = ledger.iter_effects(run, **filters)
         if as_json:
             output.print_json(effects)
@@ -138,8 +140,8 @@ def audit(
             output.print_csv((*_COLUMNS, "called_at", "changed_at"), map(_row, effects))
         else:
             terminal.print_audit(effects)
-            if found:
-                print(f"Unresolved: {len(found)}. Add --unresolved to see what settles them.")
+            if left := sum(1 for _ in ledger.iter_effects(run, **filters, unresolved=True)):
+                print(f"Unresolved: {left}. Add --unresolved to see what settles them.")
 
 
 def _row(effect: Effect) -> Iterator[Any]:
@@ -147,7 +149,7 @@ def _row(effect: Effect) -> Iterator[Any]:
     yield from (effect.history[0].at, effect.history[-1].at)
 
 
-def _print_needs(found: Iterable[Need], db: list[str], *, as_json: bool, as_csv: bool) -> None:
+def _print_needs(found: Iterable[Need], db: list[str], as_json: bool, as_csv: bool) -> None:
     if as_json:
         output.print_json(
             output.merged(each.effect, need=each.kind, why=each.why, commands=each.commands(*db))

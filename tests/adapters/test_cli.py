@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import re
 import subprocess
 from importlib.metadata import version
 
@@ -12,6 +13,7 @@ import pytest
 from ledger import Ledger, Settings, tool
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent, Policy
+from ledger.store.store import PAGE
 from tests.support.command import PROGRAM, ledger_command
 from tests.support.script import call
 from tests.support.shop import LOST_REPLY, Clock, Shop, order
@@ -206,6 +208,25 @@ def test_logged_text_cannot_drive_the_terminal(tmp_path, command):
     assert "[red]run" in printed or words[0] in ("diff", "backtrack")
 
 
+@tool(approval=True)
+def pay() -> None:
+    pass
+
+
+def ask_for_approval(db, names):
+    with Ledger(db) as ledger:
+        for name in names:
+            with ledger.run(name) as run:
+                run.call(pay)
+
+
+@pytest.fixture(scope="module")
+def many_runs(tmp_path_factory):
+    db = tmp_path_factory.mktemp("many") / "agent.db"
+    ask_for_approval(db, [f"early-{number}-{'x' * 400}" for number in range(PAGE + 10)])
+    return db
+
+
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_a_closed_pipe_is_no_error_to_report(tmp_path, flags):
     with Ledger(path := tmp_path / "agent.db") as ledger, ledger.run("long") as run:
@@ -216,6 +237,21 @@ def test_a_closed_pipe_is_no_error_to_report(tmp_path, flags):
         assert process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize(
+    "listing", ["runs", "runs --json", "audit", "audit --csv", "audit --unresolved --json"]
+)
+def test_a_listing_prints_before_it_has_read_everything(many_runs, listing):
+    """Its first page fills the pipe, so it cannot have looked for the run that is added then."""
+    late = f"added-during-{listing}"
+    command = [PROGRAM, *listing.split(), "--db", many_runs]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        printed = process.stdout.read(100)
+        ask_for_approval(many_runs, [late])
+        printed += process.stdout.read()
+    assert late in printed
+    assert [*dict.fromkeys(re.findall(r"early-(\d+)", printed))] == [*map(str, range(PAGE + 10))]
 
 
 def test_the_version():
