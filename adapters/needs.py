@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, Literal
 
 from ledger import Effect, InvalidValue, Ledger, Status
@@ -22,7 +22,6 @@ Action = Literal[
     "release",
     "show",
 ]
-DOUBTFUL = (Status.IN_DOUBT, Status.UNDO_IN_DOUBT)
 _RELEASED = (Status.QUEUED, Status.AWAITING_APPROVAL)
 _HOLDING = (*_RELEASED, Status.IN_DOUBT, Status.PARTIAL, Status.FAILED)
 
@@ -55,7 +54,7 @@ class Need:
 
 def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Need]:
     """Takes the filters of `Ledger.effects`."""
-    is_on_hold = cache(lambda name: ledger.runs(name)[0].on_hold)
+    is_on_hold = lru_cache(1)(lambda name: ledger.runs(name)[0].on_hold)
     unresolved = lru_cache(1)(lambda name: ledger.effects(name, unresolved=True))
 
     def need_of(effect: Effect) -> Need:
@@ -78,7 +77,7 @@ def _is_in_the_outbox(effect: Effect) -> bool:
 def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action, ...]]:
     status = effect.status
     kind: Kind = "flagged" if effect.flagged else "stuck"
-    if status in DOUBTFUL:
+    if status.is_doubtful:
         what = "it" if status == Status.IN_DOUBT else "its undo"
         why = f"Nobody knows whether {what} happened. Look at the destination."
         return "in doubt", why, ("resolve --applied", "resolve --not-applied")

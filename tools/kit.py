@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any
 
-from ledger import BlobMissing, Effect, InDoubt, InvalidTool, NotApplied, Status, Tool, UndoConflict
+from ledger import BlobMissing, Effect, InDoubt, InvalidTool, NotApplied, Tool, UndoConflict
 
 COPY_MISSING = "The saved copy is missing from the ledger, so nothing was touched."
 
@@ -29,7 +29,7 @@ class Kit:
 
 def is_settled(effect: Effect) -> bool:
     """A check is being asked by a reconciliation, so it must change nothing."""
-    return effect.status not in (Status.IN_DOUBT, Status.UNDO_IN_DOUBT)
+    return not effect.status.is_doubtful
 
 
 def check_positive(most: float = math.inf, /, **settings: object) -> None:

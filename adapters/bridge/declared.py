@@ -15,7 +15,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ledger import Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Status, Tool
+from ledger import Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Tool
 
 logger = logging.getLogger("ledger")
 
@@ -23,7 +23,6 @@ Errors = tuple[type[Exception], ...]
 Hook = Callable[..., Any]
 Send = Callable[[Effect], Any]
 
-_UNSENT = (Status.STAGED, Status.AWAITING_APPROVAL, Status.QUEUED)
 
 _CURRENT = ContextVar[Effect]("ledger_current_effect")
 
@@ -216,7 +215,7 @@ def detach(ledger: Ledger, run: str, effects: Iterable[Effect] = ()) -> None:
     Args:
         effects: The run's effects.
     """
-    unsent = [each for each in effects if each.status in _UNSENT]
+    unsent = [each for each in effects if each.status.is_unsent]
     for tool in list(ledger.tools.values()):
         if isinstance(tool, Declared) and (sender := tool._senders.get(run)):
             sender.owes = {each.id for each in unsent if each.tool == tool.name}

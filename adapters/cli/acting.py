@@ -25,10 +25,7 @@ from ledger.adapters import listings, terminal
 from ledger.adapters.cli import options, output
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, EffectId, Reason, RunName, Yes
 from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
-from ledger.adapters.needs import DOUBTFUL, read_pinned
-
-_UNSENT = (Status.STAGED, Status.AWAITING_APPROVAL, Status.QUEUED)
-_VOID = (Status.FAILED, Status.DISCARDED, Status.UNDONE)
+from ledger.adapters.needs import read_pinned
 
 
 @with_toolkit
@@ -113,10 +110,10 @@ def undo(
         _check_not_held(ledger, seen.run)
         if ledger.effect(seen.id).history != seen.history:
             raise EffectMovedOn(f"Effect {seen.id} has changed since. See `ledger show {seen.id}`.")
-        require_tools(ledger, [] if seen.status in (*_UNSENT, *_VOID) else [seen])
+        require_tools(ledger, [] if seen.status.is_unsent or seen.status.is_void else [seen])
         with ledger.operate(seen.run, reason=reason, by=by) as opened:
             after = opened.undo(seen.id, reason=reason)
-    _finish([after], as_json=as_json, ok=after.status in _VOID)
+    _finish([after], as_json=as_json, ok=after.status.is_void)
 
 
 @with_toolkit
@@ -134,7 +131,7 @@ def commit(
     """Release a run's staged effects, and deliver them in order."""
     with kit.open(db, run) as ledger:
         _check_not_held(ledger, run)
-        require_tools(ledger, ledger.effects(run, status=_UNSENT) if wait else [])
+        require_tools(ledger, (e for e in ledger.iter_effects(run) if wait and e.status.is_unsent))
         with ledger.operate(run, reason=reason, by=by) as opened:
             effects = opened.commit(wait=wait, reason=reason)
     ok = not wait or all(each.status == Status.APPLIED for each in effects)
@@ -156,7 +153,8 @@ def recover(
 
 
 def _awaits_its_tool(effect: Effect) -> bool:
-    is_open = effect.status in (Status.QUEUED, *DOUBTFUL) or (effect.flagged and effect.undoable)
+    is_open = effect.status == Status.QUEUED or effect.status.is_doubtful
+    is_open |= effect.flagged and effect.undoable
     return is_open and not effect.acknowledged
 
 

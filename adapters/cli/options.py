@@ -71,10 +71,10 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 _PROVIDERS = {"openai": OpenAIModel, "anthropic": AnthropicModel}
 
 
-def open_existing(db: str, *, read_only: bool = False) -> Ledger:
+def open_existing(db: str, **options: Any) -> Ledger:
     """A mistyped path must not become a new store, and only `migrate` changes the format."""
     Ledger(db, read_only=True).close()
-    return Ledger(db, read_only=read_only)
+    return Ledger(db, **options)
 
 
 def tags_of(given: list[str] | None) -> dict[str, str]:

@@ -27,12 +27,12 @@ class Toolkit:
         settings: Settings | None = None,
     ) -> Ledger:
         """An existing store with these tools, to work on one run or on any."""
-        with Ledger(db, read_only=True) as ledger:
-            if run is not None and self.workspace:
+        if run is not None and self.workspace:
+            with Ledger(db, read_only=True) as ledger:
                 options.check_workspace(run, ledger.runs(run)[0].tags, self.workspace)
-        return Ledger(
+        return options.open_existing(
             db,
-            options.load_tools(self.tools, self.workspace, self.shell),
+            tools=options.load_tools(self.tools, self.workspace, self.shell),
             deps=options.load_optional(self.deps),
             redact=options.load_optional(self.redact),
             read_only=read_only,

@@ -11,7 +11,6 @@ AUDIT = "audit"
 LONGEST_AUDIT = 100
 """Of settled effects, that is. What is still open is always listed."""
 
-_VOID = {Status.FAILED, Status.DISCARDED, Status.UNDONE}
 _WHERE_TO = (
     "The label of a checkpoint, or the id that the audit gives the first write to take back."
 )
@@ -74,7 +73,7 @@ class Controls:
         """Deal with the targets that are not plain checkpoints."""
         asked = dict(CONTROLS["backtrack"].parse(args))
         on_branch = {each.id: each for each in await self._run.aeffects() if not each.abandoned}
-        old = [e for e in on_branch.values() if e.id in self._earlier and e.status not in _VOID]
+        old = [e for e in on_branch.values() if e.id in self._earlier and not e.status.is_void]
         if asked["to"] == "start" and old:
             raise InvalidValue(
                 f"That would also take back what was written before this connection ({len(old)} "
@@ -99,7 +98,7 @@ class Controls:
 
 
 def _is_open(effect: Effect) -> bool:
-    settled = effect.status in _VOID or effect.status == Status.APPLIED
+    settled = effect.status.is_void or effect.status == Status.APPLIED
     return effect.flagged or not (settled or effect.acknowledged)
 
 
