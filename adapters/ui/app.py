@@ -10,7 +10,7 @@ from werkzeug.exceptions import HTTPException
 from ledger import Ledger, LedgerError
 from ledger.adapters import words
 from ledger.adapters.needs import pin
-from ledger.adapters.ui import asking, drawing, errors, text
+from ledger.adapters.ui import asking, errors, search, text
 from ledger.adapters.ui.decisions import CHOICES, Desk
 from ledger.adapters.ui.gate import HEADERS
 from ledger.adapters.ui.pages import Pages
@@ -41,10 +41,9 @@ def create_app(ledger: Ledger, db: str, desk: Desk | None) -> Flask:
         moment=text.moment,
         pin=pin,
         pretty=text.pretty,
-        standing=drawing.standing,
+        standing=search.standing,
     )
     app.jinja_env.globals.update(
-        backtrack_command=text.backtrack_command,
         choices=CHOICES if desk else {},
         here=asking.here,
         marks=text.MARKS,

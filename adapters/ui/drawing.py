@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ledger import Effect, Event, Ledger, UnknownCheckpoint
+from ledger import Event, Ledger, UnknownCheckpoint
 from ledger.adapters import tree
 from ledger.adapters.tree import Line
+from ledger.adapters.ui import conversation
+from ledger.adapters.ui.search import has, standing
+from ledger.adapters.words import brief
 
 BLOCK = 100
 """A window holds the block of the chosen line and one each side, so it seldom has to move."""
@@ -36,7 +40,7 @@ class Window(NamedTuple):
 class Drawing:
     def __init__(self, ledger: Ledger, run: str) -> None:
         self.events = ledger.events(run)
-        self.lines = list(tree.lines(ledger, run, self.events))
+        self.lines = [_in_words(line) for line in tree.lines(ledger, run, self.events)]
         self.effects = {line.effect.id: line.effect for line in self.lines if line.effect}
         self.tally = Counter(word for each in self.effects.values() for word in standing(each))
         self.head = self.position(len(self.events) - 1)
@@ -44,7 +48,7 @@ class Drawing:
     def event(self, offset: int | None, words: Sequence[str]) -> Event:
         """By default the first that has the words, or else the last that is drawn."""
         if offset is None:
-            found = (each for each in self.lines if words and _has(each, words))
+            found = (each for each in self.lines if words and has(each, words))
             return next(found, self.lines[-1]).event
         if not 0 <= offset < len(self.events):
             last = len(self.events) - 1
@@ -78,7 +82,7 @@ class Drawing:
 
     def window(self, chosen: Line, words: Sequence[str]) -> Window:
         """With `words`, only the lines that have them all, which no rails can join."""
-        lines = [each for each in self.lines if _has(each, words)] if words else self.lines
+        lines = [each for each in self.lines if has(each, words)] if words else self.lines
         index = next((index for index, each in enumerate(lines) if each is chosen), 0)
         start = max(index // BLOCK - 1, 0) * BLOCK
         stop = min(start + 3 * BLOCK, len(lines))
@@ -96,17 +100,13 @@ class Drawing:
         )
 
 
-def standing(effect: Effect) -> list[str]:
-    marks = {"flagged": effect.flagged, "acknowledged": effect.acknowledged}
-    return [effect.status, *(word for word, holds in marks.items() if holds)]
-
-
-def _has(line: Line, words: Sequence[str]) -> bool:
-    said = ["".join(line.caption[:2]), line.caption.verdict, "is:abandoned" * line.abandoned]
-    if effect := line.effect:
-        said += [effect.id, *effect.targets, *(f"is:{word}" for word in standing(effect))]
-    text = " ".join(said).casefold()
-    return all(word in text for word in words)
+def _in_words(line: Line) -> Line:
+    """The tree gives a framework's message as its JSON, which begins with ids and times."""
+    if line.event.kind != "appended" or line.caption.label != "message":
+        return line
+    first = conversation.turns(line.event)[0]
+    caption = tree.Caption(f"{brief(first.role, 20)}:", f" {brief(first.parts[0])}")
+    return line if first.role == "message" else replace(line, caption=caption)
 
 
 def _x(depth: int) -> int:

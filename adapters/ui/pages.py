@@ -51,10 +51,11 @@ class Pages:
 
     def run(self) -> Response:
         [run] = self.ledger.runs(asking.required("name"))
-        version = self.run_page.version(run)
+        family = self.run_page.family(run)
+        version = self.run_page.version(family)
         tag = f"{version}.{self.unresolved()}"
         is_known = tag in request.if_none_match  # Following an idle run must cost next to nothing.
-        response = make_response("" if is_known else self.run_page.render(run, version))
+        response = make_response("" if is_known else self.run_page.render(family, version))
         response.set_etag(tag)
         return response
 
@@ -110,7 +111,7 @@ def _address_of(effect: Effect, **query: Any) -> str:
 def _has(run: RunInfo, wanted: list[str], tag: str | None) -> bool:
     """A word with `=` in it is a whole tag, so that `customer=7` does not find customer 72."""
     tags = [*map("=".join, run.tags.items())]
-    said = " ".join([run.name, *tags]).casefold()
+    name, tagged = run.name.casefold(), f" {' '.join(tags)} ".casefold()
     return (not tag or tag in tags) and all(
-        f" {word} " in f" {said} " if "=" in word[:-1] else word in said for word in wanted
+        word in name or (f" {word} " if "=" in word[:-1] else word) in tagged for word in wanted
     )

@@ -1,5 +1,7 @@
 """One run: its tree, and beside it one of four views of the chosen point."""
 
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
@@ -11,6 +13,7 @@ from ledger.adapters import filediff
 from ledger.adapters.ui import asking, conversation
 from ledger.adapters.ui.decisions import with_need
 from ledger.adapters.ui.drawing import Drawing
+from ledger.adapters.ui.preview import preview
 
 VIEWS = ("event", "conversation", "state", "backtrack")
 MAX_FILES, TURNS_A_PAGE, VALUES_A_PAGE = 50, 50, 100
@@ -21,22 +24,35 @@ class RunPage:
         self.ledger = ledger
         self._draw = lru_cache(maxsize=1)(lambda name, version: Drawing(ledger, name))
 
-    def version(self, run: RunInfo) -> str:
-        """It changes whenever the run does. A process that dies makes a doubt but logs nothing."""
-        under_way = self.ledger.iter_effects(run.name, status=[Status.RUNNING, Status.UNDOING])
-        return f"{run.id}.{run.events}.{sum(1 for _ in under_way)}"
+    def family(self, run: RunInfo) -> list[RunInfo]:
+        """The run, then its descendants, whose effects a backtrack of it reaches too."""
+        family = [run]
+        if any(self.ledger.iter_events(run.name, kinds=["child_started"])):
+            children = defaultdict(list)
+            for each in self.ledger.runs():
+                children[each.parent].append(each)
+            for member in family:  # It grows as it is read.
+                family += children[member.name]
+        return family
 
-    def render(self, run: RunInfo, version: str) -> str:
+    def version(self, family: list[RunInfo]) -> str:
+        """It changes whenever they do. A process that dies makes a doubt but logs nothing."""
+        run, events = family[0], sum(each.events for each in family)
+        under_way = self.ledger.iter_effects(run.name, status=[Status.RUNNING, Status.UNDOING])
+        return f"{run.id}.{events}.{sum(1 for _ in under_way)}"
+
+    def render(self, family: list[RunInfo], version: str) -> str:
+        run, *descendants = family
         drawing, at = self._draw(run.name, version), asking.number("at")
         words, view = asking.words(), asking.one_of("view", VIEWS)
         event, following = drawing.event(at, words), at is None and not words
         line = drawing.line_of(event)
         position = drawing.head if following else drawing.position(event.offset)
-        views = {
-            "event": partial(self._event, drawing, event),
+        views: dict[str, Callable[[], dict[str, Any]]] = {
+            "event": partial(self._event, drawing, event, descendants),
             "conversation": partial(self._conversation, drawing, position),
             "state": partial(self._state, run.name, position),
-            "backtrack": partial(self._backtrack, run.name, drawing, position),
+            "backtrack": lambda: preview(self.ledger, run, drawing, position)._asdict(),
         }
         try:
             shown = views[view]()
@@ -45,6 +61,7 @@ class RunPage:
         return render_template(
             "run.html",
             run=run,
+            due_below=self._due(descendants),
             drawing=drawing,
             window=drawing.window(line, words),
             chosen=line,
@@ -56,12 +73,17 @@ class RunPage:
             **shown,
         )
 
-    def _event(self, drawing: Drawing, event: Event) -> dict[str, Any]:
+    def _due(self, runs: list[RunInfo]) -> Counter[str]:
+        names = {each.name for each in runs}
+        unresolved = self.ledger.iter_effects(unresolved=True) if names else ()
+        return Counter(each.run for each in unresolved if each.run in names)
+
+    def _event(self, drawing: Drawing, event: Event, descendants: list[RunInfo]) -> dict[str, Any]:
         if event.kind == "child_started" and not event.erased:
-            named = (each for each in self.ledger.runs() if each.id == event.content.get("run"))
+            named = (each for each in descendants if each.id == event.content.get("run"))
             return {"child": next(named, None)}
         if event.kind in conversation.KINDS:
-            return {"turn": conversation.turn(event)}
+            return {"turns": conversation.turns(event)}
         if not (effect := drawing.effects.get(event.effect or "")):
             return {}
         effect, need = with_need(self.ledger, effect)
@@ -75,16 +97,9 @@ class RunPage:
 
     def _conversation(self, drawing: Drawing, position: int) -> dict[str, Any]:
         page = asking.page_of(conversation.spoken(drawing.path(position))[::-1], TURNS_A_PAGE)
-        return {"page": page, "turns": [conversation.turn(each) for each in page.items[::-1]]}
+        turns = [turn for each in page.items[::-1] for turn in conversation.turns(each)]
+        return {"page": page, "turns": turns}
 
     def _state(self, run: str, position: int) -> dict[str, Any]:
         values = self.ledger.state(run, position).values
         return {"page": asking.page_of(list(values.items()), VALUES_A_PAGE)}
-
-    def _backtrack(self, run: str, drawing: Drawing, position: int) -> dict[str, Any]:
-        now, then = (
-            {each.offset for each in drawing.path(end) if each.kind == "appended"}
-            for end in (drawing.head, position)
-        )
-        report = self.ledger.preview(run, position, reason="WHY")
-        return {"report": report, "dropped": len(now - then), "regained": len(then - now)}

@@ -2,14 +2,13 @@
 
 import json
 import re
-import shlex
 from datetime import datetime
 from typing import Any
 
 from markupsafe import Markup
 
 from ledger import Status
-from ledger.adapters.words import printable
+from ledger.adapters import words
 
 MAX_CHARS = 20_000
 
@@ -43,7 +42,7 @@ def legible(value: object) -> object:
     """Every value that a template prints passes through here. Breaks and tabs stay."""
     if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
         return value
-    return re.sub(r"[^\n\t]+", lambda found: printable(found[0]), value.replace("\r\n", "\n"))
+    return re.sub(r"[^\n\t]+", lambda found: words.printable(found[0]), value.replace("\r\n", "\n"))
 
 
 def pretty(value: Any, limit: int = MAX_CHARS) -> str:
@@ -58,10 +57,4 @@ def moment(at: datetime) -> str:
 
 
 def count(number: int, noun: str = "") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
-
-
-def backtrack_command(run: str, offset: int) -> str:
-    where, flags = [run, str(offset)], ["--tools", "MODULE:NAME", "--reason", "WHY"]
-    words = [*flags, "--", *where] if run.startswith("-") else [*where, *flags]
-    return shlex.join(["ledger", "backtrack", *words])
+    return words.count(number, noun) if noun else f"{number:,}"

@@ -114,7 +114,7 @@ function onKey(event) {
   const control = all("[data-key]").find((each) => each.dataset.key === key && each.offsetParent);
   if (by[key]) {
     step(by[key]);
-  } else if (key === "Enter" && target.matches(".card, .line[aria-current]")) {
+  } else if (key === "Enter" && target.matches(".card, .line[aria-current], :has(#view)")) {
     const place = target.matches(".card") ? target : one("#view");
     (one("[name=reason]", place) ?? one("button, a", place) ?? place).focus();
   } else if (control) {

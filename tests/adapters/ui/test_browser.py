@@ -128,7 +128,7 @@ def test_a_run_is_found_and_read_by_keyboard(page):
 
     navigate(page, "/", *"is:flagged", "Enter")
     expect(page.locator(".line")).to_have_text([re.compile("abandoned.*post.*flagged", re.S)])
-    press(page, "Enter", "?")
+    press(page, "Enter", "Escape", "?")
     expect(page.locator("#help")).to_be_visible()
     navigate(page, "Escape", "s")
     expect(page.locator("h1")).to_have_text("Statistics")
@@ -227,6 +227,23 @@ def test_both_themes_are_legible_at_any_width(page, scheme):
     press(page, "t")
     page.reload()
     assert is_dark() == (scheme == "light")
+
+
+def test_blank_and_long_names_can_be_opened_and_leave_room(page, db):
+    page.set_viewport_size({"width": 360, "height": 720})
+    for name in (" ", "long " * 100):
+        write(db, name, lambda run: None)
+        page.goto("")
+        assert page.locator("tbody tr").first.bounding_box()["height"] < 60
+        page.locator(".name").first.click(timeout=3000)
+        assert page.locator("h1").text_content() == name
+        expect(page.locator(CHOSEN)).to_be_in_viewport(timeout=3000)
+
+
+def test_enter_goes_to_the_form_of_a_line_that_the_address_chose(page):
+    page.goto("run?name=refund-1182")
+    press(page, "Enter")
+    expect(page.get_by_label("Why?")).to_be_focused(timeout=3000)
 
 
 def test_statuses_and_abandoned_branches_are_told_in_words(page, db):

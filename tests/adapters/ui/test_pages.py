@@ -14,7 +14,9 @@ from ledger.adapters.ui.decisions import Desk
 from ledger.adapters.ui.drawing import Drawing
 from ledger.adapters.ui.run_page import VIEWS
 from ledger.agent import Agent
+from ledger.tools import Workspace
 from tests.adapters.ui import stores
+from tests.support.command import ledger_command
 from tests.support.script import DONE, call
 
 on_sqlite = pytest.mark.parametrize("where", ["sqlite"], indirect=True)
@@ -273,3 +275,66 @@ def test_a_form_that_is_sent_twice_is_recorded_once_and_says_so(site, ledger, ru
     assert "Recorded by on-call" in text_of(site.client.get(address).text)
     assert [each.kind for each in ledger.effect(waiting.id).history] == ["called", "approved"]
     assert "has changed" in site.decide(pin(waiting), "reject", "It is due.", code=409)
+
+
+@on_sqlite
+def test_the_previews_command_does_what_the_preview_showed(site, ledger, where, tmp_path):
+    (folder := tmp_path / "my files").mkdir()
+    ledger.register(*Workspace(folder, shell=True).tools)
+    with ledger.run("steps", tags={"workspace": str(folder)}) as run:
+        run.checkpoint(str(run.head + 3))  # A label that reads like the offset chosen below.
+        kept = run.call("write_file", {"path": "kept", "content": "1"}).effect
+        run.call("shell", {"command": "touch dropped"})
+    assert ledger.events("steps")[2].content["label"] == str(kept.offset)
+
+    preview = site.view("steps", at=kept.offset, view="backtrack")
+    assert "1 undone" in preview
+    command = shlex.split(re.search("ledger (backtrack .*) Copy", preview)[1])
+    ledger_command(*command, "--db", where, "--yes", code=1)  # A shell may have done more.
+    assert [each.name for each in folder.glob("[!.]*")] == ["kept"]
+
+
+@on_sqlite
+def test_the_filter_reads_all_of_an_event_and_tells_a_status_from_text(site, run):
+    message = stores.say(run, "user", "Padding. " * 50 + "Müller's order is:flagged")
+    charge = run.call(stores.charge, {"flight": "A" * 100 + "zed", "cents": 4711}).effect.offset
+    doubt = run.call(stores.wire, {"iban": "1", "cents": 1}).effect.offset
+
+    def found(words):
+        page = site.html("/run", name="trip", q=words)
+        return [int(each) for each in re.findall('id="at-([0-9]+)"', page)]
+
+    assert found("MÜLLER'S padding") == [message]
+    assert found("zed") == found("ch_aaa") == found("cents=4711") == [charge]
+    assert found("bank is:in_doubt") == [doubt]
+    assert found("is:flagged") == found("role") == found("is:in") == []
+
+
+def test_a_parent_shows_and_follows_what_its_children_leave(site, ledger, run):
+    run.checkpoint("before")
+    room = run.child("hotel").child("room")
+    assert "1 undone" not in site.view("trip", at=2, view="backtrack")
+    tag = site.client.get("/run?name=trip").headers["ETag"]
+    room.call(stores.charge, {"flight": "A", "cents": 1})
+    assert site.client.get("/run?name=trip", headers={"If-None-Match": tag}).status_code == 200
+    assert re.search("1 undone .* in room charge", site.view("trip", at=2, view="backtrack"))
+
+    room.call(stores.post, {"text": "Booked."})
+    run.backtrack("before", reason="no")
+    assert "1 unresolved in room" in site.read("/run", name="trip")
+
+
+@on_sqlite
+def test_an_erased_doubt_is_not_said_to_have_a_key(site, ledger, run):
+    run.call(stores.wire, {"iban": "secret", "cents": 1})
+    run.close()
+    assert "Its key is" in site.read("/inbox")
+    ledger.erase(containing="secret", force=True)
+    assert "Its key is" not in site.read("/inbox")
+
+
+@on_sqlite
+def test_a_langgraph_thread_says_where_its_messages_are(site, ledger):
+    ledger.run("thread", tags={"framework": "langgraph"}).close()
+    for view in ("conversation", "state"):
+        assert "get_state_history" in site.view("thread", view=view)

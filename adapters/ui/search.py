@@ -1,0 +1,44 @@
+"""The filter of a run's tree. It reads the whole event, of which a line shows only the start."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ledger import Effect
+from ledger.adapters.tree import Line
+
+_BOOKKEEPING = ("sources", "blobs", "trace")
+
+
+def standing(effect: Effect) -> list[str]:
+    marks = {"flagged": effect.flagged, "acknowledged": effect.acknowledged}
+    return [effect.status, *(word for word, holds in marks.items() if holds)]
+
+
+def has(line: Line, words: Sequence[str]) -> bool:
+    """Whether it has them all. `is:flagged` asks about the line, and is never found in its text."""
+    marks = ["abandoned"] * line.abandoned + (standing(line.effect) if line.effect else [])
+    if any(word[3:] not in marks for word in words if word.startswith("is:")):
+        return False
+    if not (wanted := [word for word in words if not word.startswith("is:")]):
+        return True
+    text = " ".join(_texts(_said_by(line))).casefold()
+    return all(word in text for word in wanted)
+
+
+def _said_by(line: Line) -> list[Any]:
+    caption, content = ["".join(line.caption[:2]), line.caption.verdict], line.event.content
+    if effect := line.effect:
+        about = [effect.id, effect.key, *effect.targets, *standing(effect)]
+        return [caption, about, effect.args, effect.result, effect.error]
+    if isinstance(content, dict):
+        content = [value for name, value in content.items() if name not in _BOOKKEEPING]
+    return [caption, content]
+
+
+def _texts(data: Any) -> Iterator[str]:
+    """The values only, since a name such as `content` is in nearly every event."""
+    if isinstance(data, dict | list):
+        for each in data.values() if isinstance(data, dict) else data:
+            yield from _texts(each)
+    elif data is not None:
+        yield str(data)
