@@ -84,6 +84,10 @@ def _caption(
         return Caption(label, "(erased)" if event.erased else f"({arguments(effect.args)})")
     if event.kind in ("child_abandoned", "agent.briefed", "agent.replied"):
         return None
+    if event.kind in ("conversation.prompted", "conversation.replied"):
+        return None
+    if event.kind.startswith("langgraph.") and event.kind != "langgraph.value":
+        return None  # Only its values hold users' data.
     if event.erased:
         return Caption(printable(event.kind), " (erased)")
     content = event.content
