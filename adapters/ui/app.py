@@ -10,7 +10,7 @@ from werkzeug.exceptions import HTTPException
 from ledger import Ledger, LedgerError
 from ledger.adapters import words
 from ledger.adapters.needs import pin
-from ledger.adapters.ui import asking, errors, search, text
+from ledger.adapters.ui import asking, errors, text
 from ledger.adapters.ui.decisions import CHOICES, Desk
 from ledger.adapters.ui.gate import HEADERS
 from ledger.adapters.ui.pages import Pages
@@ -37,11 +37,12 @@ def create_app(ledger: Ledger, db: str, desk: Desk | None) -> Flask:
     app.jinja_env.filters.update(
         arguments=words.arguments,
         brief=words.brief,
+        content=text.content_of,
         count=text.count,
         moment=text.moment,
         pin=pin,
         pretty=text.pretty,
-        standing=search.standing,
+        standing=text.standing,
     )
     app.jinja_env.globals.update(
         choices=CHOICES if desk else {},

@@ -10,7 +10,8 @@ from ledger import Event, Ledger, UnknownCheckpoint
 from ledger.adapters import tree
 from ledger.adapters.tree import Line
 from ledger.adapters.ui import conversation
-from ledger.adapters.ui.search import has, standing
+from ledger.adapters.ui.search import has
+from ledger.adapters.ui.text import standing
 from ledger.adapters.words import brief
 
 BLOCK = 100

@@ -3,15 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ledger import Effect
 from ledger.adapters.tree import Line
-
-_BOOKKEEPING = ("sources", "blobs", "trace")
-
-
-def standing(effect: Effect) -> list[str]:
-    marks = {"flagged": effect.flagged, "acknowledged": effect.acknowledged}
-    return [effect.status, *(word for word, holds in marks.items() if holds)]
+from ledger.adapters.ui.text import content_of, standing
 
 
 def has(line: Line, words: Sequence[str]) -> bool:
@@ -26,13 +19,11 @@ def has(line: Line, words: Sequence[str]) -> bool:
 
 
 def _said_by(line: Line) -> list[Any]:
-    caption, content = ["".join(line.caption[:2]), line.caption.verdict], line.event.content
+    caption = ["".join(line.caption[:2]), line.caption.verdict]
     if effect := line.effect:
         about = [effect.id, effect.key, *effect.targets, *standing(effect)]
         return [caption, about, effect.args, effect.result, effect.error]
-    if isinstance(content, dict):
-        content = [value for name, value in content.items() if name not in _BOOKKEEPING]
-    return [caption, content]
+    return [caption, content_of(line.event)]
 
 
 def _texts(data: Any) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ledger import Status
+from ledger import Effect, Event, Status
 from ledger.adapters import words
 
 MAX_CHARS = 20_000
@@ -36,6 +36,22 @@ MARKS: dict[str, tuple[str, str]] = {
     "stuck": ("✕", "bad"),
 }
 """A sign and a tone for each word. The word is always shown too."""
+
+
+def content_of(event: Event) -> Any:
+    """Without the ledger's bookkeeping, and with a read's result out of its wrapping."""
+    if not isinstance(content := event.content, dict):
+        return content
+    kept = {name: content[name] for name in content if name not in ("sources", "blobs", "trace")}
+    match event.kind, kept:
+        case "answered", {"result": {"value": value}}:
+            kept["result"] = value
+    return kept
+
+
+def standing(effect: Effect) -> list[str]:
+    marks = {"flagged": effect.flagged, "acknowledged": effect.acknowledged}
+    return [effect.status, *(word for word, holds in marks.items() if holds)]
 
 
 def legible(value: object) -> object:

@@ -338,3 +338,13 @@ def test_a_langgraph_thread_says_where_its_messages_are(site, ledger):
     ledger.run("thread", tags={"framework": "langgraph"}).close()
     for view in ("conversation", "state"):
         assert "get_state_history" in site.view("thread", view=view)
+
+
+@on_sqlite
+def test_what_a_read_returned_is_shown_as_text(site, run):
+    @tool(read_only=True)
+    def look() -> str:
+        return "one\ntwo"
+
+    run.call(look, {})
+    assert "result one two" in site.view("trip")
