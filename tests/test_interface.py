@@ -52,6 +52,7 @@ def describe(name, value):
         return
     if issubclass(value, enum.Enum):
         yield f"{name}: {', '.join(value)}"
+        yield from (f"{name}.{k}" for k, v in vars(value).items() if isinstance(v, property))
         return
     own = {k: v for each in reversed(value.__mro__) if is_ours(each) for k, v in vars(each).items()}
     if issubclass(value, BaseException):

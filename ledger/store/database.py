@@ -34,6 +34,7 @@ class Database(ABC):
     file: str | None = None
     _begin_write: str
     _begin_snapshot: str
+    _list_tables: str
 
     def __init__(self, engine: sa.Engine, name: str, *, read_only: bool) -> None:
         self.engine, self.name, self.read_only = engine, name, read_only
@@ -66,6 +67,10 @@ class Database(ABC):
     def execute_often(self, sql: str, values: tuple[Any, ...], connection: sa.Connection) -> None:
         """Run one of the few statements that are on the path of every append."""
         driver_of(connection).execute(sql, values)
+
+    def table_names(self, connection: sa.Connection) -> set[str]:
+        """Every opening asks, and SQLAlchemy's inspector would take a fifth of its time."""
+        return {name for (name,) in driver_of(connection).execute(self._list_tables)}
 
     def check_writable(self) -> None:
         if self.read_only:

@@ -31,7 +31,7 @@ def ensure_schema(database: Database) -> None:
 
 
 def _revision(database: Database, connection: sa.Connection) -> str | None:
-    tables = set(sa.inspect(connection).get_table_names())
+    tables = database.table_names(connection)
     if schema.VERSION_TABLE not in tables:
         if clashing := sorted(tables & set(schema.metadata.tables)):
             raise NotALedger(
@@ -58,6 +58,8 @@ def _upgrade(database: Database, connection: sa.Connection) -> None:
 
     from alembic import command, config  # Slow to import, and seldom needed.
 
+    if not connection.in_transaction():  # Unless SQLAlchemy knows of ours, alembic would commit.
+        connection.begin()
     settings = config.Config(
         attributes={"connection": connection, "version_table": schema.VERSION_TABLE}
     )

@@ -71,6 +71,10 @@ class _Lane(threading.local):
 
 class Postgres(Database):
     insert = staticmethod(postgresql.insert)
+    _list_tables = (
+        "SELECT relname FROM pg_class WHERE starts_with(relname, 'ledger_') "
+        "AND relkind IN ('r', 'p') AND pg_table_is_visible(oid)"
+    )
 
     def __init__(self, url: sa.URL, lease_seconds: float, *, read_only: bool) -> None:
         shown = url.set(drivername="postgresql", query={})  # A query can hold a password too.

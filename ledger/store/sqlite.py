@@ -38,6 +38,7 @@ class Sqlite(Database):
     # A deferred transaction that reads and then writes fails at once if another wrote between.
     _begin_write = "BEGIN IMMEDIATE"
     _begin_snapshot = "BEGIN"
+    _list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
 
     def __init__(self, where: str, *, read_only: bool) -> None:
         engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.StaticPool)

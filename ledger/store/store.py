@@ -29,8 +29,23 @@ With many more, PostgreSQL would rather scan and sort a small table for each pag
 _events = schema.events.c
 ENTRY = [_events[name] for name in Entry._fields]
 SEAL = [_events[name] for name in Seal._fields]
-_BULKY = (c.APPENDED, c.ValueSet.kind, c.Rewritten.kind)
 _to_entry = partial(tuple.__new__, Entry)
+
+Query = sa.Select[*tuple[Any, ...]]
+
+
+def _of_a_span(*columns: sa.ColumnElement[Any]) -> Query:
+    span = _events.offset.between(sa.bindparam("first"), sa.bindparam("last"))
+    query = sa.select(*columns).where(_events.run == sa.bindparam("run"), span)
+    return query.order_by(_events.offset)
+
+
+_BULKY = [sa.literal_column(f"'{e}'") for e in (c.APPENDED, c.ValueSet.kind, c.Rewritten.kind)]
+_ENTRIES = _of_a_span(*ENTRY)
+_LEAN_ENTRIES = _of_a_span(*ENTRY[:-1], sa.case((_events.kind.not_in(_BULKY), _events.content)))
+_SEALED_ENTRIES = _of_a_span(*ENTRY, *SEAL)
+_SEALS = _of_a_span(*SEAL)
+_NAMED_RUN = sa.select(schema.runs.c.id).where(schema.runs.c.name == sa.bindparam("name"))
 
 
 @dataclass
@@ -64,22 +79,11 @@ class Store:
 
         # The statements that every open or append needs are compiled once and run on the driver.
         self._insert = cache(partial(_insert_sql, self.database))
-        self._read_all = self._select_sql(ENTRY)
-        bulky = _events.kind.in_([sa.literal_column(f"'{kind}'") for kind in _BULKY])
-        self._read_lean = self._select_sql([*ENTRY[:-1], sa.case((~bulky, _events.content))])
-        self._read_sealed = self._select_sql([*ENTRY, *SEAL])
-        self._read_seals = self._select_sql(SEAL)
-        named = sa.select(schema.runs.c.id).where(schema.runs.c.name == sa.bindparam("name"))
-        self._read_named = str(named.compile(self.database.engine))
+        self._sql = cache(lambda query: str(query.compile(self.database.engine)))
 
     @cached_property
     def _insert_effect_and_event(self) -> str | None:
         return self.database.fuse(self._insert("ledger_effects"), self._insert("ledger_events"))
-
-    def _select_sql(self, columns: Sequence[sa.ColumnElement[Any]]) -> str:
-        span = _events.offset.between(sa.bindparam("first"), sa.bindparam("last"))
-        query = sa.select(*columns).where(_events.run == sa.bindparam("run"), span)
-        return str(query.order_by(_events.offset).compile(self.database.engine))
 
     # The clock and ids.
 
@@ -161,11 +165,11 @@ class Store:
 
     # Reading.
 
-    def fetch(self, query: sa.Select[*tuple[Any, ...]]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    def fetch(self, query: Query) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         return self.database.run(lambda connection: connection.execute(query).all())
 
     def pages(
-        self, query: sa.Select[*tuple[Any, ...]], *order: sa.Column[Any]
+        self, query: Query, *order: sa.Column[Any]
     ) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
         """Each is read when it is asked for. The columns in `order` must tell all rows apart."""
         rest = query = query.order_by(*order).limit(PAGE)
@@ -177,11 +181,12 @@ class Store:
             # The first condition follows from the second, but an index can serve it.
             rest = query.where(order[0] >= last[0], sa.tuple_(*order) > sa.tuple_(*last))
 
-    def _read(self, sql: str, *values: object) -> list[Row]:
+    def _read(self, query: Query, *values: object) -> list[Row]:
+        sql = self._sql(query)
         return self.database.run(lambda each: list(driver_of(each).execute(sql, values).fetchall()))
 
-    def _spans(self, sql: str, run: int, first: int) -> Iterator[list[Row]]:
-        while page := self._read(sql, run, first, first + PAGE - 1):
+    def _spans(self, query: Query, run: int, first: int) -> Iterator[list[Row]]:
+        while page := self._read(query, run, first, first + PAGE - 1):
             yield page
             if page[-1][0] < first + PAGE - 1:
                 return
@@ -189,11 +194,11 @@ class Store:
 
     def entries(self, run: int, first: int, *, lean: bool) -> Iterator[Entry]:
         """A run's events from an offset on. A `lean` read leaves out messages and values."""
-        for page in self._spans(self._read_lean if lean else self._read_all, run, first):
+        for page in self._spans(_LEAN_ENTRIES if lean else _ENTRIES, run, first):
             yield from map(_to_entry, page)
 
     def sealed(self, run: int, first: int = 0) -> Iterator[tuple[Entry, Seal]]:
-        for page in self._spans(self._read_sealed, run, first):
+        for page in self._spans(_SEALED_ENTRIES, run, first):
             yield from map(_split, page)
 
     def sealed_of_kinds(self, run: int, kinds: Collection[str]) -> Iterator[tuple[Entry, Seal]]:
@@ -202,7 +207,7 @@ class Store:
             yield from map(_split, page)
 
     def seal(self, run: int, offset: int) -> Seal | None:
-        rows = self._read(self._read_seals, run, offset, offset)
+        rows = self._read(_SEALS, run, offset, offset)
         return Seal(*rows[0]) if rows else None
 
     def blob(self, run: int, digest: str) -> bytes | None:
@@ -211,7 +216,7 @@ class Store:
         return rows[0].data if rows else None
 
     def find_run(self, name: str) -> int | None:
-        rows: Sequence[Sequence[int]] = self._read(self._read_named, name)
+        rows: Sequence[Sequence[int]] = self._read(_NAMED_RUN, name)
         if not rows and (id := id_in(name)) is not None:
             runs = schema.runs.c
             rows = self.fetch(sa.select(runs.id).where(runs.name.is_(None), runs.id == id))
@@ -261,7 +266,7 @@ def lock_unchanged(connection: sa.Connection, lengths: Mapping[int, int]) -> boo
     return all(last_offset(connection, run) == length - 1 for run, length in lengths.items())
 
 
-def _rival_query(run: int, record: Record) -> sa.Select[*tuple[Any, ...]]:
+def _rival_query(run: int, record: Record) -> Query:
     effects, claims = schema.effects.c, schema.claims.c
     return (
         sa.select(effects.run, effects.id)
