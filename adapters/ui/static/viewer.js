@@ -6,6 +6,7 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 
 // Swapping.
 
+const PATIENCE_MS = 10_000;
 const drawn = new Map(all("[data-region]").map((region) => [region.id, region.outerHTML]));
 const wanted = new URL(location);
 let address = location.href;
@@ -83,14 +84,18 @@ async function go(link) {
   history.replaceState(null, "", address);
 }
 
-// It asks every second, or less often if the store is slow to answer.
+// It asks every second, or less often if the store is slow to answer. One that is down can keep a
+// request waiting, and meanwhile the page must not pass for current.
 async function follow() {
   const started = performance.now();
   if (!document.hidden) {
+    const overdue = setTimeout(() => (one("#offline").hidden = false), PATIENCE_MS);
     const asked = load(address, { moving: false });
     one("#offline").hidden = await asked.then(() => true, () => false);
+    clearTimeout(overdue);
   }
-  setTimeout(follow, Math.max(1000, 5 * (performance.now() - started)));
+  const took = performance.now() - started;
+  setTimeout(follow, Math.min(Math.max(1000, 5 * took), PATIENCE_MS));
 }
 
 // Keys and clicks.

@@ -211,6 +211,21 @@ def test_a_page_says_when_its_server_has_gone(page, db):
     expect(page.locator("#offline")).to_be_visible()
 
 
+def test_a_page_says_when_its_store_hangs_and_soon_follows_it_again(page):
+    page.clock.install()
+    page.goto("")
+    held = []
+    page.route("**/", lambda route: held.append(route), times=1)
+    with page.expect_request("**/"):
+        page.clock.run_for(1000)
+    page.clock.run_for(60_000)
+    expect(page.locator("#offline")).to_be_visible(timeout=3000)
+    held[0].continue_()
+    expect(page.locator("#offline")).to_be_hidden()
+    with page.expect_request("**/", timeout=3000):
+        page.clock.run_for(10_000)
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_both_themes_are_legible_at_any_width(page, scheme):
     def is_dark():
