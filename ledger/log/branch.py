@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from ledger.log import contents as c
-from ledger.log.codec import dumps, loads
+from ledger.log.codec import dumps, load_all
 from ledger.log.events import Entry, damaged, unknown
 from ledger.log.records import Standing
 
@@ -45,7 +45,7 @@ class State:
 
 def parse_all(texts: Sequence[str]) -> list[Any]:
     try:
-        return list(map(loads, texts))
+        return load_all(texts)
     except ValueError:
         raise damaged("in a message or value") from None
 

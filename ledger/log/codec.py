@@ -7,7 +7,7 @@ keeps NUL and lone surrogates, and it is the same bytes on every database.
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
@@ -35,6 +35,14 @@ def loads(text: str) -> Any:
         return from_json(text)
     except ValueError:
         return json.loads(text)
+
+
+def load_all(texts: Sequence[str]) -> list[Any]:
+    """`loads` for each, but with no call of ours in between unless one needs it."""
+    try:
+        return list(map(from_json, texts))
+    except ValueError:
+        return list(map(loads, texts))
 
 
 def encode(value: Any, name: str) -> str:
@@ -174,6 +182,9 @@ class _Inspection:
             )
         keyed = isinstance(container, dict)
         for key, item in container.items() if isinstance(container, dict) else enumerate(container):
+            if type(key) is type(item) is str and key.isascii() and item.isascii():
+                self.chars += len(key) + len(item)  # Most of a message is this, and needs no more.
+                continue
             if isinstance(key, str):
                 self.visit_text(key)
             elif keyed:
@@ -181,6 +192,8 @@ class _Inspection:
             self.path.append(key)
             self.visit(item)
             self.path.pop()
+        if self.chars > MAX_BYTES:
+            raise _too_large(self.name)
 
     def refuse(self, problem: str) -> NotJson:
         return NotJson(f"{self.name}{''.join(f'[{key!r}]' for key in self.path)} {problem}.")

@@ -39,8 +39,8 @@ def _revision(database: Database, connection: sa.Connection) -> str | None:
                 "Give the ledger a database, or a PostgreSQL schema, of its own."
             )
         return None
-    query = sa.select(sa.column("version_num", sa.Text)).select_from(sa.table(schema.VERSION_TABLE))
-    revision = connection.execute(query).scalar()
+    query = f"SELECT version_num FROM {schema.VERSION_TABLE}"
+    revision: str | None = connection.exec_driver_sql(query).scalar()
     if revision is not None and revision > schema.REVISION:
         raise NewerStore(
             f"{database.name} was written by a newer release (format {revision}; this one "

@@ -81,6 +81,8 @@ class Postgres(Database):
         name = shown.render_as_string(hide_password=True)
         super().__init__(_pool(url, POOL_SIZE), name, read_only=read_only)
         self._reserve, self._lane = _pool(url, 1), _Lane()
+        self._kept: sa.Connection | None = None
+        self._keeping = threading.Lock()
         self._patience = min(max(lease_seconds, 1), 86_400)
         self._was_reached = False
         self._lost_at: float | None = None
@@ -107,24 +109,43 @@ class Postgres(Database):
 
     def _run_once(self, work: Work[T]) -> T:
         try:
-            connection = (self._lane.engine or self.engine).connect()
+            connection = self._take()
         except sa.exc.OperationalError as error:
             if self._was_reached:  # Otherwise the URL is the likelier fault, so say so at once.
                 raise _Lost(error.orig) from error
             raise
-        with connection:
-            raw = driver_of(connection)
-            try:
-                return work(connection)
-            except (DBAPIError, self._driver.Error) as error:
-                # PgBouncer's last words can leave a batch half done before the line is seen to end.
-                if not (raw.closed or raw.pgconn.pipeline_status):
-                    raise
-                connection.invalidate()
-                raise _Lost(getattr(error, "orig", error)) from error
-            finally:
-                if not raw.closed:
-                    self._was_reached, self._lost_at = True, None
+        raw = driver_of(connection)
+        give_back: Work[None] = sa.Connection.close
+        try:
+            result = work(connection)
+            give_back = self._keep_if_alone
+            return result
+        except (DBAPIError, self._driver.Error) as error:
+            # PgBouncer's last words can leave a batch half done before the line is seen to end.
+            if not (raw.closed or raw.pgconn.pipeline_status):
+                raise
+            connection.invalidate()
+            raise _Lost(getattr(error, "orig", error)) from error
+        finally:
+            if not raw.closed:
+                self._was_reached, self._lost_at = True, None
+            give_back(connection)
+
+    def _take(self) -> sa.Connection:
+        if self._lane.engine:
+            return self._lane.engine.connect()
+        with self._keeping:
+            kept, self._kept = self._kept, None
+        return kept or self.engine.connect()
+
+    def _keep_if_alone(self, connection: sa.Connection) -> None:
+        """A trip through the pool adds a tenth to an append. With one user, nobody waits there."""
+        with self._keeping:
+            pool: Any = self.engine.pool
+            if connection.engine is self.engine and pool.checkedout() == 1 and not self.closed:
+                self._kept = connection
+                return
+        connection.close()
 
     def _may_pass(self, error: BaseException) -> bool:
         # An append and a change to its run's row take their two locks in opposite orders.
@@ -153,8 +174,7 @@ class Postgres(Database):
 
     def make_durable(self) -> None:
         """That is the administrator's to do, so only say if it is not done."""
-        query = sa.select(sa.func.current_setting("synchronous_commit"))
-        if self.run(lambda connection: connection.scalar(query)) == "off":
+        if self._ask("SHOW synchronous_commit") == "off":
             logger.warning(
                 "%s has synchronous_commit off, so a crash of the server can lose the record of "
                 "an effect that was sent. Turn it on for this user.",
@@ -178,14 +198,20 @@ class Postgres(Database):
         return len(self.run(lambda connection: connection.execute(EVICT, values).all()))
 
     def now(self) -> float:
-        query = sa.select(sa.extract("epoch", sa.func.clock_timestamp()))
-        return float(self.run(lambda connection: connection.execute(query).scalar_one()))
+        return float(self._ask("SELECT extract(epoch FROM clock_timestamp())"))
+
+    def _ask(self, sql: str) -> Any:
+        return self.run(lambda connection: driver_of(connection).execute(sql).fetchone()[0])
 
     def lock_file(self, holder: str) -> Path:
         return Path(tempfile.gettempdir(), f"ghostless-ledger-{holder}.lock")
 
     def close(self) -> None:
-        super().close()
+        with self._keeping:
+            if self._kept:
+                self._kept.close()
+                self._kept = None
+            super().close()
         self._reserve.dispose()
 
 
@@ -196,6 +222,7 @@ def _pool(url: sa.URL, size: int) -> sa.Engine:
             isolation_level="AUTOCOMMIT",
             paramstyle="format",
             connect_args={"prepare_threshold": None},
+            use_native_hstore=False,  # Or each opening would search the catalog for it.
             pool_size=size,
             max_overflow=0,
         )

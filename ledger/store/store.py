@@ -40,9 +40,10 @@ def _of_a_span(*columns: sa.ColumnElement[Any]) -> Query:
     return query.order_by(_events.offset)
 
 
-_BULKY = [sa.literal_column(f"'{e}'") for e in (c.APPENDED, c.ValueSet.kind, c.Rewritten.kind)]
+_BULKY = (c.APPENDED, c.ValueSet.kind, c.Rewritten.kind)
+_is_bulky = _events.kind.in_([sa.literal_column(f"'{kind}'") for kind in _BULKY])
 _ENTRIES = _of_a_span(*ENTRY)
-_LEAN_ENTRIES = _of_a_span(*ENTRY[:-1], sa.case((_events.kind.not_in(_BULKY), _events.content)))
+_LEAN_ENTRIES = _of_a_span(*ENTRY[:-1], sa.case((~_is_bulky, _events.content)))
 _SEALED_ENTRIES = _of_a_span(*ENTRY, *SEAL)
 _SEALS = _of_a_span(*SEAL)
 _NAMED_RUN = sa.select(schema.runs.c.id).where(schema.runs.c.name == sa.bindparam("name"))
