@@ -16,8 +16,8 @@ from ledger.adapters.diff import Diff
 from ledger.adapters.filediff import diffs
 from ledger.adapters.needs import Need
 from ledger.adapters.stats import Row, Stats
-from ledger.adapters.terminal import console, when
-from ledger.adapters.words import brief, count, printable
+from ledger.adapters.terminal import console
+from ledger.adapters.words import brief, count, printable, when
 
 _BAR_CELLS = 20
 _RUNS_MEASURED = 200

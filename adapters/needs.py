@@ -1,12 +1,12 @@
 """What each unresolved effect needs from a person, and the commands that give it."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal
 
-from ledger import Effect, InvalidValue, Ledger, Status
+from ledger import Effect, InvalidValue, Ledger, RunInfo, Status
+from ledger.adapters import commands
 
 Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
 Action = Literal[
@@ -30,6 +30,7 @@ _HOLDING = (*_RELEASED, Status.IN_DOUBT, Status.PARTIAL, Status.FAILED)
 class Need:
     """Any one of the `actions` moves it on. If it waits for a `blocker`, that one's do."""
 
+    run: RunInfo
     effect: Effect
     kind: Kind
     why: str
@@ -37,34 +38,32 @@ class Need:
     blocker: "Need | None" = None
 
     def commands(self, *options: str) -> list[str]:
-        """Ready for a shell, with `options` added. WHY and MODULE:NAME are to be filled in."""
+        """Ready for a shell, with `options` added."""
         if self.blocker:
             return self.blocker.commands(*options)
-        return [shlex.join(self._words(action, options)) for action in self.actions]
+        return [self._command(action, options) for action in self.actions]
 
-    def _words(self, action: Action, options: tuple[str, ...]) -> list[str]:
+    def _command(self, action: Action, options: tuple[str, ...]) -> str:
         verb, *flags = action.split()
-        flags += ["--tools", "MODULE:NAME"] if verb in ("undo", "recover") else []
+        flags += commands.tool_flags(self.run, [self.effect]) if verb in ("undo", "recover") else []
         flags += [*options] if verb == "show" else ["--reason", "WHY", *options]
         subject = self.effect.run if verb in ("recover", "release") else pin(self.effect)
-        if subject.startswith("-"):
-            return ["ledger", verb, *flags, "--", subject]
-        return ["ledger", verb, subject, *flags]
+        return commands.line(verb, [subject], flags)
 
 
 def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Need]:
     """Takes the filters of `Ledger.effects`."""
-    is_on_hold = lru_cache(1)(lambda name: ledger.runs(name)[0].on_hold)
+    info = lru_cache(1)(lambda name: ledger.runs(name)[0])
     unresolved = lru_cache(1)(lambda name: ledger.effects(name, unresolved=True))
 
     def need_of(effect: Effect) -> Need:
-        on_hold = is_on_hold(effect.run)
-        if effect.status == Status.QUEUED and not on_hold:
+        of = info(effect.run)
+        if effect.status == Status.QUEUED and not of.on_hold:
             first = next(filter(_is_in_the_outbox, unresolved(effect.run)), effect)
             if first.offset < effect.offset:
                 why = f"It waits behind effect {first.id}. Settle that."
-                return Need(effect, "held", why, (), need_of(first))
-        return Need(effect, *_diagnose(effect, on_hold=on_hold))
+                return Need(of, effect, "held", why, (), need_of(first))
+        return Need(of, effect, *_diagnose(effect, on_hold=of.on_hold))
 
     return map(need_of, ledger.iter_effects(run, **filters, unresolved=True))
 

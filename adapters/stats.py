@@ -8,9 +8,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ledger import Event, Ledger, Status
+from ledger.adapters.commands import LABELLING
 
 NONE = "(none)"
-_KINDS = ("checkpointed", "barrier_set", "backtracked", "called", "answered", "agent.step")
+_KINDS = (*LABELLING, "backtracked", "called", "answered", "agent.step")
 
 
 @dataclass
@@ -97,7 +98,7 @@ def _facts(log: Iterable[Event], failed: Collection[str]) -> Iterator[_Fact]:
     checkpoint, tool = "start", NONE
     for event in events:
         content: dict[str, Any] = event.content
-        if event.kind in ("checkpointed", "barrier_set"):
+        if event.kind in LABELLING:
             checkpoint = labels[event.offset] = _family_of(content.get("label", NONE))
         elif event.kind == "backtracked":
             checkpoint = labels.get(event.parent, NONE)

@@ -4,7 +4,6 @@ import io
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from datetime import datetime
 from itertools import groupby
 from typing import Any
 
@@ -13,7 +12,7 @@ from rich.text import Text
 
 from ledger import Effect, Ledger, Status
 from ledger.adapters import tree
-from ledger.adapters.words import arguments, brief, printable
+from ledger.adapters.words import arguments, brief, printable, when
 
 _COLOURS = {
     Status.APPLIED: "green",
@@ -52,10 +51,6 @@ def status(effect: Effect) -> Text:
     elif effect.acknowledged:
         text.append(" acknowledged")
     return text
-
-
-def when(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
 def tally(counts: Mapping[Any, int]) -> str:

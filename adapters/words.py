@@ -1,16 +1,25 @@
 """Logged values as short, harmless text."""
 
 import json
+import re
 from collections.abc import Iterable
+from datetime import datetime
 from itertools import groupby
 from typing import Any
+
+# Ordinary writing has these: no-break and wide spaces, and joiners inside words and emoji.
+_HARMLESS = re.compile("[\xa0\u202f\u3000]|(?<=[^\0-\x7f])[\u200c\u200d](?=[^\0-\x7f])")
 
 
 def printable(text: str) -> str:
     """Spell out whatever could drive a terminal or disguise a line: escapes, breaks, bidi marks."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    harmless = {found.start() for found in _HARMLESS.finditer(text)}
+    return "".join(
+        char if char.isprintable() or at in harmless else ascii(char)[1:-1]
+        for at, char in enumerate(text)
+    )
 
 
 def brief(value: Any, limit: int = 200) -> str:
@@ -23,6 +32,10 @@ def arguments(args: Any) -> str:
         return brief(args)
     pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in args.items())
     return ", ".join(brief(pair, 80) for pair in pairs)
+
+
+def when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
 def count(number: int, noun: str) -> str:

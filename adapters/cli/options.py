@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from ledger import InvalidValue, Ledger, LedgerError, Tool
+from ledger.adapters import commands
 from ledger.adapters.models import AnthropicModel, OpenAIModel
 from ledger.agent import Model
 
@@ -107,11 +108,22 @@ def parse_moment(given: str) -> datetime:
 
 
 def position(ledger: Ledger, run: str, given: str) -> str | int:
-    """A number is an offset, unless the run has a checkpoint with that label."""
+    """A label or an offset. A number that could be either is refused."""
     if not re.fullmatch(r"[0-9]{1,18}", given):
         return given
-    marks = ledger.iter_events(run, kinds=["checkpointed", "barrier_set"])
-    return given if any((e.content or {}).get("label") == given for e in marks) else int(given)
+    marks = ledger.iter_events(run, kinds=commands.LABELLING)
+    labels = {each.content.get("label") for each in marks if each.content}
+    if given not in labels:
+        return int(given)
+    if (number := int(given)) >= ledger.runs(run)[0].events:
+        return given
+    if (labelled := ledger.state(run, given).offset) != number:
+        raise InvalidValue(
+            f"{given} is both an offset and a checkpoint's label. For the offset, write "
+            f"{commands.spelling(number, labels)}. For the checkpoint, write its offset, "
+            f"{commands.spelling(labelled, labels)}."
+        )
+    return number
 
 
 def check_reason(reason: str, *, dry_run: bool) -> None:

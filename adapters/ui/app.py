@@ -39,7 +39,7 @@ def create_app(ledger: Ledger, db: str, desk: Desk | None) -> Flask:
         brief=words.brief,
         content=text.content_of,
         count=text.count,
-        moment=text.moment,
+        moment=words.when,
         pin=pin,
         pretty=text.pretty,
         standing=text.standing,

@@ -2,7 +2,6 @@
 
 import json
 import re
-from datetime import datetime
 from typing import Any
 
 from markupsafe import Markup
@@ -66,10 +65,6 @@ def pretty(value: Any, limit: int = MAX_CHARS) -> str:
     if len(text) <= limit:
         return text
     return f"{text[:limit]}\n[and {len(text) - limit:,} more characters: see `ledger log --json`]"
-
-
-def moment(at: datetime) -> str:
-    return f"{at:%Y-%m-%d %H:%M:%S}"
 
 
 def count(number: int, noun: str = "") -> str:

@@ -168,3 +168,26 @@ def test_files_are_put_back_with_no_code_of_ones_own(tmp_path):
 def test_a_mistyped_path_does_not_become_a_store(tmp_path, words):
     assert "There is no ledger at" in ledger_command(*words, "--db", tmp_path / "typo", code=2)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_number_that_is_both_an_offset_and_a_label_is_refused(store, command):
+    with store.run("steps") as run:
+        offsets = [run.checkpoint(label) for label in ("3", "2027", "4")]
+    assert offsets == [2, 3, 4]
+    refusal = command("backtrack", "steps", 3, "--yes", *WHY, code=2)
+    assert "For the offset, write 03. For the checkpoint, write its offset, 2." in refusal
+    shown = [command("show", "steps", at, "--json") for at in ("03", "2027", "4")]
+    assert [json.loads(each)["offset"] for each in shown] == [3, 3, 4]
+
+
+def test_the_printed_command_names_the_workspace_of_a_run_that_has_one(store, command, tmp_path):
+    (folder := tmp_path / "my work").mkdir()
+    store.register(*Workspace(folder).tools)
+    with store.run("edit", tags={"workspace": str(folder)}) as run:
+        run.call("write_file", {"path": "a.txt", "content": "ours"})
+        (folder / "a.txt").write_text("theirs")
+        run.backtrack("start", reason="no")
+    (folder / "a.txt").write_text("ours")
+    [need] = json.loads(command("audit", "--unresolved", "--json", code=1))
+    command(*shlex.split(need["commands"][0])[1:])
+    assert list(folder.iterdir()) == []
