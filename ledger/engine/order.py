@@ -1,7 +1,7 @@
 """The order of undos: last sent first, and never from under a later effect."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from ledger.engine.session import Session
 from ledger.log.index import ByTarget
@@ -41,12 +41,12 @@ def in_undo_order(session: Session) -> Iterator[tuple[Session, Record, str | Non
             left.add(record)
 
 
-def _held_by(session: Session, record: Record, over: Iterable[Record]) -> str | None:
+def _held_by(session: Session, record: Record, over: list[Record]) -> str | None:
     """`over` are the later effects on its targets that have yet to be undone."""
-    for later in over:
-        return f"Its undo waits for effect {later.id}, which came later on the same target."
+    if over:
+        return f"Its undo waits for effect {over[0].id}, which came later on the same target."
     if not record.undo_requested:
-        for kept in session.look(lambda replay: list(replay.effects.kept.by_target.over(record))):
+        for kept in session.look(lambda replay: replay.effects.kept.by_target.over(record)):
             if _position(kept) > _position(record) and kept.status not in VOID:
                 return f"It was left, because effect {kept.id} on the same target was kept."
     return None
@@ -62,7 +62,7 @@ def is_held_back(session: Session, replay: Replay, record: Record) -> bool:
     position = _position(record)
     later = [
         each
-        for each in session.look(lambda _: list(replay.effects.to_undo.by_target.over(record)))
+        for each in session.look(lambda _: replay.effects.to_undo.by_target.over(record))
         if each.attempts and each.attempts[-1].offset > position
         if _position(each) > position and _holds_back(session, each)
     ]

@@ -7,10 +7,11 @@ the run has been going.
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from ledger.log.lifecycle import DOUBTFUL, LANDED, UNDER_WAY, UNSENT, VOID, Status
 from ledger.log.records import Record
-from ledger.log.targets import bare, with_folders
+from ledger.log.targets import bare, folders_of
 
 
 class View:
@@ -50,7 +51,7 @@ class ByTarget:
     def _places(self, record: Record) -> Iterator[dict[str, Record]]:
         names = bare(record.targets)
         yield from (self._on[name] for name in names)
-        yield from (self._within[name] for name in with_folders(names))
+        yield from (self._within[name] for name in folders_of(names))
         if record.anywhere:
             yield self._anywhere
 
@@ -62,12 +63,12 @@ class ByTarget:
         for place in self._places(record):
             place.pop(record.id, None)
 
-    def over(self, record: Record) -> Iterator[Record]:
+    def over(self, record: Record) -> list[Record]:
         """Those that may have touched one of its targets. Some may come twice."""
-        if names := bare(record.targets):
-            places = [*map(self._within.get, names), *map(self._on.get, with_folders(names))]
-            for place in filter(None, [*places, self._anywhere]):
-                yield from place.values()
+        if not (names := bare(record.targets)):
+            return []
+        places = [*map(self._within.get, names), *map(self._on.get, [*names, *folders_of(names)])]
+        return [*chain(*(place.values() for place in [*places, self._anywhere] if place))]
 
 
 class TargetView(View):

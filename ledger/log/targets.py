@@ -9,20 +9,18 @@ def overlap(these: Collection[str], those: Collection[str]) -> bool:
     if not these or not those:
         return False
     left, right = bare(these), bare(those)
-    return not ({*left}.isdisjoint(with_folders(right)) and {*right}.isdisjoint(with_folders(left)))
+    return bool({*left} & {*right, *folders_of(right)} or {*right} & {*folders_of(left)})
 
 
 def bare(targets: Collection[str]) -> list[str]:
     return [name.rstrip("/") for name in targets]
 
 
-def with_folders(names: list[str]) -> Iterator[str]:
-    """Each name, and each folder that holds it."""
+def folders_of(names: list[str]) -> Iterator[str]:
     for name in names:
-        separator = "/"
-        while separator:
+        while "/" in name:
+            name = name.rpartition("/")[0]
             yield name
-            name, separator, _ = name.rpartition("/")
 
 
 def fingerprint(target: str) -> bytes:
