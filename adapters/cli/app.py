@@ -1,5 +1,6 @@
 """The `ledger` command: what it offers, and how it ends."""
 
+import gc
 import importlib.metadata
 import logging
 import sys
@@ -80,6 +81,7 @@ class _Printable(logging.Formatter):
 
 
 def main() -> None:
+    gc.freeze()  # Searching the imports for garbage at exit would take a fifth of a short command.
     terminal.tolerate_any_encoding()
     (handler := logging.StreamHandler()).setFormatter(_Printable("%(asctime)s %(message)s"))
     (logger := logging.getLogger("ledger")).addHandler(handler)
