@@ -20,7 +20,7 @@ from ledger.adapters.terminal import console
 from ledger.adapters.words import brief, count, printable, when
 
 _BAR_CELLS = 20
-_RUNS_MEASURED = 200
+_RUNS_MEASURED = 100
 
 
 def _json(value: Any) -> str:
@@ -32,7 +32,7 @@ def print_runs(runs: Iterator[RunInfo], unresolved: Mapping[str, int]) -> None:
     if not (first := list(islice(runs, _RUNS_MEASURED))):
         out.print("No runs.")
         return
-    width = min(max(len(printable(each.name)) for each in first), 40)
+    width = min(max(len("run"), *(len(printable(each.name)) for each in first)), 40)
     heading = f"{'run':<{width}}  {'last change (UTC)':<19}  {'events':>7}  {'effects':>7}  notes"
     out.print(Text(heading, "dim"))
     for each in chain(first, runs):

@@ -23,13 +23,16 @@ from ledger.log.targets import overlap
 from ledger.store import schema
 from ledger.store.journal import Batch
 from ledger.store.leases import Leases
-from ledger.store.store import ENTRY, PAGE, Store
+from ledger.store.store import ENTRY, PAGE, Query, Store
 
 _runs, _effects, _events = schema.runs.c, schema.effects.c, schema.events.c
 _RUN_ORDER = (_runs.started_at, _runs.id)
+RUNS_AT_ONCE = 100
 OVERDUE_SECONDS = 300
 
 ORPHANED = "Its process ended, or lost the store, before the outcome was logged."
+
+Conditions = Sequence[sa.ColumnElement[bool]]
 
 
 @dataclass(frozen=True)
@@ -78,10 +81,12 @@ def run_id(store: Store, name: str) -> int:
     raise UnknownRun(f"There is no run {name!r} in {store.database.name}. {hint}")
 
 
-def _tagged(tags: Mapping[str, str] | None) -> list[sa.ColumnElement[bool]]:
+def _tagged(
+    tags: Mapping[str, str] | None, run: sa.Column[int] = _runs.id
+) -> list[sa.ColumnElement[bool]]:
     tag = schema.tags.c
     return [
-        _runs.id.in_(sa.select(tag.run).where(tag.key == key, tag.value == value).correlate(None))
+        run.in_(sa.select(tag.run).where(tag.key == key, tag.value == value).correlate(None))
         for key, value in check_tags(tags).items()
     ]
 
@@ -91,6 +96,13 @@ def choose(store: Store, names: Iterable[str] | None, tags: Mapping[str, str] | 
     query = sa.select(_runs.id).where(*_tagged(tags)).order_by(*_RUN_ORDER)
     named = {run_id(store, name) for name in codec.one_or_several(names)}
     return [row.id for row in store.fetch(query) if names is None or row.id in named]
+
+
+def _by_runs(store: Store, query: Query, which: Conditions) -> Iterator[Sequence[Any]]:
+    """The query's rows for a few runs at a time, read when asked for. Only ids are gathered."""
+    ids = [row.id for row in store.fetch(sa.select(_runs.id).where(*which).order_by(*_RUN_ORDER))]
+    for start in range(0, len(ids), RUNS_AT_ONCE):
+        yield store.fetch(query.where(_runs.id.in_(ids[start : start + RUNS_AT_ONCE])))
 
 
 def runs(store: Store, tags: Mapping[str, str] | None, name: str | None) -> Iterator[RunInfo]:
@@ -108,9 +120,10 @@ def runs(store: Store, tags: Mapping[str, str] | None, name: str | None) -> Iter
             sa.select(sa.func.count()).where(_effects.run == _runs.id).label("effects"),
         )
         .outerjoin(parents, parents.c.id == _runs.parent_run)
-        .where(sa.true() if name is None else _runs.id == run_id(store, name), *_tagged(tags))
+        .order_by(*_RUN_ORDER)
     )
-    return chain.from_iterable(_run_infos(store, page) for page in store.pages(query, *_RUN_ORDER))
+    which = [sa.true() if name is None else _runs.id == run_id(store, name), *_tagged(tags)]
+    return chain.from_iterable(_run_infos(store, rows) for rows in _by_runs(store, query, which))
 
 
 def _run_infos(store: Store, rows: Sequence[Any]) -> Iterator[RunInfo]:
@@ -147,9 +160,10 @@ def effects(
     until: datetime | None = None,
     unresolved: bool = False,
 ) -> Iterator[Effect]:
-    conditions = _tagged(tags)
+    of_runs = _tagged(tags, _effects.run)
     if run is not None:
-        conditions.append(_effects.run == run_id(store, run))
+        of_runs.append(_effects.run == run_id(store, run))
+    conditions: list[sa.ColumnElement[bool]] = []
     statuses = _statuses(status)
     after, before = moment(since, "since") or 0, moment(until, "until")
     tool = tool if tool is None else codec.check_name(tool, "A tool's name")
@@ -165,7 +179,7 @@ def effects(
         )
 
     def listing() -> Iterator[Effect]:
-        for row, records in _select(store, conditions):
+        for row, records in _select(store, conditions, of_runs):
             held = row.on_hold
             for record in (as_it_stands(each, leases) for each in records):
                 waits = (held and record.pending) or _is_overdue(store, record)
@@ -247,13 +261,19 @@ def _snapshot(store: Store, row: Any, record: Record) -> Effect:
 
 
 def _select(
-    store: Store, conditions: Sequence[sa.ColumnElement[bool]]
+    store: Store, conditions: Conditions, of_runs: Conditions = ()
 ) -> Iterator[tuple[Any, Iterator[Record]]]:
     """For each run with matching effects: one of its rows, and their records in log order."""
-    columns = (*_effects["run", "id", "offset", "last_offset"], *_runs["name", "on_hold"])
-    query = sa.select(*columns, *_RUN_ORDER).join_from(schema.effects, schema.runs)
-    pages = store.pages(query.where(*conditions), *_RUN_ORDER, _effects.offset)
-    for _, group in groupby(chain.from_iterable(pages), key=lambda row: row.run):
+    query = (
+        sa.select(*_effects["run", "id", "offset", "last_offset"], *_runs["name", "on_hold"])
+        .join_from(schema.effects, schema.runs)
+        .where(*conditions)
+        .order_by(*_RUN_ORDER, _effects.offset)
+    )
+    has_any = _runs.id.in_(sa.select(_effects.run).where(*conditions, *of_runs))
+    for _, group in groupby(
+        chain.from_iterable(_by_runs(store, query, [has_any])), key=lambda row: row.run
+    ):
         rows = list(group)
         yield rows[0], _records(store, rows)
 

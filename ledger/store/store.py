@@ -23,7 +23,7 @@ from ledger.store.derived import Row
 from ledger.store.migrate import ensure_schema
 
 PAGE = 500
-"""Rows are read this many at a time, so that no reader keeps the connection for long.
+"""Events are read this many at a time, so that no reader keeps the connection for long.
 With many more, PostgreSQL would rather scan and sort a small table for each page."""
 
 _events = schema.events.c
@@ -169,24 +169,11 @@ class Store:
     def fetch(self, query: Query) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         return self.database.run(lambda connection: connection.execute(query).all())
 
-    def pages(
-        self, query: Query, *order: sa.Column[Any]
-    ) -> Iterator[Sequence[sa.Row[*tuple[Any, ...]]]]:
-        """Each is read when it is asked for. The columns in `order` must tell all rows apart."""
-        rest = query = query.order_by(*order).limit(PAGE)
-        while page := self.fetch(rest):
-            yield page
-            if len(page) < PAGE:
-                return
-            last = [sa.literal(page[-1]._mapping[each], each.type) for each in order]
-            # The first condition follows from the second, but an index can serve it.
-            rest = query.where(order[0] >= last[0], sa.tuple_(*order) > sa.tuple_(*last))
-
     def _read(self, query: Query, *values: object) -> list[Row]:
         sql = self._sql(query)
         return self.database.run(lambda each: list(driver_of(each).execute(sql, values).fetchall()))
 
-    def _spans(self, query: Query, run: int, first: int) -> Iterator[list[Row]]:
+    def _pages(self, query: Query, run: int, first: int) -> Iterator[list[Row]]:
         while page := self._read(query, run, first, first + PAGE - 1):
             yield page
             if page[-1][0] < first + PAGE - 1:
@@ -195,17 +182,21 @@ class Store:
 
     def entries(self, run: int, first: int, *, lean: bool) -> Iterator[Entry]:
         """A run's events from an offset on. A `lean` read leaves out messages and values."""
-        for page in self._spans(_LEAN_ENTRIES if lean else _ENTRIES, run, first):
+        for page in self._pages(_LEAN_ENTRIES if lean else _ENTRIES, run, first):
             yield from map(_to_entry, page)
 
     def sealed(self, run: int, first: int = 0) -> Iterator[tuple[Entry, Seal]]:
-        for page in self._spans(_SEALED_ENTRIES, run, first):
+        for page in self._pages(_SEALED_ENTRIES, run, first):
             yield from map(_split, page)
 
     def sealed_of_kinds(self, run: int, kinds: Collection[str]) -> Iterator[tuple[Entry, Seal]]:
         query = sa.select(*ENTRY, *SEAL).where(_events.run == run, _events.kind.in_(kinds))
-        for page in self.pages(query, _events.offset):
+        query, after = query.order_by(_events.offset).limit(PAGE), -1
+        while page := self.fetch(query.where(_events.offset > after)):
             yield from map(_split, page)
+            if len(page) < PAGE:
+                return
+            after = page[-1].offset
 
     def seal(self, run: int, offset: int) -> Seal | None:
         rows = self._read(_SEALS, run, offset, offset)

@@ -33,6 +33,7 @@ def test_every_method_that_does_io_has_a_twin_with_its_parameters(owner):
     methods = {name for name, _ in inspect.getmembers(owner, inspect.isfunction) if name[0] != "_"}
     twins = {name for name in methods if name[1:] in methods or name == "aeffects"}
     assert {name for name in methods - twins if f"a{name}" not in twins} <= {
+        "iter_runs",
         "iter_effects",
         "iter_events",
         "register",

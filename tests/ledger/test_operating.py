@@ -64,7 +64,8 @@ def test_listings_are_the_same_however_they_are_paged(connect, shop, clock, monk
 
     whole = listings()
     assert [*map(len, whole)] == [4, 12, 12]
-    monkeypatch.setattr("ledger.store.store.PAGE", page)
+    monkeypatch.setattr("ledger.store.audit.RUNS_AT_ONCE", page)
+    monkeypatch.setattr("ledger.store.audit.PAGE", page)
     assert listings() == whole
 
 
