@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from ledger import Effect, RunInfo
 
 LABELLING = ("checkpointed", "barrier_set")
+WORKSPACE_TAG = "ledger.workspace"
 
 
 def line(verb: str, subjects: Sequence[str], flags: Sequence[str]) -> str:
@@ -16,10 +17,10 @@ def line(verb: str, subjects: Sequence[str], flags: Sequence[str]) -> str:
 
 def tool_flags(run: RunInfo, effects: Iterable[Effect]) -> list[str]:
     """`ledger run` tags a run with its workspace. The command asks for any other tool it needs."""
-    if "workspace" not in run.tags:
+    if WORKSPACE_TAG not in run.tags:
         return ["--tools", "MODULE:NAME"]
     has_shell = any(each.tool == "shell" for each in effects)
-    return ["--workspace", run.tags["workspace"], *["--shell"] * has_shell]
+    return ["--workspace", run.tags[WORKSPACE_TAG], *["--shell"] * has_shell]
 
 
 def spelling(offset: int, labels: Collection[str | None]) -> str:

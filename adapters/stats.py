@@ -11,7 +11,7 @@ from ledger import Event, Ledger, Status
 from ledger.adapters.commands import LABELLING
 
 NONE = "(none)"
-_KINDS = (*LABELLING, "backtracked", "called", "answered", "agent.step")
+_KINDS = (*LABELLING, "backtracked", "called", "answered", "ledger.agent.step")
 
 
 @dataclass
@@ -93,7 +93,7 @@ def _trouble(row: Row) -> tuple[int, str]:
 def _facts(log: Iterable[Event], failed: Collection[str]) -> Iterator[_Fact]:
     events = [each for each in log if isinstance(each.content, dict)]
     # The agent loop knows more of a call than the ledger does, such as that an exit code is bad.
-    has_steps = any(each.kind == "agent.step" for each in events)
+    has_steps = any(each.kind == "ledger.agent.step" for each in events)
     labels: dict[int | None, str] = {0: "start"}
     checkpoint, tool = "start", NONE
     for event in events:
@@ -103,7 +103,7 @@ def _facts(log: Iterable[Event], failed: Collection[str]) -> Iterator[_Fact]:
         elif event.kind == "backtracked":
             checkpoint = labels.get(event.parent, NONE)
             yield _Fact(event.at, checkpoint, tool, is_backtrack=True)
-        elif event.kind == "agent.step":
+        elif event.kind == "ledger.agent.step":
             is_failure = content["outcome"] == "failure"
             if content.get("attempted") or is_failure or "loop" in content:
                 tool = content["tool"]

@@ -82,11 +82,11 @@ def _caption(
             return None
         label = f"{'keep ' * (event.kind == 'kept')}{printable(effect.tool or '(erased)')}"
         return Caption(label, "(erased)" if event.erased else f"({arguments(effect.args)})")
-    if event.kind in ("child_abandoned", "agent.briefed", "agent.replied"):
+    if event.kind in ("child_abandoned", "ledger.agent.briefed", "ledger.agent.replied"):
         return None
-    if event.kind in ("conversation.prompted", "conversation.replied"):
+    if event.kind in ("ledger.conversation.prompted", "ledger.conversation.replied"):
         return None
-    if event.kind.startswith("langgraph.") and event.kind != "langgraph.value":
+    if event.kind.startswith("ledger.langgraph.") and event.kind != "ledger.langgraph.value":
         return None  # Only its values hold users' data.
     if event.erased:
         return Caption(printable(event.kind), " (erased)")
@@ -120,11 +120,11 @@ def _caption(
             return _says("takeover:", "the last writer was gone") if "takeover" in content else None
         case "closed":
             return _says("left by", content["exception"]) if "exception" in content else None
-        case "agent.configured":
+        case "ledger.agent.configured":
             return _says("policy", "{name} {version}".format_map(content["policy"]))
-        case "agent.consulted":
+        case "ledger.agent.consulted":
             return _says(f"{content['role']}:", content.get("text") or content.get("constraints"))
-        case "agent.step":
+        case "ledger.agent.step":
             return _step(content)
     return _says(event.kind, content)
 

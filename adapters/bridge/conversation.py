@@ -39,11 +39,11 @@ class Asked(NamedTuple):
     args: Args
 
 
-class Prompted(TypedEvent, kind="conversation.prompted"):
+class Prompted(TypedEvent, kind="ledger.conversation.prompted"):
     """A user's message follows. It begins a task, and the model cannot go back past it."""
 
 
-class Replied(TypedEvent, kind="conversation.replied"):
+class Replied(TypedEvent, kind="ledger.conversation.replied"):
     """The model has asked for these calls: the id and the tool of each."""
 
     calls: list[tuple[str, str]]

@@ -12,6 +12,7 @@ from rich.text import Text
 from ledger import InvalidValue, Ledger, Run
 from ledger.adapters import terminal
 from ledger.adapters.cli import options
+from ledger.adapters.commands import WORKSPACE_TAG
 from ledger.adapters.words import arguments, brief, printable
 from ledger.agent import Agent, Ending, Policy, Result, Step
 
@@ -80,7 +81,9 @@ def _read_policy(given: str | None) -> Policy | None:
 
 
 def _logged_policy(ledger: Ledger, name: str) -> Policy:
-    setups = [e.content for e in ledger.events(name) if e.kind == "agent.configured" and e.content]
+    setups = [
+        e.content for e in ledger.events(name) if e.kind == "ledger.agent.configured" and e.content
+    ]
     return Policy(**setups[-1]["policy"]) if setups else Policy.preset("default")
 
 
@@ -90,7 +93,7 @@ def _tags(ledger: Ledger, name: str, workspace: Path | None, *, has_task: bool) 
     if known is None and not has_task:
         raise InvalidValue(f"There is no run {name!r} to resume. Give a task to start it.")
     options.check_workspace(name, known.tags if known else {}, workspace)
-    return {"workspace": str(workspace.expanduser().resolve())} if workspace else {}
+    return {WORKSPACE_TAG: str(workspace.expanduser().resolve())} if workspace else {}
 
 
 def _passes(command: str, folder: Path | None, answer: str) -> bool | str:

@@ -169,7 +169,7 @@ def load_tools(references: list[str] | None, workspace: Path | None, shell: bool
 
 def check_workspace(run: str, tags: Mapping[str, str], given: Path | None) -> None:
     """`ledger run` tags a run with its workspace. Unless that has moved, no other will do."""
-    own = tags.get("workspace")
+    own = tags.get(commands.WORKSPACE_TAG)
     if own and Path(own).is_dir() and not (given and given.expanduser().samefile(own)):
         raise InvalidValue(f"Run {run!r} works in {own}. Pass that as --workspace.")
 

@@ -12,7 +12,7 @@ Ref = int | list[int] | None
 """The number of a `Value` or of an `Items`, the numbers in a short list, or None itself."""
 
 
-class Value(TypedEvent, kind="langgraph.value", rewinds=False):
+class Value(TypedEvent, kind="ledger.langgraph.value", rewinds=False):
     """One serialised object, as `packing` has it, and the long texts that it is first to hold."""
 
     number: int
@@ -21,7 +21,7 @@ class Value(TypedEvent, kind="langgraph.value", rewinds=False):
     texts: list[str]
 
 
-class Items(TypedEvent, kind="langgraph.items", rewinds=False):
+class Items(TypedEvent, kind="ledger.langgraph.items", rewinds=False):
     """A list, or a dict's keys and values by turns. An item is a number, or a slice of `base`."""
 
     number: int
@@ -35,7 +35,7 @@ class Referring(TypedEvent):
     """How many numbers are taken, so that none is given out again after an erasure."""
 
 
-class Saved(Referring, kind="langgraph.saved", rewinds=False):
+class Saved(Referring, kind="ledger.langgraph.saved", rewinds=False):
     """A checkpoint.
 
     Attributes:
@@ -55,7 +55,7 @@ class Saved(Referring, kind="langgraph.saved", rewinds=False):
     metadata: dict[str, Any]
 
 
-class Wrote(Referring, kind="langgraph.wrote", rewinds=False):
+class Wrote(Referring, kind="ledger.langgraph.wrote", rewinds=False):
     """A task's writes under a checkpoint: the index, channel and value of each."""
 
     ns: str
@@ -65,7 +65,7 @@ class Wrote(Referring, kind="langgraph.wrote", rewinds=False):
     writes: list[tuple[int, str, Ref]]
 
 
-class Returned(Referring, kind="langgraph.returned", rewinds=False):
+class Returned(Referring, kind="ledger.langgraph.returned", rewinds=False):
     """A tool's reply that is more than text, such as a `Command`, kept for a replay of its call."""
 
     key: str
@@ -73,7 +73,7 @@ class Returned(Referring, kind="langgraph.returned", rewinds=False):
     raised: bool
 
 
-class Marked(Referring, kind="langgraph.marked", rewinds=False):
+class Marked(Referring, kind="ledger.langgraph.marked", rewinds=False):
     """A model's checkpoint: the offset of its label, and the messages that go with it."""
 
     scope: str
@@ -84,7 +84,7 @@ class Marked(Referring, kind="langgraph.marked", rewinds=False):
     heard: int
 
 
-class Rewinding(TypedEvent, kind="langgraph.rewinding", rewinds=False):
+class Rewinding(TypedEvent, kind="ledger.langgraph.rewinding", rewinds=False):
     """A backtrack is due. It is logged first, so that whoever opens the run next can finish it.
 
     Attributes:
@@ -102,17 +102,17 @@ class Rewinding(TypedEvent, kind="langgraph.rewinding", rewinds=False):
     at: dict[str, str]
 
 
-class Rewound(TypedEvent, kind="langgraph.rewound", rewinds=False):
+class Rewound(TypedEvent, kind="ledger.langgraph.rewound", rewinds=False):
     head: int
 
 
-class Hidden(TypedEvent, kind="langgraph.hidden", rewinds=False):
+class Hidden(TypedEvent, kind="ledger.langgraph.hidden", rewinds=False):
     """These checkpoints, by namespace and id, were pruned or deleted."""
 
     checkpoints: list[tuple[str, str]]
 
 
-class Cleared(TypedEvent, kind="langgraph.cleared", rewinds=False):
+class Cleared(TypedEvent, kind="ledger.langgraph.cleared", rewinds=False):
     """The thread was deleted. It starts again from nothing."""
 
 

@@ -31,7 +31,7 @@ from ledger.adapters.langgraph.workers import on_callers_loop
 
 T = TypeVar("T")
 
-TAGS = {"framework": "langgraph"}
+TAGS = {"ledger.framework": "langgraph"}
 
 logger = logging.getLogger("ledger")
 

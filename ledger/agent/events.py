@@ -31,7 +31,7 @@ class Inheritance(Frozen):
     tries: dict[str, int]
 
 
-class Configured(AgentEvent, kind="agent.configured", rewinds=False):
+class Configured(AgentEvent, kind="ledger.agent.configured", rewinds=False):
     """Logged whole, at the start and whenever a resumed run is set up differently."""
 
     goal: str
@@ -45,12 +45,12 @@ class Configured(AgentEvent, kind="agent.configured", rewinds=False):
     """Code cannot be logged, so a resume must bring these again."""
 
 
-class Briefed(AgentEvent, kind="agent.briefed", rewinds=False):
+class Briefed(AgentEvent, kind="ledger.agent.briefed", rewinds=False):
     ran_out: str | None = None
     """The model was told that this cap has run out, and that its next reply must answer."""
 
 
-class Replied(AgentEvent, kind="agent.replied", rewinds=False):
+class Replied(AgentEvent, kind="ledger.agent.replied", rewinds=False):
     """It hangs from the model's message."""
 
     ids: list[str] = Field(default_factory=list)
@@ -58,7 +58,7 @@ class Replied(AgentEvent, kind="agent.replied", rewinds=False):
     checkpoint: str | None = None
 
 
-class Consulted(AgentEvent, kind="agent.consulted", rewinds=False):
+class Consulted(AgentEvent, kind="ledger.agent.consulted", rewinds=False):
     role: Role
     step: int
     text: str = ""
@@ -92,7 +92,7 @@ class Trace(Frozen):
     ends: Literal["done", "exhausted"] | None = None
 
 
-class Step(AgentEvent, kind="agent.step", rewinds=False):
+class Step(AgentEvent, kind="ledger.agent.step", rewinds=False):
     """The record of one call that the model asked for, whether or not it was made.
 
     Attributes:

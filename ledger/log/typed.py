@@ -26,8 +26,8 @@ class TypedEvent(BaseModel):
             def upcast(cls, version, data):
                 return {"cents": round(data["dollars"] * 100)}
 
-    `kind` needs a dot, which keeps it apart from the ledger's own. An event that `rewinds`
-    (the default) belongs to its branch; any other counts for the whole run.
+    `kind` needs a dot and may not start with `ledger.`, which keeps it apart from the ledger's own.
+    An event that `rewinds` (the default) belongs to its branch; any other counts for the whole run.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -44,6 +44,11 @@ class TypedEvent(BaseModel):
             raise InvalidValue(
                 f"The kind of {cls.__name__} must be a dotted name such as 'myapp.scored', "
                 f"not {kind!r}."
+            )
+        if kind and kind.startswith("ledger.") and not cls.__module__.startswith("ledger."):
+            raise InvalidValue(
+                f"Kinds that start with 'ledger.' are the ledger's own. Give {cls.__name__} one "
+                "such as 'myapp.scored'."
             )
         if type(version) is not int or not 0 < version < 2**15:
             raise InvalidValue(f"The version of {cls.__name__} must be a whole number from 1.")

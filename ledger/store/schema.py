@@ -35,7 +35,6 @@ runs = sa.Table(
     sa.Column("started_at", sa.BigInteger, nullable=False),
     sa.Column("on_hold", sa.Boolean, nullable=False),
     sa.Column("abandoned", sa.Boolean, nullable=False),
-    sa.Index("ledger_runs_in_order", "started_at", "id"),
     sqlite_with_rowid=False,
 )
 

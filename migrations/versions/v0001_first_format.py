@@ -36,7 +36,6 @@ def create_tables() -> None:
         sa.Column("abandoned", sa.Boolean, nullable=False),
         sqlite_with_rowid=False,
     )
-    op.create_index("ledger_runs_in_order", "ledger_runs", ["started_at", "id"])
     op.create_table(
         "ledger_tags",
         run(),

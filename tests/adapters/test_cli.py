@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import random
-import re
 import subprocess
 from importlib.metadata import version
 
@@ -13,7 +12,7 @@ import pytest
 from ledger import Ledger, Settings, tool
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent, Policy
-from ledger.store.store import PAGE
+from ledger.store.audit import RUNS_AT_ONCE
 from tests.support.command import PROGRAM, ledger_command
 from tests.support.script import call
 from tests.support.shop import LOST_REPLY, Clock, Shop, order
@@ -153,7 +152,7 @@ def test_stats_count_by_tag_checkpoint_and_tool(store):
     with Ledger(store) as ledger, ledger.run("agent", tags={"task": "search"}) as run:
         model = ScriptedModel(*[call("look", at="x")] * 4, call("finish", answer="None."))
         Agent(model, [look], policy=Policy.preset("default").replace(turns=4)).run(run, "Look.")
-        steps = [each.content for each in ledger.iter_events("agent", kinds=["agent.step"])]
+        steps = [each.content for each in ledger.iter_events("agent", kinds=["ledger.agent.step"])]
     loops = sum("loop" in each for each in steps if each["tool"] == "look")
     found = json.loads(ledger_command("stats", "--json", "--db", store))
     tags, marks, tools = (
@@ -208,25 +207,6 @@ def test_logged_text_cannot_drive_the_terminal(tmp_path, command):
     assert "[red]run" in printed or words[0] in ("diff", "backtrack")
 
 
-@tool(approval=True)
-def pay() -> None:
-    pass
-
-
-def ask_for_approval(db, names):
-    with Ledger(db) as ledger:
-        for name in names:
-            with ledger.run(name) as run:
-                run.call(pay)
-
-
-@pytest.fixture(scope="module")
-def many_runs(tmp_path_factory):
-    db = tmp_path_factory.mktemp("many") / "agent.db"
-    ask_for_approval(db, [f"early-{number}-{'x' * 400}" for number in range(PAGE + 10)])
-    return db
-
-
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_a_closed_pipe_is_no_error_to_report(tmp_path, flags):
     with Ledger(path := tmp_path / "agent.db") as ledger, ledger.run("long") as run:
@@ -242,16 +222,21 @@ def test_a_closed_pipe_is_no_error_to_report(tmp_path, flags):
 @pytest.mark.parametrize(
     "listing", ["runs", "runs --json", "audit", "audit --csv", "audit --unresolved --json"]
 )
-def test_a_listing_prints_before_it_has_read_everything(many_runs, listing):
-    """Its first page fills the pipe, so it cannot have looked for the run that is added then."""
-    late = f"added-during-{listing}"
-    command = [PROGRAM, *listing.split(), "--db", many_runs]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        printed = process.stdout.read(100)
-        ask_for_approval(many_runs, [late])
-        printed += process.stdout.read()
-    assert late in printed
-    assert [*dict.fromkeys(re.findall(r"early-(\d+)", printed))] == [*map(str, range(PAGE + 10))]
+def test_a_listing_prints_before_it_has_read_everything(tmp_path, listing):
+    """The first runs fill the pipe, so the last is read only after it has changed."""
+    pay = Shop().tool("pay", approval=True)
+    with Ledger(db := tmp_path / "agent.db") as ledger:
+        for number in range(RUNS_AT_ONCE + 1):
+            long = f"{number:-<450}"
+            with ledger.run(long, tags={"a": long, "b": long}) as run:
+                for each in range(5):
+                    run.call(pay, order(f"{each}{long}"))
+        command = [PROGRAM, *listing.split(), "--db", db]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            assert process.stdout.read(100)
+            with ledger.run(long, tags={"added": "meanwhile"}) as run:
+                run.call(pay, order("meanwhile"))
+            assert "meanwhile" in process.stdout.read()
 
 
 def test_the_version():

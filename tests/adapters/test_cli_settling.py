@@ -183,7 +183,7 @@ def test_a_number_that_is_both_an_offset_and_a_label_is_refused(store, command):
 def test_the_printed_command_names_the_workspace_of_a_run_that_has_one(store, command, tmp_path):
     (folder := tmp_path / "my work").mkdir()
     store.register(*Workspace(folder).tools)
-    with store.run("edit", tags={"workspace": str(folder)}) as run:
+    with store.run("edit", tags={"ledger.workspace": str(folder)}) as run:
         run.call("write_file", {"path": "a.txt", "content": "ours"})
         (folder / "a.txt").write_text("theirs")
         run.backtrack("start", reason="no")

@@ -77,3 +77,10 @@ def test_a_changed_class_without_a_new_version_is_explained(run):
 def test_a_badly_declared_event_is_refused(options):
     with pytest.raises(InvalidValue):
         type("Bad", (TypedEvent,), {"__module__": __name__}, **options)
+
+
+def test_the_ledgers_own_kinds_cannot_be_taken():
+    with pytest.raises(InvalidValue, match="are the ledger's own"):
+
+        class Step(TypedEvent, kind="ledger.agent.step"):
+            pass

@@ -6,6 +6,7 @@ Run it with `make fixture`, and only for a format that has not been released.
 import contextlib
 import dataclasses
 import json
+import os
 import random
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,8 @@ from ledger import Ledger, NotApplied, PartlyApplied, Settings, TypedEvent, Undo
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Action, Agent, Condition, Constraint, Plan, Subgoal
 from ledger.store.schema import REVISION
+from tests.adapters.langgraph import support as graphs
+from tests.support.frameworks import OpenAIAgents, PydanticAI
 from tests.support.script import call
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, Clock, Shop, order
 
@@ -133,6 +136,16 @@ def agent(ledger, shop):
         ).run(run, "Pay.")
 
 
+def conversations(ledger):
+    """One for each framework, which a later release must be able to carry on."""
+    shop = graphs.Shop()
+    script = [graphs.charging("13"), "Booked."]
+    for framework in (PydanticAI, OpenAIAgents):
+        framework(ledger).ask("Book it.", script, [shop.charge], run=framework.__name__)
+    app = graphs.App(ledger, shop, "sync")
+    app.invoke(app.agent(graphs.Script(*script)), {"messages": [("user", "Book it.")]})
+
+
 def write(path):
     clock, noise, shop = Clock(), random.Random(0), Shop()
 
@@ -149,6 +162,8 @@ def write(path):
         erasures(ledger, shop)
         agent(ledger, shop)
         unfinished(ledger, shop)
+    with Ledger(path, settings=settings) as ledger:
+        conversations(ledger)
     with contextlib.closing(sqlite3.connect(path)) as store:
         store.executescript("PRAGMA journal_mode=DELETE; VACUUM")
 
@@ -179,6 +194,7 @@ def reading(ledger):
 
 
 if __name__ == "__main__":
+    os.environ.update(LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1")
     store = STORES / f"{REVISION}.db"
     store.unlink(missing_ok=True)
     write(store)

@@ -13,7 +13,9 @@ from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent, events
 from ledger.log import contents
 from ledger.store import schema
+from tests.adapters.langgraph import support as graphs
 from tests.migrations.make_fixture import STORES, reading
+from tests.support.frameworks import OpenAIAgents, PydanticAI
 from tests.support.shop import Clock, Shop, order
 
 
@@ -72,7 +74,23 @@ def test_its_runs_resume_and_its_work_is_finished(where, expected):
     assert [each.id for each in report.flagged] == [mail["id"]]
 
 
+@pytest.mark.parametrize("framework", [PydanticAI, OpenAIAgents])
+def test_its_conversations_carry_on(where, expected, framework):
+    with Ledger(where) as ledger:
+        (model := framework(ledger)).ask("And back.", ["Done."], run=framework.__name__)
+    first, receipt, second = model.requests[0]
+    assert (first, "13" in receipt, second) == ("Book it.", True, "And back.")
+
+
+def test_its_langgraph_thread_carries_on(where, expected):
+    with Ledger(where) as ledger:
+        app, script = graphs.App(ledger, graphs.Shop(), "sync"), graphs.Script("Done.")
+        app.invoke(app.agent(script), {"messages": [("user", "And back.")]})
+    assert script.requests == [["Book it.", '{"receipt": "13"}', "And back."]]
+
+
 def test_the_store_of_this_format_has_every_kind_of_event():
     with Ledger(STORES / f"{schema.REVISION}.db", read_only=True) as ledger:
         kinds = {event.kind for run in ledger.runs() for event in ledger.events(run.name)}
-    assert kinds == {*contents._MODELS, *events.BY_KIND, "appended", "shop.spent"}
+    frameworks = {each for each in kinds if each.startswith(("ledger.conv", "ledger.langgraph"))}
+    assert kinds - frameworks == {*contents._MODELS, *events.BY_KIND, "appended", "shop.spent"}

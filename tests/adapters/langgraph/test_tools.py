@@ -184,7 +184,9 @@ def test_a_tool_never_runs_ahead_of_its_checkpoint(app, ledger):
 
     def look(runtime: ToolRuntime) -> str:
         """Look at the log."""
-        saved = [e.content["id"] for e in ledger.events("trip") if e.kind == "langgraph.saved"]
+        saved = [
+            e.content["id"] for e in ledger.events("trip") if e.kind == "ledger.langgraph.saved"
+        ]
         seen.append((saved[-1] == runtime.execution_info.checkpoint_id, current_effect().status))
         return "seen"
 

@@ -63,4 +63,4 @@ def test_the_adapters_bookkeeping_is_not_drawn(tmp_path):
         run.log(Prompted(), Replied(calls=[("1", "charge")]), Rewound(head=0))
         run.log(Value(number=0, type="json", tree="A user's text.", texts=[]))
         kinds = [line.event.kind for line in Drawing(ledger, "trip").lines]
-    assert kinds == ["started", "langgraph.value"]
+    assert kinds == ["started", "ledger.langgraph.value"]

@@ -281,7 +281,7 @@ def test_a_form_that_is_sent_twice_is_recorded_once_and_says_so(site, ledger, ru
 def test_the_previews_command_does_what_the_preview_showed(site, ledger, where, tmp_path):
     (folder := tmp_path / "my files").mkdir()
     ledger.register(*Workspace(folder, shell=True).tools)
-    with ledger.run("steps", tags={"workspace": str(folder)}) as run:
+    with ledger.run("steps", tags={"ledger.workspace": str(folder)}) as run:
         run.checkpoint(str(run.head + 3))  # A label that reads like the offset chosen below.
         kept = run.call("write_file", {"path": "kept", "content": "1"}).effect
         run.call("shell", {"command": "touch dropped"})
@@ -335,7 +335,7 @@ def test_an_erased_doubt_is_not_said_to_have_a_key(site, ledger, run):
 
 @on_sqlite
 def test_a_langgraph_thread_says_where_its_messages_are(site, ledger):
-    ledger.run("thread", tags={"framework": "langgraph"}).close()
+    ledger.run("thread", tags={"ledger.framework": "langgraph"}).close()
     for view in ("conversation", "state"):
         assert "get_state_history" in site.view("thread", view=view)
 

@@ -149,7 +149,7 @@ def test_the_policy_is_logged_whole_and_kept_on_a_resume(rig):
     rig.go(*script, policy=policy)
     rig.go(*script, answer="Yes.")
     assert rig.model.prompts[0].system == "Be careful."
-    (logged,) = (e.content for e in rig.ledger.events("job") if e.kind == "agent.configured")
+    (logged,) = (e.content for e in rig.ledger.events("job") if e.kind == "ledger.agent.configured")
     assert logged["policy"] == policy.model_dump()
 
 
