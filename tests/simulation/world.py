@@ -276,7 +276,9 @@ class World:
     def _change_file(self, fact, attempt, effect):
         before = self._read(fact.call.order)
         answer = self._file_hook("undo" if attempt.undoing else "call", effect)
-        if (after := self._read(fact.call.order)) != before:
+        # A retry can find the text of an attempt that was written off, and write it over itself.
+        over_itself = before == fact.call.ticket and not isinstance(answer, Exception)
+        if (after := self._read(fact.call.order)) != before or over_itself:
             self._land(fact, attempt)
             if attempt.undoing:
                 self.promises.file_restored(fact, before, after, self._replaced.get(fact))
