@@ -260,6 +260,8 @@ class Model:
                 if child not in run.dropped_children:
                     run.dropped_children.append(child)
                 self._abandon(child, child.path)
+                for fact in (fact for each in child.family() for fact in each.facts):
+                    fact.changes.append((self.tick, getcurrent()))  # It is now the parent's too.
 
     def _learn_of_effect(self, run, row, intent):
         if row.kind == "called":
