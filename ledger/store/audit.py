@@ -271,9 +271,8 @@ def _select(
         .order_by(*_RUN_ORDER, _effects.offset)
     )
     has_any = _runs.id.in_(sa.select(_effects.run).where(*conditions, *of_runs))
-    for _, group in groupby(
-        chain.from_iterable(_by_runs(store, query, [has_any])), key=lambda row: row.run
-    ):
+    found = chain.from_iterable(_by_runs(store, query, [has_any]))
+    for _, group in groupby(found, key=lambda row: row.run):
         rows = list(group)
         yield rows[0], _records(store, rows)
 
