@@ -13,6 +13,8 @@ all the places where the core is not run as it ships:
 import logging
 import sqlite3
 import tempfile
+import threading
+import time
 from collections import namedtuple
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -33,6 +35,14 @@ NEW_ROWS = """
     FROM ledger_events AS event JOIN ledger_runs AS run ON run.id = event.run
     WHERE event.rowid > ? ORDER BY event.rowid
 """
+
+
+def _in_this_thread(name, simulated):
+    """Replace a function of `time`, but not for a thread that an earlier test left winding down."""
+    real, owner = getattr(time, name), threading.get_ident()
+    return patch.object(
+        time, name, lambda *args: (simulated if threading.get_ident() == owner else real)(*args)
+    )
 
 
 class Machine(ExitStack):
@@ -56,8 +66,8 @@ class Machine(ExitStack):
         self._rows_seen, self._holders = 0, {}
         with (
             patch("ledger.ledger.Store", lambda _, settings, **how: _View(self, settings)),
-            patch("time.sleep", scheduler.doze),
-            patch("time.monotonic", lambda: scheduler.now),
+            _in_this_thread("sleep", scheduler.doze),
+            _in_this_thread("monotonic", lambda: scheduler.now),
             patch("os.fsync", lambda descriptor: None),
             patch.object(Leases, "keep", lambda leases: None),
             patch.object(logging.getLogger("ledger"), "handle", self._logged),

@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import sys
+import threading
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -67,6 +69,21 @@ def test_a_planted_bug_is_caught(machine, name):
         caught = next((e for e in results if e.violation and e.violation[0] == bug.breaks), None)
     assert caught, f"No schedule found that {name} breaks {bug.breaks!r}."
     assert not simulate(machine, caught.seed).violation
+
+
+def test_another_threads_sleep_is_not_simulated(machine, background):
+    stop = threading.Event()
+
+    def idle():
+        while not stop.is_set():
+            time.sleep(0.001)
+
+    alone, idling = simulate(machine, Seed(3)).story(), background(idle)
+    try:
+        assert {simulate(machine, Seed(3)).story() for _ in range(5)} == {alone}
+    finally:
+        stop.set()
+    idling.result()
 
 
 def test_a_seed_replays_exactly_whatever_ran_before_it(machine):

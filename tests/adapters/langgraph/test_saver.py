@@ -200,7 +200,7 @@ def test_any_one_event_can_be_erased_and_no_other_value_takes_its_place(ledger):
             said = say(graph, text)
     latest = {each.kind: each.offset for each in ledger.events("trip")[:-8]}
     for kind in ("value", "items", "wrote", "saved"):
-        ledger.erase("trip", latest[f"langgraph.{kind}"])
+        ledger.erase("trip", latest[f"ledger.langgraph.{kind}"])
         remaining = iter(said)
         assert all(each.text in remaining for each in graph.get_state(THREAD).values["messages"])
     assert say(graph, "g")[-2:] == ["g", "Noted."]
