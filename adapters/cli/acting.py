@@ -131,7 +131,8 @@ def commit(
     """Release a run's staged effects, and deliver them in order."""
     with kit.open(db, run) as ledger:
         _check_not_held(ledger, run)
-        require_tools(ledger, (e for e in ledger.iter_effects(run) if wait and e.status.is_unsent))
+        if wait:
+            require_tools(ledger, ledger.effects(run, status=[e for e in Status if e.is_unsent]))
         with ledger.operate(run, reason=reason, by=by) as opened:
             effects = opened.commit(wait=wait, reason=reason)
     ok = not wait or all(each.status == Status.APPLIED for each in effects)

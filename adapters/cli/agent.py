@@ -81,9 +81,8 @@ def _read_policy(given: str | None) -> Policy | None:
 
 
 def _logged_policy(ledger: Ledger, name: str) -> Policy:
-    setups = [
-        e.content for e in ledger.events(name) if e.kind == "ledger.agent.configured" and e.content
-    ]
+    logged = ledger.iter_events(name, kinds=["ledger.agent.configured"])
+    setups = [each.content for each in logged if each.content]
     return Policy(**setups[-1]["policy"]) if setups else Policy.preset("default")
 
 
