@@ -92,5 +92,8 @@ def test_its_langgraph_thread_carries_on(where, expected):
 def test_the_store_of_this_format_has_every_kind_of_event():
     with Ledger(STORES / f"{schema.REVISION}.db", read_only=True) as ledger:
         kinds = {event.kind for run in ledger.runs() for event in ledger.events(run.name)}
-    frameworks = {each for each in kinds if each.startswith(("ledger.conv", "ledger.langgraph"))}
-    assert kinds - frameworks == {*contents._MODELS, *events.BY_KIND, "appended", "shop.spent"}
+    frameworks = {
+        *(f"ledger.conversation.{each}" for each in ("prompted", "replied")),
+        *(f"ledger.langgraph.{each}" for each in ("value", "saved", "wrote", "marked")),
+    }
+    assert kinds == {*contents._MODELS, *events.BY_KIND, *frameworks, "appended", "shop.spent"}
