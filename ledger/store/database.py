@@ -111,8 +111,11 @@ class Database(ABC):
         """Write the tables afresh, so that the files keep nothing of what was deleted."""
 
     @abstractmethod
-    def exclude(self, connection: sa.Connection, name: str) -> None:
-        """Make other write transactions that name the same thing wait for this one."""
+    def exclude(self, connection: sa.Connection, *names: str, shared: Iterable[str] = ()) -> None:
+        """Make other write transactions that name the same thing wait for this one.
+
+        Those that only have a name as `shared` do not wait for each other.
+        """
 
     @abstractmethod
     def prioritise_thread(self) -> None:
@@ -129,6 +132,10 @@ class Database(ABC):
     @abstractmethod
     def lock_file(self, holder: str) -> Path | None:
         """The file that a holder on this machine keeps locked while it lives."""
+
+    @abstractmethod
+    def witness_file(self, store: str) -> Path | None:
+        """Where this machine notes what it last sent from the store with that id."""
 
 
 def driver_of(connection: sa.Connection) -> Any:

@@ -38,6 +38,10 @@ URL_DEFAULTS = {
     "tcp_user_timeout": "30000",
 }
 
+LOCK_CLASS = 0x4C454447
+LOCK_KEYS = 1024
+"""Names share this many advisory locks, since the server has room for only a few thousand."""
+
 DEADLOCK = "40P01"
 ADVICE = {
     "53100": "Free some disk space on the server, then try again.",
@@ -186,9 +190,12 @@ class Postgres(Database):
         statement = f"VACUUM (FULL, ANALYZE) {', '.join(tables)}"
         self.run(lambda connection: driver_of(connection).execute(statement))
 
-    def exclude(self, connection: sa.Connection, name: str) -> None:
-        key = int.from_bytes(sha256(f"ledger:{name}".encode()).digest()[:8], signed=True)
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(sa.literal(key, sa.BigInteger))))
+    def exclude(self, connection: sa.Connection, *names: str, shared: Iterable[str] = ()) -> None:
+        # Always in the order of their keys, so that no two transactions wait for each other.
+        modes = {_lock_key(each): "_shared" for each in shared}
+        modes |= {_lock_key(each): "" for each in names}
+        locks = (f"pg_advisory_xact_lock{modes[key]}({LOCK_CLASS}, {key})" for key in sorted(modes))
+        driver_of(connection).execute(f"SELECT {', '.join(locks)}")
 
     def prioritise_thread(self) -> None:
         self._lane.engine = self._reserve
@@ -206,6 +213,11 @@ class Postgres(Database):
     def lock_file(self, holder: str) -> Path:
         return Path(tempfile.gettempdir(), f"ghostless-ledger-{holder}.lock")
 
+    def witness_file(self, store: str) -> Path:
+        # A copy of the store in another database has the same id, and a history of its own.
+        which = sha256(f"{self.name} {store}".encode()).hexdigest()[:16]
+        return Path(tempfile.gettempdir(), f"ghostless-ledger-{which}.sent")
+
     def close(self) -> None:
         with self._keeping:
             if self._kept:
@@ -213,6 +225,10 @@ class Postgres(Database):
                 self._kept = None
             super().close()
         self._reserve.dispose()
+
+
+def _lock_key(name: str) -> int:
+    return int.from_bytes(sha256(name.encode(errors="surrogatepass")).digest()[:8]) % LOCK_KEYS
 
 
 def _pool(url: sa.URL, size: int) -> sa.Engine:

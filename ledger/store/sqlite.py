@@ -173,7 +173,7 @@ class Sqlite(Database):
         }.get(code, "Check the file, and your permissions on it and on its folder.")
         return StoreError(f"Cannot use {self.name}: {error}. {advice}")
 
-    def exclude(self, connection: sa.Connection, name: str) -> None:
+    def exclude(self, connection: sa.Connection, *names: str, shared: Iterable[str] = ()) -> None:
         """BEGIN IMMEDIATE has excluded every other writer already."""
 
     def prioritise_thread(self) -> None:
@@ -189,6 +189,9 @@ class Sqlite(Database):
     def lock_file(self, holder: str) -> Path | None:
         # Beside the store, where every process that can open it sees the same lock.
         return self.path and self.path.with_name(f"{self.path.name}-{holder}.lock")
+
+    def witness_file(self, store: str) -> Path | None:
+        return self.path and self.path.with_name(f"{self.path.name}-sent")
 
     def _disconnect(self) -> None:
         if (descriptor := self._wal_descriptor) is not None:
