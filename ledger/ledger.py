@@ -14,6 +14,7 @@ from typing import Any, Self, TextIO, TypeVar, Unpack
 from ledger.engine import decisions
 from ledger.engine.backtrack import Report, preview
 from ledger.engine.declare import Tool
+from ledger.engine.destinations import find_tool
 from ledger.engine.flow import Flow, blocking, twin
 from ledger.engine.reconcile import Finding, Reconciler
 from ledger.engine.session import Deps, Services, register
@@ -97,6 +98,12 @@ class Ledger:
     def register(self, *tools: Tool) -> None:
         for each in tools:
             register(self._services.tools, each)
+
+    @blocking
+    def tool_for(self, effect: Effect) -> Flow[Tool]:
+        """The tool with the effect's name and destination, or else `NotAllowed` says why not."""
+        session, record = decisions.session_of(self._services, effect, "reader")
+        return (yield from find_tool(session, record)).tool
 
     def close(self) -> None:
         """Close the runs that are still open, then the store."""
@@ -417,6 +424,7 @@ class Ledger:
         released = c.Released(reason=codec.check_text(reason, "A reason"))
         decisions.set_hold(self._services, name, released, by)
 
+    atool_for = twin(tool_for)
     awork = twin(work)
     aruns = twin(runs)
     aeffects = twin(effects)

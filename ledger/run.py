@@ -119,7 +119,7 @@ class Run:
         text = codec.encode(message, "message")
         session = yield from self._open()
         return session.write(
-            lambda batch: batch.add_text(c.APPENDED, c.VERSION, text, on_branch=True)
+            lambda batch: batch.add_text(c.APPENDED, c.APPENDED_VERSION, text, on_branch=True)
         )
 
     @blocking

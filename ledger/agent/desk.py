@@ -233,7 +233,9 @@ def draft(batch: Batch, part: AgentEvent | c.Content | Mapping[str, Any]) -> int
     if isinstance(part, c.Content):
         return batch.add(part)
     if not isinstance(part, AgentEvent):
-        return batch.add_text(c.APPENDED, c.VERSION, codec.encode(part, "message"), on_branch=True)
+        return batch.add_text(
+            c.APPENDED, c.APPENDED_VERSION, codec.encode(part, "message"), on_branch=True
+        )
     # A policy is logged whole, so that it means the same when a later release has other defaults.
     data = part.model_dump(exclude={"sources"}, exclude_defaults=not isinstance(part, Configured))
     if part.sources:

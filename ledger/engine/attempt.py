@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from ledger.engine.arguments import Hook
-from ledger.engine.declare import Tool
+from ledger.engine.destinations import Found
 from ledger.engine.flow import ENCLOSING, Flow, Invoke, Reply
 from ledger.engine.session import Session
 from ledger.engine.verdicts import conclude, describe, verdict_of
@@ -58,7 +58,7 @@ class Sender:
     def __init__(
         self,
         session: Session,
-        tool: Tool,
+        found: Found,
         *,
         undoing: bool = False,
         for_caller: bool = False,
@@ -66,8 +66,9 @@ class Sender:
         args: Any = None,
     ) -> None:
         """`args` are the caller's own, for a call that is logged with redacted ones."""
-        self.session, self.tool, self.undoing, self.for_caller = session, tool, undoing, for_caller
-        self.hook = handler or tool._hooks.get("undo" if undoing else "call")
+        self.session, self.undoing, self.for_caller = session, undoing, for_caller
+        self.tool, self.destination = found
+        self.hook = handler or self.tool._hooks.get("undo" if undoing else "call")
         self.tries, self._args = 0, args
         self._leases = session.services.leases
         self._prepared: _Prepared | None = None

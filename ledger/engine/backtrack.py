@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ledger.engine import notices
+from ledger.engine.destinations import is_undoable
 from ledger.engine.flow import Flow
-from ledger.engine.order import in_undo_order, is_undoable
+from ledger.engine.order import in_undo_order
 from ledger.engine.session import Session
 from ledger.engine.telemetry import Attributes
 from ledger.engine.undo import unwind

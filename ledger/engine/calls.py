@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ledger.engine import guard
 from ledger.engine.arguments import BadArguments, Hook, as_json, digest_of
 from ledger.engine.attempt import Sender, mint_key
 from ledger.engine.declare import Tool
+from ledger.engine.destinations import Found, NoTool, find_tool, locate
 from ledger.engine.flow import Flow, HandOver, Reply, Sleep
 from ledger.engine.outbox import deliver
 from ledger.engine.pursue import backoff, pursue
@@ -85,6 +87,7 @@ class Call:
         self.asked = digest_of(self.given) if call_id and self.given != self.logged else None
 
         self._origin = session.look(lambda replay: (replay.head, len(replay.backtracks)))
+        self._destination: str | None = None
         self._effect: str | None = None
         self._answer: c.Answered | None = None
 
@@ -165,8 +168,12 @@ class Call:
 
         record, tool = session.record(id), self.tool
         if record.status == Status.FAILED and tool and not (self.problem or record.erased):
+            try:
+                found = yield from find_tool(session, record)
+            except NoTool as error:
+                return replace(self._finish(replayed=True), error=str(error), transient=False)
             if not record.delivery:
-                yield from self._send(tool, record, lambda batch: may_retry(batch, tool))
+                yield from self._send(found, record, lambda batch: may_retry(batch, tool))
             elif session.write(lambda batch: requeue(batch, tool)):
                 yield from deliver(session)
             return self._finish(replayed=False)
@@ -266,7 +273,9 @@ class Call:
         return record
 
     def _provisional(self) -> Effect:
-        called = c.Called(tool=self.name, args=self.args, call_id=self.call_id)
+        called = c.Called(
+            tool=self.name, destination=self._destination, args=self.args, call_id=self.call_id
+        )
         return self.session.journal.effect(self._draft(called))
 
     def targets(self, tool: Tool) -> tuple[str, ...]:
@@ -275,12 +284,17 @@ class Call:
     def _write(self, tool: Tool) -> Flow[Outcome | None]:
         session = self.session
         try:
+            found = yield from locate(session, tool)
+            self._destination = found.destination
             targets = self.targets(tool)
             approval = tool._needs_approval(self.args, self._provisional)
         except BadArguments as error:
             return self._fail(f"Bad arguments for {self.name}. {error}")
+        except NoTool as error:
+            return self._log_answer(Status.FAILED, str(error), transient=True)
         called = c.Called(
             tool=self.name,
+            destination=found.destination,
             args=self.logged,
             redacted=self.logged is not self.args and self.logged != self.args,
             sources=self._sources,
@@ -315,7 +329,7 @@ class Call:
                 batch.add_to(record.id, called)
             return not waits
 
-        yield from self._send(tool, record, create)
+        yield from self._send(found, record, create)
         if self._answer is None and record.id not in session.replay.effects.by_id:
             return None
         return self._finish(replayed=False)
@@ -334,8 +348,8 @@ class Call:
                 batch.add_to(id, c.Told())
         return self._answer is None
 
-    def _send(self, tool: Tool, record: Record, admit: Callable[[Batch], bool]) -> Flow[None]:
-        sender = Sender(self.session, tool, for_caller=True, handler=self.hook, args=self.args)
+    def _send(self, found: Found, record: Record, admit: Callable[[Batch], bool]) -> Flow[None]:
+        sender = Sender(self.session, found, for_caller=True, handler=self.hook, args=self.args)
         if (yield from sender.attempt(record, admit)):
             # The outcome so far is logged. If the run was lost meanwhile, that is the answer.
             with suppress(RunClosed):

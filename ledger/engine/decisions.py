@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ledger.engine import guard, worker, writer
-from ledger.engine.session import Services
+from ledger.engine.session import Services, Session
 from ledger.engine.verdicts import conclude
 from ledger.errors import EffectMovedOn, InvalidValue, NotAllowed, UnknownEffect
 from ledger.log import codec
@@ -30,21 +30,25 @@ def actor(by: str | None) -> str:
         return "person"
 
 
-def decide(
-    services: Services, effect: Effect, decision: Decision, evidence: str, by: str | None
-) -> Effect:
+def session_of(services: Services, effect: Effect, actor: str) -> tuple[Session, Record]:
     if not isinstance(effect, Effect):
         raise InvalidValue(
-            f"A decision needs the Effect that it is based on, not {type(effect).__name__}. "
+            f"That needs the Effect that it is based on, not {type(effect).__name__}. "
             "Read it with ledger.effect(id) or ledger.effects(), or use outcome.effect."
         )
-    codec.check_text(evidence, "evidence")
-    services.store.database.check_writable()
     journal = Journal(services.store, audit.run_id(services.store, effect.run))
-    session = services.session(journal, actor(by))
     journal.refresh()
     if effect.id not in journal.replay.effects.by_id:
         raise UnknownEffect(f"Run {effect.run!r} in this store has no effect {effect.id}.")
+    return services.session(journal, actor), journal.replay.effects.by_id[effect.id]
+
+
+def decide(
+    services: Services, effect: Effect, decision: Decision, evidence: str, by: str | None
+) -> Effect:
+    codec.check_text(evidence, "evidence")
+    services.store.database.check_writable()
+    session, _ = session_of(services, effect, actor(by))
     session.reap()
 
     def write(batch: Batch) -> Record:
@@ -59,7 +63,7 @@ def decide(
         decision(batch, record, evidence)
         return batch.record(effect.id)
 
-    return journal.effect(session.write(write))
+    return session.journal.effect(session.write(write))
 
 
 def _require(allowed: bool, record: Record, rule: str) -> None:

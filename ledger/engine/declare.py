@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -22,11 +22,15 @@ from ledger.settings import is_seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+MAX_DESTINATION_CHARS = 5000
+_PASSWORD = re.compile(r"://[^/:@\s]*:[^/\s]+@|(?:^|[\s?&;])password=", re.IGNORECASE)
+
 
 class Options(TypedDict, total=False):
     description: str
     read_only: bool
     outbox: bool
+    destination: str | Callable[[Any], str | Awaitable[str]] | None
     target: str | Sequence[str] | Callable[..., str | Iterable[str]] | None
     lock: str | None
     once: bool | Literal["ledger"]
@@ -48,6 +52,10 @@ _EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "description": (lambda value: isinstance(value, str), "a string"),
     "read_only": (_is_flag, "True or False"),
     "outbox": (_is_flag, "True or False"),
+    "destination": (
+        lambda value: value is None or callable(value) or isinstance(value, str),
+        "a string, or a function of deps",
+    ),
     "target": (
         lambda value: value is None or callable(value) or isinstance(value, str | list | tuple),
         "an argument's name, a list of them, or a function",
@@ -93,6 +101,9 @@ class Tool:
         self.description = options.get("description", "")
         self.read_only = options.get("read_only", False)
         self.outbox = options.get("outbox", False)
+        self.destination = options.get("destination")
+        if isinstance(self.destination, str):
+            check_destination(self.destination, name)
         self.lock = options.get("lock")
         self.once = options.get("once", False)
         self.repeatable = options.get("repeatable", False)
@@ -248,6 +259,21 @@ class Tool:
         return f"tool {self.name} {digest_of(args)}"
 
 
+def check_destination(destination: object, tool: str) -> str:
+    """The errors do not quote it, since what is wrong may be that it holds a secret."""
+    if not (isinstance(destination, str) and 0 < len(destination) <= MAX_DESTINATION_CHARS):
+        raise InvalidTool(
+            f"The destination of {tool} must be a string of 1 to {MAX_DESTINATION_CHARS} "
+            "characters, such as 'billing-production'."
+        )
+    if _PASSWORD.search(destination):
+        raise InvalidTool(
+            f"The destination of {tool} holds a password, and a destination is logged. Leave it "
+            "out, or give a name such as 'billing-production'."
+        )
+    return destination
+
+
 def _check_options(name: str, options: Mapping[str, Any]) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"[\w.:-]{1,128}", name):
         raise InvalidTool(
@@ -258,7 +284,8 @@ def _check_options(name: str, options: Mapping[str, Any]) -> None:
             raise InvalidTool(f"{name} has no option {option!r}. Use: {', '.join(_EXPECTED)}.")
         is_valid, expected = _EXPECTED[option]
         if not is_valid(value):
-            raise InvalidTool(f"{option}= of {name} must be {expected}, not {value!r}.")
+            given = type(value).__name__ if option == "destination" else repr(value)
+            raise InvalidTool(f"{option}= of {name} must be {expected}, not {given}.")
     for one, other in _INCOMPATIBLE:
         if options.get(one) and options.get(other):
             raise InvalidTool(f"{name} cannot have both {one}= and {other}=. Drop one.")
@@ -286,6 +313,8 @@ def tool(
         description: Defaults to its docstring.
         read_only: It changes nothing, so it is logged but is not an effect.
         outbox: Stage it until `run.commit()`.
+        destination: The system that it acts on, or a function of `deps` that names it. Its
+            effects are delivered, checked and undone only there. It must hold no secret.
         target: What it touches: argument names, or a function that returns canonical names.
         lock: A target that it keeps to itself while it runs, without claiming to change it.
         once: Allow one effect for each target in a run, or with "ledger" in all runs.

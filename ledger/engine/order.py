@@ -3,17 +3,12 @@
 import heapq
 from collections.abc import Iterator
 
+from ledger.engine.destinations import is_undoable
 from ledger.engine.session import Session
 from ledger.log.index import ByTarget
 from ledger.log.lifecycle import LANDED, VOID
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-
-
-def is_undoable(session: Session, record: Record) -> bool:
-    """By today's tool, or failing that by the tool as it was."""
-    tool = session.services.tools.get(record.call.tool)
-    return not record.incomplete and (tool.undoable if tool else record.call.undoable)
 
 
 def _position(record: Record) -> int:

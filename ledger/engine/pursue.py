@@ -9,6 +9,7 @@ from tenacity import RetryCallState, Retrying, wait_exponential
 from ledger.engine import guard
 from ledger.engine.arguments import BadArguments
 from ledger.engine.attempt import Sender
+from ledger.engine.destinations import NoTool, find_tool
 from ledger.engine.flow import Flow, Reply, Sleep
 from ledger.engine.order import is_held_back
 from ledger.engine.session import Session
@@ -44,14 +45,16 @@ def stall(session: Session, id: str, reason: str) -> None:
 def resume(
     session: Session, id: str, *, undoing: bool = False, insist: bool = False, send: bool = True
 ) -> Flow[None]:
-    """Pursue an effect that was logged earlier, with whatever tool has its name today."""
+    """Pursue an effect that was logged earlier, if this process has its tool."""
     record = session.record(id)
     if record.unreadable or record.incomplete or session.replay.profile.on_hold:
         return
-    if (tool := session.services.tools.get(name := record.call.tool)) is None:
-        stall(session, id, f"The tool {name!r} is not registered. Pass it to Ledger(tools=...).")
+    try:
+        found = yield from find_tool(session, record)
+    except NoTool as error:
+        stall(session, id, str(error))
         return
-    sender = Sender(session, tool, undoing=undoing)
+    sender, name = Sender(session, found, undoing=undoing), record.call.tool
     try:
         yield from session.traced(
             "undo" if undoing else "deliver" if record.status == Status.QUEUED else "check",

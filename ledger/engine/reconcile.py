@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from ledger.engine.arguments import BadArguments
+from ledger.engine.destinations import NoTool, find_tool
 from ledger.engine.flow import Flow, Reply
 from ledger.engine.session import Services, Session
 from ledger.engine.verdicts import verdict_of_check
@@ -56,10 +57,12 @@ class Reconciler:
             return "unchecked", "Its run is on hold."
         if record.incomplete:
             return "unchecked", record.incomplete
-        if (tool := self._services.tools.get(name := record.call.tool)) is None:
-            return "unknown", f"The tool {name!r} is not registered."
+        try:
+            tool, _ = yield from find_tool(session, record)
+        except NoTool as error:
+            return "unknown", str(error)
         if role not in tool._hooks:
-            return "unchecked", f"The tool {name!r} has no {role}."
+            return "unchecked", f"The tool {tool.name!r} has no {role}."
         yield from session.load_deps()
         try:
             step, supplies = session.bind(tool, tool._hooks[role], record)

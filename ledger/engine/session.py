@@ -137,7 +137,7 @@ class Session:
 
     # Users' functions.
 
-    def load_deps(self) -> Flow[None]:
+    def load_deps(self) -> Flow[Any]:
         """Build the run's deps, once. This comes before any attempt, so that a failure is clean."""
         build = self.services.deps
         if build is not None and self.journal.run not in self._deps:
@@ -146,6 +146,7 @@ class Session:
             if reply.error is not None:
                 raise reply.error
             self._deps.setdefault(self.journal.run, reply.value)
+        return self._deps.get(self.journal.run)
 
     def bind(
         self, tool: Tool, hook: Hook, record: Record, earlier: Supplies | None = None

@@ -2,8 +2,9 @@
 
 import time
 
+from ledger.engine.destinations import is_undoable
 from ledger.engine.flow import ENCLOSING, Flow
-from ledger.engine.order import in_undo_order, is_undoable
+from ledger.engine.order import in_undo_order
 from ledger.engine.pursue import resume, stall
 from ledger.engine.session import Session
 from ledger.errors import NotAllowed

@@ -81,7 +81,7 @@ class Branch:
 
     def extend(self, entry: Entry, content: c.Content | None = None) -> None:
         self._head = offset = entry.offset
-        if entry.kind == c.APPENDED and entry.version == c.VERSION:
+        if entry.kind == c.APPENDED and entry.version == c.APPENDED_VERSION:
             if (text := entry.content) is not None:
                 self._messages.append(text)
                 self._message_offsets.append(offset)

@@ -2,74 +2,57 @@
 
 Fields at their default are left out of the JSON, so a default is part of the format too.
 Every field has one, which lets an erased event be read as an empty event of its kind.
+
+Each kind has its own version. A released version is never edited: to change a kind, raise its
+`version`, and convert older data in `upcast` unless the new fields' defaults are right for it.
 """
 
 import json
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import field
 from functools import cache
-from typing import Any, ClassVar, Literal, Self, dataclass_transform
+from typing import Any, ClassVar, Literal
 
 from pydantic import TypeAdapter
 
 from ledger.log.codec import loads
 from ledger.log.events import Entry, damaged
+from ledger.log.fields import Model, erased, public, redacted, telling
 
-VERSION = 1
-APPENDED = "appended"
+APPENDED, APPENDED_VERSION = "appended", 1
 """The kind of a message. Its content is the message itself, so it needs no model."""
 
 _MODELS: dict[str, type["Content"]] = {}
 
 
-@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
-class Model:
-    """A dataclass that pydantic validates when it is read from the store.
-
-    The ledger builds these from values that it has checked already, on the path of every call,
-    so they are not validated again on the way in.
-    """
-
-    _defaults: ClassVar[dict[str, Any]]
-
-    def __init_subclass__(cls) -> None:
-        declared: Any = dataclass(kw_only=True)(cls)
-        cls._defaults = {
-            each.name: each.default if each.default_factory is MISSING else each.default_factory()
-            for each in fields(declared)
-        }
-
-    def but(self, **changes: Any) -> Self:
-        """`dataclasses.replace`, without its cost."""
-        changed = object.__new__(type(self))
-        changed.__dict__ = {**self.__dict__, **changes}
-        return changed
-
-    def given(self) -> dict[str, Any]:
-        defaults = self._defaults
-        return {name: value for name, value in vars(self).items() if value != defaults[name]}
-
-
 class Stored(Model):
     """A result or saved value: in place if it is short, in a blob of JSON if it is long."""
 
-    value: Any = None
-    blob: str | None = None
+    value: Any = erased(default=None)
+    blob: str | None = telling(default=None)
 
 
 class Content(Model):
     kind: ClassVar[str]
+    version: ClassVar[int]
     on_branch: ClassVar[bool]
 
     sources: tuple[tuple[int, int], ...] = ()
     """The (run, offset) of each event this one copies from, for erasure to follow."""
-    blobs: tuple[str, ...] = ()
+    blobs: tuple[str, ...] = telling(default=())
     """The blobs that were stored with this event."""
 
-    def __init_subclass__(cls, kind: str | None = None, on_branch: bool = False) -> None:
+    def __init_subclass__(
+        cls, kind: str | None = None, version: int = 1, on_branch: bool = False
+    ) -> None:
         super().__init_subclass__()
         if kind:
-            cls.kind, cls.on_branch = kind, on_branch
+            cls.kind, cls.version, cls.on_branch = kind, version, on_branch
             _MODELS[kind] = cls
+
+    @classmethod
+    def upcast(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
+        """Turn the data of `version` into that of the next. It is called once for each step."""
+        return data
 
     def encode(self) -> str:
         return _dumps(self.given())
@@ -87,11 +70,14 @@ def _validator(kind: str) -> TypeAdapter[Content]:
 
 def decode(entry: Entry) -> Content | None:
     """The entry's content, or None for a message and for what this release does not know."""
-    if entry.version != VERSION or entry.kind not in _MODELS:
+    if (model := _MODELS.get(entry.kind)) is None or entry.version > model.version:
         return None
     try:
-        return _validator(entry.kind).validate_python(loads(entry.content or "{}"))
-    except ValueError:
+        data = loads(entry.content or "{}")
+        for version in range(entry.version, model.version):
+            data = model.upcast(version, data)
+        return _validator(entry.kind).validate_python(data)
+    except (ValueError, TypeError):
         raise damaged(f"at offset {entry.offset}") from None
 
 
@@ -99,14 +85,18 @@ def decode(entry: Entry) -> Content | None:
 
 
 class Started(Content, kind="started", on_branch=True):
-    name: str | None = None
-    tags: dict[str, str] = field(default_factory=dict)
+    name: str | None = erased(default=None)
+    tags: dict[str, str] = erased(default={})
 
 
-class Tagged(Content, kind="tagged"):
-    name: str | None = None
+class Tagged(Content, kind="tagged", version=2):
+    name: str | None = erased(default=None)
     """Said again, after an erasure of something else took the event that held it."""
-    tags: dict[str, str] = field(default_factory=dict)
+    tags: dict[str, str] = erased(default={})
+    lost: tuple[str, ...] = erased(default=())
+    """The tags whose values were erased. No older value takes their place."""
+    stripped: bool = False
+    """The run has lost its name, or a tag that cannot even be named."""
 
 
 class Opened(Content, kind="opened"):
@@ -114,7 +104,7 @@ class Opened(Content, kind="opened"):
 
     holder: str = ""
     takeover: bool = False
-    reason: str = ""
+    reason: str = redacted(default="")
     """Why a person took the role."""
 
 
@@ -123,35 +113,37 @@ class Closed(Content, kind="closed"):
 
 
 class Held(Content, kind="held"):
-    reason: str = ""
+    reason: str = redacted(default="")
 
 
 class Released(Content, kind="released"):
-    reason: str = ""
+    reason: str = redacted(default="")
 
 
-class Erased(Content, kind="erased"):
+class Erased(Content, kind="erased", version=2):
     """The contents of earlier events were erased. Whoever has read them reads again."""
 
     total: int = 0
     """How many of the run's events are erased by now."""
-    reason: str = ""
+    unset: tuple[tuple[int, int], ...] = ()
+    """The offset of each erased value so far that replaced another, with one that has its key."""
+    reason: str = redacted(default="")
 
 
 class Noted(Content, kind="noted"):
-    text: str = ""
+    text: str = redacted(default="")
 
 
 # The branch.
 
 
 class ValueSet(Content, kind="value_set", on_branch=True):
-    key: str | None = None
-    value: Any = None
+    key: str | None = erased(default=None)
+    value: Any = redacted(default=None)
 
 
 class Checkpointed(Content, kind="checkpointed", on_branch=True):
-    label: str | None = None
+    label: str | None = erased(default=None)
 
 
 class BarrierSet(Checkpointed, kind="barrier_set", on_branch=True):
@@ -159,21 +151,21 @@ class BarrierSet(Checkpointed, kind="barrier_set", on_branch=True):
 
 
 class Rewritten(Content, kind="rewritten", on_branch=True):
-    messages: list[Any] = field(default_factory=list)
+    messages: list[Any] = redacted(default=[])
 
 
 class Backtracked(Content, kind="backtracked", on_branch=True):
     """Its parent is the target, and `left` is the head that it abandoned."""
 
     left: int | None = None
-    label: str | None = None
-    reason: str = ""
+    label: str | None = erased(default=None)
+    reason: str = redacted(default="")
 
 
 class Notified(Content, kind="notified", on_branch=True):
     """A notice for the model, with what it told: each effect's (status, flagged)."""
 
-    text: str = ""
+    text: str = redacted(default="")
     effects: dict[str, tuple[str, bool]] = field(default_factory=dict)
     backtracks: tuple[int, ...] = ()
 
@@ -181,13 +173,13 @@ class Notified(Content, kind="notified", on_branch=True):
 class Answered(Content, kind="answered", on_branch=True):
     """A call that made no effect: a read, a refusal, or one that could not be made."""
 
-    tool: str = ""
-    args: Any = None
-    call_id: str | None = None
-    asked: str | None = None
+    tool: str = erased(default="")
+    args: Any = erased(default=None)
+    call_id: str | None = erased(default=None)
+    asked: str | None = telling(default=None)
     status: str = "failed"
-    result: Stored | None = None
-    error: str | None = None
+    result: Stored | None = erased(default=None)
+    error: str | None = redacted(default=None)
     transient: bool = False
     earlier: tuple[int, str] | None = None
     """The (run, effect) that caused a refusal."""
@@ -210,10 +202,16 @@ class RunAbandoned(Content, kind="run_abandoned"):
     """The same, seen from the child's own log."""
 
 
-class Tied(Content, kind="tied"):
+class Tied(Content, kind="tied", version=2):
     """This run is a child at that (run, offset). If abandoned, it is tied again to start over."""
 
     parent: tuple[int, int] | None = None
+    root: int | None = None
+    """The eldest run of the family."""
+
+    @classmethod
+    def upcast(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
+        return {**data, "root": data["parent"][0]} if "parent" in data else data
 
 
 # Effects. The header names the effect, the attempt and the resulting status.
@@ -229,33 +227,38 @@ class EffectContent(Content):
         return None
 
 
-class Attempted(EffectContent, kind="attempted"):
+class Attempted(EffectContent, kind="attempted", version=2):
     """Logged before the tool is entered, with the terms that it runs under."""
 
     holder: str = ""
-    key: str = ""
+    key: str = telling(default="")
     lag: float = 0
     keyed: bool = False
     key_seconds: float | None = None
-    saved: Stored | None = None
+    saved: Stored | None = erased(default=None)
+    turn: int = 0
+    """Orders it among other runs' attempts on its targets: its time, or just after the last."""
+    destination: str | None = public(default=None)
+    """Where its tool acted, if the call does not say."""
 
 
-class UndoAttempted(Attempted, kind="undo_attempted"):
+class UndoAttempted(Attempted, kind="undo_attempted", version=2):
     pass
 
 
-class Called(EffectContent, kind="called", on_branch=True):
+class Called(EffectContent, kind="called", version=2, on_branch=True):
     tool: str = ""
-    args: dict[str, Any] = field(default_factory=dict)
-    call_id: str | None = None
-    asked: str | None = None
+    destination: str | None = public(default=None)
+    args: dict[str, Any] = erased(default={})
+    call_id: str | None = erased(default=None)
+    asked: str | None = telling(default=None)
     """With a call id: a digest of the arguments as given, if validation changed them."""
-    key: str = ""
-    undo_key: str = ""
-    targets: tuple[str, ...] = ()
-    scope: str | None = None
+    key: str = telling(default="")
+    undo_key: str = telling(default="")
+    targets: tuple[str, ...] = erased(default=())
+    scope: str | None = telling(default=None)
     """What the repeat guard takes as the target of a tool that declares none."""
-    locks: tuple[str, ...] = ()
+    locks: tuple[str, ...] = erased(default=())
     outbox: bool = False
     approval: bool = False
     undoable: bool = False
@@ -271,9 +274,9 @@ class Verdict(EffectContent):
     """Evidence about one attempt, be it of the effect or of its undo."""
 
     source: Literal["tool", "check", "person", "takeover"] = "tool"
-    error: str | None = None
-    evidence: str | None = None
-    targets: tuple[str, ...] = ()
+    error: str | None = redacted(default=None)
+    evidence: str | None = redacted(default=None)
+    targets: tuple[str, ...] = erased(default=())
     after: float = 0
     """Seconds for which the destination asked to be left alone."""
 
@@ -284,7 +287,7 @@ class Verdict(EffectContent):
 
 
 class Happened(Verdict, kind="happened"):
-    result: Stored | None = None
+    result: Stored | None = erased(default=None)
 
 
 class PartlyHappened(Happened, kind="partly_happened"):
@@ -302,7 +305,7 @@ class Doubted(Verdict, kind="doubted"):
 
 
 class Explained(EffectContent):
-    reason: str = ""
+    reason: str = redacted(default="")
 
     @property
     def detail(self) -> str | None:
@@ -317,16 +320,29 @@ class PrepareFailed(Explained, kind="prepare_failed"):
     pass
 
 
-class Stalled(Explained, kind="stalled"):
-    """There is work to do on the effect, and this process lacks the means."""
+class Stalled(Explained, kind="stalled", version=2):
+    """There is work to do on the effect, and this process cannot or must not do it now."""
+
+    other: int | None = None
+    """The run that is in its way. Its name is that run's to keep or erase, so it is not copied."""
+
+
+class Overtaken(EffectContent, kind="overtaken"):
+    """Another run's later effect stands on its target, and is about to be erased or purged."""
+
+
+class Restored(EffectContent, kind="restored"):
+    """The store was put back to a backup. What was due then may have been attempted since."""
 
 
 class Duplicated(Explained, kind="duplicated"):
     twin: str | None = None
     """The effect that repeated this one, or None if two of its own attempts landed."""
+    reason: str = ""
+    """In the ledger's own words, so the flag outlives any erasure."""
 
 
-class EffectErased(EffectContent, kind="effect_erased"):
+class EffectErased(EffectContent, kind="effect_erased", version=2):
     """Some of its events were erased. This restates what decisions about it rest on.
 
     The fields are those of its `Record`.
@@ -334,7 +350,7 @@ class EffectErased(EffectContent, kind="effect_erased"):
 
     call: Called | None = None
     """The outline of the call, if that was erased."""
-    targets: tuple[str, ...] = ()
+    targets: tuple[str, ...] = erased(default=())
     anywhere: bool = False
     erased: bool = False
     stranded: bool = False
@@ -348,6 +364,8 @@ class EffectErased(EffectContent, kind="effect_erased"):
     """The attempts of which nothing is known."""
     closed: tuple[int, ...] = ()
     """The attempts that a final refusal covers."""
+    turns: tuple[int, ...] = ()
+    """The turn of each attempt, if any took one."""
 
 
 class Abandoned(EffectContent, kind="abandoned"):
@@ -357,11 +375,12 @@ class Abandoned(EffectContent, kind="abandoned"):
 class Kept(EffectContent, kind="kept", on_branch=True):
     """The effect joins this branch, and brings its call id."""
 
-    call_id: str | None = None
+    call_id: str | None = erased(default=None)
 
 
-class UndoRequested(Explained, kind="undo_requested"):
-    pass
+class UndoRequested(Explained, kind="undo_requested", version=2):
+    force: bool = False
+    """Even from under another run's later effect."""
 
 
 class Approved(Explained, kind="approved"):

@@ -72,6 +72,7 @@ class Effect:
         id: Names the effect to people and commands.
         run: The name of its run.
         offset: Where in that run it was called.
+        destination: The system that its tool acted on, if the tool names one.
         key: Send this with the request, so that the destination can spot a resend or be asked.
         undo_key: The same, for the undo.
         result: What the tool, its check or a person reported, as JSON data.
@@ -87,6 +88,7 @@ class Effect:
     run: str
     offset: int
     tool: str
+    destination: str | None
     args: dict[str, Any]
     call_id: str | None
     targets: tuple[str, ...]
@@ -150,6 +152,7 @@ def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
         run=run,
         offset=record.offset,
         tool=record.call.tool,
+        destination=record.call.destination,
         args=codec.clone(record.call.args),
         call_id=record.call.call_id,
         targets=record.targets,

@@ -7,12 +7,11 @@ from typing import Any, TypeVar
 from ledger.errors import InvalidValue
 from ledger.log import codec
 from ledger.log import contents as c
+from ledger.log.fields import Care
 
 C = TypeVar("C", bound=c.Content)
 
 WITHHELD = "[withheld, because the redact hook failed]"
-_FREE_TEXT = ("text", "reason", "error", "evidence", "value", "messages")
-"""Arguments and results are redacted where it is known whether an undo needs them."""
 
 
 class Redactor:
@@ -41,7 +40,7 @@ class Redactor:
         return codec.dumps(self.value(json.loads(text)))
 
     def content(self, content: C) -> C:
-        given = {name: value for name in _FREE_TEXT if (value := getattr(content, name, None))}
+        given = dict(content.marked(Care.REDACTED))
         try:
             return content.but(**{name: self.value(value) for name, value in given.items()})
         except InvalidValue:

@@ -7,6 +7,7 @@ from typing import Any
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.events import Entry
+from ledger.log.fields import Care, Model
 
 
 class Search:
@@ -36,15 +37,21 @@ def texts_of(entry: Entry) -> Iterator[str]:
     return _texts(c.decode(entry) or json.loads(entry.content or "null"))
 
 
-_NOT_SAID = frozenset({"sources", "blobs", "blob", "key", "undo_key", "holder", "asked", "scope"})
+def has_text(entry: Entry) -> bool:
+    """Whether there is anything in it to erase."""
+    if entry.content in (None, "{}"):
+        return False
+    if (content := c.decode(entry)) is None:
+        return True
+    # An outline was made by an erasure, so its scope gives nothing away.
+    care = Care.ERASED | Care.SEARCHED if isinstance(content, c.EffectErased) else Care.ERASED
+    return any(content.marked(care))
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, c.Model):
-        for name, item in value.given().items():
-            is_users = name not in _NOT_SAID or isinstance(value, c.ValueSet)
-            if is_users and (name == "value" or not isinstance(item, int | float)):
-                yield from _texts(item)
+    if isinstance(value, Model):
+        for _, item in value.marked(Care.SEARCHED):
+            yield from _texts(item)
     elif isinstance(value, dict):
         for name, item in value.items():
             if name != "sources" or not is_sources(item):

@@ -15,27 +15,12 @@ from ledger.log.events import Entry, digest_of
 from ledger.log.lifecycle import MAY_STAND
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.log.search import Search, is_sources, texts_of
+from ledger.log.search import Search, has_text, is_sources, texts_of
 from ledger.store import audit, schema
 from ledger.store.families import Families
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
 from ledger.store.store import Changes, Store, lock_unchanged
-
-_BOOKKEEPING = frozenset(
-    each.kind
-    for each in (
-        *(c.ChildStarted, c.ChildAbandoned, c.RunAbandoned, c.Tied, c.Closed),
-        *(c.Duplicated, c.Told, c.Missed, c.Abandoned),
-    )
-)
-"""These hold only the ledger's own ids and words."""
-_TEXT_FIELDS = {
-    c.Opened.kind: ['"reason"'],
-    c.Erased.kind: ['"reason"'],
-    c.EffectErased.kind: ['"targets"', '"call_id"'],
-}
-"""So do these, unless they have one of these fields."""
 
 
 @dataclass
@@ -105,8 +90,8 @@ def erase(store: Store, leases: Leases, request: Request, *, dry_run: bool) -> E
 class _Member:
     """One run of a family, and the offsets that it is to lose."""
 
-    def __init__(self, store: Store, run: int) -> None:
-        self.journal = Journal(store, run, lean=False)
+    def __init__(self, store: Store, run: int, search: Search | None) -> None:
+        self.journal, self._search = Journal(store, run, lean=False), search
         self.replay = self.journal.read(lambda replay: replay)
         self.doomed: set[int] = set()
         self.sources: dict[int, list[list[int]]] = {}
@@ -130,9 +115,13 @@ class _Member:
         elif label := _label_of(entry):  # Otherwise the label would lead further back.
             offsets = [each.offset for each in self.replay.entries if _label_of(each) == label]
         for each in offsets:
-            if each not in self.doomed and _has_text(self.replay.entries[each]):
+            entry = self.replay.entries[each]
+            if each not in self.doomed and (has_text(entry) or self._is_sought(entry)):
                 self.doomed.add(each)
                 yield each
+
+    def _is_sought(self, entry: Entry) -> bool:
+        return self._search is not None and self._search.is_in_event(entry)
 
     @property
     def doomed_blobs(self) -> set[str]:
@@ -167,12 +156,6 @@ def _label_of(entry: Entry) -> str | None:
     return content.label if isinstance(content, c.Checkpointed) else None
 
 
-def _has_text(entry: Entry) -> bool:
-    if entry.kind in _BOOKKEEPING or entry.content in (None, "{}"):
-        return False
-    return any(name in (entry.content or "") for name in _TEXT_FIELDS.get(entry.kind, [""]))
-
-
 class _Plan:
     """The erasure of one family, which is one transaction."""
 
@@ -180,7 +163,7 @@ class _Plan:
         self, store: Store, family: list[int], chosen: Collection[int], request: Request
     ) -> None:
         self.store, self.request = store, request
-        self.members = {run: _Member(store, run) for run in family}
+        self.members = {run: _Member(store, run, request.search) for run in family}
         self._said: set[str] = set()
         """The texts of the one event that was asked for."""
         copies: dict[tuple[int, ...], list[tuple[int, int]]] = {}

@@ -200,7 +200,7 @@ class _Import:
             raise _Unfit(str(error).rstrip(".")) from None
         if name and self.connection.execute(sa.select(runs.id).where(runs.name == name)).first():
             raise _clash(name)
-        header = (chain.length, chain.head, c.Held.kind, c.VERSION, False, self.store.stamp())
+        header = (chain.length, chain.head, c.Held.kind, c.Held.version, False, self.store.stamp())
         entry = Entry(*header, self.actor, None, None, None, self.held.encode())
         seal = seal_of(chain.hash, chain.run, entry, self.store.settings.random)
         self._put(schema.events, [*rows, _row(chain, entry, seal)])

@@ -192,7 +192,7 @@ class Batch:
         """Draft an event and return its offset. `aside` keeps even a branch's event off it."""
         on_branch = content.on_branch and not aside
         content = self._redactor.content(content) if self._redactor else content
-        entry = self._entry(content.kind, c.VERSION, on_branch, content.encode(), parent)
+        entry = self._entry(content.kind, content.version, on_branch, content.encode(), parent)
         self._profile = self._profile.after(entry, content)
         return self._draft(entry, content)
 
@@ -207,7 +207,13 @@ class Batch:
         before = self._records.get(effect) or self.replay.effects.by_id.get(effect)
         parent = before.offset if before and not content.on_branch else None
         entry = self._entry(
-            content.kind, c.VERSION, content.on_branch, content.encode(), parent, effect, attempt
+            content.kind,
+            content.version,
+            content.on_branch,
+            content.encode(),
+            parent,
+            effect,
+            attempt,
         )
         record = self._records[effect] = evolve(before, entry, content)
         self._draft(Entry(*entry[:-2], str(record.status), entry.content), content, record)

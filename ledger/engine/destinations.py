@@ -1,0 +1,62 @@
+"""Where a tool acts, and the one way of finding the tool that may act on an effect."""
+
+from functools import partial
+from typing import NamedTuple
+
+from ledger.engine.declare import Tool, check_destination
+from ledger.engine.flow import Flow, Invoke, Reply, is_async
+from ledger.engine.session import Session
+from ledger.engine.verdicts import describe
+from ledger.errors import InvalidTool, NotAllowed
+from ledger.log.records import Record
+
+
+class NoTool(NotAllowed):
+    """No tool of this process may act on the effect. The text says why."""
+
+
+class Found(NamedTuple):
+    tool: Tool
+    destination: str | None
+    """Where it acts for this run."""
+
+
+def locate(session: Session, tool: Tool) -> Flow[Found]:
+    """Ask the tool where it acts for this run."""
+    if not callable(ask := tool.destination):
+        return Found(tool, ask)
+    deps = yield from session.load_deps()
+    reply: Reply = yield Invoke(partial(ask, deps), is_async(ask))
+    if reply.error is not None:
+        said = describe(reply.error, session.journal.supplies())
+        raise NoTool(f"The tool {tool.name!r} could not tell its destination: {said}")
+    try:
+        return Found(tool, check_destination(reply.value, tool.name))
+    except InvalidTool as error:
+        raise NoTool(str(error)) from None
+
+
+def find_tool(session: Session, record: Record) -> Flow[Found]:
+    """The tool with the effect's name and destination. An effect with none matches by name."""
+    name, wanted = record.call.tool, record.call.destination
+    if (tool := session.services.tools.get(name)) is None:
+        raise NoTool(f"The tool {name!r} is not registered. Pass it to Ledger(tools=...).")
+    found = yield from locate(session, tool)
+    if wanted not in (None, found.destination):
+        here = "names no destination" if tool.destination is None else None
+        raise NoTool(
+            f"It belongs to {wanted!r}, but here the tool {name!r} "
+            f"{here or f'acts on {found.destination!r}'}. Use a process whose tool acts there. "
+            "If that system has moved, give the tool its old name as destination=."
+        )
+    return found
+
+
+def is_undoable(session: Session, record: Record) -> bool:
+    """By today's tool, or by the tool as it was if today's may be another."""
+    if record.incomplete:
+        return False
+    if (tool := session.services.tools.get(record.call.tool)) is None:
+        return record.call.undoable
+    may_differ = record.call.destination not in (None, tool.destination)
+    return tool.undoable or (may_differ and record.call.undoable)

@@ -1,0 +1,87 @@
+"""How the content of an event is declared: its fields, and what may be done to each.
+
+A field with a plain default holds only the ledger's own ids, numbers and words. Any other says
+what it holds, and redaction, search and erasure all go by that.
+"""
+
+from collections.abc import Iterator
+from dataclasses import MISSING, dataclass, field, fields
+from enum import Flag, auto
+from typing import Any, ClassVar, Self, dataclass_transform
+
+
+class Care(Flag):
+    SEARCHED = auto()
+    """An erasure of a text looks for it here."""
+    ERASED = auto()
+    """An erasure of the event's call or run takes the event, for this field's sake."""
+    REDACTED = auto()
+    """It passes through the redact hook as it is logged."""
+
+
+def _marked(care: Care, default: Any) -> Any:
+    metadata = {"care": care}
+    if isinstance(default, list | dict):
+        return field(default_factory=type(default), metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def redacted(*, default: Any) -> Any:
+    """Users' text that nothing works from, so it can be redacted as well as erased."""
+    return _marked(Care.SEARCHED | Care.ERASED | Care.REDACTED, default)
+
+
+def erased(*, default: Any) -> Any:
+    """Users' text that may be needed as it is. Whoever logs it knows, and redacts it if not."""
+    return _marked(Care.SEARCHED | Care.ERASED, default)
+
+
+def telling(*, default: Any) -> Any:
+    """No text itself, but a digest of one or a key that leads to one."""
+    return _marked(Care.ERASED, default)
+
+
+def public(*, default: Any) -> Any:
+    """A name that holds no secret. It outlives an erasure, unless it is the very text to erase."""
+    return _marked(Care.SEARCHED, default)
+
+
+@dataclass_transform(
+    kw_only_default=True, field_specifiers=(field, redacted, erased, telling, public)
+)
+class Model:
+    """A dataclass that pydantic validates when it is read from the store.
+
+    The ledger builds these from values that it has checked already, on the path of every call,
+    so they are not validated again on the way in.
+    """
+
+    _defaults: ClassVar[dict[str, Any]]
+    _care: ClassVar[dict[str, Care]]
+
+    def __init_subclass__(cls) -> None:
+        declared: Any = dataclass(kw_only=True)(cls)
+        cls._defaults = {
+            each.name: each.default if each.default_factory is MISSING else each.default_factory()
+            for each in fields(declared)
+        }
+        cls._care = {each.name: each.metadata["care"] for each in fields(declared) if each.metadata}
+
+    def but(self, **changes: Any) -> Self:
+        """`dataclasses.replace`, without its cost."""
+        changed = object.__new__(type(self))
+        changed.__dict__ = {**self.__dict__, **changes}
+        return changed
+
+    def given(self) -> dict[str, Any]:
+        defaults = self._defaults
+        return {name: value for name, value in vars(self).items() if value != defaults[name]}
+
+    def marked(self, care: Care) -> Iterator[tuple[str, Any]]:
+        """The fields that are given and need that care, here or in a model within."""
+        for name, value in self.given().items():
+            if name in self._care:
+                if care in self._care[name]:
+                    yield name, value
+            elif isinstance(value, Model):
+                yield from value.marked(care)
