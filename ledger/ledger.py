@@ -31,8 +31,9 @@ from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
 from ledger.run import Run, id_of
 from ledger.settings import Settings
-from ledger.store import audit, exporting, importing, schema
+from ledger.store import audit, exporting, importing, restores, schema
 from ledger.store.audit import Filters, RunInfo
+from ledger.store.claims import Once, all_spent
 from ledger.store.database import Where
 from ledger.store.erase import Erasure, Request, erase
 from ledger.store.families import Families
@@ -245,6 +246,7 @@ class Ledger:
         """`Run.fold`, for a reader."""
         return typed.fold(self._replay(name), types, reducer, initial, at)
 
+    @blocking
     def preview(
         self,
         name: str,
@@ -252,12 +254,13 @@ class Ledger:
         *,
         reason: str = "",
         keep: Iterable[Effect | str] = (),
-    ) -> Report:
+    ) -> Flow[Report]:
         """The report of a backtrack that has not happened, assuming that its undos succeed."""
         journal = Journal(self._store, audit.run_id(self._store, name))
         session = self._services.session(journal, "preview")
         kept = [journal.read(partial(id_of, each)) for each in codec.one_or_several(keep)]
-        return preview(session, label_or_offset, codec.check_text(reason, "A reason"), kept)
+        codec.check_text(reason, "A reason")
+        return (yield from preview(session, label_or_offset, reason, kept))
 
     @blocking
     def reconcile(
@@ -305,8 +308,9 @@ class Ledger:
         `file` is the path of a new file, or a text stream.
         """
         chosen = Families(self._store).with_descendants(audit.choose(self._store, runs, tags))
+        spent = all_spent(self._store) if runs is None and not tags else []
         with exporting.destination(file) as stream:
-            return exporting.export_runs(self._store, chosen, stream, progress)
+            return exporting.export_runs(self._store, chosen, spent, stream, progress)
 
     def import_runs(
         self,
@@ -332,6 +336,7 @@ class Ledger:
         reason: str = "",
         by: str | None = None,
         force: bool = False,
+        once: Once = None,
         dry_run: bool = False,
     ) -> Erasure:
         """Erase contents for good, with all their copies. Headers, statuses and hashes stay.
@@ -339,8 +344,9 @@ class Ledger:
         It takes one event, or all of a run or of the runs with these tags, descendants included.
         `containing` narrows that, or the whole store, to the events and blobs that hold a text.
         What a delivery, check or undo still needs is refused, or with `force` erased and flagged.
+        So is the target of a `once="ledger"` effect, until `once` says to "keep" or "forget" it.
         """
-        request = Request(run, offset, tags, containing, force, decisions.actor(by), reason)
+        request = Request(run, offset, tags, containing, force, once, decisions.actor(by), reason)
         if not dry_run:
             self._store.database.check_writable()
         erasure = erase(self._store, self._services.leases, request, dry_run=dry_run)
@@ -349,18 +355,36 @@ class Ledger:
         return erasure
 
     def purge(
-        self, before: datetime, *, tags: Mapping[str, str] | None = None, dry_run: bool = False
+        self,
+        before: datetime,
+        *,
+        tags: Mapping[str, str] | None = None,
+        once: Once = "keep",
+        dry_run: bool = False,
     ) -> Purge:
-        """Delete the settled runs whose last event is older than `before`, family by family."""
+        """Delete the settled runs whose last event is older than `before`, family by family.
+
+        The targets of their `once="ledger"` effects stay taken, unless `once` is "forget".
+        """
         if not dry_run:
             self._store.database.check_writable()
         if (cutoff := audit.moment(before, "before")) is None:
             raise InvalidValue("purge() needs the datetime before which runs count as old.")
         old = [each.id for each in self.iter_runs(tags=tags) if to_micros(each.changed_at) < cutoff]
-        done = purge(self._store, self._services.leases, old, dry_run=dry_run)
+        done = purge(self._store, self._services.leases, old, once=once, dry_run=dry_run)
         if done.runs and not dry_run:
             self._scrub()
         return done
+
+    def restored(self, *, by: str | None = None) -> list[Effect]:
+        """Say that the store was put back to a backup, before any writer or worker opens it.
+
+        What it has as still to be sent or undone may have been, so that becomes a doubt. Returns
+        those effects. Where a machine can tell that there was a restore, it does this by itself.
+        """
+        self._store.database.check_writable()
+        doubts = restores.doubt_what_was_due(self._store, decisions.actor(by))
+        return [audit.effect(self._store, self._services.leases, id, run) for run, id in doubts]
 
     def vacuum(self) -> None:
         """Write the store's files afresh, without what was erased or purged. Writers must wait."""
@@ -440,6 +464,7 @@ class Ledger:
     aimport_runs = twin(import_runs)
     aerase = twin(erase)
     apurge = twin(purge)
+    arestored = twin(restored)
     avacuum = twin(vacuum)
     aresolve = twin(resolve)
     aapprove = twin(approve)

@@ -21,6 +21,7 @@ from ledger.log.effect import Effect, Outcome
 from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
 from ledger.settings import is_seconds
+from ledger.store import restores
 from ledger.store.audit import as_it_stands, check_tags
 from ledger.store.journal import Batch
 
@@ -70,6 +71,7 @@ class Run:
                 if self._writer.closed:
                     raise RunClosed(f"Run {self.name!r} is closed. Resume it with ledger.run().")
                 if self._opened is None:
+                    restores.notice(self._writer.services.store)
                     if self._parent is not None:
                         tie_child((yield from self._parent._open()), self.name)
                     self._opened = yield from self._writer.open(self._wait)
@@ -264,15 +266,20 @@ class Run:
         check_not_abandoned(session.replay)
         kept = [id_of(each, session.replay) for each in codec.one_or_several(keep)]
         if dry_run:
-            return preview(session, label_or_offset, reason, kept)
+            return (yield from preview(session, label_or_offset, reason, kept))
         return (yield from backtrack(session, label_or_offset, reason, kept))
 
     @blocking
-    def undo(self, effect: Effect | str, *, reason: str = "") -> Flow[Effect]:
-        """Reverse one effect without rewinding, or discard it if it is unsent. Returns it."""
+    def undo(self, effect: Effect | str, *, reason: str = "", force: bool = False) -> Flow[Effect]:
+        """Reverse one effect without rewinding, or discard it if it is unsent. Returns it.
+
+        With `force`, another run's later effect on its target does not stop it. The undo itself
+        still compares.
+        """
         session = yield from self._open()
         id = id_of(effect, session.replay)
-        return (yield from undo(session, id, codec.check_text(reason, "A reason")))
+        codec.check_text(reason, "A reason")
+        return (yield from undo(session, id, reason, force=bool(force)))
 
     @blocking
     def recover(self) -> Flow[list[Effect]]:

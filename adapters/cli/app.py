@@ -65,7 +65,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
     ],
     "Look after the store": [
         *(upkeep.verify, upkeep.rebuild, upkeep.migrate, upkeep.export, upkeep.import_),
-        *(upkeep.erase, upkeep.purge, upkeep.vacuum),
+        *(upkeep.erase, upkeep.purge, upkeep.vacuum, upkeep.restored),
     ],
 }
 for _panel, _commands in _COMMANDS.items():

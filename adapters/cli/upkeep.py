@@ -6,7 +6,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,11 @@ from ledger.adapters.cli.options import AsJson, By, Db, DryRun, Tags, Yes
 from ledger.adapters.words import count, spans
 
 _MAX_HEADS_BYTES = 2**28
+_ONCE = {
+    None: "It takes --once keep or --once forget",
+    "keep": "The target stays in the store",
+    "forget": "The target goes, so it can happen again",
+}
 
 
 def verify(
@@ -70,6 +75,20 @@ def migrate(db: Db) -> None:
     """Create a store, or bring one up to this release's format."""
     Ledger(db).close()
     print("The store is in this release's format.")
+
+
+def restored(db: Db, by: By = None, as_json: AsJson = False) -> None:
+    """Say that a backup was restored. What it has as unsent may have been sent, so is in doubt."""
+    with options.open_existing(db) as ledger:
+        doubts = ledger.restored(by=by)
+    if as_json:
+        print(output.as_json(doubts))
+        return
+    print(f"{count(len(doubts), 'effect')} may have been sent or undone since the backup.")
+    for effect in doubts:
+        output.say(f"  {effect.id}  {effect.run}  {effect.tool}  {effect.status}")
+    if doubts:
+        print("A worker settles those that it can. `ledger resolve` takes your word on the rest.")
 
 
 def vacuum(db: Db) -> None:
@@ -129,6 +148,10 @@ def erase(
     force: Annotated[
         bool, typer.Option("--force", help="Even what a delivery or undo needs. That is flagged.")
     ] = False,
+    once: Annotated[
+        Literal["keep", "forget"] | None,
+        typer.Option(help='Whether a once="ledger" target stays, or goes and may happen again.'),
+    ] = None,
     reason: options.ReasonUnlessDry = "",
     by: By = None,
     dry_run: DryRun = False,
@@ -138,27 +161,36 @@ def erase(
     """Erase contents for good, with all their copies. Statuses and hashes stay."""
     options.check_reason(reason, dry_run=dry_run)
     with options.open_existing(db, read_only=dry_run) as ledger:
-        what: dict[str, Any] = {"tags": options.tags_of(tag), "containing": containing}
+        what: dict[str, Any] = {
+            "tags": options.tags_of(tag),
+            "containing": containing,
+            "once": once,
+        }
         act = partial(ledger.erase, run, offset, **what, force=force, reason=reason, by=by)
         if not (dry_run or yes):
             foreseen = act(dry_run=True)
-            if foreseen.events and (force or not foreseen.needed):
-                _print_erasure(foreseen, done=False, aside=as_json)
+            if (foreseen.events or foreseen.claimed) and not _is_refused(foreseen, force, once):
+                _print_erasure(foreseen, once, done=False, aside=as_json)
                 output.confirm("Erase? It cannot be undone.")
         erasure = act(dry_run=dry_run)
     if as_json:
         print(output.as_json(output.merged(erasure, dry_run=dry_run)))
     else:
-        _print_erasure(erasure, done=not dry_run)
+        _print_erasure(erasure, once, done=not dry_run)
     _mention_vacuum(db, is_due=bool(erasure.events) and not dry_run)
-    raise typer.Exit(int(dry_run and bool(erasure.needed) and not force))
+    raise typer.Exit(int(dry_run and _is_refused(erasure, force, once)))
 
 
-def _print_erasure(erasure: Erasure, *, done: bool, aside: bool = False) -> None:
+def _is_refused(erasure: Erasure, force: bool, once: str | None) -> bool:
+    return bool((erasure.needed and not force) or (erasure.claimed and not once))
+
+
+def _print_erasure(erasure: Erasure, once: str | None, *, done: bool, aside: bool = False) -> None:
     say = partial(output.say, aside=aside)
     total = sum(map(len, erasure.events.values()))
     size = f"{count(total, 'event')} and {count(erasure.blobs, 'blob')}"
-    say(f"{'Erased' if done else 'This would erase'} {size}." if total else "Nothing matches.")
+    matches = total or erasure.claimed
+    say(f"{'Erased' if done else 'This would erase'} {size}." if matches else "Nothing matches.")
     for name, offsets in erasure.events.items():
         say(f"  {name}: {spans(offsets)}")
     for old, new in erasure.renamed.items():
@@ -166,6 +198,8 @@ def _print_erasure(erasure: Erasure, *, done: bool, aside: bool = False) -> None
     if erasure.needed:
         fate = "Now flagged" if done else "It takes --force, which flags them"
         say(f"A delivery, check or undo needs it: {', '.join(erasure.needed)}. {fate}.")
+    if erasure.claimed:
+        say(f'A once="ledger" target is part of it: {", ".join(erasure.claimed)}. {_ONCE[once]}.')
     if erasure.irreversible:
         say(f"{count(len(erasure.irreversible), 'effect')} can then no longer be undone.")
 
@@ -176,6 +210,10 @@ def purge(
         str, typer.Option(metavar="WHEN", help="Runs last changed before this: 90d, 2026-01-31.")
     ],
     tag: Tags = None,
+    once: Annotated[
+        Literal["keep", "forget"],
+        typer.Option(help='Whether their once="ledger" targets stay taken, or may happen again.'),
+    ] = "keep",
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: AsJson = False,
@@ -183,13 +221,11 @@ def purge(
     """Delete old runs whole, if all their effects are settled."""
     before, tags = options.parse_moment(older_than), options.tags_of(tag)
     with options.open_existing(db, read_only=dry_run) as ledger:
-        if (
-            not (dry_run or yes)
-            and (foreseen := ledger.purge(before, tags=tags, dry_run=True)).runs
-        ):
+        act = partial(ledger.purge, before, tags=tags, once=once)
+        if not (dry_run or yes) and (foreseen := act(dry_run=True)).runs:
             _print_purge(foreseen, done=False, aside=as_json)
             output.confirm("Purge? It cannot be undone.")
-        purged = ledger.purge(before, tags=tags, dry_run=dry_run)
+        purged = act(dry_run=dry_run)
     if as_json:
         print(output.as_json(output.merged(purged, dry_run=dry_run)))
     else:

@@ -6,7 +6,6 @@ import sys
 import typing
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from hashlib import sha256
 from types import SimpleNamespace
 from typing import Annotated, Any
 
@@ -40,8 +39,7 @@ def as_json(args: object) -> Json:
     return given
 
 
-def digest_of(args: Json) -> str:
-    return sha256(codec.canonical(args).encode()).hexdigest()[:32]
+digest_of = codec.digest_of
 
 
 def problems_in(error: pydantic.ValidationError) -> str:

@@ -16,16 +16,15 @@ from typing import Any
 
 from ledger.engine.arguments import Hook
 from ledger.engine.destinations import Found
-from ledger.engine.flow import ENCLOSING, Flow, Invoke, Reply
+from ledger.engine.flow import Flow, Invoke, Reply
 from ledger.engine.session import Session
+from ledger.engine.turns import Turn
 from ledger.engine.verdicts import conclude, describe, verdict_of
-from ledger.errors import InvalidValue, NotAllowed, NotApplied, StoreError
+from ledger.errors import InvalidValue, NotApplied, StoreError
 from ledger.log import contents as c
 from ledger.log.effect import Supplies
 from ledger.log.lifecycle import Status
 from ledger.log.records import Record
-from ledger.log.replay import Replay
-from ledger.log.targets import overlap
 from ledger.store.journal import Batch
 
 logger = logging.getLogger("ledger")
@@ -45,8 +44,6 @@ class _Next(Enum):
 
 @dataclass
 class _Prepared:
-    seen: int
-    """The length of the log when `.prepare` began."""
     supplies: Supplies
     saved: c.Stored | None = None
     error: str | None = None
@@ -71,6 +68,7 @@ class Sender:
         self.hook = handler or self.tool._hooks.get("undo" if undoing else "call")
         self.tries, self._args = 0, args
         self._leases = session.services.leases
+        self.turn = Turn(session, self.destination)
         self._prepared: _Prepared | None = None
         self._new_key: str | None = None
 
@@ -89,7 +87,7 @@ class Sender:
                 try:
                     step = session.write(partial(self._begin, record, admit))
                     if isinstance(step, tuple):
-                        self._release()
+                        self.turn.begin()
                         yield from self._enter(*step)
                         return True
                 finally:
@@ -98,15 +96,15 @@ class Sender:
                     return False
                 if step is _Next.PREPARE:
                     yield from self._prepare()
-                elif not (yield from self._wait_turn(record)):
+                elif not (yield from self.turn.wait(record, for_caller=self.for_caller)):
                     return False
         finally:
-            self._release()
+            self.turn.release()
 
     def _begin(
         self, record: Record, admit: Callable[[Batch], bool], batch: Batch
     ) -> _Next | tuple[Record, Invoke, Supplies]:
-        if self._in_the_way(batch.replay, record):
+        if not self.turn.is_free(batch.replay, record):
             return _Next.WAIT
         if not admit(batch):
             return _Next.STOP
@@ -117,9 +115,10 @@ class Sender:
         prepared = None
         if "prepare" in self.tool._hooks and record.status in (Status.QUEUED, Status.FAILED):
             prepared = self._prepared
-            if prepared is None or _touched_since(batch.replay, prepared.seen, record):
+            if prepared is None or self.turn.is_stale(batch.replay, record):
                 # It runs outside any transaction, so all this is decided again afterwards.
-                self.session.journal.preparing[self] = replace(record, key=key)
+                self._prepared = None
+                self.turn.reserve(batch.replay, replace(record, key=key))
                 return _Next.PREPARE
             if prepared.error is not None:
                 if is_new:
@@ -138,6 +137,8 @@ class Sender:
             keyed=bool(idempotent),
             key_seconds=idempotent.total_seconds() if isinstance(idempotent, timedelta) else None,
             saved=prepared.saved if prepared else None,
+            turn=self.turn.take(batch, record),
+            destination=None if record.call.destination else self.destination,
             blobs=() if is_new else blobs,
             heard=self.for_caller and not is_new,
         )
@@ -161,36 +162,10 @@ class Sender:
         self._new_key = self._new_key or mint_key(self.session)
         return self._new_key
 
-    # Taking turns.
-
-    def _in_the_way(self, replay: Replay, record: Record) -> list[Record]:
-        preparing = self.session.journal.preparing
-        others = [*replay.effects.live, *(r for who, r in preparing.items() if who is not self)]
-        return [each for each in others if each.id == record.id or overlap(each.turf, record.turf)]
-
-    def _wait_turn(self, record: Record) -> Flow[bool]:
-        self._release()
-        in_the_way = partial(self._in_the_way, record=record)
-        for other in self.session.look(in_the_way):
-            if other.id in ENCLOSING.get():
-                raise NotAllowed(
-                    f"{self.tool.name} was called from inside {other.call.tool}, on the same "
-                    "target, so each would wait for the other. Call it afterwards."
-                )
-        # A call has nothing to return until its turn comes. Anything else can be left for later.
-        seconds = float("inf") if self.for_caller else self.session.patience
-        return (yield from self.session.wait_until(lambda replay: not in_the_way(replay), seconds))
-
-    def _release(self) -> None:
-        if self in (journal := self.session.journal).preparing:
-            with journal.lock:
-                del journal.preparing[self]
-
     def _prepare(self) -> Flow[None]:
-        seen = len(self.session.replay.entries)
-        draft = self.session.journal.preparing[self]
+        draft = self.session.journal.preparing[self.turn]
         step, supplies = self._bind(self.tool._hooks["prepare"], draft)
-        prepared = _Prepared(seen, supplies)
+        prepared = _Prepared(supplies)
         reply: Reply = yield step
         try:
             # An undo restores from this, so it must come back equal. Even None replaces what an
@@ -207,6 +182,9 @@ class Sender:
     def _enter(self, record: Record, step: Invoke, supplies: Supplies) -> Flow[None]:
         self.tries += 1
         self._new_key = None
+        holding = self.session.services.holding
+        if record.targets or record.call.locks:
+            holding.add(record.id)
         try:
             reply: Reply = yield step
         except GeneratorExit:
@@ -214,6 +192,8 @@ class Sender:
         except BaseException as interruption:
             self._interrupted(record, step, supplies, interruption)
             raise
+        finally:
+            holding.discard(record.id)
         if reply.error is not None and not isinstance(reply.error, NotApplied):
             logger.info("%s raised in effect %s.", self.tool.name, record.id, exc_info=reply.error)
         self._log(record, verdict_of(reply, supplies, heard=self.for_caller), supplies)
@@ -258,9 +238,3 @@ class Sender:
                 f"{what} {record.id} ({self.tool.name}) ran, but its outcome could not be logged, "
                 f"so it is in doubt. {error} Then run.recover(), or resuming the run, takes it up."
             ) from error
-
-
-def _touched_since(replay: Replay, seen: int, record: Record) -> bool:
-    """Whether another party has been at the effect's targets, so that what was saved is stale."""
-    others = {each.effect for each in replay.entries[seen:] if each.attempt} - {record.id}
-    return any(overlap(replay.effects.by_id[id].turf, record.turf) for id in others if id)

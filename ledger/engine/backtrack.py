@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ledger.engine import notices
-from ledger.engine.destinations import is_undoable
+from ledger.engine.destinations import NoTool, find_tool, is_undoable
 from ledger.engine.flow import Flow
-from ledger.engine.order import in_undo_order
+from ledger.engine.order import in_undo_order, overtaken
+from ledger.engine.pursue import stall
 from ledger.engine.session import Session
 from ledger.engine.telemetry import Attributes
 from ledger.engine.undo import unwind
@@ -136,17 +137,34 @@ def follow_through(session: Session, fork: Fork) -> Flow[None]:
     yield from session.traced("backtrack", unwind(session), about, count_flags)
 
 
-def preview(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Report:
-    """Play the backtrack on a copy of the log, with every undo succeeding and no tool run."""
+def preview(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Flow[Report]:
+    """Play the backtrack on a copy of the log, with every undo that may start succeeding."""
     session = replace(session, journal=Rehearsal(session.services.store, session.journal.run))
     session.journal.refresh()
     session.reap()
     fork = session.write(lambda batch: Fork(batch, where, reason, keep))
+    abandoned = {record.id for _, record in fork.abandoned}
     for member, record, held in in_undo_order(session):
         on_hold = session.replay.profile.on_hold or member.replay.profile.on_hold
-        if record.status in LANDED and is_undoable(member, record) and not (held or on_hold):
+        if record.status not in LANDED or not is_undoable(member, record) or on_hold:
+            continue
+        if obstacle := held or (yield from _obstacle(member, record, abandoned)):
+            stall(member, record.id, obstacle)
+        else:
             member.testify(partial(_pretend_undone, record))
     return _report(session, fork)
+
+
+def _obstacle(
+    session: Session, record: Record, abandoned: set[str]
+) -> Flow[str | c.Stalled | None]:
+    destination = record.call.destination
+    if record.call.tool in session.services.tools:  # A reader needs no tools.
+        try:
+            _, destination = yield from find_tool(session, record)
+        except NoTool as error:
+            return str(error)
+    return overtaken(session, record, destination, ignoring=abandoned)
 
 
 def _pretend_undone(record: Record, batch: Batch) -> None:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from ledger.engine import guard
-from ledger.engine.arguments import BadArguments, Hook, as_json, digest_of
+from ledger.engine.arguments import BadArguments, Hook, as_json
 from ledger.engine.attempt import Sender, mint_key
 from ledger.engine.declare import Tool
 from ledger.engine.destinations import Found, NoTool, find_tool, locate
 from ledger.engine.flow import Flow, HandOver, Reply, Sleep
 from ledger.engine.outbox import deliver
-from ledger.engine.pursue import backoff, pursue
+from ledger.engine.pursue import backoff, pursue, settle_elsewhere
 from ledger.engine.session import Session, register
 from ledger.engine.telemetry import Attributes
 from ledger.engine.undo import unwind
@@ -30,9 +30,10 @@ from ledger.errors import (
 )
 from ledger.log import codec
 from ledger.log import contents as c
+from ledger.log.codec import digest_of
 from ledger.log.effect import Effect, Outcome, Supplies
 from ledger.log.events import Entry
-from ledger.log.lifecycle import Status
+from ledger.log.lifecycle import LANDED, Status
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store import audit
@@ -78,18 +79,25 @@ class Call:
             known = ", ".join(sorted(tools)) or "none"
             self.problem = f"There is no tool {codec.quote(self.name)}. The tools are: {known}."
 
-        self.logged = self.args
+        self.logged, unredacted = self.args, self.given
         needed = self.tool and self.tool._rereads_arguments and not self.problem
         if (redactor := session.services.store.redactor) and not needed:
             self.logged, self.given = redactor.value(self.args), redactor.value(self.given)
 
-        # A default may be new each time, so a replay is also known by what was given.
-        self.asked = digest_of(self.given) if call_id and self.given != self.logged else None
+        # A default may be new each time, so a replay is also known by what was given. But the
+        # hook may know a secret only once it is validated, and a digest would give it away.
+        may_tell = self.logged != self.args and self.given == unredacted
+        differs = self.given != self.logged and not may_tell
+        self.asked = digest_of(self.given) if call_id and differs else None
 
         self._origin = session.look(lambda replay: (replay.head, len(replay.backtracks)))
         self._destination: str | None = None
         self._effect: str | None = None
         self._answer: c.Answered | None = None
+        self._in_the_way: tuple[guard.Objection, Record] | None = None
+        self._tried: set[str] = set()
+        """Other runs' doubts that it has tried to settle."""
+        self._twin: guard.Objection | None = None
 
     def make(self) -> Flow[Outcome]:
         about = {"tool": self.name if self.tool else None}
@@ -101,6 +109,7 @@ class Call:
             outcome = None
             while outcome is None:  # A parallel call may take the call id first.
                 outcome = yield from self._dispatch()
+                yield from self._clear_the_way()
             yield HandOver()
         except GeneratorExit:
             raise
@@ -125,6 +134,19 @@ class Call:
             return (yield from self._read(self.tool))
         return (yield from self._write(self.tool))
 
+    def _clear_the_way(self) -> Flow[None]:
+        if self._in_the_way is None:
+            return
+        (doubt, record), self._in_the_way = self._in_the_way, None
+        self._tried.add(doubt.effect)
+        other = yield from settle_elsewhere(self.session, doubt)
+        if other and other.status in LANDED and guard.is_same_call(record, other):
+            reason = (
+                f"Effect {other.id} ({other.call.tool}) of another run had the same arguments, "
+                "and did happen. Call again if you want another."
+            )
+            self._twin = guard.Objection(doubt.run, other.id, reason)
+
     # Call ids.
 
     def _earlier(self, replay: Replay) -> Entry | None:
@@ -146,7 +168,7 @@ class Call:
                 "provider reuses its ids, add the turn."
             )
 
-    def _repeat(self, id: str) -> Flow[Outcome]:
+    def _repeat(self, id: str) -> Flow[Outcome | None]:
         session, record = self.session, self.session.record(id)
         if not (record.outlined and record.call.tool == self.name):
             self._check_same(record.call, record.offset)
@@ -154,15 +176,15 @@ class Call:
         session.journal.refresh()
         yield from session.wait_for_attempt(id)
 
-        def may_retry(batch: Batch, tool: Tool) -> bool:
+        def may_retry(batch: Batch, found: Found) -> bool:
             now = batch.record(id)
             # A rejection stands until a person says otherwise.
             if now.status != Status.FAILED or now.unwanted or now.needs_approval or now.unreadable:
                 return False
-            return self._passes(batch, now, tool, call_id=None)
+            return self._passes(batch, now, found, call_id=None)
 
-        def requeue(batch: Batch, tool: Tool) -> bool:
-            if allowed := may_retry(batch, tool):
+        def requeue(batch: Batch, found: Found) -> bool:
+            if allowed := may_retry(batch, found):
                 batch.add_to(id, c.Retried(heard=True))
             return allowed
 
@@ -173,10 +195,10 @@ class Call:
             except NoTool as error:
                 return replace(self._finish(replayed=True), error=str(error), transient=False)
             if not record.delivery:
-                yield from self._send(found, record, lambda batch: may_retry(batch, tool))
-            elif session.write(lambda batch: requeue(batch, tool)):
+                yield from self._send(found, record, lambda batch: may_retry(batch, found))
+            elif session.write(lambda batch: requeue(batch, found)):
                 yield from deliver(session)
-            return self._finish(replayed=False)
+            return None if self._in_the_way else self._finish(replayed=False)
         return self._finish(replayed=True)
 
     # Calls that make no effect.
@@ -281,6 +303,14 @@ class Call:
     def targets(self, tool: Tool) -> tuple[str, ...]:
         return tool._targets(self.args, self._provisional)
 
+    def _redact(self, targets: tuple[str, ...]) -> tuple[str, ...]:
+        redactor = self.session.services.store.redactor
+        return tuple(dict.fromkeys(map(redactor.text, targets))) if redactor else targets
+
+    def _every_form_of(self, targets: tuple[str, ...]) -> tuple[str, ...]:
+        """An earlier effect on the same target may have it redacted, or as it is."""
+        return tuple(dict.fromkeys(targets + self._redact(targets)))
+
     def _write(self, tool: Tool) -> Flow[Outcome | None]:
         session = self.session
         try:
@@ -292,18 +322,20 @@ class Call:
             return self._fail(f"Bad arguments for {self.name}. {error}")
         except NoTool as error:
             return self._log_answer(Status.FAILED, str(error), transient=True)
+        redacted = self.logged is not self.args and self.logged != self.args
+        hidden = redacted and not tool.once  # `once` must tell one target from another for good.
         called = c.Called(
             tool=self.name,
             destination=found.destination,
             args=self.logged,
-            redacted=self.logged is not self.args and self.logged != self.args,
+            redacted=redacted,
             sources=self._sources,
             call_id=self.call_id,
             asked=self.asked,
             key=mint_key(session),
             undo_key=mint_key(session),
-            targets=targets,
-            scope=None if targets else tool._scope(self.args),
+            targets=self._redact(targets) if hidden else targets,
+            scope=None if targets else tool._scope(self.logged if hidden else self.args),
             locks=(tool.lock,) if tool.lock else (),
             outbox=tool.outbox,
             approval=approval,
@@ -314,6 +346,7 @@ class Call:
         )
         record = self._draft(called)
         self._effect = record.id
+        screened = replace(record, targets=self._every_form_of(targets))
 
         def create(batch: Batch) -> bool:
             self._answer = None
@@ -323,7 +356,7 @@ class Call:
                 return False
             if self._earlier(batch.replay) != self._named:
                 return False
-            if not self._passes(batch, record, tool, self.call_id):
+            if not self._passes(batch, screened, found, self.call_id):
                 return False
             if waits := called.outbox or called.approval:
                 batch.add_to(record.id, called)
@@ -334,15 +367,18 @@ class Call:
             return None
         return self._finish(replayed=False)
 
-    def _passes(self, batch: Batch, record: Record, tool: Tool, call_id: str | None) -> bool:
+    def _passes(self, batch: Batch, record: Record, found: Found, call_id: str | None) -> bool:
         """Whether the effect may go ahead. If not, this drafts the refusal."""
-        replay, self._answer = batch.replay, None
+        replay, self._answer, self._in_the_way = batch.replay, None, None
         check_not_abandoned(replay)
         if replay.profile.on_hold:
             error = "The run is on hold. A person must release it before it can act."
             self._answer = self._answer_in(batch, Status.REFUSED, error, None)
-        elif objection := guard.screen(batch, record, tool, again=self.again):
-            run, id, error = objection
+        elif objection := self._twin or guard.screen(batch, record, found, again=self.again):
+            run, id, error, may_settle = objection
+            if may_settle and id not in self._tried:
+                self._in_the_way = (objection, record)
+                return False
             self._answer = self._answer_in(batch, Status.REFUSED, error, call_id, earlier=(run, id))
             if run == replay.run:
                 batch.add_to(id, c.Told())
@@ -357,6 +393,14 @@ class Call:
                     yield from pursue(sender, record.id)
                 if self.session.record(record.id).to_undo:  # A backtrack has passed it by.
                     yield from unwind(self.session)
+        elif (behind := sender.turn.behind) and record.id not in self.session.replay.effects.by_id:
+            error = (
+                f"Effect {behind.record.id} ({behind.record.call.tool}) of another run holds the "
+                "same target, and may be waiting for this call. Call it afterwards."
+            )
+            self._answer = self.session.write(
+                lambda batch: self._answer_in(batch, Status.FAILED, error, None, transient=True)
+            )
 
     def _finish(self, *, replayed: bool) -> Outcome:
         if self._answer is not None:

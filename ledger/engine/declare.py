@@ -12,7 +12,6 @@ from ledger.engine.arguments import (
     Json,
     SchemaArguments,
     SignatureArguments,
-    digest_of,
 )
 from ledger.engine.flow import is_async
 from ledger.errors import InvalidTool
@@ -256,7 +255,7 @@ class Tool:
             return None
         if isinstance(self._arguments, SignatureArguments):
             return f"tool {self.name}"
-        return f"tool {self.name} {digest_of(args)}"
+        return f"tool {self.name} {codec.digest_of(args)}"
 
 
 def check_destination(destination: object, tool: str) -> str:

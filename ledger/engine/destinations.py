@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from ledger.engine.declare import Tool, check_destination
 from ledger.engine.flow import Flow, Invoke, Reply, is_async
-from ledger.engine.session import Session
+from ledger.engine.session import NoDeps, Session
 from ledger.engine.verdicts import describe
 from ledger.errors import InvalidTool, NotAllowed
+from ledger.log.lifecycle import Evidence
 from ledger.log.records import Record
 
 
@@ -41,6 +42,15 @@ def find_tool(session: Session, record: Record) -> Flow[Found]:
     name, wanted = record.call.tool, record.call.destination
     if (tool := session.services.tools.get(name)) is None:
         raise NoTool(f"The tool {name!r} is not registered. Pass it to Ledger(tools=...).")
+    if "prepare" in tool._hooks and _lost_with_restore(record):
+        raise NoTool(
+            "What its prepare saved was lost in a restore, so its check and undo cannot run. "
+            "Look at its target yourself."
+        )
+    try:
+        session.check_deps()
+    except NoDeps as error:
+        raise NoTool(str(error)) from None
     found = yield from locate(session, tool)
     if wanted not in (None, found.destination):
         here = "names no destination" if tool.destination is None else None
@@ -50,6 +60,11 @@ def find_tool(session: Session, record: Record) -> Flow[Found]:
             "If that system has moved, give the tool its old name as destination=."
         )
     return found
+
+
+def _lost_with_restore(record: Record) -> bool:
+    sent = record.sent
+    return sent is not None and sent.presumed and sent.evidence != Evidence.NOTHING
 
 
 def is_undoable(session: Session, record: Record) -> bool:

@@ -3,9 +3,12 @@
 from typing import NamedTuple
 
 from ledger.engine.declare import Tool
+from ledger.engine.destinations import Found
 from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID
 from ledger.log.records import Record
-from ledger.log.targets import overlap
+from ledger.log.sharing import Reach
+from ledger.log.targets import may_be_one, meet
+from ledger.store import claims, neighbours
 from ledger.store.journal import Batch, Journal
 
 
@@ -13,14 +16,22 @@ class Objection(NamedTuple):
     run: int
     effect: str
     reason: str
+    may_settle: bool = False
+    """It is another run's doubt, which that run may never come back to."""
 
 
-def screen(batch: Batch, record: Record, tool: Tool, *, again: bool = False) -> Objection | None:
+def applies(record: Record, tool: Tool) -> bool:
+    return not (record.call.again or tool.repeatable)
+
+
+def screen(batch: Batch, record: Record, found: Found, *, again: bool = False) -> Objection | None:
     """The reason to refuse this effect, if there is one."""
-    if again or record.call.again or tool.repeatable:
+    tool, destination = found
+    if again or not applies(record, tool):
         return None
     return (
         _may_be_unknown(batch, record)
+        or doubt_elsewhere(batch, record, destination)
         or claim(batch, record)
         or _is_flagged(batch, record)
         or _left_by_child(batch.journal, record)
@@ -28,11 +39,13 @@ def screen(batch: Batch, record: Record, tool: Tool, *, again: bool = False) -> 
 
 
 def _on_target(record: Record, other: Record) -> bool:
-    may_be = other.anywhere or (not other.marks and other.outlined and _is_same_call(record, other))
-    return other.id != record.id and (may_be or overlap(other.marks, record.marks))
+    may_be = other.anywhere or (not other.marks and other.outlined and is_same_call(record, other))
+    here, there = record.call.destination, other.call.destination
+    meets = (may_be and may_be_one(here, there)) or meet(here, record.marks, there, other.marks)
+    return other.id != record.id and meets
 
 
-def _is_same_call(record: Record, other: Record) -> bool:
+def is_same_call(record: Record, other: Record) -> bool:
     same_args = other.outlined or other.call.args == record.call.args
     return other.call.tool == record.call.tool and same_args
 
@@ -54,7 +67,7 @@ def _may_be_unknown(batch: Batch, record: Record) -> Objection | None:
     settled = [
         other
         for other in effects.settled
-        if other.id in batch.replay.unfollowed and _is_same_call(record, other)
+        if other.id in batch.replay.unfollowed and is_same_call(record, other)
     ]
     for other in (*effects.unheard, *settled):
         if _on_target(record, other):
@@ -66,34 +79,47 @@ def _may_be_unknown(batch: Batch, record: Record) -> Objection | None:
     return None
 
 
+def doubt_elsewhere(batch: Batch, record: Record, destination: str | None) -> Objection | None:
+    """The reason is for this run's model, so it does not name the other run."""
+    if not (reach := Reach(record, destination, batch.replay.family)):
+        return None
+    for run, other in neighbours.in_doubt(batch.journal.store, batch.replay.run, reach):
+        reason = (
+            f"Effect {other.id} ({other.call.tool}) of another run is on the same target, and is "
+            f"{other.status}. A check or a person must settle it first."
+        )
+        return Objection(run, other.id, reason, may_settle=True)
+    return None
+
+
 def claim(batch: Batch, record: Record) -> Objection | None:
     """Apply `once`. For "ledger", the store looks again inside the transaction."""
     call = record.call
     if not call.once or call.again:
         return None
     for mark in record.marks:
-        for other in batch.replay.effects.made_by(call.tool, mark):
+        for other in batch.replay.effects.made_by(call, mark):
             if other.id != record.id:
                 reason = f"is {other.status}, and this tool acts only once on each target."
                 return _object(batch, other, reason)
     for other in batch.replay.effects.outlined:
-        if other.status not in VOID and _is_same_call(record, other) and _on_target(record, other):
+        if other.status not in VOID and is_same_call(record, other) and _on_target(record, other):
             reason = "was erased and may have had this target. This tool acts only once on each."
             return _object(batch, other, reason)
     if call.once == "ledger":
-        if rival := batch.journal.store.find_rival(batch.replay.run, record):
+        if rival := claims.find_rival(batch.journal.store, batch.replay.run, record):
             return Objection(
                 *rival,
                 f"Effect {rival[1]} ({call.tool}) of another run has this target, and this tool "
                 "acts only once on each.",
             )
-        batch.claim = (batch.replay.run, record)
+        batch.premises.append(claims.no_rival(batch.replay.run, record))
     return None
 
 
 def _is_flagged(batch: Batch, record: Record) -> Objection | None:
     for other in batch.replay.effects.flagged:
-        if _is_same_call(record, other) and _on_target(record, other):
+        if is_same_call(record, other) and _on_target(record, other):
             return _object(batch, other, "had the same arguments, and was not undone.")
     return None
 
@@ -106,7 +132,7 @@ def _left_by_child(journal: Journal, record: Record) -> Objection | None:
             flagged = list(child.replay.effects.flagged)
         for other in flagged:
             counts = record.call.once and other.call.tool == record.call.tool
-            repeats = counts or other.status in DOUBTFUL or _is_same_call(record, other)
+            repeats = counts or other.status in DOUBTFUL or is_same_call(record, other)
             if repeats and _on_target(record, other):
                 reason = f"of an abandoned subagent is on the same target, and is {other.status}."
                 return Objection(run, other.id, f"Effect {other.id} ({other.call.tool}) {reason}")

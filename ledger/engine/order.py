@@ -1,14 +1,17 @@
 """The order of undos: last sent first, and never from under a later effect."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from ledger.engine.destinations import is_undoable
 from ledger.engine.session import Session
+from ledger.log import contents as c
 from ledger.log.index import ByTarget
 from ledger.log.lifecycle import LANDED, VOID
 from ledger.log.records import Record
 from ledger.log.replay import Replay
+from ledger.log.sharing import Reach
+from ledger.store import neighbours
 
 
 def _position(record: Record) -> int:
@@ -24,10 +27,10 @@ def in_undo_order(session: Session) -> Iterator[tuple[Session, Record, str | Non
 
     def newest_first(member: Session) -> list[tuple[int, Session, str]]:
         records = member.look(lambda replay: sorted(replay.effects.to_undo, key=_position))
-        return [(member.replay.entries[_position(r)].at, member, r.id) for r in reversed(records)]
+        return [(r.sent.turn if r.sent else 0, member, r.id) for r in reversed(records)]
 
     left = ByTarget()
-    # Offsets order one run's effects. Between runs, only the clock can.
+    # Offsets order one run's effects. Between runs, their turns do.
     for _, member, id in heapq.merge(*map(newest_first, session.family()), key=lambda e: -e[0]):
         if (record := member.record(id)).to_undo:
             yield member, record, _held_by(member, record, left.over(record))
@@ -62,3 +65,26 @@ def is_held_back(session: Session, replay: Replay, record: Record) -> bool:
         if _position(each) > position and _holds_back(session, each)
     ]
     return _held_by(session, record, later) is not None
+
+
+def overtaken(
+    session: Session, record: Record, destination: str | None, ignoring: Container[str] = ()
+) -> c.Stalled | None:
+    """Why another run's work stops this undo. Equal contents do not prove that none came."""
+    if record.forced:
+        return None
+    if record.overtaken:
+        return c.Stalled(
+            reason="It was not undone, because another run changed its target later. That run has "
+            "since been erased or purged."
+        )
+    reach, journal = Reach(record, destination, session.replay.family), session.journal
+    since = min(record.landings, default=0)
+    for run, later in neighbours.standing_after(journal.store, journal.run, reach, since):
+        if not (later.id in ignoring or (later.abandoned and run in session.kin)):
+            reason = (
+                f"It was not undone, because effect {later.id} ({later.call.tool}) of another run "
+                "came later on the same target."
+            )
+            return c.Stalled(reason=reason, other=run)
+    return None

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import timedelta
 
 from tenacity import RetryCallState, Retrying, wait_exponential
@@ -9,11 +10,12 @@ from tenacity import RetryCallState, Retrying, wait_exponential
 from ledger.engine import guard
 from ledger.engine.arguments import BadArguments
 from ledger.engine.attempt import Sender
-from ledger.engine.destinations import NoTool, find_tool
+from ledger.engine.destinations import Found, NoTool, find_tool
 from ledger.engine.flow import Flow, Reply, Sleep
-from ledger.engine.order import is_held_back
+from ledger.engine.order import is_held_back, overtaken
 from ledger.engine.session import Session
 from ledger.engine.verdicts import conclude, verdict_of_check
+from ledger.errors import RunClosed, StoreError
 from ledger.log import contents as c
 from ledger.log.events import MICROS
 from ledger.log.lifecycle import DOUBTFUL, LANDED, Evidence, Status
@@ -31,15 +33,34 @@ def backoff(session: Session, tries: int) -> float:
     return wait_exponential(session.services.store.settings.backoff_seconds, max=10)(state)
 
 
-def stall(session: Session, id: str, reason: str) -> None:
+def stall(session: Session, id: str, reason: str | c.Stalled) -> None:
     """Say in the effect's `.error` why nothing is being done about it."""
     status = session.record(id).status
+    stalled = c.Stalled(reason=reason) if isinstance(reason, str) else reason
 
     def decide(batch: Batch) -> None:
-        if (record := batch.record(id)).status == status and record.error != reason:
-            batch.add_to(id, c.Stalled(reason=reason))
+        if (record := batch.record(id)).status == status and record.error != stalled.reason:
+            batch.add_to(id, stalled)
 
     session.testify(decide)
+
+
+def settle_elsewhere(session: Session, doubt: guard.Objection) -> Flow[Record | None]:
+    """Try to settle another run's doubt that is in the way, and return how it then stands."""
+    other = session.visit(doubt.run)
+    if (record := other.replay.effects.by_id.get(doubt.effect)) is None:
+        return None
+    try:
+        yield from find_tool(other, record)  # That this process lacks it is no news for that run.
+        undoing = record.status == Status.UNDO_IN_DOUBT
+        yield from resume(other, record.id, undoing=undoing, send=not record.unwanted)
+    except NoTool:
+        pass
+    except (RunClosed, StoreError):
+        raise
+    except Exception:  # Another run's deps are not this caller's trouble.
+        logger.exception("Effect %s of run %r could not be checked.", record.id, other.replay.name)
+    return other.record(record.id)
 
 
 def resume(
@@ -74,14 +95,14 @@ def pursue(sender: Sender, id: str, *, insist: bool = False, send: bool = True) 
     `insist` gives a failed undo one more try even if its failure was not transient. Without
     `send`, only the check is run.
     """
-    session = sender.session
-    doubt = Status.UNDO_IN_DOUBT if sender.undoing else Status.IN_DOUBT
+    session, tried = sender.session, set()
+    in_doubt = Status.UNDO_IN_DOUBT if sender.undoing else Status.IN_DOUBT
 
     def is_due(replay: Replay) -> bool:
         return _is_due(sender, replay, replay.effects.by_id[id], insist and not sender.tries)
 
     while True:
-        if (record := session.record(id)).status == doubt and not record.live:
+        if (record := session.record(id)).status == in_doubt and not record.live:
             yield from _check(sender, record)
         if not send or sender.tries >= sender.tool.attempts or not session.look(is_due):
             return
@@ -91,21 +112,45 @@ def pursue(sender: Sender, id: str, *, insist: bool = False, send: bool = True) 
             return
         if sender.tries or asked > 0:
             yield Sleep(max(asked, backoff(session, sender.tries)))
-        if not (yield from sender.attempt(record, _admission(sender, id, is_due))):
-            return
+        admission = _Admission(sender, id, is_due)
+        if (yield from sender.attempt(record, admission.admit)):
+            continue
+        if (doubt := admission.doubt) and doubt.effect not in tried:
+            tried.add(doubt.effect)
+            yield from settle_elsewhere(session, doubt)
+            continue
+        if (behind := sender.turn.behind) and session.patience:
+            reason = f"It waits for effect {behind.record.id} of another run, on the same target."
+            admission.obstacle = c.Stalled(reason=reason, other=behind.run)
+        if admission.obstacle and session.record(id).status == record.status:
+            stall(session, id, admission.obstacle)
+        return
 
 
-def _admission(
-    sender: Sender, id: str, is_due: Callable[[Replay], bool]
-) -> Callable[[Batch], bool]:
-    def admit(batch: Batch) -> bool:
-        if not is_due(batch.replay):
+@dataclass
+class _Admission:
+    """The last word on an attempt, and what in another run stood in its way."""
+
+    sender: Sender
+    id: str
+    is_due: Callable[[Replay], bool]
+    obstacle: c.Stalled | None = None
+    doubt: guard.Objection | None = None
+
+    def admit(self, batch: Batch) -> bool:
+        self.obstacle = self.doubt = None
+        if not self.is_due(batch.replay):
             return False
-        # While it stood as failed, the guard did not count it, and another call may have run.
-        record = batch.record(id)
-        return record.status != Status.FAILED or not guard.screen(batch, record, sender.tool)
-
-    return admit
+        sender, record = self.sender, batch.record(self.id)
+        if sender.undoing:
+            self.obstacle = overtaken(sender.session, record, sender.destination)
+        elif record.status == Status.FAILED:
+            # While it stood as failed, the guard did not count it, and another call may have run.
+            return not guard.screen(batch, record, Found(sender.tool, sender.destination))
+        elif record.status == Status.QUEUED and guard.applies(record, sender.tool):
+            self.doubt = doubt = guard.doubt_elsewhere(batch, record, sender.destination)
+            self.obstacle = c.Stalled(reason=doubt.reason, other=doubt.run) if doubt else None
+        return self.obstacle is None
 
 
 def _is_due(sender: Sender, replay: Replay, record: Record, insist: bool) -> bool:
@@ -119,6 +164,8 @@ def _is_due(sender: Sender, replay: Replay, record: Record, insist: bool) -> boo
         if record.status == Status.UNDO_IN_DOUBT:
             return record.to_undo and _key_holds(sender, record)
         return record.to_undo and record.status in LANDED
+    if record.backed_up_as and (record.unwanted or replay.effects.outbox.first() is not record):
+        return False  # It may never have been sent, so it keeps its place in the outbox.
     if record.status == Status.IN_DOUBT:
         # Resending an unwanted effect makes sure that it happens, so it must be undoable.
         return _key_holds(sender, record) and (sender.tool.undoable or not record.unwanted)

@@ -15,7 +15,7 @@ from ledger.log import contents as c
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import LANDED, MAY_STAND, Status
 from ledger.log.records import Record
-from ledger.log.targets import overlap
+from ledger.log.targets import meet
 from ledger.store import audit
 from ledger.store.journal import Journal
 
@@ -86,13 +86,14 @@ class Reconciler:
     def _overtaker(self, record: Record) -> str | None:
         since = record.attempts[-1].at
         later = (each for at, each in self._touches if at >= since and each[0] != record.id)
-        return next((id for id, targets in later if overlap(targets, record.targets)), None)
+        here = (record.call.destination, record.targets)
+        return next((id for id, there, targets in later if meet(*here, there, targets)), None)
 
     @cached_property
-    def _touches(self) -> list[tuple[int, tuple[str, tuple[str, ...]]]]:
+    def _touches(self) -> list[tuple[int, tuple[str, str | None, tuple[str, ...]]]]:
         """When each effect in the store last reached its targets, if it did."""
         return [
-            (record.attempts[-1].at, (record.id, record.targets))
+            (record.attempts[-1].at, (record.id, record.call.destination, record.targets))
             for record in audit.all_records(self._services.store)
             if record.targets and (record.status in MAY_STAND or record.status == Status.UNDONE)
         ]

@@ -1,7 +1,7 @@
 """One party's work on one run: a writer's, a worker's or a person's."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from ledger.engine.arguments import Hook
 from ledger.engine.declare import Tool
 from ledger.engine.flow import ENCLOSING, Flow, Invoke, Reply, Sleep, is_async
 from ledger.engine.telemetry import Attributes, in_span
-from ledger.errors import InvalidTool, RunClosed
+from ledger.errors import InvalidTool, NotAllowed, RunClosed
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
 from ledger.log.records import Record
@@ -24,6 +24,10 @@ T = TypeVar("T")
 Deps = Callable[[str, Mapping[str, str]], Any]
 
 
+class NoDeps(NotAllowed):
+    """The run's deps cannot be built safely."""
+
+
 @dataclass
 class Services:
     """What the sessions of one `Ledger` share."""
@@ -35,6 +39,8 @@ class Services:
     tracer: Any = None
     closers: dict[object, Callable[[BaseException | None], None]] = field(default_factory=dict)
     """How to close each run that is open."""
+    holding: set[str] = field(default_factory=set)
+    """The effects whose tools are running here, with targets that other runs would wait for."""
 
     def session(self, journal: Journal, actor: str) -> "Session":
         return Session(self, journal, actor, self.store.settings.patience_seconds)
@@ -59,6 +65,8 @@ class Session:
     """How long to wait for someone else's attempt."""
     authorise: Callable[[], None] = lambda: None
     """Raises if this party has lost the right to act."""
+    kin: Collection[int] = ()
+    """The runs whose abandoned effects are undone in one order with this one's."""
     _deps: dict[int, Any] = field(default_factory=dict)
 
     @property
@@ -92,11 +100,18 @@ class Session:
             return verdict.but(heard=False)
         return verdict
 
-    def family(self) -> Iterator["Session"]:
+    def family(self) -> list["Session"]:
         """This session, and one for each descendant run that a backtrack has abandoned."""
-        yield self
-        for run in self.look(lambda replay: list(replay.abandoned_children)):
-            yield from replace(self, journal=self.journal.relative(run)).family()
+        if not self.replay.abandoned_children:
+            return [self]
+        journals = list(_with_abandoned(self.journal))
+        kin = {journal.run for journal in journals}
+        return [replace(self, journal=journal, kin=kin) for journal in journals]
+
+    def visit(self, run: int) -> "Session":
+        """A session in another run, to do what a worker would."""
+        (journal := Journal(self.services.store, run)).refresh()
+        return replace(self, journal=journal, kin=(), _deps={})
 
     def traced(
         self, name: str, flow: Flow[T], about: Attributes, outcome: Callable[[T], Attributes]
@@ -141,12 +156,23 @@ class Session:
         """Build the run's deps, once. This comes before any attempt, so that a failure is clean."""
         build = self.services.deps
         if build is not None and self.journal.run not in self._deps:
+            self.check_deps()
             bound = partial(build, self.replay.name, dict(self.replay.profile.tags))
             reply: Reply = yield Invoke(bound, is_async(build))
             if reply.error is not None:
                 raise reply.error
             self._deps.setdefault(self.journal.run, reply.value)
         return self._deps.get(self.journal.run)
+
+    def check_deps(self) -> None:
+        """Given less than the run had, the deps function could build another tenant's."""
+        profile = self.replay.profile
+        if self.services.deps is not None and (profile.lost or profile.stripped):
+            lost = ", ".join(f"the tag {key!r}" for key in sorted(profile.lost))
+            raise NoDeps(
+                f"An erasure took {lost or 'the name or a tag'} of this run, so its deps could be "
+                "someone else's. Give it its tags again, with ledger.run(name, tags=...)."
+            )
 
     def bind(
         self, tool: Tool, hook: Hook, record: Record, earlier: Supplies | None = None
@@ -155,9 +181,9 @@ class Session:
 
         It can read the blobs of an `earlier` hook, whether or not they are in the store yet.
         """
-        supplies = (
-            Supplies(earlier.get_blob, earlier.store_file) if earlier else self.journal.supplies()
-        )
+        supplies = self.journal.supplies()
+        if earlier:
+            supplies = Supplies(earlier.get_blob, earlier.store_file, earlier.name_run)
         supplies.deps, supplies.in_hook = self._deps.get(self.journal.run), True
         supplies.redactor, supplies.verbatim = self.services.store.redactor, record.call.undoable
         function = hook.bind(
@@ -165,3 +191,11 @@ class Session:
             lambda: snapshot(record, self.replay.name, supplies),
         )
         return Invoke(function, hook.is_async, record.id), supplies
+
+
+def _with_abandoned(journal: Journal) -> Iterator[Journal]:
+    yield journal
+    with journal.lock:
+        children = list(journal.replay.abandoned_children)
+    for run in children:
+        yield from _with_abandoned(journal.relative(run))

@@ -52,7 +52,7 @@ def unwind(session: Session, *, insist: bool = False, only: str | None = None) -
                 return
 
 
-def undo(session: Session, id: str, reason: str) -> Flow[Effect]:
+def undo(session: Session, id: str, reason: str, *, force: bool) -> Flow[Effect]:
     def request(batch: Batch) -> None:
         record = batch.record(id)
         if record.status in UNSENT:
@@ -61,7 +61,7 @@ def undo(session: Session, id: str, reason: str) -> Flow[Effect]:
             if not is_undoable(session, record):
                 why = record.incomplete or f"The tool {record.call.tool} has no undo."
                 raise NotAllowed(f"Effect {id} cannot be undone. {why} Reverse it by hand.")
-            batch.add_to(id, c.UndoRequested(reason=reason))
+            batch.add_to(id, c.UndoRequested(reason=reason, force=force))
 
     session.journal.refresh()
     session.write(request)

@@ -37,6 +37,16 @@ def store_result(value: Any, supplies: Supplies) -> tuple[c.Stored | None, str |
         return None, f"Its result could not be stored: {error}"
 
 
+def _targets(supplies: Supplies) -> tuple[str, ...]:
+    """Those that a hook added. They are spared like its result: only if an undo rests on them."""
+    if supplies.redactor is None or supplies.verbatim:
+        return tuple(supplies.targets)
+    try:
+        return tuple(map(supplies.redactor.text, supplies.targets))
+    except InvalidValue:  # What happened must be logged.
+        return ()
+
+
 def _mistake_in(value: object) -> InDoubt | None:
     """A return means "it happened", so what was meant to be raised or sent must not count."""
     if isinstance(value, NotApplied | PartlyApplied | InDoubt):
@@ -53,7 +63,7 @@ def verdict_of(
     heard: bool = False,
 ) -> c.Verdict:
     error = _mistake_in(reply.value) if reply.error is None else reply.error
-    common: dict[str, Any] = {"source": source, "heard": heard, "targets": tuple(supplies.targets)}
+    common: dict[str, Any] = {"source": source, "heard": heard, "targets": _targets(supplies)}
     if error is None:
         result, problem = store_result(reply.value, supplies)
         return c.Happened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)
@@ -125,7 +135,7 @@ def _duplicate(
     if before.status in (Status.FAILED, Status.DISCARDED) and record.status in LANDED:
         call = record.call
         for mark in record.marks:
-            for twin in batch.replay.effects.made_by(call.tool, mark):
+            for twin in batch.replay.effects.made_by(call, mark):
                 if twin.offset > record.offset and (call.once or twin.call.args == call.args):
                     reason = f"It landed late, after effect {twin.id} was made in its place."
                     return c.Duplicated(twin=twin.id, reason=reason)

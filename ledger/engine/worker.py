@@ -12,6 +12,7 @@ from ledger.engine.recovery import recover
 from ledger.engine.session import Services
 from ledger.errors import RunClosed, StoreError
 from ledger.log.effect import Effect
+from ledger.store import restores
 from ledger.store.journal import Journal
 from ledger.store.store import Store
 from ledger.store.visits import CHOICE, Backlog, Visits, runs_with_orphans, runs_with_work
@@ -62,7 +63,9 @@ class Worker:
             yield Sleep(0 if self._unfinished else self._poll)
 
     def one_pass(self, turn_seconds: float = float("inf")) -> Flow[list[Effect]]:
-        due, changed = self._due(), []
+        if due := self._due():
+            restores.notice(self._services.store)
+        changed: list[Effect] = []
         while due and not self._stopped():
             among = list(islice(due, CHOICE))
             if (visit := self._visits.begin(among)) is None:

@@ -87,8 +87,10 @@ class Writer:
                 if self.services.store.find_run(self.name) is not None:
                     raise _NameTaken
                 batch.add(c.Started(name=self.name, tags=dict(self.tags)))
-            elif changed := dict(self.tags.items() - replay.profile.tags.items()):
-                batch.add(c.Tagged(tags=dict(sorted(changed.items()))))
+            elif (changed := self.tags.items() - replay.profile.tags.items()) or (
+                self.tags and replay.profile.stripped
+            ):
+                batch.add(c.Tagged(tags=dict(sorted(changed))))
             _check_no_writer_elsewhere(self.services, replay)
             takeover = replay.writer is not None
             return batch.add(c.Opened(holder=leases.holder, takeover=takeover, reason=reason))
@@ -164,7 +166,9 @@ def tie_child(session: Session, name: str) -> None:
                 f"Run {batch.replay.name!r} is on hold, so it cannot start a child. Release it."
             )
         offset = batch.add(c.ChildStarted(run=child.replay.run))
-        child.add(c.Tied(parent=(batch.replay.run, offset)))
+        child.add(
+            c.Tied(parent=(batch.replay.run, offset), root=batch.replay.family or batch.replay.run)
+        )
 
     def decide(batch: Batch) -> None:
         replay = batch.replay
@@ -174,6 +178,8 @@ def tie_child(session: Session, name: str) -> None:
             child = batch.join(journal)
             tags = dict(replay.profile.tags)
             child.add(c.Started(name=name, tags=tags, sources=((replay.run, 0),) if tags else ()))
+            if (profile := replay.profile).lost or profile.stripped:
+                child.add(c.Tagged(lost=tuple(sorted(profile.lost)), stripped=profile.stripped))
             tie(batch, child)
             return
         if store.parent_of(run) != replay.run:

@@ -1,7 +1,7 @@
 """The fold over one path in the tree. Everything here rewinds."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -53,7 +53,9 @@ def parse_all(texts: Sequence[str]) -> list[Any]:
 class Branch:
     """It keeps a trail of its changes, so that a backtrack need not fold the path again."""
 
-    def __init__(self, path: Iterable[Entry]) -> None:
+    def __init__(self, path: Iterable[Entry], unset: Mapping[int, str]) -> None:
+        """`unset` has the keys of erased values, so that older ones do not show through."""
+        self._unset = unset
         self._messages: list[str] = []
         self._message_offsets: list[int] = []
         self._values: dict[str, str] = {}
@@ -95,6 +97,9 @@ class Branch:
                 self._put(self.calls, id, entry)
             case c.ValueSet(key=str(key)) if entry.content:
                 self._put(self._values, key, entry.content)
+            case c.ValueSet() if offset in self._unset and self._unset[offset] in self._values:
+                gone = self._unset[offset]
+                self._trail.append((offset, self._values, gone, self._values.pop(gone)))
             case c.Checkpointed(label=str(label)):
                 self._put(self.checkpoints, label, offset)
             case c.ChildStarted():

@@ -8,6 +8,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
@@ -69,6 +70,10 @@ def encode_loosely(value: Any, name: str) -> str:
 def canonical(value: Any) -> str:
     """One text for all JSON values that differ only in the order of their keys."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def digest_of(args: Any) -> str:
+    return sha256(canonical(args).encode()).hexdigest()[:32]
 
 
 def sort_sets(original: Any, converted: Any) -> Any:

@@ -20,9 +20,14 @@ INLINE_BYTES = 16 * 2**10
 class Supplies:
     """What an `Effect` can reach beside its record, and what a hook adds to it as it runs."""
 
-    def __init__(self, read_blob: Callable[[str], bytes | None], store_file: str | None) -> None:
+    def __init__(
+        self,
+        read_blob: Callable[[str], bytes | None],
+        store_file: str | None,
+        name_run: Callable[[int], str | None],
+    ) -> None:
         self._read_blob = read_blob
-        self.store_file = store_file
+        self.store_file, self.name_run = store_file, name_run
         self.deps: Any = None
         self.in_hook = False
         self.redactor: Redactor | None = None
@@ -147,6 +152,9 @@ class Effect:
 
 def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
     """The record as an `Effect` that shares nothing mutable with it."""
+    error = record.error
+    if error and record.in_the_way and (other := supplies.name_run(record.in_the_way)):
+        error += f" That run is {other!r}."
     effect = Effect(
         id=record.id,
         run=run,
@@ -160,7 +168,7 @@ def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
         undo_key=record.undo_key,
         status=record.status,
         result=supplies.load(record.result),
-        error=record.error,
+        error=error,
         saved=supplies.load(record.saved),
         abandoned=record.abandoned,
         flagged=record.flagged,

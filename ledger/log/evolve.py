@@ -2,8 +2,8 @@
 
 from ledger.errors import NotAllowed
 from ledger.log import contents as c
-from ledger.log.events import MICROS, Entry, to_datetime, unknown
-from ledger.log.lifecycle import LANDED, UNSENT, Evidence, Status, is_legal, status_from
+from ledger.log.events import MICROS, Entry, to_datetime, to_micros, unknown
+from ledger.log.lifecycle import LANDED, STANDING, UNSENT, Evidence, Status, is_legal, status_from
 from ledger.log.records import Attempt, Change, Record
 
 _STATUSES = {status.value: status for status in Status}
@@ -41,6 +41,10 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
         raise NotAllowed(f"Effect {record.id} is {old}, so it cannot be {entry.kind}.")
 
     record.status = status
+    if status != Status.IN_DOUBT:
+        record.backed_up_as = None
+    if before and record.error != before.error and not isinstance(content, c.Stalled):
+        record.in_the_way = None
     if status != old:
         record.acknowledged = False
         record.stalled = record.unreadable is not None
@@ -80,6 +84,12 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             return _absorb_attempt(record, entry, content)
         case c.Verdict():
             return _absorb_verdict(record, entry, content)
+        case c.Restored():
+            return _absorb_restore(record, entry)
+        case c.Overtaken():
+            record.overtaken = True
+        case c.Committed() if record.backed_up_as:
+            record.backed_up_as = _released(record)
         case c.Committed():
             return _released(record)
         case c.Approved():
@@ -107,16 +117,18 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
                 return Status.DISCARDED
         case c.Kept():
             record.abandoned, record.undo_requested, record.kept = False, False, True
+            record.forced = False
             if record.stalled or record.status == Status.UNDO_FAILED:
                 record.stalled, record.error = False, None
             if record.status == Status.UNDO_FAILED:
                 return _reading(record, undoing=False) or Status.APPLIED
         case c.UndoRequested():
             record.undo_requested, record.acknowledged, record.transient = True, False, True
+            record.forced = content.force
         case c.Acknowledged():
             record.acknowledged = True
         case c.Stalled():
-            record.stalled, record.error = True, content.reason
+            record.stalled, record.error, record.in_the_way = True, content.reason, content.other
         case c.EffectErased():
             return _absorb_remnant(record, content)
         case c.Duplicated():
@@ -139,6 +151,8 @@ def _absorb_remnant(record: Record, remnant: c.EffectErased) -> Status:
 def _restate(attempt: Attempt, remnant: c.EffectErased) -> Attempt:
     if attempt.evidence == Evidence.UNKNOWN and attempt.number not in remnant.doubts:
         attempt = attempt._replace(evidence=Evidence.NOTHING)
+    if turns := remnant.turns[attempt.number - 1 :]:
+        attempt = attempt._replace(terms=attempt.terms.but(turn=turns[0]))
     return attempt._replace(closed=attempt.number in remnant.closed)
 
 
@@ -159,6 +173,23 @@ def _absorb_attempt(record: Record, entry: Entry, terms: c.Attempted) -> Status:
         return Status.UNDOING
     record.key, record.saved = terms.key or record.key, terms.saved or record.saved
     return Status.RUNNING
+
+
+def _absorb_restore(record: Record, entry: Entry) -> Status:
+    undoing = record.status in STANDING
+    # Its key can settle it only if it was certain to be sent, and to be sent under that key.
+    keyed = (undoing or record.status == Status.QUEUED) and not record.key_spent
+    terms = c.Attempted(key=record.undo_key if undoing else record.key, keyed=keyed)
+    earliest = to_micros(record.history[-1].at) if record.history else entry.at
+    attempt = Attempt(len(record.attempts) + 1, entry.offset, earliest, undoing, terms)
+    record.attempts += (
+        attempt._replace(evidence=Evidence.UNKNOWN, doubted_at=entry.at, live=False, presumed=True),
+    )
+    record.error = "The store was restored from a backup, and this may have been done since."
+    if undoing:
+        return Status.UNDO_IN_DOUBT
+    record.was_doubted, record.backed_up_as = True, record.status
+    return Status.IN_DOUBT
 
 
 def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
@@ -190,6 +221,8 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
             verdict.source == "check" and (record.delivery or undoing)
         )
         record.key_spent |= verdict.final
+        if judged.presumed:  # Nothing was tried, so nothing failed.
+            record.transient, record.error = undoing, None
     return _reading(record, undoing=undoing) or _after_nothing(record)
 
 
@@ -224,7 +257,7 @@ def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> At
         evidence, doubted_at = Evidence.UNKNOWN, at
     else:
         evidence = Evidence.NOTHING
-    return Attempt(*attempt[:5], evidence, doubted_at, live, attempt.closed)
+    return Attempt(*attempt[:5], evidence, doubted_at, live, attempt.closed, attempt.presumed)
 
 
 def _after_nothing(record: Record) -> Status:
@@ -233,6 +266,8 @@ def _after_nothing(record: Record) -> Status:
         return Status.UNDO_FAILED
     if record.status not in (Status.RUNNING, Status.IN_DOUBT):
         return record.status
+    if record.backed_up_as:
+        return Status.DISCARDED if record.unwanted else record.backed_up_as
     if record.delivery and record.transient:
         return Status.DISCARDED if record.unwanted else Status.QUEUED
     return Status.FAILED

@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import chain
 
-from ledger.log.lifecycle import DOUBTFUL, LANDED, UNDER_WAY, UNSENT, VOID, Status
+from ledger.log.contents import Called
+from ledger.log.lifecycle import DOUBTFUL, LANDED, UNDER_WAY, UNSENT, VOID
 from ledger.log.records import Record
-from ledger.log.targets import bare, folders_of
+from ledger.log.targets import bare, folders_of, may_be_one, meet
 
 
 class View:
@@ -68,7 +69,12 @@ class ByTarget:
         if not (names := bare(record.targets)):
             return []
         places = [*map(self._within.get, names), *map(self._on.get, [*names, *folders_of(names)])]
-        return [*chain(*(place.values() for place in [*places, self._anywhere] if place))]
+        here = record.call.destination
+        named = chain(*(place.values() for place in places if place))
+        return [
+            *(e for e in named if meet(here, record.targets, e.call.destination, e.targets)),
+            *(e for e in self._anywhere.values() if may_be_one(here, e.call.destination)),
+        ]
 
 
 class TargetView(View):
@@ -97,7 +103,7 @@ class Effects:
         self.unheard = View(lambda record: record.unheard and is_known_to_count(record))
         self.settled = View(lambda record: record.was_doubted and record.status in LANDED)
         self.flagged = View(lambda record: record.flagged)
-        self.staged = View(lambda record: record.status == Status.STAGED)
+        self.staged = View(lambda record: record.is_staged)
         self.outbox = View(lambda record: record.in_outbox)
         self.to_undo = TargetView(lambda record: record.to_undo)
         self.kept = TargetView(lambda record: record.kept)
@@ -117,10 +123,12 @@ class Effects:
             for mark in record.marks:
                 self._by_mark[record.call.tool, mark][record.id] = None
 
-    def made_by(self, tool: str, mark: str) -> Iterator[Record]:
-        """That tool's effects on that target, less the failed, discarded and undone."""
-        records = (self.by_id[id] for id in self._by_mark.get((tool, mark), ()))
-        return (record for record in records if record.status not in VOID)
+    def made_by(self, call: Called, mark: str) -> Iterator[Record]:
+        """That call's tool's effects on that target, less the failed, discarded and undone."""
+        for id in self._by_mark.get((call.tool, mark), ()):
+            record = self.by_id[id]
+            if record.status not in VOID and may_be_one(record.call.destination, call.destination):
+                yield record
 
 
 def is_known_to_count(record: Record) -> bool:

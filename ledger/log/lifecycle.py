@@ -93,6 +93,11 @@ TRANSITIONS: list[tuple[Collection[str], Collection[Status | None], Collection[S
     (["doubted"],          {S.UNDOING, *_NOT_UNDONE},           {S.UNDO_IN_DOUBT}),
     (["kept"],             {S.UNDO_FAILED},                     LANDED),
 
+    # After a restore, what was due may have been attempted. If it was not, it is due as before.
+    (["restored"],         {*UNSENT, S.FAILED},                 {S.IN_DOUBT}),
+    (["restored"],         _NOT_UNDONE,                         {S.UNDO_IN_DOUBT}),
+    (["nothing_happened"], {S.IN_DOUBT},                        UNSENT),
+
     # However an attempt ends, an earlier one may have reported success while it ran.
     (_ANY_VERDICT,         {S.RUNNING},                         LANDED),
     (_ANY_VERDICT,         {S.UNDOING},                         {S.UNDONE, S.PARTLY_UNDONE}),

@@ -5,9 +5,10 @@ from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple, Self
 
+from ledger.log.codec import digest_of
 from ledger.log.contents import Attempted, Called, Duplicated, Stored
 from ledger.log.events import Entry
-from ledger.log.lifecycle import DOUBTFUL, LANDED, MAY_STAND, Evidence, Status
+from ledger.log.lifecycle import DOUBTFUL, LANDED, MAY_STAND, UNSENT, Evidence, Status
 
 Standing = tuple[str, bool]
 """An effect's status and whether it is flagged: what the model is kept informed of."""
@@ -37,6 +38,12 @@ class Attempt(NamedTuple):
     """Its code may still be running, even if its call has been given up on."""
     closed: bool = False
     """The destination has said that nothing under its key happened, or ever will."""
+    presumed: bool = False
+    """It stands for whatever was attempted between a backup and its restore."""
+
+    @property
+    def turn(self) -> int:
+        return self.terms.turn or self.at
 
 
 @dataclass(eq=False, slots=True)
@@ -67,6 +74,8 @@ class Record:
     key_spent: bool = False
     """A final refusal used up the key, so the next attempt needs a new one."""
     stalled: bool = False
+    in_the_way: int | None = None
+    """The other run that `error` speaks of."""
     unreadable: Entry | None = None
     erased: bool = False
     """Something that its hooks work from was erased."""
@@ -76,9 +85,15 @@ class Record:
     """A target was erased, so it counts as being on every target."""
     stranded: bool = False
     """It was erased while a delivery, check or undo still needed it."""
+    overtaken: bool = False
+    """Another run's later effect stood on its target, and is no longer there to be found."""
+    backed_up_as: Status | None = None
+    """While a restore has it in doubt: the status to go back to, if it was never sent."""
+    known_digest: str | None = None
 
     abandoned: bool = False
     undo_requested: bool = False
+    forced: bool = False
     kept: bool = False
     acknowledged: bool = False
     duplicate: Duplicated | None = None
@@ -106,6 +121,23 @@ class Record:
     def turf(self) -> tuple[str, ...]:
         """What its attempts keep to themselves while they run."""
         return self.marks + self.call.locks
+
+    @property
+    def destination(self) -> str | None:
+        """Where it acted, as far as is known."""
+        tried = (attempt.terms.destination for attempt in self.attempts)
+        return self.call.destination or next(filter(None, tried), None)
+
+    @property
+    def digest(self) -> str:
+        """Of its arguments."""
+        self.known_digest = self.known_digest or digest_of(self.call.args)
+        return self.known_digest
+
+    @property
+    def landings(self) -> list[int]:
+        """The turns of the attempts that may have put it in the world."""
+        return [e.turn for e in self.tries(undoing=False) if e.evidence != Evidence.NOTHING]
 
     @property
     def live(self) -> bool:
@@ -170,6 +202,19 @@ class Record:
             and not (self.abandoned or self.acknowledged)
             and not (self.undo_requested and self.status == Status.FAILED)
         )
+
+    @property
+    def is_staged(self) -> bool:
+        return (self.backed_up_as or self.status) == Status.STAGED and not self.abandoned
+
+    @property
+    def is_due(self) -> bool:
+        """It has yet to be sent or undone, and nothing else has to happen to it first."""
+        if self.status == Status.FAILED:
+            return self.in_outbox and not self.needs_approval
+        if self.status in LANDED or self.status == Status.UNDO_FAILED:
+            return self.to_undo and self.call.undoable and not self.erased
+        return self.status in UNSENT
 
     @property
     def unresolved(self) -> bool:

@@ -5,11 +5,12 @@ heard. Those are restated. Where a target has to go, the effect counts as being 
 """
 
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from ledger.log import contents as c
 from ledger.log.lifecycle import DOUBTFUL, UNSENT, VOID, Evidence, Status
 from ledger.log.records import Record
-from ledger.log.replay import Profile, Replay
+from ledger.log.replay import Profile, Replay, key_of
 
 Spares = Callable[[str], bool]
 """Whether a name is no part of what is being erased."""
@@ -33,23 +34,37 @@ def is_needed(record: Record) -> bool:
     return doubtful or (record.to_undo and record.call.undoable)
 
 
+class Sparing(NamedTuple):
+    targets: Spares
+    call_ids: Spares
+    destinations: Spares
+    claim: bool
+    """Its targets stay in any case, because `once="ledger"` rests on them."""
+
+
 def of_effect(
-    before: Replay, blank: Record, offsets: Collection[int], targets: Spares, call_ids: Spares
+    before: Replay, blank: Record, offsets: Collection[int], sparing: Sparing
 ) -> c.EffectErased:
     """`blank` is the record as the log reads once those offsets are erased."""
+    targets, call_ids, destinations, keeps_claim = sparing
     record = before.effects.by_id[blank.id]
     call, blinded = record.call, is_blinded(record, offsets)
     stranded = blinded and is_needed(record)
-    spared = tuple(each for each in record.targets if each not in blank.targets and targets(each))
+    gone = (each for each in record.targets if each not in blank.targets)
+    spared = tuple(each for each in gone if keeps_claim or targets(each))
+    turns = tuple(each.terms.turn for each in record.attempts)
     # A writer that died has not been replaced yet. Its successor would find this out.
     lost_with_writer = record.id in before.unfollowed
     # Without its call id, a replay would pass for a new call.
     loses_id = record.offset in offsets or record.outlined
     loses_id &= call.call_id is not None and not call_ids(call.call_id)
+    # A digest of the arguments goes with them, unless a `once` rests on it and is to be kept.
+    keeps_scope = call.scope == f"tool {call.tool}" or keeps_claim
     outline = c.Called(
         tool=call.tool,
+        destination=call.destination if destinations(call.destination or "") else None,
         call_id=None if loses_id else call.call_id,
-        scope=call.scope if call.scope == f"tool {call.tool}" else None,
+        scope=call.scope if keeps_scope else None,
         outbox=call.outbox,
         approval=call.approval,
         undoable=call.undoable,
@@ -69,12 +84,35 @@ def of_effect(
         unheard=record.unheard or ((lost_with_writer or loses_id) and record.status not in VOID),
         doubts=tuple(each.number for each in record.attempts if each.evidence == Evidence.UNKNOWN),
         closed=tuple(each.number for each in record.attempts if each.closed),
+        turns=turns if any(turns) else (),
     )
 
 
 def of_run(before: Profile, blank: Profile, spares: Spares) -> c.Tagged | None:
-    """The name and tags that went only because they shared an event with what was erased."""
+    """What became of the run's name and tags.
+
+    Those that went only because they shared an event with what was erased are said again.
+    """
+    if before == blank:
+        return None
     name = before.name if before.name != blank.name and spares(before.name or "") else None
-    lost = (each for each in before.tags.items() if each not in blank.tags.items())
-    tags = {key: value for key, value in lost if spares(key) and spares(value)}
-    return c.Tagged(name=name, tags=tags) if name or tags else None
+    taken = {key: value for key, value in before.tags.items() if blank.tags.get(key) != value}
+    tags = {key: value for key, value in taken.items() if spares(key) and spares(value)}
+    missing = (taken.keys() - tags.keys()) | (before.lost - blank.lost)
+    lost = {key for key in missing if key in blank.tags or spares(key)}
+    stripped = before.stripped or lost != missing or before.name != (name or blank.name)
+    return c.Tagged(name=name, tags=tags, lost=tuple(sorted(lost)), stripped=stripped)
+
+
+def of_values(before: Replay, offsets: Collection[int]) -> tuple[tuple[int, int], ...]:
+    """Each erased value's offset, with that of an earlier one that would show through."""
+    first: dict[str, int] = {}
+    unset = []
+    for entry in before.entries:
+        if (key := before.unset.get(entry.offset, key_of(entry))) is None:
+            continue
+        if entry.content is not None and entry.offset not in offsets:
+            first.setdefault(key, entry.offset)
+        elif key in first:
+            unset.append((entry.offset, first[key]))
+    return tuple(unset)

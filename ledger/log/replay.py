@@ -27,21 +27,39 @@ class Profile:
     started_at: int = 0
     on_hold: bool = False
     abandoned: bool = False
+    root: int | None = None
+    """The eldest of its ancestors."""
+    has_children: bool = False
+    lost: frozenset[str] = frozenset()
+    """The tags that an erasure took, and that have not been given again."""
+    stripped: bool = False
+    """An erasure took its name or some other tag, and no tags have been given since."""
+
+    def family(self, run: int) -> int | None:
+        """The id that it shares with its relatives, if it has any."""
+        return self.root or (run if self.has_children else None)
 
     def after(self, entry: Entry, content: c.Content | None) -> "Profile":
         match content:
             case c.Started():
                 return Profile(content.name, content.tags, started_at=entry.at)
             case c.Tagged():
+                kept = {key: value for key, value in self.tags.items() if key not in content.lost}
                 return replace(
-                    self, name=content.name or self.name, tags={**self.tags, **content.tags}
+                    self,
+                    name=content.name or self.name,
+                    tags=kept | content.tags,
+                    lost=self.lost.union(content.lost).difference(content.tags),
+                    stripped=content.stripped,
                 )
+            case c.ChildStarted() if not self.has_children:
+                return replace(self, has_children=True)
             case c.Held() | c.Released():
                 return replace(self, on_hold=isinstance(content, c.Held))
             case c.RunAbandoned():
                 return replace(self, abandoned=True)
             case c.Tied():
-                return replace(self, abandoned=False, parent=content.parent)
+                return replace(self, abandoned=False, parent=content.parent, root=content.root)
         return self
 
 
@@ -53,6 +71,12 @@ def name_of(run: int, name: str | None) -> str:
 def id_in(name: str) -> int | None:
     """The run that `name_of` would call this, had its name been erased."""
     return int(found[1]) if (found := re.fullmatch(r"erased-([0-9]{1,17})", name)) else None
+
+
+def key_of(entry: Entry) -> str | None:
+    """The key that the event sets a value for, if it does."""
+    content = c.decode(entry) if entry.kind == c.ValueSet.kind else None
+    return content.key if isinstance(content, c.ValueSet) else None
 
 
 class Writer(NamedTuple):
@@ -73,6 +97,8 @@ class Replay:
         self.effects = Effects()
         self.notes: dict[int, str] = {}
         self.labels: dict[str, int] = {}
+        self.unset: dict[int, str] = {}
+        """The key of each erased value that had replaced another."""
         self.backtracks: list[int] = []
         self.abandoned_children: dict[int, None] = {}
         self.told_of_children: dict[str, Standing] = {}
@@ -82,6 +108,10 @@ class Replay:
     @property
     def name(self) -> str:
         return name_of(self.run, self.profile.name)
+
+    @property
+    def family(self) -> int | None:
+        return self.profile.family(self.run)
 
     # Folding.
 
@@ -128,6 +158,10 @@ class Replay:
                 self.labels[label] = entry.offset
             case c.Backtracked():
                 self.backtracks.append(entry.offset)
+            case c.Erased():
+                keys = ((offset, key_of(self.entries[other])) for offset, other in content.unset)
+                self.unset |= {offset: key for offset, key in keys if key is not None}
+                self._branch = None
             case c.ChildAbandoned():
                 self.abandoned_children[content.run] = None
             case c.Notified():
@@ -182,7 +216,7 @@ class Replay:
         return dict.fromkeys([*(id for _, id in early), *late])
 
     def branch_at(self, offset: int) -> Branch:
-        return Branch([self.entries[0], *self.tree.only_on(offset, 0)])
+        return Branch([self.entries[0], *self.tree.only_on(offset, 0)], self.unset)
 
     def locate(self, where: str | int) -> int:
         """The position on a branch that a label or an offset stands for."""

@@ -106,8 +106,8 @@ def _by_runs(store: Store, query: Query, which: Conditions) -> Iterator[Sequence
 
 
 def runs(store: Store, tags: Mapping[str, str] | None, name: str | None) -> Iterator[RunInfo]:
-    def of_last_event(column: sa.Column[int]) -> sa.ScalarSelect[int]:
-        events = sa.select(column).where(_events.run == _runs.id)
+    def of_last_event(column: sa.Column[int], *which: sa.ColumnElement[bool]) -> Any:
+        events = sa.select(column).where(_events.run == _runs.id, *which)
         return events.order_by(_events.offset.desc()).limit(1).scalar_subquery()
 
     parents = schema.runs.alias("parents")
@@ -115,7 +115,8 @@ def runs(store: Store, tags: Mapping[str, str] | None, name: str | None) -> Iter
         sa.select(
             schema.runs,
             parents.c.name.label("parent"),
-            of_last_event(_events.at).label("changed_at"),
+            # Upkeep of other runs does not make this one younger.
+            of_last_event(_events.at, _events.kind != c.Overtaken.kind).label("changed_at"),
             of_last_event(_events.offset).label("last"),
             sa.select(sa.func.count()).where(_effects.run == _runs.id).label("effects"),
         )
@@ -227,6 +228,12 @@ def effect(store: Store, leases: Leases, id: str, run: int | None = None) -> Eff
     )
 
 
+def record_at(store: Store, run: int, offset: int) -> Record | None:
+    called = (_effects.run == run, _effects.offset == offset)
+    rows = store.fetch(sa.select(*_effects["run", "id", "offset", "last_offset"]).where(*called))
+    return next(_records(store, rows), None)
+
+
 def as_it_stands(record: Record, leases: Leases) -> Record:
     """An attempt whose holder is gone is in doubt, even before a takeover has logged that."""
     if record.status not in UNDER_WAY or not leases.is_orphan(record):
@@ -256,7 +263,7 @@ def _statuses(status: str | Iterable[str] | None) -> set[Status]:
 
 
 def _snapshot(store: Store, row: Any, record: Record) -> Effect:
-    supplies = Supplies(partial(store.blob, row.run), store.database.file)
+    supplies = Supplies(partial(store.blob, row.run), store.database.file, store.name_run)
     return snapshot(record, name_of(row.run, row.name), supplies)
 
 

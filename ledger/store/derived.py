@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from ledger.log.events import to_micros
 from ledger.log.records import Record
 from ledger.log.replay import Profile
-from ledger.log.targets import fingerprint
+from ledger.log.sharing import claim_keys, filings
 from ledger.store import schema
 
 Row = tuple[Any, ...]
 
-TABLES = (schema.runs, schema.tags, schema.effects, schema.claims)
+TABLES = (schema.runs, schema.tags, schema.effects, schema.claims, schema.targets)
 
 
 def run_row(run: int, profile: Profile) -> Row:
@@ -32,7 +32,12 @@ def effect_row(run: int, record: Record) -> Row:
 
 
 def claim_rows(run: int, record: Record) -> list[Row]:
-    return [(fingerprint(mark), run, record.offset) for mark in record.marks if record.call.once]
+    marks, destination = record.marks if record.call.once else (), record.call.destination
+    return [(key, run, record.offset) for mark in marks for key in claim_keys(mark, destination)]
+
+
+def target_rows(run: int, family: int | None, record: Record) -> set[Row]:
+    return {(run, record.offset, key, *filing) for key, filing in filings(record, family).items()}
 
 
 def of_run(table: sa.Table, run: int) -> sa.ColumnElement[bool]:
@@ -41,10 +46,11 @@ def of_run(table: sa.Table, run: int) -> sa.ColumnElement[bool]:
 
 def rows_of(run: int, profile: Profile, by_id: Mapping[str, Record]) -> dict[str, set[Row]]:
     """Every derived row of one run, by table name."""
-    records = by_id.values()
+    records, family = by_id.values(), profile.family(run)
     return {
         schema.runs.name: {run_row(run, profile)},
         schema.tags.name: set(tag_rows(run, profile)),
         schema.effects.name: {effect_row(run, record) for record in records},
         schema.claims.name: {row for record in records for row in claim_rows(run, record)},
+        schema.targets.name: {row for each in records for row in target_rows(run, family, each)},
     }

@@ -1,7 +1,7 @@
 """Erasing contents, and every copy of them, while the chain and the statuses survive."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -16,7 +16,7 @@ from ledger.log.lifecycle import MAY_STAND
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.search import Search, has_text, is_sources, texts_of
-from ledger.store import audit, schema
+from ledger.store import audit, claims, overtaking, schema
 from ledger.store.families import Families
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
@@ -34,6 +34,8 @@ class Erasure:
         needed: The ids of effects whose delivery, check or undo is still to come and needs what is
             erased. Unless it is forced they stop the erasure, and if it is they are flagged.
         irreversible: The ids of other effects that stand, and that can then no longer be undone.
+        claimed: The ids of `once="ledger"` effects whose targets are part of what is erased. They
+            stop the erasure, until `once=` says whether to "keep" those targets or "forget" them.
     """
 
     events: dict[str, list[int]] = field(default_factory=dict)
@@ -41,6 +43,7 @@ class Erasure:
     renamed: dict[str, str] = field(default_factory=dict)
     needed: list[str] = field(default_factory=list)
     irreversible: list[str] = field(default_factory=list)
+    claimed: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,13 @@ class Request:
     tags: Mapping[str, str] | None
     containing: str | None
     force: bool
+    once: claims.Once
     actor: str
     reason: str
 
     def __post_init__(self) -> None:
         text, reason = self.containing, codec.check_text(self.reason, "A reason")
+        claims.check_choice(self.once)
         if self.offset is not None and (self.run is None or self.tags or text is not None):
             raise InvalidValue("An offset goes with a run's name, and with no tags or text.")
         if self.run is None and not self.tags and text is None:
@@ -81,10 +86,34 @@ def erase(store: Store, leases: Leases, request: Request, *, dry_run: bool) -> E
             affected.append(family)
             if not dry_run:
                 plan.check(leases)
-    for family in () if dry_run else affected:
+    spent = _spent_on(store, request)
+    erasure.claimed += dict.fromkeys(each.effect for each in spent)
+    if dry_run:
+        return erasure
+    _check_claims(erasure.claimed, request)
+    for family in affected:
         while not _Plan(store, family, chosen, request).carry_out(leases):
             pass  # The family moved on meanwhile.
+    if spent and request.once == "forget":
+        store.database.write(lambda connection: claims.forget(connection, spent))
     return erasure
+
+
+def _spent_on(store: Store, request: Request) -> list[claims.Spent]:
+    """What purged runs have left of the text. They no longer have a name or tags to narrow by."""
+    if (search := request.search) is None or request.run is not None or request.tags:
+        return []
+    spent = claims.all_spent(store)
+    return [each for each in spent if search.is_in(f"{each.destination or ''}\0{each.target}")]
+
+
+def _check_claims(claimed: Sequence[str], request: Request) -> None:
+    if claimed and request.once is None:
+        raise NotAllowed(
+            f"Effect {', '.join(claimed)} may happen only once in this store, and its target is "
+            'part of what is to be erased. Pass once="keep" (--once keep) to '
+            'erase all but that target, or once="forget" to erase it too and let it happen again.'
+        )
 
 
 class _Member:
@@ -156,6 +185,10 @@ def _label_of(entry: Entry) -> str | None:
     return content.label if isinstance(content, c.Checkpointed) else None
 
 
+def _place(record: Record) -> object:
+    return record.destination, {*record.targets}
+
+
 class _Plan:
     """The erasure of one family, which is one transaction."""
 
@@ -211,16 +244,27 @@ class _Plan:
     def _spares_name(self, name: str) -> bool:
         return self._spares_call_id(name) and name not in self._said
 
-    def _draft(self, member: _Member) -> Batch:
+    def _spares_destination(self, destination: str) -> bool:
+        return self.request.search is None or not self.request.search.is_in(destination)
+
+    def _claimed(self, member: _Member) -> list[str]:
+        if not (holders := [record for record in member.touched if claims.holds(record)]):
+            return []
+        after = self._draft(member, "forget").replay.effects.by_id
+        return [each.id for each in holders if not {*each.marks} <= {*after[each.id].marks}]
+
+    def _draft(self, member: _Member, once: claims.Once) -> Batch:
         before, batch = member.replay, Batch(member.blanked(), self.request.actor)
         for record in member.touched:
-            spares = (self._spares_target, self._spares_call_id)
-            remnant = remnants.of_effect(before, batch.record(record.id), member.doomed, *spares)
+            spares = (self._spares_target, self._spares_call_id, self._spares_destination)
+            sparing = remnants.Sparing(*spares, claim=once == "keep" and claims.holds(record))
+            remnant = remnants.of_effect(before, batch.record(record.id), member.doomed, sparing)
             batch.add_to(record.id, remnant)
         if tagged := remnants.of_run(before.profile, batch.replay.profile, self._spares_name):
             batch.add(tagged)
         total = sum(each.content is None for each in batch.replay.entries)
-        batch.add(c.Erased(total=total, reason=self.request.reason))
+        unset = remnants.of_values(before, member.doomed)
+        batch.add(c.Erased(total=total, unset=unset, reason=self.request.reason))
         batch.journal.fold(batch.drafts)
         return batch
 
@@ -228,7 +272,8 @@ class _Plan:
         for member in self.changing:
             erasure.events[name := member.replay.name] = sorted(member.doomed)
             erasure.blobs += len(member.doomed_blobs)
-            if (new_name := self._draft(member).replay.name) != name:
+            erasure.claimed += self._claimed(member)
+            if (new_name := self._draft(member, self.request.once).replay.name) != name:
                 erasure.renamed[name] = new_name
             for record in member.touched:
                 if not remnants.is_blinded(record, member.doomed):
@@ -264,9 +309,14 @@ class _Plan:
                 member.journal.write(self.request.actor, partial(audit.reap, leases))
             return False
 
+        _check_claims([id for each in self.changing for id in self._claimed(each)], self.request)
+
         changes, replays = Changes(), []
         for member in self.changing:
-            batch = self._draft(member)
+            batch = self._draft(member, self.request.once)
+            after = batch.replay.effects.by_id
+            going = [each for each in member.touched if _place(each) != _place(after[each.id])]
+            overtaking.mark_those_under(self.store, member.replay, going, self.request.actor)
             batch.seal(changes, member.journal.last_hash())
             replays.append(batch.replay)
         digests = {each: each.digests() for each in self.changing}

@@ -14,10 +14,11 @@ from ledger.errors import InvalidValue, StoreError
 from ledger.log import codec
 from ledger.log.chain import Chain
 from ledger.log.replay import name_of
+from ledger.store.claims import Spent
 from ledger.store.store import Store
 from ledger.store.verify import PROGRESS_STEP, Progress
 
-FORMAT, VERSION = "ghostless-ledger", 1
+FORMAT, VERSION = "ghostless-ledger", 2
 BLOB_PIECE_BYTES = 2**20
 
 
@@ -39,7 +40,9 @@ def destination(file: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
         raise
 
 
-def export_runs(store: Store, runs: Sequence[int], file: TextIO, progress: Progress) -> list[str]:
+def export_runs(
+    store: Store, runs: Sequence[int], spent: Sequence[Spent], file: TextIO, progress: Progress
+) -> list[str]:
     def write(type: str, **fields: Any) -> None:
         file.write(codec.dumps({"type": type, **fields}) + "\n")
 
@@ -66,6 +69,8 @@ def export_runs(store: Store, runs: Sequence[int], file: TextIO, progress: Progr
         progress(chain.length % PROGRESS_STEP)
         names.append(name_of(run, chain.profile.name))
         events += chain.length
+    for each in spent:
+        write("spent", effect=each.effect, tool=each.tool, place=each.place)
     write("end", runs=len(names), events=events)
     return names
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal, TextIO
@@ -16,7 +17,7 @@ from ledger.log.chain import Chain
 from ledger.log.effect import MAX_BLOB_BYTES
 from ledger.log.events import Entry, Seal, seal_of
 from ledger.log.replay import name_of
-from ledger.store import derived, schema
+from ledger.store import claims, derived, schema
 from ledger.store.database import Conflict
 from ledger.store.exporting import BLOB_PIECE_BYTES, VERSION
 from ledger.store.store import Store
@@ -70,13 +71,20 @@ class _Blob(_Line):
     data: Base64Bytes
 
 
+class _Spent(_Line):
+    type: Literal["spent"]
+    effect: _Word
+    tool: _Word
+    place: str
+
+
 class _End(_Line):
     type: Literal["end"]
     runs: int
     events: int
 
 
-_AnyLine = _Header | _Run | _Event | _Blob | _End
+_AnyLine = _Header | _Run | _Event | _Blob | _Spent | _End
 _LINE: TypeAdapter[_AnyLine] = TypeAdapter(Annotated[_AnyLine, Field(discriminator="type")])
 
 
@@ -140,6 +148,9 @@ class _Import:
         line = next(lines, None)
         while isinstance(line, _Run):
             line = self._take_run(Chain(line.id), lines)
+        while isinstance(line, _Spent):
+            claims.keep(self.store, self.connection, [_spent(line)])
+            line = _next(lines)
         if not isinstance(line, _End):
             raise _Unfit("it is out of place")
         if (line.runs, line.events) != (len(self.names), self.events):
@@ -237,6 +248,14 @@ def _unpack(line: _Event) -> tuple[Entry, Seal]:
     except (ValueError, RecursionError):
         raise _Unfit("its content is not JSON in ASCII") from None
     return entry, seal
+
+
+def _spent(line: _Spent) -> claims.Spent:
+    with suppress(ValueError, RecursionError):
+        match json.loads(line.place):
+            case [str() | None as destination, str(target)]:
+                return claims.Spent(line.effect, line.tool, destination, target)
+    raise _Unfit("its place is not a destination and a target")
 
 
 def _row(chain: Chain, entry: Entry, seal: Seal) -> derived.Row:

@@ -9,18 +9,20 @@ everything before it, with no database lock held while it was made.
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 from typing import TypeVar
 
 from ledger.errors import StoreError
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
-from ledger.log.events import Entry, seal_of
+from ledger.log.events import Entry, Seal, seal_of
 from ledger.log.evolve import evolve
+from ledger.log.lifecycle import UNSENT
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store import derived
 from ledger.store.database import Conflict
-from ledger.store.store import Changes, Store
+from ledger.store.store import Changes, Premise, Store
 
 logger = logging.getLogger("ledger")
 
@@ -62,7 +64,10 @@ class Journal:
         with self.lock:
             replay, self._folding = self.replay, True
             known = len(replay.entries)
-            replay.load(self.store.entries(self.run, known, lean=self._lean))
+            news = self.store.entries(self.run, known, lean=self._lean)
+            if first := next(news, None):
+                self._check_tail()
+                replay.load(chain([first], news))
             if known and any(each.kind == c.Erased.kind for each in replay.entries[known:]):
                 self._replay = Replay(self.run)  # The erased text must not be copied from memory.
                 self._replay.load(self.store.entries(self.run, 0, lean=self._lean))
@@ -99,7 +104,7 @@ class Journal:
             return self._relatives[run]
 
     def supplies(self) -> Supplies:
-        return Supplies(self._read_blob, self.store.database.file)
+        return Supplies(self._read_blob, self.store.database.file, self.store.name_run)
 
     def _read_blob(self, digest: str) -> bytes | None:
         return self.store.blob(self.run, digest)
@@ -110,18 +115,22 @@ class Journal:
     def _commit(self, batch: "Batch") -> bool:
         changes, family = Changes(), batch.family
         tails = [each.seal(changes, each.journal.last_hash()) for each in family]
+        previous = next(each for each in family if each.drafts).journal.last_hash()
+        epoch = self.store.witness.vouch() if any(each.spends for each in family) else None
         try:
-            self.store.append(changes, batch.claim)
+            self.store.append(changes, previous, batch.premises)
         except Conflict as conflict:
             if any([each.journal.refresh() for each in family]):  # noqa: C419
                 return False
-            self._tail = (-1, b"")
-            self.last_hash()
-            if batch.claim or not all(each.replay.entries for each in family):
+            self._check_tail()
+            if batch.premises or not all(each.replay.entries for each in family):
                 return False  # Another run took the target, or the name of a new run.
             raise StoreError(
                 f"{self.store.database.name} refused a write: {conflict}"
             ) from conflict
+        if epoch is not None:
+            run, offset, *rest = changes.events[-1]
+            self.store.witness.note(epoch, run, offset, Seal(*rest[-len(Seal._fields) :]).id)
         for each, tail in zip(family, tails, strict=True):
             each.journal.fold(each.drafts)
             each.journal._tail = (len(each.replay.entries) - 1, tail)
@@ -130,15 +139,22 @@ class Journal:
         return True
 
     def last_hash(self) -> bytes:
-        offset = len(self.replay.entries) - 1
-        if self._tail[0] != offset:
-            if (seal := self.store.seal(self.run, offset)) is None:
-                raise StoreError(
-                    f"Run {self.replay.name!r} is no longer in {self.store.database.name}. It was "
-                    "purged, or the database was restored from a backup. Open the run again."
-                )
-            self._tail = (offset, seal.hash)
+        if self._tail[0] != len(self.replay.entries) - 1:
+            self._check_tail()
         return self._tail[1]
+
+    def _check_tail(self) -> None:
+        """Make sure that the store still has the last event that was read."""
+        if not (entries := self._replay.entries):
+            return
+        last = entries[-1]
+        at, hash = self.store.link(self.run, last.offset) or (None, b"")
+        if at != last.at or (self._tail[0] == last.offset and self._tail[1] != hash):
+            raise StoreError(
+                f"Run {self._replay.name!r} is no longer as it was in {self.store.database.name}. "
+                "It was purged, or the database was restored from a backup. Open the run again."
+            )
+        self._tail = (last.offset, hash)
 
 
 def _log_changes(batch: "Batch") -> None:
@@ -168,7 +184,9 @@ class Batch:
         self.joined: list[Batch] = []
         self.drafts: list[Draft] = []
         self.head = self.replay.head
-        self.claim: tuple[int, Record] | None = None
+        self.premises: list[Premise] = []
+        self.spends = False
+        """It ends a wait to be sent or undone, which a restored backup would begin again."""
         self._profile, self._redactor = self.replay.profile, journal.store.redactor
         self._records: dict[str, Record] = {}
         self._blobs: dict[str, bytes] = {}
@@ -216,6 +234,8 @@ class Batch:
             attempt,
         )
         record = self._records[effect] = evolve(before, entry, content)
+        if before and before.is_due and not isinstance(content, c.Restored):
+            self.spends |= record.status != before.status and record.status not in UNSENT
         self._draft(Entry(*entry[:-2], str(record.status), entry.content), content, record)
         return record
 
@@ -258,8 +278,15 @@ class Batch:
         if self._profile is not self.replay.profile:
             changes.runs.append(derived.run_row(run, self._profile))
             changes.tags += derived.tag_rows(run, self._profile)
+        family, known = self._profile.family(run), self.replay.effects.by_id
+        if family != self.replay.family:  # From now on, relatives can meet its earlier effects.
+            for record in (known | self._records).values():
+                changes.targets += derived.target_rows(run, family, record)
         for record in self._records.values():
-            before = self.replay.effects.by_id.get(record.id)
+            before = known.get(record.id)
+            if family == self.replay.family:
+                filed = derived.target_rows(run, family, before) if before else set()
+                changes.targets += derived.target_rows(run, family, record) - filed
             if before is None or before.revision != record.revision:
                 changes.effects.append(derived.effect_row(run, record))
             if record.call.once and (before is None or before.marks != record.marks):

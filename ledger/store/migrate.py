@@ -1,33 +1,38 @@
 """Bringing a database to this release's schema, or saying why it cannot be."""
 
 import threading
+from collections.abc import Collection
+from contextlib import suppress
 from importlib.resources import files
+from typing import Any
 
 import sqlalchemy as sa
 
 from ledger.errors import NewerStore, NotALedger, StoreError
-from ledger.store import schema
+from ledger.log import contents as c
+from ledger.log.events import Entry
+from ledger.log.replay import Replay
+from ledger.store import derived, schema
 from ledger.store.database import Database
 
 # Alembic keeps the migration in progress in module globals, so threads take turns.
 _ALEMBIC = threading.Lock()
 
 
-def ensure_schema(database: Database) -> None:
+def ensure_schema(database: Database) -> Collection[str]:
+    """Returns the tables that the store has. A reader takes an older format as it is."""
     revision = database.snapshot(lambda connection: _revision(database, connection))
     if database.read_only:
         if revision is None:
             raise NotALedger(f"{database.name} holds no ledger. Check that it is the right one.")
         if revision != schema.REVISION:
-            raise StoreError(
-                f"{database.name} is in an older format. Run `ledger migrate`, or open it once "
-                "without read_only."
-            )
-        return
-    database.make_durable()
-    if revision != schema.REVISION:
-        with _ALEMBIC:
-            database.write(lambda connection: _upgrade(database, connection))
+            return database.snapshot(database.table_names)
+    else:
+        database.make_durable()
+        if revision != schema.REVISION:
+            with _ALEMBIC:
+                database.write(lambda connection: _upgrade(database, connection))
+    return schema.metadata.tables.keys()
 
 
 def _revision(database: Database, connection: sa.Connection) -> str | None:
@@ -65,3 +70,21 @@ def _upgrade(database: Database, connection: sa.Connection) -> None:
     )
     settings.set_main_option("script_location", str(files("ledger.migrations")).replace("%", "%%"))
     command.upgrade(settings, "head")
+    _derive_targets(connection)
+
+
+def _derive_targets(connection: sa.Connection) -> None:
+    """Derived rows are today's code's to make. Format 1 has no destinations, but has families."""
+    events, runs, targets = schema.events.c, schema.runs.c, schema.targets
+    entry: list[sa.ColumnElement[Any]] = [events[name] for name in Entry._fields]
+    ties = (c.ChildStarted.kind, c.Tied.kind)
+    entry[-1] = sa.case((events.effect.is_not(None) | events.kind.in_(ties), events.content))
+    related = runs.parent_run.is_not(None) | runs.id.in_(sa.select(runs.parent_run).correlate(None))
+    connection.execute(targets.delete().where(targets.c.run.in_(sa.select(runs.id).where(related))))
+    for run in connection.scalars(sa.select(runs.id).where(related)).all():
+        log = connection.execute(sa.select(*entry).where(events.run == run).order_by(events.offset))
+        with suppress(StoreError):  # A damaged run must not lock up the rest. `verify` names it.
+            (replay := Replay(run)).load(map(Entry._make, log.all()))
+            rows = derived.rows_of(run, replay.profile, replay.effects.by_id)[targets.name]
+            if values := [dict(zip(targets.c.keys(), row, strict=True)) for row in rows]:
+                connection.execute(targets.insert(), values)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from ledger.log.lifecycle import Status
 from ledger.log.replay import Replay
-from ledger.store import schema
+from ledger.store import claims, overtaking, restores, schema
 from ledger.store.audit import as_it_stands
 from ledger.store.families import Families
 from ledger.store.journal import Journal
@@ -16,6 +16,8 @@ from ledger.store.leases import Leases
 from ledger.store.store import Store, lock_unchanged
 
 logger = logging.getLogger("ledger")
+
+ACTOR = "purge"
 
 
 @dataclass
@@ -33,14 +35,19 @@ class Purge:
     kept: dict[str, str] = field(default_factory=dict)
 
 
-def purge(store: Store, leases: Leases, old: Sequence[int], *, dry_run: bool) -> Purge:
+def purge(
+    store: Store, leases: Leases, old: Sequence[int], *, once: claims.Once, dry_run: bool
+) -> Purge:
     """`old` are the runs that qualify by age and tags. A family goes only if all of it does."""
+    claims.check_choice(once)
+    if not dry_run:
+        restores.notice(store)  # Afterwards, nobody could tell.
     done, qualifying = Purge(), set(old)
     for family in Families(store).of(old):
         replays = [Journal(store, run).read(lambda replay: replay) for run in family]
         obstacles = (_obstacle(each, qualifying, leases) for each in replays)
         reason = next(filter(None, obstacles), None)
-        if not (reason or dry_run or _delete(store, replays)):
+        if not (reason or dry_run or _delete(store, replays, once)):
             reason = "It changed just now."
         if reason:
             done.kept |= {each.name: reason for each in replays if each.run in qualifying}
@@ -66,12 +73,18 @@ def _obstacle(replay: Replay, qualifying: Collection[int], leases: Leases) -> st
     return None
 
 
-def _delete(store: Store, replays: Sequence[Replay]) -> bool:
+def _delete(store: Store, replays: Sequence[Replay], once: claims.Once) -> bool:
     lengths = {each.run: len(each.entries) for each in replays}
     family = schema.runs.c.id.in_(lengths)
+    spent: list[claims.Spent] = []
+    for each in replays:
+        records = each.effects.by_id.values()
+        overtaking.mark_those_under(store, each, records, ACTOR, spare=lengths)
+        spent += () if once == "forget" else claims.left_by(records)
 
     def write(connection: sa.Connection) -> bool:
         if lock_unchanged(connection, lengths):
+            claims.keep(store, connection, spent)
             connection.execute(schema.runs.delete().where(family))
         return not connection.execute(schema.runs.select().where(family)).first()
 

@@ -6,6 +6,9 @@
     ledger_tags      derived: its tags
     ledger_effects   derived: each effect's status, for the audit and the worker (the outbox)
     ledger_claims    derived: the targets of effects of `once` tools, to be found across runs
+    ledger_targets   derived: where effects that other runs can meet act, and in what order
+    ledger_spent     the `once="ledger"` targets of purged runs
+    ledger_store     one row: the store's id and epoch, which tell a restore from a move
     ledger_holders   leases: the processes that are writing
     ledger_visits    the run that each worker is busy with
 
@@ -14,7 +17,7 @@ The triggers that keep the log append-only are in the migrations.
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "ledger_version"
 
 metadata = sa.MetaData()
@@ -103,6 +106,46 @@ claims = sa.Table(
     sa.Column("fingerprint", sa.LargeBinary, primary_key=True),
     _run(),
     sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
+    sqlite_with_rowid=False,
+)
+
+CONTESTED = sa.text("busy OR doubt")
+
+targets = sa.Table(
+    "ledger_targets",
+    metadata,
+    _run(),
+    sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("key", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("turn", sa.BigInteger, nullable=False),
+    sa.Column("stands", sa.BigInteger),
+    sa.Column("busy", sa.Boolean, nullable=False),
+    sa.Column("doubt", sa.Boolean, nullable=False),
+    sa.Index("ledger_targets_in_turn", "key", "turn"),
+    sa.Index(
+        "ledger_targets_contested",
+        *("key", "busy", "doubt"),
+        sqlite_where=CONTESTED,
+        postgresql_where=CONTESTED,
+    ),
+    sqlite_with_rowid=False,
+)
+
+spent = sa.Table(
+    "ledger_spent",
+    metadata,
+    sa.Column("fingerprint", sa.LargeBinary, primary_key=True),
+    sa.Column("effect", sa.Text, primary_key=True),
+    sa.Column("tool", sa.Text, nullable=False),
+    sa.Column("place", sa.Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+store = sa.Table(
+    "ledger_store",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("epoch", sa.BigInteger, nullable=False),
     sqlite_with_rowid=False,
 )
 

@@ -4,23 +4,21 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from ledger.log import contents as c
 from ledger.log.events import MICROS, Entry, Seal
-from ledger.log.lifecycle import VOID
-from ledger.log.records import Record
 from ledger.log.redaction import Redactor
-from ledger.log.replay import Replay, id_in
-from ledger.log.targets import fingerprint
+from ledger.log.replay import Replay, id_in, name_of
 from ledger.settings import Settings
 from ledger.store import derived, schema
 from ledger.store.connect import connect
 from ledger.store.database import Conflict, Database, Where, driver_of
 from ledger.store.derived import Row
 from ledger.store.migrate import ensure_schema
+from ledger.store.witness import Witness
 
 PAGE = 500
 """Events are read this many at a time, so that no reader keeps the connection for long.
@@ -46,7 +44,21 @@ _ENTRIES = _of_a_span(*ENTRY)
 _LEAN_ENTRIES = _of_a_span(*ENTRY[:-1], sa.case((~_is_bulky, _events.content)))
 _SEALED_ENTRIES = _of_a_span(*ENTRY, *SEAL)
 _SEALS = _of_a_span(*SEAL)
+_LINKS = _of_a_span(_events.at, _events.hash)
 _NAMED_RUN = sa.select(schema.runs.c.id).where(schema.runs.c.name == sa.bindparam("name"))
+
+
+class Premise(NamedTuple):
+    """Something about other runs that a decision rests on. It is asked again as that is stored.
+
+    Two runs could each look, see nothing and write, and the key on (run, offset) cannot decide
+    between them. So those whose premises could undo each other name a lock, and take turns.
+    """
+
+    alone: Collection[str]
+    shared: Collection[str]
+    refuted_by: str | sa.CompoundSelect[Any]
+    """A query that finds no row while it holds."""
 
 
 @dataclass
@@ -59,6 +71,7 @@ class Changes:
     blobs: list[Row] = field(default_factory=list)
     effects: list[Row] = field(default_factory=list)
     claims: list[Row] = field(default_factory=list)
+    targets: list[Row] = field(default_factory=list)
 
     def by_table(self) -> dict[str, list[Row]]:
         return {f"ledger_{name}": rows for name, rows in vars(self).items() if rows}
@@ -72,19 +85,28 @@ class Store:
         self.database: Database = connect(where, settings, read_only=read_only)
         self._skew = 0.0
         try:
-            ensure_schema(self.database)
+            self.tables = ensure_schema(self.database)
             self.now()
         except BaseException:
             self.database.close()
             raise
 
+        self.witness = Witness(self.database)
         # The statements that every open or append needs are compiled once and run on the driver.
         self._insert = cache(partial(_insert_sql, self.database))
         self._sql = cache(lambda query: str(query.compile(self.database.engine)))
 
     @cached_property
     def _insert_effect_and_event(self) -> str | None:
-        return self.database.fuse(self._insert("ledger_effects"), self._insert("ledger_events"))
+        return self.database.fuse(self._insert("ledger_effects"), self._insert_next_event)
+
+    @cached_property
+    def _insert_next_event(self) -> str:
+        """It also takes the (run, offset, hash) that the event follows, and fails without that."""
+        mark = "?" if self.database.engine.dialect.paramstyle == "qmark" else "%s"
+        start, _, end = self._insert("ledger_events").rpartition(mark)
+        follows = f'run = {mark} AND "offset" = {mark} AND hash = {mark}'
+        return f"{start}(SELECT {mark} FROM ledger_events WHERE {follows}){end}"
 
     # The clock and ids.
 
@@ -107,44 +129,57 @@ class Store:
 
     # Writing.
 
-    def append(self, changes: Changes, claim: tuple[int, Record] | None = None) -> None:
-        """Write durably and all at once, or raise `Conflict` if another writer got there first.
+    def append(self, changes: Changes, previous: bytes, premises: Sequence[Premise]) -> None:
+        """Write durably and all at once, or raise `Conflict` if the store is not as it was seen.
 
-        `claim` is a `once="ledger"` effect, which must be its tool's only one on its targets.
+        `previous` is the hash that the first event follows. After a restore, it may be gone.
         """
         self.database.check_writable()
+        run, offset, *rest = changes.events[0]
+        first = (self._insert("ledger_events"), changes.events[0])
+        if offset:
+            first = (self._insert_next_event, (*changes.events[0], run, offset - 1, previous))
         try:
-            if not claim and (statement := self._one_statement(changes)):
+            if not premises and (statement := self._one_statement(changes, first)):
                 self.database.run(partial(self.database.execute_often, *statement))
             else:
-                self.database.write(partial(self._write, changes, claim))
+                self.database.write(partial(self._write, changes, first, premises))
         except Conflict:
             # After a lost commit reply the write is repeated, and collides with itself.
-            run, offset, *rest = changes.events[0]
             seal = self.seal(run, offset)
             if seal is None or seal.id != Seal(*rest[-len(SEAL) :]).id:
                 raise
 
-    def _one_statement(self, changes: Changes) -> tuple[str, Row] | None:
+    def _one_statement(self, changes: Changes, first: tuple[str, Row]) -> tuple[str, Row] | None:
         """Most writes are one event, with its effect's row at most. They need no transaction."""
-        more = changes.runs or changes.tags or changes.blobs or changes.claims
+        more = changes.runs or changes.tags or changes.blobs or changes.claims or changes.targets
         if more or len(changes.events) > 1:
             return None
         if not changes.effects:
-            return self._insert("ledger_events"), changes.events[0]
+            return first
         sql = self._insert_effect_and_event
-        return (sql, changes.effects[0] + changes.events[0]) if sql else None
+        return (sql, changes.effects[0] + first[1]) if sql else None
 
     def _write(
-        self, changes: Changes, claim: tuple[int, Record] | None, connection: sa.Connection
+        self,
+        changes: Changes,
+        first: tuple[str, Row],
+        premises: Sequence[Premise],
+        connection: sa.Connection,
     ) -> None:
-        if claim:
-            # Two runs could each look, see nothing and write. The key on (run, offset) cannot
-            # decide between different runs, so they take turns by tool.
-            self.database.exclude(connection, f"once:{claim[1].call.tool}")
-        self.put(connection, changes.by_table())
-        if claim and connection.execute(_rival_query(*claim)).first():
-            raise Conflict
+        if premises:
+            alone = [name for premise in premises for name in premise.alone]
+            shared = [name for premise in premises for name in premise.shared]
+            self.database.exclude(connection, *alone, shared=shared)
+        driver = driver_of(connection)
+        for _, _, query in premises:
+            found = driver.execute(query) if isinstance(query, str) else connection.execute(query)
+            if found.fetchall():
+                raise Conflict
+        tables = changes.by_table() | {schema.events.name: changes.events[1:]}
+        self.put(connection, {schema.runs.name: tables.pop(schema.runs.name, [])})
+        driver.execute(*first)
+        self.put(connection, tables)
 
     def put(self, connection: sa.Connection, tables: Mapping[str, Collection[Row]]) -> None:
         """Insert events, and insert or replace rows of the other tables, in the order given."""
@@ -166,12 +201,15 @@ class Store:
 
     # Reading.
 
-    def fetch(self, query: Query) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    def fetch(self, query: Query | sa.CompoundSelect[Any]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         return self.database.run(lambda connection: connection.execute(query).all())
 
     def _read(self, query: Query, *values: object) -> list[Row]:
         sql = self._sql(query)
         return self.database.run(lambda each: list(driver_of(each).execute(sql, values).fetchall()))
+
+    def ask(self, sql: str) -> list[Row]:
+        return self.database.run(lambda each: list(driver_of(each).execute(sql).fetchall()))
 
     def _pages(self, query: Query, run: int, first: int) -> Iterator[list[Row]]:
         while page := self._read(query, run, first, first + PAGE - 1):
@@ -202,6 +240,10 @@ class Store:
         rows = self._read(_SEALS, run, offset, offset)
         return Seal(*rows[0]) if rows else None
 
+    def link(self, run: int, offset: int) -> Row | None:
+        """The time and hash of an event."""
+        return next(iter(self._read(_LINKS, run, offset, offset)), None)
+
     def blob(self, run: int, digest: str) -> bytes | None:
         blobs = schema.blobs.c
         rows = self.fetch(sa.select(blobs.data).where(blobs.run == run, blobs.digest == digest))
@@ -214,14 +256,13 @@ class Store:
             rows = self.fetch(sa.select(runs.id).where(runs.name.is_(None), runs.id == id))
         return rows[0][0] if rows else None
 
+    def name_run(self, run: int) -> str | None:
+        rows = self.fetch(sa.select(schema.runs.c.name).where(schema.runs.c.id == run))
+        return name_of(run, rows[0].name) if rows else None
+
     def parent_of(self, run: int) -> int | None:
         rows = self.fetch(sa.select(schema.runs.c.parent_run).where(schema.runs.c.id == run))
         return rows[0].parent_run if rows else None
-
-    def find_rival(self, run: int, record: Record) -> tuple[int, str] | None:
-        """The (run, id) of another run's effect that `once="ledger"` counts against this one."""
-        rows = self.fetch(_rival_query(run, record))
-        return (rows[0].run, rows[0].id) if rows else None
 
 
 def _insert_sql(database: Database, name: str) -> str:
@@ -230,7 +271,7 @@ def _insert_sql(database: Database, name: str) -> str:
         columns = (sa.column(each.name, each.type) for each in (_events.run, *ENTRY, *SEAL))
         return str(sa.table(name, *columns).insert().compile(database.engine))
     insert = database.insert(table)
-    if table in (schema.blobs, schema.claims):
+    if table in (schema.blobs, schema.claims, schema.spent):
         insert = insert.on_conflict_do_nothing()
     else:
         rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
@@ -256,18 +297,3 @@ def lock_unchanged(connection: sa.Connection, lengths: Mapping[int, int]) -> boo
     for run in sorted(lengths):
         connection.execute(schema.runs.select().where(schema.runs.c.id == run).with_for_update())
     return all(last_offset(connection, run) == length - 1 for run, length in lengths.items())
-
-
-def _rival_query(run: int, record: Record) -> Query:
-    effects, claims = schema.effects.c, schema.claims.c
-    return (
-        sa.select(effects.run, effects.id)
-        .join(schema.claims, (claims.run == effects.run) & (claims.offset == effects.offset))
-        .where(
-            claims.fingerprint.in_([fingerprint(mark) for mark in record.marks]),
-            effects.tool == record.call.tool,
-            effects.status.not_in([status.value for status in VOID]),
-            effects.run != run,
-        )
-        .limit(1)
-    )

@@ -88,8 +88,9 @@ def _check(
             found = connection.execute(table.select().where(derived.of_run(table, chain.run)))
             return {tuple(row) for row in found}
 
-        return last_offset(connection, chain.run), {e.name: rows(e) for e in derived.TABLES}
+        return last_offset(connection, chain.run), {e.name: rows(e) for e in present}
 
+    present = [table for table in derived.TABLES if table.name in store.tables]
     # A writer may be adding to the run, so compare the tables with the log as it was then.
     last, tables = store.database.snapshot(read_tables)
     for entry, seal in store.sealed(chain.run):
@@ -112,7 +113,7 @@ def _check(
             fate = "is missing" if data is None else "was changed"
             yield f"blob {digest} of the event at offset {offset} {fate}. Restore a backup."
     for table, expected in derived.rows_of(chain.run, chain.profile, chain.records).items():
-        if tables[table] != expected:
+        if tables.get(table, expected) != expected:
             yield f"{table} differs from the log. `ledger rebuild` derives it again."
 
 

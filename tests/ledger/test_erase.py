@@ -84,7 +84,7 @@ def test_a_tag_takes_whole_runs_with_their_names_blobs_and_children(ledger, shop
         run.append("This stays.")
     before = statuses(ledger.effects())
 
-    erasure = ledger.erase(tags={"customer": SECRET})
+    erasure = ledger.erase(tags={"customer": SECRET}, once="forget")
     assert (erasure.blobs, len(erasure.irreversible)) == (2, 1)
     assert found(SECRET) == []
     assert statuses(ledger.effects()) == before
@@ -198,7 +198,7 @@ def test_a_search_spares_the_names_that_do_not_hold_the_text(ledger, shop, found
         assert run.call(pay, args | {"order": "8"}).status == "applied"
     assert shop.saw == ["pay 7", "pay 8"]
 
-    ledger.erase(tags={"customer": "7"})
+    ledger.erase(tags={"customer": "7"}, once="forget")
     ledger.erase("other")
     assert found("order:7") == found("customer") == []
 

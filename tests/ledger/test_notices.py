@@ -106,7 +106,10 @@ def test_a_rewrite_restates_notes_and_whatever_is_unsettled_or_flagged(run, shop
         for w in ('"flagged"', '"staged"', '"doubt"', "remember", '"done"')
         if w in notice["content"]
     ]
-    assert (summary, found) == ("summary", ['"flagged"', '"staged"', '"doubt"', "remember"])
+    assert (summary, found) == (
+        "summary",
+        ['"flagged"', '"staged"', '"doubt"', "remember", '"done"'],
+    )
 
 
 def test_text_from_tools_is_quoted_as_data(run, shop):

@@ -127,7 +127,7 @@ def test_a_file_as_people_save_it_reads_the_same_or_says_why_not(source, tmp_pat
             path.write_bytes(data)
             with pytest.raises(InvalidValue, match="not UTF-8 text"):
                 ledger.import_runs(path)
-        path.write_text(text.replace('"version":1', '"version":2', 1))
+        path.write_text(text.replace('"version":2', '"version":3', 1))
         with pytest.raises(NewerStore):
             ledger.import_runs(path)
         with pytest.raises(InvalidValue, match="No such file"):

@@ -10,7 +10,7 @@ import os
 import random
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from ledger import Ledger, NotApplied, PartlyApplied, Settings, TypedEvent, UndoConflict
@@ -116,6 +116,22 @@ def erasures(ledger, shop):
     ledger.operate("erasures", by="operator", reason="a look").close()
 
 
+def restore(ledger, shop):
+    with ledger.run("restored") as run:
+        run.call(shop.mail().replace(name="post"), order(15))
+    ledger.acknowledge(*ledger.restored(by="operator"), **BY)
+
+
+def neighbours(ledger, shop):
+    """One run's undo is stopped by another's later effect, which is then purged."""
+    book = shop.tool("book_at_inn", destination="the inn", once="ledger")
+    with ledger.run("earlier") as earlier, ledger.run("later", tags={"task": "old"}) as later:
+        earlier.call(book, order(14))
+        later.call(book, order(14), again=True)
+        earlier.backtrack("start", reason="too soon")
+    ledger.purge(datetime.max.replace(tzinfo=UTC), tags={"task": "old"})
+
+
 def agent(ledger, shop):
     """An agent that waits for an answer, which a later release must be able to give it."""
     done = Condition(tool="charge")
@@ -156,6 +172,8 @@ def write(path):
     settings = Settings(clock=tick, random=noise.randbytes, backoff_seconds=0)
     heedless = dataclasses.replace(settings, alive=lambda holder: False)
     with Ledger(path, settings=settings) as ledger, Ledger(path, settings=heedless) as usurper:
+        restore(ledger, shop)
+        neighbours(ledger, shop)
         history(ledger, shop)
         decisions(ledger, shop)
         troubles(ledger, usurper, shop)
@@ -198,5 +216,6 @@ if __name__ == "__main__":
     store = STORES / f"{REVISION}.db"
     store.unlink(missing_ok=True)
     write(store)
+    Path(f"{store}-sent").unlink()
     with Ledger(store, read_only=True, settings=Settings(clock=Clock())) as written:
         store.with_suffix(".json").write_text(json.dumps(reading(written), indent=1) + "\n")

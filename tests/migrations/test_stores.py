@@ -30,7 +30,7 @@ def copy_to_postgres(store, engine):
         (tables := sa.MetaData()).reflect(new)
         for table in tables.sorted_tables:
             rows = old.execute(table.select()).mappings().all()
-            if rows and table.name != schema.VERSION_TABLE:
+            if rows and table.name not in (schema.VERSION_TABLE, schema.store.name):
                 new.execute(table.insert(), rows)
 
 

@@ -1,0 +1,142 @@
+"""Taking turns on a target, within a run and between runs.
+
+An attempt holds its targets for as long as it is live in the log. All are taken in the one
+transaction that logs it, so crossed targets cannot deadlock, and a killed holder's are free as
+soon as its attempt is logged as a doubt.
+"""
+
+import math
+import time
+from functools import partial
+
+from ledger.engine.flow import ENCLOSING, Flow, Sleep
+from ledger.engine.session import Session
+from ledger.errors import NotAllowed
+from ledger.log.records import Record
+from ledger.log.replay import Replay
+from ledger.log.sharing import Reach
+from ledger.log.targets import meet
+from ledger.store import neighbours
+from ledger.store.journal import Batch
+from ledger.store.neighbours import Neighbour
+
+LEAST_PATIENCE = 2
+"""Even a party that leaves its own run's attempts alone waits this long for another run's."""
+
+
+class Turn:
+    """One party's wait for the targets of one effect."""
+
+    def __init__(self, session: Session, destination: str | None) -> None:
+        self._session, self._destination = session, destination
+        self._latest = self._taken = 0
+        self._prepared_at = (0, 0)
+        self._since: float | None = None
+        self.behind: Neighbour | None = None
+        """The other run's attempt that it is waiting for, or gave up on."""
+
+    def is_free(self, replay: Replay, record: Record) -> bool:
+        self.behind = None
+        return not self._in_own_run(replay, record) and self._is_free_elsewhere(record)
+
+    def take(self, batch: Batch, record: Record) -> int:
+        """The number of this turn. The batch is stored only if the targets are still free."""
+        if not (reach := self._reach(record)):
+            return 0
+        batch.premises.append(neighbours.nobody_since(reach, self._latest))
+        self._taken = max(batch.journal.store.stamp(), self._latest + 1)
+        return self._taken
+
+    def begin(self) -> None:
+        """The attempt is logged. It does not make what was prepared for it stale."""
+        self._prepared_at, self._since = (self._prepared_at[0], self._taken), None
+        self.release()
+
+    # A `.prepare` runs before its attempt is logged. Its own run's calls wait for it. Other runs
+    # cannot know of it, so if one comes between, it is run again.
+
+    def reserve(self, replay: Replay, record: Record) -> None:
+        self._session.journal.preparing[self] = record
+        self._prepared_at = (len(replay.entries), self._latest)
+
+    def release(self) -> None:
+        if self in (journal := self._session.journal).preparing:
+            with journal.lock:
+                del journal.preparing[self]
+
+    def is_stale(self, replay: Replay, record: Record) -> bool:
+        """Whether another party has been at the targets since they were reserved."""
+        seen, latest = self._prepared_at
+        others = {each.effect for each in replay.entries[seen:] if each.attempt} - {record.id}
+        touched = (_overlap(replay.effects.by_id[id], record) for id in others if id)
+        return self._latest != latest or any(touched)
+
+    # Waiting.
+
+    def wait(self, record: Record, *, for_caller: bool) -> Flow[bool]:
+        """A call has nothing to return until its turn comes. Anything else can be left."""
+        self.release()
+        if self.behind:
+            return (yield from self._wait_elsewhere(record, for_caller))
+        in_the_way = partial(self._in_own_run, record=record)
+        for other in self._session.look(in_the_way):
+            if other.id in ENCLOSING.get():
+                raise NotAllowed(
+                    f"{record.call.tool} was called from inside {other.call.tool}, on the same "
+                    "target, so each would wait for the other. Call it afterwards."
+                )
+        seconds = math.inf if for_caller else self._session.patience
+        return (yield from self._session.wait_until(lambda now: not in_the_way(now), seconds))
+
+    def _wait_elsewhere(self, record: Record, for_caller: bool) -> Flow[bool]:
+        session, pause = self._session, 0.001
+        self._since = self._since or time.monotonic()
+        while other := self.behind:
+            if session.services.leases.is_orphan(other.record):
+                session.visit(other.run).reap()
+            elif time.monotonic() - self._since >= self._patience(other, for_caller):
+                return False
+            else:
+                session.authorise()
+                yield Sleep(pause)
+                pause = min(pause * 1.5, 0.05)
+            self._is_free_elsewhere(record)
+        return True
+
+    def _patience(self, other: Neighbour, for_caller: bool) -> float:
+        session = self._session
+        patience = session.services.store.settings.patience_seconds
+        if not for_caller:
+            return max(session.patience, min(patience, LEAST_PATIENCE))
+        return patience if self._may_wait_for_us(other) else math.inf
+
+    def _may_wait_for_us(self, other: Neighbour) -> bool:
+        """This call is inside a tool that holds targets, or in a run that such a tool opened."""
+        replay, holding = self._session.replay, self._session.services.holding
+        if any(id in holding for id in ENCLOSING.get()):
+            return True
+        parent, opened = replay.profile.parent, replay.writer and replay.writer.offset
+        is_elder = parent is not None and other.run in (parent[0], replay.profile.root)
+        return is_elder and other.record.attempts[-1].at <= replay.entries[opened or 0].at
+
+    # Who is in the way.
+
+    def _in_own_run(self, replay: Replay, record: Record) -> list[Record]:
+        preparing = self._session.journal.preparing
+        others = [*replay.effects.live, *(r for who, r in preparing.items() if who is not self)]
+        return [each for each in others if each.id == record.id or _overlap(each, record)]
+
+    def _is_free_elsewhere(self, record: Record) -> bool:
+        """A tool may hand its targets on to another run, by calling from inside itself."""
+        if reach := self._reach(record):
+            journal = self._session.journal
+            self._latest, busy = neighbours.survey(journal.store, journal.run, reach)
+            self.behind = next((e for e in busy if e.record.id not in ENCLOSING.get()), None)
+        return self.behind is None
+
+    def _reach(self, record: Record) -> Reach:
+        return Reach(record, self._destination, self._session.replay.family)
+
+
+def _overlap(one: Record, other: Record) -> bool:
+    return meet(one.call.destination, one.turf, other.call.destination, other.turf)

@@ -1,0 +1,102 @@
+"""`once="ledger"`: the targets that are taken in any run, even one that was purged."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from ledger.errors import InvalidValue
+from ledger.log import codec
+from ledger.log.lifecycle import VOID
+from ledger.log.records import Record
+from ledger.log.sharing import claim_keys
+from ledger.store import schema
+from ledger.store.derived import Row
+from ledger.store.store import Premise, Store
+
+Once = Literal["keep", "forget"] | None
+"""An operator's choice between a `once="ledger"` target and being rid of its text."""
+
+PURGED = 0
+"""Stands for the run of an effect that was purged."""
+
+
+class Spent(NamedTuple):
+    """What a purge leaves of an effect. It is plain text, so that an erasure can find it."""
+
+    effect: str
+    tool: str
+    destination: str | None
+    target: str
+
+    @property
+    def place(self) -> str:
+        return codec.dumps([self.destination, self.target])
+
+    def rows(self) -> list[Row]:
+        keys = claim_keys(self.target, self.destination)
+        return [(key, self.effect, self.tool, self.place) for key in keys]
+
+
+def check_choice(once: object) -> None:
+    if once not in (None, "keep", "forget"):
+        raise InvalidValue(f'once= must be "keep" or "forget", not {once!r}.')
+
+
+def holds(record: Record) -> bool:
+    """Whether it keeps every other run from its targets."""
+    return record.call.once == "ledger" and record.status not in VOID
+
+
+def find_rival(store: Store, run: int, record: Record) -> tuple[int, str] | None:
+    """The (run, id) of another run's effect that counts against this one."""
+    rows = store.fetch(_rivals(run, record))
+    return (rows[0].run, rows[0].id) if rows else None
+
+
+def no_rival(run: int, record: Record) -> Premise:
+    return Premise([f"once:{record.call.tool}"], (), _rivals(run, record))
+
+
+def _rivals(run: int, record: Record) -> sa.CompoundSelect[Any]:
+    effects, claims, spent, call = schema.effects.c, schema.claims.c, schema.spent.c, record.call
+    keys = [key for mark in record.marks for key in claim_keys(mark, call.destination, sought=True)]
+    logged = (
+        sa.select(effects.run, effects.id)
+        .join(schema.claims, (claims.run == effects.run) & (claims.offset == effects.offset))
+        .where(
+            claims.fingerprint.in_(keys),
+            effects.tool == call.tool,
+            effects.status.not_in([status.value for status in VOID]),
+            effects.run != run,
+        )
+    )
+    purged = sa.select(sa.literal_column(str(PURGED), sa.BigInteger), spent.effect).where(
+        spent.fingerprint.in_(keys), spent.tool == call.tool
+    )
+    return sa.union_all(logged, purged).limit(1)
+
+
+def left_by(records: Iterable[Record]) -> Iterator[Spent]:
+    for record in filter(holds, records):
+        call = record.call
+        yield from (Spent(record.id, call.tool, call.destination, mark) for mark in record.marks)
+
+
+def all_spent(store: Store) -> list[Spent]:
+    if schema.spent.name not in store.tables:
+        return []
+    columns = schema.spent.c["effect", "tool", "place"]
+    rows = store.fetch(sa.select(*columns).distinct().order_by(*columns))
+    return [Spent(effect, tool, *codec.loads(place)) for effect, tool, place in rows]
+
+
+def keep(store: Store, connection: sa.Connection, spent: Iterable[Spent]) -> None:
+    store.put(connection, {schema.spent.name: [row for each in spent for row in each.rows()]})
+
+
+def forget(connection: sa.Connection, spent: Iterable[Spent]) -> None:
+    columns = schema.spent.c
+    for key, effect, *_ in (row for each in spent for row in each.rows()):
+        which = (columns.fingerprint == key, columns.effect == effect)
+        connection.execute(schema.spent.delete().where(*which))

@@ -1,0 +1,75 @@
+"""Finding other runs' effects on the same targets, by the keys of `log.sharing`.
+
+The keys are integers and there may be thousands, so they are written into the SQL.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from ledger.log.records import Record
+from ledger.log.sharing import Reach
+from ledger.store import audit, schema
+from ledger.store.store import Premise, Store
+
+_EFFECTS = 'SELECT DISTINCT run, "offset" FROM ledger_targets'
+# SQLite uses a partial index only if the query repeats its condition.
+_BUSY, _IN_DOUBT = (f"({schema.CONTESTED.text}) AND {each}" for each in ("busy", "doubt"))
+
+
+class Neighbour(NamedTuple):
+    run: int
+    record: Record
+
+
+class Survey(NamedTuple):
+    latest: int
+    """The last turn that was taken on the targets, by any run."""
+    busy: list[Neighbour]
+
+
+def survey(store: Store, run: int, reach: Reach) -> Survey:
+    """One statement, so that no attempt can begin between the two answers."""
+    keys = reach.turf()
+    last_of_each = "SELECT max(turn) FROM ledger_targets WHERE key = sought.column1"
+    rows = store.ask(
+        f"{_EFFECTS} WHERE {_among(keys)} AND run != {run:d} AND {_BUSY} "
+        f"UNION ALL SELECT NULL, max(({last_of_each})) "
+        f"FROM (VALUES {', '.join(f'({key:d})' for key in keys)}) AS sought"
+    )
+    [latest] = [number or 0 for other, number in rows if other is None]
+    return Survey(latest, list(_read(store, [row for row in rows if row[0] is not None])))
+
+
+def nobody_since(reach: Reach, turn: int) -> Premise:
+    """That no attempt on these targets has been logged after that turn."""
+    alone, shared = reach.locks()
+    later = f"SELECT 1 FROM ledger_targets WHERE {_among(reach.turf())} AND turn > {turn:d} LIMIT 1"
+    return Premise([*map(str, alone)], [*map(str, shared)], later)
+
+
+def in_doubt(store: Store, run: int, reach: Reach) -> Iterator[Neighbour]:
+    return _find(store, run, reach.doubts(), _IN_DOUBT)
+
+
+def standing_after(store: Store, run: int, reach: Reach, turn: int) -> Iterator[Neighbour]:
+    return _find(store, run, reach.targets(), f"turn > {turn:d} AND stands > {turn:d}")
+
+
+def standing_before(store: Store, run: int, reach: Reach, turn: int) -> Iterator[Neighbour]:
+    return _find(store, run, reach.targets(), f"stands < {turn:d}")
+
+
+def _among(keys: Collection[int]) -> str:
+    return f"key IN ({', '.join(f'{key:d}' for key in keys)})"
+
+
+def _find(store: Store, run: int, keys: Collection[int], condition: str) -> Iterator[Neighbour]:
+    if keys and schema.targets.name in store.tables:
+        sql = f"{_EFFECTS} WHERE {_among(keys)} AND run != {run:d} AND {condition}"
+        yield from _read(store, store.ask(sql))
+
+
+def _read(store: Store, rows: Collection[tuple[int, ...]]) -> Iterator[Neighbour]:
+    for run, offset in sorted(rows):
+        if record := audit.record_at(store, run, offset):  # Its run may have been purged since.
+            yield Neighbour(run, record)

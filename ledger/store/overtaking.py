@@ -1,0 +1,47 @@
+"""An undo stops at another run's later effect. Erasing or purging that must not let it go on."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from functools import partial
+
+from ledger.log import contents as c
+from ledger.log.lifecycle import MAY_STAND
+from ledger.log.records import Record
+from ledger.log.replay import Replay
+from ledger.log.sharing import Reach
+from ledger.store import neighbours
+from ledger.store.journal import Batch, Journal
+from ledger.store.store import Store
+
+
+def mark_those_under(
+    store: Store, replay: Replay, going: Iterable[Record], actor: str, spare: Container[int] = ()
+) -> None:
+    """Say so in the log of each effect that these came after, unless its run is in `spare`."""
+    last: dict[tuple[object, ...], Record] = {}
+    for record in sorted(going, key=lambda each: max(each.landings, default=0)):
+        if record.status in MAY_STAND and record.landings:
+            last[record.destination, record.targets] = record
+
+    under: defaultdict[int, set[str]] = defaultdict(set)
+    for record in last.values():
+        reach = Reach(record, record.destination, replay.family)
+        for run, earlier in neighbours.standing_before(
+            store, replay.run, reach, max(record.landings)
+        ):
+            if run not in spare and _may_be_undone(earlier):
+                under[run].add(earlier.id)
+
+    for run, ids in under.items():
+        (journal := Journal(store, run)).refresh()
+        journal.write(actor, partial(_mark, sorted(ids)))
+
+
+def _may_be_undone(record: Record) -> bool:
+    return record.call.undoable and not (record.erased or record.overtaken)
+
+
+def _mark(ids: list[str], batch: Batch) -> None:
+    for id in ids:
+        if id in batch.replay.effects.by_id and _may_be_undone(batch.record(id)):
+            batch.add_to(id, c.Overtaken())

@@ -1,0 +1,45 @@
+"""After a restore: whatever the backup has as still to do may have been done, so it is in doubt."""
+
+import logging
+
+import sqlalchemy as sa
+
+from ledger.log import contents as c
+from ledger.log.lifecycle import Status
+from ledger.store import schema
+from ledger.store.journal import Batch, Journal
+from ledger.store.store import Store
+
+logger = logging.getLogger("ledger")
+
+ACTOR = "restore"
+
+
+def notice(store: Store) -> None:
+    """Deal with a restore, if this machine can tell that there was one."""
+    if store.witness.epoch() is None:
+        doubts = doubt_what_was_due(store, ACTOR)
+        logger.warning(
+            "%s was restored from a backup. %d effects that it had as still to be sent or undone "
+            "are now in doubt. Effects made since the backup are not in it.",
+            store.database.name,
+            len(doubts),
+        )
+
+
+def doubt_what_was_due(store: Store, actor: str) -> list[tuple[int, str]]:
+    """Returns the (run, id) of each new doubt. Killed half way, it is done again."""
+
+    def decide(batch: Batch) -> list[tuple[int, str]]:
+        due = [record for record in batch.replay.effects.by_id.values() if record.is_due]
+        for record in due:
+            batch.add_to(record.id, c.Restored(), len(record.attempts) + 1)
+        return [(batch.replay.run, record.id) for record in due]
+
+    effects, doubts = schema.effects.c, []
+    is_open = effects.unresolved | effects.pending | (effects.status == Status.STAGED.value)
+    for (run,) in store.fetch(sa.select(effects.run).where(is_open).distinct().order_by("run")):
+        (journal := Journal(store, run)).refresh()
+        doubts += journal.write(actor, decide)
+    store.witness.move_on(store.now())
+    return doubts
