@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ledger.engine.session import Session
 from ledger.log import contents as c
-from ledger.log.codec import quote
+from ledger.log.codec import dumps, quote
 from ledger.log.effect import MEANINGS
 from ledger.log.events import Entry
 from ledger.log.lifecycle import LANDED, STANDING, UNSENT, VOID, Status
@@ -183,8 +183,11 @@ class _Notice:
             (e for e in made if e.record.status in STANDING and e.record.id not in self.told),
             key=lambda each: each.record.history[0].at,
         )
-        self._list("Already done. Do not repeat these unless you mean to:", sent[-MAX_SENT:])
-        if earlier := Counter(each.record.call.tool for each in sent[:-MAX_SENT]):
+        # A sliding window rewrites at every turn, and keeps the notices of the last few.
+        kept = "".join(text for text in self.branch.context_texts if HEADING in text)
+        untold = [each for each in sent[-MAX_SENT:] if dumps(self._line(*each))[1:-1] not in kept]
+        self._list("Already done. Do not repeat these unless you mean to:", untold)
+        if untold and (earlier := Counter(each.record.call.tool for each in sent[:-MAX_SENT])):
             counts = [f"{tool} {count}" for tool, count in earlier.most_common(MAX_SENT)]
             more = ", and other tools" if len(earlier) > MAX_SENT else ""
             self.sections.append(f"Done before those, by tool: {', '.join(counts)}{more}.")

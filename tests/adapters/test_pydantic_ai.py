@@ -130,7 +130,8 @@ def test_a_history_processor_trims_and_a_backtrack_still_works(make, fake):
     trim = ProcessHistory(lambda messages: [messages[0], *messages[1:][-2:]])
     script = [PAY, ("charge", {"cents": 6}), ("charge", {"cents": 7}), BACK, "No."]
     run(make(script, beside=[trim]), "Book.")
-    assert fake.requests[3] == ["Book.", "receipt"]
+    *window, notice = fake.requests[3]
+    assert (window, notice.count("applied. It happened.")) == (["Book.", "receipt"], 3)
     assert fake.last.count("It has not been undone") == 3
 
 

@@ -88,6 +88,24 @@ def test_a_rewind_repeats_what_is_still_true_of_the_notices_that_it_removes(ledg
     assert [text in third for text in ('"first"', '"early"', '"loud"')] == [False, False, True]
 
 
+def test_after_a_rewrite_the_model_is_told_what_was_done_in_bounded_space(run, shop):
+    charge, mail = shop.tool(), shop.tool("mail", undo=False)
+    sizes = []
+    for _ in range(2):
+        for number in range(30):
+            run.call(mail if number % 3 else charge, order(f"no. {number}"))
+        run.undo(run.call(charge, order("refunded")).effect)
+        run.rewrite(["summary"])
+        told = run.context()[1]["content"]
+        sizes.append(told.count("\n"))
+    assert sizes[0] == sizes[1]
+    assert (told.count("applied. It happened."), '"no. 29"' in told) == (20, True)
+    assert "by tool: mail 26, charge 14." in told
+
+    run.rewrite(kept := run.context())
+    assert run.context() == kept
+
+
 def test_a_rewrite_restates_notes_and_whatever_is_unsettled_or_flagged(run, shop):
     charge = shop.tool()
     run.call(shop.tool("notify", undo=False), order("flagged"))

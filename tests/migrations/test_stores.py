@@ -77,7 +77,8 @@ def test_its_runs_resume_and_its_work_is_finished(where, expected):
 @pytest.mark.parametrize("framework", [PydanticAI, OpenAIAgents])
 def test_its_conversations_carry_on(where, expected, framework):
     with Ledger(where) as ledger:
-        (model := framework(ledger)).ask("And back.", ["Done."], run=framework.__name__)
+        model, tools = framework(ledger), [graphs.Shop().charge]
+        model.ask("And back.", ["Done."], tools, run=framework.__name__)
     first, receipt, second = model.requests[0]
     assert (first, "13" in receipt, second) == ("Book it.", True, "And back.")
 

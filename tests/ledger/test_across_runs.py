@@ -1,0 +1,237 @@
+"""Runs that share a destination, or a family, take turns and respect each other's work."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ledger import Effect, Ledger, tool
+from tests.support import counter
+from tests.support.shop import LOST_REPLY, LOST_REQUEST, eventually, order, statuses
+
+BANK = {"destination": "bank"}
+
+
+@pytest.fixture
+def runs(ledger):
+    return ledger.run("a"), ledger.run("b")
+
+
+@pytest.fixture(params=["strangers", "parent first", "child first", "cousins"])
+def pair(request, ledger):
+    """Two runs that can meet, and the options that a tool needs for that."""
+    if request.param == "strangers":
+        return ledger.run("a"), ledger.run("b"), BANK
+    parent = ledger.run("parent")
+    child = parent.child("child")
+    if request.param == "cousins":
+        return child.child("grandchild"), parent.child("sibling"), {}
+    return (parent, child, {}) if request.param == "parent first" else (child, parent, {})
+
+
+# Taking turns.
+
+
+def test_a_call_waits_for_another_runs_attempt_on_its_target_only(pair, shop, background):
+    first, second, options = pair
+    charge, gate = shop.tool(**options), shop.gate("charge")
+    slow = background(first.call, charge, order("a/1"))
+    gate.wait()
+    waiting = background(second.call, charge, order("a"))
+    assert second.call(charge, order("b/1")).status == "applied"
+    gate.open()
+    assert statuses([slow.result(), waiting.result()]) == ["applied"] * 2
+    assert shop.saw == ["charge b/1", "charge a/1", "charge a"]
+
+
+def test_processes_with_crossed_targets_lose_no_update_and_never_deadlock(where, tmp_path):
+    Ledger(where).close()
+    orders = ["x y", "y x", "x y"]
+    workers = [
+        counter.start(where, tmp_path, f"run-{n}", each, 15) for n, each in enumerate(orders)
+    ]
+    assert [each.wait(120) for each in workers] == [0] * 3
+    assert [(tmp_path / name).read_text() for name in "xy"] == ["45", "45"]
+
+
+def test_a_killed_holders_targets_are_freed_and_its_doubt_is_settled(where, tmp_path):
+    with Ledger(where, [counter.tool_in(tmp_path)]) as ledger, ledger.run("patient") as run:
+        holder = counter.start(where, tmp_path, "doomed", "x hang", 1)
+        eventually((tmp_path / "hanging").exists)
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(run.call, "count", {"names": ["x"]})
+            holder.send_signal(signal.SIGKILL)
+            assert (holder.wait(), waiting.result().status) == (-signal.SIGKILL, "applied")
+        assert statuses(ledger.effects("doomed")) == ["failed"]
+    assert (tmp_path / "x").read_text() == "1"
+
+
+def test_what_was_prepared_is_prepared_again_if_another_run_came_between(runs, shop):
+    a, b = runs
+    charge, intruders = shop.tool(**BANK), [b]
+
+    @charge.prepare
+    def count_charges():
+        seen = len(shop.saw)
+        if intruders:
+            intruders.pop().call(charge, order(1))
+        return seen
+
+    assert a.call(charge, order(1)).effect.saved == 1
+
+
+def test_with_no_target_only_equal_calls_meet(runs, shop):
+    a, b = runs
+    charge = shop.tool(target=None, **BANK)
+    shop.fail("charge", LOST_REPLY)
+    outcomes = [a.call(charge, order(1)), b.call(charge, order(1)), b.call(charge, order(2))]
+    assert statuses(outcomes) == ["in_doubt", "refused", "applied"]
+
+
+def test_a_tool_with_no_destination_meets_no_stranger_and_files_nothing(runs, shop, sql):
+    charge = shop.tool()
+    shop.fail("charge", LOST_REPLY)
+    assert statuses(run.call(charge, order(1)) for run in runs) == ["in_doubt", "applied"]
+    assert sql("SELECT * FROM ledger_targets") == []
+
+
+def test_nested_folders_are_one_place_but_other_files_are_not(runs, shop):
+    def write_in(root, kind):
+        return shop.tool(f"{kind}{len(root)}", destination=root, target=lambda order: kind + order)
+
+    a, b = runs
+    for kind, expected in [("file:", "refused"), ("row:t", "applied")]:
+        shop.fail((outer := write_in("/work", kind)).name, LOST_REPLY)
+        a.call(outer, order("/work/docs/a"))
+        assert b.call(write_in("/work/docs", kind), order("/work/docs/a")).status == expected
+
+
+@pytest.mark.parametrize("mode", ["sync"], indirect=True)
+@pytest.mark.parametrize(("threaded", "status"), [(False, "applied"), (True, "failed")])
+def test_a_subagent_inside_a_tool_never_waits_for_it_for_ever(connect, shop, threaded, status):
+    parent = connect(patience_seconds=0.05).run("parent")
+
+    def help_out():
+        with parent.child("helper") as child:
+            return child.call(shop.tool(), order(1)).status
+
+    @tool(target="order")
+    def delegate(order: str):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(help_out).result() if threaded else help_out()
+
+    assert parent.call(delegate, order(1)).result == status
+
+
+@pytest.mark.parametrize("mode", ["sync"], indirect=True)
+def test_tools_that_call_for_each_others_targets_do_not_deadlock(connect, shop, background):
+    ledger, both = connect(patience_seconds=0.05), threading.Barrier(2)
+    runs, charge = {name: ledger.run(name) for name in "ab"}, shop.tool(**BANK)
+
+    @tool(target="order", **BANK)
+    def swap(order: str, effect: Effect):
+        both.wait(20)
+        return runs[effect.run].call(charge, {"order": "b" if order == "a" else "a"}).status
+
+    swaps = [background(run.call, swap, order(name)) for name, run in runs.items()]
+    assert "failed" in [each.result(60).result for each in swaps]
+
+
+# The guard.
+
+
+def test_a_doubt_guards_other_runs_until_it_is_settled(pair, ledger, shop):
+    first, second, options = pair
+    charge = shop.tool(**options)
+    shop.fail("charge", LOST_REQUEST)
+    doubt = first.call(charge, order(1)).effect
+    refusal = second.call(charge, order(1))
+    assert (refusal.status, refusal.effect.id) == ("refused", doubt.id)
+    assert repr(first.name) not in str(refusal)
+    ledger.resolve(doubt, applied=False, evidence="Not on the statement.")
+    assert (second.call(charge, order(1)).status, shop.saw) == ("applied", ["charge 1"])
+
+
+def test_a_doubt_from_before_the_first_child_guards_it_too(run, shop):
+    charge = shop.tool(target=None)
+    shop.fail("charge", LOST_REPLY)
+    run.call(charge, order(1))
+    assert run.child("helper").call(charge, order(2)).status == "refused"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cents", "expected"),
+    [(LOST_REQUEST, 100, "applied"), (LOST_REPLY, 100, "refused"), (LOST_REPLY, 5, "applied")],
+)
+def test_a_caller_settles_the_doubt_in_its_way(runs, ledger, shop, fault, cents, expected):
+    a, b = runs
+    charge = shop.tool(check=True, **BANK)
+    shop.fail("charge", fault)
+    shop.fail("find", TimeoutError())
+    a.call(charge, order(1))
+    assert b.call(charge, order(1, cents=cents)).status == expected
+    assert ledger.effects(unresolved=True) == []
+    assert b.call(charge, order(1, cents=cents)).status == "applied"
+
+
+def test_a_delivery_waits_for_another_runs_doubt(runs, ledger, shop):
+    mail = shop.mail(**BANK)
+    shop.fail("mail", LOST_REPLY)
+    for run in runs:
+        run.call(mail, order(1))
+    [doubt], [held] = (run.commit() for run in runs)
+    assert (held.status, "'a'" in held.error, shop.saw) == ("queued", True, ["mail 1"])
+    ledger.acknowledge(ledger.effect(doubt.id))
+    assert statuses(ledger.work(once=True)) == ["applied"]
+
+
+# Undos.
+
+
+def test_an_undo_waits_while_another_runs_later_effect_stands(pair, ledger, shop):
+    first, second, options = pair
+    charge = shop.tool(**options)
+    first.checkpoint("before")
+    first.call(charge, order(1))
+    later = second.call(charge, order(1)).effect
+
+    for dry_run in (True, False):
+        report = first.backtrack("before", reason="", dry_run=dry_run)
+        assert [repr(second.name) in each.error for each in report.flagged] == [True]
+        assert later.id in report.notice
+    assert shop.saw == ["charge 1"] * 2
+
+    assert second.undo(later).status == "undone"
+    assert statuses(ledger.work(once=True)) == ["undone"]
+    assert ledger.effects(unresolved=True) == []
+
+
+def test_the_later_effect_is_the_one_that_was_sent_later_whatever_the_clocks(connect, shop, clock):
+    charge = shop.tool(**BANK)
+    ahead = connect(clock=lambda: clock() + 20).run("ahead")
+    behind = connect(clock=clock).run("behind")
+    for run in (ahead, behind):
+        run.call(charge, order(1))
+    assert [run.backtrack("start", reason="").clean for run in (ahead, behind)] == [False, True]
+
+
+def test_an_undo_can_be_forced(runs, shop):
+    charge = shop.tool(**BANK)
+    mine, _ = (run.call(charge, order(1)).effect for run in runs)
+    assert statuses(runs[0].undo(mine, force=force) for force in (False, True)) == [
+        "applied",
+        "undone",
+    ]
+
+
+def test_a_family_that_is_abandoned_together_is_undone_in_order(run, shop):
+    charge, notify = shop.tool(**BANK), shop.tool("notify", undo=False, **BANK)
+    child = run.child("helper")
+    for each in (run, child, run):
+        each.call(charge, order(1))
+    child.call(notify, order(1))
+    for dry_run in (True, False):
+        report = run.backtrack("start", reason="", dry_run=dry_run)
+        assert [each.run for each in report.undone] == ["trip", "helper", "trip"]
+        assert [each.tool for each in report.flagged] == ["notify"]
