@@ -195,7 +195,8 @@ class Sender:
         finally:
             holding.discard(record.id)
         if reply.error is not None and not isinstance(reply.error, NotApplied):
-            logger.info("%s raised in effect %s.", self.tool.name, record.id, exc_info=reply.error)
+            what = f"{self.tool.name} raised in effect {record.id}."
+            self.session.services.log_failure(logging.INFO, what, reply.error)
         self._log(record, verdict_of(reply, supplies, heard=self.for_caller), supplies)
 
     def _interrupted(

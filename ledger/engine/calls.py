@@ -39,8 +39,6 @@ from ledger.log.replay import Replay
 from ledger.store import audit
 from ledger.store.journal import Batch
 
-logger = logging.getLogger("ledger")
-
 
 class Call:
     def __init__(
@@ -218,7 +216,7 @@ class Call:
                 break
             yield Sleep(max(error.after, backoff(session, tries)))
         if error is not None:
-            logger.info("%s raised.", tool.name, exc_info=error)
+            session.services.log_failure(logging.INFO, f"{tool.name} raised.", error)
             transient = isinstance(error, TimeoutError | ConnectionError | InDoubt) or (
                 isinstance(error, NotApplied) and bool(error.retry)
             )

@@ -58,8 +58,10 @@ def settle_elsewhere(session: Session, doubt: guard.Objection) -> Flow[Record | 
         pass
     except (RunClosed, StoreError):
         raise
-    except Exception:  # Another run's deps are not this caller's trouble.
-        logger.exception("Effect %s of run %r could not be checked.", record.id, other.replay.name)
+    except Exception as error:  # Another run's deps are not this caller's trouble.
+        session.services.log_failure(
+            logging.WARNING, f"Effect {record.id} could not be checked.", error
+        )
     return other.record(record.id)
 
 
@@ -119,7 +121,7 @@ def pursue(sender: Sender, id: str, *, insist: bool = False, send: bool = True) 
             tried.add(doubt.effect)
             yield from settle_elsewhere(session, doubt)
             continue
-        if (behind := sender.turn.behind) and session.patience:
+        if (behind := sender.turn.behind) and session.patience and not sender.for_caller:
             reason = f"It waits for effect {behind.record.id} of another run, on the same target."
             admission.obstacle = c.Stalled(reason=reason, other=behind.run)
         if admission.obstacle and session.record(id).status == record.status:
@@ -205,9 +207,9 @@ def _check(sender: Sender, record: Record) -> Flow[None]:
     reply: Reply = yield step
     verdict = verdict_of_check(reply, supplies, heard=sender.for_caller)
     if isinstance(verdict, c.Doubted):
-        logger.warning(
-            "The check of effect %s (%s) failed: %r", record.id, tool.name, verdict.error
-        )
+        redactor = session.services.store.redactor
+        said = (redactor.content(verdict) if redactor else verdict).error
+        logger.warning("The check of effect %s (%s) failed: %r", record.id, tool.name, said)
         return
     if isinstance(verdict, c.NothingHappened) and not verdict.final:
         for doubt in doubts:

@@ -1,6 +1,8 @@
 """One party's work on one run: a writer's, a worker's or a person's."""
 
+import logging
 import time
+import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,15 +12,18 @@ from ledger.engine.arguments import Hook
 from ledger.engine.declare import Tool
 from ledger.engine.flow import ENCLOSING, Flow, Invoke, Reply, Sleep, is_async
 from ledger.engine.telemetry import Attributes, in_span
-from ledger.errors import InvalidTool, NotAllowed, RunClosed
+from ledger.errors import InvalidTool, InvalidValue, NotAllowed, RunClosed
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
 from ledger.log.records import Record
+from ledger.log.redaction import WITHHELD
 from ledger.log.replay import Replay
 from ledger.store import audit
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
 from ledger.store.store import Store
+
+logger = logging.getLogger("ledger")
 
 T = TypeVar("T")
 Deps = Callable[[str, Mapping[str, str]], Any]
@@ -44,6 +49,19 @@ class Services:
 
     def session(self, journal: Journal, actor: str) -> "Session":
         return Session(self, journal, actor, self.store.settings.patience_seconds)
+
+    def log_failure(self, level: int, what: str, error: BaseException) -> None:
+        """Give the logger a traceback, without what the store would not keep."""
+        if not logger.isEnabledFor(level):
+            return
+        if (redactor := self.store.redactor) is None:
+            logger.log(level, "%s", what, exc_info=error)
+            return
+        try:
+            trace = redactor.text("".join(traceback.format_exception(error)))
+        except InvalidValue:
+            trace = WITHHELD
+        logger.log(level, "%s\n%s", what, trace.rstrip())
 
 
 def register(tools: dict[str, Tool], tool: Tool) -> None:

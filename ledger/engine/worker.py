@@ -110,8 +110,9 @@ class Worker:
         except _Leaving:
             self._unfinished, seconds = True, 0
             self._journals.keep(journal)
-        except Exception:  # One poisoned run must not stop the others.
-            logger.exception("The worker failed on run %r.", backlog.run_name)
+        except Exception as error:  # One poisoned run must not stop the others.
+            what = f"The worker failed on run {backlog.run_name!r}."
+            self._services.log_failure(logging.ERROR, what, error)
         else:
             self._journals.keep(journal)
         if seconds:

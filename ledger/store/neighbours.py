@@ -37,7 +37,8 @@ def survey(store: Store, run: int, reach: Reach) -> Survey:
         f"FROM (VALUES {', '.join(f'({key:d})' for key in keys)}) AS sought"
     )
     [latest] = [number or 0 for other, number in rows if other is None]
-    return Survey(latest, list(_read(store, [row for row in rows if row[0] is not None])))
+    busy = _read(store, [row for row in rows if row[0] is not None])
+    return Survey(latest, [each for each in busy if each.record.live])
 
 
 def nobody_since(reach: Reach, turn: int) -> Premise:

@@ -99,3 +99,14 @@ def test_a_broken_hook_lets_nothing_through_and_loses_no_outcome(connect, shop, 
     assert traces(where, sql, KEY) == []
     with pytest.raises(InvalidValue, match="returned NoneType"):
         connect(redact=lambda text: None).run("other").note("x")
+
+
+def test_the_logger_gets_no_secret_from_a_tool_or_a_check(connect, shop, caplog):
+    caplog.set_level("INFO", "ledger")
+    secret = "sk-4711"
+    ledger = connect(redact=lambda text: text.replace(secret, "[key]"))
+    for action in ("look", "charge", "find"):
+        shop.fail(action, RuntimeError(f"bad key {secret}"))
+    for each in (shop.tool("look", undo=False, read_only=True), shop.tool(check=True)):
+        ledger.run(each.name).call(each, {"order": "1"})
+    assert (secret in caplog.text, caplog.text.count("bad key [key]")) == (False, 3)
