@@ -12,6 +12,8 @@ from ledger.store import audit, schema
 from ledger.store.store import Premise, Store
 
 _EFFECTS = 'SELECT DISTINCT run, "offset" FROM ledger_targets'
+# Key by key, each is one step into an index. Asked of all at once, it would read their history.
+_LAST_TURN = "(SELECT max(turn) FROM ledger_targets WHERE key = sought.column1)"
 # SQLite uses a partial index only if the query repeats its condition.
 _BUSY, _IN_DOUBT = (f"({schema.CONTESTED.text}) AND {each}" for each in ("busy", "doubt"))
 
@@ -30,11 +32,9 @@ class Survey(NamedTuple):
 def survey(store: Store, run: int, reach: Reach) -> Survey:
     """One statement, so that no attempt can begin between the two answers."""
     keys = reach.turf()
-    last_of_each = "SELECT max(turn) FROM ledger_targets WHERE key = sought.column1"
     rows = store.ask(
         f"{_EFFECTS} WHERE {_among(keys)} AND run != {run:d} AND {_BUSY} "
-        f"UNION ALL SELECT NULL, max(({last_of_each})) "
-        f"FROM (VALUES {', '.join(f'({key:d})' for key in keys)}) AS sought"
+        f"UNION ALL SELECT NULL, max({_LAST_TURN}) FROM {_sought(keys)}"
     )
     [latest] = [number or 0 for other, number in rows if other is None]
     busy = _read(store, [row for row in rows if row[0] is not None])
@@ -44,7 +44,7 @@ def survey(store: Store, run: int, reach: Reach) -> Survey:
 def nobody_since(reach: Reach, turn: int) -> Premise:
     """That no attempt on these targets has been logged after that turn."""
     alone, shared = reach.locks()
-    later = f"SELECT 1 FROM ledger_targets WHERE {_among(reach.turf())} AND turn > {turn:d} LIMIT 1"
+    later = f"SELECT 1 FROM {_sought(reach.turf())} WHERE {_LAST_TURN} > {turn:d}"
     return Premise([*map(str, alone)], [*map(str, shared)], later)
 
 
@@ -62,6 +62,10 @@ def standing_before(store: Store, run: int, reach: Reach, turn: int) -> Iterator
 
 def _among(keys: Collection[int]) -> str:
     return f"key IN ({', '.join(f'{key:d}' for key in keys)})"
+
+
+def _sought(keys: Collection[int]) -> str:
+    return f"(VALUES {', '.join(f'({key:d})' for key in keys)}) AS sought"
 
 
 def _find(store: Store, run: int, keys: Collection[int], condition: str) -> Iterator[Neighbour]:
