@@ -76,7 +76,9 @@ def test_a_lost_reply_is_resent_under_its_key(server, call, back, keys, form):
         ((200, {"Content-Length": 99}, "cut"), "in_doubt", 1),
         ((200, {"Content-Type": "application/json"}, "not json"), "applied", 1),
         ((200, {}, "x" * 9_000_000), "applied", 1),
+        ((202, {}, ""), "in_doubt", 1),
         ((400, {}, ""), "failed", 1),
+        ((429, {"Stripe-Should-Retry": "false"}, ""), "failed", 1),
         ((409, {}, ""), "failed", 1),
         ((429, {}, ""), "applied", 2),
         ((429, {"Retry-After": 3600}, ""), "failed", 1),
@@ -93,6 +95,8 @@ def test_what_an_answer_proves_without_keys(server, call, fault, status, request
     [
         ((409, {}, ""), "applied"),
         ((401, {}, ""), "in_doubt"),
+        ((202, {}, ""), "in_doubt"),
+        ((410, {}, ""), "in_doubt"),
         ((400, {"Idempotent-Replayed": "true"}, ""), "failed"),
         ((402, {}, ""), "failed"),
     ],
@@ -207,6 +211,8 @@ def test_a_read_is_retried_and_a_failed_look_up_proves_nothing(server, call):
     [
         (200, ["applied", "undone", "undo_in_doubt"]),
         (404, ["failed", "undo_in_doubt", "undone"]),
+        (410, ["in_doubt", "undo_in_doubt", "undone"]),
+        (202, ["in_doubt", "undo_in_doubt", "undo_in_doubt"]),
         (403, ["in_doubt", "undo_in_doubt", "undo_in_doubt"]),
     ],
 )
@@ -224,6 +230,58 @@ def test_a_declared_look_up_settles_a_doubt(server, run, call, code, statuses_):
             run.undo(effect)
         found.append(run.effects[-1].status)
     assert found == statuses_
+
+
+def answers(*codes):
+    return [(code, {}, "") for code in codes]
+
+
+def looked_up_tool(url):
+    api = Api(url)
+    post = api.tool(lambda: Request("POST", "/"), name="post", lag=0)
+    api.check(post)(lambda: Request("GET", "/"))
+    api.undo(post)(lambda: Request("POST", "/"))
+    api.check_undo(post, gone=True)(lambda: Request("GET", "/"))
+    return post
+
+
+def test_what_was_accepted_stays_in_doubt_until_a_look_up_shows_it(server, run, call):
+    server.faults += answers(202, 404, 404, 200)
+    effect = call(looked_up_tool(server.url)).effect
+    assert (effect.status, run.recover()) == ("in_doubt", [])
+    assert statuses(run.recover()) == ["applied"]
+
+    server.faults += answers(202, 200, 404)
+    assert run.undo(effect).status == "undo_in_doubt"
+    assert (statuses(run.recover()), len(server.requests)) == (["undone"], 7)
+
+
+def test_an_accepted_call_does_not_keep_a_lost_undo_from_being_sent_again(server, run, call):
+    server.faults += [*answers(202, 200), DROP, *answers(200, 204)]
+    assert run.undo(call(looked_up_tool(server.url)).effect).status == "undone"
+
+
+def test_a_server_whose_202_means_done_can_be_vouched_for(server, call, back):
+    server.faults += [(202, {"Content-Type": "application/json"}, '{"id": "a"}'), *answers(202)]
+    assert call(charge_tool(server.url, done_on_202=True)).status == "applied"
+    assert back().clean
+
+
+@pytest.mark.parametrize(("call_gets", "verdict"), [([201], "drifted"), ([500, 404], "unknown")])
+def test_a_reconciliation_takes_410_for_gone_since(server, ledger, call, call_gets, verdict):
+    server.faults += answers(*call_gets, 410)
+    call(looked_up_tool(server.url))
+    assert [each.verdict for each in ledger.reconcile()] == [verdict]
+
+
+def test_no_library_logs_a_secret_of_the_url(server, call, caplog):
+    caplog.set_level("DEBUG")
+    token = "bot4711:AAHdqTcvCH1vGWJxfSeofSAs"
+    api = Api(f"{server.url}/{token}", query_credentials={"key": "secret-key"})
+    call(api.tool(lambda: Request("POST", "/send"), name="post")).unwrap()
+    assert server.requests[0].path == f"/{token}/send?key=secret-key"
+    assert "/send" in caplog.text
+    assert not any(each in caplog.text for each in (token, "secret-key"))
 
 
 @pytest.mark.parametrize("returned", [Request("POST", "/"), NotApplied("no")], ids=repr)

@@ -6,14 +6,16 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar, overload
 
 import httpx
 from pydantic_core import to_jsonable_python
 
-from ledger import Effect, InDoubt, InvalidTool, NotApplied, Status, Tool, tool
-from ledger.tools.http.evidence import Keys, classify
+from ledger import Effect, InDoubt, InvalidTool, NotApplied, Status, Tool, UndoConflict, tool
+from ledger.tools.addresses import address_of
+from ledger.tools.http.evidence import ACCEPTED, Keys, classify
 from ledger.tools.http.request import Headers, Request, forms_of, scrub
 from ledger.tools.kit import around, check_positive, unsure
 
@@ -23,6 +25,7 @@ MAX_BODY_BYTES = 8 * 2**20
 MAX_ERROR_CHARS = 1000
 
 _TOO_LARGE = f"[The body is over {MAX_BODY_BYTES >> 20} MiB, and was not kept.]"
+_WRITTEN_OFF = (Status.FAILED, Status.DISCARDED)
 
 
 class _Answer(NamedTuple):
@@ -34,6 +37,17 @@ class _Answer(NamedTuple):
         if self.problem:
             raise self.problem
         return self.body
+
+
+class _Unlogged(httpx.URL):
+    """A URL that prints as `shown`. httpx logs each one, and a query can hold a credential."""
+
+    shown = ""
+
+    def __str__(self) -> str:
+        return self.shown
+
+    __repr__ = __str__
 
 
 class Api:
@@ -56,6 +70,7 @@ class Api:
         query_credentials: The same, for a server that takes its secret as a parameter of the URL.
         keys: The server honours `Idempotency-Key`, in this style. A doubt is then sent again.
         key_lifetime: How long it remembers a key. Stripe's is 24 hours; others must say.
+        done_on_202: Vouches that the server's 202 means "done". Without that, it leaves a doubt.
         timeout: Seconds to wait for a connection, for an answer, and for the rest of its body.
         ssl_context: For a private certificate authority, or a client certificate.
     """
@@ -69,10 +84,12 @@ class Api:
         query_credentials: Mapping[str, str] | None = None,
         keys: Keys | None = None,
         key_lifetime: timedelta | None = None,
+        done_on_202: bool = False,
         timeout: float = 30,
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         self._base = _check_base(base_url)
+        self._address = address_of(self._base)
         if keys not in (None, "stripe", "ietf"):
             raise InvalidTool(f'keys= must be "stripe", "ietf" or None, not {keys!r}.')
         if keys == "stripe" and key_lifetime is None:
@@ -90,7 +107,7 @@ class Api:
                 raise InvalidTool(f"The credential {name} must be text.")
             self._headers.secrets |= forms_of(secret)
         self._tools: list[Tool] = []
-        self._keys, self._key_lifetime = keys, key_lifetime
+        self._keys, self._key_lifetime, self._done_on_202 = keys, key_lifetime, done_on_202
         self._timeout, self._given_context = timeout, ssl_context
 
     @overload
@@ -132,12 +149,15 @@ class Api:
         return _hook(of.undo, undo)
 
     def check(self, of: Tool) -> Callable[[F], F]:
-        """Like `@tool.check`. A 2xx says that it happened, and a 404 or 410 that it did not."""
-        return _hook(of.check, lambda build, effect: self._find(build, gone=False))
+        """Like `@tool.check`. A 2xx says that it happened, and a 404 that it did not.
+
+        A 202 or a 410 says neither, and nor does a 404 once the server has accepted the request.
+        """
+        return _hook(of.check, partial(self._find, gone=False))
 
     def check_undo(self, of: Tool, *, gone: bool = False) -> Callable[[F], F]:
         """The same for the undo. With `gone`, it happened if what is asked for is *not* there."""
-        return _hook(of.check_undo, lambda build, effect: self._find(build, gone=gone))
+        return _hook(of.check_undo, partial(self._find, gone=gone))
 
     def look_up(self, request: Request) -> Any:
         """The body of the response, for a check of your own. Any failure leaves the doubt."""
@@ -146,14 +166,21 @@ class Api:
                 raise InDoubt(_TOO_LARGE)
         return body
 
-    def _find(self, build: Callable[[], Request], *, gone: bool) -> Any:
+    def _find(self, build: Callable[[], Request], effect: Effect, *, gone: bool) -> Any:
         with unsure():
             answer = self._send(build, None)
             is_missing = answer.status in (404, 410)
             body = None if is_missing else answer.unwrap()
-        if is_missing != gone:
-            raise NotApplied(f"The look-up was answered {answer.status}.")
-        return body
+        if is_missing == gone:
+            return body
+        said = f"The look-up was answered {answer.status}."
+        if answer.status == 410:
+            said += " What it asks for was there once, and is gone."
+            is_unproven = effect.status.is_doubtful or effect.status in _WRITTEN_OFF
+            raise InDoubt(said) if is_unproven else UndoConflict(said)
+        if _may_be_queued(effect):
+            raise InDoubt(f"{said} The server accepted the request, and may yet carry it out.")
+        raise NotApplied(said)
 
     def _write(self, build: Callable[[], Request], key: str, effect: Effect, doubt: Status) -> Any:
         answer = self._send(build, key)
@@ -189,6 +216,8 @@ class Api:
             except Exception as error:
                 raise classify(error) from None
             problem = classify(response, keys=self._keys if key else None)
+            if response.status_code == 202 and key and self._done_on_202:
+                problem = None
             try:
                 body = scrub(self._read(response), secrets)
             except Exception as error:  # Without the body of a success, no undo could be made.
@@ -204,7 +233,7 @@ class Api:
         headers = self._headers.all | request._headers.all
         if key and self._keys:
             headers["idempotency-key"] = f'"{key}"' if self._keys == "ietf" else key
-        return client.build_request(
+        built = client.build_request(
             request.method,
             self._base + request.path,
             params=to_jsonable_python(request.query | self._query) or None,
@@ -212,6 +241,9 @@ class Api:
             data=to_jsonable_python(request.form) or None,
             headers=headers,
         )
+        built.url = url = _Unlogged(built.url)
+        url.shown = self._address + request.path
+        return built
 
     def _read(self, response: httpx.Response) -> Any:
         data, deadline = bytearray(), time.monotonic() + self._timeout
@@ -225,6 +257,15 @@ class Api:
             with suppress(ValueError):  # The status is the evidence, whatever the body is.
                 return json.loads(data)
         return data.decode(response.encoding or "utf-8", "replace")
+
+
+def _may_be_queued(effect: Effect) -> bool:
+    """Whether a 202 is among the causes of its present doubt. No `lag` bounds a server's queue."""
+    if not effect.status.is_doubtful:
+        return False
+    unsettled = (effect.status, Status.RUNNING, Status.UNDOING)
+    since = takewhile(lambda each: each.status in unsettled, reversed(effect.history))
+    return any((each.detail or "").startswith(ACCEPTED) for each in since)
 
 
 def _hook(

@@ -11,6 +11,9 @@ from ledger import InDoubt, NotApplied, UndoConflict
 
 Keys = Literal["stripe", "ietf"]
 
+ACCEPTED = "The server answered 202."
+"""How the error of an accepted request begins. Checks look for it in logged effects."""
+
 # By name, since httpx and httpx2 have the same errors and share no class.
 _UNREACHED = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"}
 _UNSENDABLE = {"UnsupportedProtocol", "InvalidURL"}
@@ -64,6 +67,8 @@ def _of_response(response: Response, keys: Keys | None) -> NotApplied | InDoubt 
         said += f" It asks for a pause of {after:.0f} seconds."
     if getattr(response, "history", None):  # The status is not that of the write itself.
         return InDoubt(f"{said} That was after a redirect, which a write must not follow.")
+    if status == 202:
+        return InDoubt(f"{ACCEPTED} It has accepted the request, which may yet fail.", after=after)
     if 200 <= status < 300:
         return None
     # With a key, 409 says that an earlier request under it is still running.
@@ -73,7 +78,8 @@ def _of_response(response: Response, keys: Keys | None) -> NotApplied | InDoubt 
         return UndoConflict(f"{said} The resource has changed.")
     if keys == "stripe" and (status == 402 or headers.get("idempotent-replayed") == "true"):
         return NotApplied(said, final=True)  # It is the key's stored answer, for good.
-    retry = status in (425, 429) or headers.get("stripe-should-retry") == "true"
+    advice = headers.get("stripe-should-retry")
+    retry = advice == "true" or (status in (425, 429) and advice != "false")
     return NotApplied(said, retry=retry, after=after)
 
 
