@@ -2,6 +2,7 @@
 
 import re
 import threading
+import traceback
 from functools import partial
 from uuid import uuid4
 
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 
 from ledger import InDoubt, InvalidTool, Ledger, NotApplied
 from ledger.testing import assert_survives_kills, assert_undo_spares
-from ledger.tools import Database
+from ledger.tools import Database, Receipts
 from ledger.tools.sql.receipts import Book
 from tests.support.databases import TABLES, create, credit_tool, database_tool, dump
 from tests.support.shop import statuses
@@ -226,6 +227,38 @@ def test_bad_settings_are_refused_at_once(where, tmp_path):
         with pytest.raises(InvalidTool, match=error):
             Database(database, tables)
     assert not (tmp_path / "typo.db").exists()
+
+
+@pytest.mark.parametrize("where", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgresql:/ledger:plum-tart@127.0.0.1:{port}/absent",
+        "host=127.0.0.1 port={port} user=ledger password=plum-tart",
+        "postgresql://ledger:plum-tart@127.0.0.1:{port}/absent",
+        "postgresql://ledger@127.0.0.1:{port}/absent?password=plum-tart",
+        "postgresql://ledger:a@b/plum-tart@127.0.0.1:{port}/absent",
+        "postgresql://ledger:plum-tart",
+    ],
+)
+def test_no_error_repeats_a_password(where, form):
+    given = form.format(port=sa.make_url(where).port)
+    with pytest.raises(InvalidTool) as raised:
+        Database(given, ["orders"])
+    assert "plum-tart" not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.parametrize("where", ["postgres"], indirect=True)
+def test_a_write_is_committed_durably_whatever_the_servers_default(where, call):
+    engine = sa.create_engine(where, poolclass=sa.NullPool)
+    lax = "SET LOCAL synchronous_commit = off"
+    sa.event.listen(engine, "begin", lambda each: each.connection.cursor().execute(lax))
+
+    @Receipts(engine).tool
+    def ask(connection):
+        return connection.exec_driver_sql("SHOW synchronous_commit").scalar()
+
+    assert call(ask).result == "on"
 
 
 def add_a_note(connection):

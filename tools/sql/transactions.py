@@ -1,11 +1,13 @@
 """Reaching the user's database, and what each way of failing there proves."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, OperationalError
@@ -15,6 +17,13 @@ from ledger import InvalidTool, NotApplied
 Source = str | os.PathLike[str] | sa.URL | sa.Engine
 
 LOCK_SECONDS = 10
+
+# A commit that a crash of the server can lose would leave the log saying that it happened.
+_DURABLY = """
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
+_MISTYPED_URL = re.compile(r"(?i)^postgres(ql)?(\+\w+)?:|:.*@|\b(password|pwd)\s*=")
 
 
 def engine_for(source: Source) -> sa.Engine:
@@ -30,6 +39,10 @@ def engine_for(source: Source) -> sa.Engine:
         ) from error
     if engine.name not in ("sqlite", "postgresql") or engine.dialect.is_async:
         raise InvalidTool("The SQL tools need SQLite or PostgreSQL, with a blocking driver.")
+    if engine.name == "sqlite" and sqlite3.sqlite_version_info < (3, 35):
+        raise InvalidTool(
+            f"The SQL tools need SQLite 3.35 or later, and Python has {sqlite3.sqlite_version}."
+        )
     return engine
 
 
@@ -41,8 +54,15 @@ def _create(source: str | os.PathLike[str] | sa.URL) -> sa.Engine:
     if url.drivername in ("postgres", "postgresql"):
         url = url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() != "sqlite":
+        if "@" in f"{url.host}{url.database}":  # The driver's errors would quote half a password.
+            raise InvalidTool("The URL has a stray @. In a password, write it as %40.")
         return sa.create_engine(url, poolclass=sa.NullPool)
     if not (path := Path(url.database or "").expanduser().resolve()).is_file():
+        if _MISTYPED_URL.search(url.database or ""):  # Not repeated, since it may hold a password.
+            raise InvalidTool(
+                "That is neither a SQLite file nor a URL. Write a URL as "
+                "postgresql://user:password@host/database."
+            )
         raise InvalidTool(f"There is no database at {path}. Create it, or check the path.")
     url = url.set(database=str(path))
     return sa.create_engine(url, creator=partial(_open, path), poolclass=sa.NullPool)
@@ -51,6 +71,7 @@ def _create(source: str | os.PathLike[str] | sa.URL) -> sa.Engine:
 def _open(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=LOCK_SECONDS)
     connection.execute("PRAGMA foreign_keys=ON")
+    connection.execute("PRAGMA synchronous=FULL")
     return connection
 
 
@@ -59,7 +80,7 @@ def transaction(engine: sa.Engine, *, read_only: bool = False) -> Iterator[sa.Co
     """Whatever fails before the commit is `NotApplied`. A commit that fails may have happened."""
     committing = False
     try:
-        with engine.connect() as connection:
+        with engine.connect() as connection, _unprepared(connection):
             _begin(connection, read_only)
             yield connection
             committing = not read_only
@@ -71,6 +92,20 @@ def transaction(engine: sa.Engine, *, read_only: bool = False) -> Iterator[sa.Co
         if committing and not isinstance(error, IntegrityError):  # A deferred constraint.
             raise
         raise NotApplied(reason_of(error), retry=_is_transient(error)) from error
+
+
+@contextmanager
+def _unprepared(connection: sa.Connection) -> Iterator[None]:
+    """psycopg prepares what it has run five times, in a session that a pooler gives to others."""
+    raw: Any = connection.connection.dbapi_connection
+    if (threshold := getattr(raw, "prepare_threshold", None)) is None:
+        yield
+        return
+    raw.prepare_threshold = None
+    try:
+        yield
+    finally:
+        raw.prepare_threshold = threshold  # The engine may be the user's own.
 
 
 def _begin(connection: sa.Connection, read_only: bool) -> None:
@@ -85,6 +120,8 @@ def _begin(connection: sa.Connection, read_only: bool) -> None:
         connection.execution_options(isolation_level="READ COMMITTED")
     if read_only:
         connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+    else:
+        connection.exec_driver_sql(_DURABLY)
     connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
     connection.exec_driver_sql("SET LOCAL extra_float_digits = 3")  # Floats as text, exactly.
 
