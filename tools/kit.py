@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
@@ -37,6 +38,15 @@ def check_positive(most: float = math.inf, /, **settings: object) -> None:
         if isinstance(value, bool) or not (isinstance(value, int | float) and 0 < value <= most):
             limit = "" if most == math.inf else f" and at most {most:,}"
             raise InvalidTool(f"{name}= must be a number above 0{limit}, not {value!r}.")
+
+
+def claimed(destination: str | os.PathLike[str] | None) -> str | None:
+    """A kit's `destination=`. A path is spelled as the kit that was there spelled it."""
+    if isinstance(destination, os.PathLike):
+        return os.path.abspath(os.path.expanduser(destination))  # noqa: PTH100, PTH111
+    if not (destination is None or (isinstance(destination, str) and destination)):
+        raise InvalidTool("destination= takes a name, such as the one that `ledger show` prints.")
+    return os.path.normpath(destination) if destination and destination[0] == "/" else destination
 
 
 @contextmanager

@@ -18,7 +18,8 @@ import idna
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ledger import Effect, InDoubt, InvalidTool, NotApplied, PartlyApplied, tool
-from ledger.tools.kit import Kit, check_positive
+from ledger.tools.addresses import host_of
+from ledger.tools.kit import Kit, check_positive, claimed
 
 Security = Literal["starttls", "tls", "none"]
 
@@ -59,6 +60,8 @@ class Smtp(Kit):
         security: "starttls" and "tls" verify the certificate, and never fall back to plain text.
         timeout: Seconds to wait for each step. The server's last answer may take ten times that.
         ssl_context: For a private certificate authority.
+        destination: The server's name in the log, by default `smtp://host:port`. Give the old one
+            after a move.
     """
 
     def __init__(
@@ -72,11 +75,15 @@ class Smtp(Kit):
         password: str | None = None,
         timeout: float = 60,
         ssl_context: ssl.SSLContext | None = None,
+        destination: str | None = None,
     ) -> None:
         if security not in _PORTS:
             raise InvalidTool(f'security= must be "starttls", "tls" or "none", not {security!r}.')
-        if not (host and isinstance(host, str)):
-            raise InvalidTool(f"The host must be a name such as smtp.example.com, not {host!r}.")
+        if not (host and isinstance(host, str)) or re.search("[@/]", host):
+            raise InvalidTool(  # It is not repeated, since a URL may hold the password.
+                "The host must be a name such as smtp.example.com. Give a login as username= and "
+                "password=."
+            )
         if bool(username) != bool(password) or (password and security == "none"):
             raise InvalidTool('A login needs username=, password=, and "starttls" or "tls".')
         if not f"{username}{password}".isascii():
@@ -92,8 +99,13 @@ class Smtp(Kit):
         check_positive(timeout=timeout)
         self._security, self._context, self._timeout = security, ssl_context, timeout
         self._login = (username, password) if username and password else None
+        self.destination = claimed(destination) or f"smtp://{host_of(host)}:{self._port}"
 
-        @tool(outbox=True, target=lambda to, cc: [f"mail:{each.lower()}" for each in (*to, *cc)])
+        @tool(
+            outbox=True,
+            destination=self.destination,
+            target=lambda to, cc: [f"mail:{each.lower()}" for each in (*to, *cc)],
+        )
         def send_mail(
             to: Annotated[Addresses, Field(min_length=1)],
             subject: Annotated[str, Field(max_length=900), AfterValidator(_one_line)],

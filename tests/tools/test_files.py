@@ -146,7 +146,13 @@ def test_no_path_reaches_the_store(root):
         (root / "alias").hardlink_to(root / "state/agent.db")
         (root / "soft").symlink_to("state")
         own = [str(each) for each in (root / "state").iterdir()]
-        for path in [*own, "state/agent.db-journal", "alias", "soft/agent.db"]:
+        for path in [
+            *own,
+            "state/agent.db-journal",
+            "state/agent.db-sent",
+            "alias",
+            "soft/agent.db",
+        ]:
             for use in every_use_of(path):
                 assert "ledger's own store" in run.call(*use).error
         assert "ledger's own store" in run.call("delete_file", {"path": "state"}).error
@@ -231,7 +237,7 @@ def test_a_workspace_of_another_folder_undoes_nothing(root, tmp_path, run, call)
     copied = tree(shutil.copytree(root, tmp_path / "copy", symlinks=True))
     with Ledger(tmp_path / "store.db", Workspace(tmp_path / "copy").tools) as other:
         (flagged,) = other.run("trip").backtrack("start", reason="").flagged
-    assert (f"made in {root}" in flagged.error, tree(tmp_path / "copy")) == (True, copied)
+    assert (f"belongs to '{root}'" in flagged.error, tree(tmp_path / "copy")) == (True, copied)
 
 
 def test_a_write_that_fails_midway_leaves_the_old_file(root, call, monkeypatch):

@@ -105,7 +105,7 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
                 raise NotApplied(f"{source!r} cannot be moved into itself.")
             if not (prints := _fingerprints(root, walker, old, effect)):
                 raise NotApplied(f"There is nothing at {source!r}.")
-            return asdict(_Move(str(root.path), old, new, root.missing_folders(new), prints))
+            return asdict(_Move(root.destination, old, new, root.missing_folders(new), prints))
 
     @move_file.check
     def find(effect: Effect) -> str:

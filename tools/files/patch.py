@@ -40,7 +40,7 @@ class Patch:
             name: [node and node.as_json() for node in change]
             for name, change in self.changes.items()
         }
-        return {"root": str(self.root.path), "changes": changes}
+        return {"root": self.root.destination, "changes": changes}
 
     @classmethod
     def from_json(cls, root: Root, saved: dict[str, Any] | None) -> Self:

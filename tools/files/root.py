@@ -11,6 +11,8 @@ from ledger import Effect, NotApplied, UndoConflict
 
 MAX_PATH_CHARS = 4096
 
+_SIDE_FILE = re.compile(r"(-wal|-shm|-journal|-sent|-\w+\.lock)?(/.*)?")
+
 
 class Store:
     """The ledger's own files. They must not even be opened: closing one drops SQLite's locks."""
@@ -20,6 +22,7 @@ class Store:
         suffixes = ("", "-wal", "-shm") if effect.store_file else ()
         self._paths = [Path(f"{effect.store_file}{suffix}") for suffix in suffixes]
         self._inodes = self._find_inodes()
+        self._sent = lstat(Path(f"{effect.store_file}-sent")) if effect.store_file else None
 
     def _find_inodes(self) -> set[tuple[int, int]]:
         return {(found.st_dev, found.st_ino) for found in map(lstat, self._paths) if found}
@@ -30,11 +33,11 @@ class Store:
     def owns(self, path: str, found: os.stat_result | None) -> bool:
         if found is not None and (found.st_dev, found.st_ino) in self._inodes:  # A hard link too.
             return True
+        if found is not None and self._sent is not None and os.path.samestat(found, self._sent):
+            return True
         if not (self._file and (path := path.casefold()).startswith(self._file)):
             return False
-        return bool(
-            re.fullmatch(r"(-wal|-shm|-journal|-\w+\.lock)?(/.*)?", path[len(self._file) :])
-        )
+        return bool(_SIDE_FILE.fullmatch(path[len(self._file) :]))
 
     def is_within(self, folder: str) -> bool:
         return self._file.startswith(f"{folder.casefold()}/")
@@ -45,12 +48,18 @@ class Root:
     """Inside this package a *name* is a path from the root, with no dots and no link on the way."""
 
     path: Path
+    destination: str
+    """What the log calls the root. It may be the path from which the folder has moved."""
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
 
     def target(self, name: str = ".") -> str:
-        return f"file:{self / name}"
+        return f"file:{Path(self.destination, name)}"
+
+    def is_target(self, name: str, effect: Effect) -> bool:
+        """An effect with no destination has its targets under the real path."""
+        return not {self.target(name), f"file:{self / name}"}.isdisjoint(effect.targets)
 
     def name_of(self, path: Path) -> str:
         return path.relative_to(self.path).as_posix()
@@ -60,6 +69,8 @@ class Root:
         if not given or "\0" in given or len(given) > MAX_PATH_CHARS:
             raise NotApplied(f"A path has 1 to {MAX_PATH_CHARS} characters, and no NUL.")
         path = self.path / given
+        if path.is_relative_to(self.destination) and not path.is_relative_to(self.path):
+            path = self.path / path.relative_to(self.destination)  # It was called before a move.
         folder, last = (path, "") if follow or path.name == ".." else (path.parent, path.name)
         with explained(given):
             real = os.path.realpath(folder)
@@ -99,8 +110,11 @@ class Root:
         raise NotApplied("The workspace's folder is gone.")
 
     def check_same(self, logged: str) -> None:
-        if logged != str(self.path):
-            raise UndoConflict(f"It was made in {logged}. Register a Workspace of that folder.")
+        if logged not in (self.destination, str(self.path)):
+            raise UndoConflict(
+                f"It was made in {logged}. Register a Workspace of that folder, or if the folder "
+                "has moved here, give that path as destination=."
+            )
 
 
 def lstat(path: Path) -> os.stat_result | None:

@@ -40,7 +40,7 @@ def shell_tool(
     env: Mapping[str, str] | None,
     max_saved_bytes: int,
 ) -> Tool:
-    turn = threading.Lock()  # The ledger's lock covers one run, and runs may share a workspace.
+    turn = threading.Lock()  # The ledger's lock covers one store, and stores may share a workspace.
 
     @tool(
         description=f"Run a /bin/sh command in the workspace, with no input, for at most "

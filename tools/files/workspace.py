@@ -12,7 +12,7 @@ from ledger.tools.files.root import Root
 from ledger.tools.files.shell import shell_tool
 from ledger.tools.files.walk import Walker
 from ledger.tools.files.writing import writing_tools
-from ledger.tools.kit import Kit, check_positive
+from ledger.tools.kit import Kit, check_positive, claimed
 
 
 class Workspace(Kit):
@@ -20,7 +20,10 @@ class Workspace(Kit):
 
     Args:
         shell: Add `shell(command)`. It is not a sandbox: a command can do all that this process
-            can. Any change under the root while it runs counts as the command's.
+            can. Other runs of the store wait for it, but any other change under the root while it
+            runs counts as the command's.
+        destination: The folder's name in the log, by default its real path. After a move, give the
+            old one, and its effects are delivered and undone here.
         confined: Vouches that a command changes nothing that matters but the captured files.
             Without that, its undo leaves it `partly_undone` and flagged.
         timeout: Seconds after which a command's process group is killed.
@@ -35,6 +38,7 @@ class Workspace(Kit):
         root: str | os.PathLike[str],
         shell: bool = False,
         *,
+        destination: str | os.PathLike[str] | None = None,
         confined: Callable[[str], bool] | None = None,
         timeout: float = 120,
         env: Mapping[str, str] | None = None,
@@ -51,16 +55,17 @@ class Workspace(Kit):
         check_positive(timeout=timeout, max_baseline_bytes=max_baseline_bytes)
         check_positive(512 * 2**20, max_saved_bytes=max_saved_bytes)
 
-        top = Root(self.root)
+        self.destination = claimed(destination) or str(self.root)
+        top = Root(self.root, self.destination)
         walker = Walker(top)
-        self.tools = [
+        tools = [
             *reading_tools(top, walker),
             *writing_tools(top, max_saved_bytes),
             moving_tool(top, walker),
         ]
         if shell:
             baseline = Baseline(top, walker, max_saved_bytes, max_baseline_bytes)
-            self.tools.append(
+            tools.append(
                 shell_tool(
                     top,
                     baseline,
@@ -70,3 +75,4 @@ class Workspace(Kit):
                     max_saved_bytes=max_saved_bytes,
                 )
             )
+        self.tools = [each.replace(destination=self.destination) for each in tools]

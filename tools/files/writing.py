@@ -23,7 +23,7 @@ MAX_ENTRIES = 100_000
 def planned_name(root: Root, path: str, effect: Effect, *, follow: bool = True) -> str:
     """A call that waited for approval or its turn may find that its path leads elsewhere now."""
     name = root.locate_to_change(path, effect, follow=follow)
-    if root.target(name) not in effect.targets:
+    if not root.is_target(name, effect):
         raise NotApplied(f"{path!r} leads somewhere else than when it was called. Call again.")
     return name
 

@@ -3,7 +3,7 @@
 import json
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property, partial
@@ -73,6 +73,8 @@ class Api:
         done_on_202: Vouches that the server's 202 means "done". Without that, it leaves a doubt.
         timeout: Seconds to wait for a connection, for an answer, and for the rest of its body.
         ssl_context: For a private certificate authority, or a client certificate.
+        destination: The service's name in the log, by default its base URL. Give the old one after
+            a move. Where accounts share a URL, give each its own: a string, or a function of deps.
     """
 
     def __init__(
@@ -87,9 +89,11 @@ class Api:
         done_on_202: bool = False,
         timeout: float = 30,
         ssl_context: ssl.SSLContext | None = None,
+        destination: str | Callable[[Any], str | Awaitable[str]] | None = None,
     ) -> None:
         self._base = _check_base(base_url)
         self._address = address_of(self._base)
+        self.destination = self._address if destination is None else destination
         if keys not in (None, "stripe", "ietf"):
             raise InvalidTool(f'keys= must be "stripe", "ietf" or None, not {keys!r}.')
         if keys == "stripe" and key_lifetime is None:
@@ -128,8 +132,11 @@ class Api:
 
         def declare(function: Callable[..., Request]) -> Tool:
             body = read if options.get("read_only") else write
-            keyed: dict[str, Any] = {"idempotent": self._key_lifetime or False}
-            self._tools.append(made := tool(around(function, body), **keyed | options))
+            usual: dict[str, Any] = {
+                "idempotent": self._key_lifetime or False,
+                "destination": self.destination,
+            }
+            self._tools.append(made := tool(around(function, body), **usual | options))
             return made
 
         return declare if function is None else declare(function)
@@ -289,6 +296,7 @@ def _check_base(base_url: str) -> str:
         or url.query
         or url.fragment
         or url.userinfo
+        or not 0 <= (url.port or 0) <= 65535
     ):
         raise InvalidTool(
             "The base URL must be like https://api.example.com/v1, with no query. Give a user "

@@ -47,6 +47,14 @@ _HEIRS = {
             AND NOT relispartition
     """,
 }
+_OWN_NAME = {
+    "sqlite": "SELECT :table",
+    "postgresql": """
+        SELECT concat(nullif(nspname, current_schema()) || '.', relname)
+        FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+        WHERE pg_class.oid = coalesce(pg_partition_root(to_regclass(:table)), to_regclass(:table))
+    """,
+}
 _FAMILY = """
     WITH RECURSIVE family(relid) AS (
         SELECT CAST(to_regclass(:table) AS oid)
@@ -78,6 +86,11 @@ def triggers(connection: sa.Connection, table: sa.TableClause) -> list[str]:
 
 def has_heirs(connection: sa.Connection, table: sa.TableClause) -> bool:
     return bool(_ask(connection, _HEIRS, table))
+
+
+def own_name(connection: sa.Connection, table: sa.TableClause) -> str:
+    """One name for the rows, however the table is spelled and through whichever partition."""
+    return next((name for (name,) in _ask(connection, _OWN_NAME, table)), table.name)
 
 
 def _ask(connection: sa.Connection, queries: dict[str, str], table: sa.TableClause) -> list[Any]:

@@ -1,6 +1,7 @@
 """`Database`: the tools for some tables of one database."""
 
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -33,6 +34,8 @@ class Database(Kit):
         triggers: Vouches that nothing these triggers do needs undoing, and names the columns that
             each one sets, such as `{"touch": ["updated_at"]}`. Those columns are not compared. An
             undo on a table with any other trigger leaves the effect `partly_undone` and flagged.
+        destination: The database's name in the log. By default the database is asked. Give the old
+            one after a move or a failover.
     """
 
     def __init__(
@@ -41,14 +44,20 @@ class Database(Kit):
         tables: Sequence[str],
         *,
         triggers: Mapping[str, Sequence[str]] | None = None,
+        destination: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._book = Book(database)
-        self._engine, self._name = self._book.engine, self._book.name
+        self._book = Book(database, destination)
+        self._engine = self._book.engine
         self._tables = [tables] if isinstance(tables, str) else list(tables or ())
         self._vouched = {} if triggers is None else triggers
         if not isinstance(self._vouched, Mapping):
             raise InvalidTool('triggers= is a dict such as {"touch": ["updated_at"]}.')
-        self.tools = self._declare(self._describe())
+        try:
+            layout, self.destination = self._describe(), self._book.destination
+        except NotApplied as error:
+            name = self._book.given_name
+            raise InvalidTool(f"Cannot use the database {name}. {error}") from None
+        self.tools = self._declare(layout)
 
     def _describe(self) -> str:
         if not self._tables:
@@ -56,11 +65,8 @@ class Database(Kit):
         for name in self._tables:
             if not isinstance(name, str) or name.rpartition(".")[2].lower().startswith("ledger_"):
                 raise InvalidTool(f"tables= takes the names of your own tables, not {name!r}.")
-        try:
-            with transaction(self._engine, read_only=True) as connection:
-                tables = [Table(connection, name) for name in self._tables]
-        except NotApplied as error:
-            raise InvalidTool(f"Cannot use the database {self._name}. {error}") from None
+        with transaction(self._engine, read_only=True) as connection:
+            tables = [Table(connection, name) for name in self._tables]
         return "; ".join(f"{each.name}({', '.join(each.columns)})" for each in tables)
 
     def _allowed(self, name: str) -> str:
@@ -73,10 +79,12 @@ class Database(Kit):
             AfterValidator(self._allowed),
             Field(json_schema_extra={"enum": [*self._tables]}),
         )
-        writing = tool(lock=f"sql:{self._name}", lag=0)
+        # Which rows a write touches is known only afterwards, so it holds the whole database.
+        writing = tool(destination=self.destination, lock=f"sql:{self._book.name}", lag=0)
 
         @tool(
             read_only=True,
+            destination=self.destination,
             description=f"Read rows. In order_by, -name is descending. The tables: {layout}.",
         )
         def sql_query(
@@ -141,13 +149,14 @@ class Database(Kit):
             made = change(table)
             keys = [list(table.key_of(before or after or {}).values()) for before, after in made]
             saved = {"table": name, "changes": made, "keys": keys, "triggers": table.triggers}
-            return saved | {"formats": cells.formats(connection)}
+            return saved | {"formats": cells.formats(connection), "own_name": table.own_name}
 
         return self._report(effect, self._book.once(effect.key, work))
 
     def _report(self, effect: Effect, saved: dict[str, Any]) -> dict[str, Any]:
+        table = saved.get("own_name", saved["table"])  # Older receipts have only the given name.
         for key in saved["keys"]:
-            effect.add_target(f"sql:{self._name}/{saved['table']}/{json.dumps(key)}")
+            effect.add_target(f"sql:{self._book.name}/{table}/{json.dumps(key)}")
         return {
             "count": len(saved["changes"]),
             "rows": [after or before for before, after in saved["changes"][:MAX_SHOWN]],

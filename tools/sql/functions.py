@@ -1,5 +1,6 @@
 """`Receipts`: users' own SQL functions as tools."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
@@ -25,10 +26,20 @@ class Receipts:
     A function gets a SQLAlchemy `connection` in a transaction. It must leave the commit to us,
     and change nothing outside that transaction. If it raises, it is rolled back and has failed.
     Receipts are rows of the table `ledger_receipts`, which is created when first needed.
+
+    Args:
+        destination: The database's name in the log. By default the database is asked, at the first
+            call. Give the old one after a move or a failover.
     """
 
-    def __init__(self, database: Source) -> None:
-        self._book = Book(database)
+    def __init__(
+        self, database: Source, *, destination: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._book = Book(database, destination)
+
+    @property
+    def destination(self) -> str:
+        return self._book.destination
 
     @overload
     def tool(self, function: Callable[..., Any], /, **options: Any) -> Tool: ...
@@ -43,7 +54,9 @@ class Receipts:
             return self._book.once(effect.key, lambda connection: call(connection=connection))
 
         def declare(function: Callable[..., Any]) -> Tool:
-            made = tool(around(function, body, "connection"), **{"lag": 0, **options})
+            destination = self._book.known_destination or (lambda deps: self.destination)
+            usual: dict[str, Any] = {"lag": 0, "destination": destination}
+            made = tool(around(function, body, "connection"), **usual | options)
             made.prepare(self._book.identify)
             made.check(lambda effect: self._book.check(effect, effect.key))
             return made

@@ -1,6 +1,7 @@
 """Exactly-once SQL: a receipt is committed with the change, so it is there if the change is."""
 
 import json
+import os
 import secrets
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,8 @@ from pydantic_core import to_jsonable_python
 from sqlalchemy.dialects import postgresql, sqlite
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, UndoConflict
-from ledger.tools.kit import unsure
+from ledger.tools.kit import claimed, unsure
+from ledger.tools.sql.identity import destination_of, short_name
 from ledger.tools.sql.transactions import Source, engine_for, reason_of, transaction
 
 Work = Callable[[sa.Connection], Any]
@@ -32,10 +34,23 @@ _BEGUN, _BARRED = '{"begun":true}', '{"barred":true}'
 class Book:
     """The receipts of one database."""
 
-    def __init__(self, database: Source) -> None:
+    def __init__(self, database: Source, destination: str | os.PathLike[str] | None = None) -> None:
         self.engine = engine_for(database)
         name = self.engine.url.database or ""
-        self.name = str(Path(name).resolve()) if self.engine.name == "sqlite" else name
+        self.given_name = str(Path(name).resolve()) if self.engine.name == "sqlite" else name
+        self.known_destination = claimed(destination)
+
+    @property
+    def destination(self) -> str:
+        """Unless one was claimed, the database is asked, once."""
+        if self.known_destination is None:
+            with transaction(self.engine, read_only=True) as connection:
+                self.known_destination = destination_of(connection)
+        return self.known_destination
+
+    @property
+    def name(self) -> str:
+        return short_name(self.destination)
 
     def identify(self) -> str:
         """For a `.prepare`. Two servers may each have a database of one name, so it gets an id."""
@@ -46,7 +61,10 @@ class Book:
 
     def check_same(self, effect: Effect) -> None:
         """Another database would have no receipt, and perhaps a row that looks the same."""
-        if effect.saved != f"{self.name} (id {self._look_up(_IDENTITY)})":
+        name, _, id = str(effect.saved).rpartition(" (id ")
+        # A copy has the same id. Where no destination has told the two apart, the name must.
+        is_named = effect.destination is not None or name in (self.name, self.given_name)
+        if not is_named or id != f"{self._look_up(_IDENTITY)})":
             raise UndoConflict(f"It was made in another database, {effect.saved}. Connect to that.")
 
     def check(self, effect: Effect, key: str) -> Any:

@@ -44,6 +44,10 @@ class Table:
         return catalog.triggers(self.connection, self._table)
 
     @property
+    def own_name(self) -> str:
+        return catalog.own_name(self.connection, self._table)
+
+    @property
     def has_heirs(self) -> bool:
         return catalog.has_heirs(self.connection, self._table)
 
