@@ -22,6 +22,12 @@ def mcp(
         typer.Option(metavar="FILE", help="A TOML file, or filesystem, memory or git."),
     ] = None,
     redact: Redact = None,
+    destination: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The server's name in the log. Default: from its command."
+        ),
+    ] = None,
 ) -> None:
     """Stand in front of an MCP server: log its calls, and let the model backtrack.
 
@@ -33,4 +39,4 @@ def mcp(
 
     with redirect_stdout(sys.stderr):  # What a module prints must not reach the host.
         function = load_optional(redact)
-    asyncio.run(serve(db, run, Policy(policy), command, function))
+    asyncio.run(serve(db, run, Policy(policy), command, function, destination))

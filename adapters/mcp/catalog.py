@@ -68,7 +68,9 @@ class Catalog:
         if logged in tools and tools[logged].read_only != rule.read_only:
             logged += ":read" if rule.read_only else ":write"  # The server has changed its hint.
         if logged not in tools:
-            tools[logged] = hooks.tool(logged, partial(self._validate, name))
+            tools[logged] = hooks.tool(
+                logged, self._server.destination, partial(self._validate, name)
+            )
             self._register(tools[logged])
         return Entry(rule, hooks, tools[logged], _offer(spec, rule))
 

@@ -21,7 +21,7 @@ class Hooks:
     def __init__(self, name: str, rule: Rule, send: Send, rule_of: Callable[[str], Rule]) -> None:
         self._name, self._rule, self._send, self._rule_of = name, rule, send, rule_of
 
-    def tool(self, name: str, validate: Callable[[Json], None]) -> Tool:
+    def tool(self, name: str, destination: str, validate: Callable[[Json], None]) -> Tool:
         """The ledger's tool. `validate` raises if the arguments do not fit the server's schema."""
         rule = self._rule
 
@@ -37,11 +37,14 @@ class Hooks:
             return await self.call(effect, self._send)
 
         if rule.read_only:
-            return Tool.from_schema(name, {}, deliver, read_only=True, attempts=1)
+            return Tool.from_schema(
+                name, {}, deliver, destination=destination, read_only=True, attempts=1
+            )
         tool = Tool.from_schema(
             name,
             {},
             deliver,
+            destination=destination,
             outbox=rule.staged,
             approval=rule.may_need_approval and approval,  # Any function rules out redaction.
             target=target,

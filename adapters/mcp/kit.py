@@ -18,16 +18,20 @@ from ledger.adapters.mcp.wire import Json, Reply
 class ServerTools:
     """Starts a stdio server, and has as `tools` what `ledger mcp` makes of it under that policy.
 
-    The server runs until `close`, or until this process ends.
+    The server runs until `close`, or until this process ends. `destination` is the proxy's
+    `--destination`.
     """
 
-    def __init__(self, command: Sequence[str], *, policy: str | None = None) -> None:
+    def __init__(
+        self, command: Sequence[str], *, policy: str | None = None, destination: str | None = None
+    ) -> None:
         if isinstance(command, str) or not command:
             raise InvalidValue('Give the command as a list, such as ["uvx", "mcp-server-git"].')
         rules = Policy(policy)
         with ExitStack() as stack:
             portal = stack.enter_context(start_blocking_portal())
-            server = portal.call(_SharedServer, command)
+            server = portal.call(_SharedServer, command, rules, destination)
+            self.destination = server.destination
             stack.callback(portal.call, server.close)
             portal.call(server.start)
             portal.call(server.stand_in_for_host)
@@ -44,8 +48,8 @@ class ServerTools:
 class _SharedServer(Server):
     """A blocking ledger runs each hook in a new event loop, and the pipes belong to one."""
 
-    def __init__(self, command: Sequence[str]) -> None:
-        super().__init__(command)
+    def __init__(self, command: Sequence[str], policy: Policy, destination: str | None) -> None:
+        super().__init__(command, located_by=policy.located_by, destination=destination)
         self._loop = asyncio.get_running_loop()
 
     async def request(self, method: str, params: Json, seconds: float) -> Reply:

@@ -37,6 +37,7 @@ _EXPECTED = {
     "bool_type": "true or false, without quotes",
     "float_type": "a number of seconds, without quotes",
     "string_type": "text in quotes",
+    "list_type": "a list",
     "dict_type": "a table",
     "model_type": "a table",
 }
@@ -58,6 +59,7 @@ class Policy:
             raise self._error(map(_explain, error.errors())) from None
         self._refuse(self._contradictions())
         self.timeout = self._document.defaults.timeout
+        self.located_by = self._document.located_by
 
     def rule(self, spec: Json) -> Rule:
         """All that holds for one of the server's tools, given what the server says of it."""

@@ -32,10 +32,18 @@ _OWN = {"initialize", "server/discover", "tools/list", "tools/call", *READS}
 
 class Proxy:
     def __init__(
-        self, ledger: Ledger, run: str, policy: Policy, command: list[str], host: Peer
+        self,
+        ledger: Ledger,
+        run: str,
+        policy: Policy,
+        command: list[str],
+        host: Peer,
+        destination: str | None = None,
     ) -> None:
         self._ledger, self._name, self._policy, self._host = ledger, run, policy, host
-        self._server = Server(command, self._from_server)
+        self._server = Server(
+            command, self._from_server, located_by=policy.located_by, destination=destination
+        )
         self._catalog = Catalog(policy, self._server, ledger.register)
         self._exchanges: dict[asyncio.Task[None], Exchange] = {}
         self._chores: list[asyncio.Task[Any]] = []
@@ -92,7 +100,7 @@ class Proxy:
                 "proxy needs a --run of its own."
             ) from None
         own = controls.Controls(self._ledger, run, await run.aeffects())
-        # It carries out what people decide. Another run's tools may be another server's.
+        # It carries out what people decide. Other runs have proxies or workers of their own.
         self._chore(self._ledger.awork(stop=self._leaving, run=self._name))
         return Calls(self._ledger, run, self._catalog, own)
 

@@ -140,5 +140,6 @@ class Rule(Defaults):
 
 class Document(Table):
     extends: str | None = None
+    located_by: list[str] = []
     defaults: Defaults = Defaults()
     tools: dict[str, Rule] = {}

@@ -21,6 +21,7 @@ from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
 from ledger import InDoubt, InvalidValue, NotApplied
 from ledger.adapters.mcp.wire import Json, Peer, Reply
+from ledger.adapters.upstream import Upstream
 
 HANDSHAKE_SECONDS = 120
 """Long enough for `npx` or `uvx` to fetch the server first."""
@@ -32,7 +33,12 @@ class Server:
     """`request` speaks a tool's language: `NotApplied` if nothing was sent, else `InDoubt`."""
 
     def __init__(
-        self, command: Sequence[str], to_host: Callable[[Json], Awaitable[object]] | None = None
+        self,
+        command: Sequence[str],
+        to_host: Callable[[Json], Awaitable[object]] | None = None,
+        *,
+        located_by: Sequence[str] = (),
+        destination: str | None = None,
     ) -> None:
         self.name = shlex.quote(command[0])  # Its arguments may hold secrets.
         self.envelope: Json = {}
@@ -41,6 +47,8 @@ class Server:
         # The host set the environment for the server, so it gets all but the store's address.
         env = {name: value for name, value in os.environ.items() if name != "LEDGER_DB"}
         self._launch = StdioServerParameters(command=command[0], args=list(command[1:]), env=env)
+        self._upstream = Upstream(command, env, located_by=located_by)
+        self.destination = self._upstream.destination if destination is None else destination
         self._to_host = to_host or self._refuse
         self._ids = map(f"ledger-{secrets.token_hex(4)}-{{}}".format, itertools.count())
         self._peer: Peer | None = None
@@ -97,7 +105,10 @@ class Server:
             self._passed.discard(id)
             await self._to_host(message)
         elif (answer := self._asked.get(id)) and not answer.done():
-            answer.set_result(Reply(message.get("result", {}), message.get("error")))
+            reply = Reply(message.get("result", {}), message.get("error"))
+            if reply.error or reply.result.get("isError"):  # A result stays exact, for the undo.
+                reply = Reply(*self._upstream.scrub([reply.result, reply.error]))
+            answer.set_result(reply)
 
     async def _running(self) -> Peer:
         async with self._starting:

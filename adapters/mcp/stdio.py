@@ -42,7 +42,12 @@ class _Input(anyio.AsyncFile[str]):
 
 
 async def serve(
-    db: str, run: str, policy: Policy, command: list[str], redact: Callable[[str], str] | None
+    db: str,
+    run: str,
+    policy: Policy,
+    command: list[str],
+    redact: Callable[[str], str] | None,
+    destination: str | None,
 ) -> None:
     # A file of its own: Python cannot exit while a thread is reading sys.stdin.
     stdin = _Input(open(sys.stdin.fileno(), encoding="utf-8", errors="replace", closefd=False))  # noqa: SIM115
@@ -50,7 +55,7 @@ async def serve(
         async with Ledger(db, redact=redact) as ledger:
             try:
                 async with stdio_server(stdin) as (source, sink):
-                    proxy = Proxy(ledger, run, policy, command, Peer(source, sink))
+                    proxy = Proxy(ledger, run, policy, command, Peer(source, sink), destination)
                     serving = asyncio.create_task(proxy.serve())
                     _cancel_on_signals(serving)
                     await asyncio.wait([serving])

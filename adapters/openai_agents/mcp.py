@@ -1,6 +1,7 @@
-"""An MCP tool's error result. It says nothing of what the server did, so it leaves a doubt.
+"""An MCP tool's server, and its error results.
 
-The SDK passes one on like any other result. Only a server's `custom_data_extractor` is told.
+An error result says nothing of what the server did, so it leaves a doubt. The SDK passes one on
+like any other result. Only a server's `custom_data_extractor` is told.
 """
 
 from collections.abc import Awaitable
@@ -11,6 +12,7 @@ from agents import FunctionTool
 from agents.mcp import MCPToolCustomDataContext
 
 from ledger import InDoubt
+from ledger.adapters.served import server_at
 
 _ERRORS = ContextVar[list[bool]]("ledger_mcp_errors")
 
@@ -24,6 +26,12 @@ class _Witness:
     def __call__(self, result: MCPToolCustomDataContext) -> Any:
         _ERRORS.get([]).append(bool(result.is_error))
         return self._theirs and self._theirs(result)
+
+
+def server_of(tool: FunctionTool) -> str | None:
+    """The destination of a function tool that an MCP server serves."""
+    server = tool._mcp_server_ref and tool._mcp_server_ref()
+    return server_at(getattr(server, "params", None))
 
 
 async def unless_error(tool: FunctionTool, call: Awaitable[Any]) -> Any:

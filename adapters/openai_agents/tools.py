@@ -19,7 +19,8 @@ from agents.util._approvals import evaluate_function_tool_approval
 from ledger import Effect, InDoubt, NotAllowed, NotApplied, Outcome, PartlyApplied, Status, Tool
 from ledger.adapters.bridge import Answer, Control, adopt, current_effect
 from ledger.adapters.bridge.conversation import Asked, Conversation
-from ledger.adapters.openai_agents.mcp import unless_error
+from ledger.adapters.openai_agents.mcp import server_of, unless_error
+from ledger.adapters.served import calling, note_server
 
 
 class _BadArguments(NotApplied):
@@ -65,17 +66,19 @@ def logged(
 
     name, run = tool.qualified_name, conversation.run.name
     declared = adopt(conversation.ledger, name, schema, send=send, run=run)
+    note_server(declared, run, server := server_of(tool))
 
     async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> Any:
         # An agent that paused for approval is invoked again under the same id, and must go on.
         id = None if is_agent or is_nested(conversation) else ctx.tool_call_id
-        answer = await conversation.call(
-            declared,
-            arguments or None,
-            id=id,
-            invoke=partial(invoke, ctx, arguments),
-            schema=schema,
-        )
+        with calling(declared, server):
+            answer = await conversation.call(
+                declared,
+                arguments or None,
+                id=id,
+                invoke=partial(invoke, ctx, arguments),
+                schema=schema,
+            )
         error = answer.raised
         if isinstance(error, _BadArguments):
             error = cast(Exception, error.__cause__)

@@ -23,6 +23,7 @@ from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Status, Tool
 from ledger.adapters.bridge import Answer, adopt
 from ledger.adapters.bridge.controls import Args
 from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.served import calling, note_server, server_at
 
 _APPROVED = " approved"
 """An approved call has an id of its own, since whoever approves may change its arguments."""
@@ -69,7 +70,8 @@ class LedgerToolset(WrapperToolset[Any]):
         for name, tool in tools.items():
             if self._is_the_agents(name, tool):
                 send = partial(self._send, name, ctx, tool)
-                adopt(ledger, name, tool.tool_def.parameters_json_schema, send=send, run=run)
+                schema = tool.tool_def.parameters_json_schema
+                note_server(adopt(ledger, name, schema, send=send, run=run), run, _server_of(tool))
         await self.conversation.tools_are_ready()
         return tools
 
@@ -89,15 +91,16 @@ class LedgerToolset(WrapperToolset[Any]):
         declared, args = adopt(conversation.ledger, name), self.wording.for_the_log(id, tool_args)
         if ctx.tool_call_approved:
             id += _APPROVED
-        answer = await conversation.call(
-            declared,
-            args,
-            id=id,
-            invoke=invoke,
-            schema=tool.tool_def.parameters_json_schema,
-            keep=_result,
-            not_applied=(ApprovalRequired,),
-        )
+        with calling(declared, _server_of(tool)):
+            answer = await conversation.call(
+                declared,
+                args,
+                id=id,
+                invoke=invoke,
+                schema=tool.tool_def.parameters_json_schema,
+                keep=_result,
+                not_applied=(ApprovalRequired,),
+            )
         match error := answer.raised:
             case None | NotApplied() | PartlyApplied() | InDoubt():
                 return _pass_on(answer)
@@ -126,6 +129,16 @@ class LedgerToolset(WrapperToolset[Any]):
                 message = f"The agent's toolsets do not give {name} now. {error!r}"
                 raise NotApplied(message, retry=True) from error
             return await _deliver(toolset, name, ctx, tool, effect)
+
+
+def _server_of(tool: ToolsetTool[Any]) -> str | None:
+    """The destination of a tool of an `MCPToolset`, whose library may not be installed."""
+    while source := getattr(tool, "source_tool", None):  # Through each combination of toolsets.
+        tool = source
+    leaves: list[Any] = []
+    tool.toolset.apply(leaves.append)
+    client = getattr(leaves[0], "client", None) if len(leaves) == 1 else None
+    return server_at(getattr(client, "transport", None))
 
 
 async def _deliver(

@@ -70,6 +70,8 @@ class Unreliable:
                 return saying("Gateway timeout", is_error=True)
             case "declined":
                 return saying("Card declined", is_error=True)
+            case "bad token":
+                return saying(f"{os.environ['SHOP_TOKEN']} has expired", is_error=True)
             case "refusal":
                 return {"error": {"code": -32603, "message": "Not now"}}
         answer = self.carry_out(request, method, params)
