@@ -19,8 +19,17 @@ def tool_flags(run: RunInfo, effects: Iterable[Effect]) -> list[str]:
     """`ledger run` tags a run with its workspace. The command asks for any other tool it needs."""
     if WORKSPACE_TAG not in run.tags:
         return ["--tools", "MODULE:NAME"]
-    has_shell = any(each.tool == "shell" for each in effects)
-    return ["--workspace", run.tags[WORKSPACE_TAG], *["--shell"] * has_shell]
+    folder, own = run.tags[WORKSPACE_TAG], list(filter(is_of_workspace, effects))
+    flags = ["--workspace", folder, *["--shell"] * any(each.tool == "shell" for each in own)]
+    # The tag follows the folder when it moves. Its effects keep the name that they were made under.
+    old = next((e.destination for e in own if e.destination not in (None, folder)), None)
+    return [*flags, "--destination", old] if old else flags
+
+
+def is_of_workspace(effect: Effect) -> bool:
+    is_served = (effect.destination or "").startswith("mcp:")
+    on_files = any(each.startswith("file:") for each in effect.targets)
+    return (effect.tool == "shell" or on_files) and not is_served
 
 
 def spelling(offset: int, labels: Collection[str | None]) -> str:

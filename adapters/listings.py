@@ -89,6 +89,7 @@ def print_effect(effect: Effect) -> None:
     facts = {
         "run": f"{effect.run}, offset {effect.offset}{', abandoned' * effect.abandoned}",
         "tool": effect.tool,
+        "destination": effect.destination,
         "arguments": "(erased)" if effect.erased and not effect.args else _json(effect.args),
         "targets": ", ".join(effect.targets),
         "key": effect.key,
@@ -99,7 +100,7 @@ def print_effect(effect: Effect) -> None:
     }
     for name, value in facts.items():
         if value:
-            out.print(Text.assemble((f"{name:<11}", "dim"), printable(value)))
+            out.print(Text.assemble((f"{name:<13}", "dim"), printable(value)))
     out.print(Text("\nHistory (UTC)", "bold"))
     digits = len(str(effect.history[-1].offset))
     for each in effect.history:

@@ -55,7 +55,7 @@ def backtrack(
             _print_report(foreseen, done=False, as_json=as_json)
             return
         _check_not_held(ledger, run)
-        require_tools(ledger, foreseen.undone)
+        require_tools(ledger, [*foreseen.undone, *filter(_may_yet_be_undone, foreseen.flagged)])
         if not yes:
             listings.print_report(foreseen, done=False, aside=as_json)
             output.confirm("Backtrack?")
@@ -66,6 +66,10 @@ def backtrack(
             report = opened.backtrack(target, reason=reason, keep=kept)
     _print_report(report, done=True, as_json=as_json)
     raise typer.Exit(int(not report.clean))
+
+
+def _may_yet_be_undone(effect: Effect) -> bool:
+    return effect.undoable and effect.status != Status.PARTLY_UNDONE
 
 
 def _gist(report: Report) -> tuple[int, list[set[str]]]:
@@ -155,7 +159,7 @@ def recover(
 
 def _awaits_its_tool(effect: Effect) -> bool:
     is_open = effect.status == Status.QUEUED or effect.status.is_doubtful
-    is_open |= effect.flagged and effect.undoable
+    is_open |= effect.flagged and _may_yet_be_undone(effect)
     return is_open and not effect.acknowledged
 
 

@@ -32,6 +32,7 @@ def run(
     base_url: options.BaseUrl = None,
     workspace: options.Folder = None,
     shell: options.Shell = False,
+    destination: options.Destination = None,
     tools: options.Tools = None,
     deps: options.Deps = None,
     redact: options.Redact = None,
@@ -48,12 +49,12 @@ def run(
     ] = None,
 ) -> None:
     """Give an agent a task, and watch each step. Exits 0 if it is done and all is sent."""
-    chosen, loaded = _read_policy(policy), options.load_tools(tools, workspace, shell)
+    chosen, loaded = _read_policy(policy), options.load_tools(tools, workspace, shell, destination)
     speaker = options.load_model(model, base_url)
     with Ledger(
         db, loaded, deps=options.load_optional(deps), redact=options.load_optional(redact)
     ) as ledger:
-        tags = _tags(ledger, name, workspace, has_task=bool(task))
+        tags = _tags(ledger, name, workspace, destination, has_task=bool(task))
         with ledger.run(name, tags=tags) as opened:
             if turns is not None:
                 chosen = (chosen or _logged_policy(ledger, name)).replace(turns=turns)
@@ -86,12 +87,14 @@ def _logged_policy(ledger: Ledger, name: str) -> Policy:
     return Policy(**setups[-1]["policy"]) if setups else Policy.preset("default")
 
 
-def _tags(ledger: Ledger, name: str, workspace: Path | None, *, has_task: bool) -> dict[str, str]:
+def _tags(
+    ledger: Ledger, name: str, workspace: Path | None, destination: str | None, *, has_task: bool
+) -> dict[str, str]:
     """The run keeps its workspace, so that a resume cannot act or undo in another by mistake."""
     known = next((each for each in ledger.runs() if each.name == name), None)
     if known is None and not has_task:
         raise InvalidValue(f"There is no run {name!r} to resume. Give a task to start it.")
-    options.check_workspace(name, known.tags if known else {}, workspace)
+    options.check_workspace(name, known.tags if known else {}, workspace, destination)
     return {WORKSPACE_TAG: str(workspace.expanduser().resolve())} if workspace else {}
 
 

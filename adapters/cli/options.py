@@ -39,6 +39,12 @@ Deps = Annotated[
 Folder = Annotated[
     Path | None, typer.Option("--workspace", help="The folder for the ready-made file tools.")
 ]
+Destination = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATH", help="Where the workspace was, if it has moved since it was used."
+    ),
+]
 Shell = Annotated[bool, typer.Option("--shell", help="Add the shell. It is not a sandbox.")]
 Redact = Annotated[
     str | None, typer.Option(metavar="MODULE:NAME", help="The ledger's redact function.")
@@ -151,12 +157,19 @@ def load_optional(reference: str | None) -> Any:
     return None if reference is None else load(reference)
 
 
-def load_tools(references: list[str] | None, workspace: Path | None, shell: bool) -> list[Tool]:
+def load_tools(
+    references: list[str] | None,
+    workspace: Path | None,
+    shell: bool,
+    destination: str | None = None,
+) -> list[Tool]:
     from ledger.tools import Workspace  # Its libraries would slow the commands that only read.
 
     if shell and workspace is None:
         raise InvalidValue("--shell needs --workspace, the folder that commands run in.")
-    tools = list(Workspace(workspace, shell).tools) if workspace else []
+    if destination is not None and workspace is None:
+        raise InvalidValue("--destination needs --workspace, the folder where it is now.")
+    tools = list(Workspace(workspace, shell, destination=destination).tools) if workspace else []
     for reference in references or ():
         found = load(reference)
         found = getattr(found, "tools", found)
@@ -167,11 +180,18 @@ def load_tools(references: list[str] | None, workspace: Path | None, shell: bool
     return tools
 
 
-def check_workspace(run: str, tags: Mapping[str, str], given: Path | None) -> None:
+def check_workspace(
+    run: str, tags: Mapping[str, str], given: Path | None, destination: str | None
+) -> None:
     """`ledger run` tags a run with its workspace. Unless that has moved, no other will do."""
     own = tags.get(commands.WORKSPACE_TAG)
-    if own and Path(own).is_dir() and not (given and given.expanduser().samefile(own)):
-        raise InvalidValue(f"Run {run!r} works in {own}. Pass that as --workspace.")
+    if not own or not Path(own).is_dir() or (destination and Path(destination) == Path(own)):
+        return
+    if not (given and given.expanduser().samefile(own)):
+        raise InvalidValue(
+            f"Run {run!r} works in {own}. Pass that as --workspace, or as --destination if the "
+            "files have moved from there."
+        )
 
 
 def load_model(reference: str, base_url: str | None) -> Model:

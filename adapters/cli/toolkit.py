@@ -6,7 +6,8 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ledger import Effect, InvalidValue, Ledger, Settings
+from ledger import Effect, InvalidValue, Ledger, NotAllowed, Settings
+from ledger.adapters import commands
 from ledger.adapters.cli import options
 
 
@@ -15,6 +16,7 @@ class Toolkit:
     tools: options.Tools = None
     workspace: options.Folder = None
     shell: options.Shell = False
+    destination: options.Destination = None
     deps: options.Deps = None
     redact: options.Redact = None
 
@@ -29,10 +31,11 @@ class Toolkit:
         """An existing store with these tools, to work on one run or on any."""
         if run is not None and self.workspace:
             with Ledger(db, read_only=True) as ledger:
-                options.check_workspace(run, ledger.runs(run)[0].tags, self.workspace)
+                tags = ledger.runs(run)[0].tags
+            options.check_workspace(run, tags, self.workspace, self.destination)
         return options.open_existing(
             db,
-            tools=options.load_tools(self.tools, self.workspace, self.shell),
+            tools=options.load_tools(self.tools, self.workspace, self.shell, self.destination),
             deps=options.load_optional(self.deps),
             redact=options.load_optional(self.redact),
             read_only=read_only,
@@ -56,7 +59,22 @@ def with_toolkit(command: Callable[..., None]) -> Callable[..., None]:
 
 def require_tools(ledger: Ledger, effects: Iterable[Effect]) -> None:
     """Refuse beforehand, rather than get halfway and leave the rest stuck."""
-    if missing := {each.tool for each in effects if not each.erased} - ledger.tools.keys():
+    missing = set()
+    # One effect of each kind will do, since finding its tool reads its run.
+    for effect in {(e.run, e.tool, e.destination): e for e in effects if not e.erased}.values():
+        try:
+            ledger.tool_for(effect)
+        except NotAllowed as error:
+            if effect.tool in ledger.tools:
+                hint = " With --workspace, that is --destination." * commands.is_of_workspace(
+                    effect
+                )
+                raise InvalidValue(
+                    f"Effect {effect.id} cannot be acted on here. {error}{hint} Nothing was "
+                    "changed."
+                ) from None
+            missing.add(effect.tool)
+    if missing:
         raise InvalidValue(
             f"This needs the code of {', '.join(sorted(missing))}. Name it with --tools "
             "MODULE:NAME, or for the ready-made file tools with --workspace. Nothing was changed."

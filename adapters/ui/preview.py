@@ -24,6 +24,6 @@ def preview(ledger: Ledger, run: RunInfo, drawing: Drawing, position: int) -> Pr
     report = ledger.preview(run.name, position, reason="WHY")
     marks = (each for each in drawing.events if each.kind in commands.LABELLING and each.content)
     offset = commands.spelling(report.target, {each.content.get("label") for each in marks})
-    flags = [*commands.tool_flags(run, report.undone), "--reason", "WHY"]
+    flags = [*commands.tool_flags(run, [*report.undone, *report.flagged]), "--reason", "WHY"]
     command = commands.line("backtrack", [run.name, offset], flags)
     return Preview(report, len(now - then), len(then - now), command)

@@ -156,6 +156,25 @@ def test_files_are_put_back_with_no_code_of_ones_own(tmp_path):
     assert (root / "a").read_text() == "old\n"
 
 
+def test_no_command_acts_in_another_folder_until_that_claims_the_name(tmp_path):
+    (root := tmp_path / "work").mkdir()
+    with Ledger(db := tmp_path / "agent.db", Workspace(root).tools) as ledger:
+        made = ledger.run("job").call("write_file", {"path": "a", "content": "new"}).effect
+    assert f"destination  {root}\n" in ledger_command("show", made.id, "--db", db)
+    shown = json.loads(ledger_command("show", made.id, "--db", db, "--json"))
+    assert shown["destination"] == str(root)
+
+    moved = root.rename(tmp_path / "moved")
+    there = ("--workspace", moved, "--db", db, *WHY)
+    for words in (["undo", made.id], ["backtrack", "job", "start", "--yes"]):
+        refusal = ledger_command(*words, *there, code=2)
+        assert all(each in refusal for each in (f"'{root}'", f"'{moved}'", "--destination"))
+    with Ledger(db, read_only=True) as ledger:
+        assert ledger.effect(made.id).history == made.history
+    ledger_command("backtrack", "job", "start", "--yes", *there, "--destination", root)
+    assert not (moved / "a").exists()
+
+
 @pytest.mark.parametrize(
     "words",
     [
@@ -178,6 +197,18 @@ def test_a_number_that_is_both_an_offset_and_a_label_is_refused(store, command):
     assert "For the offset, write 03. For the checkpoint, write its offset, 2." in refusal
     shown = [command("show", "steps", at, "--json") for at in ("03", "2027", "4")]
     assert [json.loads(each)["offset"] for each in shown] == [3, 3, 4]
+
+
+def test_the_printed_command_claims_the_old_name_of_a_workspace(tmp_path):
+    (folder := tmp_path / "site").mkdir()
+    with Ledger(store_at := tmp_path / "own.db", Workspace(folder).tools) as ledger:
+        ledger.run("edit").call("write_file", {"path": "a", "content": "new"}).unwrap()
+    moved = folder.rename(tmp_path / "moved")
+    with Ledger(store_at) as ledger:
+        ledger.run("edit", tags={"ledger.workspace": str(moved)}).backtrack("start", reason="no")
+    [need] = json.loads(ledger_command("audit", "--unresolved", "--json", "--db", store_at, code=1))
+    ledger_command(*shlex.split(need["commands"][0])[1:])
+    assert not (moved / "a").exists()
 
 
 def test_the_printed_command_names_the_workspace_of_a_run_that_has_one(store, command, tmp_path):

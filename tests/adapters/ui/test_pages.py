@@ -295,6 +295,13 @@ def test_the_previews_command_does_what_the_preview_showed(site, ledger, where, 
 
 
 @on_sqlite
+def test_an_effects_destination_is_shown_as_text(site, run):
+    tool = stores.charge.replace(name="pay", destination="<b>bank</b>")
+    effect = run.call(tool, {"flight": "A", "cents": 1}).effect
+    assert "destination <b>bank</b>" in site.view(run.name, at=effect.offset, view="event")
+
+
+@on_sqlite
 def test_the_filter_reads_all_of_an_event_and_tells_a_status_from_text(site, run):
     message = stores.say(run, "user", "Padding. " * 50 + "Müller's order is:flagged")
     charge = run.call(stores.charge, {"flight": "A" * 100 + "zed", "cents": 4711}).effect.offset
