@@ -105,7 +105,16 @@ def _finish(effects: Sequence[Effect], *, as_json: bool, ok: bool, nothing: str 
 
 @with_toolkit
 def undo(
-    kit: Toolkit, effect: EffectId, db: Db, reason: Reason, by: By = None, as_json: AsJson = False
+    kit: Toolkit,
+    effect: EffectId,
+    db: Db,
+    reason: Reason,
+    force: Annotated[
+        bool,
+        typer.Option("--force", help="Even if another run has written to its target since."),
+    ] = False,
+    by: By = None,
+    as_json: AsJson = False,
 ) -> None:
     """Reverse one effect without rewinding, or discard it if it is unsent."""
     with Ledger(db, read_only=True) as ledger:
@@ -116,7 +125,9 @@ def undo(
             raise EffectMovedOn(f"Effect {seen.id} has changed since. See `ledger show {seen.id}`.")
         require_tools(ledger, [] if seen.status.is_unsent or seen.status.is_void else [seen])
         with ledger.operate(seen.run, reason=reason, by=by) as opened:
-            after = opened.undo(seen.id, reason=reason)
+            after = opened.undo(seen.id, reason=reason, force=force)
+    if not force and "of another run came later" in (after.error or ""):
+        output.say("Undo the other run's effect first, or pass --force.", aside=True)
     _finish([after], as_json=as_json, ok=after.status.is_void)
 
 

@@ -156,6 +156,18 @@ def test_files_are_put_back_with_no_code_of_ones_own(tmp_path):
     assert (root / "a").read_text() == "old\n"
 
 
+def test_an_undo_passes_another_runs_write_only_by_force(tmp_path):
+    (root := tmp_path / "work").mkdir()
+    with Ledger(db := tmp_path / "agent.db", Workspace(root).tools) as ledger:
+        write = "write_file", {"path": "a", "content": "same"}
+        first, _ = (ledger.run(name).call(*write).effect for name in ("mine", "theirs"))
+    words = ("undo", first.id, "--workspace", root, "--db", db, *WHY)
+    assert "'theirs'" in ledger_command(*words, code=1)
+    assert (root / "a").exists()
+    ledger_command(*words, "--force")
+    assert not (root / "a").exists()
+
+
 def test_no_command_acts_in_another_folder_until_that_claims_the_name(tmp_path):
     (root := tmp_path / "work").mkdir()
     with Ledger(db := tmp_path / "agent.db", Workspace(root).tools) as ledger:
