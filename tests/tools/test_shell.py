@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import sqlite3
+import struct
 import subprocess
 import sys
 from contextlib import closing
@@ -54,6 +55,28 @@ def test_what_a_command_changed_is_restored(root, shell, back, command):
     before = tree(root)
     assert (shell(command)["exit_code"], tree(root) == before) == (0, False)
     assert (back().flagged, tree(root)) == ([], before)
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+def test_what_was_deleted_gets_back_its_acl_and_attributes(root, shell, call, back, by_command):
+    def acl(user):
+        entries = [(1, 7, -1), (2, 4, user), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+        return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each) for each in entries)
+
+    def attributes():
+        paths = [root / "src", *(e for e in (root / "src").rglob("*") if not e.is_symlink())]
+        return {each: {n: os.getxattr(each, n) for n in os.listxattr(each)} for each in paths}
+
+    try:
+        os.setxattr(root / "src/b.py", "user.origin", b"\0\xff")
+        os.setxattr(root / "src/b.py", "system.posix_acl_access", acl(4711))
+        os.setxattr(root / "src", "system.posix_acl_default", acl(4712))
+    except (AttributeError, OSError):
+        pytest.skip("This file system has no ACLs.")
+    before = attributes()
+    shell("rm -r src") if by_command else call("delete_file", path="src").unwrap()
+    assert not (root / "src").exists()
+    assert (back().flagged, attributes()) == ([], before)
 
 
 def test_a_command_that_nobody_vouches_for_stays_flagged(root, shell, back):

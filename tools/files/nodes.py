@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self
 
+from ledger.tools.files import attributes
 from ledger.tools.files.root import lstat
 
 Kind = Literal["file", "folder", "link", "special"]
@@ -32,6 +33,7 @@ class Node:
     mtime: int | None = None
     link: str | None = None
     owner: list[int] | None = field(default=None, compare=False)
+    extended: dict[str, str] | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, path: Path, found: os.stat_result, data: bytes | None = None) -> Self:
@@ -39,11 +41,12 @@ class Node:
         owner = [found.st_uid, found.st_gid]
         if kind == "link":
             return cls(kind, link=os.readlink(path), owner=owner)  # noqa: PTH115  Path would tidy it.
+        node = functools.partial(cls, kind, mode, owner=owner, extended=attributes.read(path))
         if kind != "file":
-            return cls(kind, mode, owner=owner)
+            return node()
         if data is None:
-            return cls(kind, mode, found.st_size, mtime=found.st_mtime_ns, owner=owner)
-        return cls(kind, mode, len(data), digest_of(data), owner=owner)
+            return node(found.st_size, mtime=found.st_mtime_ns)
+        return node(len(data), digest_of(data))
 
     def as_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -123,12 +126,13 @@ def place(path: Path, node: Node, data: bytes, key: str) -> None:
             draft.symlink_to(node.link)
         elif node.kind == "folder":
             draft.mkdir(0o700)
+            _give_attributes(draft, node, path)
         else:
             with open(draft, "xb", opener=lambda p, how: os.open(p, how, 0o600)) as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-            _copy_attributes(path, draft)
+            _give_attributes(draft, node, path)
         if node.owner:
             with suppress(OSError):  # Only root may give a file away.
                 os.lchown(draft, *node.owner)
@@ -146,11 +150,13 @@ def working_mode(node: Node) -> int:
     return node.mode | stat.S_IRWXU if node.kind == "folder" else node.mode
 
 
-def _copy_attributes(old: Path, new: Path) -> None:
-    """Extended attributes hold ACLs, which a file must not lose by being replaced."""
-    if (found := lstat(old)) and kind_of(found) == "file":
+def _give_attributes(new: Path, node: Node, old: Path) -> None:
+    """Extended attributes hold ACLs, which a file must not lose by being replaced or restored."""
+    if node.kind == "file" and (found := lstat(old)) and kind_of(found) == "file":
         shutil.copystat(old, new)
         os.utime(new)
+    elif node.extended is not None:
+        attributes.restore(new, node.extended)
 
 
 def remove(path: Path) -> None:
