@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from ledger import NotAllowed
 from ledger.adapters.bridge.declared import Declared
 from ledger.adapters.upstream import Upstream, places_among
 
@@ -44,16 +43,10 @@ class _Servers:
             if each != run and each not in self._tool._senders:
                 self._of_run.pop(each, None)
 
-    def __call__(self, deps: object) -> str:
+    def __call__(self, deps: object, run: str) -> str:
         if (call := _CALLING.get()) and call[0] is self._tool and call[1]:
             return call[1]
-        in_use = {name for run, name in [*self._of_run.items()] if run in self._tool._senders}
-        if len(in_use) > 1:
-            raise NotAllowed(
-                f"agents here have it from several servers ({', '.join(sorted(in_use))}). Declare "
-                "it with destination=, a function of deps that returns the run's own."
-            )
-        return in_use.pop() if in_use else self._latest
+        return self._of_run.get(run, self._latest)
 
 
 def note_server(tool: Declared, run: str, server: str | None) -> None:

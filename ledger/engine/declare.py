@@ -29,7 +29,7 @@ class Options(TypedDict, total=False):
     description: str
     read_only: bool
     outbox: bool
-    destination: str | Callable[[Any], str | Awaitable[str]] | None
+    destination: str | Callable[..., str | Awaitable[str]] | None
     target: str | Sequence[str] | Callable[..., str | Iterable[str]] | None
     lock: str | None
     once: bool | Literal["ledger"]

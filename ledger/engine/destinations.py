@@ -1,7 +1,9 @@
 """Where a tool acts, and the one way of finding the tool that may act on an effect."""
 
+import inspect
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ledger.engine.declare import Tool, check_destination
 from ledger.engine.flow import Flow, Invoke, Reply, is_async
@@ -27,7 +29,8 @@ def locate(session: Session, tool: Tool) -> Flow[Found]:
     if not callable(ask := tool.destination):
         return Found(tool, ask)
     deps = yield from session.load_deps()
-    reply: Reply = yield Invoke(partial(ask, deps), is_async(ask))
+    named = {"run": session.replay.name} if _takes_run(ask) else {}
+    reply: Reply = yield Invoke(partial(ask, deps, **named), is_async(ask))
     if reply.error is not None:
         said = describe(reply.error, session.journal.supplies())
         raise NoTool(f"The tool {tool.name!r} could not tell its destination: {said}")
@@ -35,6 +38,13 @@ def locate(session: Session, tool: Tool) -> Flow[Found]:
         return Found(tool, check_destination(reply.value, tool.name))
     except InvalidTool as error:
         raise NoTool(str(error)) from None
+
+
+def _takes_run(function: Callable[..., Any]) -> bool:
+    try:
+        return "run" in list(inspect.signature(function).parameters)[1:]
+    except ValueError:  # A built-in, such as `str`.
+        return False
 
 
 def find_tool(session: Session, record: Record) -> Flow[Found]:

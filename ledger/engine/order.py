@@ -75,8 +75,8 @@ def overtaken(
         return None
     if record.overtaken:
         return c.Stalled(
-            reason="It was not undone, because another run changed its target later. That run has "
-            "since been erased or purged."
+            reason="It was not undone, because an effect of another run came later on the same "
+            "target. That one has since been erased or purged."
         )
     reach, journal = Reach(record, destination, session.replay.family), session.journal
     since = min(record.landings, default=0)

@@ -79,8 +79,5 @@ def test_runs_with_a_server_each_never_get_each_others(opened, declared):
             stage(ledger, url, url, sent)
         [effect] = ledger.run(urls[0]).commit()
         logged = [each.destination for each in ledger.effects()]
-    if declared:
-        assert (logged, sent) == (["shops"] * 2, urls[:1])
-    else:
-        assert (logged, sent) == ([f"mcp:{each}" for each in urls], [])
-        assert "Declare it with destination=" in effect.error
+    assert logged == (["shops"] * 2 if declared else [f"mcp:{each}" for each in urls])
+    assert (effect.status, sent) == ("applied", urls[:1])
