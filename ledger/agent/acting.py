@@ -7,7 +7,7 @@ from ledger.agent import rules
 from ledger.agent.conditions import Action, Condition, Outcome
 from ledger.agent.desk import Desk
 from ledger.agent.events import Trace
-from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal
+from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal, world_after
 from ledger.agent.policy import Spent
 from ledger.engine.arguments import BadArguments, digest_of
 from ledger.engine.calls import Call
@@ -111,10 +111,11 @@ def weigh(desk: Desk, move: Move, seen: Observation) -> Draft:
     world = memory.trail.world
     # Two commands that fail without a word, like searches with no match, do not fail alike.
     is_mute = seen.outcome == "failure" and not _has_words(seen.result)
+    observed = move.call if is_mute else desk.as_logged(seen.result)
     made.trace = seen.trace | {
         "call": move.call,
-        "observed": digest_of({seen.outcome: move.call if is_mute else seen.result})[:16],
-        "world": digest_of({world: move.call})[:16] if seen.changed else world,
+        "observed": digest_of({seen.outcome: observed})[:16],
+        "world": world_after(world, move.call) if seen.changed else world,
         "targets": list(move.targets),
         "writes": move.writes,
         "changed": seen.changed,

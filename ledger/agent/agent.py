@@ -200,7 +200,8 @@ def _with_run(verify: Callable[..., Any]) -> Callable[[str, Run], Any]:
 def _answer(desk: Desk, text: str, question: str | None) -> Answer:
     """Once it has been taken it is no error, so that a command can be repeated after a crash."""
     steps = (step for each in family_of(desk.session.journal) for step in Memory(each).steps)
-    is_repeat = any(each.tool == "ask_human" and each.trace.said == text for each in steps)
+    logged = desk.as_logged(text)
+    is_repeat = any(each.tool == "ask_human" and each.trace.said == logged for each in steps)
     turn = desk.memory.turn
     if not (is_repeat or (turn and loop.next_move(turn).tool in ("ask_human", *desk.crew.helpers))):
         raise NotAllowed(f"Run {desk.run.name!r} is not waiting for an answer. Leave it out.")

@@ -111,6 +111,11 @@ class Desk:
             self._grounds = Grounds(self.session.journal, self.memory.steps, given)
         return self._grounds
 
+    def as_logged(self, value: Any) -> Any:
+        """Redact it before it is cut or digested, since the hook would not know it afterwards."""
+        redactor = self.session.services.store.redactor
+        return redactor.value(value) if redactor else value
+
     def vocabulary(self) -> dict[str, Collection[str]]:
         """The tools that a condition may name, with their arguments."""
         tools = [*self.tools.values(), *self.crew.everyones_tools()]
@@ -168,6 +173,13 @@ class Desk:
         trace: dict[str, Any] = {"call": move.call, "world": memory.trail.world, **made.trace}
         if made.trigger and self.may_trigger:
             trace.setdefault("bars", move.call)
+        if bars := trace.get("bars"):
+            alike = (each.number for each in reversed(memory.steps) if each.trace.call == bars)
+            trace["bars_step"] = next(alike, memory.next_number)
+        copied = [memory.turn.offset, made.fields.get("event")]
+        if effect := made.fields.get("effect"):  # The last of its events need not hold its result.
+            copied += [each.offset for each in self.session.record(effect).history]
+        foreign = [*made.sources, *memory.origins([*made.cost.tries, *trace.get("met", ())])]
         return Step(
             number=memory.next_number,
             turn=move.turn,
@@ -180,7 +192,7 @@ class Desk:
             trigger=made.trigger if self.may_trigger else None,
             trace=Trace(**trace),
             cost=made.cost + self.elapsed(),
-            sources=self.sources([memory.turn.offset, made.fields.get("event")]),
+            sources=[*self.sources(copied), *foreign],
             **made.fields,
         )
 
@@ -192,7 +204,10 @@ class Desk:
         def decide(batch: Batch) -> None:
             at = draft(batch, message)
             own = step.attempted and step.trace.said is not None
-            draft(batch, step.model_copy(update={"event": at + 1}) if own else step)
+            logged = step.model_copy(update={"event": at + 1}) if own else step
+            if step.trace.observed and not step.attempted:  # Only the message has all of it.
+                logged = step.model_copy(update={"sources": [*step.sources, *self.sources([at])]})
+            draft(batch, logged)
             for each in made.then:
                 draft(batch, each)
 
@@ -226,7 +241,8 @@ class Desk:
         if move.id is not None:
             message |= {"role": "tool", "tool_call_id": move.id}
             message |= {"failed": True} if step.outcome == "failure" else {}
-        return message | {"sources": self.sources([memory.turn.offset, step.event], brief.quoted)}
+        sources = self.sources([memory.turn.offset, step.event], brief.quoted)
+        return message | {"sources": [*sources, *map(list, made.sources)]}
 
 
 def draft(batch: Batch, part: AgentEvent | c.Content | Mapping[str, Any]) -> int:

@@ -76,9 +76,11 @@ def finish(desk: Desk, move: Move, answer: str) -> Flow[Draft | Pause]:
             return stopped
     elif (objection := (yield from _verify(desk, answer))) is not None:
         added = yield from advisers.criticise(desk, memory.plan, objection)
+        objection = desk.as_logged(objection)
         lines = [f"The work did not pass its check: {quote(objection, 4000)}"]
         made = refusal("\n".join([*lines, *map(briefing.constraint_line, added)]))
-        made.trace["observed"] = digest_of({"objection": objection})[:16]
+        # Of no more than its message quotes, so that an erasure can find all that went into it.
+        made.trace["observed"] = digest_of({"objection": lines[0]})[:16]
         if desk.policy.loops:
             memory.habits.judge_objection(made)
         return made

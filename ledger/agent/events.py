@@ -1,6 +1,9 @@
 """The agent's events. This is a stored format, and defaults are part of it.
 
 None of them rewinds. A step belongs to the branch that holds the message that it hangs from.
+
+A digest confirms a guess at its text. So one is logged only of text that has been redacted, and
+only in an event that holds that text too, or has it among its `sources`: they are erased together.
 """
 
 from typing import Any, Literal
@@ -31,13 +34,15 @@ class Inheritance(Frozen):
     tries: dict[str, int]
 
 
-class Configured(AgentEvent, kind="ledger.agent.configured", rewinds=False):
+class Configured(AgentEvent, kind="ledger.agent.configured", version=2, rewinds=False):
     """Logged whole, at the start and whenever a resumed run is set up differently."""
 
     goal: str
     policy: Policy
     preamble: str
     """A digest of the system prompt and the tools. Thinking is bound to those."""
+    instructions: str = ""
+    """They are part of the preamble, so an erasure must be able to find them here."""
     plan: Plan | None = None
     constraints: list[Constraint] = Field(default_factory=list)
     inherited: Inheritance | None = None
@@ -66,13 +71,17 @@ class Consulted(AgentEvent, kind="ledger.agent.consulted", rewinds=False):
 
 
 class Trace(Frozen):
-    """The loop's own bookkeeping for a step."""
+    """The loop's own bookkeeping for a step.
 
-    call: str = ""
+    `call`, `world` and `bars` would outlive the texts behind them. Version 1 of a step holds them,
+    and for a later one `Memory` works them out.
+    """
+
+    call: str = Field(default="", exclude=True)
     """A digest of the tool and arguments."""
     observed: str = ""
     """A digest of what came back. Only a step that reached the world, or a person, has one."""
-    world: str = ""
+    world: str = Field(default="", exclude=True)
     """A digest of the branch's writes, up to and including this step."""
     targets: list[str] = Field(default_factory=list)
     writes: bool = False
@@ -80,8 +89,10 @@ class Trace(Frozen):
     transient: bool = False
     held: bool = False
     """It was refused only so that the model would look again."""
-    bars: str | None = None
+    bars: str | None = Field(default=None, exclude=True)
     """With a trigger: the call that must not come next."""
+    bars_step: int | None = None
+    """The number of a step that asked for that call."""
     verdict: Literal["supported", "refuted"] | None = None
     said: str | None = None
     """The result of a step that has no event of its own, such as a person's answer."""
@@ -92,7 +103,7 @@ class Trace(Frozen):
     ends: Literal["done", "exhausted"] | None = None
 
 
-class Step(AgentEvent, kind="ledger.agent.step", rewinds=False):
+class Step(AgentEvent, kind="ledger.agent.step", version=2, rewinds=False):
     """The record of one call that the model asked for, whether or not it was made.
 
     Attributes:

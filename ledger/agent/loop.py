@@ -34,6 +34,7 @@ def set_up(
     plan: Plan | None,
     constraints: Sequence[Constraint],
     inherited: Inheritance | None = None,
+    sources: Sequence[tuple[int, int]] = (),
 ) -> None:
     """Log the task and how the agent is set up, unless the log has just that already."""
     logged, name = desk.memory.setup, desk.run.name
@@ -44,7 +45,7 @@ def set_up(
         )
     if logged is None and not task:
         raise InvalidValue(f"Run {name!r} has no task yet. Give one.")
-    if logged and task not in (None, logged.goal):
+    if logged and task is not None and logged.goal not in (task, desk.as_logged(task)):
         raise InvalidValue(
             f"Run {name!r} has another task, {quote(logged.goal, 80)}, and a run's goal is fixed. "
             "Leave the task out to resume it, or use a new run."
@@ -60,11 +61,11 @@ def set_up(
                 "Give it again."
             )
         checks = logged.checks
-    specs = [vars(each) for each in desk.specs]
     setup = Configured(
         goal=logged.goal if logged else task or "",
         policy=desk.policy,
-        preamble=digest_of({desk.system: specs}),
+        preamble=_preamble(desk),
+        instructions=desk.crew.instructions,
         plan=plan or (logged.plan if logged else None),
         constraints=list(constraints) or (logged.constraints if logged else []),
         inherited=inherited or (logged.inherited if logged else None),
@@ -74,17 +75,28 @@ def set_up(
 
         def begin(batch: Batch) -> None:
             said = draft(batch, {"role": "user", "content": task})
-            draft(batch, setup.model_copy(update={"sources": desk.sources([said])}))
+            draft(batch, setup.model_copy(update={"sources": [*desk.sources([said]), *sources]}))
             draft(batch, c.Checkpointed(label=START))
 
         desk.session.write(begin)
         desk.memory.catch_up()
     elif setup.model_dump(exclude={"sources"}) != logged.model_dump(exclude={"sources"}):
-        desk.write(setup.model_copy(update={"sources": desk.sources([desk.memory.set_up_at])}))
+        copied = [*desk.sources([desk.memory.set_up_at]), *sources]
+        desk.write(setup.model_copy(update={"sources": copied}))
+
+
+def _preamble(desk: Desk) -> str:
+    """Nothing may show whether a secret in it has changed, so with one it is new each time."""
+    preamble = {desk.system: [vars(each) for each in desk.specs]}
+    if desk.as_logged(preamble) != preamble:
+        return desk.session.services.store.mint(12)
+    return digest_of(preamble)
 
 
 def work(desk: Desk) -> Flow[Result]:
-    memory, session, transcript = desk.memory, desk.session, Transcript()
+    memory, session = desk.memory, desk.session
+    messages = (each for each in session.replay.entries if each.kind == c.APPENDED)
+    transcript = Transcript(has_gaps=any(each.content is None for each in messages))
     yield from recover(session, insist=False)  # A person may have approved or resolved something.
     while True:
         session.authorise()
@@ -105,6 +117,7 @@ def work(desk: Desk) -> Flow[Result]:
             continue
 
         move = next_move(memory.turn, only_answer=bool(memory.must_answer))
+        move.as_logged = desk.as_logged
         made = yield from _make(desk, memory.turn, move)
         desk.answer = None
         if isinstance(made, Pause):
@@ -224,7 +237,7 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
         session = yield from ending.open_run(run)
         tools = desk.tools if helper.tools is None else helper.tools
         child = Desk(helper, run, session, tools, desk.policy, is_async=desk.is_async)
-        set_up(child, task, memory.plan, memory.in_force(), inherited)
+        set_up(child, task, memory.plan, memory.in_force(), inherited, memory.origins(tries))
         child.answer, child.path = desk.answer, f"{desk.path}{memory.next_number}."
         result = yield from work(child)
     memory.catch_up()
@@ -249,4 +262,6 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
     )
     made = acting.weigh(desk, move, seen)
     made.cost += memory.spent_by_helper()
+    if last := child.memory.trail.finish or child.memory.last_words:
+        made.sources = [(session.journal.run, child.memory.entries[last.number].offset)]
     return made

@@ -1,6 +1,7 @@
 """All that the loop remembers, as a fold over the log. A resumed run has exactly the same."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from ledger.agent.conditions import Condition, Constraint, Plan
 from ledger.agent.events import Briefed, Configured, Consulted, Replied, Step
 from ledger.agent.habits import Habits
 from ledger.agent.inquiry import Inquiry
+from ledger.agent.moves import call_of, world_after
 from ledger.agent.policy import Budget, Spent
 from ledger.agent.trail import Trail
 from ledger.engine.arguments import digest_of
@@ -16,6 +18,9 @@ from ledger.log import contents as c
 from ledger.log import typed
 from ledger.log.events import Entry
 from ledger.store.journal import Journal
+
+SUBGOAL = "subgoal "
+"""With its milestone's key, this names a subgoal's tries."""
 
 
 @dataclass
@@ -54,6 +59,8 @@ class Memory:
         self._since: dict[str, int] = {}
         self.sources: list[int] = []
         """The events other than steps that a brief copies from."""
+        self._origins: dict[str, tuple[int, int]] = {}
+        """For each condition's key, the (run, offset) of the event that brought it."""
 
         self.has_gaps = False
         """An event was erased. The fold stops there, since what follows builds on it."""
@@ -86,7 +93,14 @@ class Memory:
         if self._helper is None:
             return Spent()
         helper = Memory(self._journal.relative(self._helper))
-        return (helper.spent + helper.spent_by_helper()).model_copy(update={"seconds": 0})
+        spent = helper.spent + helper.spent_by_helper()
+        self._origins = helper._origins | self._origins
+        return spent.model_copy(update={"seconds": 0})
+
+    def origins(self, keys: Iterable[str]) -> list[tuple[int, int]]:
+        """The sources of an event that logs these keys, of conditions or of tries."""
+        found = (self._origins.get(key.removeprefix(SUBGOAL)) for key in keys)
+        return [each for each in found if each]
 
     def tries(self, key: str) -> int:
         inherited = self.setup.inherited if self.setup else None
@@ -121,9 +135,10 @@ class Memory:
 
     def _add(self, entry: Entry, event: events.AgentEvent) -> None:
         self.spent += event.cost
+        self._learn(entry, event.cost.tries)
         match event:
             case Step():
-                self._add_step(entry, event)
+                self._add_step(entry, self._traced(event))
             case Replied():
                 self.turns += 1
                 self.call_ids.update(event.ids)
@@ -141,10 +156,31 @@ class Memory:
             case Configured():
                 self._configure(entry, event)
 
+    def _learn(self, entry: Entry, keys: Iterable[str]) -> None:
+        for key in keys:
+            if not key.startswith("tool "):
+                self._origins.setdefault(
+                    key.removeprefix(SUBGOAL), (self._journal.run, entry.offset)
+                )
+
+    def _traced(self, step: Step) -> Step:
+        """The step with the digests that the log leaves out."""
+        trace, world = step.trace, self.trail.world
+        if trace.call:
+            return step
+        call, barred = call_of(step.tool, step.args), self.by_number.get(trace.bars_step or 0)
+        digests = {
+            "call": call,
+            "world": world_after(world, call) if trace.changed else world,
+            "bars": barred.trace.call if barred else call if trace.bars_step else None,
+        }
+        return step.model_copy(update={"trace": trace.model_copy(update=digests)})
+
     def _configure(self, entry: Entry, setup: Configured) -> None:
         budget = setup.policy.budget
         if setup.inherited:
             budget = budget._within(setup.inherited.budget)
+            self._learn(entry, setup.inherited.tries)
         if budget != self.budget:
             self.overdrawn = self.must_answer = self.last_words = None
             self.inquiry.must_act = False
@@ -155,7 +191,7 @@ class Memory:
         self.setup, self.budget, self.needs_brief = setup, budget, True
         self._bind(entry, setup.constraints)
         if setup.plan:
-            self._adopt(setup.plan)
+            self._adopt(entry, setup.plan)
 
     def _bind(self, entry: Entry, constraints: list[Constraint]) -> None:
         self.sources.append(entry.offset)
@@ -163,9 +199,11 @@ class Memory:
             self.constraints[digest_of(each.model_dump(exclude={"reason"}))] = each
             if each.until:
                 self._since.setdefault(each.until._key, self.next_number - 1)
+                self._learn(entry, [each.until._key])
 
-    def _adopt(self, plan: Plan) -> None:
+    def _adopt(self, entry: Entry, plan: Plan) -> None:
         self.plan = plan
+        self._learn(entry, (each._key for each in plan._conditions()))
         for each in plan._conditions():
             self._since.setdefault(each._key, self.next_number - 1)
 
@@ -179,7 +217,7 @@ class Memory:
         if step.outcome == "failure":
             self.failures.append(step)
         elif step.tool == "plan":
-            self._adopt(Plan(**step.args))
+            self._adopt(entry, Plan(**step.args))
         if self.turn:
             self.turn.steps.append(step)
             if step.trace.ends or len(self.turn.steps) >= len(self.turn.reply.ids):

@@ -1,5 +1,6 @@
 """A step before it is logged: what the model asked for, and what came of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,14 @@ from ledger.agent.policy import Spent
 from ledger.engine.arguments import digest_of
 from ledger.log.contents import Content
 from ledger.log.effect import Effect
+
+
+def call_of(tool: str, args: Any) -> str:
+    return digest_of({tool: args})[:16]
+
+
+def world_after(world: str, call: str) -> str:
+    return digest_of({world: call})[:16]
 
 
 @dataclass
@@ -25,11 +34,12 @@ class Move:
     writes: bool = False
     polls: bool = False
     is_helper: bool = False
+    as_logged: Callable[[Any], Any] | None = None
 
     @cached_property
     def call(self) -> str:
         """Ask for it only once the arguments are validated."""
-        return digest_of({self.tool: self.args})[:16]
+        return call_of(self.tool, self.as_logged(self.args) if self.as_logged else self.args)
 
     @property
     def call_id(self) -> str:
@@ -50,6 +60,7 @@ class Draft:
     fields: dict[str, Any] = field(default_factory=dict)
     trace: dict[str, Any] = field(default_factory=dict)
     then: list[Content] = field(default_factory=list)
+    sources: list[tuple[int, int]] = field(default_factory=list)
 
 
 def refusal(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ledger.agent.briefing import constraint_line
 from ledger.agent.conditions import Subgoal
 from ledger.agent.desk import Desk
-from ledger.agent.memory import Memory
+from ledger.agent.memory import SUBGOAL, Memory
 from ledger.agent.moves import Draft, Move, refusal
 from ledger.log.codec import quote
 
@@ -22,7 +22,7 @@ def tool_key(move: Move) -> str:
 
 def subgoal_key(subgoal: Subgoal) -> str:
     """By its milestone, so that a new name or a new plan does not start the count again."""
-    return f"subgoal {subgoal.milestone._key}"
+    return SUBGOAL + subgoal.milestone._key
 
 
 def subgoal_of(memory: Memory, move: Move) -> Subgoal | None:

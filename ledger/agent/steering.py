@@ -4,7 +4,7 @@ from ledger.agent import advisers, briefing, controls, rules
 from ledger.agent.acting import Observation, as_text, page, weigh
 from ledger.agent.conditions import Plan, misfit
 from ledger.agent.desk import Desk, draft
-from ledger.agent.moves import Draft, Move, Pause, refusal
+from ledger.agent.moves import Draft, Move, Pause, call_of, refusal
 from ledger.agent.policy import Spent
 from ledger.agent.trail import observation
 from ledger.engine.arguments import BadArguments
@@ -31,7 +31,7 @@ def ask_human(desk: Desk, move: Move, asked: controls.AskHuman) -> Draft | Pause
             f"That answer was given to an earlier question. Question {id} is: "
             f"{quote(asked.question, None)}. To answer it in the same words, name it as well."
         )
-    said = answer.text
+    said = desk.as_logged(answer.text)
     return weigh(desk, move, Observation("success", said, said, trace={"said": said}))
 
 
@@ -186,7 +186,7 @@ def reconsider(desk: Desk, move: Move, note: controls.Reconsider) -> Flow[Draft]
         args = tool._arguments.normalise(test.args) if tool else test.args
     except BadArguments as error:
         return refusal(f"Bad arguments for the test, {test.tool}. {error}")
-    if Move(move.turn, 0, None, test.tool, args).call == bars:
+    if call_of(test.tool, desk.as_logged(args)) == bars:
         return refusal("That test is the call that just went wrong. Choose one that differs.")
     text = "Noted. Your next action must differ from the last."
     if reading := (yield from advisers.read_afresh(desk, note)):

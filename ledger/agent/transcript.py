@@ -18,10 +18,13 @@ CHARS_PER_TOKEN = 3
 """On the safe side for prose, and about right for code and JSON."""
 
 _UNANSWERED = "This call has no result on this branch."
+_ERASED = "The result of this call is gone. The call may have been made, so do not repeat it."
 
 
 class Transcript:
-    def __init__(self) -> None:
+    def __init__(self, *, has_gaps: bool = False) -> None:
+        """`has_gaps` says that messages were erased."""
+        self._unanswered = _ERASED if has_gaps else _UNANSWERED
         self._start((), 0, 0)
 
     def _start(self, context: Sequence[str], backtracks: int, thinking_from: int) -> None:
@@ -71,7 +74,7 @@ class Transcript:
 
     def _close(self) -> None:
         self.messages += [
-            *(_result(id, _UNANSWERED, failed=True) for id in self._open),
+            *(_result(id, self._unanswered, failed=True) for id in self._open),
             *self._held,
         ]
         self._open, self._held = [], []
