@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import sqlalchemy as sa
 
 from ledger.log.lifecycle import Status
+from ledger.log.pauses import pause_of
 from ledger.log.replay import Replay
 from ledger.store import claims, overtaking, restores, schema
 from ledger.store.audit import as_it_stands
@@ -36,7 +38,13 @@ class Purge:
 
 
 def purge(
-    store: Store, leases: Leases, old: Sequence[int], *, once: claims.Once, dry_run: bool
+    store: Store,
+    leases: Leases,
+    old: Sequence[int],
+    *,
+    once: claims.Once,
+    dry_run: bool,
+    paused: bool = False,
 ) -> Purge:
     """`old` are the runs that qualify by age and tags. A family goes only if all of it does."""
     claims.check_choice(once)
@@ -45,7 +53,7 @@ def purge(
     done, qualifying = Purge(), set(old)
     for family in Families(store).of(old):
         replays = [Journal(store, run).read(lambda replay: replay) for run in family]
-        obstacles = (_obstacle(each, qualifying, leases) for each in replays)
+        obstacles = (_obstacle(store, each, qualifying, leases, paused) for each in replays)
         reason = next(filter(None, obstacles), None)
         if not (reason or dry_run or _delete(store, replays, once)):
             reason = "It changed just now."
@@ -59,7 +67,9 @@ def purge(
     return done
 
 
-def _obstacle(replay: Replay, qualifying: Collection[int], leases: Leases) -> str | None:
+def _obstacle(
+    store: Store, replay: Replay, qualifying: Collection[int], leases: Leases, paused: bool
+) -> str | None:
     if replay.run not in qualifying:
         return f"It goes only together with {replay.name!r}, which is newer or has other tags."
     if replay.profile.on_hold:
@@ -70,6 +80,10 @@ def _obstacle(replay: Replay, qualifying: Collection[int], leases: Leases) -> st
         if record.unresolved or record.pending or record.status == Status.STAGED:
             state = as_it_stands(record, leases).status + " and flagged" * record.flagged
             return f"Effect {record.id} of run {replay.name!r} is {state}."
+    if not paused and (pause := pause_of(replay, partial(store.entries, replay.run, lean=False))):
+        return (
+            f"Run {replay.name!r} {pause}. If it is abandoned, purge with paused=True (--paused)."
+        )
     return None
 
 
