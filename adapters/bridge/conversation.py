@@ -5,6 +5,7 @@ checkpoint therefore goes just before the reply that asks for it, and a backtrac
 call of its reply. Where the conversation stands is a fold over the branch, so it survives a kill.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from ledger import (
     TypedEvent,
     UnknownRun,
 )
+from ledger.adapters.bridge import gaps, unseen
 from ledger.adapters.bridge.calls import Answer, acall, call_id
 from ledger.adapters.bridge.controls import Args, Backtrack, Checkpoint, Steered, asteer
 from ledger.adapters.bridge.declared import Errors, adopt, detach
@@ -71,6 +73,9 @@ class Conversation:
         self.run = run if isinstance(run, Run) else ledger.arun(run)
         self._owns_run = self.run is not run
         self.is_open = self._must_recover = False
+        self.was_erased = False
+        """Nothing is erased while a run is open, so this holds until it closes."""
+        self._erased_turns = 0
         self._unsaved: dict[str, Effect] = {}
 
     async def open(self) -> None:
@@ -82,7 +87,30 @@ class Conversation:
             if effect.tool not in self.ledger.tools:
                 adopt(self.ledger, effect.tool)
         await self.run
+        self.was_erased = await asyncio.to_thread(gaps.was_erased, self.ledger, self.run.name)
+        await self._count_erased_turns()
         self.is_open = True
+
+    async def _count_erased_turns(self) -> None:
+        if self.was_erased:
+            path = await asyncio.to_thread(gaps.path_of, self.ledger, self.run)
+            self._erased_turns = sum(e.erased and e.kind == Replied.__kind__ for e in path)
+
+    async def context(self, *, notify: bool = False) -> list[Any]:
+        """The run's context, with `gaps.GAP` for each erased message, and word of their calls."""
+        await self.open()
+        context = await self.run.acontext(notify=notify)
+        if not self.was_erased:
+            return context
+        path = await asyncio.to_thread(gaps.path_of, self.ledger, self.run)
+        context, ids = gaps.with_gaps(context, path), gaps.effects_beside_gaps(path)
+        places = [index for index, each in enumerate(context) if each is gaps.GAP]
+        # If only the last message is gone, its turn may be unfinished. Nothing can follow that.
+        if ids and places != [len(context) - 1]:
+            effects = await self.run.aeffects()
+            if reminder := unseen.reminder(each for each in effects if each.id in ids):
+                context.insert(places[-1] + 1, reminder)
+        return context
 
     async def _loose_ends(self) -> list[Effect]:
         try:
@@ -112,7 +140,9 @@ class Conversation:
     # Turns.
 
     def _position(self) -> _Position:
-        return self.run.fold((Prompted, Replied), _Position.after, _Position())
+        position = self.run.fold((Prompted, Replied), _Position.after, _Position())
+        # An erased turn still counts. Otherwise later calls would take the ids of earlier ones.
+        return position._replace(turn=position.turn + self._erased_turns)
 
     async def prompted(self) -> None:
         """Call this before logging a user's message."""
@@ -122,6 +152,7 @@ class Conversation:
         """Call this before logging a model's reply, and before making any of its calls."""
         if not calls:
             return
+        await self._count_erased_turns()  # A backtrack may have left some behind.
         if self._position().task_is_new:
             await self.run.acheckpoint(START)
         for each in calls:

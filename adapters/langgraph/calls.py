@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from hashlib import sha256
 from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -17,9 +16,11 @@ from langgraph.types import Command
 
 from ledger import InDoubt, NotApplied, Outcome, PartlyApplied, Status, Tool
 from ledger.adapters import bridge
-from ledger.adapters.langgraph import tools, travel
+from ledger.adapters.langgraph import ids, tools
 from ledger.adapters.langgraph.events import Returned
+from ledger.adapters.langgraph.ids import CallId
 from ledger.adapters.langgraph.place import Place
+from ledger.adapters.langgraph.threads import Thread
 from ledger.adapters.langgraph.values import ERASED, Draft
 
 Reply = ToolMessage | Command[Any]
@@ -57,11 +58,26 @@ def asked_in(messages: list[AnyMessage], call: ToolCall) -> int | None:
     return None
 
 
-def id_of(place: Place, reply: AnyMessage | None, call: ToolCall) -> str:
-    """The same after any resume. A call whose arguments a person has edited is another call."""
-    traits = [place.node, reply and reply.id, call["name"], call["args"]]
-    digest = sha256(json.dumps(traits, sort_keys=True, default=str).encode()).hexdigest()[:12]
-    return bridge.call_id(travel.turn_of(place.point, digest), call["id"] or "")
+def ids_of(place: Place, reply: AnyMessage | None, call: ToolCall) -> tuple[CallId, str]:
+    """A call's id, which is the same after any resume, and the one that format 1 gave it."""
+    step, node = place.point.step, place.node
+    return ids.of(step, node, reply, call, own=place.own), ids.of_format_1(step, node, reply, call)
+
+
+def _made_before(thread: Thread, id: CallId, old: str) -> str | None:
+    """The id under which this very call has its effect already, where that is not `id`."""
+
+    def is_same(logged: str | None) -> bool:
+        if logged == old or not thread.history.has_gaps:
+            return logged == old
+        # With a reply erased, a node has lost the one that asked, or takes up the one before.
+        other = CallId.parse(logged)
+        is_alike = (other.maker, other.asked) == (id.maker, id.asked)
+        return is_alike and (other.reply == id.reply if id.reply else other.step == id.step)
+
+    found = [effect for effect, (logged, _) in thread.made.items() if is_same(logged)]
+    effects = (thread.ledger.effect(each) for each in reversed(found))
+    return next((each.call_id for each in effects if not each.abandoned), None)
 
 
 def message_for(call: ToolCall, text: str, *, is_error: bool = False) -> ToolMessage:
@@ -77,9 +93,16 @@ class Call:
         self.run, self.call = place.thread.run, request.tool_call
         messages = messages_of(request.state)
         index = asked_in(messages, self.call)
-        self.id = id_of(place, None if index is None else messages[index], self.call)
+        self._id, old = ids_of(place, None if index is None else messages[index], self.call)
+        self.id = _made_before(place.thread, self._id, old) or str(self._id)
         self.reply: Any = None
         self._is_handled = False
+
+    def take_as_edited(self) -> None:
+        """Its id names a call with other arguments. One that a person has edited is another."""
+        if self.id == str(self._id):
+            self._id = self._id._replace(edits=self._id.edits + 1)
+        self.id = str(self._id)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -134,6 +157,9 @@ class Call:
         """Return or raise what the graph would have had from the tool, plus what the log knows."""
         outcome, thread = answer.outcome, self.place.thread
         effect = None if outcome.status == Status.REFUSED else outcome.effect
+        if effect:
+            with thread.lock:
+                thread.made[effect.id] = effect.call_id, effect.tool
         error = self.reply if answer.raised and isinstance(self.reply, Exception) else answer.raised
         if error and not (
             self._is_handled or isinstance(error, NotApplied | PartlyApplied | InDoubt)

@@ -35,13 +35,15 @@ class Referring(TypedEvent):
     """How many numbers are taken, so that none is given out again after an erasure."""
 
 
-class Saved(Referring, kind="ledger.langgraph.saved", rewinds=False):
+class Saved(Referring, kind="ledger.langgraph.saved", version=2, rewinds=False):
     """A checkpoint.
 
     Attributes:
         copies: The checkpoint that this is a copy of. LangGraph gives a copy that one's parent.
         head: The run's head when it was saved, which is where a backtrack to it goes.
         heard: How many of the branch's notices its messages have been given.
+        metadata: LangGraph's own. In version 1, the application's too.
+        labels: The application's metadata, which LangGraph takes from the config.
     """
 
     ns: str
@@ -53,6 +55,7 @@ class Saved(Referring, kind="ledger.langgraph.saved", rewinds=False):
     channels: dict[str, Ref]
     rest: dict[str, Any]
     metadata: dict[str, Any]
+    labels: Ref = None
 
 
 class Wrote(Referring, kind="ledger.langgraph.wrote", rewinds=False):
@@ -114,6 +117,12 @@ class Hidden(TypedEvent, kind="ledger.langgraph.hidden", rewinds=False):
 
 class Cleared(TypedEvent, kind="ledger.langgraph.cleared", rewinds=False):
     """The thread was deleted. It starts again from nothing."""
+
+
+class Gap(TypedEvent):
+    """Stands in the fold for an event of this kind that was erased. It is never logged."""
+
+    of: type[TypedEvent]
 
 
 EVENTS = (Value, Items, Saved, Wrote, Returned, Marked, Rewinding, Rewound, Hidden, Cleared)

@@ -1,13 +1,16 @@
 """The fold over a thread's events: its checkpoints, and where the run stands among them."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, cast
+from functools import reduce
+from typing import Any, TypeVar, cast
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
@@ -17,12 +20,18 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ledger import TypedEvent
+from ledger import Ledger, NotAllowed, Run, TypedEvent
+from ledger.adapters.bridge.gaps import was_erased
 from ledger.adapters.langgraph import events as e
 from ledger.adapters.langgraph.values import ERASED, Values
 
+T = TypeVar("T")
+
 ROOT = ""
 """The namespace of the graph itself. Each subgraph has another."""
+
+_BY_POSITION = ("__resume__", "__pregel_tasks")
+"""In these lists, answers and tasks are known by their places."""
 
 
 @dataclass
@@ -44,13 +53,13 @@ class Point:
     @property
     def root(self) -> str | None:
         """The graph's own checkpoint: this one, or the one under which its subgraph ran."""
-        return self.saved.id if self.saved.ns == ROOT else self._parents.get(ROOT)
+        return self.saved.id if self.saved.ns == ROOT else self.parents.get(ROOT)
 
     def is_within(self, ns: str) -> bool:
-        return ns in (ROOT, self.saved.ns) or ns in self._parents
+        return ns in (ROOT, self.saved.ns) or ns in self.parents
 
     @property
-    def _parents(self) -> dict[str, str]:
+    def parents(self) -> dict[str, str]:
         return self.saved.metadata.get("parents") or {}
 
 
@@ -69,6 +78,9 @@ class History:
         self.marks: dict[tuple[str, str], list[e.Marked]] = {}
         self.rewinding: e.Rewinding | None = None
         self.is_rewinding = False
+        self.cut_off: set[str] = set()
+        """The namespaces whose last step may be among what was erased."""
+        self.has_gaps = False
 
     def after(self, event: TypedEvent) -> "History":
         match event:
@@ -96,22 +108,38 @@ class History:
                 for ns, id in event.checkpoints:
                     if point := self.point(ns, id):
                         point.hidden = True
-            case e.Cleared():
+            case e.Cleared() | e.Gap(of=e.Cleared):
                 return History()
+            case e.Gap():
+                self._lose(event.of)
         if isinstance(event, e.Referring):
             self.values.count = max(self.values.count, event.numbers)
         return self
+
+    def _lose(self, kind: type[TypedEvent]) -> None:
+        """Whatever the erased event replaced must not come back in its place."""
+        self.has_gaps = True
+        if kind in (e.Saved, e.Wrote, e.Hidden):
+            self.cut_off.update(self.points)
+            self.at = dict.fromkeys(self.at, "")  # Going on from any of them is a backtrack.
+        elif kind is e.Marked:
+            self.marks.clear()
+        elif kind in (e.Rewinding, e.Rewound):
+            self.rewinding, self.is_rewinding = None, False
 
     def _add(self, saved: e.Saved) -> None:
         source, before = (
             saved.metadata.get("source"),
             self.point(saved.ns, saved.copies or saved.parent),
         )
-        step = before.step if before and source in ("fork", "update") else saved.id
+        step = saved.id
+        if source in ("fork", "update"):
+            step = before.step if before else saved.copies or saved.parent or step
         task = before.task if before and source in ("fork", "loop") else saved.id
         point = self.by_id[saved.id] = Point(saved, saved.head, step, task)
         self.points.setdefault(saved.ns, {})[saved.id] = point
         self.at[saved.ns] = saved.id
+        self.cut_off.discard(saved.ns)
 
     def point(self, ns: str, id: str | None) -> Point | None:
         """A checkpoint, even if it is hidden."""
@@ -124,6 +152,14 @@ class History:
     def latest(self, ns: str) -> Point | None:
         return max(self.visible(ns), key=lambda point: point.saved.id, default=None)
 
+    def check_whole(self, thread: str, ns: str) -> None:
+        if ns in self.cut_off and self.latest(ns):
+            raise NotAllowed(
+                f"The last step of thread {thread!r} was erased, so going on would repeat older "
+                "work. Go back to a checkpoint from get_state_history(), which is a backtrack, or "
+                "start afresh with delete_thread()."
+            )
+
     def is_current(self, point: Point) -> bool:
         return self.at[point.saved.ns] == point.saved.id
 
@@ -131,22 +167,33 @@ class History:
 
     def checkpoint(self, thread: str, point: Point, serde: SerializerProtocol) -> CheckpointTuple:
         saved = point.saved
-        checkpoint = {
-            **deepcopy(saved.rest),
-            "id": saved.id,
-            "channel_values": self.channels(point, serde),
-        }
+        channels, pending = self.channels(point, serde), []
+        for task, channel, value in self._pending(point, serde):
+            if value is not ERASED:
+                pending.append((task, channel, value))
+            elif channel not in WRITES_IDX_MAP:  # Those say that a task has not finished.
+                pending.append((task, "__no_writes__", None))  # Or it would be run again.
+                if not _accumulates(channel, channels.get(channel)):
+                    channels.pop(channel, None)
+        checkpoint = {**deepcopy(saved.rest), "id": saved.id, "channel_values": channels}
         return CheckpointTuple(
             config_of(thread, saved.ns, saved.id),
             cast(Checkpoint, checkpoint),
-            cast(CheckpointMetadata, deepcopy(saved.metadata)),
+            cast(CheckpointMetadata, self.metadata(point, serde)),
             config_of(thread, saved.ns, saved.parent) if saved.parent else None,
-            list(self._pending(point, serde)),
+            pending,
         )
+
+    def metadata(self, point: Point, serde: SerializerProtocol) -> dict[str, Any]:
+        labels = self.values.load(point.saved.labels, serde)
+        return deepcopy(point.saved.metadata) | (labels if isinstance(labels, dict) else {})
+
+    def _load(self, channel: str, ref: e.Ref, serde: SerializerProtocol) -> Any:
+        return self.values.load(ref, serde, keep_places=channel in _BY_POSITION)
 
     def channels(self, point: Point, serde: SerializerProtocol) -> dict[str, Any]:
         loaded = (
-            (name, self.values.load(ref, serde)) for name, ref in point.saved.channels.items()
+            (name, self._load(name, ref, serde)) for name, ref in point.saved.channels.items()
         )
         return {name: value for name, value in loaded if value is not ERASED}
 
@@ -161,6 +208,13 @@ class History:
                 if (seed := self.values.load(point.saved.channels[channel], serde)) is not ERASED:
                     found["seed"] = seed
                 break
+        writes, found["writes"] = found["writes"], []
+        for write in writes:
+            older = found["writes"][-1][2] if found["writes"] else found.get("seed")
+            if write[2] is not ERASED:
+                found["writes"].append(write)
+            elif not _accumulates(channel, getattr(older, "value", older)):  # A seed is wrapped.
+                found = DeltaChannelHistory(writes=[])
         return found
 
     def _pending(
@@ -169,8 +223,36 @@ class History:
         writes = self.writes.get((point.saved.ns, point.saved.id), {})
         for task, index in sorted(writes, key=lambda key: writes_sort_key(writes[key][0], *key)):
             _, channel, ref = writes[task, index]
-            if only in (None, channel) and (value := self.values.load(ref, serde)) is not ERASED:
-                yield task, channel, value
+            if only in (None, channel):
+                yield task, channel, self._load(channel, ref, serde)
+
+
+def _accumulates(channel: str, older: Any) -> bool:
+    """Whether a write adds to the channel. If not, an erased one takes the older value along.
+
+    A checkpointer is not told a channel's reducer. But a write that replaces a list is a list,
+    which loses its erased items and is never erased whole.
+    """
+    return channel == "messages" or isinstance(older, list | BaseMessage)
+
+
+def fold(
+    ledger: Ledger, run: Run | str, reducer: Callable[[T, TypedEvent], T], start: Callable[[], T]
+) -> T:
+    """Reduce a thread's events, with a `Gap` for each that was erased."""
+    if isinstance(run, Run):
+        name, folded = run.name, run.fold(e.EVENTS, reducer, start())
+    else:
+        name, folded = run, ledger.fold(run, e.EVENTS, reducer, start())
+    if not was_erased(ledger, name):  # Asked second, so that no erasure can come between.
+        return folded
+    types = {each.__kind__: each for each in e.EVENTS}
+    events = (
+        e.Gap(of=types[each.kind]) if each.erased else types[each.kind](**each.content)
+        for each in ledger.iter_events(name)
+        if each.kind in types
+    )
+    return reduce(reducer, events, start())
 
 
 def config_of(thread: str, ns: str, id: str) -> RunnableConfig:

@@ -11,7 +11,7 @@ from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 
-from ledger import InvalidTool, InvalidValue, NotAllowed, Tool
+from ledger import CallMismatch, InvalidTool, InvalidValue, NotAllowed, Tool
 from ledger.adapters import bridge
 from ledger.adapters.bridge import Declared
 from ledger.adapters.bridge.options import USUAL_CONTROLS, choose_controls, name_clash
@@ -94,7 +94,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         with self._saver._threads.using(thread_of(get_config())) as thread:
             self._adopt(thread, request.tools)
-            return handler(request)
+            return handler(self._with_recap(request) if _is_trimmed(request) else request)
 
     async def awrap_model_call(
         self,
@@ -103,7 +103,14 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         with self._saver._threads.using(thread_of(get_config())) as thread:
             self._adopt(thread, request.tools)
+            if _is_trimmed(request):
+                request = await in_thread(self._with_recap, request)
             return await handler(request)
+
+    def _with_recap(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        with arrive(self._saver, get_config(), request.runtime.execution_info) as place:
+            recap = Steering(place, request.messages, self._saver.serde).recap()
+        return request.override(messages=[*request.messages, *recap]) if recap else request
 
     # The tools' turn.
 
@@ -123,10 +130,15 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                 return call.keep()
 
             ours = invoke if isinstance(call.tool, Declared) else None
-            answer = bridge.call(
-                call.run, call.tool, call.call["args"], invoke=ours, **call.options
-            )
-            return call.conclude(answer)
+            while True:
+                try:
+                    answer = bridge.call(
+                        call.run, call.tool, call.call["args"], invoke=ours, **call.options
+                    )
+                except CallMismatch:
+                    call.take_as_edited()
+                else:
+                    return call.conclude(answer)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
@@ -144,10 +156,15 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                 return await in_thread(call.keep)
 
             ours = invoke if isinstance(call.tool, Declared) else None
-            answer = await bridge.acall(
-                call.run, call.tool, call.call["args"], invoke=ours, **call.options
-            )
-            return await in_thread(call.conclude, answer)
+            while True:
+                try:
+                    answer = await bridge.acall(
+                        call.run, call.tool, call.call["args"], invoke=ours, **call.options
+                    )
+                except CallMismatch:
+                    call.take_as_edited()
+                else:
+                    return await in_thread(call.conclude, answer)
 
     def _begin(self, thread: Thread, request: ToolCallRequest) -> Call | ToolMessage:
         """Get a call ready, or carry it out if it is a control."""
@@ -166,6 +183,12 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
         # A commit runs the agent's tools, so the thread must not be locked meanwhile.
         steered = on_callers_loop(bridge.steer, bridge.asteer, run, tool.name, asked["args"])
         return message_for(asked, steered.text, is_error=steered.is_error)
+
+
+def _is_trimmed(request: ModelRequest[Any]) -> bool:
+    """An earlier middleware sends the model less than the state has."""
+    sent = {each.id for each in request.messages}
+    return any(each.id not in sent for each in messages_of(request.state))
 
 
 def _check_is_last(handler: object) -> None:

@@ -3,7 +3,7 @@
 import builtins
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -21,8 +21,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from ledger import InvalidValue, Ledger, Run, TypedEvent, UnknownRun
 from ledger.adapters.bridge.options import check_arguments
 from ledger.adapters.langgraph import saving, travel
-from ledger.adapters.langgraph.events import EVENTS
-from ledger.adapters.langgraph.history import ROOT, History, Point, config_of
+from ledger.adapters.langgraph.history import ROOT, History, Point, config_of, fold
 from ledger.adapters.langgraph.threads import Thread, Threads
 from ledger.adapters.langgraph.workers import in_thread
 
@@ -54,6 +53,8 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         self._threads = Threads(ledger, idle, wait)
         self._sought = travel.Recent()
         """Checkpoints that were old when they were read."""
+        self._named = travel.Recent()
+        """Namespaces that have lost their last step, and of which an older one was read."""
         self._namespaces = travel.Recent()
         """A graph reads its namespace before it starts, unless it keeps no checkpoints."""
 
@@ -91,7 +92,14 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         ns, id = where.get("checkpoint_ns", ROOT), where.get("checkpoint_id")
         self._namespaces.add(name, ns)
 
+        # Having read a named checkpoint, LangGraph looks at the latest only to compare their ids.
+        compares = not id and "checkpoint_id" in where and self._named.take(name, ns)
+
         def look(history: History) -> CheckpointTuple | None:
+            if id and ns in history.cut_off:
+                self._named.add(name, ns)
+            elif not (id or compares):
+                history.check_whole(name, ns)
             point = history.point(ns, id) if id else history.latest(ns)
             if point is None or point.hidden:
                 return None
@@ -113,13 +121,13 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         ns, id = where.get("checkpoint_ns"), where.get("checkpoint_id")
         bound = (before or {}).get("configurable", {}).get("checkpoint_id")
 
-        def matches(point: Point) -> bool:
-            saved = point.saved
-            has_all = all(saved.metadata.get(key) == each for key, each in (filter or {}).items())
+        def matches(history: History, point: Point) -> bool:
+            saved, metadata = point.saved, history.metadata(point, self.serde) if filter else {}
+            has_all = all(metadata.get(key) == each for key, each in (filter or {}).items())
             return has_all and id in (None, saved.id) and (not bound or saved.id < bound)
 
         def look(name: str, history: History) -> builtins.list[tuple[str, History, Point]]:
-            return [(name, history, point) for point in history.visible(ns) if matches(point)]
+            return [(name, history, e) for e in history.visible(ns) if matches(history, e)]
 
         names = [str(where["thread_id"])] if "thread_id" in where else self._threads.names()
         if "thread_id" in where and ns is not None:
@@ -179,8 +187,9 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         """Copy the checkpoints. The effects stay with the source, so the copy cannot undo them."""
         events = builtins.list[TypedEvent]()
         with suppress(UnknownRun):
-            events = self.ledger.fold(str(source_thread_id), EVENTS, saving.portable, events)
+            events = fold(self.ledger, str(source_thread_id), saving.portable, builtins.list)
         if events:
+            reduce(History.after, events, History()).check_whole(str(source_thread_id), ROOT)
             with self._writing(str(target_thread_id)) as thread:
                 saving.paste(thread, events)
 

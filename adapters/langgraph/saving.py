@@ -4,12 +4,17 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+)
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ledger import InvalidValue, Status, TypedEvent
 from ledger.adapters.langgraph import events as e
-from ledger.adapters.langgraph import travel
+from ledger.adapters.langgraph import notices, travel
 from ledger.adapters.langgraph.history import ROOT, History, Point
 from ledger.adapters.langgraph.threads import Thread
 from ledger.adapters.langgraph.values import Draft
@@ -43,11 +48,15 @@ def save(
             for effect in travel.made_since(thread, point.head, ns):
                 run.hand_over(effect, lost=True)
 
-    heard = before.saved.heard if before else len(run.context(notify=False))
+    heard = before.saved.heard if before else len(notices.read(run))
     told = thread.told.pop(before.saved.id, heard) if before else heard
     draft = Draft(history.values, serde)
     channels = _store_channels(draft, parent, checkpoint, changed)
     rest = {key: each for key, each in checkpoint.items() if key not in ("id", "channel_values")}
+    own = _as_json(metadata, "A checkpoint's metadata")
+    labels = {
+        key: own.pop(key) for key in list(own) if key not in CheckpointMetadata.__annotations__
+    }
     saved = e.Saved(
         ns=ns,
         id=id,
@@ -57,7 +66,8 @@ def save(
         heard=told if source == "loop" else heard,
         channels=channels,
         rest=_as_json(rest, "A checkpoint's versions"),
-        metadata=_as_json(metadata, "A checkpoint's metadata"),
+        metadata=own,
+        labels=draft.store(labels or None, parent.saved.labels if parent else None),
         numbers=draft.count,
     )
     thread.log(*draft.events, saved, *filter(None, [rewinding]))
@@ -169,9 +179,10 @@ def clear(thread: Thread) -> None:
 
 def portable(events: list[TypedEvent], event: TypedEvent) -> list[TypedEvent]:
     """A reducer for the events that a copy of a thread takes: its state, and not its effects."""
-    if isinstance(event, e.Cleared):
+    kind = event.of if isinstance(event, e.Gap) else type(event)
+    if kind is e.Cleared:
         return []
-    if isinstance(event, e.Value | e.Items | e.Saved | e.Wrote | e.Hidden):
+    if kind in (e.Value, e.Items, e.Saved, e.Wrote, e.Hidden):
         events.append(event)
     return events
 
@@ -181,6 +192,6 @@ def paste(thread: Thread, events: Sequence[TypedEvent]) -> None:
         raise InvalidValue(
             f"Thread {thread.name!r} has checkpoints already. Delete it, or copy to another."
         )
-    here = {"head": thread.run.head, "heard": len(thread.run.context(notify=False))}
+    here = {"head": thread.run.head, "heard": len(notices.read(thread.run))}
     moved = (each.model_copy(update=here) if isinstance(each, e.Saved) else each for each in events)
-    thread.log(e.Cleared(), *moved)
+    thread.log(e.Cleared(), *(each for each in moved if not isinstance(each, e.Gap)))

@@ -5,14 +5,12 @@ another turn. The messages are cut back before that turn, between two whole turn
 """
 
 from contextlib import suppress
-from hashlib import sha256
 from typing import cast
 
 from langchain_core.messages import (
     AIMessage,
     AnyMessage,
     BaseMessage,
-    HumanMessage,
     RemoveMessage,
     ToolCall,
     ToolMessage,
@@ -24,7 +22,7 @@ from ledger import BehindBarrier, InvalidValue
 from ledger.adapters.bridge import Steered
 from ledger.adapters.bridge.controls import Backtrack, Checkpoint
 from ledger.adapters.bridge.task import START, check_alone, check_in_task, checkpoint_of
-from ledger.adapters.langgraph import calls, travel
+from ledger.adapters.langgraph import calls, notices, recaps, travel
 from ledger.adapters.langgraph.events import Marked, Rewinding
 from ledger.adapters.langgraph.place import Place
 from ledger.adapters.langgraph.values import ERASED, Draft
@@ -49,7 +47,11 @@ class Steering:
             if each["name"] == Checkpoint.name:
                 with suppress(InvalidValue):  # The call's answer will say what is wrong.
                     label = checkpoint_of(each["args"]).label
-                    self._mark(label, calls.id_of(self._place, reply, each), self._messages[:index])
+                    self._mark(label, self._causes(reply, each), self._messages[:index])
+
+    def _causes(self, reply: AIMessage | None, call: ToolCall) -> list[str]:
+        """What the log may know this call as. The first is logged."""
+        return [str(each) for each in calls.ids_of(self._place, reply, call)]
 
     def _turn_of(self, call: ToolCall) -> tuple[int, AIMessage | None]:
         index = calls.asked_in(self._messages, call)
@@ -57,12 +59,12 @@ class Steering:
 
     def mark_start(self) -> None:
         if not self._marks(START):
-            self._mark(START, "", self._messages)
+            self._mark(START, [""], self._messages)
 
-    def _mark(self, label: str, cause: str, messages: list[AnyMessage]) -> None:
+    def _mark(self, label: str, causes: list[str], messages: list[AnyMessage]) -> None:
         on_branch = self._run.checkpoints.get(label, -1)
         if any(
-            each.cause == cause and each.offset <= on_branch for each in self._marks(label)[-1:]
+            each.cause in causes and each.offset <= on_branch for each in self._marks(label)[-1:]
         ):
             return
         draft = Draft(self._thread.history.values, self._serde)
@@ -70,7 +72,7 @@ class Steering:
         marked = Marked(
             scope=self._scope,
             label=label,
-            cause=cause,
+            cause=causes[0],
             offset=self._run.checkpoint(label),
             messages=ref,
             heard=self._place.point.saved.heard,
@@ -97,19 +99,19 @@ class Steering:
             check_alone(call["name"], len(reply.tool_calls) if reply else 1)
             if call["name"] != Backtrack.name:
                 return None
-            self._backtrack(Backtrack.parse(call["args"]), calls.id_of(self._place, reply, call))
+            self._backtrack(Backtrack.parse(call["args"]), self._causes(reply, call))
         except (InvalidValue, BehindBarrier) as mistake:
             return Steered(str(mistake), is_error=True)
         return Steered(_ACCEPTED)
 
-    def _backtrack(self, asked: Backtrack, cause: str) -> None:
+    def _backtrack(self, asked: Backtrack, causes: list[str]) -> None:
         mark, last = self._find(asked.to), self._thread.history.rewinding
-        if last and last.cause == cause:  # A crash lost the answer, and the call is made again.
+        if last and last.cause in causes:  # A crash lost the answer, and the call is made again.
             return
         self._run.backtrack(mark.offset, reason=asked.reason, dry_run=True)
         is_named = self._run.checkpoints.get(mark.label) == mark.offset
         due = Rewinding(
-            cause=cause,
+            cause=causes[0],
             left=self._run.head,
             target=mark.label if is_named else mark.offset,
             reason=asked.reason,
@@ -121,24 +123,47 @@ class Steering:
 
     def update(self) -> list[BaseMessage]:
         """What to add to the messages before the model's turn."""
-        update: list[BaseMessage] = []
+        history, messages = self._thread.history, self._messages
         heard = self._place.point.saved.heard
         if mark := self._rewound_to():
-            kept = self._thread.history.values.load(mark.messages, self._serde)
-            update = [RemoveMessage(REMOVE_ALL_MESSAGES), *_whole([] if kept is ERASED else kept)]
-            heard = mark.heard
-        elif len(whole := _whole(self._messages)) > len(self._messages):
-            update = [RemoveMessage(REMOVE_ALL_MESSAGES), *whole]
-        # The run has no messages of its own, so its context is the notices of this branch. One
-        # that was taken just before a crash is there too, and not counted as heard.
-        heard = min(heard, len(self._run.context(notify=False)))
-        notices = [str(each["content"]) for each in self._run.context()]
+            kept = history.values.load(mark.messages, self._serde)
+            messages, heard = [] if kept is ERASED else kept, mark.heard
+        whole = _whole(_without_strays(messages) if history.has_gaps else messages)
+
+        # A notice that was taken just before a crash is in the run, and not counted as heard.
+        heard = min(heard, len(notices.read(self._run)))
+        self._run.take_notice()
+        news = notices.as_messages(self._thread, heard)
+        if missed := recaps.due(self._place, [*messages, *news], self._serde):
+            self._log_recap(missed, heard)
+            news = notices.as_messages(self._thread, heard)
         if self._place.own:
-            self._thread.told[self._place.point.saved.id] = len(notices)
+            self._thread.told[self._place.point.saved.id] = len(notices.read(self._run))
         # Time travel in a thread that has only ever read needs no words.
-        if notices[heard:] and (mark or self._run.notes or self._run.effects):
-            update += [_notice(index, notices[index]) for index in range(heard, len(notices))]
-        return update
+        if news and not (mark or self._run.notes or self._run.effects):
+            news = []
+
+        old = notices.replaced([*messages, *news]) if any(map(notices.recapped, news)) else set()
+        news = [each for each in news if each.id not in old]
+        if mark or whole != messages:
+            rest = (each for each in whole if each.id not in old)
+            return [RemoveMessage(REMOVE_ALL_MESSAGES), *rest, *news]
+        return [*(RemoveMessage(e.id) for e in messages if e.id and e.id in old), *news]
+
+    def recap(self) -> list[AnyMessage]:
+        """What to add to a request that lacks calls. The state gets it before the next turn."""
+        if not (missed := recaps.due(self._place, self._messages, self._serde)):
+            return []
+        heard = min(self._place.point.saved.heard, len(notices.read(self._run)))
+        self._run.take_notice()
+        self._log_recap(missed, heard)
+        return notices.as_messages(self._thread, heard)
+
+    def _log_recap(self, through: str, heard: int) -> None:
+        """The graphs around this one must still get the notices that they have not heard."""
+        history, point = self._thread.history, self._place.point
+        outer = (history.point(*each) for each in point.parents.items())
+        notices.recap(self._run, through, min([heard, *(e.saved.heard for e in outer if e)]))
 
     def _rewound_to(self) -> Marked | None:
         """Where the model's last reply went back to, unless it has been given a new task since."""
@@ -172,7 +197,16 @@ def _whole(messages: list[AnyMessage]) -> list[AnyMessage]:
     return backwards[::-1]
 
 
-def _notice(index: int, text: str) -> HumanMessage:
-    """Its id is its own, so an agent and a subagent that share their messages add it once."""
-    digest = sha256(f"{index}:{text}".encode(errors="surrogatepass")).hexdigest()[:16]
-    return HumanMessage(text, id=f"ledger-notice-{digest}")
+def _without_strays(messages: list[AnyMessage]) -> list[AnyMessage]:
+    """Leave out the results of calls that were erased. Providers refuse those too."""
+    kept: list[AnyMessage] = []
+    unanswered: list[str | None] = []
+    for message in messages:
+        if isinstance(message, AIMessage):
+            unanswered = [each["id"] for each in message.tool_calls]
+        elif isinstance(message, ToolMessage):
+            if message.tool_call_id not in unanswered:
+                continue
+            unanswered.remove(message.tool_call_id)
+        kept.append(message)
+    return kept

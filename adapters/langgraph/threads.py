@@ -25,8 +25,7 @@ from ledger import (
     UnknownRun,
 )
 from ledger.adapters.bridge import detach
-from ledger.adapters.langgraph.events import EVENTS
-from ledger.adapters.langgraph.history import History
+from ledger.adapters.langgraph.history import History, fold
 from ledger.adapters.langgraph.workers import on_callers_loop
 
 T = TypeVar("T")
@@ -49,6 +48,8 @@ class Thread:
         """By checkpoint: outcomes that the graph has been given, and the next one will hold."""
         self.told: dict[str, int] = {}
         """By checkpoint: how many notices the next one will have heard."""
+        self.made: dict[str, tuple[str | None, str]] = {}
+        """By effect: its call id and its tool. This saves reading every effect at each step."""
         self._run: Run | None = None
 
     @property
@@ -62,7 +63,8 @@ class Thread:
                 run = self.ledger.arun(self.name, tags=TAGS, wait=self.wait)
                 on_callers_loop(run.__enter__, run.__aenter__)
                 try:
-                    self.history = run.fold(EVENTS, History.after, History())
+                    self.history = fold(self.ledger, run, History.after, History)
+                    self.made = {each.id: (each.call_id, each.tool) for each in run.effects}
                 except BaseException:
                     run.close()
                     raise
@@ -132,7 +134,7 @@ class Threads:
             with (history := thread.history).lock:
                 return look(history)
         try:
-            history = self.ledger.fold(name, EVENTS, History.after, History())
+            history = fold(self.ledger, name, History.after, History)
         except UnknownRun:
             history = History()
         return look(history)

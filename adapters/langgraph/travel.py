@@ -12,6 +12,7 @@ from collections.abc import Callable
 from ledger import Effect, RunBusy, Status
 from ledger.adapters.langgraph.events import Rewinding, Rewound
 from ledger.adapters.langgraph.history import ROOT, History, Point
+from ledger.adapters.langgraph.ids import CallId
 from ledger.adapters.langgraph.threads import Thread
 from ledger.adapters.langgraph.workers import on_callers_loop
 
@@ -93,15 +94,6 @@ def _live(thread: Thread) -> list[Effect]:
     return [e for e in thread.run.effects if not (e.abandoned or e.status in _TAKEN_BACK)]
 
 
-def turn_of(point: Point, digest: str) -> str:
-    """The start of a call's id. It leads back to the checkpoint under which the call was made."""
-    return f"{point.step}/{digest}"
-
-
-def point_of(history: History, effect: Effect) -> Point | None:
-    return history.by_id.get((effect.call_id or "").partition("/")[0])
-
-
 def _is_within(history: History, effect: Effect, ns: str) -> bool:
-    point = point_of(history, effect)
+    point = history.by_id.get(CallId.parse(effect.call_id).step)
     return point.is_within(ns) if point else ns == ROOT

@@ -69,7 +69,8 @@ class Values:
             self._blobs[event.number] = event.type, data
             self.numbers[event.type, data] = event.number
 
-    def load(self, ref: Ref, serde: SerializerProtocol) -> Any:
+    def load(self, ref: Ref, serde: SerializerProtocol, *, keep_places: bool = False) -> Any:
+        """With `keep_places`, a list has None for each erased item."""
         if ref is None:
             return None
         if isinstance(ref, int) and ref not in self._collections:
@@ -78,7 +79,7 @@ class Values:
         if isinstance(ref, int) and self._collections[ref].is_dict:
             pairs = zip(items[::2], items[1::2], strict=True)
             return {key: item for key, item in pairs if key is not ERASED and item is not ERASED}
-        return [each for each in items if each is not ERASED]
+        return [None if e is ERASED else e for e in items if keep_places or e is not ERASED]
 
     def members(self, ref: int | list[int]) -> list[int]:
         """The numbers in a collection. -1 stands for each that came from an erased one."""

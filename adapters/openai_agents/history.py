@@ -14,10 +14,10 @@ from pydantic_core import to_jsonable_python
 
 from ledger import InvalidValue
 from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.bridge.gaps import GAP
+from ledger.adapters.bridge.unseen import NOTICE, is_restated, reminder
 
 Item = Any
-
-_NOTICE = "[Ledger notice]"
 
 
 class History:
@@ -28,8 +28,8 @@ class History:
         self._backtracked_by: str | None = None
 
     async def read(self, *, notify: bool = False) -> list[Item]:
-        await self._conversation.open()
-        items = _flatten(await self._run.acontext(notify=notify))
+        context = await self._conversation.context(notify=notify)
+        items = _flatten(each for each in context if each is not GAP)
         if not all(isinstance(each, dict) and each.keys() & {"role", "type"} for each in items):
             raise InvalidValue(
                 f"Run {self._run.name!r} holds a message that is not an item of the Agents SDK. "
@@ -40,6 +40,7 @@ class History:
     async def add(self, items: Sequence[Item]) -> None:
         conversation = self._conversation
         await conversation.open()
+        items = without_old_notices(items)  # A compaction clears the session, and adds them back.
         answered = [each["call_id"] for each in items if _is_output(each)]
         if self._backtracked_by in answered:  # This turn belongs to the branch that it left.
             self._backtracked_by = None
@@ -104,7 +105,23 @@ class History:
                 was_moved = "call_id" in item and key in on_branch
                 if was_moved or not is_abandoned(item):
                     aligned.append(item)
+        # A limit on the session, or a callback, leaves out the start of the conversation.
+        start = next((each.b for each in matcher.get_matching_blocks() if each.size), len(branch))
+        if cut := {e["call_id"] for e in branch[:start] if "call_id" in e} - {k for _, k in keys}:
+            effects = await self._run.aeffects()
+            if said := reminder(e for e in effects if (e.call_id or "").partition(":")[2] in cut):
+                aligned.insert(0, said)
         return aligned
+
+
+def without_old_notices(items: Sequence[Item]) -> list[Item]:
+    def is_old(item: Item) -> bool:
+        match item:
+            case {"role": "user", "content": [{"text": text}] | text}:
+                return is_restated(text)
+        return False
+
+    return [each for each in items if not is_old(each)]
 
 
 def _flatten(messages: Iterable[Any]) -> list[Item]:
@@ -117,7 +134,7 @@ def _is_output(item: Item) -> bool:
 
 def _is_notice(item: Item) -> bool:
     content = item.get("content")
-    return item.get("role") == "user" and isinstance(content, str) and content.startswith(_NOTICE)
+    return item.get("role") == "user" and isinstance(content, str) and content.startswith(NOTICE)
 
 
 def _tool_of(call: Item) -> str:

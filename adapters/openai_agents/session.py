@@ -22,7 +22,7 @@ from ledger.adapters.bridge.options import (
     choose_controls,
     register_own,
 )
-from ledger.adapters.openai_agents.history import History
+from ledger.adapters.openai_agents.history import History, without_old_notices
 from ledger.adapters.openai_agents.running import Guard, Items, Options, Served, filtering
 from ledger.adapters.openai_agents.tools import is_nested
 from ledger.adapters.openai_agents.wrapping import Wrapper
@@ -132,7 +132,7 @@ class LedgerSession:
         items: Items = await self._history.read()
         if not items:
             return None
-        await self.run.arewrite(items[:-1])
+        await self.run.arewrite(without_old_notices(items[:-1]))
         return items[-1]
 
     async def clear_session(self, *, wrapper: object = None) -> None:

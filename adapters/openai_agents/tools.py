@@ -22,6 +22,8 @@ from ledger.adapters.bridge.conversation import Asked, Conversation
 from ledger.adapters.openai_agents.mcp import server_of, unless_error
 from ledger.adapters.served import calling, note_server
 
+_WITHHELD = "[not logged here, because the tool has output guardrails]"
+
 
 class _BadArguments(NotApplied):
     """The SDK refused the arguments, so it never entered the tool's function."""
@@ -62,7 +64,11 @@ def logged(
             tool_call_id=(effect.call_id or effect.id).split(":", 1)[-1],
             tool_arguments=arguments,
         )
-        return await invoke(ctx, arguments)
+        return keep(await invoke(ctx, arguments))
+
+    def keep(result: Any) -> Any:
+        """A notice may quote what is logged, and output guardrails have not seen it yet."""
+        return _WITHHELD if tool.tool_output_guardrails and not declared.undoable else result
 
     name, run = tool.qualified_name, conversation.run.name
     declared = adopt(conversation.ledger, name, schema, send=send, run=run)
@@ -78,6 +84,7 @@ def logged(
                 id=id,
                 invoke=partial(invoke, ctx, arguments),
                 schema=schema,
+                keep=keep,
             )
         error = answer.raised
         if isinstance(error, _BadArguments):

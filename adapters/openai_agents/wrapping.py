@@ -94,7 +94,9 @@ class Wrapper:
     ) -> list[AgentTool]:
         conversation = self._conversation
         theirs = await type(agent).get_all_tools(agent, ctx)
-        controls = [] if tools.is_nested(conversation) else self._controls
+        # A control's answer would become the output of an agent that stops at its first tool.
+        can_steer = agent.tool_use_behavior != "stop_on_first_tool"
+        controls = self._controls if can_steer and not tools.is_nested(conversation) else []
         ours = [*self._own.get(key, ()), *controls]
         names = {each.qualified_name for each in theirs if isinstance(each, FunctionTool)}
         for name in names & {each.name for each in ours}:

@@ -115,6 +115,8 @@ class _Following(_Innermost):
         if isinstance(node, UserPromptNode):
             await self._conversation.open()
             messages = await self._history.begin(ctx.messages)
+            if node.deferred_tool_results is not None:
+                messages = self._history.ready_for(messages, node.deferred_tool_results)
             if node.user_prompt is not None:
                 await self._conversation.prompted()
                 if node.deferred_tool_results is None:
@@ -151,6 +153,7 @@ class _Following(_Innermost):
         if self._rewound:
             messages, self._rewound = await self._history.load(), False
         else:
+            messages = self._history.without_old_notices(messages)
             await self._history.save(messages)
             self._conversation.saved()
         if isinstance(messages[-1], ModelResponse) and messages[-1].state == "suspended":

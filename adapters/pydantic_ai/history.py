@@ -6,22 +6,27 @@ response. A notice becomes a part of the request before it.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_ai import DeferredToolResults
 from pydantic_ai.messages import (
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
+    RetryPromptPart,
+    ToolReturnPart,
     UserPromptPart,
     repair_messages,
 )
 
 from ledger import InvalidValue
 from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.bridge.gaps import GAP, GONE
+from ledger.adapters.bridge.unseen import is_restated
 from ledger.adapters.pydantic_ai.dumps import Dumps, dump
 
 
@@ -32,17 +37,30 @@ class History:
         self._conversation, self._run = conversation, conversation.run
         self._logged: list[Any] = []
         self._dumps = Dumps()
+        self._ends_in_gap = False
 
     async def load(self) -> list[ModelMessage]:
         messages: list[ModelMessage] = []
-        for entry in await self._run.acontext(notify=False):
+        context, floor = await self._conversation.context(), 0
+        self._ends_in_gap = bool(context) and context[-1] is GAP
+        for index, entry in enumerate(context):
             match entry:
+                case _ if entry is GAP:
+                    # Calls of the last turn are answered from the log. Older ones would be made.
+                    if index < len(context) - 1:
+                        messages = _with_gone_results(messages)
+                    floor = len(messages)
                 case {"amended": requests}:
-                    messages[_settled(messages) :] = self._parse(requests)
+                    start, amended = _settled(messages), self._parse(requests)
+                    if start < floor and _opening(messages[start:]) != _opening(amended):
+                        start = floor  # It amends what followed a response that was erased.
+                    messages[start:] = amended
                 case {"role": "user", "content": str(text)}:
                     messages = _with_text(messages, text)
                 case _:
                     messages += self._parse([entry])
+        if self._conversation.was_erased:
+            messages = _without_strays(messages)
         self._logged = self._dumps.of(messages)
         return messages
 
@@ -72,6 +90,13 @@ class History:
         await self._log(given)
         return list(given)
 
+    def ready_for(
+        self, messages: list[ModelMessage], results: DeferredToolResults
+    ) -> list[ModelMessage]:
+        """The calls beside the deferred ones had results. The framework will not go on without."""
+        deferred = {*results.approvals, *results.calls}
+        return _with_gone_results(messages, deferred) if self._ends_in_gap else messages
+
     def tidied(self, messages: Sequence[ModelMessage]) -> None:
         """The framework tidies a history each time that it takes one up. That needs no logging."""
         settled = _settled(messages)
@@ -94,6 +119,20 @@ class History:
             isinstance(each, ModelResponse) and _identity(each) == _identity(reply)
             for each in self._parse(self._logged[-1:])
         )
+
+    def without_old_notices(self, messages: list[ModelMessage]) -> list[ModelMessage]:
+        """If these are going to be logged as a rewrite, a new notice takes the others' place."""
+        settled = _settled_in(self._logged)
+        if self._dumps.of(messages)[:settled] == self._logged[:settled]:
+            return messages
+        kept: list[ModelMessage] = []
+        for each in messages[:-1]:
+            if isinstance(each, ModelRequest) and any(map(_is_old_notice, each.parts)):
+                parts = [part for part in each.parts if not _is_old_notice(part)]
+                kept += [replace(each, parts=parts)] if parts else []
+            else:
+                kept.append(each)
+        return [*kept, messages[-1]]
 
     async def with_notice(self, messages: list[ModelMessage]) -> list[ModelMessage]:
         if notice := await self._run.atake_notice():
@@ -142,6 +181,54 @@ def _with_text(messages: list[ModelMessage], text: str) -> list[ModelMessage]:
     if messages and isinstance(last := messages[-1], ModelRequest):
         return [*messages[:-1], replace(last, parts=[*last.parts, part])]
     return [*messages, ModelRequest([part])]
+
+
+def _opening(requests: list[ModelMessage]) -> list[object]:
+    return [getattr(part, "content", None) for each in requests for part in each.parts][:1]
+
+
+def _is_old_notice(part: object) -> bool:
+    return isinstance(part, UserPromptPart) and is_restated(part.content)
+
+
+def _result_id(part: object) -> str | None:
+    is_result = isinstance(part, ToolReturnPart | RetryPromptPart) and part.tool_name
+    return getattr(part, "tool_call_id", None) if is_result else None
+
+
+def _with_gone_results(
+    messages: list[ModelMessage], spared: Collection[str] = ()
+) -> list[ModelMessage]:
+    """Answer the calls of the last response that have no result."""
+    settled = _settled(messages)
+    answered = {_result_id(part) for each in messages[settled:] for part in each.parts}
+    last = messages[settled - 1] if settled else None
+    gone = [
+        ToolReturnPart(call.tool_name, GONE, call.tool_call_id)
+        for call in (last.tool_calls if isinstance(last, ModelResponse) else ())
+        if call.tool_call_id not in answered and call.tool_call_id not in spared
+    ]
+    return [*messages, ModelRequest(gone)] if gone else messages
+
+
+def _without_strays(messages: list[ModelMessage]) -> list[ModelMessage]:
+    """Leave out the results of erased calls. One with a reused id would pass for another's."""
+    kept: list[ModelMessage] = []
+    unanswered: list[str] = []
+    for message in messages:
+        if isinstance(message, ModelResponse):
+            unanswered = [each.tool_call_id for each in message.tool_calls]
+            kept.append(message)
+            continue
+        parts = []
+        for part in message.parts:
+            if (id := _result_id(part)) is None or id in unanswered:
+                parts.append(part)
+            if id in unanswered:
+                unanswered.remove(id)
+        if parts:
+            kept.append(replace(message, parts=parts))
+    return kept
 
 
 def _gist(messages: Sequence[ModelMessage]) -> list[Any]:

@@ -23,6 +23,8 @@ from agents import (
     Session,
     SessionSettings,
     ShellTool,
+    ToolGuardrailFunctionOutput,
+    ToolOutputGuardrail,
     UserError,
     function_tool,
     handoff,
@@ -163,6 +165,28 @@ def test_a_timeout_is_a_doubt_and_the_model_hears_of_it(run, fake):
 def test_bad_arguments_are_no_doubt(run, fake, ledger, charge, saw):
     run(fake.agent([("charge", {"cents": "x"}), ("charge", "{"), PAY, "Paid."], [charge]))
     assert (saw, statuses(ledger)) == ([5], ["failed", "applied"])
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_no_notice_quotes_what_an_output_guardrail_rejected(run, fake, ledger, read_only):
+    def reject(data):
+        return ToolGuardrailFunctionOutput.reject_content("Hidden.")
+
+    @function_tool(tool_output_guardrails=[ToolOutputGuardrail(reject)])
+    def charge(cents: int) -> str:
+        return "card 4111"
+
+    ledger.register(declare("charge", read_only=read_only))
+    run(fake.agent([PAY, BACK, "No."], [charge]))
+    assert fake.requests[1] == ["Book.", "Hidden."]
+    assert 'charge({"cents": 5})' in fake.last
+    assert "4111" not in fake.last
+
+
+def test_an_agent_that_stops_at_its_first_tool_is_offered_no_control(run, fake, charge):
+    agent = fake.agent([PAY], [charge], tool_use_behavior="stop_on_first_tool")
+    assert run(agent).final_output == "receipt"
+    assert [each.name for each in agent.model.last_call.tools] == ["charge"]
 
 
 def test_a_delivery_gets_the_runs_context(run, fake, session, saw):
@@ -307,7 +331,9 @@ def test_the_users_hooks_filter_and_limit_still_apply(run, fake, charge, saw):
     assert (saw, watched) == (["reply", "charge", 5, "reply"], ["charge", "Paid."])
     config = RunConfig(call_model_input_filter=remind, session_settings=SessionSettings(limit=1))
     run(fake.agent(["Yes."]), "Done?", config)
-    assert fake.requests[-1] == ["Done?", "Hurry."]
+    reminder, *rest = fake.requests[-1]
+    assert reminder.endswith('Do not repeat them:\n- charge({"cents": 5}): applied')
+    assert rest == ["Done?", "Hurry."]
 
 
 @pytest.mark.parametrize("fake", [False], indirect=True)  # The fake cannot stream these calls.
