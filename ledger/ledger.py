@@ -360,18 +360,22 @@ class Ledger:
         *,
         tags: Mapping[str, str] | None = None,
         once: Once = "keep",
+        paused: bool = False,
         dry_run: bool = False,
     ) -> Purge:
         """Delete the settled runs whose last event is older than `before`, family by family.
 
         The targets of their `once="ledger"` effects stay taken, unless `once` is "forget".
+        A conversation that waits to be taken up again stays, unless `paused` is given.
         """
         if not dry_run:
             self._store.database.check_writable()
         if (cutoff := audit.moment(before, "before")) is None:
             raise InvalidValue("purge() needs the datetime before which runs count as old.")
         old = [each.id for each in self.iter_runs(tags=tags) if to_micros(each.changed_at) < cutoff]
-        done = purge(self._store, self._services.leases, old, once=once, dry_run=dry_run)
+        done = purge(
+            self._store, self._services.leases, old, once=once, paused=paused, dry_run=dry_run
+        )
         if done.runs and not dry_run:
             self._scrub()
         return done

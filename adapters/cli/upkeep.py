@@ -214,6 +214,9 @@ def purge(
         Literal["keep", "forget"],
         typer.Option(help='Whether their once="ledger" targets stay taken, or may happen again.'),
     ] = "keep",
+    paused: Annotated[
+        bool, typer.Option("--paused", help="Even conversations that wait for a person.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: AsJson = False,
@@ -221,7 +224,7 @@ def purge(
     """Delete old runs whole, if all their effects are settled."""
     before, tags = options.parse_moment(older_than), options.tags_of(tag)
     with options.open_existing(db, read_only=dry_run) as ledger:
-        act = partial(ledger.purge, before, tags=tags, once=once)
+        act = partial(ledger.purge, before, tags=tags, once=once, paused=paused)
         if not (dry_run or yes) and (foreseen := act(dry_run=True)).runs:
             _print_purge(foreseen, done=False, aside=as_json)
             output.confirm("Purge? It cannot be undone.")

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from ledger.agent.policy import Frozen
-from ledger.engine.arguments import digest_of
+from ledger.log.codec import digest_of
 from ledger.log.targets import overlap
 
 Outcome = Literal["success", "partial", "failure"]

@@ -15,12 +15,11 @@ from ledger.agent.model import invoke
 from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal
 from ledger.agent.policy import Spent
 from ledger.engine import outbox
-from ledger.engine.arguments import digest_of
 from ledger.engine.flow import Flow, Sleep
 from ledger.engine.session import Session
 from ledger.errors import InvalidValue
 from ledger.log import contents as c
-from ledger.log.codec import quote
+from ledger.log.codec import digest_of, quote
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import UNSENT, Status
 from ledger.log.records import Record

@@ -13,9 +13,9 @@ from ledger.agent.inquiry import Inquiry
 from ledger.agent.moves import call_of, world_after
 from ledger.agent.policy import Budget, Spent
 from ledger.agent.trail import Trail
-from ledger.engine.arguments import digest_of
 from ledger.log import contents as c
 from ledger.log import typed
+from ledger.log.codec import digest_of
 from ledger.log.events import Entry
 from ledger.store.journal import Journal
 

@@ -8,7 +8,7 @@ from typing import Any
 from ledger.agent.conditions import Outcome
 from ledger.agent.events import Loop, Trigger
 from ledger.agent.policy import Spent
-from ledger.engine.arguments import digest_of
+from ledger.log.codec import digest_of
 from ledger.log.contents import Content
 from ledger.log.effect import Effect
 

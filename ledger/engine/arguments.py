@@ -39,9 +39,6 @@ def as_json(args: object) -> Json:
     return given
 
 
-digest_of = codec.digest_of
-
-
 def problems_in(error: pydantic.ValidationError) -> str:
     problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:20])
     return "; ".join(problems) + "."

@@ -132,7 +132,7 @@ class Branch:
 
         What a rewrite replaced is not kept, so going back past one needs a new fold.
         """
-        if self._unreadable or offset < self._latest.get(c.Rewritten, 0):
+        if self._unreadable or offset < self.rewritten_at:
             return False
         while self._trail and self._trail[-1][0] > offset:
             _, mapping, key, old = self._trail.pop()
@@ -146,6 +146,11 @@ class Branch:
         del self._context[kept:], self._context_offsets[kept:]
         self._head = offset
         return True
+
+    @property
+    def rewritten_at(self) -> int:
+        """The offset of the last rewrite, or 0."""
+        return self._latest.get(c.Rewritten, 0)
 
     @property
     def cut_by(self) -> set[type[c.Content]]:
@@ -166,6 +171,11 @@ class Branch:
         """The context as JSON. Between backtracks it grows at the end, or a rewrite replaces it."""
         self._check_readable()
         return self._context
+
+    @property
+    def context_offsets(self) -> Sequence[int]:
+        """The event that put each of those texts there."""
+        return self._context_offsets
 
     def origins(self, messages: Iterable[Any]) -> list[int]:
         """The offsets of the events that first put any of these messages in the context."""

@@ -4,16 +4,21 @@ Contents hold facts that decisions rest on, such as that a key is spent or that 
 heard. Those are restated. Where a target has to go, the effect counts as being on every target.
 """
 
+import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from ledger.log import contents as c
+from ledger.log.codec import dumps, load_all
 from ledger.log.lifecycle import DOUBTFUL, UNSENT, VOID, Evidence, Status
 from ledger.log.records import Record
 from ledger.log.replay import Profile, Replay, key_of
 
 Spares = Callable[[str], bool]
 """Whether a name is no part of what is being erased."""
+
+_DIGEST_IN_ID = re.compile(r"[^/]+/[0-9a-f]{12}:")
+"""In format 1, LangGraph's call ids hold a digest of the arguments."""
 
 _HOOKS_WORK_FROM = {
     each.kind for each in (c.Called, c.Attempted, c.UndoAttempted, c.Happened, c.PartlyHappened)
@@ -57,7 +62,11 @@ def of_effect(
     lost_with_writer = record.id in before.unfollowed
     # Without its call id, a replay would pass for a new call.
     loses_id = record.offset in offsets or record.outlined
-    loses_id &= call.call_id is not None and not call_ids(call.call_id)
+    if (id := call.call_id) is not None:
+        is_digest = before.entries[record.offset].version == 1 and _DIGEST_IN_ID.match(id)
+        loses_id &= bool(is_digest) or not call_ids(id)
+    else:
+        loses_id = False
     # A digest of the arguments goes with them, unless a `once` rests on it and is to be kept.
     keeps_scope = call.scope == f"tool {call.tool}" or keeps_claim
     outline = c.Called(
@@ -102,6 +111,30 @@ def of_run(before: Profile, blank: Profile, spares: Spares) -> c.Tagged | None:
     lost = {key for key in missing if key in blank.tags or spares(key)}
     stripped = before.stripped or lost != missing or before.name != (name or blank.name)
     return c.Tagged(name=name, tags=tags, lost=tuple(sorted(lost)), stripped=stripped)
+
+
+def of_context(before: Replay, offsets: Collection[int], spares: Spares) -> c.Rewritten | None:
+    """The rest of the context, if it goes only because a rewrite has it all in one event."""
+    branch = before.branch
+    rewrite = c.decode(before.entries[start]) if (start := branch.rewritten_at) else None
+    if start not in offsets or not isinstance(rewrite, c.Rewritten):
+        return None
+    pairs = zip(branch.context_offsets, branch.context_texts, strict=True)
+    # A notice may hold only part of the text, where it has cut a quotation short.
+    gone = (c.decode(before.entries[at]) for _, at in rewrite.sources if at in offsets)
+    notices = {
+        dumps(each.text)[1:-1] for each in gone if isinstance(each, c.Notified) and each.text
+    }
+
+    def stays(at: int, text: str) -> bool:
+        if at != start:
+            return at not in offsets
+        return spares(text) and not any(notice in text for notice in notices)
+
+    kept = [pair for pair in pairs if stays(*pair)]
+    origins = {*(at for _, at in rewrite.sources), *(at for at, _ in kept)}.difference(offsets)
+    sources = tuple((before.run, at) for at in sorted(origins))
+    return c.Rewritten(messages=load_all([text for _, text in kept]), sources=sources)
 
 
 def of_values(before: Replay, offsets: Collection[int]) -> tuple[tuple[int, int], ...]:

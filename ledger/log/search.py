@@ -34,7 +34,37 @@ def _escaped(text: str) -> set[str]:
 
 def texts_of(entry: Entry) -> Iterator[str]:
     """What an event says, without the names of the ledger's own fields, or its ids."""
-    return _texts(c.decode(entry) or json.loads(entry.content or "null"))
+    if content := c.decode(entry):
+        return _texts(content)
+    data = json.loads(entry.content or "null")
+    if not (entry.kind.startswith("ledger.") and isinstance(data, dict)):
+        return _texts(data)
+    said = _SAID_IN.get((entry.kind, entry.version))
+    return _own_texts(data) if said is None else _texts([data.get(name) for name in said])
+
+
+# The store cannot import the adapters, whose events are mostly ids. A kind that is not listed here
+# is searched whole.
+_SAID_IN: dict[tuple[str, int], tuple[str, ...]] = {
+    ("ledger.langgraph.value", 1): ("tree", "texts"),
+    ("ledger.langgraph.saved", 1): ("metadata",),
+    ("ledger.langgraph.saved", 2): (),
+    ("ledger.langgraph.marked", 1): ("label",),
+    ("ledger.langgraph.rewinding", 1): ("reason", "target"),
+    **{(f"ledger.langgraph.{each}", 1): () for each in ("items", "wrote", "returned", "hidden")},
+}
+
+
+def _own_texts(value: Any) -> Iterator[str]:
+    """In the ledger's own typed events, only arguments have users' names and numbers."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _texts(item) if name == "args" else _own_texts(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _own_texts(item)
+    elif isinstance(value, str):
+        yield value
 
 
 def has_text(entry: Entry) -> bool:

@@ -22,6 +22,9 @@ from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
 from ledger.store.store import Changes, Store, lock_unchanged
 
+_CHAINED = ("ledger.agent.step", 1)
+"""Each of these holds a digest of all the writes before it."""
+
 
 @dataclass
 class Erasure:
@@ -143,6 +146,9 @@ class _Member:
             offsets = [each.offset for each in self.replay.effects.by_id[entry.effect].history]
         elif label := _label_of(entry):  # Otherwise the label would lead further back.
             offsets = [each.offset for each in self.replay.entries if _label_of(each) == label]
+        elif (entry.kind, entry.version) == _CHAINED:
+            later = self.replay.entries[offset:]
+            offsets = [each.offset for each in later if (each.kind, each.version) == _CHAINED]
         for each in offsets:
             entry = self.replay.entries[each]
             if each not in self.doomed and (has_text(entry) or self._is_sought(entry)):
@@ -262,6 +268,10 @@ class _Plan:
             batch.add_to(record.id, remnant)
         if tagged := remnants.of_run(before.profile, batch.replay.profile, self._spares_name):
             batch.add(tagged)
+        rewrites = (before.entries[each].kind == c.Rewritten.kind for each in member.doomed)
+        is_part = self.request.search is not None and any(rewrites)
+        if is_part and (rest := remnants.of_context(before, member.doomed, self._spares_target)):
+            batch.add(rest)
         total = sum(each.content is None for each in batch.replay.entries)
         unset = remnants.of_values(before, member.doomed)
         batch.add(c.Erased(total=total, unset=unset, reason=self.request.reason))

@@ -168,3 +168,16 @@ def test_nothing_derived_from_a_redacted_argument_confirms_a_guess(connect, shop
     assert found(ANN) + found(guess) == []
     for each in (run, ledger.run("other")):
         assert each.call(shop.tool(each.name, destination="bank"), order(ANN)).status == "refused"
+
+
+def test_erasing_a_text_keeps_the_rest_of_a_rewritten_context(ledger, found):
+    with ledger.run("trip") as run:
+        run.append("dropped")
+        kept = run.append("My card is 4111-1111.")
+        run.rewrite([f"A summary about {ANN}.", "My card is 4111-1111."])
+        run.append("later")
+    ledger.erase(containing=ANN)
+    with ledger.run("trip") as run:
+        assert (run.context(), found(ANN)) == (["My card is 4111-1111.", "later"], [])
+    ledger.erase("trip", kept)
+    assert found("4111-1111") == []

@@ -198,3 +198,17 @@ def test_a_migration_that_is_killed_after_any_statement_leaves_the_store_whole(w
     assert sql(f"SELECT * FROM {schema.VERSION_TABLE}") == [(schema.REVISION,)]
     with Ledger(where) as ledger:
         check_whole(ledger, runs)
+
+
+def test_an_erasure_takes_its_digests_too(old):
+    ledger = old.ledger
+    [posted] = ledger.effects(tool="post")
+    digest = posted.call_id.rpartition("/")[2].partition(":")[0]
+    ledger.erase(posted.run, posted.offset, force=True)
+    of_effect = [each.content for each in ledger.events(posted.run) if each.effect]
+    assert digest not in str(of_effect)
+
+    first, *_ = ledger.iter_events("agent", kinds=["ledger.agent.step"])
+    ledger.erase("agent", first.offset)
+    steps = [each.erased for each in ledger.iter_events("agent", kinds=["ledger.agent.step"])]
+    assert (len(steps) > 1, all(steps)) == (True, True)

@@ -84,6 +84,12 @@ def test_no_id_confirms_a_guess(tmp_path, shop, how):
 # Erasure.
 
 
+def test_a_text_that_is_only_in_the_name_of_a_field_matches_nothing(app):
+    app.invoke(app.agent(Script(charging("a"), "Booked.")))
+    for text in ("Ann", "Heard", "Numbers"):
+        assert erase(app, containing=text, dry_run=True).events == {}
+
+
 def test_erasing_a_text_from_the_config_loses_no_checkpoint(app, shop):
     agent = app.agent(script := Script("Hello.", charging("a"), "Booked.", "Nothing."))
     app.invoke(agent)

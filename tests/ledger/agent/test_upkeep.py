@@ -6,7 +6,6 @@ import pytest
 
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent, Policy, Reply
-from ledger.store.purge import purge
 from tests.support.script import DONE, call
 
 ASK = call("ask_human", question="Which card?")
@@ -34,8 +33,7 @@ def test_nor_is_one_whose_helper_waits(rig):
 
 def test_an_operator_can_purge_one_that_was_abandoned(rig):
     rig.go(ASK)
-    store, leases, [run] = rig.ledger._store, rig.ledger._services.leases, rig.ledger.runs()
-    assert purge(store, leases, [run.id], once="keep", dry_run=False, paused=True).runs == ["job"]
+    assert rig.ledger.purge(LATER, paused=True).runs == ["job"]
     assert rig.ledger.runs() == []
 
 
