@@ -15,7 +15,7 @@ from ledger.engine import decisions
 from ledger.engine.backtrack import Report, preview
 from ledger.engine.declare import Tool
 from ledger.engine.destinations import find_tool
-from ledger.engine.flow import Flow, blocking, twin
+from ledger.engine.flow import Flow, blocking, store_threads, twin
 from ledger.engine.reconcile import Finding, Reconciler
 from ledger.engine.session import Deps, Services, register
 from ledger.engine.worker import Worker
@@ -31,7 +31,7 @@ from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
 from ledger.run import Run, id_of
 from ledger.settings import Settings
-from ledger.store import audit, exporting, importing, restores, schema
+from ledger.store import audit, exporting, forks, importing, restores, schema
 from ledger.store.audit import Filters, RunInfo
 from ledger.store.claims import Once, all_spent
 from ledger.store.database import Where
@@ -45,6 +45,8 @@ from ledger.store.verify import Progress, Verification, rebuild, verify
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)
+
+_REOPENING = forks.lock()
 
 
 def _ignore(news: object) -> None:
@@ -86,21 +88,41 @@ class Ledger:
         registry: dict[str, Tool] = {}
         for each in codec.one_or_several(tools):
             register(registry, each)
-        self._store = Store(
-            path_or_url, settings or Settings(), read_only=read_only, redactor=redactor
-        )
-        self._services = Services(self._store, Leases(self._store), registry, deps, tracer)
+
+        def open_services(where: Where) -> Services:
+            store = Store(where, settings or Settings(), read_only=read_only, redactor=redactor)
+            try:
+                return Services(store, Leases(store), registry, deps, tracer)
+            except BaseException:
+                store.database.close()
+                raise
+
+        self._open_services, self._threads = open_services, store_threads()
+        self._opened = open_services(path_or_url)
+
+    @property
+    def _services(self) -> Services:
+        """A forked child opens the store for itself, as a new holder, when it first needs it."""
+        if self._opened.store.database.is_inherited:
+            with _REOPENING:
+                if (database := self._opened.store.database).is_inherited:
+                    self._opened = self._open_services(database.address())
+                    self._threads = store_threads()
+        return self._opened
+
+    @property
+    def _store(self) -> Store:
+        return self._services.store
 
     @property
     def tools(self) -> Mapping[str, Tool]:
         """The registered tools by name. Passing a tool to `run.call` registers it too."""
-        return MappingProxyType(self._services.tools)
+        return MappingProxyType(self._opened.tools)
 
     def register(self, *tools: Tool) -> None:
         for each in tools:
-            register(self._services.tools, each)
+            register(self._opened.tools, each)
 
-    @blocking
     def tool_for(self, effect: Effect) -> Flow[Tool]:
         """The tool with the effect's name and destination, or else `NotAllowed` says why not."""
         session, record = decisions.session_of(self._services, effect, "reader")
@@ -120,16 +142,16 @@ class Ledger:
         trace: TracebackType | None,
     ) -> None:
         with ExitStack() as stack:  # Last in, first out, and each even if another fails.
-            stack.callback(self._store.database.close)
-            stack.callback(self._services.leases.close)
-            for close in list(self._services.closers.values()):
+            stack.callback(self._opened.store.database.close)
+            stack.callback(self._opened.leases.close)
+            for close in list(self._opened.closers.values()):
                 stack.callback(close, error)
 
     async def __aenter__(self) -> Self:
         return self
 
     def __repr__(self) -> str:
-        return f"<Ledger {self._store.database.name}>"
+        return f"<Ledger {self._opened.store.database.name}>"
 
     # Writing.
 

@@ -58,13 +58,12 @@ class Run:
 
     def _open_if_sync(self) -> Self:
         """Opening can wait and can run tools, so under an event loop it is left to first use."""
-        if not loop_is_running():
-            run_blocking(self._open())
-        return self
+        return self if loop_is_running() else self.__enter__()
 
     def _open(self) -> Flow[Session]:
         while self._opened is None:
             if not self._opening.acquire(blocking=False):
+                self._writer.services.store.database.check_not_inherited()
                 yield Sleep(0.005)
                 continue
             try:
@@ -88,7 +87,12 @@ class Run:
         self._writer.close(None)
 
     def __enter__(self) -> Self:
-        run_blocking(self._open())
+        try:
+            run_blocking(self._open())
+        except BaseException as error:
+            if self._writer.session is not None:  # No `__exit__` will follow.
+                self._writer.close(error)
+            raise
         return self
 
     def __exit__(

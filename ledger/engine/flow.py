@@ -18,6 +18,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,6 +76,7 @@ def loop_is_running() -> bool:
 
 
 def run_blocking(flow: Flow[T]) -> T:
+    process = os.getpid()
     try:
         step = next(flow)
         while True:
@@ -86,12 +88,19 @@ def run_blocking(flow: Flow[T]) -> T:
                 elif isinstance(step, Sleep):
                     time.sleep(step.seconds)
             except BaseException as interruption:
+                if os.getpid() != process:  # A tool's child is exiting. The tool itself goes on.
+                    raise
                 step = flow.throw(interruption)
             else:
                 step = flow.send(reply)
     except StopIteration as finished:
         result: T = finished.value
         return result
+    except BaseException as interruption:
+        # If it came between two steps, the flow has not heard of it, and still holds what it took.
+        if os.getpid() == process and getattr(flow, "gi_suspended", False):
+            flow.throw(interruption)
+        raise
 
 
 def _invoke(step: Invoke) -> Reply:
@@ -142,9 +151,11 @@ def _in_thread(function: Callable[[], Reply]) -> Future[Reply]:
 
 async def run_async(flow: Flow[T]) -> T:
     resume: Callable[[], Any] = flow.__next__
-    inline = False
+    inline, process, threads = False, os.getpid(), store_threads()
     while True:
-        (step, ended), cancelled = (_capture(resume), None) if inline else await _see_out(resume)
+        (step, ended), cancelled = (
+            (_capture(resume), None) if inline else await _see_out(threads, resume)
+        )
         if ended is not None:
             if cancelled or not isinstance(ended, StopIteration):
                 raise cancelled or ended
@@ -166,23 +177,31 @@ async def run_async(flow: Flow[T]) -> T:
             flow.close()
             raise
         except BaseException as interruption:
+            if os.getpid() != process:
+                raise
             resume = functools.partial(flow.throw, interruption)
         else:
             resume = functools.partial(flow.send, reply)
 
 
-@functools.cache
-def _store_threads(process: int) -> ThreadPoolExecutor:
+_STORE_THREADS = WeakValueDictionary[int, ThreadPoolExecutor]()
+
+
+def store_threads() -> ThreadPoolExecutor:
     """Not the loop's own, where outcomes would wait to be logged behind the application's work.
 
-    There is one for each process, since its threads do not survive a fork.
+    There is one for each process, since its threads do not survive a fork. They start when they
+    are first needed, and end when no `Ledger` or `Run` is left to hold it.
     """
-    return ThreadPoolExecutor(16, "ledger-store")
+    threads = _STORE_THREADS.get(process := os.getpid())
+    return threads or _STORE_THREADS.setdefault(process, ThreadPoolExecutor(16, "ledger-store"))
 
 
-async def _see_out(function: Callable[[], Any]) -> tuple[Reply, asyncio.CancelledError | None]:
+async def _see_out(
+    threads: ThreadPoolExecutor, function: Callable[[], Any]
+) -> tuple[Reply, asyncio.CancelledError | None]:
     """Run store work in a thread, to its end. A cancellation is held until then and returned."""
-    context, threads = contextvars.copy_context(), _store_threads(os.getpid())
+    context = contextvars.copy_context()
     future = asyncio.get_running_loop().run_in_executor(threads, context.run, _capture, function)
     cancelled = None
     while not future.done():

@@ -1,18 +1,19 @@
 """Becoming a run's one writer, and ceasing to be."""
 
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from ledger.engine.backtrack import Fork
-from ledger.engine.flow import Flow, HandOver, Sleep
+from ledger.engine.flow import Flow, HandOver, Sleep, store_threads
 from ledger.engine.recovery import recover
 from ledger.engine.session import Services, Session
 from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
 from ledger.log import contents as c
 from ledger.log.replay import Replay
-from ledger.store import audit
+from ledger.store import audit, forks
 from ledger.store.journal import Batch, Journal
 
 ACTOR = "agent"
@@ -37,7 +38,7 @@ class Operator(NamedTuple):
     reason: str
 
 
-class Writer:
+class Writer(forks.Participant):
     """The role of writer in one run, from `open` until `close` or a takeover."""
 
     def __init__(
@@ -47,8 +48,25 @@ class Writer:
         self.session: Session | None = None
         self.closed = False
         self._opened_at = -1
+        self._threads = store_threads()
 
     def open(self, wait: float) -> Flow[Session]:
+        try:
+            session = yield from self._wait_and_claim(wait)
+            if self._operator:
+                session.reap()
+            else:  # Opening does not wait for a worker's attempt. Those are in good hands.
+                yield from recover(replace(session, patience=0), insist=True)
+            yield HandOver()
+            return session
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if self.session is not None:
+                self.close(error)
+            raise
+
+    def _wait_and_claim(self, wait: float) -> Flow[Session]:
         deadline = time.monotonic() + wait
         journal = None
         while self.session is None:
@@ -64,24 +82,13 @@ class Writer:
                 if time.monotonic() >= deadline:
                     raise
                 yield Sleep(min(0.05, wait))
-        try:
-            if self._operator:
-                self.session.reap()
-            else:  # Opening does not wait for a worker's attempt. Those are in good hands.
-                yield from recover(replace(self.session, patience=0), insist=True)
-            yield HandOver()
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            self.close(error)
-            raise
         return self.session
 
     def _claim(self, journal: Journal) -> None:
         leases = self.services.leases
         actor, reason = self._operator or (ACTOR, "")
 
-        def decide(batch: Batch) -> int:
+        def decide(batch: Batch) -> None:
             replay = batch.replay
             if not replay.entries:
                 if self.services.store.find_run(self.name) is not None:
@@ -93,24 +100,36 @@ class Writer:
                 batch.add(c.Tagged(tags=dict(sorted(changed))))
             _check_no_writer_elsewhere(self.services, replay)
             takeover = replay.writer is not None
-            return batch.add(c.Opened(holder=leases.holder, takeover=takeover, reason=reason))
+            opened = c.Opened(holder=leases.holder, takeover=takeover, reason=reason)
+            self._opened_at = batch.add(opened)  # Now, since an interruption may follow the commit.
 
         leases.keep()
-        if not leases.start_writing(journal.run):
-            raise _busy_here(self.name)
+        forks.join(self)
+        session = replace(self.services.session(journal, actor), authorise=self._authorise)
         try:
+            if not leases.start_writing(journal.run, self):
+                raise _busy_here(self.name)
             journal.refresh()
-            self._opened_at = journal.write(actor, decide)
-        except BaseException:
-            leases.stop_writing(journal.run)
+            journal.write(actor, decide)
+            self.services.closers[self] = self.close
+            self.session = session
+        except BaseException as error:
+            self.session = None
+            self._give_up(session, error)
             raise
-        self.session = replace(self.services.session(journal, actor), authorise=self._authorise)
-        self.services.closers[self] = self.close
 
     def _is_writer(self, replay: Replay) -> bool:
-        return replay.writer is not None and replay.writer.offset == self._opened_at
+        writer = replay.writer
+        if writer is None or writer.offset != self._opened_at:
+            return False
+        return writer.holder == self.services.leases.holder
+
+    def after_fork_in_child(self) -> None:
+        if self.session is not None:  # A thread that had the lock is not here to release it.
+            self.session.journal.lock = threading.RLock()
 
     def _authorise(self) -> None:
+        self.services.store.database.check_not_inherited()
         if self.closed or self.session is None:
             raise RunClosed(
                 f"Run {self.name!r} is closed. Resume it with ledger.run({self.name!r})."
@@ -124,23 +143,26 @@ class Writer:
     def close(self, error: BaseException | None) -> None:
         """Give the role up. After an exception, the caller is not taken to know its last calls."""
         was_closed, self.closed = self.closed, True
-        if was_closed or self.session is None:
-            return
+        if not (was_closed or self.session is None or self.services.store.database.is_inherited):
+            self._give_up(self.session, error)
 
+    def _give_up(self, session: Session, error: BaseException | None) -> None:
         def decide(batch: Batch) -> None:
             if self._is_writer(batch.replay):
                 batch.add(c.Closed(exception=None if error is None else type(error).__name__))
 
         try:
-            if self.session.replay.effects.live:
-                self.session.reap()
-            self.session.testify(decide)
+            if self.session is not None and session.replay.effects.live:
+                session.reap()
+            if self._opened_at >= 0:
+                session.testify(decide)
         except StoreError:
             if error is None:  # Otherwise the first error is the one to see.
                 raise
         finally:
+            self._opened_at = -1
             self.services.closers.pop(self, None)
-            self.services.leases.stop_writing(self.session.journal.run)
+            self.services.leases.stop_writing(session.journal.run, self)
 
 
 def _busy_here(name: str) -> RunBusy:

@@ -5,6 +5,7 @@ Anything longer gets an explicit transaction from `write` or `snapshot`.
 """
 
 import os
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from ledger.errors import ReadOnly, StoreError
+from ledger.store import forks
 
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
@@ -28,7 +30,11 @@ class Conflict(Exception):
     """Someone else wrote first. Read on, and decide again."""
 
 
-class Database(ABC):
+class KeptOpen:
+    """A database is closed when the last reference to this is gone."""
+
+
+class Database(forks.Participant, ABC):
     insert: Callable[[sa.Table], sqlite.Insert | postgresql.Insert]
     """The dialect's own INSERT, which knows ON CONFLICT."""
     file: str | None = None
@@ -40,14 +46,32 @@ class Database(ABC):
         self.engine, self.name, self.read_only = engine, name, read_only
         self._driver = engine.dialect.loaded_dbapi
         self._pid = os.getpid()
+        self._kept_open: Callable[[], KeptOpen | None] = lambda: None
         self.closed = False
+
+    def kept_open(self) -> KeptOpen:
+        """For each user of the database to hold, in case nobody closes it."""
+        if (token := self._kept_open()) is None:
+            self._kept_open = weakref.ref(token := KeptOpen())
+            weakref.finalize(token, self.close).atexit = False
+        return token
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child's copy, whose connections are still its parent's."""
+        return self._pid != os.getpid()
+
+    def check_not_inherited(self) -> None:
+        if self._pid != os.getpid():
+            raise StoreError(
+                f"This was opened or read from {self.name} before a fork, and stays with the "
+                "parent process. Get it from the Ledger again in the child, as with ledger.run()."
+            )
 
     def run(self, work: Work[T]) -> T:
         """Give `work` a connection, and turn the driver's errors into ours."""
-        if self.closed:
-            raise StoreError(f"The ledger at {self.name} is closed. Open it again.")
-        if self._pid != os.getpid():
-            raise StoreError("A Ledger cannot cross a fork. Open a new one in the child process.")
+        self._check_open()
+        self.check_not_inherited()
         try:
             return self._run(work)
         except (DBAPIError, PoolTimeout, self._driver.Error) as error:
@@ -55,6 +79,10 @@ class Database(ABC):
             if isinstance(cause, self._driver.IntegrityError):
                 raise Conflict(str(cause)) from cause
             raise self._explain(cause) from cause
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise StoreError(f"The ledger at {self.name} is closed. Open it again.")
 
     def write(self, work: Work[T]) -> T:
         self.check_writable()
@@ -70,7 +98,7 @@ class Database(ABC):
 
     def table_names(self, connection: sa.Connection) -> set[str]:
         """Every opening asks, and SQLAlchemy's inspector would take a fifth of its time."""
-        return {name for (name,) in driver_of(connection).execute(self._list_tables)}
+        return {name for (name,) in driver_of(connection).execute(self._list_tables).fetchall()}
 
     def check_writable(self) -> None:
         if self.read_only:
@@ -81,10 +109,12 @@ class Database(ABC):
         try:
             raw.execute(begin)
             result = work(connection)
+            self.check_not_inherited()  # A callback may have forked. The parent ends this.
             raw.execute("COMMIT")
         except BaseException:
-            with suppress(self._driver.Error):  # The failure may have ended it already.
-                raw.execute("ROLLBACK")
+            if not self.is_inherited:
+                with suppress(self._driver.Error):  # The failure may have ended it already.
+                    raw.execute("ROLLBACK")
             raise
         return result
 
@@ -94,7 +124,15 @@ class Database(ABC):
 
     def close(self) -> None:
         self.closed = True
-        self.engine.dispose()
+        if not self.is_inherited:
+            self._close()
+
+    @abstractmethod
+    def _close(self) -> None: ...
+
+    @abstractmethod
+    def address(self) -> Where:
+        """Where a forked child finds this same store, whatever its current folder."""
 
     @abstractmethod
     def _run(self, work: Work[T]) -> T: ...

@@ -15,6 +15,7 @@ from ledger.log import codec
 from ledger.log.chain import Chain
 from ledger.log.replay import name_of
 from ledger.store.claims import Spent
+from ledger.store.permissions import private
 from ledger.store.store import Store
 from ledger.store.verify import PROGRESS_STEP, Progress
 
@@ -29,7 +30,7 @@ def destination(file: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
         yield file
         return
     try:
-        stream = (path := Path(file)).open("x", encoding="ascii")
+        stream = open(path := Path(file), "x", encoding="ascii", opener=private)  # noqa: SIM115
     except OSError as error:
         raise InvalidValue(f"Cannot create {file}: {error.strerror}. Name a new file.") from None
     try:

@@ -7,42 +7,47 @@ and processes that are frozen rather than dead.
 """
 
 import logging
-import os
 import threading
 import time
+import weakref
 from contextlib import suppress
-from pathlib import Path
+from queue import Empty, SimpleQueue
 
 import sqlalchemy as sa
-from filelock import lock_descriptor
 
 from ledger.errors import StoreError
 from ledger.log.events import MICROS
 from ledger.log.records import Record
 from ledger.log.replay import Replay
+from ledger.store import forks
+from ledger.store.database import Database
+from ledger.store.lockfile import LockFile
 from ledger.store.schema import holders, visits
 from ledger.store.store import Store
 
 logger = logging.getLogger("ledger")
 
 
-class Leases:
+class Leases(forks.Participant):
     def __init__(self, store: Store) -> None:
         self._store = store
         self._micros = round(store.settings.lease_seconds * MICROS)
         self.holder = store.mint(8)
         self._renewed_at: int | None = None
-        self._descriptor: int | None = None
-        self._heartbeat: threading.Thread | None = None
+        self._heartbeat: _Heartbeat | None = None
         self._starting = threading.Lock()
         self.closing = threading.Event()
 
         # Of its own runs and attempts, a holder knows better than any lease.
         self._own = threading.Lock()
-        self._writing: set[int] = set()
+        self._writing: dict[int, object] = {}
         self._attempting: dict[str, int] = {}
         self.visiting: set[int] = set()
         """The runs that its workers are in. Their visits are renewed with the lease."""
+        forks.join(self)
+
+    def after_fork_in_child(self) -> None:
+        self._own = threading.Lock()  # A call that the child inherited takes it on its way out.
 
     # This holder.
 
@@ -52,6 +57,7 @@ class Leases:
         A process that wakes from a freeze must not start an attempt that others would take
         for a dead one.
         """
+        self._store.database.check_not_inherited()
         if self._renewed_at is None or self._store.stamp() - self._renewed_at > self._micros / 2:
             with self._starting:
                 if self._heartbeat is None:
@@ -60,27 +66,29 @@ class Leases:
                     self._renew()
 
     def _start(self) -> None:
-        self._store.database.check_writable()
+        database = self._store.database
+        database.check_writable()
         self._sweep()
-        if self._descriptor is None and (path := self._store.database.lock_file(self.holder)):
-            self._lock(path)
-        self._renew()  # Only now can others learn of this holder, and look at its lock.
-        self._heartbeat = threading.Thread(target=self._beat, name="ledger-lease", daemon=True)
-        self._heartbeat.start()
-
-    def _lock(self, path: Path) -> None:
+        lock = self._lock_of(self.holder)
+        heartbeat = _Heartbeat(self, database, lock, self._store.settings.lease_seconds / 3)
         try:
-            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
-            lock_descriptor(self._descriptor)
-        except OSError as error:
-            logger.warning("Cannot lock %s (%s). After a crash, resuming must wait.", path, error)
-            self._unlock()  # An unlocked file would say that this holder had died.
+            if lock is not None:
+                _acquire(lock, database)
+            self._renew()  # Only now can others learn of this holder, and look at its lock.
+            heartbeat.start()
+            self._heartbeat = heartbeat
+        except BaseException as error:
+            self._renewed_at = self._heartbeat = None
+            heartbeat.stop()
+            if not isinstance(error, StoreError):  # That has waited for the store long enough.
+                _end_lease(database, self.holder, lock)
+            elif lock is not None:
+                lock.remove()
+            raise
 
-    def _unlock(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
-            self._remove_lock_file(self.holder)
+    def _lock_of(self, holder: str) -> LockFile | None:
+        path = self._store.database.lock_file(holder) if holder.isalnum() else None
+        return None if path is None else LockFile(path)
 
     def _renew(self) -> None:
         now = self._store.now()
@@ -93,46 +101,44 @@ class Leases:
             ours = visits.update().where(visits.c.holder == self.holder, visits.c.run.in_(runs))
             self._store.database.run(lambda connection: connection.execute(ours.values(**lease)))
 
-    def _beat(self) -> None:
-        database, seconds = self._store.database, self._store.settings.lease_seconds / 3
-        database.prioritise_thread()
-        failing = False
-        # After an outage every lease looks over, so each is renewed as soon as it can be.
-        while not self.closing.wait(min(seconds, 0.25) if failing else seconds):
-            with suppress(StoreError):  # First, since the renewal may be among those that wait.
-                if count := database.evict_frozen():
-                    logger.warning("Ended %d frozen transactions that held others up.", count)
-            try:
-                self._renew()
-                failing = False
-            except StoreError as error:
-                if not failing:
-                    logger.warning("Could not renew the lease. %s", error)
-                failing = True
+    def beat(self, *, failing: bool) -> bool:
+        """Renew the lease, and say whether that worked. An outage is reported only once."""
+        with suppress(StoreError):  # First, since the renewal may be among those that wait.
+            if count := self._store.database.evict_frozen():
+                logger.warning("Ended %d frozen transactions that held others up.", count)
+        try:
+            self._renew()
+        except StoreError as error:
+            if not failing:
+                logger.warning("Could not renew the lease. %s", error)
+            return False
+        return True
 
     def close(self) -> None:
-        # An attempt that outlived its call (a cancelled thread) may yet report.
-        deadline = time.monotonic() + self._store.settings.patience_seconds
-        while self._attempting and time.monotonic() < deadline:
-            time.sleep(0.01)
-        self.closing.set()
-        if self._heartbeat is not None:
-            self._heartbeat.join()
-            with suppress(StoreError):  # Then it just runs out.
-                self._forget(holders.c.id == self.holder)
-        self._unlock()
+        if self._store.database.is_inherited:
+            return
+        try:
+            # An attempt that outlived its call (a cancelled thread) may yet report.
+            deadline = time.monotonic() + self._store.settings.patience_seconds
+            while self._attempting and time.monotonic() < deadline:
+                time.sleep(0.01)
+        finally:
+            self.closing.set()
+            if self._heartbeat is not None:
+                self._heartbeat.stop()
+                _end_lease(self._store.database, self.holder, self._heartbeat.lock)
 
-    def start_writing(self, run: int) -> bool:
-        with self._own:
-            free = run not in self._writing
-            self._writing.add(run)
-            return free
+    def start_writing(self, run: int, writer: object) -> bool:
+        return self._writing.setdefault(run, writer) is writer
 
     def is_writing(self, run: int) -> bool:
         return run in self._writing
 
-    def stop_writing(self, run: int) -> None:
-        self._writing.discard(run)
+    def stop_writing(self, run: int, writer: object) -> None:
+        """Safe for a writer that was interrupted, and does not know if it had started."""
+        with self._own:
+            if self._writing.get(run) is writer:
+                del self._writing[run]
 
     def is_attempting(self, effect: str) -> bool:
         return effect in self._attempting
@@ -166,35 +172,85 @@ class Leases:
     def lives(self, holder: str) -> bool:
         if self._store.settings.alive is not None:
             return self._store.settings.alive(holder)
+        if self._died_here(holder):  # Before the row, which is removed before the file.
+            return False
         now = self._store.now()  # First, or a pause here would make a live lease look over.
         rows = self._store.fetch(sa.select(holders.c.expires_at).where(holders.c.id == holder))
-        return bool(rows) and rows[0].expires_at > now and not self._died_here(holder)
+        return bool(rows) and rows[0].expires_at > now
 
     def _died_here(self, holder: str) -> bool:
-        path = self._store.database.lock_file(holder) if holder.isalnum() else None
-        if path is None:
-            return False
-        try:
-            with path.open("rb") as file:
-                return lock_descriptor(file.fileno(), blocking=False)
-        except OSError:  # No such file: the holder is elsewhere, and only its lease can tell.
-            return False
+        return (lock := self._lock_of(holder)) is not None and lock.is_abandoned()
 
     def _sweep(self) -> None:
         """Clear away what dead holders left. The row goes first: without it they stay dead."""
         now = self._store.now()
         for holder, expires_at in self._store.fetch(sa.select(holders)):
             if (died := self._died_here(holder)) or expires_at <= now:
-                self._forget((holders.c.id == holder) & (holders.c.expires_at == expires_at))
-            if died:
-                self._remove_lock_file(holder)
+                which = (holders.c.id == holder) & (holders.c.expires_at == expires_at)
+                _forget(self._store.database, which)
+            if died and (lock := self._lock_of(holder)):
+                lock.remove()
 
-    def _forget(self, which: sa.ColumnElement[bool]) -> None:
-        self._store.database.run(
-            lambda connection: connection.execute(holders.delete().where(which))
-        )
 
-    def _remove_lock_file(self, holder: str) -> None:
-        if path := self._store.database.lock_file(holder):
-            with suppress(OSError):
-                path.unlink()
+class _Heartbeat(threading.Thread):
+    """Renews a lease without keeping its `Leases` alive, and ends the lease if that is dropped."""
+
+    def __init__(
+        self, leases: Leases, database: Database, lock: LockFile | None, seconds: float
+    ) -> None:
+        super().__init__(name="ledger-lease", daemon=True)
+        self._leases, self._holder = weakref.ref(leases, self._dropped), leases.holder
+        self._database, self.lock, self._seconds = database, lock, seconds
+        self._kept_open: object = database.kept_open()
+        self._wake = SimpleQueue[None]()  # Unlike an Event, it is safe in the garbage collector.
+
+    def _dropped(self, leases: object) -> None:
+        """This can run at any line of any thread, so the store is left to the heartbeat."""
+        if self.lock is not None:
+            self.lock.release()  # From now on this machine takes the holder for dead.
+        self._wake.put(None)
+
+    def stop(self) -> None:
+        self._wake.put(None)
+        if self.is_alive():
+            self.join()
+        self._kept_open = None
+
+    def run(self) -> None:
+        self._database.prioritise_thread()
+        failing = False
+        # After an outage every lease looks over, so each is renewed as soon as it can be.
+        while self._sleep(min(self._seconds, 0.25) if failing else self._seconds):
+            if (leases := self._leases()) is not None:
+                failing = not leases.beat(failing=failing)
+            del leases
+        if self._leases() is None:
+            _end_lease(self._database, self._holder, self.lock)
+        self._kept_open = None
+
+    def _sleep(self, seconds: float) -> bool:
+        with suppress(Empty):
+            self._wake.get(timeout=seconds)
+            return False
+        return True
+
+
+def _acquire(lock: LockFile, database: Database) -> None:
+    try:
+        lock.acquire(database.file)
+    except OSError as error:
+        logger.warning("Cannot lock %s (%s). After a crash, resuming must wait.", lock.path, error)
+        lock.remove()  # An unlocked file would say that this holder had died.
+
+
+def _end_lease(database: Database, holder: str, lock: LockFile | None) -> None:
+    try:
+        with suppress(StoreError):  # Then it just runs out.
+            _forget(database, holders.c.id == holder)
+    finally:
+        if lock is not None:
+            lock.remove()
+
+
+def _forget(database: Database, which: sa.ColumnElement[bool]) -> None:
+    database.run(lambda connection: connection.execute(holders.delete().where(which)))

@@ -5,7 +5,7 @@ One length of time, the lease, bounds both how long a silent process can hold ot
 long a process waits for a server that has gone away.
 """
 
-import logging
+import os
 import sys
 import tempfile
 import threading
@@ -14,16 +14,17 @@ from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from ledger.errors import StoreError
+from ledger.store import forks
+from ledger.store.address import SECRET_PARAMETERS
 from ledger.store.database import Database, T, Work, driver_of, retrying
-
-logger = logging.getLogger("ledger")
 
 POOL_SIZE = 8
 APPLICATION = "ghostless-ledger"
@@ -49,6 +50,12 @@ ADVICE = {
     "55P03": "Another session holds a lock. Find it in pg_stat_activity, and end it.",
     "57014": "Look for a lock or a short statement_timeout, then try again.",
 }
+
+# A commit that has returned must survive a crash of the server. Every other level does.
+SYNCHRONOUS = (
+    "SELECT set_config('synchronous_commit', 'on', true) "
+    "WHERE current_setting('synchronous_commit') = 'off'"
+)
 
 # The server ends a transaction that idles between statements. It has no timer for a client that
 # stops partway through sending a statement or a batch, so those are ended from outside.
@@ -83,8 +90,9 @@ class Postgres(Database):
     def __init__(self, url: sa.URL, lease_seconds: float, *, read_only: bool) -> None:
         shown = url.set(drivername="postgresql", query={})  # A query can hold a password too.
         name = shown.render_as_string(hide_password=True)
-        super().__init__(_pool(url, POOL_SIZE), name, read_only=read_only)
-        self._reserve, self._lane = _pool(url, 1), _Lane()
+        self._url, self._connections = url, WeakSet[Any]()
+        super().__init__(_pool(url, POOL_SIZE, self._connections), name, read_only=read_only)
+        self._reserve, self._lane = _pool(url, 1, self._connections), _Lane()
         self._kept: sa.Connection | None = None
         self._keeping = threading.Lock()
         self._patience = min(max(lease_seconds, 1), 86_400)
@@ -92,8 +100,9 @@ class Postgres(Database):
         self._lost_at: float | None = None
 
         limit = f"SET LOCAL idle_in_transaction_session_timeout = {self._patience * 1000:.0f}"
-        self._begin_write = f"BEGIN ISOLATION LEVEL READ COMMITTED; {limit}"
+        self._begin_write = f"BEGIN ISOLATION LEVEL READ COMMITTED; {limit}; {SYNCHRONOUS}"
         self._begin_snapshot = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {limit}"
+        forks.join(self)
 
     def _run(self, work: Work[T]) -> T:
         # All work is safe to repeat: an append recognises its own events (see Store.append).
@@ -130,10 +139,15 @@ class Postgres(Database):
                 raise
             connection.invalidate()
             raise _Lost(getattr(error, "orig", error)) from error
+        except (KeyboardInterrupt, SystemExit):
+            if not self.is_inherited:
+                connection.invalidate()  # It may be halfway through a message, or a transaction.
+            raise
         finally:
             if not raw.closed:
                 self._was_reached, self._lost_at = True, None
-            give_back(connection)
+            if not self.is_inherited:
+                give_back(connection)
 
     def _take(self) -> sa.Connection:
         if self._lane.engine:
@@ -177,13 +191,7 @@ class Postgres(Database):
         return f"WITH later AS ({later}) {first}"
 
     def make_durable(self) -> None:
-        """That is the administrator's to do, so only say if it is not done."""
-        if self._ask("SHOW synchronous_commit") == "off":
-            logger.warning(
-                "%s has synchronous_commit off, so a crash of the server can lose the record of "
-                "an effect that was sent. Turn it on for this user.",
-                self.name,
-            )
+        """Nothing outlives a transaction here, so each write sees to that for itself."""
 
     def vacuum(self, tables: Iterable[str]) -> None:
         # The planner's statistics hold samples of values, so they are taken again too.
@@ -218,36 +226,78 @@ class Postgres(Database):
         which = sha256(f"{self.name} {store}".encode()).hexdigest()[:16]
         return Path(tempfile.gettempdir(), f"ghostless-ledger-{which}.sent")
 
-    def close(self) -> None:
+    def address(self) -> sa.URL:
+        self._check_open()
+        return self._url
+
+    def after_fork_in_child(self) -> None:
+        """Let go of the parent's sessions without a word to the server.
+
+        A goodbye from here would end them, and a socket that stayed open here would keep a dead
+        parent's transaction and its locks.
+        """
+        _INHERITED.append(self)
+        with open(os.devnull, "rb") as nowhere:  # noqa: PTH123
+            for each in list(self._connections):
+                if not each.closed:
+                    os.dup2(nowhere.fileno(), each.fileno(), inheritable=False)
+                    each.close()
+
+    def _close(self) -> None:
         with self._keeping:
             if self._kept:
                 self._kept.close()
                 self._kept = None
-            super().close()
+            self.engine.dispose()
         self._reserve.dispose()
+
+
+_INHERITED: list[Postgres] = []
+"""Kept from the garbage collector, which would have their pools roll back closed connections."""
 
 
 def _lock_key(name: str) -> int:
     return int.from_bytes(sha256(name.encode(errors="surrogatepass")).digest()[:8]) % LOCK_KEYS
 
 
-def _pool(url: sa.URL, size: int) -> sa.Engine:
+def _pool(url: sa.URL, size: int, connections: WeakSet[Any]) -> sa.Engine:
+    # An engine shows its URL's query in its repr.
+    query = {**URL_DEFAULTS, **url.query}
+    secrets = {name: query.pop(name) for name in SECRET_PARAMETERS if name in query}
     try:
+        if secrets:
+            _check_parameters(query)
         engine = sa.create_engine(
-            url.set(drivername="postgresql+psycopg", query={**URL_DEFAULTS, **url.query}),
+            url.set(drivername="postgresql+psycopg", query=query),
             isolation_level="AUTOCOMMIT",
             paramstyle="format",
-            connect_args={"prepare_threshold": None},
+            connect_args={"prepare_threshold": None, **secrets},
             use_native_hstore=False,  # Or each opening would search the catalog for it.
             pool_size=size,
             max_overflow=0,
         )
+    except ArgumentError:
+        raise StoreError(
+            "The URL's hosts and ports do not go together. Give one port, or one for each host."
+        ) from None
     except ImportError as error:
         raise StoreError(
             "PostgreSQL needs psycopg. In Ledger's checkout, run: pip install '.[postgres]'"
         ) from error
+    sa.event.listen(engine, "connect", lambda connection, _: connections.add(connection))
     sa.event.listen(engine, "connect", _allow_preparing)
     return engine
+
+
+def _check_parameters(names: Iterable[str]) -> None:
+    """The driver would quote an unknown one, which may be the rest of a password after an `&`."""
+    from psycopg.pq import Conninfo
+
+    if set(names) - {each.keyword.decode() for each in Conninfo.get_defaults()}:
+        raise StoreError(
+            "The URL's query has a parameter that PostgreSQL does not know. Check their spelling, "
+            "and write any & in the password as %26."
+        )
 
 
 def _allow_preparing(connection: Any, record: object) -> None:

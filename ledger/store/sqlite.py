@@ -1,23 +1,27 @@
 """A store in a SQLite file, which the processes of one machine may share."""
 
 import logging
-import os
 import sqlite3
-import threading
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
 
-from ledger.errors import NotALedger, StoreError, StoreNotFound
+from ledger.errors import StoreError
+from ledger.store import forks
 from ledger.store.database import Database, T, Work, driver_of, retrying
+from ledger.store.sqlite_file import SqliteFile, not_a_database
 
 logger = logging.getLogger("ledger")
 
+OLDEST_VERSION = (3, 35, 0)
+"""The first with RETURNING, by which a worker takes a run."""
 BUSY_SECONDS = 30
+STRANGER_SECONDS = 5
+"""How long a file may be locked with no `-shm` beside it, while others open or close it."""
 TRY_SECONDS = 0.005
 WAL_BYTES = 8 << 20
 PRAGMAS = (
@@ -41,48 +45,77 @@ class Sqlite(Database):
     _list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
 
     def __init__(self, where: str, *, read_only: bool) -> None:
+        _check_version()
         engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.StaticPool)
         super().__init__(engine, where, read_only=read_only)
-        self.path: Path | None = None
-        if where != ":memory:":
-            try:
-                self.path = Path(where).expanduser().resolve()
-                self.name = self.file = str(self.path)
-                self._check_path(self.path)
-            except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
-                reason = getattr(error, "strerror", error)
-                raise StoreError(
-                    f"Cannot use {where[:300]!r}: {reason}. Check the path."
-                ) from error
-        self._lock = threading.RLock()
+        self._lock = forks.lock()
         self._connection: sa.Connection | None = None
-        self._wal_descriptor: int | None = None
+        self._raw: sqlite3.Connection | None = None
+        self._is_working = self._closed_for_fork = False
+        self._displaced: str | None = None
+        self._file: SqliteFile | None = None
+        self.path: Path | None = None
+        if where == ":memory:":
+            return
+        try:
+            self.path = Path(where).expanduser().resolve()
+            self.name = self.file = str(self.path)
+            self._file = SqliteFile(self.path)
+            self._file.check(read_only=read_only)
+            self._check_no_inherited_connection(self._file)
+            if not read_only:
+                self._file.create()
+                self._check_no_stranger(self._file)
+        except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
+            reason = getattr(error, "strerror", error)
+            raise StoreError(f"Cannot use {where[:300]!r}: {reason}. Check the path.") from error
+        forks.join(self)
 
-    def _check_path(self, path: Path) -> None:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            path.stat()  # From Python 3.14, the tests below answer False to any error.
-        if path.is_dir():
-            raise NotALedger(f"{path} is a folder. Name a file, such as {path / 'agent.db'}.")
-        if path.exists():
-            if 0 < path.stat().st_size < 512:  # SQLite would take one byte for an empty database.
-                raise self._not_a_database()
-        elif self.read_only:
-            raise StoreNotFound(f"There is no ledger at {path}. Check the path.")
-        elif not path.parent.is_dir():
-            raise StoreNotFound(f"There is no folder {path.parent}. Create it, or check the path.")
+    def _check_no_stranger(self, file: SqliteFile) -> None:
+        """With no `-shm` beside the file, nobody is using it by this name, or should by any."""
 
-    def _not_a_database(self) -> NotALedger:
-        return NotALedger(
-            f"{self.name} is not a ledger: it is not a SQLite database. It was left as it is. "
-            "Check the path, or name a new file."
-        )
+        def take_alone() -> None:
+            if file.has_shm():
+                return
+            uri = self._uri("rw")
+            with self._lock, closing(sqlite3.connect(uri, timeout=0, uri=True)) as alone:
+                alone.execute("PRAGMA locking_mode=EXCLUSIVE")
+                alone.execute("PRAGMA schema_version").fetchall()
+
+        try:
+            retrying(_is_busy, STRANGER_SECONDS, longest_pause=0.02)(take_alone)
+        except sqlite3.Error as error:  # The first real connection meets any other fault too.
+            if _is_busy(error):
+                raise StoreError(
+                    f"{self.name} is in use under another name, or was moved or lost its -wal and "
+                    "-shm files while in use, or another program has locked it. Stop whatever has "
+                    "it open, then try again."
+                ) from error
+
+    # Connections.
+
+    def _uri(self, mode: str) -> str:
+        return f"{self.path.as_uri()}?mode={mode}" if self.path else ":memory:"
 
     def _connect(self) -> sqlite3.Connection:
-        return self._open("ro" if self.read_only else "rwc", TRY_SECONDS)
+        self._raw = raw = self._open("ro" if self.read_only else "rw", TRY_SECONDS)
+        if self._file is not None:
+            self._file.identity = self._file.identity or self._file.find()
+            self._watch_wal(raw)
+        return raw
+
+    def _watch_wal(self, raw: sqlite3.Connection) -> None:
+        if self._file is not None and not self.read_only:
+            raw.execute("PRAGMA schema_version").fetchall()  # The first read opens the WAL.
+            if raw.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
+                try:
+                    self._file.watch_wal()
+                except OSError as error:
+                    raise self._explain(error) from error
 
     def _open(self, mode: str, busy_seconds: float) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            f"{self.path.as_uri()}?mode={mode}" if self.path else ":memory:",
+            self._uri(mode),
             uri=True,
             timeout=busy_seconds,
             isolation_level=None,
@@ -95,6 +128,26 @@ class Sqlite(Database):
             connection.close()
             raise
         return connection
+
+    def _disconnect(self) -> None:
+        with ExitStack() as stack:  # Last in, first out, and each even if another fails.
+            if self._raw is not None:  # An interruption can leave one that SQLAlchemy never got.
+                stack.callback(self._raw.close)
+            stack.callback(self.engine.dispose)
+            if self._connection is not None:
+                stack.callback(self._connection.close)
+            if self._file is not None:
+                stack.callback(self._file.forget_wal)
+            self._connection = self._raw = None
+
+    def _close(self) -> None:
+        with self._lock:
+            if self._raw is not None:
+                with suppress(StoreError):
+                    self._check_in_place()
+            self._disconnect()
+
+    # Work.
 
     def _run(self, work: Work[T]) -> T:
         # Left to wait by itself, SQLite soon looks only ten times a second. On a slow disk the
@@ -110,14 +163,44 @@ class Sqlite(Database):
     def _run_once(self, work: Work[T]) -> T:
         with self._lock:
             if self._connection is None or self._connection.invalidated:
+                self._check_open()
                 self._disconnect()
+                self._check_in_place()
                 self._connection = self.engine.connect()
-            raw = driver_of(self._connection)
+            self._check_in_place()
+            raw, was_working = driver_of(self._connection), self._is_working
             changes = raw.total_changes
-            result = work(self._connection)
+            try:
+                self._is_working = True
+                result = work(self._connection)
+            finally:
+                self._is_working = was_working
             if raw.total_changes != changes and not raw.in_transaction:
+                # A tool may be entered next, so the commit must be where others will find it.
+                self._check_in_place()
                 self._checkpoint_if_due(raw)
             return result
+
+    def _check_in_place(self) -> None:
+        if self._file is not None and self._displaced is None:
+            try:
+                self._displaced = self._file.displaced()
+            except OSError as error:
+                raise self._explain(error) from error
+            if self._displaced is not None:
+                self._empty_wal_into_own_file()
+        if self._displaced is not None:
+            raise StoreError(
+                f"{self._displaced} was moved, replaced or deleted while this Ledger had it open, "
+                "so nothing more can be logged. Close the Ledger, and open the store again."
+            )
+
+    def _empty_wal_into_own_file(self) -> None:
+        """Left in the WAL, commits would be missing from a file that was moved, and would be
+        replayed into one that took its place. SQLite does not do this when it closes."""
+        if self._raw is not None and not self.read_only:
+            with suppress(sqlite3.Error):
+                _empty_wal(self._raw)
 
     def _checkpoint_if_due(self, raw: sqlite3.Connection) -> None:
         """Copy a full WAL into the database, while a second connection holds the write lock.
@@ -128,35 +211,26 @@ class Sqlite(Database):
         """
         # The commit is durable already. If this fails, the next commit tries again.
         try:
-            if self.file and self._wal_bytes() > WAL_BYTES:
+            if self._file and self._file.wal_bytes() > WAL_BYTES:
                 with closing(self._open("rw", busy_seconds=0.1)) as guard:
                     guard.execute("BEGIN IMMEDIATE")
                     raw.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
         except (OSError, sqlite3.Error) as error:
             logger.debug("The checkpoint of %s is put off: %s", self.name, error)
 
-    def _wal_bytes(self) -> int:
-        # Not by `stat`: once a file's times are read, Linux updates them at the next write, which
-        # makes that commit a quarter slower. The file stays the same one while we are connected,
-        # and SQLite keeps no lock on it that closing this descriptor could drop.
-        if self._wal_descriptor is None:
-            self._wal_descriptor = os.open(f"{self.file}-wal", os.O_RDONLY)
-        return os.lseek(self._wal_descriptor, 0, os.SEEK_END)
-
     def make_durable(self) -> None:
-        self.run(lambda each: driver_of(each).execute("PRAGMA journal_mode=WAL").fetchall())
+        def use_wal(connection: sa.Connection) -> None:
+            raw = driver_of(connection)
+            raw.execute("PRAGMA journal_mode=WAL").fetchall()
+            self._watch_wal(raw)
+
+        self.run(use_wal)
 
     def vacuum(self, tables: Iterable[str]) -> None:
         def rewrite(connection: sa.Connection) -> bool:
             raw = driver_of(connection)
             raw.execute("VACUUM")
-            # Unless it gets the write lock in time, this checkpoint goes ahead without it.
-            raw.execute(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
-            try:
-                busy, *_ = raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-            finally:
-                raw.execute(f"PRAGMA busy_timeout={TRY_SECONDS * 1000:.0f}")
-            return not busy
+            return _empty_wal(raw)
 
         if not self.run(rewrite):
             raise StoreError(f"Another process keeps a transaction open on {self.name}. End it.")
@@ -164,7 +238,7 @@ class Sqlite(Database):
     def _explain(self, error: BaseException) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_NOTADB:
-            return self._not_a_database()
+            return not_a_database(self.name)
         advice = {
             sqlite3.SQLITE_FULL: "Free some disk space, then try again.",
             sqlite3.SQLITE_IOERR: "Check that the disk is sound and not full, then try again.",
@@ -193,18 +267,79 @@ class Sqlite(Database):
     def witness_file(self, store: str) -> Path | None:
         return self.path and self.path.with_name(f"{self.path.name}-sent")
 
-    def _disconnect(self) -> None:
-        if (descriptor := self._wal_descriptor) is not None:
-            self._wal_descriptor = None
-            os.close(descriptor)
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+    # Forks. SQLite keeps one record of locks for each file in a process. A child that inherits
+    # a connection inherits that record without the locks, even for the connections that it makes
+    # itself. Others then take it for gone, and delete the WAL that it is committing to.
 
-    def close(self) -> None:
-        with self._lock:
+    def before_fork(self) -> None:
+        if self._raw is None or self._is_working or self.is_inherited:
+            return
+        with ExitStack() as stack:
+            # The last connection to close deletes the WAL, unless it is one that only reads.
+            with suppress(StoreError, sqlite3.Error):
+                self._check_in_place()
+                stack.enter_context(closing(self._open("ro", TRY_SECONDS)))
+            self._closed_for_fork = True
             self._disconnect()
-            super().close()
+
+    def after_fork_in_parent(self) -> None:
+        if self._closed_for_fork and not self.is_inherited:
+            self._closed_for_fork = False
+            with suppress(StoreError, DBAPIError, sqlite3.Error):  # The next work tries again.
+                self._run_once(lambda connection: None)
+
+    def after_fork_in_child(self) -> None:
+        if self._raw is not None:
+            import ctypes
+
+            # Never freed, even at exit: closing it would roll back part of the parent's work.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._raw))
+            _INHERITED.append(self)
+
+    def _check_no_inherited_connection(self, file: SqliteFile) -> None:
+        for other in forks.participants(Sqlite):
+            theirs = other._file if other.is_inherited and other._raw else None
+            if theirs is not None and theirs.identity == file.find():
+                raise StoreError(
+                    f"This process was forked with a connection to {self.name} open, so SQLite "
+                    "cannot lock the file here. Do not fork in a `progress` callback. If a "
+                    "server forks without telling Python, open the Ledger only after the fork."
+                )
+
+    def address(self) -> Path:
+        self._check_open()
+        if self._file is None:
+            raise StoreError("A ledger in memory cannot cross a fork. Keep it in a file.")
+        if self._displaced is None and self._file.find() != self._file.identity:
+            self._displaced = self.name
+        if self._displaced is not None:
+            self._check_in_place()
+        return self._file.path
+
+
+_INHERITED: list[Sqlite] = []
+"""Those whose connections crossed a fork. They are kept so that new ones can be refused."""
+
+
+def _check_version() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_VERSION:
+        found, needed = (
+            ".".join(map(str, each)) for each in (sqlite3.sqlite_version_info, OLDEST_VERSION)
+        )
+        raise StoreError(
+            f"This Python uses SQLite {found}, and a ledger needs {needed} or later. Upgrade "
+            "SQLite, or use a Python with a newer one, or PostgreSQL."
+        )
+
+
+def _empty_wal(raw: sqlite3.Connection) -> bool:
+    # Unless it gets the write lock in time, this checkpoint goes ahead without it.
+    raw.execute(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
+    try:
+        busy, *_ = raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    finally:
+        raw.execute(f"PRAGMA busy_timeout={TRY_SECONDS * 1000:.0f}")
+    return not busy
 
 
 def _is_busy(error: BaseException) -> bool:

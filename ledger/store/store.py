@@ -85,6 +85,7 @@ class Store:
         self.database: Database = connect(where, settings, read_only=read_only)
         self._skew = 0.0
         try:
+            self._kept_open = self.database.kept_open()
             self.tables = ensure_schema(self.database)
             self.now()
         except BaseException:

@@ -1,0 +1,59 @@
+"""The file that a holder keeps locked while it lives. The OS unlocks it when the holder dies."""
+
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+
+from filelock import lock_descriptor
+
+from ledger.store import forks
+from ledger.store.permissions import private, share_like
+
+
+class LockFile(forks.Participant):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file: FileIO | None = None
+
+    def acquire(self, store_file: str | None) -> None:
+        """Beside a SQLite file, it is shared as that is, and says which file that is."""
+        with forks.no_fork:
+            forks.join(self)
+            self._file = file = FileIO(self.path, "x", opener=private)
+        if store_file:
+            store = Path(store_file).stat()
+            share_like(self.path, store)
+            with suppress(OSError):  # A full disk has room for a lock, if not for its text.
+                file.write(b"%d\n" % store.st_ino)
+        lock_descriptor(file.fileno())
+
+    def release(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            self.path.unlink()
+        self.release()
+
+    def after_fork_in_child(self) -> None:
+        # The lock lasts until every copy of its descriptor is closed. This copy would keep a dead
+        # parent looking alive.
+        self.release()
+
+    def is_abandoned(self) -> bool:
+        """False too if there is no such file: the holder is elsewhere, and this cannot tell."""
+        try:
+            with forks.no_fork, FileIO(self.path) as file:
+                return lock_descriptor(file.fileno(), blocking=False)
+        except OSError:
+            return False
+
+    def is_held_for_another(self, inode: int | None) -> bool:
+        """Whether its holder lives, and writes to some other file than this one."""
+        try:
+            text = self.path.read_bytes()
+        except OSError:
+            return False
+        is_other = text.endswith(b"\n") and text != b"%d\n" % (inode or 0)
+        return is_other and not self.is_abandoned()
