@@ -7,6 +7,7 @@ might be such a slip is refused here, and none of it is quoted.
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 import sqlalchemy as sa
@@ -58,13 +59,23 @@ def parse_url(where: str | sa.URL) -> sa.URL:
             "That is neither a path nor a database URL. Give a SQLite file, or a URL such as "
             f"{_EXAMPLE}. In a password, write @ as %40."
         )
-    if url.get_backend_name() != "sqlite" and _has_stray_secret(url, where):
+    if url.get_backend_name() == "sqlite":
+        return url
+    if re.search("[\0\ud800-\udfff]", "".join(_parts(url))):  # The driver's error would quote it.
+        raise StoreError("That URL has a NUL, or a byte that is not UTF-8. Check its encoding.")
+    if _has_stray_secret(url, where):
         raise StoreError(
             "It is not clear where the password in that URL begins or ends. Write it as "
             "postgresql://user:password@host/database?name=value&name=value, with any other @ as "
             "%40, ? as %3F and & as %26."
         )
     return url
+
+
+def _parts(url: sa.URL) -> Iterator[str]:
+    yield from map(str, url.translate_connect_args().values())
+    for values in url.normalized_query.values():
+        yield from values
 
 
 def _has_stray_secret(url: sa.URL, given: str | sa.URL) -> bool:

@@ -245,11 +245,14 @@ def _acquire(lock: LockFile, database: Database) -> None:
 
 def _end_lease(database: Database, holder: str, lock: LockFile | None) -> None:
     try:
-        with suppress(StoreError):  # Then it just runs out.
+        # If the row stays, so does the file. Unlocked, it tells this machine not to wait.
+        with suppress(StoreError):
             _forget(database, holders.c.id == holder)
+            if lock is not None:
+                lock.remove()
     finally:
         if lock is not None:
-            lock.remove()
+            lock.release()
 
 
 def _forget(database: Database, which: sa.ColumnElement[bool]) -> None:

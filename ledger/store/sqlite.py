@@ -77,10 +77,13 @@ class Sqlite(Database):
         def take_alone() -> None:
             if file.has_shm():
                 return
-            uri = self._uri("rw")
-            with self._lock, closing(sqlite3.connect(uri, timeout=0, uri=True)) as alone:
-                alone.execute("PRAGMA locking_mode=EXCLUSIVE")
-                alone.execute("PRAGMA schema_version").fetchall()
+            with self._lock:
+                alone = sqlite3.connect(self._uri("rw"), timeout=0, uri=True)
+                try:
+                    alone.execute("PRAGMA locking_mode=EXCLUSIVE")
+                    alone.execute("PRAGMA schema_version").fetchall()
+                finally:
+                    alone.close()
 
         try:
             retrying(_is_busy, STRANGER_SECONDS, longest_pause=0.02)(take_alone)

@@ -1,7 +1,6 @@
 """Opening a store: the wrong file, the wrong release, company, and crowds."""
 
 import hashlib
-import os
 import sqlite3
 import subprocess
 import sys
@@ -190,8 +189,10 @@ def test_closing_the_ledger_closes_its_runs(where):
         assert ledger.events("trip")[-1].kind == "closed"
 
 
-def test_a_ledger_refuses_to_cross_a_fork(tmp_path, monkeypatch):
-    with Ledger(tmp_path / "agent.db") as ledger, monkeypatch.context() as patch:
-        patch.setattr(os, "getpid", lambda: -1)
-        with pytest.raises(StoreError, match="Open a new one"):
-            ledger.runs()
+def test_a_sqlite_that_is_too_old_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(StoreError, match=r"uses SQLite 3\.34\.1, and a ledger needs 3\.35\.0"):
+        Ledger(tmp_path / "agent.db")
+    assert list(tmp_path.iterdir()) == []
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 35, 0))
+    Ledger(tmp_path / "agent.db").close()

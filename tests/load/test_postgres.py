@@ -133,11 +133,16 @@ def with_setting(where, setting):
     return url.update_query_dict({"options": f"{url.query['options']} -c{setting}"})
 
 
-def test_commits_that_are_not_synced_get_a_warning(where, caplog):
-    Ledger(where).close()
-    assert caplog.messages == []
-    Ledger(with_setting(where, "synchronous_commit=off")).close()
-    assert "has synchronous_commit off" in caplog.text
+@pytest.mark.parametrize(
+    ("default", "used"), [("off", "on"), ("local", "local"), ("remote_apply", "remote_apply")]
+)
+def test_a_write_waits_for_the_disk_and_never_for_less_than_was_asked(where, default, used, caplog):
+    def show(connection):
+        return connection.exec_driver_sql("SHOW synchronous_commit").scalar()
+
+    with Ledger(with_setting(where, f"synchronous_commit={default}")) as ledger:
+        database = ledger._store.database
+        assert (database.write(show), database.run(show), caplog.messages) == (used, default, [])
 
 
 @pytest.mark.parametrize("timeout", ["lock_timeout", "statement_timeout"])
