@@ -105,9 +105,10 @@ class Ledger:
         """A forked child opens the store for itself, as a new holder, when it first needs it."""
         if self._opened.store.database.is_inherited:
             with _REOPENING:
-                if (database := self._opened.store.database).is_inherited:
-                    self._opened = self._open_services(database.address())
-                    self._threads = store_threads()
+                if (parents := self._opened).store.database.is_inherited:
+                    own = self._open_services(parents.store.database.address())
+                    own.holding |= parents.holding  # The tool that forked may be waiting for us.
+                    self._opened, self._threads = own, store_threads()
         return self._opened
 
     @property

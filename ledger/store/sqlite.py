@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from weakref import WeakSet
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
@@ -51,6 +52,8 @@ class Sqlite(Database):
         self._lock = forks.lock()
         self._connection: sa.Connection | None = None
         self._raw: sqlite3.Connection | None = None
+        self._cursors = cursors = WeakSet[sqlite3.Cursor]()
+        sa.event.listen(engine, "before_cursor_execute", lambda _, each, *rest: cursors.add(each))
         self._is_working = self._closed_for_fork = False
         self._displaced: str | None = None
         self._file: SqliteFile | None = None
@@ -108,13 +111,15 @@ class Sqlite(Database):
         return raw
 
     def _watch_wal(self, raw: sqlite3.Connection) -> None:
-        if self._file is not None and not self.read_only:
-            raw.execute("PRAGMA schema_version").fetchall()  # The first read opens the WAL.
-            if raw.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
-                try:
-                    self._file.watch_wal()
-                except OSError as error:
-                    raise self._explain(error) from error
+        if self._file is None:
+            return
+        raw.execute("PRAGMA schema_version").fetchall()  # The first read opens the WAL.
+        self._file.share_side_files()
+        if not self.read_only and raw.execute("PRAGMA journal_mode").fetchall() == [("wal",)]:
+            try:
+                self._file.watch_wal()
+            except OSError as error:
+                raise self._explain(error) from error
 
     def _open(self, mode: str, busy_seconds: float) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -176,6 +181,12 @@ class Sqlite(Database):
             try:
                 self._is_working = True
                 result = work(self._connection)
+            except (KeyboardInterrupt, SystemExit):
+                # The traceback keeps a half-read result, and that would keep its transaction.
+                for cursor in [] if self.is_inherited else list(self._cursors):
+                    with suppress(sqlite3.Error):
+                        cursor.close()
+                raise
             finally:
                 self._is_working = was_working
             if raw.total_changes != changes and not raw.in_transaction:

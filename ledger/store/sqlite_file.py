@@ -90,14 +90,17 @@ class SqliteFile:
 
     # While there is a connection.
 
+    def share_side_files(self) -> None:
+        """SQLite gives them the store's mode, but only for root its group."""
+        with suppress(OSError):
+            if (store := self.path.stat()).st_gid != Path(self._shm_name).stat().st_gid:
+                share_like(Path(self._wal_name), store)
+                share_like(Path(self._shm_name), store)
+
     def watch_wal(self) -> None:
         """For a connection that is using the WAL. Until it closes, SQLite keeps the same one."""
         self.forget_wal()
-        store, shm = self.path.stat(), os.stat(self._shm_name)  # noqa: PTH116
-        if shm.st_gid != store.st_gid:  # SQLite copies the mode, but only for root the group.
-            share_like(Path(self._wal_name), store)
-            share_like(Path(self._shm_name), store)
-        self._shm, self._wal = (shm.st_dev, shm.st_ino), FileIO(self._wal_name)
+        self._shm, self._wal = _identity(self._shm_name), FileIO(self._wal_name)
         with suppress(OSError):
             if os.readlink(link := f"/proc/self/fd/{self._wal.fileno()}") == self._wal_name:  # noqa: PTH115
                 self._wal_link = link

@@ -30,6 +30,7 @@ def check(program, where, folder):
         "forks_fall_among_busy_threads",
         "a_child_that_exits_leaves_its_parent_alone",
         "a_tool_uses_a_pool",
+        "a_tools_child_does_not_wait_for_ever_on_crossed_targets",
         "a_live_child_does_not_keep_a_dead_parents_run",
         "a_fork_inside_a_transaction_spoils_nothing",
     ],

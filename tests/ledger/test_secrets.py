@@ -50,12 +50,12 @@ def test_two_users_share_a_store_through_a_group(monkeypatch):
     group, processes = 61000, multiprocessing.get_context("fork")
     is_open = processes.Semaphore(0)
 
-    def start(user, work):
+    def start(user, work, **options):
         def become():
             os.setgroups([group])
             os.setgid(user)
             os.setuid(user)
-            with Ledger(path) as ledger:
+            with Ledger(path, **options) as ledger:
                 work(ledger)
 
         (process := processes.Process(target=become, daemon=True)).start()
@@ -82,6 +82,7 @@ def test_two_users_share_a_store_through_a_group(monkeypatch):
         for each, mode in ((Path(folder), 0o770), (path, 0o660)):
             os.chown(each, -1, group)
             each.chmod(mode)
+        assert succeeds(start(61003, Ledger.runs, read_only=True))  # It leaves its side files.
         first = start(61001, hold)
         try:
             assert is_open.acquire(timeout=60)

@@ -164,6 +164,28 @@ def a_tool_uses_a_pool(where):
     check_all_is_logged(where, 4)
 
 
+def a_tools_child_does_not_wait_for_ever_on_crossed_targets(where):
+    def want_the_other_target():
+        assert ledger.run("child").call(edit, {"path": "b"}).status == "refused"
+
+    @tool(target="path", destination="folder")
+    def edit(path: str):
+        if path == "a":
+            finish(start(want_the_other_target))
+        else:
+            has_b.set()
+            is_done.wait()
+
+    has_b, is_done = threading.Event(), threading.Event()
+    with Ledger(where, settings=Settings(patience_seconds=0)) as ledger:
+        (other := threading.Thread(target=ledger.run("b").call, args=[edit, {"path": "b"}])).start()
+        has_b.wait()
+        outcome = ledger.run("a").call(edit, {"path": "a"})
+        is_done.set()
+        other.join()
+        outcome.unwrap()
+
+
 def a_live_child_does_not_keep_a_dead_parents_run(where):
     def linger():
         os.close(say_done)

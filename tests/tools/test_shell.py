@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger import Ledger
+from ledger import Ledger, StoreError
 from ledger.testing import Kill, assert_survives_kills
 from ledger.tools import Workspace
 from tests.support.folders import tree
@@ -153,11 +153,16 @@ def test_a_database_that_this_process_has_open_keeps_its_locks(root, shell, call
 
 
 def test_a_command_that_removes_the_store_is_reported(root, caplog):
-    with Ledger(root / "in.db", Workspace(root, shell=True).tools) as ledger:
-        run = ledger.run("r")
-        assert run.call("shell", {"command": "true"}).unwrap()["changed"] == []
-        assert "Keep it outside" in caplog.text
-        assert "own store" in run.call("shell", {"command": "rm in.db"}).error
+    ledger = Ledger(root / "in.db", Workspace(root, shell=True).tools)
+    run = ledger.run("r")
+    assert run.call("shell", {"command": "true"}).unwrap()["changed"] == []
+    assert "Keep it outside" in caplog.text
+    with (
+        pytest.raises(StoreError, match=r"in doubt.*in\.db was moved"),
+        ledger,
+    ):
+        run.call("shell", {"command": "rm in.db"})
+    assert "own store" in caplog.text
 
 
 @pytest.mark.parametrize("cap", ["max_saved_bytes", "max_baseline_bytes"])

@@ -26,8 +26,8 @@ MAX_NAMED = 50
 MAX_TARGETS = 1000
 
 _STORE_LOST = (
-    "A command removed or replaced the ledger's own store, %s, so nothing more will outlast this "
-    "process. Backtrack now if you need to, and keep the store outside the workspace."
+    "A command removed or replaced the ledger's own store, %s, so nothing more can be logged or "
+    "undone. Keep the store outside the workspace."
 )
 
 
