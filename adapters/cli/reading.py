@@ -168,7 +168,9 @@ def _db_option(context: typer.Context, db: str) -> list[str]:
     if source and source.name == "ENVIRONMENT":
         return []
     url = sa.make_url(db) if "://" in db else None
-    return ["--db", "URL" if url and (url.password or "password" in str(url.query)) else db]
+    secrets = ("password", "secret", "scram_")
+    has_secret = url and (url.password or any(each in str(url.query) for each in secrets))
+    return ["--db", "URL" if has_secret else db]
 
 
 def stats(
