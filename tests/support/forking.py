@@ -166,7 +166,7 @@ def a_tool_uses_a_pool(where):
 
 def a_tools_child_does_not_wait_for_ever_on_crossed_targets(where):
     def want_the_other_target():
-        assert ledger.run("child").call(edit, {"path": "b"}).status == "refused"
+        assert "holds the same target" in ledger.run("child").call(edit, {"path": "b"}).error
 
     @tool(target="path", destination="folder")
     def edit(path: str):
