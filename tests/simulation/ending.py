@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from greenlet import getcurrent
+
 from ledger import NotAllowed
 from tests.simulation.model import DOUBTS, LANDED, MAY_STAND, UNDER_WAY, VOID
 from tests.simulation.programs import intend
@@ -9,6 +11,7 @@ from tests.simulation.promises import (
     GHOST,
     LEFT,
     LIE,
+    PLACE,
     REPEAT,
     STALL,
     held_back_by,
@@ -17,6 +20,7 @@ from tests.simulation.promises import (
     key_holds,
 )
 from tests.simulation.scheduler import EPOCH, LEASE_SECONDS
+from tests.simulation.sharing import doubts_beside, may_have_overtaken
 from tests.simulation.world import KEY_SECONDS, LAG_SECONDS
 
 MAX_ROUNDS = 30
@@ -26,14 +30,21 @@ class Ending:
     def __init__(self, cast):
         self.cast, self.model, self.scheduler = cast, cast.model, cast.scheduler
         self.promises, self.require = cast.promises, cast.promises.require
+        self._ledgers = {}
 
     def play(self, ledger):
         random, facts = self.scheduler.random, self.model.facts.values()
+        self._ledgers = {
+            site: self.cast.machine.open_ledger(self.cast.tools(site), self.cast.world)
+            for site in self.cast.sites
+            if site != getcurrent().process.site
+        } | {getcurrent().process.site: ledger}
         self.scheduler.sleep(random.choice([LEASE_SECONDS, LEASE_SECONDS, KEY_SECONDS]))
         for run in self.model.runs.values():
             if run.on_hold:
                 ledger.release(run.name, by="person")
-        self._settle(ledger, by_worker=random.random() < 0.5)
+        self._check_strays_are_listed(ledger)
+        self._settle(by_worker=random.random() < 0.5)
         for fact in facts:
             self._check_nothing_stalls(fact)
         self._check_audit(ledger)
@@ -49,7 +60,22 @@ class Ending:
         if random.random() < 0.1:
             self.require(not (problems := ledger.verify().problems), LIE, problems)
 
-    def _settle(self, ledger, by_worker):
+    def _check_strays_are_listed(self, ledger):
+        """A worker that meets another destination's delivery says so, and names both."""
+        here = getcurrent().process.site
+        strays = [
+            fact
+            for fact in self.model.facts.values()
+            if fact.call.site != here and fact.status == "queued" and not in_line_before(fact)
+        ]
+        if strays:
+            ledger.work(once=True)
+            listed = {each.id: each.error or "" for each in ledger.effects(unresolved=True)}
+            for fact in strays:
+                named = all(site in listed.get(fact.id, "") for site in self.cast.sites)
+                self.require(named or in_line_before(fact), PLACE, fact, "is passed over.")
+
+    def _settle(self, by_worker):
         """Recover, with no person, until a pass that comes after every lag changes nothing."""
         for _ in range(MAX_ROUNDS):
             if not any(map(_is_open, self.model.facts.values())):
@@ -58,11 +84,13 @@ class Ending:
             wait = self.model.latest + LAG_SECONDS - self.scheduler.clock()
             self.scheduler.sleep(max(wait, 0) + 3)
             before = self._statuses()
-            if by_worker:
-                ledger.work(once=True)
-            else:
-                for name in list(self.model.runs):
-                    ledger.run(name).close()
+            for site, ledger in self._ledgers.items():
+                getcurrent().process.site = site
+                if by_worker:
+                    ledger.work(once=True)
+                else:
+                    for name in list(self.model.runs):
+                        ledger.run(name).close()
             if before == self._statuses():
                 return
         self.require(False, STALL, "Recovery never comes to rest.")
@@ -73,14 +101,13 @@ class Ending:
     def _check_nothing_stalls(self, fact):
         require, status, spec = self.require, fact.status, fact.spec
         require(status not in UNDER_WAY, STALL, fact, "has nobody working on it.")
-        require(status != "queued" or in_line_before(fact), STALL, fact, "is first in line.")
+        waits = in_line_before(fact) or doubts_beside(self.model, fact)
+        require(status != "queued" or waits, STALL, fact, "is first in line.")
         if fact.acknowledged or not fact.attempts:
             return
-        top = next(run for run in self.model.runs.values() if fact.run in run.family())
-        held = fact.unwanted and (held_back_by(fact, top.family()) or kept_over(fact))
-        if self.scheduler.clock_was_set:  # Between runs, only the clock says what came later.
-            others = (other for run in top.family() if run is not fact.run for other in run.facts)
-            held = held or any(other.to_undo and other.overlaps(fact) for other in others)
+        held = fact.unwanted and (held_back_by(fact, self.model.kin(fact.run)) or kept_over(fact))
+        if fact.unwanted and status != "in_doubt":
+            held = held or may_have_overtaken(self.model, fact)
         if status in DOUBTS:
             require(not spec.lookup or fact.inconclusive, STALL, fact, "could be looked up.")
             safe = key_holds(fact, status == "undo_in_doubt", self.scheduler.clock())
@@ -132,7 +159,7 @@ class Ending:
             for effect in listed:
                 with suppress(NotAllowed):  # It is only waiting behind another.
                     self._decide(ledger, effect)
-            self._settle(ledger, by_worker=True)
+            self._settle(by_worker=True)
         self.require(False, STALL, "No decision clears", *(effect.id for effect in listed))
 
     def _decide(self, ledger, effect):

@@ -7,6 +7,7 @@ all the places where the core is not run as it ships:
 - `Store.append`, its one way of adding to a log, is wrapped in pauses and faults.
 - `time.sleep` and `time.monotonic` follow simulated time.
 - No lease is written, because `Settings.alive` answers for liveness.
+- The store has a side file, though it is in memory, and a backup is SQLite's own copy of it.
 - `os.fsync` does nothing, because a simulated crash is of a process and not of the disk.
 """
 
@@ -16,7 +17,7 @@ import tempfile
 import threading
 import time
 from collections import namedtuple
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -26,15 +27,24 @@ from ledger import Ledger, Settings, StoreError
 from ledger.store.database import driver_of
 from ledger.store.leases import Leases
 from ledger.store.store import Store
+from ledger.store.witness import Witness
 from ledger.tools import Workspace
-
-Row = namedtuple("Row", "run offset kind at actor effect attempt status content")
 
 NEW_ROWS = """
     SELECT name, "offset", kind, at / 1e6, actor, effect, attempt, status, content
     FROM ledger_events AS event JOIN ledger_runs AS run ON run.id = event.run
     WHERE event.rowid > ? ORDER BY event.rowid
 """
+
+
+class Row(namedtuple("Row", "run offset kind at actor effect attempt status content")):
+    def __str__(self):
+        about = f" {self.effect} #{self.attempt or '-'} -> {self.status}" if self.effect else ""
+        return f"logs {self.run}@{self.offset} {self.kind}{about}"
+
+
+class Interrupt(BaseException):
+    """Ctrl-C, in the middle of a tool."""
 
 
 def _in_this_thread(name, simulated):
@@ -53,7 +63,10 @@ class Machine(ExitStack):
         self.connection = self.store.database.run(driver_of)
         self._empty = self.enter_context(closing(sqlite3.connect(":memory:")))
         self.connection.backup(self._empty)
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ledger-sim-")))
+        home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ledger-sim-")))
+        self.folder, self.side_file = home / "work", home / "agent.db-sent"
+        self.folder.mkdir()
+        self.store.database.witness_file = lambda store: self.side_file
         self.write_file = Workspace(self.folder)["write_file"]
 
     @contextmanager
@@ -62,6 +75,7 @@ class Machine(ExitStack):
         self._empty.backup(self.connection)
         for file in self.folder.iterdir():
             file.unlink()
+        self.side_file.unlink(missing_ok=True)
         self.scheduler, self._observe = scheduler, observe
         self._rows_seen, self._holders = 0, {}
         with (
@@ -89,6 +103,26 @@ class Machine(ExitStack):
         self._holders[ledger._services.leases.holder] = getcurrent().process
         return ledger
 
+    def start(self, process, tools, world, program):
+        """Run `program(ledger)` in a new process."""
+
+        def main():
+            with suppress(StoreError, Interrupt):
+                program(self.open_ledger(tools, world))
+            process.dead, process.lease_ends = True, 0
+
+        return self.scheduler.spawn(main, process)
+
+    def back_up(self):
+        return self.connection.serialize(), self._rows_seen
+
+    def restore(self, backup):
+        """Put the store back, under whichever processes have it open."""
+        image, self._rows_seen = backup
+        with closing(sqlite3.connect(":memory:")) as copy:
+            copy.deserialize(image)
+            copy.backup(self.connection)
+
     def show_new_rows(self):
         """Read with plain SQL, so that the model sees what is stored and not what the core says."""
         for row in self.connection.execute(NEW_ROWS, [self._rows_seen]).fetchall():
@@ -106,13 +140,13 @@ class _View(Store):
 
     def __init__(self, machine, settings):
         vars(self).update(vars(machine.store), settings=settings)
-        self._machine = machine
+        self._machine, self.witness = machine, Witness(self.database)
 
     def append(self, *changes):
         task = getcurrent()
         if task.process.dead:
             raise GreenletExit
-        task.process.committing = task
+        task.process.committing, task.decided = task, self._machine._rows_seen
         try:
             self._commit(lambda: Store.append(self, *changes))
         finally:

@@ -27,6 +27,17 @@ class Call(NamedTuple):
     ticket: str
     call_id: str | None = None
     again: bool = False
+    run: str | None = None
+    site: str | None = None
+    since: int = 0
+    """The tick at which it was asked for."""
+
+    @property
+    def job(self):
+        return self.spec, self.order, self.site
+
+    def equals(self, other):
+        return (self.job, self.ticket) == (other.job, other.ticket)
 
 
 class Backtrack(NamedTuple):
@@ -53,8 +64,14 @@ class Attempt:
     """Its event. `row.at`, like `doubted_at`, is by the ledger's clock, which may be set."""
     repeats: list
     """The earlier attempts that, for all that was known when it was logged, might have landed."""
+    tick: int
+    logged_at: float
     entered: bool = False
+    left: bool = False
+    """Its tool has returned or raised."""
     ended: bool = False
+    denied: bool = False
+    """The log's last word on it is that it did nothing."""
     doubted_at: float | None = None
     given_up_at: float | None = None
     """When it was first doubted. A freeze may come between that and the commit."""
@@ -63,6 +80,8 @@ class Attempt:
     cleared_by: str | None = None
     """Who has given evidence that it did nothing."""
     landed_at: float | None = None
+    in_turn: bool = False
+    """It landed before anyone gave up on it."""
     whole: bool = True
     returned: bool = False
     """Its tool has reported success to the core."""
@@ -140,6 +159,10 @@ class Fact:
         tries = self.tries(undoing=False)
         return next((each for each in tries if each.confirmed), tries[-1]).row.offset
 
+    @property
+    def sent_tick(self):
+        return next(each.tick for each in self.attempts if each.row.offset == self.sent)
+
     def tries(self, undoing):
         return [each for each in self.attempts if each.undoing == undoing]
 
@@ -148,7 +171,13 @@ class Fact:
 
     def overlaps(self, other):
         mine, theirs = f"{self.call.order}/", f"{other.call.order}/"
-        return other is not self and (mine.startswith(theirs) or theirs.startswith(mine))
+        nested = mine.startswith(theirs) or theirs.startswith(mine)
+        return nested and other is not self and self.call.site == other.call.site
+
+    def shares_with(self, other):
+        """Whether the two must take turns: they overlap at a destination, or within a family."""
+        related = self.run.name.split("/")[0] == other.run.name.split("/")[0]
+        return self.overlaps(other) and (related or self.call.site is not None)
 
     def disturbed_since(self, tick):
         """Whether another task has logged something of it, which the current one may not know."""
@@ -188,6 +217,14 @@ class Model:
         self.tick = self.latest = 0
         self.claims = []
         self.barrier_crossed = False
+
+    def neighbours(self, fact):
+        """The effects of other runs that share its target."""
+        return [e for e in self.facts.values() if e.run is not fact.run and e.shares_with(fact)]
+
+    def kin(self, run):
+        """The runs whose abandoned effects are undone in one order with this one's."""
+        return next(family for top in self.runs.values() if run in (family := top.family()))
 
     def learn(self, row):
         """Take in an event that the current task has just committed."""
@@ -278,7 +315,8 @@ class Model:
             case "called" | "attempted" | "undo_attempted" if row.attempt:
                 undoing = row.kind == "undo_attempted"
                 doubts = [each for each in fact.tries(undoing) if not each.cleared_by]
-                fact.attempts.append(Attempt(undoing, getcurrent(), row, doubts))
+                when = (self.tick, self.scheduler.now)
+                fact.attempts.append(Attempt(undoing, getcurrent(), row, doubts, *when))
             case kind if kind in VERDICTS:
                 self._learn_verdict(fact, fact.attempts[row.attempt - 1], row, intent)
             case "committed":
@@ -293,13 +331,13 @@ class Model:
                 fact.acknowledged = True
             case "told":
                 fact.maybe_known = True
-        if isinstance(intent, Call) and intent[:4] == fact.call[:4]:
+        if isinstance(intent, Call) and intent[:4] == fact.call[:4] and intent.run == run.name:
             fact.writer = run.writer
         elif row.status in LANDED | UNSENT and fact.status in ("failed", "discarded", "in_doubt"):
             fact.writer, fact.maybe_known = None, False
         if row.status in LANDED and fact.status in ("failed", "discarded"):
             later = (each for each in run.facts if each.offset > fact.offset)
-            twins = (e for e in later if e.call[:3] == fact.call[:3] and e.status not in VOID)
+            twins = (e for e in later if e.call.equals(fact.call) and e.status not in VOID)
             fact.replaced_by = next(twins, None)
         fact.status = row.status
         self.claims.append(row.status)
@@ -308,6 +346,7 @@ class Model:
         by_person = row.actor == "person"
         its_own = attempt.task is getcurrent() and '"source":"check"' not in row.content
         attempt.ended |= its_own or row.kind == "doubted"
+        attempt.denied = row.kind == "nothing_happened" and not attempt.confirmed
         if row.kind == "doubted":
             attempt.doubted_at = row.at
             attempt.given_up_at = attempt.given_up_at or row.at

@@ -16,9 +16,10 @@ from ledger import (
     RunBusy,
     StoreError,
 )
+from tests.simulation.machine import Interrupt
 from tests.simulation.model import DOUBTS, UNSENT, Backtrack, Call
 from tests.simulation.scheduler import Process
-from tests.simulation.world import FILES, ORDERS, WRITE_FILE, Interrupt, Spec, receipt, tool_for
+from tests.simulation.world import FILES, ORDERS, SITES, WRITE_FILE, Spec, receipt, site_of, tool_for
 
 LABELS = ["p", "q", "r"]
 MOVES = {
@@ -51,7 +52,9 @@ class Cast:
         self.scheduler, self.promises = world.scheduler, world.promises
         random = self.random = self.scheduler.random
         self.specs = [Spec.draw(random) for _ in range(random.randint(1, 3))]
-        if random.random() < 0.15:
+        self.sites = random.choice([[None], [None], SITES[:1], SITES[:1], SITES])
+        self._asks_deps = self.sites != [None] and random.random() < 0.3
+        if len(self.sites) == 1 and random.random() < 0.25:
             self.specs += [WRITE_FILE] * 3
         self.orders = random.sample(ORDERS, random.randint(1, 3))
         self.moves = {
@@ -59,29 +62,31 @@ class Cast:
         }
         self.numbers = itertools.count(1)
         self.agents_at_work = 0
+        self.calls = []
+
+    def tools(self, site):
+        """Every site has the same names for its tools."""
+        destination = site_of if self._asks_deps else site
+        return [tool_for(spec, destination) for spec in dict.fromkeys(self.specs)]
 
     def start(self, role, program):
         """Run `program(ledger)` in a new process."""
-        process = Process(f"{role}-{next(self.numbers)}")
-
-        def main():
-            tools = [tool_for(spec) for spec in dict.fromkeys(self.specs)]
-            with suppress(StoreError, Interrupt):
-                program(self.machine.open_ledger(tools, self.world))
-            process.dead, process.lease_ends = True, 0
-
-        return self.scheduler.spawn(main, process)
+        site = self.random.choice(self.sites)
+        process = Process(f"{role}-{next(self.numbers)}{site[0] if site else ''}", site)
+        return self.machine.start(process, self.tools(site), self.world, program)
 
     def run_to_end(self, role, program):
         self.scheduler.join(self.start(role, program))
 
     def start_all(self):
         random, spawn = self.random, self.scheduler.spawn
-        spawn(Agent(self, "a", random.randint(5, 18)).supervise)
+        placed = self.sites != [None]
+        spawn(Agent(self, "a", random.randint(5, 12 if placed else 18)).supervise)
         if random.random() < 0.4:  # A second writer, which takes over when the first is silent.
             spawn(Agent(self, "a", random.randint(2, 6)).supervise, after=random.uniform(0, 8))
-        if random.random() < 0.15:
-            spawn(Agent(self, "b", random.randint(2, 5)).supervise)
+        for name, odds in [("b", 0.8), ("c", 0.3)] if placed else [("b", 0.15)]:
+            if random.random() < odds:
+                spawn(Agent(self, name, random.randint(2, 7)).supervise)
         for odds, program in [(0.5, self.work), (0.6, self.decide), (1, self.meddle)]:
             if random.random() < odds:
                 spawn(partial(self._while_agents_work, program), after=random.uniform(0, 3))
@@ -100,13 +105,9 @@ class Cast:
             self.run_to_end("worker", lambda ledger: ledger.work(stop=stop))
 
     def meddle(self):
-        scheduler = self.scheduler
         if WRITE_FILE in self.specs:
             self.world.meddle()
-        if scheduler.chance(scheduler.weather.clock_jump):
-            step = self.random.choice([-3600, -60, -4, 4, 60, 3600])
-            scheduler.fault(f"clock set {'forward' if step > 0 else 'back'}")
-            scheduler.skew, scheduler.clock_was_set = scheduler.skew + step, True
+        self.scheduler.meddle_with_the_clock()
 
     def decide(self):
         troubled = DOUBTS | {"awaiting_approval", "failed", "partial", "undo_failed"}
@@ -201,18 +202,19 @@ class Agent:
         order = random.choice(FILES if spec.file else self.cast.orders)
         call_id = f"c{number}" if random.random() < 0.4 else None
         self.calls.append(call := Call(spec, order, f"t{number}", call_id, random.random() < 0.1))
+        self.cast.calls.append(call)
         self._make(run, call)
 
     def repeat(self, run):
-        if self.calls:
-            self._make(run, self.random.choice(self.calls[-3:]))
+        if calls := self.random.choice([self.calls, self.cast.calls]):  # Its own, or anyone's.
+            self._make(run, self.random.choice(calls[-3:]))
 
     def _make(self, run, call):
         if call.spec.file:  # Each write has its own text, so a file shows whose work it holds.
             call = call._replace(ticket=f"t{next(self.cast.numbers)}", call_id=None)
-        intend(call)
         since, args = self.model.tick, {"order": call.order, "ticket": call.ticket}
-        self.scheduler.say(f"calls {call.spec.name}{call[1:]} in {run.name}")
+        intend(call := call._replace(run=run.name, site=getcurrent().process.site, since=since))
+        self.scheduler.say(f"calls {call.spec.name}{call[1:5]} in {run.name}")
         outcome = run.call(call.spec.name, args, call_id=call.call_id, again=call.again)
         self.scheduler.say(f"hears that {call.ticket} is {outcome.status}")
         self.promises.called(call, outcome, since)

@@ -19,6 +19,7 @@ STALL = "no needless stall"
 STATE = "state follows the branch"
 ORDER = "each waits its turn"
 WRITER = "one writer"
+PLACE = "the right destination"
 
 WRITERS_EVENTS = {"appended", "checkpointed", "called", "backtracked", "notified", "committed"}
 
@@ -32,7 +33,7 @@ def held_back_by(fact, runs):
         if other.to_undo
         and other.overlaps(fact)
         and (other.spec.undo or other.status not in LANDED)
-        and (other.sent > fact.sent if run is fact.run else _sent_at(other) > _sent_at(fact))
+        and other.sent_tick > fact.sent_tick
     ]
 
 
@@ -47,10 +48,6 @@ def kept_over(fact):
         and (other.sent if other.attempts else other.offset) > fact.sent
         and not fact.undo_requested
     ]
-
-
-def _sent_at(fact):
-    return next(each.row.at for each in fact.attempts if each.row.offset == fact.sent)
 
 
 def in_line_before(fact):
@@ -78,13 +75,13 @@ class Promises:
     # At each commit.
 
     def committed(self, row):
-        about = f" {row.effect} #{row.attempt or '-'} -> {row.status}" if row.effect else ""
-        self.scheduler.say(f"logs {row.run}@{row.offset} {row.kind}{about}")
+        self.scheduler.say(str(row))
         self.model.learn(row)
         run, task = self.model.runs[row.run], getcurrent()
         restart = row.kind == "backtracked" and not isinstance(task.intent, Backtrack)
         if row.kind in WRITERS_EVENTS and not restart:
             self.require(run.writer_process is task.process, WRITER, "A fenced writer wrote.")
+        self.require(row.kind != "restored", STALL, "A restore was seen where there was none.")
         self.require(not self.model.barrier_crossed, STATE, "A backtrack crossed a barrier.")
         if row.kind == "appended":
             self.require(row.content not in self._messages, STATE, row.content, "is logged twice.")
@@ -114,7 +111,7 @@ class Promises:
         for other in self.model.facts.values():
             if other is fact or other.status in VOID:
                 continue
-            same_job = (other.spec, other.call.order) == (fact.spec, fact.call.order)
+            same_job = other.call.job == fact.call.job
             if same_job and (fact.spec.once == "ledger" or other.run is fact.run):
                 self.require(not fact.spec.once, REPEAT, fact, "repeats a `once`:", other)
             if other.run in fact.run.family() and other.overlaps(fact) and other.left_standing:
@@ -144,7 +141,6 @@ class Promises:
             require(fact.unwanted, LEFT, fact, "is undone, though it is wanted.")
             for other in held_back_by(fact, [run]) + kept_over(fact):
                 require(False, ORDER, fact, "is undone from under", other)
-            self._check_order_among_runs(fact)
             return
         if fact.unwanted:
             resend = fact.spec.undo and any(each.doubted_at for each in earlier)
@@ -154,16 +150,6 @@ class Promises:
             require(fact.approved or not fact.spec.approval, ORDER, fact, "was never approved.")
             for other in in_line_before(fact) if fact.delivery else ():
                 require(False, ORDER, fact, "is delivered before", other)
-
-    def _check_order_among_runs(self, fact):
-        """One backtrack undoes its children's effects in line with its own, going by the clock."""
-        if (
-            isinstance(intent := getcurrent().intent, Backtrack)
-            and not self.scheduler.clock_was_set
-        ):
-            for other in held_back_by(fact, self.model.runs[intent.run].family()):
-                unseen = other.disturbed_since(intent.since)
-                self.require(unseen, ORDER, fact, "is undone from under", other)
 
     # At each entry to a tool or an undo.
 
@@ -176,11 +162,16 @@ class Promises:
             return None
         attempt = mine[-1]
         attempt.entered = True
+        self.reached(fact)
         owner = self._owners.setdefault(key, (fact, undoing))
         self.require(owner == (fact, undoing), REPEAT, fact, "has the key of", owner[0])
         if undoing:
             self.check_result(fact, effect.result)
         return attempt
+
+    def reached(self, fact):
+        site = getcurrent().process.site
+        self.require(site == fact.call.site, PLACE, fact, "of", fact.call.site, "reached", site)
 
     def check_result(self, fact, result):
         receipts = [receipt(each) for each in fact.landings(undoing=False)]

@@ -7,12 +7,14 @@ from typing import NamedTuple
 from tests.simulation.ending import Ending
 from tests.simulation.model import Model
 from tests.simulation.programs import Cast
-from tests.simulation.promises import Promises
+from tests.simulation.restoring import play_restores
 from tests.simulation.scheduler import Scheduler
+from tests.simulation.sharing import SharedPromises
 from tests.simulation.weather import Weather
 from tests.simulation.world import World
 
-SWEEP_EVERY = 200
+SWEEP_EVERY = 199
+RESTORE_EVERY = 5
 
 
 class Seed(NamedTuple):
@@ -24,6 +26,10 @@ class Seed(NamedTuple):
     @classmethod
     def parse(cls, text):
         return cls(*map(int, text.split(":", 1)))
+
+    @property
+    def restores(self):
+        return self.number % RESTORE_EVERY == RESTORE_EVERY - 1
 
     def __str__(self):
         return ":".join(str(part) for part in self if part is not None)
@@ -49,8 +55,16 @@ class Result(NamedTuple):
 def simulate(machine, seed):
     random = Random(seed.number)
     scheduler = Scheduler(random, Weather.draw(random), seed.crash_at)
+    statuses = Counter((play_restores if seed.restores else _play)(machine, scheduler))
+    faults = Counter(scheduler.faults)
+    return Result(
+        seed, scheduler.violation, scheduler.trace, scheduler.boundaries, faults, statuses
+    )
+
+
+def _play(machine, scheduler):
     model = Model(scheduler)
-    promises = Promises(scheduler, model)
+    promises = SharedPromises(scheduler, model)
     with machine.boot(scheduler, promises.committed):
         cast = Cast(machine, World(machine, scheduler, model, promises))
         cast.start_all()
@@ -59,10 +73,7 @@ def simulate(machine, seed):
         scheduler.say("the faults stop")
         cast.start("closer", Ending(cast).play)
         scheduler.run()
-    faults, statuses = Counter(scheduler.faults), Counter(model.claims)
-    return Result(
-        seed, scheduler.violation, scheduler.trace, scheduler.boundaries, faults, statuses
-    )
+    return model.claims
 
 
 def sweep(machine, result):

@@ -22,11 +22,15 @@ MAX_STEPS = 20_000
 @dataclass(eq=False)
 class Process:
     name: str
+    site: str | None = None
+    """The destination that its tools really act on, if they name one."""
     dead: bool = False
     lost_the_store: bool = False
     """It has crashed or been refused a commit, so it may have known things that it never logged."""
     lease_ends: float = math.inf
     frozen_until: float = 0
+    missed_at: float = -math.inf
+    """When another process last found that its lease had ended."""
     committing: "Task | None" = None
     """Its other tasks must wait for this one, as threads do for a journal's lock."""
 
@@ -36,6 +40,8 @@ class Task(greenlet):
     due = 0.0
     intent = None
     """What its program is asking of the ledger. The model reads this when that commits."""
+    decided = 0
+    """How many events the store had when it drafted the commit that it is making."""
 
 
 class Scheduler:
@@ -81,7 +87,9 @@ class Scheduler:
 
     def lives(self, process):
         woke = not process.dead and self.now >= process.frozen_until
-        return woke or self.now < process.lease_ends
+        if not (alive := woke or self.now < process.lease_ends):
+            process.missed_at = self.now
+        return alive
 
     def sleep(self, seconds):
         if self._over:
@@ -94,6 +102,22 @@ class Scheduler:
         """The core's `time.sleep`. It oversleeps, which keeps its polling loops short."""
         self.sleep(seconds + self.random.uniform(0.2, 2))
 
+    def strikes(self, fault):
+        if struck := self.chance(getattr(self.weather, fault)):
+            self.fault(fault.replace("_", " "))
+        return struck
+
+    def meddle_with_the_clock(self):
+        if self.chance(self.weather.clock_jump):
+            step = self.random.choice([-3600, -60, -4, 4, 60, 3600])
+            self.fault(f"clock set {'forward' if step > 0 else 'back'}")
+            self.skew, self.clock_was_set = self.skew + step, True
+
+    def kill(self, process):
+        process.dead = process.lost_the_store = True
+        # On this machine a file lock tells at once. Elsewhere only the lease does.
+        process.lease_ends = self.now + self.random.choice([0, LEASE_SECONDS])
+
     def pause(self, where):
         """A point at which others may run, and this process may crash or freeze."""
         process, doomed = getcurrent().process, False
@@ -102,9 +126,7 @@ class Scheduler:
             doomed = self.boundaries == self.crash_at
         if doomed or self.chance(self.weather.crash):
             self.fault(f"crash {where}")
-            process.dead = process.lost_the_store = True
-            # On this machine a file lock tells at once. Elsewhere only the lease does.
-            process.lease_ends = self.now + self.random.choice([0, LEASE_SECONDS])
+            self.kill(process)
         elif self.chance(self.weather.freeze):
             self.fault("freeze")
             process.lease_ends = self.now + LEASE_SECONDS

@@ -9,16 +9,16 @@ import traceback
 from datetime import timedelta
 from typing import NamedTuple
 
+from greenlet import getcurrent
+
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, UndoConflict, tool
+from tests.simulation.machine import Interrupt
 
 LAG_SECONDS = 10
 KEY_SECONDS = 100
 ORDERS = ["x", "x/1", "y"]
 FILES = ["f", "g"]
-
-
-class Interrupt(BaseException):
-    """Ctrl-C, in the middle of a tool."""
+SITES = ["east", "west"]
 
 
 class Spec(NamedTuple):
@@ -31,6 +31,8 @@ class Spec(NamedTuple):
     outbox: bool = False
     approval: bool = False
     once: bool | str = False
+    reads_first: bool = False
+    """Its `.prepare` reads the target, and it writes back what it made of that."""
     file: bool = False
 
     @classmethod
@@ -43,6 +45,7 @@ class Spec(NamedTuple):
             outbox=random.random() < 0.3,
             approval=random.random() < 0.12,
             once=random.choice([False] * 6 + [True, "ledger"]),
+            reads_first=random.random() < 0.3,
         )
 
     @property
@@ -54,8 +57,13 @@ class Spec(NamedTuple):
 WRITE_FILE = Spec(lookup=True, undo=True, file=True)
 
 
+def site_of(deps):
+    """A destination that is asked for, where a string would be declared."""
+    return getcurrent().process.site
+
+
 @functools.cache
-def tool_for(spec):
+def tool_for(spec, destination):
     def act(order: str, ticket: str, effect: Effect):
         return effect.deps.send(effect, undoing=False)
 
@@ -65,6 +73,7 @@ def tool_for(spec):
     made = tool(
         act,
         name=spec.name,
+        destination=destination,
         target=file_target if spec.file else "order",
         idempotent=spec.keys if isinstance(spec.keys, bool) else timedelta(seconds=spec.keys),
         lag=spec.lag,
@@ -81,6 +90,8 @@ def tool_for(spec):
         made.check_undo(lambda effect: effect.deps.look(effect, undoing=True))
     if spec.file:
         made.prepare(lambda effect: effect.deps.prepare(effect))
+    if spec.reads_first:
+        made.prepare(lambda effect: effect.deps.read_version())
     return made
 
 
@@ -92,7 +103,7 @@ def receipt(attempt):
     return f"receipt-{attempt.row.effect}-{attempt.row.attempt}"
 
 
-def _loud(method):
+def loud(method):
     """The core would log a mistake in the simulator as a doubt, and carry on."""
 
     @functools.wraps(method)
@@ -115,29 +126,29 @@ class World:
     def __init__(self, machine, scheduler, model, promises):
         self.machine, self.scheduler = machine, scheduler
         self.model, self.promises = model, promises
-        self._closed_keys, self._replaced = set(), {}
+        self._closed_keys, self._replaced, self._landed = set(), {}, []
         World.current = self
-
-    def _strikes(self, fault):
-        if struck := self.scheduler.chance(getattr(self.scheduler.weather, fault)):
-            self.scheduler.fault(fault.replace("_", " "))
-        return struck
 
     # Requests.
 
-    @_loud
+    @loud
     def send(self, effect, undoing):
-        scheduler = self.scheduler
         key = effect.undo_key if undoing else effect.key
         if not (attempt := self.promises.entered(effect, undoing, key)):
             raise NotApplied("The schedule is over.")
-        fact = self.model.facts[effect.id]
+        try:
+            return self._request(effect, attempt)
+        finally:
+            attempt.left = True
+
+    def _request(self, effect, attempt):
+        scheduler, fact = self.scheduler, self.model.facts[effect.id]
         arrive = functools.partial(self._arrive, fact, attempt, effect)
 
         scheduler.pause("before a request")
         if fact.spec.file:
             self.meddle()
-        if self._strikes("request_lost"):
+        if scheduler.strikes("request_lost"):
             raise TimeoutError("no reply")
         if delay := self._delay(fact.spec):
             scheduler.spawn(arrive, after=delay)
@@ -145,17 +156,17 @@ class World:
             raise TimeoutError("no reply")
         answer = self._refusal(fact, attempt) or arrive()
         scheduler.pause("after a request")
-        if self._strikes("reply_late"):
+        if scheduler.strikes("reply_late"):
             scheduler.sleep(scheduler.random.choice([2, 8, 25]))
-        if self._strikes("reply_lost"):
+        if scheduler.strikes("reply_lost"):
             raise TimeoutError("no reply")
-        if self._strikes("interrupt"):
+        if scheduler.strikes("interrupt"):
             raise Interrupt
 
         if isinstance(answer, NotApplied):
             attempt.cleared_by = "its destination"
             if answer.final:
-                self._clear(fact, undoing, key)
+                self._clear(fact, attempt.undoing, attempt.key)
         attempt.returned = not isinstance(answer, NotApplied | InDoubt)
         if isinstance(answer, Exception):
             raise answer
@@ -163,14 +174,14 @@ class World:
 
     def _delay(self, spec):
         """How long after its sender gives up a request arrives, if it is held up at all."""
-        if spec.lag and self._strikes("request_late"):
+        if spec.lag and self.scheduler.strikes("request_late"):
             return self.scheduler.random.uniform(0.1, spec.lag - 0.1)
-        if not spec.file and self._strikes("request_overdue"):
+        if not spec.file and self.scheduler.strikes("request_overdue"):
             return spec.lag + self.scheduler.random.uniform(1, 40)
         return 0
 
     def _refusal(self, fact, attempt):
-        if not self._strikes("refusal"):
+        if not self.scheduler.strikes("refusal"):
             return None
         if attempt.undoing:
             self.scheduler.fault("undo fails")
@@ -208,28 +219,37 @@ class World:
                 return self._answer(earlier)
         if fact.spec.file:
             return self._change_file(fact, attempt, effect)
-        attempt.whole = not self._strikes("partial")
+        attempt.whole = not self.scheduler.strikes("partial")
         self._land(fact, attempt)
+        if fact.spec.reads_first and not attempt.undoing:
+            self.promises.wrote_back(fact, attempt, self._landed[effect.saved :])
         return self._answer(attempt)
 
     def _land(self, fact, attempt):
-        attempt.landed_at = self.scheduler.now
+        attempt.landed_at, attempt.in_turn = self.scheduler.now, not attempt.ended
+        self._landed.append((fact, attempt))
         self.scheduler.say(f"{'the undo of ' * attempt.undoing}{fact} lands")
 
     def _answer(self, landed):
         return receipt(landed) if landed.whole else PartlyApplied(receipt(landed))
 
+    def read_version(self):
+        version = len(self._landed)
+        self.scheduler.pause("after a prepare")
+        return version
+
     # Checks.
 
-    @_loud
+    @loud
     def look(self, effect, undoing):
         scheduler, fact = self.scheduler, self.model.facts[effect.id]
         key = effect.undo_key if undoing else effect.key
         started = scheduler.clock()
         doubts = [(each, each.doubted_at) for each in fact.tries(undoing) if each.doubted_at]
         fact.looks += 1
+        self.promises.reached(fact)
         scheduler.pause("before a check")
-        if self._strikes("check_fails"):
+        if self.scheduler.strikes("check_fails"):
             raise scheduler.random.choice([TimeoutError("no reply"), NotApplied(retry=True)])
 
         if fact.spec.file:
@@ -267,7 +287,7 @@ class World:
         file = self.machine.folder / name
         return file.read_text() if file.exists() else None
 
-    @_loud
+    @loud
     def prepare(self, effect):
         saved = self._file_hook("prepare", effect)
         self.scheduler.pause("after a prepare")
@@ -288,6 +308,6 @@ class World:
 
     def meddle(self):
         """Someone else edits a file."""
-        if self._strikes("outside_edit"):
+        if self.scheduler.strikes("outside_edit"):
             name = self.scheduler.random.choice(FILES)
             (self.machine.folder / name).write_text(f"theirs, at {self.scheduler.now}")
