@@ -75,7 +75,7 @@ class Fork:
         # Going back onto an abandoned branch, what still stands there belongs to it again.
         for record in map(batch.record, dict.fromkeys([*new, *keep])):
             joins = record.id not in new or record.abandoned
-            if joins and record.status in _CAN_REJOIN | UNSENT:
+            if joins and record.status in _CAN_REJOIN | UNSENT and not record.maybe_undone:
                 batch.add_to(record.id, c.Kept(call_id=record.call.call_id))
             elif joins and record.id in keep:
                 raise NotAllowed(f"Effect {record.id} is {record.status}, so it cannot be kept.")

@@ -101,6 +101,8 @@ def conclude(
     record = batch.add_to(id, verdict, attempt)
     if not record.duplicate and (duplicate := _duplicate(batch, before, record, attempt, verdict)):
         record = batch.add_to(id, duplicate)
+    if record.maybe_undone and record.status in LANDED:
+        record = batch.add_to(id, c.Restored(), len(record.attempts) + 1)
     return record
 
 

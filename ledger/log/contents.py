@@ -332,7 +332,10 @@ class Overtaken(EffectContent, kind="overtaken"):
 
 
 class Restored(EffectContent, kind="restored"):
-    """The store was put back to a backup. What was due then may have been attempted since."""
+    """The store was put back to a backup. What was due then may have been attempted since.
+
+    With an attempt's number it stands for those attempts. With none, the effect was open already.
+    """
 
 
 class Duplicated(Explained, kind="duplicated"):

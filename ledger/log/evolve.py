@@ -84,8 +84,10 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             return _absorb_attempt(record, entry, content)
         case c.Verdict():
             return _absorb_verdict(record, entry, content)
-        case c.Restored():
+        case c.Restored() if entry.attempt:
             return _absorb_restore(record, entry)
+        case c.Restored():
+            _renew_doubt(record, entry)
         case c.Overtaken():
             record.overtaken = True
         case c.Committed() if record.backed_up_as:
@@ -187,9 +189,20 @@ def _absorb_restore(record: Record, entry: Entry) -> Status:
     )
     record.error = "The store was restored from a backup, and this may have been done since."
     if undoing:
+        record.maybe_undone = False
         return Status.UNDO_IN_DOUBT
     record.was_doubted, record.backed_up_as = True, record.status
     return Status.IN_DOUBT
+
+
+def _renew_doubt(record: Record, entry: Entry) -> None:
+    """Since the backup it may have been sent again, so its `lag` starts over, or been undone."""
+    record.attempts = tuple(
+        each._replace(doubted_at=entry.at) if each.evidence == Evidence.UNKNOWN else each
+        for each in record.attempts
+    )
+    if record.status != Status.UNDO_IN_DOUBT:
+        record.maybe_undone |= record.to_undo and record.call.undoable
 
 
 def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:

@@ -89,6 +89,8 @@ class Record:
     """Another run's later effect stood on its target, and is no longer there to be found."""
     backed_up_as: Status | None = None
     """While a restore has it in doubt: the status to go back to, if it was never sent."""
+    maybe_undone: bool = False
+    """A backup had it as open and unwanted. If it did happen, its undo may have too."""
     known_digest: str | None = None
 
     abandoned: bool = False

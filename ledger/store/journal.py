@@ -17,7 +17,7 @@ from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
 from ledger.log.events import Entry, Seal, seal_of
 from ledger.log.evolve import evolve
-from ledger.log.lifecycle import UNSENT
+from ledger.log.lifecycle import DOUBTFUL, UNSENT
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store import derived
@@ -236,6 +236,8 @@ class Batch:
         record = self._records[effect] = evolve(before, entry, content)
         if before and before.is_due and not isinstance(content, c.Restored):
             self.spends |= record.status != before.status and record.status not in UNSENT
+        if before and before.status in DOUBTFUL:
+            self.spends |= isinstance(content, c.Attempted)
         self._draft(Entry(*entry[:-2], str(record.status), entry.content), content, record)
         return record
 

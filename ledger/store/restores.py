@@ -5,7 +5,7 @@ import logging
 import sqlalchemy as sa
 
 from ledger.log import contents as c
-from ledger.log.lifecycle import Status
+from ledger.log.lifecycle import DOUBTFUL, Status
 from ledger.store import schema
 from ledger.store.journal import Batch, Journal
 from ledger.store.store import Store
@@ -31,7 +31,11 @@ def doubt_what_was_due(store: Store, actor: str) -> list[tuple[int, str]]:
     """Returns the (run, id) of each new doubt. Killed half way, it is done again."""
 
     def decide(batch: Batch) -> list[tuple[int, str]]:
-        due = [record for record in batch.replay.effects.by_id.values() if record.is_due]
+        records = batch.replay.effects.by_id.values()
+        for record in records:
+            if record.status in DOUBTFUL or (record.status == Status.RUNNING and record.to_undo):
+                batch.add_to(record.id, c.Restored())
+        due = [record for record in records if record.is_due]
         for record in due:
             batch.add_to(record.id, c.Restored(), len(record.attempts) + 1)
         return [(batch.replay.run, record.id) for record in due]

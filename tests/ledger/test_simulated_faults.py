@@ -1,0 +1,170 @@
+"""Interleavings that are rare in the simulator, each played directly."""
+
+import pytest
+
+from ledger import Ledger, StoreError
+from ledger.store.store import Store
+from tests.support.backups import back_up
+from tests.support.shop import LOST_REPLY, LOST_REQUEST, Shop, order, statuses
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture
+def take_backup(where, tmp_path, sql):
+    def take():
+        put_back = back_up(where, tmp_path, sql)
+
+        def restore():
+            put_back()
+            sql("UPDATE ledger_holders SET expires_at = 0")  # A real backup is older than a lease.
+
+        return restore
+
+    return take
+
+
+def queue(ledger, name):
+    with ledger.run(name) as run:
+        run.call("mail", order(name))
+        run.commit(wait=False)
+
+
+# Restores.
+
+
+def test_a_doubt_that_was_settled_and_undone_since_the_backup_is_not_undone_again(
+    connect, shop, take_backup
+):
+    charge = shop.tool(check=True)
+    shop.fail("charge", LOST_REPLY)
+    shop.fail("find", TimeoutError(), TimeoutError())
+    with connect(charge) as ledger, ledger.run("trip") as run:
+        run.call(charge, order(1))
+        assert statuses(run.backtrack("start", reason="").flagged) == ["in_doubt"]
+        restore = take_backup()
+        run.recover()
+    restore()
+    (ledger := connect(charge)).work(once=True)
+    assert (statuses(ledger.effects()), shop.saw) == (["undone"], ["charge 1", "uncharge 1"])
+
+
+def test_a_restore_starts_a_doubts_lag_again_if_it_was_resent(connect, shop, clock, take_backup):
+    charge = shop.tool(check=True, idempotent=True, lag=10, attempts=1)
+    shop.fail("charge", LOST_REQUEST, LOST_REQUEST, LOST_REQUEST)
+    shop.fail("find", TimeoutError(), TimeoutError())
+    with connect(charge, clock=clock) as ledger, ledger.run("trip") as run:
+        run.call(charge, order(1))
+        restore = take_backup()
+        clock.advance(60)
+        run.recover()  # This request may yet land.
+    restore()
+    (ledger := connect(charge, clock=clock)).work(once=True)
+    assert statuses(ledger.effects()) == ["in_doubt"]
+
+
+def test_a_worker_with_nothing_to_do_notices_a_restore(connect, shop, take_backup):
+    with connect(mail := shop.mail()) as ledger, ledger.run("trip") as run:
+        run.call(mail, order(1))
+        restore = take_backup()
+        run.commit()
+    restore()
+    (ledger := connect(mail)).work(once=True)
+    assert statuses(ledger.effects()) == ["in_doubt"]
+
+
+@pytest.fixture
+def around_next_commit(monkeypatch):
+    """Lets others act just before or after one commit, as if its process were frozen there."""
+
+    def arrange(before=lambda: None, after=lambda: None):
+        def append(*args):
+            monkeypatch.undo()
+            before()
+            Store.append(*args)
+            after()
+
+        monkeypatch.setattr(Store, "append", append)
+
+    return arrange
+
+
+def test_a_slow_senders_note_does_not_hide_a_later_one(
+    where, shop, take_backup, around_next_commit
+):
+    restores, mail = [], shop.mail()
+
+    def meanwhile():
+        restores.append(take_backup())
+        quick.commit()
+
+    with Ledger(where, [mail]) as one, Ledger(where, [mail]) as other:
+        slow, quick = one.run("slow"), other.run("quick")
+        for run in (slow, quick):
+            run.call(mail, order(run.name))
+            run.commit(wait=False)
+        around_next_commit(after=meanwhile)
+        slow.recover()
+    restores[0]()
+    with Ledger(where, [mail]) as ledger:
+        ledger.work(once=True)
+    assert shop.saw == ["mail quick", "mail slow"]
+
+
+def test_an_attempt_that_a_restore_took_away_is_not_entered(
+    where, shop, take_backup, around_next_commit
+):
+    def meanwhile():
+        restore()
+        other.work(once=True)
+
+    with Ledger(where, [shop.mail()]) as one, Ledger(where, [shop.mail()]) as other:
+        (run := one.run("trip")).call("mail", order(1))
+        run.commit(wait=False)
+        restore = take_backup()
+        around_next_commit(after=meanwhile)
+        with pytest.raises(StoreError, match="restored from a backup"):
+            run.recover()
+        with pytest.raises(StoreError):
+            run.close()
+    assert shop.saw == ["mail 1"]
+
+
+def test_a_restore_just_before_an_attempt_is_logged_stops_it(
+    where, shop, take_backup, around_next_commit
+):
+    def meanwhile():
+        other.work(once=True)
+        restore()
+
+    with Ledger(where, [shop.mail()]) as one, Ledger(where, [shop.mail()]) as other:
+        with one.run("trip") as run:
+            run.call("mail", order(1))
+            run.commit(wait=False)
+            restore = take_backup()
+            around_next_commit(before=meanwhile)
+            with pytest.raises(StoreError, match="restored from a backup"):
+                run.recover()
+    assert shop.saw == ["mail 1"]
+
+
+def test_a_second_restore_is_dealt_with_though_the_clock_was_set_back(
+    connect, shop, clock, take_backup
+):
+    mail = shop.mail(check=True)
+    with connect(mail, clock=clock) as ledger:
+        queue(ledger, "a")
+        with ledger.run("b") as run:
+            run.call(mail, order("b"))
+        restore = take_backup()
+        ledger.work(once=True)
+    for _ in range(2):
+        restore()
+        clock.advance(-60)
+        with connect(mail, clock=clock) as ledger, ledger.run("b") as run:
+            run.commit()
+            run.call(mail, order(clock()))
+            assert statuses(run.commit()) == ["applied"]
