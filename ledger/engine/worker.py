@@ -63,8 +63,8 @@ class Worker:
             yield Sleep(0 if self._unfinished else self._poll)
 
     def one_pass(self, turn_seconds: float = float("inf")) -> Flow[list[Effect]]:
-        if due := self._due():
-            restores.notice(self._services.store)
+        restores.notice(self._services.store)
+        due = self._due()
         changed: list[Effect] = []
         while due and not self._stopped():
             among = list(islice(due, CHOICE))

@@ -116,7 +116,11 @@ class Journal:
         changes, family = Changes(), batch.family
         tails = [each.seal(changes, each.journal.last_hash()) for each in family]
         previous = next(each for each in family if each.drafts).journal.last_hash()
-        epoch = self.store.witness.vouch() if any(each.spends for each in family) else None
+        witness = self.store.witness
+        seen = witness.vouch() if any(each.spends for each in family) else None
+        if seen and not any(entry.attempt for entry, _, _ in batch.drafts):
+            # An attempt can be stopped after its commit. A discard is final, so it looks within.
+            batch.premises.append(Premise((), (), witness.misses))
         try:
             self.store.append(changes, previous, batch.premises)
         except Conflict as conflict:
@@ -128,9 +132,9 @@ class Journal:
             raise StoreError(
                 f"{self.store.database.name} refused a write: {conflict}"
             ) from conflict
-        if epoch is not None:
+        if seen:
             run, offset, *rest = changes.events[-1]
-            self.store.witness.note(epoch, run, offset, Seal(*rest[-len(Seal._fields) :]).id)
+            witness.note(seen, run, offset, Seal(*rest[-len(Seal._fields) :]).id)
         for each, tail in zip(family, tails, strict=True):
             each.journal.fold(each.drafts)
             each.journal._tail = (len(each.replay.entries) - 1, tail)

@@ -17,7 +17,7 @@ ACTOR = "restore"
 
 def notice(store: Store) -> None:
     """Deal with a restore, if this machine can tell that there was one."""
-    if store.witness.epoch() is None:
+    if store.database.run(store.witness.misses):
         doubts = doubt_what_was_due(store, ACTOR)
         logger.warning(
             "%s was restored from a backup. %d effects that it had as still to be sent or undone "

@@ -1,7 +1,7 @@
 """Appending to logs and reading them back, with the clock and the ids that events carry."""
 
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -57,8 +57,8 @@ class Premise(NamedTuple):
 
     alone: Collection[str]
     shared: Collection[str]
-    refuted_by: str | sa.CompoundSelect[Any]
-    """A query that finds no row while it holds."""
+    refuted_by: str | sa.CompoundSelect[Any] | Callable[[sa.Connection], bool]
+    """A query that finds no row while it holds, or a function that says no."""
 
 
 @dataclass
@@ -167,14 +167,13 @@ class Store:
         premises: Sequence[Premise],
         connection: sa.Connection,
     ) -> None:
-        if premises:
-            alone = [name for premise in premises for name in premise.alone]
-            shared = [name for premise in premises for name in premise.shared]
+        alone = [name for premise in premises for name in premise.alone]
+        shared = [name for premise in premises for name in premise.shared]
+        if alone or shared:
             self.database.exclude(connection, *alone, shared=shared)
         driver = driver_of(connection)
         for _, _, query in premises:
-            found = driver.execute(query) if isinstance(query, str) else connection.execute(query)
-            if found.fetchall():
+            if _finds(query, connection):
                 raise Conflict
         tables = changes.by_table() | {schema.events.name: changes.events[1:]}
         self.put(connection, {schema.runs.name: tables.pop(schema.runs.name, [])})
@@ -263,6 +262,14 @@ class Store:
     def parent_of(self, run: int) -> int | None:
         rows = self.fetch(sa.select(schema.runs.c.parent_run).where(schema.runs.c.id == run))
         return rows[0].parent_run if rows else None
+
+
+def _finds(
+    query: str | sa.CompoundSelect[Any] | Callable[[sa.Connection], bool], connection: sa.Connection
+) -> bool:
+    if isinstance(query, str):
+        return bool(driver_of(connection).execute(query).fetchall())
+    return query(connection) if callable(query) else bool(connection.execute(query).fetchall())
 
 
 def _insert_sql(database: Database, name: str) -> str:

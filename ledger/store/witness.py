@@ -4,16 +4,24 @@ A backup that has a delivery as unsent would send it again. So before anything l
 or an undo is entered, this machine notes that event in a small file. A store that lacks the
 noted event has gone back in time. A store that was only moved or copied has no note.
 
+Nothing says which of two commits came first, unless one was noted before the other was made. So a
+new note replaces only those, and the file holds as many as there were senders at one moment.
+
 A purge may take the noted event, and a restore that was dealt with has lost it for good. Both
 raise the store's *epoch*, which makes older notes void.
 """
 
 import logging
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import sqlalchemy as sa
+from filelock import lock_descriptor, unlock_descriptor
 
 from ledger.errors import StoreError
 from ledger.store import schema
@@ -21,8 +29,24 @@ from ledger.store.database import Database, driver_of
 
 logger = logging.getLogger("ledger")
 
-_BYTES = 100
+_BYTES = 128
+_LOCK_SECONDS = 1
 _NO_LINKS = getattr(os, "O_NOFOLLOW", 0)
+
+
+class Note(NamedTuple):
+    store: int
+    epoch: int
+    run: int
+    offset: int
+    event: int
+
+
+class Sighting(NamedTuple):
+    """The store's epoch, and the notes that it was found to agree with."""
+
+    epoch: int
+    notes: list[Note]
 
 
 class Witness:
@@ -31,63 +55,109 @@ class Witness:
         self._id = 0
         self._path: Path | None = None
 
-    def epoch(self) -> int | None:
-        """The store's epoch, or None if it has lost what this machine saw."""
-        # Twice, since the note may have been read just as another process wrote it.
-        return epoch if (epoch := self._compare()) is not None else self._compare()
+    def misses(self, connection: sa.Connection) -> bool:
+        """Whether the store has lost what this machine saw."""
+        return self._look(connection) is None
 
-    def vouch(self) -> int:
-        if (epoch := self.epoch()) is None:
-            raise StoreError(
-                f"{self._database.name} was restored from a backup, so what it has as unsent may "
-                "have been sent. Open the run again, which turns those deliveries into doubts."
-            )
-        return epoch
+    def vouch(self) -> Sighting:
+        if (seen := self._database.run(self._look)) is None:
+            raise self._restored()
+        return seen
 
-    def note(self, epoch: int, run: int, offset: int, event: bytes) -> None:
-        if self._path is None:
-            return
-        line = f"{self._id} {epoch} {run} {offset} {int.from_bytes(event)}".ljust(_BYTES)
-        try:
-            with open(self._path, "wb", buffering=0, opener=_in_place) as file:
-                file.write(line.encode())
-        except OSError as error:
-            logger.warning("Cannot write %s (%s). A restore may go unnoticed.", self._path, error)
+    def note(self, seen: Sighting, run: int, offset: int, event: bytes) -> None:
+        """Note an event that was committed after `seen`, and vouch again for the time between."""
+        while self._path:
+            note = Note(self._id, seen.epoch, run, offset, int.from_bytes(event))
+            try:
+                self._write(self._path, note, seen.notes)
+            except OSError as error:
+                logger.warning(
+                    "Cannot write %s (%s). A restore may go unnoticed.", self._path, error
+                )
+            if (seen := self.vouch()).epoch == note.epoch:
+                return
+            if not self._database.run(partial(_compare, note))[1]:
+                raise self._restored()
 
     def move_on(self, now: int) -> None:
         """Void every machine's note. The epochs that the restore took away are below `now`."""
+        self._database.run(self._find_file)
+        least = max([now, *(each.epoch + 1 for each in self._read())])  # The clock may be set back.
         epoch = schema.store.c.epoch
-        update = schema.store.update().values(epoch=sa.case((epoch < now, now), else_=epoch + 1))
-        self._database.write(lambda connection: connection.execute(update))
+        later = sa.case((epoch < least, least), else_=epoch + 1)
+        self._database.write(lambda each: each.execute(schema.store.update().values(epoch=later)))
 
-    def _compare(self) -> int | None:
-        if not self._id:
-            [self._id] = self._ask("SELECT id FROM ledger_store")
-            self._path = self._database.witness_file(str(self._id))
-        noted_id, noted_epoch, run, offset, noted_event = self._read()
-        id, epoch, event = self._ask(
-            "SELECT id, epoch, (SELECT id FROM ledger_events "
-            f'WHERE run = {run:d} AND "offset" = {offset:d}) FROM ledger_store'
+    def _restored(self) -> StoreError:
+        return StoreError(
+            f"{self._database.name} was restored from a backup, so what it has as unsent may "
+            "have been sent. Open the run again, which turns those deliveries into doubts."
         )
-        is_there = event is not None and int.from_bytes(event) == noted_event
-        if noted_id != id or noted_epoch < epoch or is_there:
-            return int(epoch)
+
+    def _find_file(self, connection: sa.Connection) -> None:
+        if not self._id:
+            [id] = driver_of(connection).execute("SELECT id FROM ledger_store").fetchone()
+            self._path, self._id = self._database.witness_file(str(id)), id
+
+    def _look(self, connection: sa.Connection) -> Sighting | None:
+        self._find_file(connection)
+        for _ in range(2):  # The notes may have been read just as another process wrote them.
+            notes = self._read()
+            found = [_compare(each, connection) for each in notes or [Note(0, 0, 0, 0, 0)]]
+            if all(is_there or is_void for _, is_there, is_void in found):
+                return Sighting(found[-1][0], notes)
         return None
 
-    def _read(self) -> tuple[int, ...]:
+    def _read(self) -> list[Note]:
         try:
             if self._path:
                 with open(self._path, "rb", buffering=0, opener=_in_place) as file:
-                    id, epoch, run, offset, event = map(int, file.read(_BYTES).split())
-                return id, epoch, run, offset, event
-        except (OSError, ValueError):  # Nothing was sent from here yet.
+                    return _parse(file.read())
+        except OSError:  # Nothing was sent from here yet.
             pass
-        return 0, 0, 0, 0, 0
+        return []
 
-    def _ask(self, sql: str) -> Any:
-        return self._database.run(lambda each: driver_of(each).execute(sql).fetchone())
+    def _write(self, path: Path, note: Note, earlier: list[Note]) -> None:
+        with open(path, "r+b", buffering=0, opener=_creating) as file, _locked(file.fileno()):
+            text = file.read()
+            notes = [*(each for each in _parse(text) if each not in earlier), note]
+            lines = (" ".join(map(str, each)).ljust(_BYTES - 1) + "\n" for each in notes)
+            file.seek(0)
+            file.write("".join(lines).encode().ljust(len(text)))  # Never empty, even for a moment.
+
+
+def _compare(note: Note, connection: sa.Connection) -> tuple[int, bool, bool]:
+    """The store's epoch, whether it has the noted event, and whether the note is void."""
+    sql = (
+        "SELECT id, epoch, (SELECT id FROM ledger_events "
+        f'WHERE run = {note.run:d} AND "offset" = {note.offset:d}) FROM ledger_store'
+    )
+    id, epoch, event = driver_of(connection).execute(sql).fetchone()
+    is_there = event is not None and int.from_bytes(event) == note.event
+    return epoch, is_there, note.store != id or note.epoch < epoch
+
+
+def _parse(text: bytes) -> list[Note]:
+    lines = (line.split() for line in text.splitlines())
+    whole = (each for each in lines if len(each) == len(Note._fields))
+    return [Note(*map(int, each)) for each in whole if all(map(bytes.isdigit, each))]
+
+
+@contextmanager
+def _locked(descriptor: int) -> Iterator[None]:
+    """A process that froze with the lock must not stop all sending, so the wait has an end."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while not (held := lock_descriptor(descriptor, blocking=False)) and time.monotonic() < deadline:
+        time.sleep(0.0005)
+    try:
+        yield
+    finally:
+        if held:  # Closing is not enough, if another thread has forked meanwhile.
+            unlock_descriptor(descriptor)
 
 
 def _in_place(path: str, flags: int) -> int:
-    """Never empty, even for a moment, and for the owner alone."""
-    return os.open(path, flags & ~os.O_TRUNC | _NO_LINKS, 0o600)
+    return os.open(path, flags | _NO_LINKS, 0o600)
+
+
+def _creating(path: str, flags: int) -> int:
+    return _in_place(path, flags | os.O_CREAT)

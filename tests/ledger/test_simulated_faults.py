@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledger import Ledger, StoreError
+from ledger import Ledger, Run, StoreError
 from ledger.store.store import Store
 from tests.support.backups import back_up
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, Shop, order, statuses
@@ -133,9 +133,10 @@ def test_an_attempt_that_a_restore_took_away_is_not_entered(
     assert shop.saw == ["mail 1"]
 
 
-def test_a_restore_just_before_an_attempt_is_logged_stops_it(
-    where, shop, take_backup, around_next_commit
-):
+@pytest.mark.parametrize(
+    "act", [Run.recover, lambda run: run.backtrack("start", reason="")], ids=["send", "discard"]
+)
+def test_a_restore_just_before_a_commit_stops_it(where, shop, take_backup, around_next_commit, act):
     def meanwhile():
         other.work(once=True)
         restore()
@@ -147,8 +148,9 @@ def test_a_restore_just_before_an_attempt_is_logged_stops_it(
             restore = take_backup()
             around_next_commit(before=meanwhile)
             with pytest.raises(StoreError, match="restored from a backup"):
-                run.recover()
-    assert shop.saw == ["mail 1"]
+                act(run)
+        other.work(once=True)
+        assert (statuses(other.effects()), shop.saw) == (["in_doubt"], ["mail 1"])
 
 
 def test_a_second_restore_is_dealt_with_though_the_clock_was_set_back(
@@ -168,3 +170,39 @@ def test_a_second_restore_is_dealt_with_though_the_clock_was_set_back(
             run.commit()
             run.call(mail, order(clock()))
             assert statuses(run.commit()) == ["applied"]
+
+
+# Other runs.
+
+
+def test_a_family_is_undone_in_order_though_the_clock_was_set_back(connect, shop, clock):
+    charge = shop.tool()
+    with connect(charge, clock=clock).run("parent") as parent:
+        with parent.child("child") as child:
+            child.call(charge, order("shared/first"))
+        parent.call(charge, order("shared"))
+        clock.advance(-60)
+        parent.call(charge, order("aside"))
+        assert parent.backtrack("start", reason="").clean
+    undos = [each for each in shop.saw if each.startswith("uncharge shared")]
+    assert undos == ["uncharge shared", "uncharge shared/first"]
+
+
+def test_processes_that_could_not_log_an_outcome_do_not_wait_for_each_other(
+    where, shop, background, around_next_commit
+):
+    def refuse():
+        raise StoreError("The disk is full.")
+
+    charge = shop.tool(destination="bank", check=True)
+    with Ledger(where) as one, Ledger(where) as other:
+        runs = {"x": one.run("a"), "y": other.run("b")}
+        for name, run in runs.items():
+            around_next_commit(after=lambda: around_next_commit(before=refuse))
+            with pytest.raises(StoreError, match="could not be logged"):
+                run.call(charge, order(name))
+        calls = [
+            background(runs[mine].call, charge, order(theirs, cents=5))
+            for mine, theirs in ("xy", "yx")
+        ]
+        assert [each.result(5).status for each in calls] == ["applied"] * 2
