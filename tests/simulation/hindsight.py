@@ -29,8 +29,10 @@ class Request:
     """When it was first doubted, or the store was restored under it."""
     overruled: bool = False
     """A person found no sign of it, and then it landed."""
+    by_its_call: bool = False
+    """It is a call's own next try after a refusal, which waits in no outbox."""
     forgotten: bool = False
-    """It is of an undo that was first asked for after the backup."""
+    """A backup had no word that it was to come."""
 
 
 class Hindsight:
@@ -39,7 +41,7 @@ class Hindsight:
         self.claims = []
         self.logged = set()
         """The (effect, kind) of each event that the store has now."""
-        self._requests, self._latest = defaultdict(list), {}
+        self._requests, self._latest, self._statuses = defaultdict(list), {}, {}
         self.restores = 0
 
     def _require(self, condition, promise, *words):
@@ -55,19 +57,29 @@ class Hindsight:
             return
         self.claims.append(row.status)
         self.logged.add((row.effect, row.kind))
+        was, self._statuses[row.effect] = self._statuses.get(row.effect), row.status
+        if row.kind == "kept":
+            self.logged -= {(row.effect, "abandoned"), (row.effect, "undo_requested")}
         if row.kind in ATTEMPTS and row.attempt:
             request = Request(row.effect, row.kind == "undo_attempted", self.scheduler.now)
+            request.by_its_call = was == "failed"
             self._requests[row.effect, request.undoing].append(request)
             self._latest[getcurrent()] = request, set(self.logged)
         elif row.kind == "doubted":
             self._cut_off(self._requests[row.effect, row.status.startswith("undo")])
 
-    def restored(self, logged):
-        self.logged, self.restores = set(logged), self.restores + 1
+    def backed_up(self):
+        return set(self.logged), dict(self._statuses), self.scheduler.now
+
+    def restored(self, logged, statuses, taken_at):
+        self.logged, self._statuses = set(logged), dict(statuses)
+        self.restores += 1
         for (effect, undoing), requests in self._requests.items():
             self._cut_off(requests)
             for each in requests:
-                each.forgotten |= undoing and not self._is_unwanted(effect, logged)
+                unasked = undoing and not self._is_unwanted(effect, logged)
+                unlogged = each.by_its_call and statuses.get(effect) == "failed"
+                each.forgotten |= unasked or (unlogged and each.logged_at >= taken_at)
 
     def _cut_off(self, requests):
         for each in requests:

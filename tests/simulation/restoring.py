@@ -75,7 +75,7 @@ class _Stage:
             if first or random.random() < 0.6:
                 self._let_them_commit(random.randint(2, 9))
                 self.scheduler.say("backs the store up")
-                backup = self.machine.back_up(), set(self.world.logged)
+                backup = self.machine.back_up(), self.world.backed_up()
             self._let_them_commit(random.randint(1, 9))
             self.scheduler.meddle_with_the_clock()
             self._restore(*backup)
@@ -87,7 +87,7 @@ class _Stage:
                 return
             self.scheduler.sleep(self.scheduler.weather.pace)
 
-    def _restore(self, backup, logged):
+    def _restore(self, backup, memory):
         how = self.random.choice(["under live processes", "after a stop", "with no side file"])
         if self._side_file_was_lost:  # And so it knows nothing of what was sent before that.
             how = "with no side file"
@@ -97,7 +97,7 @@ class _Stage:
                 if not process.dead:
                     self.scheduler.kill(process)
         self.machine.restore(backup)
-        self.world.restored(logged)
+        self.world.restored(*memory)
         if how == "with no side file":
             self.machine.side_file.unlink(missing_ok=True)
             self.closed = self._side_file_was_lost = True
