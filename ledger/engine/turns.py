@@ -44,7 +44,9 @@ class Turn:
         if not (reach := self._reach(record)):
             return 0
         batch.premises.append(neighbours.nobody_since(reach, self._latest))
-        self._taken = max(batch.journal.store.stamp(), self._latest + 1)
+        # A run's turns rise even if the clock is set back, so that a family's fall into one order.
+        after = max(self._latest, batch.replay.effects.last_turn)
+        self._taken = max(batch.journal.store.stamp(), after + 1)
         return self._taken
 
     def begin(self) -> None:

@@ -96,6 +96,7 @@ class TargetView(View):
 class Effects:
     def __init__(self) -> None:
         self.by_id: dict[str, Record] = {}
+        self.last_turn = 0
         self._by_mark: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
 
         self.live = View(lambda record: record.live)
@@ -114,6 +115,8 @@ class Effects:
 
     def put(self, record: Record) -> None:
         before, self.by_id[record.id] = self.by_id.get(record.id), record
+        if record.attempts:
+            self.last_turn = max(self.last_turn, record.attempts[-1].turn)
         for view in self._views:
             if view.condition(record):
                 view.add(record)

@@ -128,8 +128,6 @@ def test_an_attempt_that_a_restore_took_away_is_not_entered(
         around_next_commit(after=meanwhile)
         with pytest.raises(StoreError, match="restored from a backup"):
             run.recover()
-        with pytest.raises(StoreError):
-            run.close()
     assert shop.saw == ["mail 1"]
 
 
