@@ -7,13 +7,36 @@ from collections.abc import Callable
 from typing import NamedTuple
 from unittest.mock import patch
 
-from ledger.engine import attempt, backtrack, guard, notices, pursue, recovery, undo, writer
-from ledger.log import contents, index
-from ledger.store import store
+from ledger import Ledger, Status
+from ledger.engine import (
+    attempt,
+    backtrack,
+    destinations,
+    guard,
+    notices,
+    pursue,
+    recovery,
+    turns,
+    undo,
+    writer,
+)
+from ledger.log import contents, evolve, index, sharing
+from ledger.store import neighbours, store, witness
 from ledger.tools.files import nodes
 from ledger.tools.files.patch import Patch
 from tests.simulation.model import UNSENT
-from tests.simulation.promises import GHOST, LEFT, LIE, ORDER, REPEAT, SPARES, STALL, STATE, WRITER
+from tests.simulation.promises import (
+    GHOST,
+    LEFT,
+    LIE,
+    ORDER,
+    PLACE,
+    REPEAT,
+    SPARES,
+    STALL,
+    STATE,
+    WRITER,
+)
 
 
 class Bug(NamedTuple):
@@ -22,6 +45,8 @@ class Bug(NamedTuple):
     name: str
     wrong: Callable
     """Called in place of the real function, with that as its first argument."""
+    restores: bool
+    """It shows only in a schedule with restores."""
 
     def planted(self):
         real = getattr(self.owner, self.name)
@@ -31,9 +56,9 @@ class Bug(NamedTuple):
 BUGS = {}
 
 
-def bug(breaks, owner, name):
+def bug(breaks, owner, name, *, restores=False):
     def register(wrong):
-        BUGS[wrong.__name__] = Bug(breaks, owner, name, wrong)
+        BUGS[wrong.__name__] = Bug(breaks, owner, name, wrong, restores)
 
     return register
 
@@ -145,3 +170,67 @@ def let_a_fenced_writer_write(real, self):
 def append_again_after_a_lost_commit_reply(real, self, *args):
     seal = real(self, *args)
     return seal and seal._replace(id=b"")
+
+
+# Other runs.
+
+
+@bug(ORDER, neighbours, "survey")
+def take_no_turns_with_other_runs(real, *args):
+    return real(*args)._replace(busy=[])
+
+
+@bug(ORDER, neighbours, "nobody_since")
+def take_a_turn_without_looking_again(real, reach, turn):
+    return real(reach, 2**62)
+
+
+@bug(ORDER, turns.Turn, "is_stale")
+def write_back_a_stale_read(real, *args):
+    return False
+
+
+@bug(REPEAT, guard, "doubt_elsewhere")
+def ignore_another_runs_doubt(real, *args):
+    return None
+
+
+@bug(SPARES, pursue, "overtaken")
+def undo_from_under_another_run(real, *args):
+    return None
+
+
+@bug(LEFT, neighbours, "standing_after")
+def stop_an_undo_for_an_earlier_effect(real, store, run, reach, turn):
+    return real(store, run, reach, 0)
+
+
+# Destinations.
+
+
+@bug(PLACE, pursue, "find_tool")
+def find_a_tool_by_name_alone(real, session, record):
+    return destinations.locate(session, session.services.tools[record.call.tool])
+
+
+@bug(STALL, sharing.Reach, "__init__")
+def share_targets_between_destinations(real, self, record, destination, family):
+    real(self, record, destination and "anywhere", family)
+
+
+# Restores.
+
+
+@bug(REPEAT, witness.Witness, "note", restores=True)
+def keep_no_side_file(real, *args):
+    return None
+
+
+@bug(REPEAT, Ledger, "restored", restores=True)
+def ignore_the_operators_word(real, *args, **kwargs):
+    return []
+
+
+@bug(ORDER, evolve, "_after_nothing", restores=True)
+def queue_whatever_a_restore_left_unsent(real, record):
+    return Status.QUEUED if (status := real(record)) in UNSENT else status

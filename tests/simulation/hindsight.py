@@ -144,7 +144,9 @@ class Hindsight:
         if landing.overruled or landing.forgotten:
             return True
         starts = [landing.cut_off_at] if spec.lookup and landing.cut_off_at else []
-        starts += [landing.logged_at] if spec.keys == KEY_SECONDS and self._is_resend(landing) else []
+        starts += (
+            [landing.logged_at] if spec.keys == KEY_SECONDS and self._is_resend(landing) else []
+        )
         by_the_clock = spec.lookup or spec.keys == KEY_SECONDS
         overdue = any(landing.landed_at > start + spec.lag for start in starts)
         return overdue or (by_the_clock and self.scheduler.clock_was_set)

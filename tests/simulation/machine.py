@@ -131,7 +131,8 @@ class Machine(ExitStack):
 
     def _logged(self, record):
         """A worker logs what goes wrong in a run and carries on. That must not hide a fault."""
-        if record.levelno >= logging.ERROR and not isinstance(record.exc_info[1], StoreError):
+        error = record.exc_info[1] if record.exc_info else None
+        if record.levelno >= logging.WARNING and not isinstance(error, StoreError | None):
             self.scheduler.fail("no surprise", logging.Formatter().format(record))
 
 

@@ -19,7 +19,16 @@ from ledger import (
 from tests.simulation.machine import Interrupt
 from tests.simulation.model import DOUBTS, UNSENT, Backtrack, Call
 from tests.simulation.scheduler import Process
-from tests.simulation.world import FILES, ORDERS, SITES, WRITE_FILE, Spec, receipt, site_of, tool_for
+from tests.simulation.world import (
+    FILES,
+    ORDERS,
+    SITES,
+    WRITE_FILE,
+    Spec,
+    receipt,
+    site_of,
+    tool_for,
+)
 
 LABELS = ["p", "q", "r"]
 MOVES = {

@@ -10,7 +10,9 @@ def doubts_beside(model, fact):
     """The other runs' doubts that it must not follow."""
     if fact.call.again:
         return []
-    return [each for each in model.neighbours(fact) if each.status in DOUBTS and not each.acknowledged]
+    return [
+        each for each in model.neighbours(fact) if each.status in DOUBTS and not each.acknowledged
+    ]
 
 
 def may_have_overtaken(model, fact):
@@ -82,7 +84,9 @@ class SharedPromises(Promises):
         for other in self.model.neighbours(fact):
             when, who = other.changes[-1]
             found = other.status in LANDED and who is getcurrent() and when > fact.call.since
-            self.require(not (found and other.call.equals(fact.call)), REPEAT, fact, "repeats", other)
+            self.require(
+                not (found and other.call.equals(fact.call)), REPEAT, fact, "repeats", other
+            )
 
     def _check_undo(self, fact, attempt):
         for other in _strangers(self.model, fact):

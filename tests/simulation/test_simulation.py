@@ -26,6 +26,7 @@ FAULTS = {
     *("request lost", "request late", "request overdue", "reply lost", "reply late"),
     *("freeze", "interrupt", "clock set forward", "clock set back"),
     *("refusal", "partial", "undo fails", "check fails", "outside edit"),
+    *(f"restore {how}" for how in ("under live processes", "after a stop", "with no side file")),
 }
 
 
@@ -52,7 +53,7 @@ def test_every_promise_holds_under_every_fault(machine):
     assert set(Status) - set(statuses) == {Status.REFUSED}
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 4])
 def test_every_promise_holds_with_a_crash_at_each_commit_boundary(machine, number):
     results = list(sweep(machine, simulate(machine, Seed(number))))
     assert len(results) > 10
@@ -65,7 +66,8 @@ def test_every_promise_holds_with_a_crash_at_each_commit_boundary(machine, numbe
 def test_a_planted_bug_is_caught(machine, name):
     bug = BUGS[name]
     with bug.planted():
-        results = (simulate(machine, Seed(number)) for number in range(2000))
+        seeds = (seed for seed in map(Seed, range(3000)) if seed.restores == bug.restores)
+        results = (simulate(machine, seed) for seed in seeds)
         caught = next((e for e in results if e.violation and e.violation[0] == bug.breaks), None)
     assert caught, f"No schedule found that {name} breaks {bug.breaks!r}."
     assert not simulate(machine, caught.seed).violation
