@@ -52,7 +52,7 @@ def find_tool(session: Session, record: Record) -> Flow[Found]:
     name, wanted = record.call.tool, record.call.destination
     if (tool := session.services.tools.get(name)) is None:
         raise NoTool(f"The tool {name!r} is not registered. Pass it to Ledger(tools=...).")
-    if "prepare" in tool._hooks and _lost_with_restore(record):
+    if lacks_saved(tool, record):
         raise NoTool(
             "What its prepare saved was lost in a restore, so its check and undo cannot run. "
             "Look at its target yourself."
@@ -72,8 +72,9 @@ def find_tool(session: Session, record: Record) -> Flow[Found]:
     return found
 
 
-def _lost_with_restore(record: Record) -> bool:
-    sent = record.sent
+def lacks_saved(tool: Tool, record: Record) -> bool:
+    """Whether a restore took what its `.prepare` may have saved."""
+    sent = record.sent if "prepare" in tool._hooks else None
     return sent is not None and sent.presumed and sent.evidence != Evidence.NOTHING
 
 

@@ -10,7 +10,7 @@ from tenacity import RetryCallState, Retrying, wait_exponential
 from ledger.engine import guard
 from ledger.engine.arguments import BadArguments
 from ledger.engine.attempt import Sender
-from ledger.engine.destinations import Found, NoTool, find_tool
+from ledger.engine.destinations import Found, NoTool, find_tool, lacks_saved
 from ledger.engine.flow import Flow, Reply, Sleep
 from ledger.engine.order import is_held_back, overtaken
 from ledger.engine.session import Session
@@ -158,6 +158,8 @@ class _Admission:
 def _is_due(sender: Sender, replay: Replay, record: Record, insist: bool) -> bool:
     if sender.hook is None or record.live or record.acknowledged or replay.profile.on_hold:
         return False
+    if lacks_saved(sender.tool, record):  # The restore may have come since its tool was found.
+        return False
     if record.to_undo and is_held_back(sender.session, replay, record):
         return False
     if sender.undoing:
@@ -199,7 +201,7 @@ def _check(sender: Sender, record: Record) -> Flow[None]:
     session, tool = sender.session, sender.tool
     hook = tool._hooks.get("check_undo" if sender.undoing else "check")
     doubts = [e for e in record.tries(undoing=sender.undoing) if e.evidence == Evidence.UNKNOWN]
-    if hook is None or not doubts:
+    if hook is None or not doubts or lacks_saved(tool, record):
         return
     yield from session.load_deps()
     started = session.services.store.now()

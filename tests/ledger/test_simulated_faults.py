@@ -170,6 +170,14 @@ def test_a_second_restore_is_dealt_with_though_the_clock_was_set_back(
             assert statuses(run.commit()) == ["applied"]
 
 
+def test_a_delivery_under_way_at_a_restore_is_not_resent_without_its_prepare(where, shop):
+    mail, interruptions = shop.mail(idempotent=True), [lambda: other.restored()]
+    mail.prepare(lambda: bool(interruptions and interruptions.pop()()))
+    with Ledger(where, [mail]) as one, Ledger(where) as other, one.run("trip") as run:
+        run.call(mail, order(1))
+        assert (statuses(run.commit()), shop.requests) == (["in_doubt"], [])
+
+
 # Other runs.
 
 
