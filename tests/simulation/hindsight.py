@@ -12,6 +12,7 @@ from ledger import NotApplied
 from tests.simulation.machine import Interrupt
 from tests.simulation.model import DOUBTS, UNDER_WAY, UNSENT
 from tests.simulation.promises import GHOST, LEFT, LIE, ORDER, REPEAT, STALL
+from tests.simulation.scheduler import EPOCH
 from tests.simulation.world import KEY_SECONDS, loud
 
 ATTEMPTS = ("called", "attempted", "undo_attempted")
@@ -23,6 +24,8 @@ class Request:
     effect: str
     undoing: bool
     logged_at: float
+    decided_at: float
+    """By the ledger's clock. A freeze may come between this and its commit."""
     key: str | None = None
     landed_at: float | None = None
     cut_off_at: float | None = None
@@ -61,7 +64,8 @@ class Hindsight:
         if row.kind == "kept":
             self.logged -= {(row.effect, "abandoned"), (row.effect, "undo_requested")}
         if row.kind in ATTEMPTS and row.attempt:
-            request = Request(row.effect, row.kind == "undo_attempted", self.scheduler.now)
+            undoing = row.kind == "undo_attempted"
+            request = Request(row.effect, undoing, self.scheduler.now, row.at - EPOCH)
             request.by_its_call = was == "failed"
             self._requests[row.effect, request.undoing].append(request)
             self._latest[getcurrent()] = request, set(self.logged)
@@ -145,7 +149,7 @@ class Hindsight:
             return True
         starts = [landing.cut_off_at] if spec.lookup and landing.cut_off_at else []
         starts += (
-            [landing.logged_at] if spec.keys == KEY_SECONDS and self._is_resend(landing) else []
+            [landing.decided_at] if spec.keys == KEY_SECONDS and self._is_resend(landing) else []
         )
         by_the_clock = spec.lookup or spec.keys == KEY_SECONDS
         overdue = any(landing.landed_at > start + spec.lag for start in starts)

@@ -88,7 +88,11 @@ class _Stage:
             self.scheduler.sleep(self.scheduler.weather.pace)
 
     def _restore(self, backup, memory):
-        how = self.random.choice(["under live processes", "after a stop", "with no side file"])
+        ways = ["after a stop", "with no side file"]
+        # One that is still dealing with the first restore could not tell that there was a second.
+        how = self.random.choice(
+            ways if self.world.restores else [*ways, *["under live processes"] * 2]
+        )
         if self._side_file_was_lost:  # And so it knows nothing of what was sent before that.
             how = "with no side file"
         self.scheduler.fault(f"restore {how}")
