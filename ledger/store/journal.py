@@ -17,7 +17,7 @@ from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
 from ledger.log.events import Entry, Seal, seal_of
 from ledger.log.evolve import evolve
-from ledger.log.lifecycle import UNSENT
+from ledger.log.lifecycle import DOUBTFUL, UNSENT
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store import derived
@@ -116,7 +116,11 @@ class Journal:
         changes, family = Changes(), batch.family
         tails = [each.seal(changes, each.journal.last_hash()) for each in family]
         previous = next(each for each in family if each.drafts).journal.last_hash()
-        epoch = self.store.witness.vouch() if any(each.spends for each in family) else None
+        witness = self.store.witness
+        seen = witness.vouch() if any(each.spends for each in family) else None
+        if seen and not any(entry.attempt for entry, _, _ in batch.drafts):
+            # An attempt can be stopped after its commit. A discard is final, so it looks within.
+            batch.premises.append(Premise((), (), witness.misses))
         try:
             self.store.append(changes, previous, batch.premises)
         except Conflict as conflict:
@@ -128,9 +132,9 @@ class Journal:
             raise StoreError(
                 f"{self.store.database.name} refused a write: {conflict}"
             ) from conflict
-        if epoch is not None:
+        if seen:
             run, offset, *rest = changes.events[-1]
-            self.store.witness.note(epoch, run, offset, Seal(*rest[-len(Seal._fields) :]).id)
+            witness.note(seen, run, offset, Seal(*rest[-len(Seal._fields) :]).id)
         for each, tail in zip(family, tails, strict=True):
             each.journal.fold(each.drafts)
             each.journal._tail = (len(each.replay.entries) - 1, tail)
@@ -236,6 +240,8 @@ class Batch:
         record = self._records[effect] = evolve(before, entry, content)
         if before and before.is_due and not isinstance(content, c.Restored):
             self.spends |= record.status != before.status and record.status not in UNSENT
+        if before and before.status in DOUBTFUL:
+            self.spends |= isinstance(content, c.Attempted)
         self._draft(Entry(*entry[:-2], str(record.status), entry.content), content, record)
         return record
 
