@@ -92,6 +92,8 @@ class Ledger:
         def open_services(where: Where) -> Services:
             store = Store(where, settings or Settings(), read_only=read_only, redactor=redactor)
             try:
+                if not read_only:
+                    restores.notice(store)
                 return Services(store, Leases(store), registry, deps, tracer)
             except BaseException:
                 store.database.close()
@@ -107,7 +109,6 @@ class Ledger:
             with _REOPENING:
                 if (parents := self._opened).store.database.is_inherited:
                     own = self._open_services(parents.store.database.address())
-                    own.holding |= parents.holding  # The tool that forked may be waiting for us.
                     self._opened, self._threads = own, store_threads()
         return self._opened
 
@@ -124,6 +125,7 @@ class Ledger:
         for each in tools:
             register(self._opened.tools, each)
 
+    @blocking
     def tool_for(self, effect: Effect) -> Flow[Tool]:
         """The tool with the effect's name and destination, or else `NotAllowed` says why not."""
         session, record = decisions.session_of(self._services, effect, "reader")

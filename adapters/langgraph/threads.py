@@ -5,12 +5,14 @@ write, and closed once it has been idle for a while. Reading opens nothing, and 
 """
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from typing import TypeVar
+from weakref import WeakSet
 
 from langchain_core.tools import BaseTool
 
@@ -97,6 +99,10 @@ class Thread:
 class Threads:
     def __init__(self, ledger: Ledger, idle: float, wait: float) -> None:
         self.ledger, self._idle, self._wait = ledger, idle, wait
+        self.start_afresh()
+        _ALL.add(self)
+
+    def start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._threads: dict[str, Thread] = {}
         self._is_sweeping = False
@@ -172,3 +178,16 @@ class Threads:
                     return
             for name in names:
                 self.release(name, self._idle)
+
+
+_ALL = WeakSet[Threads]()
+
+
+def _leave_to_the_parent() -> None:
+    """The runs that were open at a fork stay the parent's, and so does the sweeper."""
+    for each in _ALL:
+        each.start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_to_the_parent)

@@ -5,10 +5,11 @@ So the few steps that can reach those go back to it, through `on_callers_loop`.
 """
 
 import asyncio
+import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from functools import partial
+from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -16,16 +17,20 @@ T = TypeVar("T")
 
 _LOOP = ContextVar[asyncio.AbstractEventLoop | None]("ledger_langgraph_loop", default=None)
 
+
 # Work here waits for other work here, and for the loop's own executor. A pool that could fill up
 # would deadlock, so this one has no real bound. It starts a thread only when none is idle.
-_POOL = ThreadPoolExecutor(2**16, "ledger-langgraph")
+# A forked child needs its own, since it has none of its parent's threads.
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(2**16, "ledger-langgraph")
 
 
 async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """A cancellation is held until the work has ended, since that may still need the loop."""
     loop, context = asyncio.get_running_loop(), copy_context()
     context.run(_LOOP.set, loop)
-    work = loop.run_in_executor(_POOL, context.run, partial(function, *args, **kwargs))
+    work = loop.run_in_executor(_pool(os.getpid()), context.run, partial(function, *args, **kwargs))
     cancelled = None
     while not work.done():
         try:

@@ -98,6 +98,9 @@ class Sender:
                     yield from self._prepare()
                 elif not (yield from self.turn.wait(record, for_caller=self.for_caller)):
                     return False
+        except BaseException:
+            self.turn.give_back_later()
+            raise
         finally:
             self.turn.release()
 
@@ -182,18 +185,14 @@ class Sender:
     def _enter(self, record: Record, step: Invoke, supplies: Supplies) -> Flow[None]:
         self.tries += 1
         self._new_key = None
-        holding = self.session.services.holding
-        if record.targets or record.call.locks:
-            holding.add(record.id)
         try:
-            reply: Reply = yield step
+            with self.turn.held(record):
+                reply: Reply = yield step
         except GeneratorExit:
             raise
         except BaseException as interruption:
             self._interrupted(record, step, supplies, interruption)
             raise
-        finally:
-            holding.discard(record.id)
         if reply.error is not None and not isinstance(reply.error, NotApplied):
             what = f"{self.tool.name} raised in effect {record.id}."
             self.session.services.log_failure(logging.INFO, what, reply.error)
@@ -209,6 +208,7 @@ class Sender:
                 logger.warning("%s", error)
             finally:
                 self._leases.stop_attempt(record.id)
+                self.turn.give_back_later()
 
         verdict: c.Verdict = c.NothingHappened(
             error="It was cancelled before it began.", retry=True

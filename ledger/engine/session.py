@@ -44,8 +44,6 @@ class Services:
     tracer: Any = None
     closers: dict[object, Callable[[BaseException | None], None]] = field(default_factory=dict)
     """How to close each run that is open."""
-    holding: set[str] = field(default_factory=set)
-    """The effects whose tools are running here, with targets that other runs would wait for."""
 
     def session(self, journal: Journal, actor: str) -> "Session":
         return Session(self, journal, actor, self.store.settings.patience_seconds)

@@ -7,6 +7,8 @@ soon as its attempt is logged as a doubt.
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from ledger.engine.flow import ENCLOSING, Flow, Sleep
@@ -16,12 +18,17 @@ from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.sharing import Reach
 from ledger.log.targets import meet
-from ledger.store import neighbours
-from ledger.store.journal import Batch
+from ledger.store import audit, neighbours
+from ledger.store.journal import Batch, Journal
+from ledger.store.leases import Leases
 from ledger.store.neighbours import Neighbour
+from ledger.store.store import Store
 
 LEAST_PATIENCE = 2
 """Even a party that leaves its own run's attempts alone waits this long for another run's."""
+
+_HOLDING: set[str] = set()
+"""The effects with targets whose tools are running in this process, under any `Ledger`."""
 
 
 class Turn:
@@ -53,6 +60,23 @@ class Turn:
         """The attempt is logged. It does not make what was prepared for it stale."""
         self._prepared_at, self._since = (self._prepared_at[0], self._taken), None
         self.release()
+
+    @contextmanager
+    def held(self, record: Record) -> Iterator[None]:
+        """Surrounds the tool."""
+        if self._taken and (record.targets or record.call.locks):
+            _HOLDING.add(record.id)
+        try:
+            yield
+        finally:
+            _HOLDING.discard(record.id)
+
+    def give_back_later(self) -> None:
+        """The attempt's end may not have been logged, and other runs would wait for it for ever."""
+        if self._taken:
+            journal = self._session.journal
+            chore = partial(_reap, journal.store, journal.run, self._session.actor)
+            self._session.services.leases.chores.append(chore)
 
     # A `.prepare` runs before its attempt is logged. Its own run's calls wait for it. Other runs
     # cannot know of it, so if one comes between, it is run again.
@@ -114,9 +138,9 @@ class Turn:
 
     def _may_wait_for_us(self, other: Neighbour) -> bool:
         """This call is inside a tool that holds targets, or in a run that such a tool opened."""
-        replay, holding = self._session.replay, self._session.services.holding
-        if any(id in holding for id in ENCLOSING.get()):
+        if any(id in _HOLDING for id in ENCLOSING.get()):
             return True
+        replay = self._session.replay
         parent, opened = replay.profile.parent, replay.writer and replay.writer.offset
         is_elder = parent is not None and other.run in (parent[0], replay.profile.root)
         return is_elder and other.record.attempts[-1].at <= replay.entries[opened or 0].at
@@ -138,6 +162,11 @@ class Turn:
 
     def _reach(self, record: Record) -> Reach:
         return Reach(record, self._destination, self._session.replay.family)
+
+
+def _reap(store: Store, run: int, actor: str, leases: Leases) -> None:
+    (journal := Journal(store, run)).refresh()
+    journal.write(actor, partial(audit.reap, leases))
 
 
 def _overlap(one: Record, other: Record) -> bool:

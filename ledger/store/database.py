@@ -38,6 +38,8 @@ class Database(forks.Participant, ABC):
     insert: Callable[[sa.Table], sqlite.Insert | postgresql.Insert]
     """The dialect's own INSERT, which knows ON CONFLICT."""
     file: str | None = None
+    current_schema = "''"
+    """As SQL."""
     _begin_write: str
     _begin_snapshot: str
     _list_tables: str
@@ -173,7 +175,7 @@ class Database(forks.Participant, ABC):
 
     @abstractmethod
     def witness_file(self, store: str) -> Path | None:
-        """Where this machine notes what it last sent from the store with that id."""
+        """Where this machine notes what it last sent from the store with that id and schema."""
 
 
 def driver_of(connection: sa.Connection) -> Any:

@@ -10,6 +10,8 @@ import logging
 import threading
 import time
 import weakref
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -44,6 +46,8 @@ class Leases(forks.Participant):
         self._attempting: dict[str, int] = {}
         self.visiting: set[int] = set()
         """The runs that its workers are in. Their visits are renewed with the lease."""
+        self.chores = deque[Callable[[Leases], None]]()
+        """Writes that could not be made. Each is tried after a renewal, until it is done."""
         forks.join(self)
 
     def after_fork_in_child(self) -> None:
@@ -112,6 +116,12 @@ class Leases(forks.Participant):
             if not failing:
                 logger.warning("Could not renew the lease. %s", error)
             return False
+        for _ in range(len(self.chores)):
+            chore = self.chores.popleft()
+            try:
+                chore(self)
+            except StoreError:
+                self.chores.append(chore)
         return True
 
     def close(self) -> None:

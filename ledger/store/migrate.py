@@ -1,6 +1,5 @@
 """Bringing a database to this release's schema, or saying why it cannot be."""
 
-import threading
 from collections.abc import Collection
 from contextlib import suppress
 from importlib.resources import files
@@ -12,11 +11,11 @@ from ledger.errors import NewerStore, NotALedger, StoreError
 from ledger.log import contents as c
 from ledger.log.events import Entry
 from ledger.log.replay import Replay
-from ledger.store import derived, schema
+from ledger.store import derived, forks, schema
 from ledger.store.database import Database
 
 # Alembic keeps the migration in progress in module globals, so threads take turns.
-_ALEMBIC = threading.Lock()
+_ALEMBIC = forks.lock()
 
 
 def ensure_schema(database: Database) -> Collection[str]:

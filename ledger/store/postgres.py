@@ -82,6 +82,7 @@ class _Lane(threading.local):
 
 class Postgres(Database):
     insert = staticmethod(postgresql.insert)
+    current_schema = "current_schema()"
     _list_tables = (
         "SELECT relname FROM pg_class WHERE starts_with(relname, 'ledger_') "
         "AND relkind IN ('r', 'p') AND pg_table_is_visible(oid)"
@@ -222,7 +223,7 @@ class Postgres(Database):
         return Path(tempfile.gettempdir(), f"ghostless-ledger-{holder}.lock")
 
     def witness_file(self, store: str) -> Path:
-        # A copy of the store in another database has the same id, and a history of its own.
+        # A copy in another database or schema has the same id, and a history of its own.
         which = sha256(f"{self.name} {store}".encode()).hexdigest()[:16]
         return Path(tempfile.gettempdir(), f"ghostless-ledger-{which}.sent")
 

@@ -26,6 +26,7 @@ from filelock import lock_descriptor, unlock_descriptor
 from ledger.errors import StoreError
 from ledger.store import schema
 from ledger.store.database import Database, driver_of
+from ledger.store.permissions import share_like
 
 logger = logging.getLogger("ledger")
 
@@ -95,8 +96,9 @@ class Witness:
 
     def _find_file(self, connection: sa.Connection) -> None:
         if not self._id:
-            [id] = driver_of(connection).execute("SELECT id FROM ledger_store").fetchone()
-            self._path, self._id = self._database.witness_file(str(id)), id
+            sql = f"SELECT id, {self._database.current_schema} FROM ledger_store"
+            [(id, where)] = driver_of(connection).execute(sql).fetchall()
+            self._path, self._id = self._database.witness_file(f"{id} {where}"), id
 
     def _look(self, connection: sa.Connection) -> Sighting | None:
         self._find_file(connection)
@@ -118,7 +120,8 @@ class Witness:
 
     def _write(self, path: Path, note: Note, earlier: list[Note]) -> None:
         with open(path, "r+b", buffering=0, opener=_creating) as file, _locked(file.fileno()):
-            text = file.read()
+            if not (text := file.read()) and self._database.file:
+                share_like(path, Path(self._database.file).stat())
             notes = [*(each for each in _parse(text) if each not in earlier), note]
             lines = (" ".join(map(str, each)).ljust(_BYTES - 1) + "\n" for each in notes)
             file.seek(0)

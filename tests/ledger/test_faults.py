@@ -60,6 +60,18 @@ def test_if_the_attempt_cannot_be_logged_the_tool_does_not_run(run, shop, disk):
     assert run.call(charge, order(7)).status == "applied"
 
 
+def test_an_outcome_that_could_not_be_logged_does_not_keep_other_processes_waiting(connect, disk):
+    @tool(target="order", destination="bank")
+    def charge(order):
+        disk.fill()
+
+    with pytest.raises(StoreError, match="could not be logged"):
+        connect(lease_seconds=3).run("idle").call(charge, order(7))
+    disk.free()
+    other = connect(alive=lambda holder: True).run("other")
+    assert other.call(charge, order(7)).status == "refused"
+
+
 def test_if_the_outcome_cannot_be_logged_the_effect_is_in_doubt(run, shop, disk):
     @tool(target="order")
     def charge(order, effect):

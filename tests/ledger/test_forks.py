@@ -44,6 +44,7 @@ def test_on_both_databases(program, where, tmp_path):
     [
         "a_fork_keeps_the_wal_until_the_ledger_closes",
         "a_fork_that_python_is_not_told_of_is_refused",
+        "a_graph_that_was_warmed_up_serves_in_a_child",
         "what_a_child_cannot_open_again_is_refused",
     ],
 )

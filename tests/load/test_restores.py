@@ -167,3 +167,15 @@ def test_a_moved_store_opens_as_before_unless_it_is_said_to_be_restored(tmp_path
         assert ledger.restored() == []
         ledger.work(once=True)
     assert shop.saw == ["mail 1", "mail 2"]
+
+
+def test_a_copy_in_another_schema_is_not_taken_for_a_restore(new_postgres, shop):
+    first, second = new_postgres(), new_postgres()
+    with Ledger(first, [shop.mail()]) as ledger, ledger.run("trip") as run:
+        run.call("mail", order(1))
+        run.commit()
+        [(id,)] = ledger._store.ask("SELECT id FROM ledger_store")
+    with Ledger(second, [shop.mail()]) as ledger:
+        ledger._store.ask(f"UPDATE ledger_store SET id = {id} RETURNING id")
+    with Ledger(second, [shop.mail()]) as ledger:
+        assert ledger._store.ask("SELECT epoch FROM ledger_store") == [(0,)]

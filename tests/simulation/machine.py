@@ -83,6 +83,7 @@ class Machine(ExitStack):
             _in_this_thread("sleep", scheduler.doze),
             _in_this_thread("monotonic", lambda: scheduler.now),
             patch("os.fsync", lambda descriptor: None),
+            patch.object(self.store.database, "close"),  # All processes share the one connection.
             patch.object(Leases, "keep", lambda leases: None),
             patch.object(logging.getLogger("ledger"), "handle", self._logged),
             scheduler,

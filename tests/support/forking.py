@@ -268,6 +268,27 @@ def what_a_child_cannot_open_again_is_refused(where):
     assert not Path("agent.db").exists()
 
 
+def a_graph_that_was_warmed_up_serves_in_a_child(where):
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    from ledger.adapters.langgraph import LedgerSaver
+    from tests.support.shop import eventually
+
+    def ask(thread):
+        config = {"configurable": {"thread_id": thread}}
+        asyncio.run(graph.ainvoke({"messages": [("user", "Hi.")]}, config))
+
+    def serve():
+        ask("request")
+        eventually(lambda: ledger.events("request")[-1].kind == "closed")
+
+    with Ledger(where) as ledger:
+        builder = StateGraph(MessagesState).add_node("echo", lambda state: {})
+        graph = builder.add_edge(START, "echo").compile(checkpointer=LedgerSaver(ledger, idle=0.5))
+        ask("warm-up")
+        finish(start(serve))
+
+
 if __name__ == "__main__":
     signal.alarm(100)
     globals()[sys.argv[1]](sys.argv[2])
