@@ -26,6 +26,7 @@ from ledger.log import contents as c
 from ledger.log.branch import State
 from ledger.log.effect import Effect
 from ledger.log.events import Event, to_micros
+from ledger.log.lifecycle import DOUBTFUL
 from ledger.log.redaction import Redactor
 from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
@@ -412,8 +413,9 @@ class Ledger:
         those effects. Where a machine can tell that there was a restore, it does this by itself.
         """
         self._store.database.check_writable()
-        doubts = restores.doubt_what_was_due(self._store, decisions.actor(by))
-        return [audit.effect(self._store, self._services.leases, id, run) for run, id in doubts]
+        restores.doubt_what_was_due(self._store, decisions.actor(by))
+        doubts = self.iter_effects(unresolved=True, status=DOUBTFUL)
+        return [e for e in doubts if any(change.kind == c.Restored.kind for change in e.history)]
 
     def vacuum(self) -> None:
         """Write the store's files afresh, without what was erased or purged. Writers must wait."""

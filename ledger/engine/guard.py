@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ledger.engine.declare import Tool
 from ledger.engine.destinations import Found
+from ledger.log.index import is_known_to_count
 from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID
 from ledger.log.records import Record
 from ledger.log.sharing import Reach
@@ -64,12 +65,10 @@ def _may_be_unknown(batch: Batch, record: Record) -> Objection | None:
             return _object(batch, other, reason)
 
     # A call that settled its own doubt has told its caller, unless the caller retries blindly.
-    settled = [
-        other
-        for other in effects.settled
-        if other.id in batch.replay.unfollowed and is_same_call(record, other)
-    ]
-    for other in (*effects.unheard, *settled):
+    settled = (other for other in effects.settled if other.id in batch.replay.unfollowed)
+    cut_short = filter(is_known_to_count, map(batch.record, batch.replay.rounds.cut_short))
+    repeats = [other for other in (*settled, *cut_short) if is_same_call(record, other)]
+    for other in (*effects.unheard, *repeats):
         if _on_target(record, other):
             fate = "did happen" if other.status in LANDED else f"is {other.status}"
             reason = (

@@ -14,6 +14,7 @@ from ledger.log.evolve import evolve
 from ledger.log.index import Effects
 from ledger.log.lifecycle import VOID
 from ledger.log.records import Record, Standing
+from ledger.log.rounds import Rounds
 from ledger.log.tree import Tree
 
 
@@ -104,6 +105,7 @@ class Replay:
         self.told_of_children: dict[str, Standing] = {}
         self.unfollowed: set[str] = set()
         """Effects whose calls no message has followed yet. A crash now would lose them."""
+        self.rounds = Rounds()
 
     @property
     def name(self) -> str:
@@ -133,8 +135,14 @@ class Replay:
             self.tree.grow(entry, self.head)
             self.head = offset
 
+        if isinstance(content, c.Called | c.Answered):
+            self.rounds.call(entry, content)
+        elif isinstance(content, c.Told) and entry.effect:
+            self.rounds.told(entry.effect)
+
         if entry.kind == c.APPENDED:
             self.unfollowed.clear()
+            self.rounds.message()
         elif entry.effect is not None:
             self.effects.put(record or evolve(self.effects.by_id.get(entry.effect), entry, content))
             if isinstance(content, c.EffectContent) and content.heard:
@@ -167,6 +175,7 @@ class Replay:
             case c.Notified():
                 for id, standing in content.effects.items():
                     self.unfollowed.discard(id)
+                    self.rounds.told(id)
                     if id in self.effects.by_id:
                         self._retell(id, standing)
                     else:
@@ -177,6 +186,7 @@ class Replay:
             for id in self.unfollowed:
                 if self.effects.by_id[id].status not in VOID:
                     self._retell(id, None)
+        self.rounds.writer_left(cleanly=cleanly)
         self.writer = None
         self.unfollowed.clear()
 

@@ -20,17 +20,17 @@ def notice(store: Store) -> None:
     if store.database.run(store.witness.misses):
         doubts = doubt_what_was_due(store, ACTOR)
         logger.warning(
-            "%s was restored from a backup. %d effects that it had as still to be sent or undone "
-            "are now in doubt. Effects made since the backup are not in it.",
+            "%s was restored from a backup. What it had as still to be sent or undone is now in "
+            "doubt (%d in all). Effects made since the backup are not in it.",
             store.database.name,
-            len(doubts),
+            doubts,
         )
 
 
-def doubt_what_was_due(store: Store, actor: str) -> list[tuple[int, str]]:
-    """Returns the (run, id) of each new doubt. Killed half way, it is done again."""
+def doubt_what_was_due(store: Store, actor: str) -> int:
+    """Returns the number of new doubts. Killed half way, it is done again."""
 
-    def decide(batch: Batch) -> list[tuple[int, str]]:
+    def decide(batch: Batch) -> int:
         records = batch.replay.effects.by_id.values()
         for record in records:
             if record.status in DOUBTFUL or (record.status == Status.RUNNING and record.to_undo):
@@ -38,9 +38,9 @@ def doubt_what_was_due(store: Store, actor: str) -> list[tuple[int, str]]:
         due = [record for record in records if record.is_due]
         for record in due:
             batch.add_to(record.id, c.Restored(), len(record.attempts) + 1)
-        return [(batch.replay.run, record.id) for record in due]
+        return len(due)
 
-    effects, doubts = schema.effects.c, []
+    effects, doubts = schema.effects.c, 0
     is_open = effects.unresolved | effects.pending | (effects.status == Status.STAGED.value)
     for (run,) in store.fetch(sa.select(effects.run).where(is_open).distinct().order_by("run")):
         (journal := Journal(store, run)).refresh()

@@ -10,6 +10,7 @@ from functools import partial
 import pytest
 
 from ledger import Ledger, Settings
+from tests.support.backups import back_up
 from tests.support.command import PROGRAM, ledger_command
 from tests.support.databases import traces
 from tests.support.shop import Shop, order
@@ -78,6 +79,30 @@ def test_purge_keeps_what_is_unsettled(where, command):
     assert foreseen[2].startswith("trip stays. Effect ")
     command("purge", "--older-than", "90d", input="y\n")
     assert [each["name"] for each in json.loads(command("runs", "--json"))] == ["trip"]
+
+
+def test_a_once_target_is_erased_only_by_choice(where, sql, command):
+    with Ledger(where) as ledger, ledger.run("refund") as run:
+        id = run.call(Shop().tool(once="ledger"), order("ann@example.com")).effect.id
+    command("purge", "--older-than", "2999-01-01", "--yes")
+    erase = partial(command, "erase", "--containing", "ann@example.com", "--reason", "asked")
+    assert f"{id}. It takes --once keep or --once forget" in erase("--dry-run", code=1)
+    assert id in erase("--yes", code=2)
+    assert "it can happen again" in erase("--once", "forget", input="y\n")
+    assert traces(where, sql, "ann@example.com") == []
+
+
+@pytest.mark.parametrize("noticed", [True, False])
+def test_restored_lists_the_doubts_whoever_made_them(where, sql, command, tmp_path, noticed):
+    fill(where)
+    restore = back_up(where, tmp_path, sql)
+    if noticed:
+        with Ledger(where, [Shop().mail()]) as ledger, ledger.run("trip") as run:
+            run.commit()
+    restore()
+    said = command("restored")
+    assert "1 effect may have been sent or undone" in said
+    assert "trip  mail  in_doubt" in said
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"heads": {"trip": 7}}'])

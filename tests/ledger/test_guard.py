@@ -169,3 +169,16 @@ def test_a_flagged_effect_is_not_repeated_with_equal_arguments(ledger, run, shop
     assert run.call(notify, order(7, cents=1)).status == "applied"
     ledger.acknowledge(flagged)
     assert run.call(notify, order(7)).status == "applied"
+
+
+@pytest.mark.parametrize(("appended", "repeat"), [(1, "refused"), (2, "applied")])
+def test_a_crash_among_the_results_of_parallel_calls_repeats_none(
+    run, usurp, shop, appended, repeat
+):
+    charge = shop.tool()
+    outcomes = [run.call(charge, order(number)) for number in (1, 2)]
+    for outcome in outcomes[:appended]:
+        run.append(str(outcome))
+    resumed = usurp().run("trip")
+    calls = [order(2, cents=5), order(2), order(2)]
+    assert [resumed.call(charge, each).status for each in calls] == ["applied", repeat, "applied"]

@@ -164,7 +164,7 @@ def test_a_moved_store_opens_as_before_unless_it_is_said_to_be_restored(tmp_path
     with Ledger(tmp_path / "backup.db", [shop.mail()]) as ledger:
         [doubt] = ledger.restored(by="ada")
         assert (doubt.status, doubt.history[-1].actor) == ("in_doubt", "ada")
-        assert ledger.restored() == []
+        assert ledger.restored() == [doubt]
         ledger.work(once=True)
     assert shop.saw == ["mail 1", "mail 2"]
 
