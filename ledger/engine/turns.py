@@ -58,7 +58,10 @@ class Turn:
 
     def begin(self) -> None:
         """The attempt is logged. It does not make what was prepared for it stale."""
-        self._prepared_at, self._since = (self._prepared_at[0], self._taken), None
+        seen, latest = self._prepared_at
+        if latest == self._latest:  # A resend goes ahead even if another run came between.
+            self._prepared_at = (seen, self._taken)
+        self._since = None
         self.release()
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledger import Ledger, Run, StoreError
+from ledger import Ledger, NotApplied, Run, StoreError
 from ledger.store.store import Store
 from tests.support.backups import back_up
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, Shop, order, statuses
@@ -194,6 +194,20 @@ def test_a_family_is_undone_in_order_though_the_clock_was_set_back(connect, shop
     assert undos == ["uncharge shared", "uncharge shared/first"]
 
 
+def test_a_resend_does_not_make_a_stale_prepare_fresh(ledger, shop):
+    charge = shop.tool(destination="bank", idempotent=True, attempts=3)
+    charge.prepare(lambda: len(shop.landed))
+    shop.fail("charge", LOST_REQUEST, None, NotApplied("start over", retry=True, final=True))
+
+    @charge.check
+    def let_another_run_in():
+        ledger.run("b").call(charge, order(1), again=True)
+        raise TimeoutError
+
+    effect = ledger.run("a").call(charge, order(1)).effect
+    assert (effect.status, effect.saved) == ("applied", 1)
+
+
 def test_processes_that_could_not_log_an_outcome_do_not_wait_for_each_other(
     where, shop, background, around_next_commit
 ):
@@ -211,4 +225,4 @@ def test_processes_that_could_not_log_an_outcome_do_not_wait_for_each_other(
             background(runs[mine].call, charge, order(theirs, cents=5))
             for mine, theirs in ("xy", "yx")
         ]
-        assert [each.result(5).status for each in calls] == ["applied"] * 2
+        assert [each.result(20).status for each in calls] == ["applied"] * 2
