@@ -66,6 +66,8 @@ class Attempt:
     """The earlier attempts that, for all that was known when it was logged, might have landed."""
     tick: int
     logged_at: float
+    resend: bool
+    """The log had it as a doubt."""
     entered: bool = False
     left: bool = False
     """Its tool has returned or raised."""
@@ -316,7 +318,8 @@ class Model:
                 undoing = row.kind == "undo_attempted"
                 doubts = [each for each in fact.tries(undoing) if not each.cleared_by]
                 when = (self.tick, self.scheduler.now)
-                fact.attempts.append(Attempt(undoing, getcurrent(), row, doubts, *when))
+                resend = fact.status in DOUBTS
+                fact.attempts.append(Attempt(undoing, getcurrent(), row, doubts, *when, resend))
             case kind if kind in VERDICTS:
                 self._learn_verdict(fact, fact.attempts[row.attempt - 1], row, intent)
             case "committed":

@@ -63,7 +63,7 @@ class SharedPromises(Promises):
         attempt = fact.attempts[-1] if fact.attempts and fact.attempts[-1].row is row else None
         if row.kind == "called":
             self._check_twin(fact)
-        if row.kind == "called" or (attempt and not (attempt.undoing or attempt.repeats)):
+        if row.kind == "called" or (attempt and not (attempt.undoing or attempt.resend)):
             self._check_doubts(fact, attempt)
         if attempt:
             for other in self.model.neighbours(fact):
@@ -114,7 +114,7 @@ class SharedPromises(Promises):
 
     def wrote_back(self, fact, attempt, landings):
         """`landings` are all since the read that this write was made from."""
-        if attempt.in_turn and not attempt.repeats:
+        if attempt.in_turn and not attempt.resend:
             for other, landing in landings:
                 lost = landing.in_turn and other.shares_with(fact)
                 self.require(not lost, ORDER, fact, "loses the update of", other)
