@@ -12,6 +12,7 @@ from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.sharing import Reach
 from ledger.store import neighbours
+from ledger.store.journal import Rehearsal
 
 
 def _position(record: Record) -> int:
@@ -67,6 +68,13 @@ def is_held_back(session: Session, replay: Replay, record: Record) -> bool:
     return _held_by(session, record, later) is not None
 
 
+def _goes_first(session: Session, later: Record, record: Record) -> bool:
+    """A relative's effect may have joined the line meanwhile. In a preview, none can."""
+    if isinstance(session.journal, Rehearsal) or not (later.sent and record.sent):
+        return False
+    return later.sent.turn > record.sent.turn and _holds_back(session, later)
+
+
 def overtaken(
     session: Session, record: Record, destination: str | None, ignoring: Container[str] = ()
 ) -> c.Stalled | None:
@@ -81,7 +89,8 @@ def overtaken(
     reach, journal = Reach(record, destination, session.replay.family), session.journal
     since = min(record.landings, default=0)
     for run, later in neighbours.standing_after(journal.store, journal.run, reach, since):
-        if not (later.id in ignoring or (later.abandoned and run in session.kin)):
+        is_kin = later.abandoned and run in session.kin
+        if not (later.id in ignoring or (is_kin and not _goes_first(session, later, record))):
             reason = (
                 f"It was not undone, because effect {later.id} ({later.call.tool}) of another run "
                 "came later on the same target."

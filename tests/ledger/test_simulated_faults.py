@@ -194,6 +194,24 @@ def test_a_family_is_undone_in_order_though_the_clock_was_set_back(connect, shop
     assert undos == ["uncharge shared", "uncharge shared/first"]
 
 
+def test_an_undo_waits_for_a_childs_later_effect_that_was_abandoned_meanwhile(ledger, shop):
+    charge, aside = shop.tool(), shop.tool("aside", undo=False)
+    aside.undo(lambda: bool(child.backtrack("start", reason="")))
+    parent = ledger.run("parent")
+    parent.child("child").close()
+    parent.backtrack("start", reason="")
+    child = parent.child("child")
+    parent.checkpoint("here")
+    parent.call(charge, order(1))
+    parent.call(aside, order(2))
+    child.call(charge, order(1, cents=5))
+    shop.fail("uncharge", NotApplied("declined"))
+    parent.backtrack("here", reason="")
+    assert shop.saw == ["charge 1", "aside 2", "charge 1"]
+    parent.recover()
+    assert statuses(ledger.effects()) == ["undone"] * 3
+
+
 def test_a_resend_does_not_make_a_stale_prepare_fresh(ledger, shop):
     charge = shop.tool(destination="bank", idempotent=True, attempts=3)
     charge.prepare(lambda: len(shop.landed))
