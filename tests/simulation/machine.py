@@ -7,6 +7,7 @@ all the places where the core is not run as it ships:
 - `Store.append`, its one way of adding to a log, is wrapped in pauses and faults.
 - `time.sleep` and `time.monotonic` follow simulated time.
 - No lease is written, because `Settings.alive` answers for liveness.
+- A heartbeat comes only when there is a chore for it.
 - The store has a side file, though it is in memory, and a backup is SQLite's own copy of it.
 - `os.fsync` does nothing, because a simulated crash is of a process and not of the disk.
 """
@@ -16,8 +17,9 @@ import sqlite3
 import tempfile
 import threading
 import time
-from collections import namedtuple
+from collections import deque, namedtuple
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -29,6 +31,7 @@ from ledger.store.leases import Leases
 from ledger.store.store import Store
 from ledger.store.witness import Witness
 from ledger.tools import Workspace
+from tests.simulation.scheduler import LEASE_SECONDS
 
 NEW_ROWS = """
     SELECT name, "offset", kind, at / 1e6, actor, effect, attempt, status, content
@@ -85,6 +88,7 @@ class Machine(ExitStack):
             patch("os.fsync", lambda descriptor: None),
             patch.object(self.store.database, "close"),  # All processes share the one connection.
             patch.object(Leases, "keep", lambda leases: None),
+            patch.object(Leases, "_renew", lambda leases: None),
             patch.object(logging.getLogger("ledger"), "handle", self._logged),
             scheduler,
         ):
@@ -101,7 +105,10 @@ class Machine(ExitStack):
             poll_seconds=4,
         )
         ledger = Ledger(":memory:", tools, deps=lambda name, tags: world, settings=settings)
-        self._holders[ledger._services.leases.holder] = getcurrent().process
+        leases, process = ledger._services.leases, getcurrent().process
+        self._holders[leases.holder] = process
+        beat = partial(leases.beat, failing=False)
+        leases.chores = _Chores(partial(scheduler.spawn, beat, process, LEASE_SECONDS / 3))
         return ledger
 
     def start(self, process, tools, world, program):
@@ -135,6 +142,16 @@ class Machine(ExitStack):
         error = record.exc_info[1] if record.exc_info else None
         if record.levelno >= logging.WARNING and not isinstance(error, StoreError | None):
             self.scheduler.fail("no surprise", logging.Formatter().format(record))
+
+
+class _Chores(deque):
+    def __init__(self, beat_soon):
+        super().__init__()
+        self._beat_soon = beat_soon
+
+    def append(self, chore):
+        super().append(chore)
+        self._beat_soon()
 
 
 class _View(Store):

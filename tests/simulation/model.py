@@ -228,6 +228,12 @@ class Model:
         """The runs whose abandoned effects are undone in one order with this one's."""
         return next(family for top in self.runs.values() if run in (family := top.family()))
 
+    def dropped_with(self, run):
+        """Those that a worker sees to along with it. A child that started over is on its own."""
+        while run.dropped:
+            run = self.runs[run.name.rpartition("/")[0]]
+        return run.family()
+
     def learn(self, row):
         """Take in an event that the current task has just committed."""
         self.tick += 1

@@ -20,15 +20,14 @@ def may_have_overtaken(model, fact):
     first = min((each.tick for each in fact.tries(undoing=False) if not each.denied), default=0)
     return [
         other
-        for other in _strangers(model, fact)
+        for other in _strangers(model, fact, model.dropped_with(fact.run))
         if other.status in MAY_STAND
         and any(each.tick > first and not each.denied for each in other.tries(undoing=False))
     ]
 
 
-def _strangers(model, fact):
+def _strangers(model, fact, kin):
     """Its neighbours, less those that are abandoned along with it and so undone in one order."""
-    kin = model.kin(fact.run)
     return [each for each in model.neighbours(fact) if not (each.abandoned and each.run in kin)]
 
 
@@ -89,7 +88,8 @@ class SharedPromises(Promises):
             )
 
     def _check_undo(self, fact, attempt):
-        for other in _strangers(self.model, fact):
+        kin = self.model.kin(fact.run)
+        for other in _strangers(self.model, fact, kin):
             later = max(_possible(other), default=0) > min(_possible(fact))
             if later and other.status in MAY_STAND:
                 self.require(_is_news(other, attempt), SPARES, fact, "is undone from under", other)
@@ -97,7 +97,7 @@ class SharedPromises(Promises):
             if (mine := _landed_in_turn(fact)) and not other.landings(undoing=True):
                 over = max(_landed_in_turn(other), default=0) > max(mine)
                 self.require(not over, SPARES, "The undo of", fact, "overwrites", other)
-        for other in held_back_by(fact, self.model.kin(fact.run)):
+        for other in held_back_by(fact, kin):
             self.require(_is_news(other, attempt), ORDER, fact, "is undone from under", other)
 
     # At the destination.
