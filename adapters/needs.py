@@ -18,6 +18,7 @@ Action = Literal[
     "discard",
     "acknowledge",
     "undo",
+    "undo --force",
     "recover",
     "release",
     "show",
@@ -96,6 +97,9 @@ def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action
     if status == Status.QUEUED:
         why = "It could not be sent." if effect.error else "No worker or agent has sent it."
         return "stuck", why, ("recover", "discard")
+    if is_undo_due and effect.overtaken:
+        why = "Undo the other run's effect first, or force this one, or accept it."
+        return kind, why, ("undo --force", "acknowledge")
     if is_undo_due:
         return kind, "It should have been undone, and still stands.", ("undo", "acknowledge")
     if status == Status.PARTIAL and not effect.flagged:

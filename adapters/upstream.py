@@ -23,11 +23,13 @@ MIN_SECRET_CHARS = 6
 
 _SECRET_NAME = re.compile(
     r"token|secret|passw|passphrase|credential|authorization|bearer|cookie|signature"
-    r"|(key|\bauth|\bpass|\bpat|\bsig|\bheaders?|\w pwd)\b",
+    r"|(?<!project )(?<!space )(?<!partition )(?<!tenant )(?<!org )(?<!team )(?<!repo )key\b"
+    r"|(\bauth|\bpass|\bpat|\bsig|\bheaders?|\w pwd)\b",
     re.IGNORECASE,
 )
 _PLACE_NAME = re.compile(
-    r"\b(url|uri|dsn|host|endpoint|database|db|bucket|file path)$|^pg(host|database)$",
+    r"\b(url|uri|dsn|host|port|endpoint|database|db|schema|bucket|region|profile|project|tenant)\b"
+    r"|\b(file path|connection string|env|stage)$|^(pg(host|port|database|service)|kubeconfig)$",
     re.IGNORECASE,
 )
 _PACKAGE = re.compile(
@@ -118,13 +120,16 @@ class Upstream:
             self._add_url(value)
         elif package := _PACKAGE.fullmatch(value):
             self._shown.append(package[1])  # An upgrade is no move.
+        elif value and os.path.isdir(self._cwd / value):  # noqa: PTH112
+            self._shown.append(os.path.normpath(self._cwd / value))
         else:
             self._digested.append(f"{name}={value}")
 
     def _is_path(self, value: str) -> bool:
         """By its form, and not by being there yet. A secret in base64 can start with a slash."""
-        top = re.match(r"/[^/]*", value)
-        return os.path.isdir(top[0]) if top else bool(_FILE.fullmatch(value))  # noqa: PTH112
+        if top := re.match(r"/[^/]*", value):
+            return os.path.isdir(top[0])  # noqa: PTH112
+        return bool(_FILE.fullmatch(value))
 
     def _add_url(self, url: str) -> None:
         self._secrets |= {*_secrets_of_url(url)}

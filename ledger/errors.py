@@ -45,10 +45,13 @@ class InDoubt(LedgerError):
 
     Args:
         after: Seconds for which the destination asked to be left alone before a resend.
+        accepted: The destination has queued it. However late, a check's "not applied" then counts
+            only if it is `final`.
     """
 
-    def __init__(self, reason: str = "", *, after: float = 0) -> None:
+    def __init__(self, reason: str = "", *, after: float = 0, accepted: bool = False) -> None:
         super().__init__(reason)
+        self.accepted = accepted
         self.after = after
 
 

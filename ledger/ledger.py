@@ -20,7 +20,7 @@ from ledger.engine.reconcile import Finding, Reconciler
 from ledger.engine.session import Deps, Services, register
 from ledger.engine.worker import Worker
 from ledger.engine.writer import Operator
-from ledger.errors import InvalidValue, StoreError
+from ledger.errors import InvalidValue, NotAllowed, StoreError
 from ledger.log import codec, typed
 from ledger.log import contents as c
 from ledger.log.branch import State
@@ -93,8 +93,7 @@ class Ledger:
         def open_services(where: Where) -> Services:
             store = Store(where, settings or Settings(), read_only=read_only, redactor=redactor)
             try:
-                if not read_only:
-                    restores.notice(store)
+                restores.notice(store)
                 return Services(store, Leases(store), registry, deps, tracer)
             except BaseException:
                 store.database.close()
@@ -333,6 +332,8 @@ class Ledger:
 
         `file` is the path of a new file, or a text stream.
         """
+        if restores.is_pending(self._store):  # The copy could no longer tell.
+            raise NotAllowed(f"{self._store.database.name} {restores.PENDING}")
         chosen = Families(self._store).with_descendants(audit.choose(self._store, runs, tags))
         spent = all_spent(self._store) if runs is None and not tags else []
         with exporting.destination(file) as stream:

@@ -126,7 +126,7 @@ def undo(
         require_tools(ledger, [] if seen.status.is_unsent or seen.status.is_void else [seen])
         with ledger.operate(seen.run, reason=reason, by=by) as opened:
             after = opened.undo(seen.id, reason=reason, force=force)
-    if not force and "of another run came later" in (after.error or ""):
+    if not force and after.overtaken:
         output.say("Undo the other run's effect first, or pass --force.", aside=True)
     _finish([after], as_json=as_json, ok=after.status.is_void)
 
@@ -200,11 +200,10 @@ def reconcile(
     raise typer.Exit(int(bool(counts["drifted"] or counts["unknown"])))
 
 
+@with_toolkit
 def worker(
+    kit: Toolkit,
     db: Db,
-    tools: options.Tools = None,
-    deps: options.Deps = None,
-    redact: options.Redact = None,
     once: Annotated[bool, typer.Option("--once", help="Make one pass, and leave.")] = False,
     lease: Annotated[
         float,
@@ -215,7 +214,7 @@ def worker(
 
     On SIGTERM or Ctrl-C it finishes the attempt under way, and leaves.
     """
-    if not tools:
+    if not (kit.tools or kit.workspace):
         raise InvalidValue("A worker needs the tools. Name them with --tools MODULE:NAME.")
     stop = threading.Event()
 
@@ -227,7 +226,7 @@ def worker(
         signal.signal(number, stop_soon)
     (logger := logging.getLogger("ledger")).setLevel(logging.INFO)
     settings = Settings(lease_seconds=lease)
-    with Toolkit(tools, deps=deps, redact=redact).open(db, settings=settings) as ledger:
+    with kit.open(db, settings=settings) as ledger:
         logger.info("The worker has started, with %s.", ", ".join(ledger.tools) or "no tools")
         ledger.work(once, stop=stop)
     logger.info("The worker has stopped.")

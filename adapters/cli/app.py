@@ -49,24 +49,24 @@ def demo(
         raise typer.Exit(1)
 
 
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Run": [demo, agent.run, mcp.mcp, experiment.experiment],
-    "Look": [
+_COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Run": (demo, agent.run, mcp.mcp, experiment.experiment),
+    "Look": (
         *(reading.audit, reading.runs, reading.log, reading.show, reading.diff, reading.stats),
         ui.ui,
-    ],
-    "Decide": [
+    ),
+    "Decide": (
         *(deciding.resolve, deciding.approve, deciding.reject, deciding.retry, deciding.discard),
         *(deciding.acknowledge, deciding.hold, deciding.release),
-    ],
-    "Act, with the tools": [
+    ),
+    "Act, with the tools": (
         *(acting.backtrack, acting.undo, acting.commit, acting.recover, acting.reconcile),
         acting.worker,
-    ],
-    "Look after the store": [
+    ),
+    "Look after the store": (
         *(upkeep.verify, upkeep.rebuild, upkeep.migrate, upkeep.export, upkeep.import_),
         *(upkeep.erase, upkeep.purge, upkeep.vacuum, upkeep.restored),
-    ],
+    ),
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:

@@ -77,5 +77,6 @@ def require_tools(ledger: Ledger, effects: Iterable[Effect]) -> None:
     if missing:
         raise InvalidValue(
             f"This needs the code of {', '.join(sorted(missing))}. Name it with --tools "
-            "MODULE:NAME, or for the ready-made file tools with --workspace. Nothing was changed."
+            "MODULE:NAME, or for the ready-made tools with --workspace, and --shell for commands. "
+            "Nothing was changed."
         )

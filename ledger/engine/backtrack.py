@@ -8,6 +8,7 @@ from functools import partial
 from ledger.engine import notices
 from ledger.engine.destinations import NoTool, find_tool, is_undoable
 from ledger.engine.flow import Flow
+from ledger.engine.guard import Objection
 from ledger.engine.order import in_undo_order, overtaken
 from ledger.engine.pursue import stall
 from ledger.engine.session import Session
@@ -157,7 +158,7 @@ def preview(session: Session, where: str | int, reason: str, keep: Sequence[str]
 
 def _obstacle(
     session: Session, record: Record, abandoned: set[str]
-) -> Flow[str | c.Stalled | None]:
+) -> Flow[str | Objection | None]:
     destination = record.call.destination
     if record.call.tool in session.services.tools:  # A reader needs no tools.
         try:

@@ -166,10 +166,27 @@ class Call:
                 "provider reuses its ids, add the turn."
             )
 
+    def _check_same_place(self, record: Record) -> Flow[None]:
+        """What was done in staging must not pass for done in production."""
+        if self.tool is None or (there := record.call.destination) is None:
+            return
+        with suppress(NoTool):
+            if (here := (yield from locate(self.session, self.tool)).destination) not in (
+                None,
+                there,
+            ):
+                raise CallMismatch(
+                    f"Call id {self.call_id!r} already names a call of {self.name} at {there!r} in "
+                    f"run {self.session.replay.name!r}, so it cannot name one at {here!r}. Use "
+                    "another run. If that system has moved, give the tool its old name as "
+                    "destination=."
+                )
+
     def _repeat(self, id: str) -> Flow[Outcome | None]:
         session, record = self.session, self.session.record(id)
         if not (record.outlined and record.call.tool == self.name):
             self._check_same(record.call, record.offset)
+        yield from self._check_same_place(record)
         self._effect = id
         session.journal.refresh()
         yield from session.wait_for_attempt(id)
@@ -322,6 +339,7 @@ class Call:
             return self._log_answer(Status.FAILED, str(error), transient=True)
         redacted = self.logged is not self.args and self.logged != self.args
         hidden = redacted and not tool.once  # `once` must tell one target from another for good.
+        logged = self._redact(targets) if hidden else targets
         called = c.Called(
             tool=self.name,
             destination=found.destination,
@@ -332,7 +350,8 @@ class Call:
             asked=self.asked,
             key=mint_key(session),
             undo_key=mint_key(session),
-            targets=self._redact(targets) if hidden else targets,
+            targets=logged,
+            blurred=tuple(each for each in logged if each not in targets),
             scope=None if targets else tool._scope(self.logged if hidden else self.args),
             locks=(tool.lock,) if tool.lock else (),
             outbox=tool.outbox,

@@ -49,7 +49,7 @@ def _takes_run(function: Callable[..., Any]) -> bool:
 
 def find_tool(session: Session, record: Record) -> Flow[Found]:
     """The tool with the effect's name and destination. An effect with none matches by name."""
-    name, wanted = record.call.tool, record.call.destination
+    name, wanted = record.call.tool, record.destination
     if (tool := session.services.tools.get(name)) is None:
         raise NoTool(f"The tool {name!r} is not registered. Pass it to Ledger(tools=...).")
     if lacks_saved(tool, record):
@@ -84,5 +84,5 @@ def is_undoable(session: Session, record: Record) -> bool:
         return False
     if (tool := session.services.tools.get(record.call.tool)) is None:
         return record.call.undoable
-    may_differ = record.call.destination not in (None, tool.destination)
+    may_differ = record.destination not in (None, tool.destination)
     return tool.undoable or (may_differ and record.call.undoable)

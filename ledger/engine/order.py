@@ -4,14 +4,15 @@ import heapq
 from collections.abc import Container, Iterator
 
 from ledger.engine.destinations import is_undoable
+from ledger.engine.guard import Objection
 from ledger.engine.session import Session
-from ledger.log import contents as c
 from ledger.log.index import ByTarget
-from ledger.log.lifecycle import LANDED, VOID
+from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.sharing import Reach
 from ledger.store import neighbours
+from ledger.store.claims import PURGED
 from ledger.store.journal import Rehearsal
 
 
@@ -77,23 +78,25 @@ def _goes_first(session: Session, later: Record, record: Record) -> bool:
 
 def overtaken(
     session: Session, record: Record, destination: str | None, ignoring: Container[str] = ()
-) -> c.Stalled | None:
+) -> Objection | None:
     """Why another run's work stops this undo. Equal contents do not prove that none came."""
     if record.forced:
         return None
     if record.overtaken:
-        return c.Stalled(
-            reason="It was not undone, because an effect of another run came later on the same "
-            "target. That one has since been erased or purged."
+        reason = (
+            "It was not undone, because an effect of another run came later on the same target. "
+            "That one has since been erased or purged."
         )
-    reach, journal = Reach(record, destination, session.replay.family), session.journal
+        return Objection(PURGED, "", reason)
+    reach, journal = Reach(record, destination, session.replay.families), session.journal
     since = min(record.landings, default=0)
     for run, later in neighbours.standing_after(journal.store, journal.run, reach, since):
         is_kin = later.abandoned and run in session.kin
         if not (later.id in ignoring or (is_kin and not _goes_first(session, later, record))):
+            came = "came later" if later.targets else "may have come later"
             reason = (
                 f"It was not undone, because effect {later.id} ({later.call.tool}) of another run "
-                "came later on the same target."
+                f"{came} on the same target."
             )
-            return c.Stalled(reason=reason, other=run)
+            return Objection(run, later.id, reason, may_settle=later.status in DOUBTFUL)
     return None

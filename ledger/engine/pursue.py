@@ -33,10 +33,13 @@ def backoff(session: Session, tries: int) -> float:
     return wait_exponential(session.services.store.settings.backoff_seconds, max=10)(state)
 
 
-def stall(session: Session, id: str, reason: str | c.Stalled) -> None:
+def stall(session: Session, id: str, reason: str | guard.Objection) -> None:
     """Say in the effect's `.error` why nothing is being done about it."""
     status = session.record(id).status
-    stalled = c.Stalled(reason=reason) if isinstance(reason, str) else reason
+    if isinstance(reason, str):
+        stalled = c.Stalled(reason=reason)
+    else:
+        stalled = c.Stalled(reason=reason.reason, other=reason.run or None)
 
     def decide(batch: Batch) -> None:
         if (record := batch.record(id)).status == status and record.error != stalled.reason:
@@ -117,15 +120,16 @@ def pursue(sender: Sender, id: str, *, insist: bool = False, send: bool = True) 
         admission = _Admission(sender, id, is_due)
         if (yield from sender.attempt(record, admission.admit)):
             continue
-        if (doubt := admission.doubt) and doubt.effect not in tried:
-            tried.add(doubt.effect)
-            yield from settle_elsewhere(session, doubt)
+        obstacle = admission.obstacle
+        if obstacle and obstacle.may_settle and obstacle.effect not in tried:
+            tried.add(obstacle.effect)
+            yield from settle_elsewhere(session, obstacle)
             continue
         if (behind := sender.turn.behind) and session.patience and not sender.for_caller:
             reason = f"It waits for effect {behind.record.id} of another run, on the same target."
-            admission.obstacle = c.Stalled(reason=reason, other=behind.run)
-        if admission.obstacle and session.record(id).status == record.status:
-            stall(session, id, admission.obstacle)
+            obstacle = guard.Objection(behind.run, behind.record.id, reason)
+        if obstacle and session.record(id).status == record.status:
+            stall(session, id, obstacle)
         return
 
 
@@ -136,11 +140,10 @@ class _Admission:
     sender: Sender
     id: str
     is_due: Callable[[Replay], bool]
-    obstacle: c.Stalled | None = None
-    doubt: guard.Objection | None = None
+    obstacle: guard.Objection | None = None
 
     def admit(self, batch: Batch) -> bool:
-        self.obstacle = self.doubt = None
+        self.obstacle = None
         if not self.is_due(batch.replay):
             return False
         sender, record = self.sender, batch.record(self.id)
@@ -150,8 +153,7 @@ class _Admission:
             # While it stood as failed, the guard did not count it, and another call may have run.
             return not guard.screen(batch, record, Found(sender.tool, sender.destination))
         elif record.status == Status.QUEUED and guard.applies(record, sender.tool):
-            self.doubt = doubt = guard.doubt_elsewhere(batch, record, sender.destination)
-            self.obstacle = c.Stalled(reason=doubt.reason, other=doubt.run) if doubt else None
+            self.obstacle = guard.doubt_elsewhere(batch, record, sender.destination)
         return self.obstacle is None
 
 
@@ -216,7 +218,7 @@ def _check(sender: Sender, record: Record) -> Flow[None]:
     if isinstance(verdict, c.NothingHappened) and not verdict.final:
         for doubt in doubts:
             lag = max(doubt.terms.lag, tool.lag)
-            if lag and started < (doubt.doubted_at or doubt.at) + lag * MICROS:
+            if doubt.accepted or (lag and started < (doubt.doubted_at or doubt.at) + lag * MICROS):
                 return  # The request may yet land.
 
     def decide(batch: Batch) -> None:

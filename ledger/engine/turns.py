@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from ledger.engine.flow import ENCLOSING, Flow, Sleep
+from ledger.engine.flow import ENCLOSING, Flow, Sleep, loop_is_running
 from ledger.engine.session import Session
 from ledger.errors import NotAllowed
 from ledger.log.records import Record
@@ -21,7 +21,7 @@ from ledger.log.targets import meet
 from ledger.store import audit, neighbours
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
-from ledger.store.neighbours import Neighbour
+from ledger.store.neighbours import Neighbour, Survey
 from ledger.store.store import Store
 
 LEAST_PATIENCE = 2
@@ -36,8 +36,9 @@ class Turn:
 
     def __init__(self, session: Session, destination: str | None) -> None:
         self._session, self._destination = session, destination
-        self._latest = self._taken = 0
-        self._prepared_at = (0, 0)
+        self._seen = self._seen_before_preparing = Survey({}, 0, [])
+        self._read_before_preparing = self._taken = 0
+        self._own: set[int] = set()
         self._since: float | None = None
         self.behind: Neighbour | None = None
         """The other run's attempt that it is waiting for, or gave up on."""
@@ -50,17 +51,16 @@ class Turn:
         """The number of this turn. The batch is stored only if the targets are still free."""
         if not (reach := self._reach(record)):
             return 0
-        batch.premises.append(neighbours.nobody_since(reach, self._latest))
         # A run's turns rise even if the clock is set back, so that a family's fall into one order.
-        after = max(self._latest, batch.replay.effects.last_turn)
+        after = max(self._seen.latest, batch.replay.effects.last_turn)
         self._taken = max(batch.journal.store.stamp(), after + 1)
+        batch.premises.append(neighbours.nobody_since(reach, self._seen, self._taken))
         return self._taken
 
     def begin(self) -> None:
         """The attempt is logged. It does not make what was prepared for it stale."""
-        seen, latest = self._prepared_at
-        if latest == self._latest:  # A resend goes ahead even if another run came between.
-            self._prepared_at = (seen, self._taken)
+        if not self._was_passed():  # A resend goes ahead even if another run came between.
+            self._own.add(self._taken)
         self._since = None
         self.release()
 
@@ -86,7 +86,7 @@ class Turn:
 
     def reserve(self, replay: Replay, record: Record) -> None:
         self._session.journal.preparing[self] = record
-        self._prepared_at = (len(replay.entries), self._latest)
+        self._read_before_preparing, self._seen_before_preparing = len(replay.entries), self._seen
 
     def release(self) -> None:
         if self in (journal := self._session.journal).preparing:
@@ -95,10 +95,14 @@ class Turn:
 
     def is_stale(self, replay: Replay, record: Record) -> bool:
         """Whether another party has been at the targets since they were reserved."""
-        seen, latest = self._prepared_at
-        others = {each.effect for each in replay.entries[seen:] if each.attempt} - {record.id}
+        since = replay.entries[self._read_before_preparing :]
+        others = {each.effect for each in since if each.attempt} - {record.id}
         touched = (_overlap(replay.effects.by_id[id], record) for id in others if id)
-        return self._latest != latest or any(touched)
+        return self._was_passed() or any(touched)
+
+    def _was_passed(self) -> bool:
+        new = self._seen.last.items() - self._seen_before_preparing.last.items()
+        return any(turn and turn not in self._own for _, turn in new)
 
     # Waiting.
 
@@ -143,6 +147,8 @@ class Turn:
         """This call is inside a tool that holds targets, or in a run that such a tool opened."""
         if any(id in _HOLDING for id in ENCLOSING.get()):
             return True
+        if loop_is_running() and self._session.services.leases.is_attempting(other.record.id):
+            return True  # A blocking call has stopped the event loop that its tool may need.
         replay = self._session.replay
         parent, opened = replay.profile.parent, replay.writer and replay.writer.offset
         is_elder = parent is not None and other.run in (parent[0], replay.profile.root)
@@ -159,12 +165,13 @@ class Turn:
         """A tool may hand its targets on to another run, by calling from inside itself."""
         if reach := self._reach(record):
             journal = self._session.journal
-            self._latest, busy = neighbours.survey(journal.store, journal.run, reach)
-            self.behind = next((e for e in busy if e.record.id not in ENCLOSING.get()), None)
+            self._seen = neighbours.survey(journal.store, journal.run, reach)
+            others = (each for each in self._seen.busy if each.record.id not in ENCLOSING.get())
+            self.behind = next(others, None)
         return self.behind is None
 
     def _reach(self, record: Record) -> Reach:
-        return Reach(record, self._destination, self._session.replay.family)
+        return Reach(record, self._destination, self._session.replay.families)
 
 
 def _reap(store: Store, run: int, actor: str, leases: Leases) -> None:

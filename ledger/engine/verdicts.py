@@ -78,7 +78,8 @@ def verdict_of(
         return c.NothingHappened(
             error=describe(error, supplies), retry=retry, final=final, **common
         )
-    return c.Doubted(error=describe(error, supplies), **common)
+    accepted = isinstance(error, InDoubt) and bool(error.accepted)
+    return c.Doubted(error=describe(error, supplies), accepted=accepted, **common)
 
 
 def verdict_of_check(reply: Reply, supplies: Supplies, *, heard: bool = False) -> c.Verdict:

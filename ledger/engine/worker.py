@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from ledger.engine.recovery import recover
 from ledger.engine.session import Services
 from ledger.errors import RunClosed, StoreError
 from ledger.log.effect import Effect
+from ledger.log.lifecycle import Status
 from ledger.store import restores
 from ledger.store.journal import Journal
 from ledger.store.store import Store
@@ -47,6 +49,7 @@ class Worker:
         self._visits = Visits(services.store, services.leases)
         self._journals = _Journals(services.store)
         self._resting: dict[int, _Rest] = {}
+        self._overtaken: set[int] = set()
         self._unfinished = False
 
     def _stopped(self) -> bool:
@@ -64,7 +67,17 @@ class Worker:
 
     def one_pass(self, turn_seconds: float = float("inf")) -> Flow[list[Effect]]:
         restores.notice(self._services.store)
-        due = self._due()
+        changed = news = yield from self._visit_all(self._due(), turn_seconds)
+        # One run's undo may have cleared the way for another's, which was visited before it.
+        while self._overtaken and any(each.status == Status.UNDONE for each in news):
+            due = self._due(again=self._overtaken)
+            news = yield from self._visit_all(
+                {r: due[r] for r in due if r in self._overtaken}, turn_seconds
+            )
+            changed = [*{each.id: each for each in changed + news}.values()]
+        return changed
+
+    def _visit_all(self, due: dict[int, Backlog], turn_seconds: float) -> Flow[list[Effect]]:
         changed: list[Effect] = []
         while due and not self._stopped():
             among = list(islice(due, CHOICE))
@@ -79,7 +92,7 @@ class Worker:
                 self._visits.end(visit)
         return changed
 
-    def _due(self) -> dict[int, Backlog]:
+    def _due(self, again: Collection[int] = ()) -> dict[int, Backlog]:
         store, leases = self._services.store, self._services.leases
         work, now = runs_with_work(store, self._only), time.monotonic()
         self._resting = {
@@ -87,7 +100,10 @@ class Worker:
             for run, rest in self._resting.items()
             if run in work and work[run] == rest.backlog
         }
-        passed_over = {run for run, rest in self._resting.items() if now < rest.until}
+        self._overtaken &= work.keys()
+        passed_over = {run for run, rest in self._resting.items() if now < rest.until}.difference(
+            again
+        )
         # Every agent in the middle of a call has work pending. That is no reason to read its log.
         if calling := {run for run, backlog in work.items() if backlog.is_all_under_way}:
             passed_over |= calling - runs_with_orphans(store, leases)
@@ -101,10 +117,13 @@ class Worker:
     def _visit(self, run: int, backlog: Backlog, turn_seconds: float) -> Flow[list[Effect]]:
         changed: list[Effect] = []
         rest = self._resting.pop(run, None)
+        self._overtaken.discard(run)
         seconds = min(rest.seconds * 2, LONGEST_REST_SECONDS) if rest else self._poll
         try:
             journal = self._journals.take(run)
             changed = yield from self._recover(journal, turn_seconds)
+            if any(each.in_the_way for each in journal.replay.effects.to_undo):
+                self._overtaken.add(run)
             if journal.replay.effects.live:  # Someone else's, so watch in case its holder dies.
                 seconds = self._poll
         except _Leaving:

@@ -189,7 +189,10 @@ def tie_child(session: Session, name: str) -> None:
             )
         offset = batch.add(c.ChildStarted(run=child.replay.run))
         child.add(
-            c.Tied(parent=(batch.replay.run, offset), root=batch.replay.family or batch.replay.run)
+            c.Tied(
+                parent=(batch.replay.run, offset),
+                root=(*batch.replay.families, batch.replay.run)[0],
+            )
         )
 
     def decide(batch: Batch) -> None:

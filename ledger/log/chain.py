@@ -68,7 +68,7 @@ class Chain:
         if entry.status is None:
             return "gives its effect no status"
         record = self.records[entry.effect] = evolve(before, entry, content)
-        record.known_digest = record.digest if record.call.scope else None
+        record.known_digest = record.digest if record.call.scope or record.call.blurred else None
         record.call.args, record.result, record.saved = {}, None, None
         record.history = record.history[-1:]
         old = before.status if before else None

@@ -208,10 +208,12 @@ class Tied(Content, kind="tied", version=2):
     parent: tuple[int, int] | None = None
     root: int | None = None
     """The eldest run of the family."""
+    rootless: bool = False
+    """Version 1 does not say which that is."""
 
     @classmethod
     def upcast(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
-        return {**data, "root": data["parent"][0]} if "parent" in data else data
+        return {**data, "rootless": True}
 
 
 # Effects. The header names the effect, the attempt and the resulting status.
@@ -256,6 +258,8 @@ class Called(EffectContent, kind="called", version=2, on_branch=True):
     key: str = telling(default="")
     undo_key: str = telling(default="")
     targets: tuple[str, ...] = erased(default=())
+    blurred: tuple[str, ...] = erased(default=())
+    """Those of the targets that redaction has changed."""
     scope: str | None = telling(default=None)
     """What the repeat guard takes as the target of a tool that declares none."""
     locks: tuple[str, ...] = erased(default=())
@@ -299,9 +303,11 @@ class NothingHappened(Verdict, kind="nothing_happened"):
     final: bool = False
 
 
-class Doubted(Verdict, kind="doubted"):
+class Doubted(Verdict, kind="doubted", version=2):
     lingering: bool = False
     """The call was cancelled, but its thread runs on and will report."""
+    accepted: bool = False
+    """The destination has queued it, so no `lag` says how late it may land."""
 
 
 class Explained(EffectContent):
@@ -337,6 +343,9 @@ class Restored(EffectContent, kind="restored"):
     With an attempt's number it stands for those attempts. With none, the effect was open already.
     """
 
+    cancellations: bool = False
+    """Some queued delivery was discarded since, and it may have been this one."""
+
 
 class Duplicated(Explained, kind="duplicated"):
     twin: str | None = None
@@ -367,6 +376,8 @@ class EffectErased(EffectContent, kind="effect_erased", version=2):
     """The attempts of which nothing is known."""
     closed: tuple[int, ...] = ()
     """The attempts that a final refusal covers."""
+    accepted: tuple[int, ...] = ()
+    """The attempts that the destination has queued."""
     turns: tuple[int, ...] = ()
     """The turn of each attempt, if any took one."""
 

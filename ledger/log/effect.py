@@ -85,6 +85,7 @@ class Effect:
         flagged: It is abandoned and stands or may stand, is partly undone, landed twice, or
             was erased while it was needed.
         undoable: Its tool had an undo when it was called, and the log has what that needs.
+        overtaken: Its undo is due, and another run's effect on its target has stopped it.
         erased: Its arguments, result or saved value were erased, so no hook runs for it any more.
         history: Every change, with its time and actor.
     """
@@ -107,6 +108,7 @@ class Effect:
     flagged: bool
     acknowledged: bool
     undoable: bool
+    overtaken: bool
     erased: bool
     history: tuple[Change, ...] = field(repr=False)
 
@@ -174,6 +176,7 @@ def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
         flagged=record.flagged,
         acknowledged=record.acknowledged,
         undoable=record.call.undoable and not record.erased,
+        overtaken=record.to_undo and (record.overtaken or record.in_the_way is not None),
         erased=record.erased,
         history=record.history,
     )

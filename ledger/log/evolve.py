@@ -85,7 +85,7 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
         case c.Verdict():
             return _absorb_verdict(record, entry, content)
         case c.Restored() if entry.attempt:
-            return _absorb_restore(record, entry)
+            return _absorb_restore(record, entry, content)
         case c.Restored():
             _renew_doubt(record, entry)
         case c.Overtaken():
@@ -155,7 +155,9 @@ def _restate(attempt: Attempt, remnant: c.EffectErased) -> Attempt:
         attempt = attempt._replace(evidence=Evidence.NOTHING)
     if turns := remnant.turns[attempt.number - 1 :]:
         attempt = attempt._replace(terms=attempt.terms.but(turn=turns[0]))
-    return attempt._replace(closed=attempt.number in remnant.closed)
+    return attempt._replace(
+        closed=attempt.number in remnant.closed, accepted=attempt.number in remnant.accepted
+    )
 
 
 def _released(record: Record) -> Status:
@@ -177,10 +179,13 @@ def _absorb_attempt(record: Record, entry: Entry, terms: c.Attempted) -> Status:
     return Status.RUNNING
 
 
-def _absorb_restore(record: Record, entry: Entry) -> Status:
+def _absorb_restore(record: Record, entry: Entry, restore: c.Restored) -> Status:
     undoing = record.status in STANDING
+    due_as = record.status
+    if restore.cancellations and due_as == Status.QUEUED:
+        due_as = Status.FAILED  # If it turns out unsent, a person says whether it is still wanted.
     # Its key can settle it only if it was certain to be sent, and to be sent under that key.
-    keyed = (undoing or record.status == Status.QUEUED) and not record.key_spent
+    keyed = (undoing or due_as == Status.QUEUED) and not record.key_spent
     terms = c.Attempted(key=record.undo_key if undoing else record.key, keyed=keyed)
     earliest = to_micros(record.history[-1].at) if record.history else entry.at
     attempt = Attempt(len(record.attempts) + 1, entry.offset, earliest, undoing, terms)
@@ -191,7 +196,7 @@ def _absorb_restore(record: Record, entry: Entry) -> Status:
     if undoing:
         record.maybe_undone = False
         return Status.UNDO_IN_DOUBT
-    record.was_doubted, record.backed_up_as = True, record.status
+    record.was_doubted, record.backed_up_as = True, due_as
     return Status.IN_DOUBT
 
 
@@ -236,6 +241,8 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
         record.key_spent |= verdict.final
         if judged.presumed:  # Nothing was tried, so nothing failed.
             record.transient, record.error = undoing, None
+            if record.backed_up_as == Status.FAILED:
+                record.error = "It was not sent, and may have been discarded since the backup."
     return _reading(record, undoing=undoing) or _after_nothing(record)
 
 
@@ -270,7 +277,9 @@ def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> At
         evidence, doubted_at = Evidence.UNKNOWN, at
     else:
         evidence = Evidence.NOTHING
-    return Attempt(*attempt[:5], evidence, doubted_at, live, attempt.closed, attempt.presumed)
+    accepted = attempt.accepted or (isinstance(verdict, c.Doubted) and verdict.accepted)
+    rest = (attempt.closed, accepted, attempt.presumed)
+    return Attempt(*attempt[:5], evidence, doubted_at, live, *rest)
 
 
 def _after_nothing(record: Record) -> Status:

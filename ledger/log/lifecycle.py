@@ -58,6 +58,8 @@ DOUBTFUL = frozenset({S.IN_DOUBT, S.UNDO_IN_DOUBT})
 STANDING = LANDED | {S.UNDO_FAILED, S.PARTLY_UNDONE}
 UNDER_WAY = frozenset({S.RUNNING, S.UNDOING})
 MAY_STAND = STANDING | DOUBTFUL | UNDER_WAY
+IN_THE_WAY = MAY_STAND - {S.PARTLY_UNDONE}
+"""Of earlier effects' undos. An undo that did all that it could has cleared the way."""
 VOID = frozenset({S.FAILED, S.DISCARDED, S.UNDONE})
 
 # A late verdict can reach an effect that had been written off, or kept after a failed undo.

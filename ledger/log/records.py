@@ -38,6 +38,7 @@ class Attempt(NamedTuple):
     """Its code may still be running, even if its call has been given up on."""
     closed: bool = False
     """The destination has said that nothing under its key happened, or ever will."""
+    accepted: bool = False
     presumed: bool = False
     """It stands for whatever was attempted between a backup and its restore."""
 
@@ -127,7 +128,7 @@ class Record:
     @property
     def destination(self) -> str | None:
         """Where it acted, as far as is known."""
-        tried = (attempt.terms.destination for attempt in self.attempts)
+        tried = (e.terms.destination for e in self.attempts if e.evidence != Evidence.NOTHING)
         return self.call.destination or next(filter(None, tried), None)
 
     @property

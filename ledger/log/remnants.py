@@ -93,6 +93,7 @@ def of_effect(
         unheard=record.unheard or ((lost_with_writer or loses_id) and record.status not in VOID),
         doubts=tuple(each.number for each in record.attempts if each.evidence == Evidence.UNKNOWN),
         closed=tuple(each.number for each in record.attempts if each.closed),
+        accepted=tuple(each.number for each in record.attempts if each.accepted),
         turns=turns if any(turns) else (),
     )
 

@@ -30,15 +30,21 @@ class Profile:
     abandoned: bool = False
     root: int | None = None
     """The eldest of its ancestors."""
+    rootless: bool = False
     has_children: bool = False
     lost: frozenset[str] = frozenset()
     """The tags that an erasure took, and that have not been given again."""
     stripped: bool = False
     """An erasure took its name or some other tag, and no tags have been given since."""
 
-    def family(self, run: int) -> int | None:
-        """The id that it shares with its relatives, if it has any."""
-        return self.root or (run if self.has_children else None)
+    def families(self, run: int) -> tuple[int, ...]:
+        """The id that it shares with its relatives, if it has any.
+
+        A child that was tied without a root shares one with its parent, and one with its children.
+        """
+        parent = self.parent[0] if self.parent and self.rootless else None
+        own = run if self.has_children and (self.rootless or not self.parent) else None
+        return tuple(dict.fromkeys(filter(None, (self.root, parent, own))))
 
     def after(self, entry: Entry, content: c.Content | None) -> "Profile":
         match content:
@@ -60,7 +66,10 @@ class Profile:
             case c.RunAbandoned():
                 return replace(self, abandoned=True)
             case c.Tied():
-                return replace(self, abandoned=False, parent=content.parent, root=content.root)
+                root, rootless = self.root or content.root, self.rootless or content.rootless
+                return replace(
+                    self, abandoned=False, parent=content.parent, root=root, rootless=rootless
+                )
         return self
 
 
@@ -112,8 +121,8 @@ class Replay:
         return name_of(self.run, self.profile.name)
 
     @property
-    def family(self) -> int | None:
-        return self.profile.family(self.run)
+    def families(self) -> tuple[int, ...]:
+        return self.profile.families(self.run)
 
     # Folding.
 

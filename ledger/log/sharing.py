@@ -6,9 +6,10 @@ found under a few keys, however long the history is.
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
-from ledger.log.lifecycle import DOUBTFUL, MAY_STAND
+from ledger.log.lifecycle import DOUBTFUL, IN_THE_WAY, Status
 from ledger.log.records import Record
 from ledger.log.targets import fingerprint, folders_of, is_on_disk
 
@@ -30,10 +31,11 @@ class Filing(NamedTuple):
 class Reach:
     """One effect's keys, were it to act on `destination`."""
 
-    def __init__(self, record: Record, destination: str | None, family: int | None) -> None:
-        self._record, self._destination, self._family = record, destination, family
-        self._spaces = [] if destination is None else [f"at {destination}"]
-        self._spaces += [] if family is None else [f"family {family}"]
+    def __init__(self, record: Record, destination: str | None, families: Collection[int]) -> None:
+        self._record, self._destination = record, destination
+        self._families = [f"family {each}" for each in families]
+        self._own = self._families if destination is None else [f"at {destination}"]
+        self._spaces = {*self._own, *self._families}
 
     def __bool__(self) -> bool:
         """Whether any other run can meet it."""
@@ -42,34 +44,46 @@ class Reach:
     # What to look under.
 
     def turf(self) -> set[int]:
-        return _sought(self._outermost())
+        return _sought(self._outermost)
+
+    def within(self) -> set[int]:
+        return {_key("in", each) for each in self._outermost}
+
+    def folders(self) -> set[int]:
+        return {_key("in", each) for each in _above(self._outermost)}
 
     def doubts(self) -> set[int]:
         anywhere = {_key("anywhere", (space, "")) for space in self._spaces if self._record.marks}
-        return _sought(self._places(self._marks())) | self._tool_in_family() | anywhere
+        return _sought(self._places(self._marks(), self._spaces)) | self._tool() | anywhere
 
     def targets(self) -> set[int]:
-        return _sought(self._places(self._record.targets))
+        locks = self._places(self._record.call.locks, self._spaces)
+        return _sought(self._places(self._targets(), self._spaces)) | _on(locks)
 
     def locks(self) -> tuple[set[int], set[int]]:
         """The keys to hold alone, and those to share, so that overlapping effects take turns."""
-        places = self._outermost()
-        return {_key("on", each) for each in places}, {_key("on", e) for e in _above(places)}
+        return _on(self._outermost), _on(_above(self._outermost))
 
     # What to file it under.
 
     def filings(self) -> dict[int, Filing]:
-        record, own = self._record, self._spaces[:1]
+        record, own = self._record, self._own
         if not (own and record.attempts):
             return {}
-        targets = _filed(self._places(record.targets, own))
-        turf = targets | _filed(self._places([*self._marks(), *record.call.locks], own))
-        marks = targets | _filed(self._places(self._marks(), own)) | self._tool_in_family()
+        targets, locks = (
+            _filed(self._places(self._targets(), own)),
+            self._places(record.call.locks, own),
+        )
+        marks = _filed(self._places(self._marks(), own))
+        turf = marks | _filed(locks)
+        marks |= self._tool()
         if record.anywhere or (record.outlined and not record.targets):
-            marks.add(_key("anywhere", (own[0], "")))
-        turn = max(attempt.turn for attempt in record.attempts)
-        stands = max(record.landings, default=None) if record.status in MAY_STAND else None
+            marks |= {_key("anywhere", (space, "")) for space in own}
         doubt = record.status in DOUBTFUL and not record.acknowledged
+        if record.status == Status.RUNNING or (doubt and record.status == Status.IN_DOUBT):
+            targets |= _on(locks)  # It has yet to say what it touched under its lock.
+        turn = max(attempt.turn for attempt in record.attempts)
+        stands = max(record.landings, default=None) if record.status in IN_THE_WAY else None
         return {
             key: Filing(
                 turn,
@@ -80,37 +94,40 @@ class Reach:
             for key in turf | marks
         }
 
-    def _marks(self) -> Collection[str]:
+    def _targets(self) -> list[str]:
+        """Not one that redaction has made the same for every customer."""
+        return [each for each in self._record.targets if each not in self._record.call.blurred]
+
+    def _marks(self) -> list[str]:
         """With no target only equal calls meet, or one customer would hold up all the others."""
         record = self._record
-        if record.call.scope is None or record.outlined:
-            return record.targets
-        return [f"tool {record.call.tool} {record.digest}", *record.targets]
+        if record.outlined or not (record.call.scope or record.call.blurred):
+            return self._targets()
+        return [f"tool {record.call.tool} {record.digest}", *self._targets()]
 
-    def _tool_in_family(self) -> set[int]:
+    def _tool(self) -> set[int]:
         """A doubt with no target stops its tool in the whole family, as it does in its run."""
-        if self._family is None or (scope := self._record.call.scope) is None:
-            return set()
-        return {_key("scope", (self._spaces[-1], f"{scope} {self._destination}"))}
+        name = (scope := self._record.call.scope) and f"{scope} {self._destination}"
+        return {_key("scope", (space, name)) for space in self._families if name}
 
-    def _places(self, names: Iterable[str], spaces: list[str] | None = None) -> set[Place]:
+    def _places(self, names: Iterable[str], spaces: Collection[str]) -> set[Place]:
         def space_of(space: str, name: str) -> str:
             is_at = space.startswith("at ") and is_on_disk(self._destination or "", name)
             return "disk" if is_at else space
 
-        spaces = self._spaces if spaces is None else spaces
         return {(space_of(space, name), name.rstrip("/")) for name in names for space in spaces}
 
+    @cached_property
     def _outermost(self) -> set[Place]:
-        places = self._places([*self._marks(), *self._record.call.locks])
+        places = self._places([*self._marks(), *self._record.call.locks], self._spaces)
         return {each for each in places if places.isdisjoint(_above([each]))}
 
 
-def filings(record: Record, family: int | None) -> dict[int, Filing]:
+def filings(record: Record, families: Collection[int]) -> dict[int, Filing]:
     """An effect whose call names no destination is also filed where its attempts were made."""
-    found = Reach(record, record.call.destination, family).filings()
+    found = Reach(record, record.call.destination, families).filings()
     for destination in {attempt.terms.destination for attempt in record.attempts} - {None}:
-        found |= Reach(record, destination, family).filings()
+        found |= Reach(record, destination, families).filings()
     return found
 
 
@@ -130,9 +147,13 @@ def _above(places: Iterable[Place]) -> Iterator[Place]:
     return ((space, folder) for space, name in places for folder in folders_of([name]))
 
 
+def _on(places: Iterable[Place]) -> set[int]:
+    return {_key("on", each) for each in places}
+
+
 def _filed(places: Collection[Place]) -> set[int]:
-    return {_key("on", e) for e in places} | {_key("in", e) for e in set(_above(places))}
+    return _on(places) | {_key("in", each) for each in set(_above(places))}
 
 
 def _sought(places: Collection[Place]) -> set[int]:
-    return {_key("on", e) for e in {*places, *_above(places)}} | {_key("in", e) for e in places}
+    return _on({*places, *_above(places)}) | {_key("in", each) for each in places}

@@ -28,10 +28,12 @@ class Spent(NamedTuple):
     tool: str
     destination: str | None
     target: str
+    args: str
+    """If the target is a digest: what it was made from."""
 
     @property
     def place(self) -> str:
-        return codec.dumps([self.destination, self.target])
+        return codec.dumps([self.destination, self.target, self.args])
 
     def rows(self) -> list[Row]:
         keys = claim_keys(self.target, self.destination)
@@ -80,7 +82,10 @@ def _rivals(run: int, record: Record) -> sa.CompoundSelect[Any]:
 def left_by(records: Iterable[Record]) -> Iterator[Spent]:
     for record in filter(holds, records):
         call = record.call
-        yield from (Spent(record.id, call.tool, call.destination, mark) for mark in record.marks)
+        for mark in record.marks:
+            is_digest = mark == call.scope and mark != f"tool {call.tool}"
+            args = codec.dumps(call.args) if is_digest else ""
+            yield Spent(record.id, call.tool, call.destination, mark, args)
 
 
 def all_spent(store: Store) -> list[Spent]:

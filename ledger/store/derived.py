@@ -1,6 +1,6 @@
 """The rows of the derived tables, as functions of the log. Writing and verifying share them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -36,8 +36,8 @@ def claim_rows(run: int, record: Record) -> list[Row]:
     return [(key, run, record.offset) for mark in marks for key in claim_keys(mark, destination)]
 
 
-def target_rows(run: int, family: int | None, record: Record) -> set[Row]:
-    return {(run, record.offset, key, *filing) for key, filing in filings(record, family).items()}
+def target_rows(run: int, families: Collection[int], record: Record) -> set[Row]:
+    return {(run, record.offset, key, *filing) for key, filing in filings(record, families).items()}
 
 
 def of_run(table: sa.Table, run: int) -> sa.ColumnElement[bool]:
@@ -46,11 +46,11 @@ def of_run(table: sa.Table, run: int) -> sa.ColumnElement[bool]:
 
 def rows_of(run: int, profile: Profile, by_id: Mapping[str, Record]) -> dict[str, set[Row]]:
     """Every derived row of one run, by table name."""
-    records, family = by_id.values(), profile.family(run)
+    records, families = by_id.values(), profile.families(run)
     return {
         schema.runs.name: {run_row(run, profile)},
         schema.tags.name: set(tag_rows(run, profile)),
         schema.effects.name: {effect_row(run, record) for record in records},
         schema.claims.name: {row for record in records for row in claim_rows(run, record)},
-        schema.targets.name: {row for each in records for row in target_rows(run, family, each)},
+        schema.targets.name: {row for each in records for row in target_rows(run, families, each)},
     }

@@ -107,7 +107,7 @@ def _spent_on(store: Store, request: Request) -> list[claims.Spent]:
     if (search := request.search) is None or request.run is not None or request.tags:
         return []
     spent = claims.all_spent(store)
-    return [each for each in spent if search.is_in(f"{each.destination or ''}\0{each.target}")]
+    return [e for e in spent if any(map(search.is_in, (e.destination or "", e.target, e.args)))]
 
 
 def _check_claims(claimed: Sequence[str], request: Request) -> None:

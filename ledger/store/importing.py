@@ -253,8 +253,8 @@ def _unpack(line: _Event) -> tuple[Entry, Seal]:
 def _spent(line: _Spent) -> claims.Spent:
     with suppress(ValueError, RecursionError):
         match json.loads(line.place):
-            case [str() | None as destination, str(target)]:
-                return claims.Spent(line.effect, line.tool, destination, target)
+            case [str() | None as destination, str(target), str(args)]:
+                return claims.Spent(line.effect, line.tool, destination, target, args)
     raise _Unfit("its place is not a destination and a target")
 
 

@@ -17,12 +17,12 @@ from ledger.log import contents as c
 from ledger.log.effect import Effect, Supplies, snapshot
 from ledger.log.events import Entry, Seal, seal_of
 from ledger.log.evolve import evolve
-from ledger.log.lifecycle import DOUBTFUL, UNSENT
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store import derived
 from ledger.store.database import Conflict
 from ledger.store.store import Changes, Premise, Store
+from ledger.store.witness import is_cancelled, is_spent
 
 logger = logging.getLogger("ledger")
 
@@ -134,7 +134,8 @@ class Journal:
             ) from conflict
         if seen:
             run, offset, *rest = changes.events[-1]
-            witness.note(seen, run, offset, Seal(*rest[-len(Seal._fields) :]).id)
+            cancels = any(each.cancels for each in family)
+            witness.note(seen, run, offset, Seal(*rest[-len(Seal._fields) :]).id, cancels=cancels)
         for each, tail in zip(family, tails, strict=True):
             each.journal.fold(each.drafts)
             each.journal._tail = (len(each.replay.entries) - 1, tail)
@@ -189,8 +190,7 @@ class Batch:
         self.drafts: list[Draft] = []
         self.head = self.replay.head
         self.premises: list[Premise] = []
-        self.spends = False
-        """It ends a wait to be sent or undone, which a restored backup would begin again."""
+        self.spends = self.cancels = False
         self._profile, self._redactor = self.replay.profile, journal.store.redactor
         self._records: dict[str, Record] = {}
         self._blobs: dict[str, bytes] = {}
@@ -238,10 +238,9 @@ class Batch:
             attempt,
         )
         record = self._records[effect] = evolve(before, entry, content)
-        if before and before.is_due and not isinstance(content, c.Restored):
-            self.spends |= record.status != before.status and record.status not in UNSENT
-        if before and before.status in DOUBTFUL:
-            self.spends |= isinstance(content, c.Attempted)
+        if before:
+            self.cancels |= is_cancelled(before, record)
+            self.spends |= self.cancels or is_spent(before, content, record)
         self._draft(Entry(*entry[:-2], str(record.status), entry.content), content, record)
         return record
 
@@ -284,15 +283,15 @@ class Batch:
         if self._profile is not self.replay.profile:
             changes.runs.append(derived.run_row(run, self._profile))
             changes.tags += derived.tag_rows(run, self._profile)
-        family, known = self._profile.family(run), self.replay.effects.by_id
-        if family != self.replay.family:  # From now on, relatives can meet its earlier effects.
+        families, known = self._profile.families(run), self.replay.effects.by_id
+        if families != self.replay.families:  # From now on, relatives can meet its earlier effects.
             for record in (known | self._records).values():
-                changes.targets += derived.target_rows(run, family, record)
+                changes.targets += derived.target_rows(run, families, record)
         for record in self._records.values():
             before = known.get(record.id)
-            if family == self.replay.family:
-                filed = derived.target_rows(run, family, before) if before else set()
-                changes.targets += derived.target_rows(run, family, record) - filed
+            if families == self.replay.families:
+                filed = derived.target_rows(run, families, before) if before else set()
+                changes.targets += derived.target_rows(run, families, record) - filed
             if before is None or before.revision != record.revision:
                 changes.effects.append(derived.effect_row(run, record))
             if record.call.once and (before is None or before.marks != record.marks):

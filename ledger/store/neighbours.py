@@ -3,12 +3,16 @@
 The keys are integers and there may be thousands, so they are written into the SQL.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
+
+import sqlalchemy as sa
 
 from ledger.log.records import Record
 from ledger.log.sharing import Reach
 from ledger.store import audit, schema
+from ledger.store.database import driver_of
+from ledger.store.derived import Row
 from ledger.store.store import Premise, Store
 
 _EFFECTS = 'SELECT DISTINCT run, "offset" FROM ledger_targets'
@@ -24,27 +28,48 @@ class Neighbour(NamedTuple):
 
 
 class Survey(NamedTuple):
+    last: dict[int, int]
+    """The last turn under each key that overlaps the targets, by any run."""
     latest: int
-    """The last turn that was taken on the targets, by any run."""
+    """The last of those, and of the turns in the folders above."""
     busy: list[Neighbour]
 
 
 def survey(store: Store, run: int, reach: Reach) -> Survey:
-    """One statement, so that no attempt can begin between the two answers."""
-    keys = reach.turf()
-    rows = store.ask(
-        f"{_EFFECTS} WHERE {_among(keys)} AND run != {run:d} AND {_BUSY} "
-        f"UNION ALL SELECT NULL, max({_LAST_TURN}) FROM {_sought(keys)}"
+    """Who has the targets, and who had them last.
+
+    Under each key, turns rise in the order of their commits, so a new one always shows. The one
+    exception is among attempts in one folder, which may be committed side by side. So to look at
+    a folder, this first waits for those that are under way.
+    """
+    keys, folders = reach.turf(), reach.folders()
+    sql = (
+        f"{_EFFECTS} WHERE {_among(keys)} AND run != {run:d} AND {_BUSY} UNION ALL "
+        f"SELECT -1 - column1, {_LAST_TURN} FROM {_sought(dict.fromkeys(keys | folders, 0))}"
     )
-    [latest] = [number or 0 for other, number in rows if other is None]
-    busy = _read(store, [row for row in rows if row[0] is not None])
-    return Survey(latest, [each for each in busy if each.record.live])
+
+    def ask_alone(connection: sa.Connection) -> list[Row]:
+        store.database.exclude(connection, *map(str, reach.locks()[0]))
+        return list(driver_of(connection).execute(sql).fetchall())
+
+    last, busy = _split(store.ask(sql))
+    if not busy and any(last[key] for key in reach.within()):
+        last, busy = _split(store.database.write(ask_alone))
+    live = [each for each in _read(store, busy) if each.record.live]
+    return Survey({key: last[key] for key in keys}, max(last.values()), live)
 
 
-def nobody_since(reach: Reach, turn: int) -> Premise:
-    """That no attempt on these targets has been logged after that turn."""
+def _split(rows: list[Row]) -> tuple[dict[int, int], list[Row]]:
+    """One statement gives both, so that no attempt can begin between them. Keys come negated."""
+    last = {-1 - key: turn or 0 for key, turn in rows if key < 0}
+    return last, [row for row in rows if row[0] >= 0]
+
+
+def nobody_since(reach: Reach, seen: Survey, turn: int) -> Premise:
+    """That nobody has been at the targets since the survey, and that `turn` is still the latest."""
     alone, shared = reach.locks()
-    later = f"SELECT 1 FROM {_sought(reach.turf())} WHERE {_LAST_TURN} > {turn:d}"
+    limits = dict.fromkeys(reach.folders(), turn - 1) | seen.last
+    later = f"SELECT 1 FROM {_sought(limits)} WHERE {_LAST_TURN} > column2"
     return Premise([*map(str, alone)], [*map(str, shared)], later)
 
 
@@ -64,8 +89,8 @@ def _among(keys: Collection[int]) -> str:
     return f"key IN ({', '.join(f'{key:d}' for key in keys)})"
 
 
-def _sought(keys: Collection[int]) -> str:
-    return f"(VALUES {', '.join(f'({key:d})' for key in keys)}) AS sought"
+def _sought(turns: Mapping[int, int]) -> str:
+    return f"(VALUES {', '.join(f'({key:d}, {turn:d})' for key, turn in turns.items())}) AS sought"
 
 
 def _find(store: Store, run: int, keys: Collection[int], condition: str) -> Iterator[Neighbour]:

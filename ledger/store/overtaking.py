@@ -25,7 +25,7 @@ def mark_those_under(
 
     under: defaultdict[int, set[str]] = defaultdict(set)
     for record in last.values():
-        reach = Reach(record, record.destination, replay.family)
+        reach = Reach(record, record.destination, replay.families)
         for run, earlier in neighbours.standing_before(
             store, replay.run, reach, max(record.landings)
         ):
@@ -38,7 +38,8 @@ def mark_those_under(
 
 
 def _may_be_undone(record: Record) -> bool:
-    return record.call.undoable and not (record.erased or record.overtaken)
+    """Its tool may have gained an undo since it was called."""
+    return not (record.erased or record.overtaken)
 
 
 def _mark(ids: list[str], batch: Batch) -> None:

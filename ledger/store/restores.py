@@ -13,11 +13,23 @@ from ledger.store.store import Store
 logger = logging.getLogger("ledger")
 
 ACTOR = "restore"
+PENDING = (
+    "was restored from a backup, so what it has as unsent may have been sent. "
+    "Run `ledger restored` first."
+)
+
+
+def is_pending(store: Store) -> bool:
+    return schema.store.name in store.tables and store.database.run(store.witness.misses)
 
 
 def notice(store: Store) -> None:
     """Deal with a restore, if this machine can tell that there was one."""
-    if store.database.run(store.witness.misses):
+    if not is_pending(store):
+        return
+    if store.database.read_only:
+        logger.warning("%s %s", store.database.name, PENDING)
+    else:
         doubts = doubt_what_was_due(store, ACTOR)
         logger.warning(
             "%s was restored from a backup. What it had as still to be sent or undone is now in "
@@ -30,6 +42,8 @@ def notice(store: Store) -> None:
 def doubt_what_was_due(store: Store, actor: str) -> int:
     """Returns the number of new doubts. Killed half way, it is done again."""
 
+    cancellations = store.database.run(store.witness.misses_a_cancellation)
+
     def decide(batch: Batch) -> int:
         records = batch.replay.effects.by_id.values()
         for record in records:
@@ -37,7 +51,9 @@ def doubt_what_was_due(store: Store, actor: str) -> int:
                 batch.add_to(record.id, c.Restored())
         due = [record for record in records if record.is_due]
         for record in due:
-            batch.add_to(record.id, c.Restored(), len(record.attempts) + 1)
+            batch.add_to(
+                record.id, c.Restored(cancellations=cancellations), len(record.attempts) + 1
+            )
         return len(due)
 
     effects, doubts = schema.effects.c, 0

@@ -24,6 +24,9 @@ import sqlalchemy as sa
 from filelock import lock_descriptor, unlock_descriptor
 
 from ledger.errors import StoreError
+from ledger.log import contents as c
+from ledger.log.lifecycle import DOUBTFUL, UNSENT, Status
+from ledger.log.records import Record
 from ledger.store import schema
 from ledger.store.database import Database, driver_of
 from ledger.store.permissions import share_like
@@ -41,6 +44,8 @@ class Note(NamedTuple):
     run: int
     offset: int
     event: int
+    cancels: int = 0
+    """1 if it discarded a queued delivery. Only another such note replaces it."""
 
 
 class Sighting(NamedTuple):
@@ -48,6 +53,22 @@ class Sighting(NamedTuple):
 
     epoch: int
     notes: list[Note]
+
+
+def is_spent(before: Record, content: c.Content, after: Record) -> bool:
+    """Whether the event ends a wait to be sent or undone, which a restore would begin again."""
+    if before.status in DOUBTFUL:
+        return isinstance(content, c.Attempted)
+    has_left = after.status != before.status and after.status not in UNSENT
+    return before.is_due and has_left and not isinstance(content, c.Restored)
+
+
+def is_cancelled(before: Record, after: Record) -> bool:
+    """Whether a delivery was discarded that a backup may have as queued."""
+    never_queued = (Status.STAGED, Status.AWAITING_APPROVAL, Status.DISCARDED)
+    return (
+        before.delivery and before.status not in never_queued and after.status == Status.DISCARDED
+    )
 
 
 class Witness:
@@ -60,17 +81,22 @@ class Witness:
         """Whether the store has lost what this machine saw."""
         return self._look(connection) is None
 
+    def misses_a_cancellation(self, connection: sa.Connection) -> bool:
+        self._find_file(connection)
+        found = (_compare(each, connection) for each in self._read() if each.cancels)
+        return not all(is_there or is_void for _, is_there, is_void in found)
+
     def vouch(self) -> Sighting:
         if (seen := self._database.run(self._look)) is None:
             raise self._restored()
         return seen
 
-    def note(self, seen: Sighting, run: int, offset: int, event: bytes) -> None:
+    def note(self, seen: Sighting, run: int, offset: int, event: bytes, *, cancels: bool) -> None:
         """Note an event that was committed after `seen`, and vouch again for the time between."""
         while self._path:
-            note = Note(self._id, seen.epoch, run, offset, int.from_bytes(event))
+            note = Note(self._id, seen.epoch, run, offset, int.from_bytes(event), int(cancels))
             try:
-                self._write(self._path, note, seen.notes)
+                self._write(self._path, note, [e for e in seen.notes if e.cancels <= cancels])
             except OSError as error:
                 logger.warning(
                     "Cannot write %s (%s). A restore may go unnoticed.", self._path, error
@@ -91,7 +117,7 @@ class Witness:
     def _restored(self) -> StoreError:
         return StoreError(
             f"{self._database.name} was restored from a backup, so what it has as unsent may "
-            "have been sent. Open the run again, which turns those deliveries into doubts."
+            "have been sent. Run `ledger restored`, or open the run again, to put that in doubt."
         )
 
     def _find_file(self, connection: sa.Connection) -> None:

@@ -45,6 +45,7 @@ def test_a_secret_that_is_named_plays_no_part_and_is_not_repeated(command):
         "shop {}",
         "shop -p{}",
         "shop --stage {}",
+        "shop --project-key {}",
         "shop --no-auth {}",
         'shop \'{{"login": "{}"}}\'',
         "shop postgresql://me:a/{}@db.example/shop",
@@ -70,8 +71,10 @@ def test_an_upgrade_or_another_spelling_is_no_move(one, other):
     assert name_of(one) == name_of(other)
 
 
-@pytest.mark.parametrize("path", [".", "shop.db", "../shop"])
+@pytest.mark.parametrize("path", [".", "shop.db", "../shop", "notes"])
 def test_a_relative_path_is_where_it_leads(tmp_path, path):
+    for each in "ab":
+        (tmp_path / each / "in" / "notes").mkdir(parents=True)
     names = {Upstream(["shop", path], cwd=tmp_path / each / "in").destination for each in "ab"}
     assert len(names) == 2
 
@@ -82,5 +85,7 @@ def test_of_the_environment_only_the_places_given_to_a_server_count(monkeypatch)
 
     staging = name_with(DATABASE_URL="postgresql://me:plum-tart@staging/shop", API_KEY="a")
     assert staging == "mcp:shop postgresql://staging/shop"
+    for name in ("PGPORT", "DB_NAME", "CONNECTION_STRING", "KUBECONFIG", "AWS_PROFILE"):
+        assert name_with(**{name: "one"}) != name_with(**{name: "other"})
     monkeypatch.setenv("EDITOR_HOST", "window-7")
     assert name_with(**os.environ) == name_with() == "mcp:shop"

@@ -1,14 +1,17 @@
 """Runs that share a destination, or a family, take turns and respect each other's work."""
 
+import asyncio
+import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ledger import Effect, Ledger, tool
+from ledger import Effect, Ledger, PartlyApplied, tool
+from ledger.store.store import Store
 from tests.support import counter
-from tests.support.shop import LOST_REPLY, LOST_REQUEST, eventually, order, statuses
+from tests.support.shop import LOST_REPLY, LOST_REQUEST, Gate, eventually, order, statuses
 
 BANK = {"destination": "bank"}
 
@@ -79,6 +82,61 @@ def test_what_was_prepared_is_prepared_again_if_another_run_came_between(runs, s
         return seen
 
     assert a.call(charge, order(1)).effect.saved == 1
+
+
+@pytest.mark.parametrize("mode", ["sync"], indirect=True)
+@pytest.mark.parametrize("both", [["d"], ["d/a", "d/b"], ["a", "b"]], ids=" ".join)
+def test_a_turn_that_is_committed_out_of_order_is_not_missed(
+    connect, background, monkeypatch, both
+):
+    """`slow` decides first, `quick` commits first, and `wide` looks between their commits."""
+    a, b = both if len(both) == 2 else ("d/a", "d/b")
+    written, append = [], Store.append
+
+    @tool(target=lambda names: names, **BANK)
+    def write(names: list[str]):
+        written.append(names)
+
+    write.prepare(lambda: len(written))
+    slow, quick, wide = (connect(write).run(name) for name in ("slow", "quick", "wide"))
+    gates = {run._session.journal.run: Gate() for run in (slow, wide)}
+
+    def held(store, changes, previous, premises):
+        if premises and (gate := gates.get(changes.events[0][0])):
+            gate.reached.set()
+            assert gate.opened.wait(20)
+        return append(store, changes, previous, premises)
+
+    monkeypatch.setattr(Store, "append", held)
+    first, second = gates.values()
+    slow_call = background(slow.call, write, {"names": [a]})
+    first.wait()
+    quick.call(write, {"names": [b]})
+    wide_call = background(wide.call, write, {"names": both})
+    second.wait()
+    first.open()
+    slow_call.result()
+    second.open()
+    assert wide_call.result().effect.saved == 2
+
+
+@pytest.mark.parametrize("mode", ["sync"], indirect=True)
+def test_a_blocking_call_does_not_wait_for_ever_for_the_loop_that_it_blocks(connect):
+    ledger, started, go = connect(patience_seconds=0.05), asyncio.Event(), asyncio.Event()
+
+    @tool(target="order", **BANK)
+    async def charge(order: str):
+        started.set()
+        await go.wait()
+
+    async def main():
+        slow = asyncio.create_task(ledger.run("a").acall(charge, order(1)))
+        await started.wait()
+        blocked = ledger.run("b").call(charge, order(1))
+        go.set()
+        return statuses([blocked, await slow])
+
+    assert asyncio.run(main()) == ["failed", "applied"]
 
 
 def test_with_no_target_only_equal_calls_meet(runs, shop):
@@ -235,3 +293,46 @@ def test_a_family_that_is_abandoned_together_is_undone_in_order(run, shop):
         report = run.backtrack("start", reason="", dry_run=dry_run)
         assert [each.run for each in report.undone] == ["trip", "helper", "trip"]
         assert [each.tool for each in report.flagged] == ["notify"]
+
+
+@pytest.mark.parametrize(("fault", "status"), [(LOST_REPLY, "applied"), (LOST_REQUEST, "failed")])
+def test_an_undo_settles_a_doubt_that_has_yet_to_name_its_targets(runs, shop, fault, status):
+    write = shop.tool("write", target=None, lock="table", check=True, **BANK)
+    mine = shop.tool(lock="table", **BANK)
+    a, b = runs
+    effect = a.call(mine, order(1)).effect
+    shop.fail("write", fault)
+    shop.fail("find", TimeoutError(), TimeoutError())
+    b.call(write, order(1))
+    assert (stopped := a.undo(effect)).overtaken
+    assert "may have come later" in stopped.error
+
+    assert statuses(a.recover()) == ["undone"]
+    assert statuses(b.effects) == [status]
+
+
+def test_an_undo_that_did_all_it_could_clears_the_way(runs, shop):
+    charge = shop.tool(**BANK)
+    for run in runs:
+        run.call(charge, order(1))
+    shop.fail("uncharge", PartlyApplied(reason="The files are back."))
+    assert [run.backtrack("start", reason="").clean for run in reversed(runs)] == [False, True]
+
+
+def test_one_pass_of_a_worker_finishes_undos_that_wait_for_each_other(runs, ledger, shop):
+    charge = shop.tool(**BANK)
+    for run in runs * 3:
+        run.call(charge, order(1))
+    for run in runs:
+        run.backtrack("start", reason="")
+    assert set(statuses(ledger.work(once=True))) == {"undone"}
+    assert ledger.effects(unresolved=True) == []
+
+
+def test_a_redacted_target_does_not_make_one_customer_of_all(connect, shop):
+    ledger = connect(redact=lambda text: re.sub(r"\w+@example.com", "[address]", text))
+    mail = shop.tool("mail", undo=False, **BANK)
+    shop.fail("mail", LOST_REPLY)
+    calls = [order("ann@example.com"), order("bob@example.com", cents=1), order("ann@example.com")]
+    outcomes = [ledger.run(f"run-{n}").call(mail, each) for n, each in enumerate(calls)]
+    assert statuses(outcomes) == ["in_doubt", "applied", "refused"]

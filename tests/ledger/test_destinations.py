@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledger import Effect, InvalidTool, NotAllowed, NotApplied, Tool, tool
+from ledger import CallMismatch, Effect, InvalidTool, NotAllowed, NotApplied, Tool, tool
 from tests.support.shop import LOST_REPLY, Shop, order, statuses
 
 
@@ -53,13 +53,15 @@ def test_a_delivery_a_check_and_an_undo_wait_for_their_destination(at, staging, 
     assert home.effects(unresolved=True) == []
 
 
-def test_a_failed_call_is_not_tried_again_elsewhere(at, staging, production):
+def test_a_call_is_neither_tried_again_nor_taken_for_done_elsewhere(at, staging, production):
     staging.fail("charge", NotApplied("declined"))
     with at("staging").run("trip") as run:
         run.call("charge", order(1), call_id="a")
+        run.call("charge", order(2), call_id="b")
     with at("production").run("trip") as run:
-        outcome = run.call("charge", order(1), call_id="a")
-    assert (outcome.status, "'staging'" in outcome.error) == ("failed", True)
+        for number, id in enumerate("ab", 1):
+            with pytest.raises(CallMismatch, match=r"'staging'.*'production'"):
+                run.call("charge", order(number), call_id=id)
     assert production.requests == []
 
 
@@ -77,6 +79,18 @@ def test_an_effect_with_no_destination_matches_by_name(at, connect, shop, produc
     with at("production").run("trip") as run:
         assert run.backtrack("start", reason="").clean
     assert production.saw == ["uncharge 1"]
+
+
+def test_an_effect_with_no_destination_belongs_where_it_was_delivered(
+    at, connect, shop, production
+):
+    with connect(shop.mail(undo=True)).run("trip") as run:
+        run.call("mail", order(1))
+        run.commit(wait=False)
+    at("staging", undo=True).work(once=True)
+    with at("production", undo=True).run("trip") as run:
+        assert not run.backtrack("start", reason="").clean
+    assert production.requests == []
 
 
 def test_targets_belong_to_a_destination(at, staging):

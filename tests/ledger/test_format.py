@@ -1,6 +1,7 @@
 """The stored format: append-only, verifiable, erasable, and tolerant of the future."""
 
 import hashlib
+import json
 import random
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,7 @@ import pytest
 from sqlalchemy.exc import DBAPIError
 
 from ledger import InvalidValue, Ledger, Settings, StoreError, UnknownEvent
+from ledger.log import contents
 from tests.support.shop import LOST_REPLY, Shop, order, statuses
 
 
@@ -235,6 +237,24 @@ def test_an_effect_with_an_unknown_event_is_listed_and_left_alone(ledger, shop, 
     offset = from_the_future("amended", effect=odd.id, status="applied")
     (flagged,) = ledger.run("trip").backtrack("start", reason="").flagged
     assert (f"offset {offset} " in flagged.error, shop.saw[2:]) == (True, ["uncharge 2"])
+
+
+@pytest.mark.parametrize("opened_again", [False, True])
+def test_the_children_of_format_1_share_targets_with_their_parents(
+    where, shop, monkeypatch, opened_again
+):
+    charge = shop.tool()
+    with monkeypatch.context() as old, Ledger(where) as ledger:
+        old.setattr(contents.Tied, "version", 1)
+        old.setattr(contents.Tied, "encode", lambda tie: json.dumps({"parent": tie.parent}))
+        ledger.run("top").child("middle").child("leaf")
+    with Ledger(where) as ledger:
+        middle = ledger.run("top").child("middle")
+        if opened_again:
+            middle.backtrack("start", reason="")
+        shop.fail("charge", LOST_REPLY)
+        outcomes = [each.call(charge, order(1)) for each in (middle.child("leaf"), middle)]
+        assert (statuses(outcomes), ledger.verify().problems) == (["in_doubt", "refused"], [])
 
 
 def test_the_audit_filters(where, shop, clock):

@@ -166,8 +166,7 @@ def test_nothing_derived_from_a_redacted_argument_confirms_a_guess(connect, shop
         run.call(each, order(ANN), call_id=each.name)
     guess = sha256(f'{{"order":"{ANN}"}}'.encode()).hexdigest()[:32]
     assert found(ANN) + found(guess) == []
-    for each in (run, ledger.run("other")):
-        assert each.call(shop.tool(each.name, destination="bank"), order(ANN)).status == "refused"
+    assert run.call(shop.tool("refund", destination="bank"), order(ANN)).status == "refused"
 
 
 def test_erasing_a_text_keeps_the_rest_of_a_rewritten_context(ledger, found):
@@ -181,3 +180,14 @@ def test_erasing_a_text_keeps_the_rest_of_a_rewritten_context(ledger, found):
         assert (run.context(), found(ANN)) == (["My card is 4111-1111.", "later"], [])
     ledger.erase("trip", kept)
     assert found("4111-1111") == []
+
+
+def test_what_a_purge_keeps_of_a_call_with_no_target_can_be_found(ledger):
+    welcome = Tool.from_schema("welcome", {}, lambda: None, once="ledger")
+    with ledger.run("first") as run:
+        run.call(welcome, {"to": ANN})
+    ledger.purge(EVER)
+    for expected in ("refused", "applied"):
+        with ledger.run(expected) as run:
+            assert run.call(welcome, {"to": ANN}).status == expected
+        ledger.erase(containing=ANN, once="forget")

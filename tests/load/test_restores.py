@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ledger import Ledger, NotApplied, StoreError
+from ledger import Ledger, NotAllowed, NotApplied, StoreError
 from tests.support.backups import back_up
 from tests.support.shop import Shop, order, statuses
 
@@ -67,17 +67,32 @@ def test_a_key_resends_what_was_queued_but_never_what_was_only_staged(where, sho
     assert shop.saw == ["mail 1", "mail 2"]
 
 
-def test_what_was_discarded_since_is_not_sent(where, shop, take_backup):
-    tools = [shop.mail()]
+@pytest.mark.parametrize("settled_by", ["idempotent", "check"])
+def test_what_was_discarded_since_is_not_sent(where, shop, take_backup, settled_by):
+    tools = [shop.mail(**{settled_by: True})]
     with Ledger(where, tools) as ledger, ledger.run("trip") as run:
         run.call("mail", order(1))
         [queued] = run.commit(wait=False)
         restore = take_backup()
         ledger.discard(queued)
+        run.call("mail", order(2))
+        run.commit()
     restore()
     with Ledger(where, tools) as ledger:
         ledger.work(once=True)
-    assert shop.saw == []
+        listed = statuses(ledger.effects(unresolved=True))
+    assert (shop.saw, listed) == (["mail 2"], ["failed" if settled_by == "check" else "in_doubt"])
+
+
+def test_a_reader_is_warned_and_exports_nothing(where, shop, take_backup, caplog, tmp_path):
+    with Ledger(where) as ledger, ledger.run("trip") as run:
+        run.call(shop.mail(), order(1))
+        restore = take_backup()
+        run.commit()
+    restore()
+    with Ledger(where, read_only=True) as ledger, pytest.raises(NotAllowed, match="restored"):
+        ledger.export_runs(tmp_path / "runs.jsonl")
+    assert "Run `ledger restored`" in caplog.text
 
 
 def test_an_undo_that_was_due_is_not_made_twice(where, shop, take_backup):
@@ -164,7 +179,7 @@ def test_a_moved_store_opens_as_before_unless_it_is_said_to_be_restored(tmp_path
     with Ledger(tmp_path / "backup.db", [shop.mail()]) as ledger:
         [doubt] = ledger.restored(by="ada")
         assert (doubt.status, doubt.history[-1].actor) == ("in_doubt", "ada")
-        assert ledger.restored() == [doubt]
+        assert [each.id for each in ledger.restored()] == [doubt.id]
         ledger.work(once=True)
     assert shop.saw == ["mail 1", "mail 2"]
 

@@ -181,8 +181,8 @@ def take_no_turns_with_other_runs(real, *args):
 
 
 @bug(ORDER, neighbours, "nobody_since")
-def take_a_turn_without_looking_again(real, reach, turn):
-    return real(reach, 2**62)
+def take_a_turn_without_looking_again(real, *args):
+    return real(*args)._replace(refuted_by="SELECT 1 WHERE 0")
 
 
 @bug(ORDER, turns.Turn, "is_stale")
@@ -222,7 +222,7 @@ def share_targets_between_destinations(real, self, record, destination, family):
 
 
 @bug(REPEAT, witness.Witness, "note", restores=True)
-def keep_no_side_file(real, *args):
+def keep_no_side_file(real, *args, **kwargs):
     return None
 
 

@@ -5,6 +5,9 @@ from greenlet import getcurrent
 from tests.simulation.model import DOUBTS, LANDED, MAY_STAND
 from tests.simulation.promises import ORDER, REPEAT, SPARES, STALL, Promises, held_back_by
 
+IN_THE_WAY = MAY_STAND - {"partly_undone"}
+"""As within a run, an undo that did all that it could holds no earlier one back."""
+
 
 def doubts_beside(model, fact):
     """The other runs' doubts that it must not follow."""
@@ -21,7 +24,7 @@ def may_have_overtaken(model, fact):
     return [
         other
         for other in _strangers(model, fact, model.dropped_with(fact.run))
-        if other.status in MAY_STAND
+        if other.status in IN_THE_WAY
         and any(each.tick > first and not each.denied for each in other.tries(undoing=False))
     ]
 
@@ -91,7 +94,7 @@ class SharedPromises(Promises):
         kin = self.model.kin(fact.run)
         for other in _strangers(self.model, fact, kin):
             later = max(_possible(other), default=0) > min(_possible(fact))
-            if later and other.status in MAY_STAND:
+            if later and other.status in IN_THE_WAY:
                 self.require(_is_news(other, attempt), SPARES, fact, "is undone from under", other)
             # The same with no talk of evidence: what the destination holds.
             if (mine := _landed_in_turn(fact)) and not other.landings(undoing=True):

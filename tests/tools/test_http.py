@@ -256,6 +256,24 @@ def test_what_was_accepted_stays_in_doubt_until_a_look_up_shows_it(server, run, 
     assert (statuses(run.recover()), len(server.requests)) == (["undone"], 7)
 
 
+def test_erasing_the_body_of_a_202_does_not_let_it_be_sent_again(server, ledger, run, call):
+    server.faults += [(202, {}, "Queued for ann@example.com"), *answers(404, 404)]
+    call(looked_up_tool(server.url))
+    run.close()
+    assert ledger.erase(containing="ann@example.com").events
+    ledger.work(once=True)
+    assert (statuses(ledger.effects()), len(server.requests)) == (["in_doubt"], 3)
+
+
+def test_stripes_test_mode_is_another_destination():
+    def name_with(key):
+        return Api(
+            "https://api.example", credentials={"Authorization": f"Bearer {key}"}
+        ).destination
+
+    assert name_with("sk_test_1") == name_with("rk_test_2") != name_with("sk_live_1")
+
+
 def test_an_accepted_call_does_not_keep_a_lost_undo_from_being_sent_again(server, run, call):
     server.faults += [*answers(202, 200), DROP, *answers(200, 204)]
     assert run.undo(call(looked_up_tool(server.url)).effect).status == "undone"

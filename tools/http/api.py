@@ -1,13 +1,13 @@
 """`Api`: one HTTP service, and tools declared from requests to it."""
 
 import json
+import re
 import ssl
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property, partial
-from itertools import takewhile
 from typing import Any, NamedTuple, TypeVar, overload
 
 import httpx
@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 
 from ledger import Effect, InDoubt, InvalidTool, NotApplied, Status, Tool, UndoConflict, tool
 from ledger.tools.addresses import address_of
-from ledger.tools.http.evidence import ACCEPTED, Keys, classify
+from ledger.tools.http.evidence import Keys, classify
 from ledger.tools.http.request import Headers, Request, forms_of, scrub
 from ledger.tools.kit import around, check_positive, unsure
 
@@ -93,7 +93,6 @@ class Api:
     ) -> None:
         self._base = _check_base(base_url)
         self._address = address_of(self._base)
-        self.destination = self._address if destination is None else destination
         if keys not in (None, "stripe", "ietf"):
             raise InvalidTool(f'keys= must be "stripe", "ietf" or None, not {keys!r}.')
         if keys == "stripe" and key_lifetime is None:
@@ -110,6 +109,8 @@ class Api:
             if not isinstance(secret, str):
                 raise InvalidTool(f"The credential {name} must be text.")
             self._headers.secrets |= forms_of(secret)
+        named = self._address + _mode_of([*self._headers.all.values(), *self._headers.secrets])
+        self.destination = named if destination is None else destination
         self._tools: list[Tool] = []
         self._keys, self._key_lifetime, self._done_on_202 = keys, key_lifetime, done_on_202
         self._timeout, self._given_context = timeout, ssl_context
@@ -185,8 +186,6 @@ class Api:
             said += " What it asks for was there once, and is gone."
             is_unproven = effect.status.is_doubtful or effect.status in _WRITTEN_OFF
             raise InDoubt(said) if is_unproven else UndoConflict(said)
-        if _may_be_queued(effect):
-            raise InDoubt(f"{said} The server accepted the request, and may yet carry it out.")
         raise NotApplied(said)
 
     def _write(self, build: Callable[[], Request], key: str, effect: Effect, doubt: Status) -> Any:
@@ -266,13 +265,9 @@ class Api:
         return data.decode(response.encoding or "utf-8", "replace")
 
 
-def _may_be_queued(effect: Effect) -> bool:
-    """Whether a 202 is among the causes of its present doubt. No `lag` bounds a server's queue."""
-    if not effect.status.is_doubtful:
-        return False
-    unsettled = (effect.status, Status.RUNNING, Status.UNDOING)
-    since = takewhile(lambda each: each.status in unsettled, reversed(effect.history))
-    return any((each.detail or "").startswith(ACCEPTED) for each in since)
+def _mode_of(secrets: Collection[str]) -> str:
+    """Stripe's test mode has the address of its live one, and only the key tells them apart."""
+    return " (test mode)" if any(re.search(r"\b[rs]k_test_", each) for each in secrets) else ""
 
 
 def _hook(

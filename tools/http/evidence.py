@@ -11,7 +11,6 @@ from ledger import InDoubt, NotApplied, UndoConflict
 
 Keys = Literal["stripe", "ietf"]
 
-ACCEPTED = "The server answered 202."
 """How the error of an accepted request begins. Checks look for it in logged effects."""
 
 # By name, since httpx and httpx2 have the same errors and share no class.
@@ -68,7 +67,9 @@ def _of_response(response: Response, keys: Keys | None) -> NotApplied | InDoubt 
     if getattr(response, "history", None):  # The status is not that of the write itself.
         return InDoubt(f"{said} That was after a redirect, which a write must not follow.")
     if status == 202:
-        return InDoubt(f"{ACCEPTED} It has accepted the request, which may yet fail.", after=after)
+        return InDoubt(
+            f"{said} It has accepted the request, which may yet fail.", after=after, accepted=True
+        )
     if 200 <= status < 300:
         return None
     # With a key, 409 says that an earlier request under it is still running.
