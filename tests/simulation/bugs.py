@@ -14,10 +14,10 @@ from ledger.engine import (
     destinations,
     guard,
     notices,
+    order,
     pursue,
     recovery,
     turns,
-    undo,
     writer,
 )
 from ledger.log import contents, evolve, index, sharing
@@ -151,9 +151,9 @@ def never_resend_under_a_key(real, sender, record):
     return False
 
 
-@bug(ORDER, undo, "in_undo_order")
-def undo_in_the_wrong_order(real, session):
-    return [(member, record, None) for member, record, _ in reversed(list(real(session)))]
+@bug(ORDER, order, "_position")
+def undo_in_the_wrong_order(real, record):
+    return -real(record)
 
 
 @bug(ORDER, index.View, "first")
