@@ -175,6 +175,7 @@ class Call:
                 None,
                 there,
             ):
+                self._effect = None  # This is another call, so it has missed no outcome.
                 raise CallMismatch(
                     f"Call id {self.call_id!r} already names a call of {self.name} at {there!r} in "
                     f"run {self.session.replay.name!r}, so it cannot name one at {here!r}. Use "
@@ -186,10 +187,11 @@ class Call:
         session, record = self.session, self.session.record(id)
         if not (record.outlined and record.call.tool == self.name):
             self._check_same(record.call, record.offset)
-        yield from self._check_same_place(record)
         self._effect = id
         session.journal.refresh()
         yield from session.wait_for_attempt(id)
+        if session.record(id).status in LANDED:
+            yield from self._check_same_place(record)
 
         def may_retry(batch: Batch, found: Found) -> bool:
             now = batch.record(id)

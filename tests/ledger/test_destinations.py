@@ -59,9 +59,10 @@ def test_a_call_is_neither_tried_again_nor_taken_for_done_elsewhere(at, staging,
         run.call("charge", order(1), call_id="a")
         run.call("charge", order(2), call_id="b")
     with at("production").run("trip") as run:
-        for number, id in enumerate("ab", 1):
-            with pytest.raises(CallMismatch, match=r"'staging'.*'production'"):
-                run.call("charge", order(number), call_id=id)
+        failed = run.call("charge", order(1), call_id="a")
+        assert (failed.status, "'staging'" in failed.error) == ("failed", True)
+        with pytest.raises(CallMismatch, match=r"'staging'.*'production'"):
+            run.call("charge", order(2), call_id="b")
     assert production.requests == []
 
 
