@@ -226,7 +226,7 @@ def keep_no_side_file(real, *args, **kwargs):
     return None
 
 
-@bug(REPEAT, Ledger, "restored", restores=True)
+@bug(LIE, Ledger, "restored", restores=True)
 def ignore_the_operators_word(real, *args, **kwargs):
     return []
 

@@ -42,6 +42,8 @@ class Hindsight:
     def __init__(self, scheduler, specs):
         self.scheduler, self._specs = scheduler, {spec.name: spec for spec in specs}
         self.claims = []
+        self.landed = []
+        """The deliveries and undos that have landed, which are what a restore could repeat."""
         self.logged = set()
         """The (effect, kind) of each event that the store has now."""
         self._requests, self._latest, self._statuses = defaultdict(list), {}, {}
@@ -135,6 +137,8 @@ class Hindsight:
             if each.key == request.key and (spec.keys is True or now < each.landed_at + spec.keys):
                 return
         request.landed_at = now
+        if request.undoing or spec.outbox or spec.approval:
+            self.landed.append(request)
         what = f"{'the undo of ' * request.undoing}{request.effect}"
         self.scheduler.say(f"{what} lands")
         if earlier:

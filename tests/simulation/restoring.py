@@ -73,17 +73,22 @@ class _Stage:
         random, backup = self.random, None
         for first in (True, False)[: random.randint(1, 2)]:
             if first or random.random() < 0.6:
-                self._let_them_commit(random.randint(2, 9))
+                self._let_them_commit(random.randint(1, 5))
                 self.scheduler.say("backs the store up")
                 backup = self.machine.back_up(), self.world.backed_up()
-            self._let_them_commit(random.randint(1, 9))
+            if random.random() < 0.7:
+                self._wait_for(self.world.landed, 1)
+            self._let_them_commit(random.randint(0, 4))
             self.scheduler.meddle_with_the_clock()
             self._restore(*backup)
 
     def _let_them_commit(self, count):
-        enough = len(self.world.claims) + count
+        self._wait_for(self.world.claims, count)
+
+    def _wait_for(self, growing, count):
+        enough = len(growing) + count
         for _ in range(300):
-            if len(self.world.claims) >= enough:
+            if len(growing) >= enough:
                 return
             self.scheduler.sleep(self.scheduler.weather.pace)
 
