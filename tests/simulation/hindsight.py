@@ -33,7 +33,7 @@ class Request:
     overruled: bool = False
     """A person found no sign of it, and then it landed."""
     by_its_call: bool = False
-    """It is a call's own next try after a refusal, which waits in no outbox."""
+    """It is a call's own next try after a refusal, or a resend of that. It is in no outbox."""
     forgotten: bool = False
     """A backup had no word that it was to come."""
 
@@ -68,8 +68,9 @@ class Hindsight:
         if row.kind in ATTEMPTS and row.attempt:
             undoing = row.kind == "undo_attempted"
             request = Request(row.effect, undoing, self.scheduler.now, row.at - EPOCH)
-            request.by_its_call = was == "failed"
-            self._requests[row.effect, request.undoing].append(request)
+            earlier = self._requests[row.effect, undoing]
+            request.by_its_call = was == "failed" or any(each.by_its_call for each in earlier)
+            earlier.append(request)
             self._latest[getcurrent()] = request, set(self.logged)
         elif row.kind == "doubted":
             self._cut_off(self._requests[row.effect, row.status.startswith("undo")])
