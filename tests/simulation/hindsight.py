@@ -33,7 +33,7 @@ class Request:
     overruled: bool = False
     """A person found no sign of it, and then it landed."""
     by_its_call: bool = False
-    """It is a call's own next try after a refusal, or a resend of that. It is in no outbox."""
+    """Its effect was sent by its call, and has waited in no outbox."""
     forgotten: bool = False
     """A backup had no word that it was to come."""
 
@@ -62,14 +62,14 @@ class Hindsight:
             return
         self.claims.append(row.status)
         self.logged.add((row.effect, row.kind))
-        was, self._statuses[row.effect] = self._statuses.get(row.effect), row.status
+        self._statuses[row.effect] = row.status
         if row.kind == "kept":
             self.logged -= {(row.effect, "abandoned"), (row.effect, "undo_requested")}
         if row.kind in ATTEMPTS and row.attempt:
             undoing = row.kind == "undo_attempted"
             request = Request(row.effect, undoing, self.scheduler.now, row.at - EPOCH)
             earlier = self._requests[row.effect, undoing]
-            request.by_its_call = was == "failed" or any(each.by_its_call for each in earlier)
+            request.by_its_call = earlier[0].by_its_call if earlier else row.kind == "called"
             earlier.append(request)
             self._latest[getcurrent()] = request, set(self.logged)
         elif row.kind == "doubted":
