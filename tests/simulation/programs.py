@@ -9,6 +9,7 @@ from greenlet import getcurrent
 
 from ledger import (
     BehindBarrier,
+    CallMismatch,
     EffectMovedOn,
     Fenced,
     NotAllowed,
@@ -224,7 +225,11 @@ class Agent:
         since, args = self.model.tick, {"order": call.order, "ticket": call.ticket}
         intend(call := call._replace(run=run.name, site=getcurrent().process.site, since=since))
         self.scheduler.say(f"calls {call.spec.name}{call[1:5]} in {run.name}")
-        outcome = run.call(call.spec.name, args, call_id=call.call_id, again=call.again)
+        try:
+            outcome = run.call(call.spec.name, args, call_id=call.call_id, again=call.again)
+        except CallMismatch:
+            self.promises.mismatched(call)
+            return
         self.scheduler.say(f"hears that {call.ticket} is {outcome.status}")
         self.promises.called(call, outcome, since)
 

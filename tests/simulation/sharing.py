@@ -3,7 +3,7 @@
 from greenlet import getcurrent
 
 from tests.simulation.model import DOUBTS, LANDED, MAY_STAND
-from tests.simulation.promises import ORDER, REPEAT, SPARES, STALL, Promises, held_back_by
+from tests.simulation.promises import ORDER, PLACE, REPEAT, SPARES, STALL, Promises, held_back_by
 
 IN_THE_WAY = MAY_STAND - {"partly_undone"}
 """As within a run, an undo that did all that it could holds no earlier one back."""
@@ -124,8 +124,16 @@ class SharedPromises(Promises):
 
     # At each return to a program.
 
+    def mismatched(self, call):
+        named = (e.call for e in self.model.runs[call.run].facts if e.call.call_id == call.call_id)
+        elsewhere = call.call_id and any(each.site != call.site for each in named)
+        self.require(elsewhere, STALL, call, "is taken for a replay at another destination.")
+
     def called(self, call, outcome, since):
         super().called(call, outcome, since)
+        if outcome.status != "refused" and outcome.effect:
+            fact = self.model.facts[outcome.effect.id]
+            self.require(fact.call.site == call.site, PLACE, call, "was answered with", fact)
         if outcome.status == "refused" and outcome.effect and not call.call_id:
             other = self.model.facts[outcome.effect.id]
             self.require(other.call.site == call.site, STALL, call, "is refused for", other)
