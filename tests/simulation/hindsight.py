@@ -33,7 +33,7 @@ class Request:
     overruled: bool = False
     """A person found no sign of it, and then it landed."""
     by_its_call: bool = False
-    """It is a call's own next try after a refusal, which waits in no outbox."""
+    """Its effect was sent by its call, and has waited in no outbox."""
     forgotten: bool = False
     """A backup had no word that it was to come."""
 
@@ -42,6 +42,8 @@ class Hindsight:
     def __init__(self, scheduler, specs):
         self.scheduler, self._specs = scheduler, {spec.name: spec for spec in specs}
         self.claims = []
+        self.landed = []
+        """The deliveries and undos that have landed, which are what a restore could repeat."""
         self.logged = set()
         """The (effect, kind) of each event that the store has now."""
         self._requests, self._latest, self._statuses = defaultdict(list), {}, {}
@@ -60,14 +62,15 @@ class Hindsight:
             return
         self.claims.append(row.status)
         self.logged.add((row.effect, row.kind))
-        was, self._statuses[row.effect] = self._statuses.get(row.effect), row.status
+        self._statuses[row.effect] = row.status
         if row.kind == "kept":
             self.logged -= {(row.effect, "abandoned"), (row.effect, "undo_requested")}
         if row.kind in ATTEMPTS and row.attempt:
             undoing = row.kind == "undo_attempted"
             request = Request(row.effect, undoing, self.scheduler.now, row.at - EPOCH)
-            request.by_its_call = was == "failed"
-            self._requests[row.effect, request.undoing].append(request)
+            earlier = self._requests[row.effect, undoing]
+            request.by_its_call = earlier[0].by_its_call if earlier else row.kind == "called"
+            earlier.append(request)
             self._latest[getcurrent()] = request, set(self.logged)
         elif row.kind == "doubted":
             self._cut_off(self._requests[row.effect, row.status.startswith("undo")])
@@ -135,6 +138,8 @@ class Hindsight:
             if each.key == request.key and (spec.keys is True or now < each.landed_at + spec.keys):
                 return
         request.landed_at = now
+        if request.undoing or spec.outbox or spec.approval:
+            self.landed.append(request)
         what = f"{'the undo of ' * request.undoing}{request.effect}"
         self.scheduler.say(f"{what} lands")
         if earlier:

@@ -228,10 +228,7 @@ class Agent:
         try:
             outcome = run.call(call.spec.name, args, call_id=call.call_id, again=call.again)
         except CallMismatch:
-            named = (e.call for e in self.model.facts.values() if e.call.call_id == call.call_id)
-            if all(each.site == call.site for each in named):
-                raise
-            self.scheduler.say(f"hears that {call.ticket} was made at another destination")
+            self.promises.mismatched(call)
             return
         self.scheduler.say(f"hears that {call.ticket} is {outcome.status}")
         self.promises.called(call, outcome, since)
