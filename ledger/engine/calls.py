@@ -171,10 +171,8 @@ class Call:
         if self.tool is None or (there := record.call.destination) is None:
             return
         with suppress(NoTool):
-            if (here := (yield from locate(self.session, self.tool)).destination) not in (
-                None,
-                there,
-            ):
+            _, here = yield from locate(self.session, self.tool)
+            if here not in (None, there):
                 self._effect = None  # This is another call, so it has missed no outcome.
                 raise CallMismatch(
                     f"Call id {self.call_id!r} already names a call of {self.name} at {there!r} in "
