@@ -322,10 +322,6 @@ class Call:
         redactor = self.session.services.store.redactor
         return tuple(dict.fromkeys(map(redactor.text, targets))) if redactor else targets
 
-    def _every_form_of(self, targets: tuple[str, ...]) -> tuple[str, ...]:
-        """An earlier effect on the same target may have it redacted, or as it is."""
-        return tuple(dict.fromkeys(targets + self._redact(targets)))
-
     def _write(self, tool: Tool) -> Flow[Outcome | None]:
         session = self.session
         try:
@@ -363,7 +359,9 @@ class Call:
         )
         record = self._draft(called)
         self._effect = record.id
-        screened = replace(record, targets=self._every_form_of(targets))
+        screened = record
+        if session.services.store.redactor:  # An earlier effect may have either form of a target.
+            screened = replace(record, targets=targets + self._redact(targets))
 
         def create(batch: Batch) -> bool:
             self._answer = None

@@ -80,8 +80,9 @@ def _may_be_unknown(batch: Batch, record: Record) -> Objection | None:
 
 def doubt_elsewhere(batch: Batch, record: Record, destination: str | None) -> Objection | None:
     """The reason is for this run's model, so it does not name the other run."""
-    if not (reach := Reach(record, destination, batch.replay.families)):
+    if not (destination or batch.replay.families):
         return None
+    reach = Reach(record, destination, batch.replay.families)
     for run, other in neighbours.in_doubt(batch.journal.store, batch.replay.run, reach):
         reason = (
             f"Effect {other.id} ({other.call.tool}) of another run is on the same target, and is "

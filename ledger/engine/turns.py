@@ -59,7 +59,9 @@ class Turn:
 
     def begin(self) -> None:
         """The attempt is logged. It does not make what was prepared for it stale."""
-        if not self._was_passed():  # A resend goes ahead even if another run came between.
+        if (
+            self._taken and not self._was_passed()
+        ):  # A resend goes ahead even if another run came between.
             self._own.add(self._taken)
         self._since = None
         self.release()
@@ -170,8 +172,9 @@ class Turn:
             self.behind = next(others, None)
         return self.behind is None
 
-    def _reach(self, record: Record) -> Reach:
-        return Reach(record, self._destination, self._session.replay.families)
+    def _reach(self, record: Record) -> Reach | None:
+        families = self._session.replay.families
+        return Reach(record, self._destination, families) if self._destination or families else None
 
 
 def _reap(store: Store, run: int, actor: str, leases: Leases) -> None:

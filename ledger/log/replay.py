@@ -103,6 +103,7 @@ class Replay:
         self._branch: Branch | None = None
 
         self.profile = Profile()
+        self.families: tuple[int, ...] = ()
         self.writer: Writer | None = None
         self.effects = Effects()
         self.notes: dict[int, str] = {}
@@ -119,10 +120,6 @@ class Replay:
     @property
     def name(self) -> str:
         return name_of(self.run, self.profile.name)
-
-    @property
-    def families(self) -> tuple[int, ...]:
-        return self.profile.families(self.run)
 
     # Folding.
 
@@ -162,7 +159,8 @@ class Replay:
             self._apply_to_run(entry, content)
 
     def _apply_to_run(self, entry: Entry, content: c.Content | None) -> None:
-        self.profile = self.profile.after(entry, content)
+        if (profile := self.profile.after(entry, content)) is not self.profile:
+            self.profile, self.families = profile, profile.families(self.run)
         match content:
             case c.Opened():
                 self._writer_left(cleanly=self.writer is None)

@@ -123,6 +123,12 @@ class Reach:
         return {each for each in places if places.isdisjoint(_above([each]))}
 
 
+def is_filed(record: Record, families: Collection[int]) -> bool:
+    """A quick way to tell that it has no filings, for the many that have none."""
+    attempts = record.attempts
+    return bool(families or record.call.destination or any(e.terms.destination for e in attempts))
+
+
 def filings(record: Record, families: Collection[int]) -> dict[int, Filing]:
     """An effect whose call names no destination is also filed where its attempts were made."""
     found = Reach(record, record.call.destination, families).filings()

@@ -19,6 +19,7 @@ from ledger.log.events import Entry, Seal, seal_of
 from ledger.log.evolve import evolve
 from ledger.log.records import Record
 from ledger.log.replay import Replay
+from ledger.log.sharing import is_filed
 from ledger.store import derived
 from ledger.store.database import Conflict
 from ledger.store.store import Changes, Premise, Store
@@ -280,16 +281,17 @@ class Batch:
             seal = seal_of(previous, run, entry, random)
             changes.events.append((run, *entry, *seal))
             previous = seal.hash
+        families, known = self.replay.families, self.replay.effects.by_id
         if self._profile is not self.replay.profile:
+            families = self._profile.families(run)
             changes.runs.append(derived.run_row(run, self._profile))
             changes.tags += derived.tag_rows(run, self._profile)
-        families, known = self._profile.families(run), self.replay.effects.by_id
         if families != self.replay.families:  # From now on, relatives can meet its earlier effects.
             for record in (known | self._records).values():
                 changes.targets += derived.target_rows(run, families, record)
         for record in self._records.values():
             before = known.get(record.id)
-            if families == self.replay.families:
+            if families == self.replay.families and is_filed(record, families):
                 filed = derived.target_rows(run, families, before) if before else set()
                 changes.targets += derived.target_rows(run, families, record) - filed
             if before is None or before.revision != record.revision:
