@@ -32,6 +32,11 @@ _PLACE_NAME = re.compile(
     r"|\b(file path|connection string|env|stage)$|^(pg(host|port|database|service)|kubeconfig)$",
     re.IGNORECASE,
 )
+_DATABASE_NAME = re.compile(
+    r"(\w+_)?(DATABASE|DB|POSTGRES(QL)?|MYSQL|MSSQL|MONGO(DB)?|REDIS|NEO4J|CLICKHOUSE|SUPABASE)"
+    r"_(UR[LI]|DSN|HOST|PORT|NAME|DB|DATABASE|PATH|CONNECTION_STRING)"
+    r"|PG(HOST|PORT|DATABASE|SERVICE)|KUBECONFIG|AWS_PROFILE"
+)
 _PACKAGE = re.compile(
     r"(@[a-z0-9-]+/[a-z0-9.-]+|(?:[a-z]+[-_/])*(?:mcp|server)(?:[-_/][a-z]+)*)"
     r"(?:(?:@|==)[\w.^~-]+)?"
@@ -154,6 +159,11 @@ def places_among(env: Mapping[str, str]) -> list[str]:
     is_inherited = os.environ.keys() <= env.keys()  # Those differ from one start to the next.
     own = (name for name in env if not (is_inherited and os.environ.get(name) == env[name]))
     return [name for name in own if _PLACE_NAME.search(name.replace("_", " "))]
+
+
+def databases_among(env: Mapping[str, str]) -> list[str]:
+    """In a whole environment, where a host's own ports and addresses change at each start."""
+    return [name for name in env if _DATABASE_NAME.fullmatch(name)]
 
 
 def _is_secret(name: str) -> bool:

@@ -58,7 +58,7 @@ class Saved(Referring, kind="ledger.langgraph.saved", version=2, rewinds=False):
     labels: Ref = None
 
 
-class Wrote(Referring, kind="ledger.langgraph.wrote", rewinds=False):
+class Wrote(Referring, kind="ledger.langgraph.wrote", version=2, rewinds=False):
     """A task's writes under a checkpoint: the index, channel and value of each."""
 
     ns: str
@@ -66,6 +66,8 @@ class Wrote(Referring, kind="ledger.langgraph.wrote", rewinds=False):
     task: str
     path: str
     writes: list[tuple[int, str, Ref]]
+    messages: tuple[tuple[int, str], ...] = ()
+    """The number and id of each message. One that is erased still hides those that it replaced."""
 
 
 class Returned(Referring, kind="ledger.langgraph.returned", rewinds=False):

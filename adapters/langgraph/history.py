@@ -23,7 +23,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from ledger import Ledger, NotAllowed, Run, TypedEvent
 from ledger.adapters.bridge.gaps import was_erased
 from ledger.adapters.langgraph import events as e
-from ledger.adapters.langgraph.values import ERASED, Values
+from ledger.adapters.langgraph.values import ERASED, Values, message_id
 
 T = TypeVar("T")
 
@@ -74,6 +74,7 @@ class History:
         self.at: dict[str, str] = {}
         """The checkpoint from which each namespace can go on without a backtrack."""
         self.writes: dict[tuple[str, str], dict[tuple[str, int], tuple[str, str, e.Ref]]] = {}
+        self.message_ids: dict[int, str] = {}
         self.returned: dict[str, e.Returned] = {}
         self.marks: dict[tuple[str, str], list[e.Marked]] = {}
         self.rewinding: e.Rewinding | None = None
@@ -89,6 +90,7 @@ class History:
             case e.Saved():
                 self._add(event)
             case e.Wrote():
+                self.message_ids.update(event.messages)
                 writes = self.writes.setdefault((event.ns, event.id), {})
                 for index, channel, ref in event.writes:
                     if index < 0 or (event.task, index) not in writes:
@@ -168,8 +170,8 @@ class History:
     def checkpoint(self, thread: str, point: Point, serde: SerializerProtocol) -> CheckpointTuple:
         saved = point.saved
         channels, pending = self.channels(point, serde), []
-        for task, channel, value in self._pending(point, serde):
-            if value is not ERASED:
+        for task, channel, ref in self._written(point):
+            if (value := self._load(channel, ref, serde)) is not ERASED:
                 pending.append((task, channel, value))
             elif channel not in WRITES_IDX_MAP:  # Those say that a task has not finished.
                 pending.append((task, "__no_writes__", None))  # Or it would be run again.
@@ -201,15 +203,18 @@ class History:
         self, point: Point | None, channel: str, serde: SerializerProtocol
     ) -> DeltaChannelHistory:
         """What a `DeltaChannel` is rebuilt from. Hidden ancestors count, so pruning is safe."""
-        found = DeltaChannelHistory(writes=[])
+        found, writes = DeltaChannelHistory(writes=[]), list[PendingWrite]()
+        replaced: set[str | None] = set()
+        """The ids of messages whose later edit was erased. The walk goes backwards."""
         while point and (point := self.point(point.saved.ns, point.saved.parent)):
-            found["writes"][:0] = self._pending(point, serde, channel)
+            for task, _, ref in reversed(list(self._written(point, channel))):
+                writes.append((task, channel, _without(replaced, self._load(channel, ref, serde))))
+                replaced.update(filter(None, map(self.message_ids.get, self.values.erased_in(ref))))
             if channel in point.saved.channels:
                 if (seed := self.values.load(point.saved.channels[channel], serde)) is not ERASED:
-                    found["seed"] = seed
+                    found["seed"] = _without(replaced, seed)
                 break
-        writes, found["writes"] = found["writes"], []
-        for write in writes:
+        for write in reversed(writes):
             older = found["writes"][-1][2] if found["writes"] else found.get("seed")
             if write[2] is not ERASED:
                 found["writes"].append(write)
@@ -217,14 +222,23 @@ class History:
                 found = DeltaChannelHistory(writes=[])
         return found
 
-    def _pending(
-        self, point: Point, serde: SerializerProtocol, only: str | None = None
-    ) -> Iterator[PendingWrite]:
+    def _written(self, point: Point, only: str | None = None) -> Iterator[tuple[str, str, e.Ref]]:
         writes = self.writes.get((point.saved.ns, point.saved.id), {})
         for task, index in sorted(writes, key=lambda key: writes_sort_key(writes[key][0], *key)):
             _, channel, ref = writes[task, index]
             if only in (None, channel):
-                yield task, channel, self._load(channel, ref, serde)
+                yield task, channel, ref
+
+
+def _without(ids: set[str | None], value: Any) -> Any:
+    """A write, or a seed in its wrapping, less the messages with these ids."""
+    if not ids:
+        return value
+    if isinstance(value, list):
+        return [each for each in value if message_id(each) not in ids]
+    if hasattr(value, "_replace") and hasattr(value, "value"):
+        return value._replace(value=_without(ids, value.value))
+    return ERASED if message_id(value) in ids else value
 
 
 def _accumulates(channel: str, older: Any) -> bool:

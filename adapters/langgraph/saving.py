@@ -157,7 +157,10 @@ def save_writes(
         for index, (channel, value) in enumerate(writes)
     ]
     ns, id = where.get("checkpoint_ns", ROOT), where["checkpoint_id"]
-    wrote = e.Wrote(ns=ns, id=id, task=task, path=path, writes=stored, numbers=draft.count)
+    messages = tuple(pair for _, value in writes for pair in draft.messages_in(value))
+    wrote = e.Wrote(
+        ns=ns, id=id, task=task, path=path, writes=stored, messages=messages, numbers=draft.count
+    )
     thread.log(*draft.events, wrote)
 
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ledger.adapters.langgraph.events import Items, Ref, Value
@@ -81,6 +81,12 @@ class Values:
             return {key: item for key, item in pairs if key is not ERASED and item is not ERASED}
         return [None if e is ERASED else e for e in items if keep_places or e is not ERASED]
 
+    def erased_in(self, ref: Ref) -> list[int]:
+        if ref is None:
+            return []
+        numbers = self.members(ref) if isinstance(ref, list) or ref in self._collections else [ref]
+        return [each for each in numbers if each not in self._blobs]
+
     def members(self, ref: int | list[int]) -> list[int]:
         """The numbers in a collection. -1 stands for each that came from an erased one."""
         if isinstance(ref, list):
@@ -128,6 +134,12 @@ class Draft:
             return [self._whole(each) for each in value]
         return self._number(value, was)
 
+    def messages_in(self, value: Any) -> Iterator[tuple[int, str]]:
+        """The number and id of each message in a value that was stored."""
+        for item in value if type(value) is list else [value]:
+            if (id := message_id(item)) and not (item is value and _is_large(item)):
+                yield self._whole(item), id
+
     def _number(self, value: Any, was: Ref = None) -> int:
         if not _is_large(value):
             return self._whole(value)
@@ -168,6 +180,13 @@ class Draft:
 
         tree = unpack(blob, place)
         return Value(number=number, type=blob[0], tree=tree, texts=texts)
+
+
+def message_id(item: Any) -> str | None:
+    if isinstance(item, dict):
+        is_message = "content" in item and isinstance(item.get("id"), str)
+        return item["id"] if is_message else None
+    return item.id if isinstance(item, BaseMessage) else None
 
 
 def _snapshot(value: Any) -> object:

@@ -140,6 +140,6 @@ class Rule(Defaults):
 
 class Document(Table):
     extends: str | None = None
-    located_by: list[str] = []
+    located_by: list[str] | None = None
     defaults: Defaults = Defaults()
     tools: dict[str, Rule] = {}

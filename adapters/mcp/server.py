@@ -21,7 +21,7 @@ from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
 from ledger import InDoubt, InvalidValue, NotApplied
 from ledger.adapters.mcp.wire import Json, Peer, Reply
-from ledger.adapters.upstream import Upstream
+from ledger.adapters.upstream import Upstream, databases_among
 
 HANDSHAKE_SECONDS = 120
 """Long enough for `npx` or `uvx` to fetch the server first."""
@@ -37,7 +37,7 @@ class Server:
         command: Sequence[str],
         to_host: Callable[[Json], Awaitable[object]] | None = None,
         *,
-        located_by: Sequence[str] = (),
+        located_by: Sequence[str] | None = None,
         destination: str | None = None,
     ) -> None:
         self.name = shlex.quote(command[0])  # Its arguments may hold secrets.
@@ -47,6 +47,7 @@ class Server:
         # The host set the environment for the server, so it gets all but the store's address.
         env = {name: value for name, value in os.environ.items() if name != "LEDGER_DB"}
         self._launch = StdioServerParameters(command=command[0], args=list(command[1:]), env=env)
+        located_by = databases_among(env) if located_by is None else located_by
         self._upstream = Upstream(command, env, located_by=located_by)
         self.destination = self._upstream.destination if destination is None else destination
         self._to_host = to_host or self._refuse

@@ -49,6 +49,7 @@ _SAID_IN: dict[tuple[str, int], tuple[str, ...]] = {
     ("ledger.langgraph.value", 1): ("tree", "texts"),
     ("ledger.langgraph.saved", 1): ("metadata",),
     ("ledger.langgraph.saved", 2): (),
+    ("ledger.langgraph.wrote", 2): (),
     ("ledger.langgraph.marked", 1): ("label",),
     ("ledger.langgraph.rewinding", 1): ("reason", "target"),
     **{(f"ledger.langgraph.{each}", 1): () for each in ("items", "wrote", "returned", "hidden")},

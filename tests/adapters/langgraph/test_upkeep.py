@@ -1,5 +1,6 @@
 """Redaction, erasure, purging and compaction give no text away, and repeat nothing."""
 
+import functools
 import json
 import re
 from datetime import UTC, datetime, timedelta
@@ -8,9 +9,9 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents.middleware import SummarizationMiddleware, before_model, wrap_model_call
-from langchain_core.messages import AIMessage, RemoveMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
-from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send, interrupt
 
@@ -139,6 +140,25 @@ def test_nor_does_one_to_a_delta_channel(app):
         app.invoke(build(), {"ship_to": each})
     erase(app, containing="the new address")
     assert not build().get_state(THREAD).values.get("ship_to")
+
+
+@pytest.mark.parametrize("snapshot_frequency", [2, 100])
+@pytest.mark.parametrize("listed", [True, False])
+def test_an_erased_edit_does_not_bring_its_message_back(app, snapshot_frequency, listed):
+    def reduce(messages, writes):
+        return functools.reduce(add_messages, writes, messages or [])
+
+    class State(TypedDict):
+        messages: Annotated[list, DeltaChannel(reduce, snapshot_frequency=snapshot_frequency)]
+
+    def build():
+        return parcel(app.saver, ("stay", lambda state: None), state=State)
+
+    for id, text in [("a", "the old address"), ("b", "Thanks."), ("a", "the new address")]:
+        message = HumanMessage(text, id=id)
+        app.invoke(build(), {"messages": [message] if listed else message})
+    erase(app, containing="the new address")
+    assert [each.text for each in build().get_state(THREAD).values["messages"]] == ["Thanks."]
 
 
 def test_an_erased_answer_does_not_pass_its_question_to_the_next(app):

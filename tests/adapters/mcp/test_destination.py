@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from ledger import Ledger
 from ledger.adapters.mcp import ServerTools
 from tests.adapters.mcp.host import RUN, Site
@@ -26,11 +28,16 @@ def test_an_approved_call_waits_for_its_server_or_for_one_that_claims_its_name(s
     assert (site.statuses(), site.saw("charge"), other.saw("charge")) == (["applied"], [], [ORDER])
 
 
-def test_a_variable_moves_a_server_only_if_the_policy_says_so(site, monkeypatch):
-    policy = site.policy("located_by = ['SHOP_URL']\ntools.send_mail.staged = true")
+@pytest.mark.parametrize(
+    ("variable", "rule"), [("SHOP_URL", "located_by = ['SHOP_URL']"), ("DATABASE_URL", "")]
+)
+def test_a_variable_moves_a_server_if_it_names_a_database_or_the_policy_says_so(
+    site, monkeypatch, variable, rule
+):
+    policy = site.policy(f"{rule}\ntools.send_mail.staged = true")
 
-    def commit_with(**env):
-        for name, value in env.items():
+    def commit_with(url, **env):
+        for name, value in {variable: url, **env}.items():
             monkeypatch.setenv(name, value)
         kit = ServerTools([*map(str, site.unreliable())], policy=policy)
         with Ledger(site.db, kit.tools) as ledger, ledger.run(RUN) as run:
@@ -38,13 +45,11 @@ def test_a_variable_moves_a_server_only_if_the_policy_says_so(site, monkeypatch)
         kit.close()
         return site.statuses()[0]
 
-    monkeypatch.setenv("SHOP_URL", "https://staging.example")
+    monkeypatch.setenv(variable, "https://staging.example")
     with site.connect(site.unreliable(), policy) as host:
         host.call("send_mail", subject="Booked")
-    assert commit_with(SHOP_URL="https://shop.example") == "queued"
-    assert (
-        commit_with(SHOP_URL="https://staging.example", OTHER_URL="https://a.example") == "applied"
-    )
+    assert commit_with("https://shop.example") == "queued"
+    assert commit_with("https://staging.example", OTHER_URL="https://a.example") == "applied"
 
 
 def test_a_token_that_the_server_repeats_in_an_error_is_not_logged(site, monkeypatch):
