@@ -166,20 +166,25 @@ class Call:
                 "provider reuses its ids, add the turn."
             )
 
-    def _check_same_place(self, record: Record) -> Flow[None]:
-        """What was done in staging must not pass for done in production."""
-        if self.tool is None or (there := record.call.destination) is None:
-            return
+    def _place_instead_of(self, there: str | None) -> Flow[str | None]:
+        """Where the tool acts now, if that is known to be somewhere else."""
         with suppress(NoTool):
-            _, here = yield from locate(self.session, self.tool)
-            if here not in (None, there):
-                self._effect = None  # This is another call, so it has missed no outcome.
-                raise CallMismatch(
-                    f"Call id {self.call_id!r} already names a call of {self.name} at {there!r} in "
-                    f"run {self.session.replay.name!r}, so it cannot name one at {here!r}. Use "
-                    "another run. If that system has moved, give the tool its old name as "
-                    "destination=."
-                )
+            if self.tool and there:
+                _, here = yield from locate(self.session, self.tool)
+                return None if here == there else here
+        return None
+
+    def _repeat_elsewhere(self, there: str | None, here: str) -> Outcome:
+        """What was done in staging must not pass for done in production."""
+        outcome = self._finish(replayed=True)
+        said = (
+            f"Call id {self.call_id!r} names a call at {there!r}, but here {self.name} acts on "
+            f"{here!r}. Use another run. If that system has moved, give the tool its old name as "
+            "destination=."
+        )
+        if outcome.status in LANDED:
+            raise CallMismatch(said)
+        return replace(outcome, error=said, transient=False)
 
     def _repeat(self, id: str) -> Flow[Outcome | None]:
         session, record = self.session, self.session.record(id)
@@ -188,8 +193,8 @@ class Call:
         self._effect = id
         session.journal.refresh()
         yield from session.wait_for_attempt(id)
-        if session.record(id).status in LANDED:
-            yield from self._check_same_place(record)
+        if here := (yield from self._place_instead_of(record.call.destination)):
+            return self._repeat_elsewhere(record.call.destination, here)
 
         def may_retry(batch: Batch, found: Found) -> bool:
             now = batch.record(id)

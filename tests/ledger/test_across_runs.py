@@ -160,9 +160,9 @@ def test_nested_folders_are_one_place_but_other_files_are_not(runs, shop):
 
     a, b = runs
     for kind, expected in [("file:", "refused"), ("row:t", "applied")]:
-        shop.fail((outer := write_in("/work", kind)).name, LOST_REPLY)
-        a.call(outer, order("/work/docs/a"))
-        assert b.call(write_in("/work/docs", kind), order("/work/docs/a")).status == expected
+        shop.fail((outer := write_in("/srv", kind)).name, LOST_REPLY)
+        a.call(outer, order("/srv/docs/a"))
+        assert b.call(write_in("/srv/docs", kind), order("/srv/docs/a")).status == expected
 
 
 @pytest.mark.parametrize("mode", ["sync"], indirect=True)

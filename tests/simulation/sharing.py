@@ -133,7 +133,11 @@ class SharedPromises(Promises):
         super().called(call, outcome, since)
         if outcome.status != "refused" and outcome.effect:
             fact = self.model.facts[outcome.effect.id]
-            self.require(fact.call.site == call.site, PLACE, call, "was answered with", fact)
+            named = all(repr(site) in (outcome.error or "") for site in (fact.call.site, call.site))
+            is_plain = named and outcome.status not in LANDED  # It claims nothing, and says why.
+            self.require(
+                fact.call.site == call.site or is_plain, PLACE, call, "was answered with", fact
+            )
         if outcome.status == "refused" and outcome.effect and not call.call_id:
             other = self.model.facts[outcome.effect.id]
             self.require(other.call.site == call.site, STALL, call, "is refused for", other)

@@ -102,7 +102,8 @@ def test_a_failed_soak_prints_a_seed_that_replays_it_in_another_process():
     (seed,) = re.findall(r"make soak SEED=(\S+)", failed.stderr)
     replayed = soak(*bug, "--seed", seed, PYTHONHASHSEED="2")
     assert (replayed.returncode, replayed.stderr) == (1, failed.stderr)
-    assert "VIOLATION of 'no blind repeat'" in replayed.stdout.splitlines()[-1]
+    (promise,) = re.findall(r"breaks ('[^']+')", failed.stderr)
+    assert f"VIOLATION of {promise}" in replayed.stdout.splitlines()[-1]
 
 
 def test_a_short_soak_passes_with_real_kills():
