@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from ledger import Ledger, Settings
 from tests.support import chromium, node, postgres
+from tests.support.backups import back_up
 from tests.support.shop import Clock, Shop
 from tests.support.twins import Loop, ThroughTwins
 
@@ -111,6 +112,22 @@ def sql(where):
 
     execute.engine = engine
     return execute
+
+
+@pytest.fixture
+def take_backup(where, tmp_path, sql):
+    """Backs the store up, and returns the function that restores it."""
+
+    def take():
+        put_back = back_up(where, tmp_path, sql)
+
+        def restore():
+            put_back()
+            sql("UPDATE ledger_holders SET expires_at = 0")  # A real backup is older than a lease.
+
+        return restore
+
+    return take
 
 
 @pytest.fixture(params=["sync", "async"])

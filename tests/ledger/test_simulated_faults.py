@@ -4,27 +4,12 @@ import pytest
 
 from ledger import Ledger, NotApplied, Run, StoreError
 from ledger.store.store import Store
-from tests.support.backups import back_up
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, Shop, order, statuses
 
 
 @pytest.fixture
 def shop():
     return Shop()
-
-
-@pytest.fixture
-def take_backup(where, tmp_path, sql):
-    def take():
-        put_back = back_up(where, tmp_path, sql)
-
-        def restore():
-            put_back()
-            sql("UPDATE ledger_holders SET expires_at = 0")  # A real backup is older than a lease.
-
-        return restore
-
-    return take
 
 
 def queue(ledger, name):

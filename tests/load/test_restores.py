@@ -6,27 +6,12 @@ from datetime import UTC, datetime
 import pytest
 
 from ledger import Ledger, NotAllowed, NotApplied, StoreError
-from tests.support.backups import back_up
 from tests.support.shop import Shop, order, statuses
 
 
 @pytest.fixture
 def shop():
     return Shop()
-
-
-@pytest.fixture
-def take_backup(where, tmp_path, sql):
-    def take():
-        put_back = back_up(where, tmp_path, sql)
-
-        def restore():
-            put_back()
-            sql("UPDATE ledger_holders SET expires_at = 0")  # A real backup is older than a lease.
-
-        return restore
-
-    return take
 
 
 def test_what_was_unsent_is_checked_and_only_the_rest_is_sent(where, shop, take_backup):

@@ -1,5 +1,6 @@
 """Real backups, of either database."""
 
+import os
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -22,7 +23,9 @@ def back_up(where, folder, sql):
         return lambda: _copy(copy, url.database)
 
     def run(program, *args):
-        subprocess.run([find_binaries() / program, "--dbname", where, *args], check=True)
+        # Never through PgBouncer, whose sessions they would leave with no search_path.
+        direct = os.environ["LEDGER_TEST_POSTGRES"]
+        subprocess.run([find_binaries() / program, "--dbname", direct, *args], check=True)
 
     [(schema,)] = sql("SELECT current_schema()")
     run("pg_dump", "--format=custom", "--schema", schema, "--file", copy)

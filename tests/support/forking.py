@@ -130,7 +130,8 @@ def a_child_that_exits_leaves_its_parent_alone(where):
         finish(child)
 
     def session(connection):
-        return connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+        connection.exec_driver_sql("SELECT 1")
+        return connection.connection.dbapi_connection.info.backend_pid  # Also through PgBouncer.
 
     with Ledger(where) as ledger, ledger.run("trip") as run:
         database = ledger._store.database

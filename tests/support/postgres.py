@@ -29,9 +29,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+TEMPORARY = tempfile.gettempdir()
+"""As it is before any test moves it to a folder that only this user may enter."""
+
+
 def own_folder(prefix):
     """A new folder, and who to run as in it. Neither program will run as root."""
-    folder = Path(tempfile.mkdtemp(prefix=prefix))
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=TEMPORARY))
     if os.geteuid() != 0:
         return folder, {}
     user = pwd.getpwnam("nobody")
