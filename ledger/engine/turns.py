@@ -59,9 +59,8 @@ class Turn:
 
     def begin(self) -> None:
         """The attempt is logged. It does not make what was prepared for it stale."""
-        if (
-            self._taken and not self._was_passed()
-        ):  # A resend goes ahead even if another run came between.
+        # A resend goes ahead even if another run came between.
+        if self._taken and not self._was_passed():
             self._own.add(self._taken)
         self._since = None
         self.release()

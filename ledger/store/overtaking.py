@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from functools import partial
 
 from ledger.log import contents as c
-from ledger.log.lifecycle import MAY_STAND
+from ledger.log.lifecycle import IN_THE_WAY
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.sharing import Reach
@@ -20,7 +20,7 @@ def mark_those_under(
     """Say so in the log of each effect that these came after, unless its run is in `spare`."""
     last: dict[tuple[object, ...], Record] = {}
     for record in sorted(going, key=lambda each: max(each.landings, default=0)):
-        if record.status in MAY_STAND and record.landings:
+        if record.status in IN_THE_WAY and record.landings:
             last[record.destination, record.targets] = record
 
     under: defaultdict[int, set[str]] = defaultdict(set)

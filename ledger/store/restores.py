@@ -40,8 +40,7 @@ def notice(store: Store) -> None:
 
 
 def doubt_what_was_due(store: Store, actor: str) -> int:
-    """Returns the number of new doubts. Killed half way, it is done again."""
-
+    """Returns the number of new doubts. Killed half way, it is safe to do again."""
     cancellations = store.database.run(store.witness.misses_a_cancellation)
 
     def decide(batch: Batch) -> int:

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import pytest
 
-from ledger import InvalidValue, Ledger, NotAllowed, Tool
+from ledger import InvalidValue, Ledger, NotAllowed, PartlyApplied, Tool
 from tests.support.databases import traces
 from tests.support.shop import LOST_REPLY, order, statuses
 
@@ -134,6 +134,19 @@ def test_an_undo_still_stops_at_a_later_effect_that_is_gone(ledger, shop, upkeep
     assert ledger.runs("earlier")[0].changed_at == changed_at
     assert statuses(earlier.backtrack("start", reason="").flagged) == ["applied"]
     assert earlier.undo(mine, force=True).status == "undone"
+
+
+@pytest.mark.parametrize("upkeep", ["erase", "purge"])
+def test_an_effect_that_stopped_no_undo_stops_none_once_it_is_gone(ledger, shop, upkeep):
+    charge = shop.tool(destination="bank")
+    earlier = ledger.run("earlier")
+    earlier.call(charge, order(1))
+    shop.fail("uncharge", PartlyApplied(reason="The files are back."))
+    with ledger.run("later") as later:
+        ledger.acknowledge(later.undo(later.call(charge, order(1)).effect))
+    ledger.erase("later") if upkeep == "erase" else ledger.purge(EVER)
+    assert "later" not in [each.name for each in ledger.runs()]
+    assert statuses(earlier.backtrack("start", reason="").undone) == ["undone"]
 
 
 def test_a_stopped_undo_keeps_no_copy_of_the_other_runs_name(ledger, shop, found):
