@@ -1,1 +1,1 @@
-"""Everything that faces outward: the command line and the demo."""
+"""What faces outward: frameworks, models, the MCP proxy, the command and the viewer."""

@@ -4,9 +4,8 @@ State follows the branch. The world follows the log. The names below are the pub
 the modules that they come from are not.
 """
 
-from ledger.engine.backtrack import Report
-from ledger.engine.declare import Tool, tool
-from ledger.engine.reconcile import Finding
+from ledger.engine.attempts.reconcile import Finding
+from ledger.engine.branches.backtrack import Report
 from ledger.errors import (
     BehindBarrier,
     BlobMissing,
@@ -47,9 +46,10 @@ from ledger.log.typed import TypedEvent
 from ledger.run import Run
 from ledger.settings import Settings
 from ledger.store.audit import RunInfo
-from ledger.store.erase import Erasure
-from ledger.store.purge import Purge
-from ledger.store.verify import Verification
+from ledger.store.maintenance.erase import Erasure
+from ledger.store.maintenance.purge import Purge
+from ledger.store.maintenance.verify import Verification
+from ledger.tool.declare import Tool, tool
 
 __all__ = [
     "BehindBarrier",

@@ -12,15 +12,14 @@ from types import MappingProxyType, TracebackType
 from typing import Any, Self, TextIO, TypeVar, Unpack
 
 from ledger.engine import decisions
-from ledger.engine.backtrack import Report, preview
-from ledger.engine.declare import Tool
+from ledger.engine.attempts.reconcile import Finding, Reconciler
+from ledger.engine.attempts.worker import Worker
+from ledger.engine.branches.backtrack import Report, preview
 from ledger.engine.destinations import find_tool
-from ledger.engine.flow import Flow, blocking, store_threads, twin
-from ledger.engine.reconcile import Finding, Reconciler
 from ledger.engine.session import Deps, Services, register
-from ledger.engine.worker import Worker
 from ledger.engine.writer import Operator
 from ledger.errors import InvalidValue, NotAllowed, StoreError
+from ledger.flow import Flow, blocking, store_threads, twin
 from ledger.log import codec, typed
 from ledger.log import contents as c
 from ledger.log.branch import State
@@ -32,17 +31,19 @@ from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
 from ledger.run import Run, id_of
 from ledger.settings import Settings
-from ledger.store import audit, exporting, forks, importing, restores, schema
+from ledger.store import audit, forks, restores, schema
 from ledger.store.audit import Filters, RunInfo
 from ledger.store.claims import Once, all_spent
 from ledger.store.database import Where
-from ledger.store.erase import Erasure, Request, erase
-from ledger.store.families import Families
 from ledger.store.journal import Journal
 from ledger.store.leases import Leases
-from ledger.store.purge import Purge, purge
+from ledger.store.maintenance import exporting, importing
+from ledger.store.maintenance.erase import Erasure, Request, erase
+from ledger.store.maintenance.families import Families
+from ledger.store.maintenance.purge import Purge, purge
+from ledger.store.maintenance.verify import Progress, Verification, rebuild, verify
 from ledger.store.store import Store
-from ledger.store.verify import Progress, Verification, rebuild, verify
+from ledger.tool.declare import Tool
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)

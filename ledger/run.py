@@ -5,15 +5,15 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
-from ledger.engine import notices, outbox, recovery
-from ledger.engine.backtrack import Report, backtrack, preview
-from ledger.engine.calls import Call
-from ledger.engine.declare import Tool
-from ledger.engine.flow import Flow, Sleep, blocking, loop_is_running, run_async, run_blocking, twin
+from ledger.engine.attempts import outbox, recovery
+from ledger.engine.branches import notices
+from ledger.engine.branches.backtrack import Report, backtrack, preview
+from ledger.engine.branches.undo import undo
+from ledger.engine.calls.call import Call
 from ledger.engine.session import Services, Session
-from ledger.engine.undo import undo
 from ledger.engine.writer import Operator, Writer, check_not_abandoned, tie_child
 from ledger.errors import InvalidValue, RunClosed, UnknownEffect
+from ledger.flow import Flow, Sleep, blocking, loop_is_running, run_async, run_blocking, twin
 from ledger.log import codec, typed
 from ledger.log import contents as c
 from ledger.log.branch import State
@@ -24,6 +24,7 @@ from ledger.settings import is_seconds
 from ledger.store import restores
 from ledger.store.audit import as_it_stands, check_tags
 from ledger.store.journal import Batch
+from ledger.tool.declare import Tool
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)

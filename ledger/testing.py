@@ -24,7 +24,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ledger.engine.declare import Tool
 from ledger.engine.session import Deps
 from ledger.errors import InvalidTool, PartlyApplied
 from ledger.ledger import Ledger
@@ -32,6 +31,7 @@ from ledger.log.effect import Effect
 from ledger.log.lifecycle import DOUBTFUL, Status
 from ledger.run import Run
 from ledger.settings import Settings
+from ledger.tool.declare import Tool
 
 __all__ = ["Kill", "assert_survives_kills", "assert_undo_spares"]
 

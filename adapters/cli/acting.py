@@ -21,11 +21,10 @@ from ledger import (
     Settings,
     Status,
 )
-from ledger.adapters import listings, terminal
-from ledger.adapters.cli import options, output
+from ledger.adapters.cli import listings, options, output, terminal
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, EffectId, Reason, RunName, Yes
 from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
-from ledger.adapters.needs import read_pinned
+from ledger.adapters.views.needs import read_pinned
 
 
 @with_toolkit

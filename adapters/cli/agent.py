@@ -10,10 +10,9 @@ from pydantic import ValidationError
 from rich.text import Text
 
 from ledger import InvalidValue, Ledger, Run
-from ledger.adapters import terminal
-from ledger.adapters.cli import options
-from ledger.adapters.commands import WORKSPACE_TAG
-from ledger.adapters.words import arguments, brief, printable
+from ledger.adapters.cli import options, terminal
+from ledger.adapters.views.commands import WORKSPACE_TAG
+from ledger.adapters.views.words import arguments, brief, printable
 from ledger.agent import Agent, Ending, Policy, Result, Step
 
 _COLOURS = {"success": "green", "partial": "yellow", "failure": "red"}

@@ -11,9 +11,18 @@ from typing import Annotated
 import typer
 
 from ledger import LedgerError
-from ledger.adapters import terminal
-from ledger.adapters.cli import acting, agent, deciding, experiment, mcp, reading, ui, upkeep
-from ledger.adapters.words import printable
+from ledger.adapters.cli import (
+    acting,
+    agent,
+    deciding,
+    experiment,
+    mcp,
+    reading,
+    terminal,
+    ui,
+    upkeep,
+)
+from ledger.adapters.views.words import printable
 
 app = typer.Typer(
     no_args_is_help=True,

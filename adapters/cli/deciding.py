@@ -8,10 +8,9 @@ from typing import Annotated
 import typer
 
 from ledger import Effect, InvalidValue, Ledger, Status
-from ledger.adapters import terminal
-from ledger.adapters.cli import options, output
+from ledger.adapters.cli import options, output, terminal
 from ledger.adapters.cli.options import AsJson, By, Db, EffectId, Reason
-from ledger.adapters.needs import read_pinned
+from ledger.adapters.views.needs import read_pinned
 
 Names = Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="The runs' names.")]
 Every = Annotated[

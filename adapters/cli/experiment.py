@@ -15,12 +15,11 @@ from rich.progress import track
 from rich.table import Table
 
 from ledger import InvalidValue
-from ledger.adapters import terminal
-from ledger.adapters.cli import options
+from ledger.adapters.cli import options, terminal
 from ledger.adapters.experiment.simulated import SimulatedModel
 from ledger.adapters.experiment.tasks import TASKS
 from ledger.adapters.experiment.trial import ARMS, Trial, run_trial
-from ledger.adapters.words import printable
+from ledger.adapters.views.words import printable
 from ledger.agent import Ending
 
 _CAVEAT = "The model is simulated. This tests the runner, and ranks nothing."

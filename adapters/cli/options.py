@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from ledger import InvalidValue, Ledger, LedgerError, Tool
-from ledger.adapters import commands
 from ledger.adapters.models import AnthropicModel, OpenAIModel
+from ledger.adapters.views import commands
 from ledger.agent import Model
 
 

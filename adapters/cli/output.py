@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from ledger import Change, InvalidValue
-from ledger.adapters.words import printable
+from ledger.adapters.views.words import printable
 
 # A spreadsheet may split at a semicolon too, and skips spaces and quotes before a formula.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")

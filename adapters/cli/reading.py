@@ -9,12 +9,11 @@ import sqlalchemy as sa
 import typer
 
 from ledger import Effect, InvalidValue, Ledger, UnknownEffect, UnknownRun
-from ledger.adapters import diff as diffs
-from ledger.adapters import listings, terminal
-from ledger.adapters import stats as statistics
-from ledger.adapters.cli import options, output
+from ledger.adapters.cli import listings, options, output, terminal
 from ledger.adapters.cli.options import AsJson, Db, RunName, Since, Tags
-from ledger.adapters.needs import Need, needs
+from ledger.adapters.views import diff as diffs
+from ledger.adapters.views import stats as statistics
+from ledger.adapters.views.needs import Need, needs
 
 _COLUMNS = ("id", "run", "tool", "status", "flagged", "targets", "args", "result", "error")
 

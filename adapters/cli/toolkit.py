@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ledger import Effect, InvalidValue, Ledger, NotAllowed, Settings
-from ledger.adapters import commands
 from ledger.adapters.cli import options
+from ledger.adapters.views import commands
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ import typer
 from ledger import Erasure, InvalidValue, Ledger, Purge
 from ledger.adapters.cli import options, output
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, Tags, Yes
-from ledger.adapters.words import count, spans
+from ledger.adapters.views.words import count, spans
 
 _MAX_HEADS_BYTES = 2**28
 _ONCE = {

@@ -14,10 +14,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ledger import Effect, InvalidValue, Ledger, Status
-from ledger.adapters import terminal
+from ledger.adapters.cli import terminal
 from ledger.adapters.demo.agent import RUN
 from ledger.adapters.demo.world import World
-from ledger.adapters.words import printable
+from ledger.adapters.views.words import printable
 
 
 class Comparison(NamedTuple):

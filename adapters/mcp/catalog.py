@@ -15,7 +15,7 @@ from ledger.adapters.mcp.policy import Policy
 from ledger.adapters.mcp.rules import Rule
 from ledger.adapters.mcp.server import Server
 from ledger.adapters.mcp.wire import Json, Reply
-from ledger.adapters.words import brief
+from ledger.adapters.views.words import brief
 
 NOTICE_FIELD = "ledger_notice"
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from ledger import BehindBarrier, Effect, InvalidValue, Ledger, Outcome, Run, Status
 from ledger.adapters.bridge import CONTROLS, asteer
 from ledger.adapters.mcp.wire import Json, Reply
-from ledger.adapters.words import arguments, brief
+from ledger.adapters.views.words import arguments, brief
 
 AUDIT = "audit"
 LONGEST_AUDIT = 100

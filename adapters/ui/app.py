@@ -8,12 +8,12 @@ from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
 from ledger import Ledger, LedgerError
-from ledger.adapters import words
-from ledger.adapters.needs import pin
 from ledger.adapters.ui import asking, errors, text
 from ledger.adapters.ui.decisions import CHOICES, Desk
 from ledger.adapters.ui.gate import HEADERS
 from ledger.adapters.ui.pages import Pages
+from ledger.adapters.views import words
+from ledger.adapters.views.needs import pin
 
 
 def create_app(ledger: Ledger, db: str, desk: Desk | None) -> Flask:

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ledger import Effect, EffectMovedOn, InvalidValue, Ledger
-from ledger.adapters.needs import Need, needs, pin, read_pinned
+from ledger.adapters.views.needs import Need, needs, pin, read_pinned
 
 
 class Choice(NamedTuple):

@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ledger import Event, Ledger, UnknownCheckpoint
-from ledger.adapters import tree
-from ledger.adapters.tree import Line
-from ledger.adapters.ui import conversation
 from ledger.adapters.ui.search import has
 from ledger.adapters.ui.text import standing
-from ledger.adapters.words import brief
+from ledger.adapters.views import conversation, tree
+from ledger.adapters.views.tree import Line
+from ledger.adapters.views.words import brief
 
 BLOCK = 100
 """A window holds the block of the chosen line and one each side, so it seldom has to move."""

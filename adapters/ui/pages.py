@@ -10,11 +10,11 @@ from flask import make_response, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from ledger import Effect, Ledger, LedgerError, NotAllowed, RunInfo
-from ledger.adapters.needs import Kind, needs, read_pinned
-from ledger.adapters.stats import gather
 from ledger.adapters.ui import asking, errors
 from ledger.adapters.ui.decisions import Desk, with_need
 from ledger.adapters.ui.run_page import RunPage
+from ledger.adapters.views.needs import Kind, needs, read_pinned
+from ledger.adapters.views.stats import gather
 
 RUNS_A_PAGE, NEEDS_A_PAGE, MOST_COUNTED = 100, 25, 100
 PERIODS = {"all": "All time", "30d": "30 days", "7d": "7 days", "1d": "24 hours"}

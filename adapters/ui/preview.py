@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ledger import Ledger, Report, RunInfo
-from ledger.adapters import commands
 from ledger.adapters.ui.drawing import Drawing
+from ledger.adapters.views import commands
 
 
 class Preview(NamedTuple):

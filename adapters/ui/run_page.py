@@ -9,11 +9,11 @@ from typing import Any
 from flask import render_template
 
 from ledger import Event, Ledger, LedgerError, RunInfo, Status
-from ledger.adapters import filediff
-from ledger.adapters.ui import asking, conversation
+from ledger.adapters.ui import asking
 from ledger.adapters.ui.decisions import with_need
 from ledger.adapters.ui.drawing import Drawing
 from ledger.adapters.ui.preview import preview
+from ledger.adapters.views import conversation, filediff
 
 VIEWS = ("event", "conversation", "state", "backtrack")
 MAX_FILES, TURNS_A_PAGE, VALUES_A_PAGE = 50, 50, 100

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ledger.adapters.tree import Line
 from ledger.adapters.ui.text import content_of, standing
+from ledger.adapters.views.tree import Line
 
 
 def has(line: Line, words: Sequence[str]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from ledger import Effect, Event, Status
-from ledger.adapters import words
+from ledger.adapters.views import words
 
 MAX_CHARS = 20_000
 

@@ -9,15 +9,15 @@ from ledger.agent.desk import Desk
 from ledger.agent.events import Trace
 from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal, world_after
 from ledger.agent.policy import Spent
-from ledger.engine.arguments import BadArguments
-from ledger.engine.calls import Call
-from ledger.engine.declare import Tool
-from ledger.engine.flow import Flow, Sleep
+from ledger.engine.calls.call import Call
 from ledger.errors import InvalidTool
+from ledger.flow import Flow, Sleep
 from ledger.log import codec, effect
 from ledger.log.codec import digest_of
 from ledger.log.events import MICROS
 from ledger.log.lifecycle import VOID, Status
+from ledger.tool.arguments import BadArguments
+from ledger.tool.declare import Tool
 
 _OUTCOMES: dict[Status, Outcome] = {
     Status.APPLIED: "success",

@@ -11,10 +11,10 @@ from ledger.agent.events import Consulted, Role, Step
 from ledger.agent.model import Model, Prompt, Reply, ToolSpec, ask, invoke, is_model
 from ledger.agent.policy import Spent
 from ledger.agent.transcript import sendable, tokens_of
-from ledger.engine.arguments import BadArguments, as_json
-from ledger.engine.flow import Flow
 from ledger.errors import InvalidValue
+from ledger.flow import Flow
 from ledger.log.codec import quote
+from ledger.tool.arguments import BadArguments, as_json
 
 logger = logging.getLogger("ledger")
 

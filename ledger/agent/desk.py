@@ -11,15 +11,15 @@ from ledger.agent.memory import Memory
 from ledger.agent.model import Model, ToolSpec, invoke
 from ledger.agent.moves import Answer, Draft, Move
 from ledger.agent.policy import Policy, Spent
-from ledger.engine.declare import Tool
-from ledger.engine.flow import Flow
 from ledger.engine.session import Session
+from ledger.flow import Flow
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.events import MICROS
 from ledger.log.typed import kind_of
 from ledger.run import Run
 from ledger.store.journal import Batch
+from ledger.tool.declare import Tool
 
 MAX_SUMMARY_CHARS = 300
 MAX_BLOCKER_CHARS = 1000

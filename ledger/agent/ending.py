@@ -14,10 +14,10 @@ from ledger.agent.memory import Memory
 from ledger.agent.model import invoke
 from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal
 from ledger.agent.policy import Spent
-from ledger.engine import outbox
-from ledger.engine.flow import Flow, Sleep
+from ledger.engine.attempts import outbox
 from ledger.engine.session import Session
 from ledger.errors import InvalidValue
+from ledger.flow import Flow, Sleep
 from ledger.log import contents as c
 from ledger.log.codec import digest_of, quote
 from ledger.log.effect import Effect

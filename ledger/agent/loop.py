@@ -13,16 +13,16 @@ from ledger.agent.memory import Turn
 from ledger.agent.moves import Draft, Move, Pause, refusal
 from ledger.agent.prompting import take_turn
 from ledger.agent.transcript import Transcript
-from ledger.engine.arguments import BadArguments, as_json
-from ledger.engine.flow import Flow
-from ledger.engine.recovery import recover
+from ledger.engine.attempts.recovery import recover
 from ledger.engine.writer import check_not_abandoned
 from ledger.errors import InvalidValue, NotAllowed
+from ledger.flow import Flow
 from ledger.log import contents as c
 from ledger.log.branch import START
 from ledger.log.codec import digest_of, quote
 from ledger.log.lifecycle import VOID
 from ledger.store.journal import Batch
+from ledger.tool.arguments import BadArguments, as_json
 
 _LAST = ("backtrack", "finish")
 """Nothing can follow these, so each waits until the rest of its reply has been answered."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Protocol, get_args
 
-from ledger.engine.flow import Flow, Invoke, is_async
 from ledger.errors import ModelError
+from ledger.flow import Flow, Invoke, is_async
 
 Message = Mapping[str, Any]
 Stop = Literal["end", "cut", "refused"]

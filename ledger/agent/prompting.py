@@ -8,8 +8,8 @@ from ledger.agent.events import Briefed, Replied
 from ledger.agent.model import Message, Prompt, ask
 from ledger.agent.policy import Spent
 from ledger.agent.transcript import CHARS_PER_TOKEN, Transcript, message_of, tokens_of
-from ledger.engine import notices
-from ledger.engine.flow import Flow
+from ledger.engine.branches import notices
+from ledger.flow import Flow
 from ledger.log import contents as c
 
 

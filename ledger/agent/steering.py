@@ -7,14 +7,14 @@ from ledger.agent.desk import Desk, draft
 from ledger.agent.moves import Draft, Move, Pause, call_of, refusal
 from ledger.agent.policy import Spent
 from ledger.agent.trail import observation
-from ledger.engine.arguments import BadArguments
-from ledger.engine.backtrack import Fork, follow_through
-from ledger.engine.flow import Flow, Sleep
+from ledger.engine.branches.backtrack import Fork, follow_through
 from ledger.errors import BehindBarrier, NotAllowed
+from ledger.flow import Flow, Sleep
 from ledger.log import contents as c
 from ledger.log.branch import START
 from ledger.log.codec import quote
 from ledger.store.journal import Batch
+from ledger.tool.arguments import BadArguments
 
 _HARMLESS = ("backtrack", "ask_human", "read_artifact", "wait")
 _EXPLORED = "Exploring is over. Act on the strongest evidence, or finish."

@@ -19,10 +19,10 @@ def observation(journal: Journal, step: Step) -> Any:
     elif step.trace.said is None and step.event is not None:
         answered = c.decode(replay.entries[step.event])
         if isinstance(answered, c.Answered):
-            return journal.supplies().load(answered.result) if answered.result else answered.error
+            return journal.resources().load(answered.result) if answered.result else answered.error
     if source is None:
         return step.trace.said
-    return journal.supplies().load(source.result) if source.result else source.error
+    return journal.resources().load(source.result) if source.result else source.error
 
 
 class Trail:

@@ -4,9 +4,11 @@ import getpass
 from collections.abc import Callable
 from typing import Any
 
-from ledger.engine import guard, worker, writer
+from ledger.engine import writer
+from ledger.engine.attempts import worker
+from ledger.engine.attempts.verdicts import conclude
+from ledger.engine.calls import guard
 from ledger.engine.session import Services, Session
-from ledger.engine.verdicts import conclude
 from ledger.errors import EffectMovedOn, InvalidValue, NotAllowed, UnknownEffect
 from ledger.log import codec
 from ledger.log import contents as c
@@ -79,18 +81,18 @@ def resolve(batch: Batch, record: Record, evidence: str, *, applied: bool, resul
         raise InvalidValue("A verdict needs evidence. Say what you looked at, and what it showed.")
     if not isinstance(applied, bool) or (result is not None and not applied):
         raise InvalidValue("Give applied=True, with a result if there is one, or applied=False.")
-    supplies = batch.journal.supplies()
-    supplies.redactor, supplies.verbatim = batch.journal.store.redactor, record.call.undoable
+    resources = batch.journal.resources()
+    resources.redactor, resources.verbatim = batch.journal.store.redactor, record.call.undoable
     verdict: c.Verdict
     if applied:
-        stored = supplies.store(result, "result")
-        blobs = tuple(supplies.blobs)
+        stored = resources.store(result, "result")
+        blobs = tuple(resources.blobs)
         verdict = c.Happened(source="person", evidence=evidence, result=stored, blobs=blobs)
     else:
         error = "A person found that it did not happen."
         verdict = c.NothingHappened(source="person", evidence=evidence, error=error)
     doubt = next(each for each in reversed(record.attempts) if each.evidence == Evidence.UNKNOWN)
-    conclude(batch, record.id, doubt.number, verdict, supplies)
+    conclude(batch, record.id, doubt.number, verdict, resources)
 
 
 def approve(batch: Batch, record: Record, evidence: str) -> None:

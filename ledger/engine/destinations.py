@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ledger.engine.declare import Tool, check_destination
-from ledger.engine.flow import Flow, Invoke, Reply, is_async
+from ledger.engine.attempts.verdicts import describe
 from ledger.engine.session import NoDeps, Session
-from ledger.engine.verdicts import describe
 from ledger.errors import InvalidTool, NotAllowed
+from ledger.flow import Flow, Invoke, Reply, is_async
 from ledger.log.lifecycle import Evidence
 from ledger.log.records import Record
+from ledger.tool.declare import Tool, check_destination
 
 
 class NoTool(NotAllowed):
@@ -32,7 +32,7 @@ def locate(session: Session, tool: Tool) -> Flow[Found]:
     named = {"run": session.replay.name} if _takes_run(ask) else {}
     reply: Reply = yield Invoke(partial(ask, deps, **named), is_async(ask))
     if reply.error is not None:
-        said = describe(reply.error, session.journal.supplies())
+        said = describe(reply.error, session.journal.resources())
         raise NoTool(f"The tool {tool.name!r} could not tell its destination: {said}")
     try:
         return Found(tool, check_destination(reply.value, tool.name))

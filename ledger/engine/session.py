@@ -8,13 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
-from ledger.engine.arguments import Hook
-from ledger.engine.declare import Tool
-from ledger.engine.flow import ENCLOSING, Flow, Invoke, Reply, Sleep, is_async
 from ledger.engine.telemetry import Attributes, in_span
 from ledger.errors import InvalidTool, InvalidValue, NotAllowed, RunClosed
+from ledger.flow import ENCLOSING, Flow, Invoke, Reply, Sleep, is_async
 from ledger.log import contents as c
-from ledger.log.effect import Effect, Supplies, snapshot
+from ledger.log.effect import Effect, EffectResources, snapshot
 from ledger.log.records import Record
 from ledger.log.redaction import WITHHELD
 from ledger.log.replay import Replay
@@ -22,6 +20,8 @@ from ledger.store import audit
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
 from ledger.store.store import Store
+from ledger.tool.arguments import Hook
+from ledger.tool.declare import Tool
 
 logger = logging.getLogger("ledger")
 
@@ -104,7 +104,7 @@ class Session:
 
         return self.journal.write(self.actor, authorised)
 
-    def testify(self, decide: Callable[[Batch], T]) -> T:
+    def write_evidence(self, decide: Callable[[Batch], T]) -> T:
         """Log what is known of the world. That needs no authority: a fenced writer does it too."""
         return self.journal.write(self.actor, decide)
 
@@ -146,7 +146,7 @@ class Session:
 
     def reap(self) -> None:
         """Catch up with the log, and log a doubt for each attempt whose holder is gone."""
-        self.testify(partial(audit.reap, self.services.leases))
+        self.write_evidence(partial(audit.reap, self.services.leases))
 
     def wait_until(self, ready: Callable[[Replay], bool], seconds: float) -> Flow[bool]:
         deadline, pause = time.monotonic() + seconds, 0.001
@@ -191,22 +191,22 @@ class Session:
             )
 
     def bind(
-        self, tool: Tool, hook: Hook, record: Record, earlier: Supplies | None = None
-    ) -> tuple[Invoke, Supplies]:
-        """The step that runs a hook for an effect, and the supplies that it may add to.
+        self, tool: Tool, hook: Hook, record: Record, earlier: EffectResources | None = None
+    ) -> tuple[Invoke, EffectResources]:
+        """The step that runs a hook for an effect, and the resources that it may add to.
 
         It can read the blobs of an `earlier` hook, whether or not they are in the store yet.
         """
-        supplies = self.journal.supplies()
+        resources = self.journal.resources()
         if earlier:
-            supplies = Supplies(earlier.get_blob, earlier.store_file, earlier.name_run)
-        supplies.deps, supplies.in_hook = self._deps.get(self.journal.run), True
-        supplies.redactor, supplies.verbatim = self.services.store.redactor, record.call.undoable
+            resources = EffectResources(earlier.get_blob, earlier.store_file, earlier.name_run)
+        resources.deps, resources.in_hook = self._deps.get(self.journal.run), True
+        resources.redactor, resources.verbatim = self.services.store.redactor, record.call.undoable
         function = hook.bind(
             lambda: tool._arguments.load(record.call.args),
-            lambda: snapshot(record, self.replay.name, supplies),
+            lambda: snapshot(record, self.replay.name, resources),
         )
-        return Invoke(function, hook.is_async, record.id), supplies
+        return Invoke(function, hook.is_async, record.id), resources
 
 
 def _with_abandoned(journal: Journal) -> Iterator[Journal]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from ledger.engine.flow import Flow, Invoke
+from ledger.flow import Flow, Invoke
 
 T = TypeVar("T")
 Attributes = Mapping[str, str | int | bool | None]

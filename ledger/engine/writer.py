@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ledger.engine.backtrack import Fork
-from ledger.engine.flow import Flow, HandOver, Sleep, store_threads
-from ledger.engine.recovery import recover
+from ledger.engine.attempts.recovery import recover
+from ledger.engine.branches.backtrack import Fork
 from ledger.engine.session import Services, Session
 from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
+from ledger.flow import Flow, HandOver, Sleep, store_threads
 from ledger.log import contents as c
 from ledger.log.replay import Replay
 from ledger.store import audit, forks
@@ -155,7 +155,7 @@ class Writer(forks.Participant):
             if self.session is not None and session.replay.effects.live:
                 session.reap()
             if self._opened_at >= 0:
-                session.testify(decide)
+                session.write_evidence(decide)
         except StoreError:
             if error is None:  # Otherwise the first error is the one to see.
                 raise

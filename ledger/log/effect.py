@@ -17,7 +17,7 @@ MAX_BLOB_BYTES = 512 * 2**20
 INLINE_BYTES = 16 * 2**10
 
 
-class Supplies:
+class EffectResources:
     """What an `Effect` can reach beside its record, and what a hook adds to it as it runs."""
 
     def __init__(
@@ -117,45 +117,48 @@ class Effect:
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy or a pickle must not carry credentials or a connection away with it.
-        return {name: value for name, value in vars(self).items() if name != "_supplies"}
+        return {name: value for name, value in vars(self).items() if name != "_resources"}
 
     @property
     def deps(self) -> Any:
         """In a tool or hook: what the ledger's `deps` function built for this run."""
-        return self._hook_supplies("deps").deps
+        return self._hook_resources("deps").deps
 
     @property
     def store_file(self) -> str | None:
         """The SQLite file that holds this effect, if one does. A tool must keep away from it."""
-        return self._own_supplies().store_file
+        return self._own_resources().store_file
 
     def put_blob(self, data: bytes) -> str:
         """In a tool or hook: keep bytes with the event that logs its return, and name them."""
-        return self._hook_supplies("put_blob()").put_blob(data)
+        return self._hook_resources("put_blob()").put_blob(data)
 
     def get_blob(self, digest: str) -> bytes:
         """The bytes that `put_blob` gave this name to. Raises `BlobMissing` if they are gone."""
-        return self._own_supplies().get_blob(digest)
+        return self._own_resources().get_blob(digest)
 
     def add_target(self, target: str) -> None:
         """In a tool or check: name something that turned out to be touched."""
-        self._hook_supplies("add_target()").targets.append(codec.check_text(target, "A target"))
+        self._hook_resources("add_target()").targets.append(codec.check_text(target, "A target"))
 
-    def _own_supplies(self) -> Supplies:
-        if not isinstance(supplies := vars(self).get("_supplies"), Supplies):
+    def _own_resources(self) -> EffectResources:
+        if not isinstance(resources := vars(self).get("_resources"), EffectResources):
             raise StoreError("A copy of an effect cannot reach the store. Use the original.")
-        return supplies
+        return resources
 
-    def _hook_supplies(self, what: str) -> Supplies:
-        if not (isinstance(supplies := vars(self).get("_supplies"), Supplies) and supplies.in_hook):
+    def _hook_resources(self, what: str) -> EffectResources:
+        if not (
+            isinstance(resources := vars(self).get("_resources"), EffectResources)
+            and resources.in_hook
+        ):
             raise NotAllowed(f"effect.{what} is only there for the effect given to a tool or hook.")
-        return supplies
+        return resources
 
 
-def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
+def snapshot(record: Record, run: str, resources: EffectResources) -> Effect:
     """The record as an `Effect` that shares nothing mutable with it."""
     error = record.error
-    if error and record.in_the_way and (other := supplies.name_run(record.in_the_way)):
+    if error and record.in_the_way and (other := resources.name_run(record.in_the_way)):
         error += f" That run is {other!r}."
     effect = Effect(
         id=record.id,
@@ -169,9 +172,9 @@ def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
         key=record.key,
         undo_key=record.undo_key,
         status=record.status,
-        result=supplies.load(record.result),
+        result=resources.load(record.result),
         error=error,
-        saved=supplies.load(record.saved),
+        saved=resources.load(record.saved),
         abandoned=record.abandoned,
         flagged=record.flagged,
         acknowledged=record.acknowledged,
@@ -180,7 +183,7 @@ def snapshot(record: Record, run: str, supplies: Supplies) -> Effect:
         erased=record.erased,
         history=record.history,
     )
-    vars(effect)["_supplies"] = supplies
+    vars(effect)["_resources"] = resources
     return effect
 
 

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from ledger.errors import InvalidValue, UnknownEffect, UnknownRun
 from ledger.log import codec
 from ledger.log import contents as c
-from ledger.log.effect import Effect, Supplies, snapshot
+from ledger.log.effect import Effect, EffectResources, snapshot
 from ledger.log.events import MICROS, Entry, to_datetime, to_micros
 from ledger.log.evolve import evolve
 from ledger.log.lifecycle import UNDER_WAY, Status
@@ -263,8 +263,8 @@ def _statuses(status: str | Iterable[str] | None) -> set[Status]:
 
 
 def _snapshot(store: Store, row: Any, record: Record) -> Effect:
-    supplies = Supplies(partial(store.blob, row.run), store.database.file, store.name_run)
-    return snapshot(record, name_of(row.run, row.name), supplies)
+    resources = EffectResources(partial(store.blob, row.run), store.database.file, store.name_run)
+    return snapshot(record, name_of(row.run, row.name), resources)
 
 
 def _select(

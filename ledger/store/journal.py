@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from ledger.errors import StoreError
 from ledger.log import contents as c
-from ledger.log.effect import Effect, Supplies, snapshot
+from ledger.log.effect import Effect, EffectResources, snapshot
 from ledger.log.events import Entry, Seal, seal_of
 from ledger.log.evolve import evolve
 from ledger.log.records import Record
@@ -104,14 +104,14 @@ class Journal:
             self._relatives[run].refresh()
             return self._relatives[run]
 
-    def supplies(self) -> Supplies:
-        return Supplies(self._read_blob, self.store.database.file, self.store.name_run)
+    def resources(self) -> EffectResources:
+        return EffectResources(self._read_blob, self.store.database.file, self.store.name_run)
 
     def _read_blob(self, digest: str) -> bytes | None:
         return self.store.blob(self.run, digest)
 
     def effect(self, record: Record) -> Effect:
-        return snapshot(record, self.replay.name, self.supplies())
+        return snapshot(record, self.replay.name, self.resources())
 
     def _commit(self, batch: "Batch") -> bool:
         changes, family = Changes(), batch.family

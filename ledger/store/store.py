@@ -17,7 +17,7 @@ from ledger.store import derived, schema
 from ledger.store.connect import connect
 from ledger.store.database import Conflict, Database, Where, driver_of
 from ledger.store.derived import Row
-from ledger.store.migrate import ensure_schema
+from ledger.store.maintenance.migrate import ensure_schema
 from ledger.store.witness import Witness
 
 PAGE = 500

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledger.adapters.words import printable
+from ledger.adapters.views.words import printable
 
 
 @pytest.mark.parametrize(

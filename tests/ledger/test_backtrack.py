@@ -284,7 +284,7 @@ def test_an_undo_is_not_tried_again_from_under_an_effect_that_turned_up(
     going_back = background(run.backtrack, "start", reason="no")
     gate.wait()
     session = getattr(run, "inner", run)._session
-    session.testify(lambda batch: batch.add_to(later.id, Happened(), 1))  # Its late outcome.
+    session.write_evidence(lambda batch: batch.add_to(later.id, Happened(), 1))  # Its late outcome.
     gate.open()
     going_back.result()
     assert len(shop.keys("uncharge")) == 1

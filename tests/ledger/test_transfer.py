@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from ledger import Effect, InvalidValue, Ledger, NewerStore, NotAllowed, StoreError, tool
-from ledger.store import importing
+from ledger.store.maintenance import importing
 from tests.migrations.make_fixture import STORES
 from tests.support.shop import Shop, order
 

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 import pytest
 
 from ledger import Ledger, NotApplied, tool
-from ledger.engine import worker
-from ledger.engine.flow import run_blocking
+from ledger.engine.attempts import worker
+from ledger.flow import run_blocking
 from ledger.store.store import Store
 from tests.load import destination
 from tests.load.fleet import ROOT

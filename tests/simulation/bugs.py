@@ -8,18 +8,10 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from ledger import Ledger, Status
-from ledger.engine import (
-    attempt,
-    backtrack,
-    destinations,
-    guard,
-    notices,
-    order,
-    pursue,
-    recovery,
-    turns,
-    writer,
-)
+from ledger.engine import destinations, writer
+from ledger.engine.attempts import attempt, recovery, settle
+from ledger.engine.branches import backtrack, notices, order
+from ledger.engine.calls import guard, turns
 from ledger.log import contents, evolve, index, sharing
 from ledger.store import neighbours, store, witness
 from ledger.tools.files import nodes
@@ -98,12 +90,12 @@ def skip_the_guard(real, *args, **kwargs):
     return None
 
 
-@bug(REPEAT, pursue, "_key_holds")
+@bug(REPEAT, settle, "_key_holds")
 def resend_in_doubt(real, sender, record):
     return True
 
 
-@bug(REPEAT, pursue, "_key_holds")
+@bug(REPEAT, settle, "_key_holds")
 def resend_after_the_key_expires(real, sender, record):
     return bool(sender.tool.idempotent)
 
@@ -141,12 +133,12 @@ def undo_without_comparing(real, self, effect):
         return real(self, effect)
 
 
-@bug(STALL, pursue, "_check")
+@bug(STALL, settle, "_check")
 def never_check(real, *args):
     yield from ()
 
 
-@bug(STALL, pursue, "_key_holds")
+@bug(STALL, settle, "_key_holds")
 def never_resend_under_a_key(real, sender, record):
     return False
 
@@ -195,7 +187,7 @@ def ignore_another_runs_doubt(real, *args):
     return None
 
 
-@bug(SPARES, pursue, "overtaken")
+@bug(SPARES, settle, "overtaken")
 def undo_from_under_another_run(real, *args):
     return None
 
@@ -208,7 +200,7 @@ def stop_an_undo_for_an_earlier_effect(real, store, run, reach, turn):
 # Destinations.
 
 
-@bug(PLACE, pursue, "find_tool")
+@bug(PLACE, settle, "find_tool")
 def find_a_tool_by_name_alone(real, session, record):
     return destinations.locate(session, session.services.tools[record.call.tool])
 

@@ -6,8 +6,8 @@ from ledger import Ledger
 from ledger.adapters.bridge.conversation import Prompted, Replied
 from ledger.adapters.langgraph.events import Rewound, Value
 from ledger.adapters.pydantic_ai.dumps import dump
-from ledger.adapters.ui import conversation
 from ledger.adapters.ui.drawing import Drawing
+from ledger.adapters.views import conversation
 
 SAID = [
     ("user", ["Book it."]),

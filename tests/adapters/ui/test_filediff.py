@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from ledger import Ledger, tool
-from ledger.adapters.filediff import MAX_BYTES, diffs
+from ledger.adapters.views.filediff import MAX_BYTES, diffs
 from ledger.tools import Workspace
 
 

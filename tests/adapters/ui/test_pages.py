@@ -8,11 +8,11 @@ import pytest
 
 from ledger import Ledger, NotApplied, StoreNotFound, tool
 from ledger.adapters.models import ScriptedModel
-from ledger.adapters.needs import pin
 from ledger.adapters.ui.app import create_app
 from ledger.adapters.ui.decisions import Desk
 from ledger.adapters.ui.drawing import Drawing
 from ledger.adapters.ui.run_page import VIEWS
+from ledger.adapters.views.needs import pin
 from ledger.agent import Agent
 from ledger.tools import Workspace
 from tests.adapters.ui import stores

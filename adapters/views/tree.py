@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ledger import Effect, Event, Ledger, Status
-from ledger.adapters.words import arguments, brief, printable
+from ledger.adapters.views.words import arguments, brief, printable
 
 
 class Caption(NamedTuple):

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import Any, Literal
 
-from ledger.engine.flow import Reply
 from ledger.errors import InDoubt, InvalidTool, InvalidValue, NotApplied, PartlyApplied
+from ledger.flow import Reply
 from ledger.log import contents as c
-from ledger.log.effect import Supplies
+from ledger.log.effect import EffectResources
 from ledger.log.events import MICROS
 from ledger.log.lifecycle import LANDED, Evidence, Status
 from ledger.log.records import Attempt, Record
@@ -16,33 +16,33 @@ from ledger.store.journal import Batch
 MAX_ERROR_CHARS = 10_000
 
 
-def describe(error: BaseException, supplies: Supplies) -> str:
+def describe(error: BaseException, resources: EffectResources) -> str:
     try:
         text = str(error)
     except Exception:  # An outcome must be logged, whatever the exception's __str__ does.
         text = ""
     if not (text and isinstance(error, NotApplied | PartlyApplied | InDoubt)):
         text = ": ".join(filter(None, [type(error).__name__, text]))
-    if len(text) > MAX_ERROR_CHARS and supplies.redactor:
+    if len(text) > MAX_ERROR_CHARS and resources.redactor:
         with suppress(InvalidValue):  # The hook would not recognise a secret that was cut in two.
-            text = supplies.redactor.text(text)
+            text = resources.redactor.text(text)
     return text if len(text) <= MAX_ERROR_CHARS else f"{text[:MAX_ERROR_CHARS]}…"
 
 
-def store_result(value: Any, supplies: Supplies) -> tuple[c.Stored | None, str | None]:
+def store_result(value: Any, resources: EffectResources) -> tuple[c.Stored | None, str | None]:
     """The stored result, or the reason why there is none."""
     try:
-        return supplies.store(value, "result"), None
+        return resources.store(value, "result"), None
     except InvalidValue as error:
         return None, f"Its result could not be stored: {error}"
 
 
-def _targets(supplies: Supplies) -> tuple[str, ...]:
+def _targets(resources: EffectResources) -> tuple[str, ...]:
     """Those that a hook added. They are spared like its result: only if an undo rests on them."""
-    if supplies.redactor is None or supplies.verbatim:
-        return tuple(supplies.targets)
+    if resources.redactor is None or resources.verbatim:
+        return tuple(resources.targets)
     try:
-        return tuple(map(supplies.redactor.text, supplies.targets))
+        return tuple(map(resources.redactor.text, resources.targets))
     except InvalidValue:  # What happened must be logged.
         return ()
 
@@ -57,48 +57,54 @@ def _mistake_in(value: object) -> InDoubt | None:
 
 def verdict_of(
     reply: Reply,
-    supplies: Supplies,
+    resources: EffectResources,
     source: Literal["tool", "check"] = "tool",
     *,
     heard: bool = False,
 ) -> c.Verdict:
     error = _mistake_in(reply.value) if reply.error is None else reply.error
-    common: dict[str, Any] = {"source": source, "heard": heard, "targets": _targets(supplies)}
+    common: dict[str, Any] = {"source": source, "heard": heard, "targets": _targets(resources)}
     if error is None:
-        result, problem = store_result(reply.value, supplies)
-        return c.Happened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)
+        result, problem = store_result(reply.value, resources)
+        return c.Happened(result=result, error=problem, blobs=tuple(resources.blobs), **common)
     if isinstance(error, PartlyApplied):
-        result, problem = store_result(error.result, supplies)
-        problem = problem or (describe(error, supplies) if str(error) else None)
-        return c.PartlyHappened(result=result, error=problem, blobs=tuple(supplies.blobs), **common)
+        result, problem = store_result(error.result, resources)
+        problem = problem or (describe(error, resources) if str(error) else None)
+        return c.PartlyHappened(
+            result=result, error=problem, blobs=tuple(resources.blobs), **common
+        )
     if isinstance(error, NotApplied | InDoubt) and is_seconds(error.after):
         common["after"] = min(error.after, 10**9)
     if isinstance(error, NotApplied):
         retry, final = bool(error.retry), bool(error.final)
         return c.NothingHappened(
-            error=describe(error, supplies), retry=retry, final=final, **common
+            error=describe(error, resources), retry=retry, final=final, **common
         )
     accepted = isinstance(error, InDoubt) and bool(error.accepted)
-    return c.Doubted(error=describe(error, supplies), accepted=accepted, **common)
+    return c.Doubted(error=describe(error, resources), accepted=accepted, **common)
 
 
-def verdict_of_check(reply: Reply, supplies: Supplies, *, heard: bool = False) -> c.Verdict:
+def verdict_of_check(reply: Reply, resources: EffectResources, *, heard: bool = False) -> c.Verdict:
     """What a check found. One that asks to be retried has failed to look, so it is in doubt."""
     if reply.value is False:  # Taken for a result, `return key in found` would be a lie.
         reply = Reply(error=InvalidTool("It returned False. To say no, raise NotApplied."))
-    verdict = verdict_of(reply, supplies, "check", heard=heard)
+    verdict = verdict_of(reply, resources, "check", heard=heard)
     if isinstance(verdict, c.NothingHappened) and verdict.retry:
         return c.Doubted(source="check", error=verdict.error)
     return verdict
 
 
 def conclude(
-    batch: Batch, id: str, attempt: int, verdict: c.Verdict, supplies: Supplies | None = None
+    batch: Batch,
+    id: str,
+    attempt: int,
+    verdict: c.Verdict,
+    resources: EffectResources | None = None,
 ) -> Record:
     """Draft a verdict, and flag the effect if that shows it may have landed twice."""
     before = batch.record(id)
-    if verdict.blobs and supplies:
-        batch.add_blobs(supplies.blobs)
+    if verdict.blobs and resources:
+        batch.add_blobs(resources.blobs)
     record = batch.add_to(id, verdict, attempt)
     if not record.duplicate and (duplicate := _duplicate(batch, before, record, attempt, verdict)):
         record = batch.add_to(id, duplicate)

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from ledger.engine.flow import ENCLOSING, Flow, Sleep, loop_is_running
 from ledger.engine.session import Session
 from ledger.errors import NotAllowed
+from ledger.flow import ENCLOSING, Flow, Sleep, loop_is_running
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.sharing import Reach

@@ -15,9 +15,9 @@ from ledger.log import codec
 from ledger.log.chain import Chain
 from ledger.log.replay import name_of
 from ledger.store.claims import Spent
+from ledger.store.maintenance.verify import PROGRESS_STEP, Progress
 from ledger.store.permissions import private
 from ledger.store.store import Store
-from ledger.store.verify import PROGRESS_STEP, Progress
 
 FORMAT, VERSION = "ghostless-ledger", 2
 BLOB_PIECE_BYTES = 2**20

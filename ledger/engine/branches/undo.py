@@ -2,12 +2,12 @@
 
 import time
 
+from ledger.engine.attempts.settle import resume, stall
+from ledger.engine.branches.order import in_undo_order
 from ledger.engine.destinations import is_undoable
-from ledger.engine.flow import ENCLOSING, Flow
-from ledger.engine.order import in_undo_order
-from ledger.engine.pursue import resume, stall
 from ledger.engine.session import Session
 from ledger.errors import NotAllowed
+from ledger.flow import ENCLOSING, Flow
 from ledger.log import contents as c
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import LANDED, UNSENT, VOID, Status

@@ -7,21 +7,21 @@ from datetime import timedelta
 
 from tenacity import RetryCallState, Retrying, wait_exponential
 
-from ledger.engine import guard
-from ledger.engine.arguments import BadArguments
-from ledger.engine.attempt import Sender
+from ledger.engine.attempts.attempt import Sender
+from ledger.engine.attempts.verdicts import conclude, verdict_of_check
+from ledger.engine.branches.order import is_held_back, overtaken
+from ledger.engine.calls import guard
 from ledger.engine.destinations import Found, NoTool, find_tool, lacks_saved
-from ledger.engine.flow import Flow, Reply, Sleep
-from ledger.engine.order import is_held_back, overtaken
 from ledger.engine.session import Session
-from ledger.engine.verdicts import conclude, verdict_of_check
 from ledger.errors import RunClosed, StoreError
+from ledger.flow import Flow, Reply, Sleep
 from ledger.log import contents as c
 from ledger.log.events import MICROS
 from ledger.log.lifecycle import DOUBTFUL, LANDED, Evidence, Status
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store.journal import Batch
+from ledger.tool.arguments import BadArguments
 
 logger = logging.getLogger("ledger")
 
@@ -45,7 +45,7 @@ def stall(session: Session, id: str, reason: str | guard.Objection) -> None:
         if (record := batch.record(id)).status == status and record.error != stalled.reason:
             batch.add_to(id, stalled)
 
-    session.testify(decide)
+    session.write_evidence(decide)
 
 
 def settle_elsewhere(session: Session, doubt: guard.Objection) -> Flow[Record | None]:
@@ -207,9 +207,9 @@ def _check(sender: Sender, record: Record) -> Flow[None]:
         return
     yield from session.load_deps()
     started = session.services.store.now()
-    step, supplies = session.bind(tool, hook, record)
+    step, resources = session.bind(tool, hook, record)
     reply: Reply = yield step
-    verdict = verdict_of_check(reply, supplies, heard=sender.for_caller)
+    verdict = verdict_of_check(reply, resources, heard=sender.for_caller)
     if isinstance(verdict, c.Doubted):
         redactor = session.services.store.redactor
         said = (redactor.content(verdict) if redactor else verdict).error
@@ -231,6 +231,6 @@ def _check(sender: Sender, record: Record) -> Flow[None]:
             Status.UNDO_FAILED,
         )
         if unchanged or (overruled and isinstance(verdict, c.Happened)):
-            conclude(batch, record.id, doubts[-1].number, session.unless_fenced(verdict), supplies)
+            conclude(batch, record.id, doubts[-1].number, session.unless_fenced(verdict), resources)
 
-    session.testify(decide)
+    session.write_evidence(decide)

@@ -14,18 +14,18 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from ledger.engine.arguments import Hook
+from ledger.engine.attempts.verdicts import conclude, describe, verdict_of
+from ledger.engine.calls.turns import Turn
 from ledger.engine.destinations import Found
-from ledger.engine.flow import Flow, Invoke, Reply
 from ledger.engine.session import Session
-from ledger.engine.turns import Turn
-from ledger.engine.verdicts import conclude, describe, verdict_of
 from ledger.errors import InvalidValue, NotApplied, StoreError
+from ledger.flow import Flow, Invoke, Reply
 from ledger.log import contents as c
-from ledger.log.effect import Supplies
+from ledger.log.effect import EffectResources
 from ledger.log.lifecycle import Status
 from ledger.log.records import Record
 from ledger.store.journal import Batch
+from ledger.tool.arguments import Hook
 
 logger = logging.getLogger("ledger")
 
@@ -44,7 +44,7 @@ class _Next(Enum):
 
 @dataclass
 class _Prepared:
-    supplies: Supplies
+    resources: EffectResources
     saved: c.Stored | None = None
     error: str | None = None
 
@@ -106,7 +106,7 @@ class Sender:
 
     def _begin(
         self, record: Record, admit: Callable[[Batch], bool], batch: Batch
-    ) -> _Next | tuple[Record, Invoke, Supplies]:
+    ) -> _Next | tuple[Record, Invoke, EffectResources]:
         if not self.turn.is_free(batch.replay, record):
             return _Next.WAIT
         if not admit(batch):
@@ -131,7 +131,7 @@ class Sender:
                 )
                 return _Next.STOP
 
-        blobs = batch.add_blobs(prepared.supplies.blobs) if prepared else ()
+        blobs = batch.add_blobs(prepared.resources.blobs) if prepared else ()
         idempotent = self.tool.idempotent
         terms = (c.UndoAttempted if self.undoing else c.Attempted)(
             holder=self._leases.holder,
@@ -149,12 +149,12 @@ class Sender:
         record = batch.add_to(record.id, event, len(record.attempts) + 1)
         assert self.hook is not None
         # Bound before the commit: if that fails, there must be no attempt left to explain.
-        earlier = prepared.supplies if prepared else None
+        earlier = prepared.resources if prepared else None
         return record, *self._bind(self.hook, record, earlier)
 
     def _bind(
-        self, hook: Hook, record: Record, earlier: Supplies | None = None
-    ) -> tuple[Invoke, Supplies]:
+        self, hook: Hook, record: Record, earlier: EffectResources | None = None
+    ) -> tuple[Invoke, EffectResources]:
         if record.call.redacted:
             record = replace(record, call=record.call.but(args=self._args))
         return self.session.bind(self.tool, hook, record, earlier)
@@ -167,22 +167,22 @@ class Sender:
 
     def _prepare(self) -> Flow[None]:
         draft = self.session.journal.preparing[self.turn]
-        step, supplies = self._bind(self.tool._hooks["prepare"], draft)
-        prepared = _Prepared(supplies)
+        step, resources = self._bind(self.tool._hooks["prepare"], draft)
+        prepared = _Prepared(resources)
         reply: Reply = yield step
         try:
             # An undo restores from this, so it must come back equal. Even None replaces what an
             # earlier attempt saved.
-            prepared.saved = supplies.store(reply.value, "saved", exact=True) or c.Stored()
+            prepared.saved = resources.store(reply.value, "saved", exact=True) or c.Stored()
         except InvalidValue as error:
             prepared.error = f"What its prepare returned could not be stored: {error}"
         if reply.error is not None:
-            prepared.error = describe(reply.error, supplies)
+            prepared.error = describe(reply.error, resources)
         self._prepared = prepared
 
     # The tool itself.
 
-    def _enter(self, record: Record, step: Invoke, supplies: Supplies) -> Flow[None]:
+    def _enter(self, record: Record, step: Invoke, resources: EffectResources) -> Flow[None]:
         self.tries += 1
         self._new_key = None
         try:
@@ -191,19 +191,19 @@ class Sender:
         except GeneratorExit:
             raise
         except BaseException as interruption:
-            self._interrupted(record, step, supplies, interruption)
+            self._interrupted(record, step, resources, interruption)
             raise
         if reply.error is not None and not isinstance(reply.error, NotApplied):
             what = f"{self.tool.name} raised in effect {record.id}."
             self.session.services.log_failure(logging.INFO, what, reply.error)
-        self._log(record, verdict_of(reply, supplies, heard=self.for_caller), supplies)
+        self._log(record, verdict_of(reply, resources, heard=self.for_caller), resources)
 
     def _interrupted(
-        self, record: Record, step: Invoke, supplies: Supplies, interruption: BaseException
+        self, record: Record, step: Invoke, resources: EffectResources, interruption: BaseException
     ) -> None:
         def report(thread: Future[Reply]) -> None:
             try:
-                self._log(record, verdict_of(thread.result(), supplies), supplies)
+                self._log(record, verdict_of(thread.result(), resources), resources)
             except StoreError as error:
                 logger.warning("%s", error)
             finally:
@@ -215,7 +215,7 @@ class Sender:
         )
         if step.entered:
             verdict = c.Doubted(
-                error=describe(interruption, supplies), lingering=step.thread is not None
+                error=describe(interruption, resources), lingering=step.thread is not None
             )
         try:
             self._log(record, verdict)
@@ -226,13 +226,15 @@ class Sender:
             self._leases.start_attempt(record.id)
             step.thread.add_done_callback(report)
 
-    def _log(self, record: Record, verdict: c.Verdict, supplies: Supplies | None = None) -> None:
+    def _log(
+        self, record: Record, verdict: c.Verdict, resources: EffectResources | None = None
+    ) -> None:
         def decide(batch: Batch) -> None:
             marked = self.session.unless_fenced(verdict)
-            conclude(batch, record.id, record.attempts[-1].number, marked, supplies)
+            conclude(batch, record.id, record.attempts[-1].number, marked, resources)
 
         try:
-            self.session.testify(decide)
+            self.session.write_evidence(decide)
         except StoreError as error:
             what = "The undo of effect" if self.undoing else "Effect"
             raise StoreError(

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.text import Text
 
 from ledger import Effect, Ledger, Status
-from ledger.adapters import tree
-from ledger.adapters.words import arguments, brief, printable, when
+from ledger.adapters.views import tree
+from ledger.adapters.views.words import arguments, brief, printable, when
 
 _COLOURS = {
     Status.APPLIED: "green",

@@ -16,10 +16,11 @@ from ledger.log.lifecycle import MAY_STAND
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.search import Search, has_text, is_sources, texts_of
-from ledger.store import audit, claims, overtaking, schema
-from ledger.store.families import Families
+from ledger.store import audit, claims, schema
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
+from ledger.store.maintenance import overtaking
+from ledger.store.maintenance.families import Families
 from ledger.store.store import Changes, Store, lock_unchanged
 
 _CHAINED = ("ledger.agent.step", 1)

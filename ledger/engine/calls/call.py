@@ -6,18 +6,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ledger.engine import guard
-from ledger.engine.arguments import BadArguments, Hook, as_json
-from ledger.engine.attempt import Sender, mint_key
-from ledger.engine.declare import Tool
+from ledger.engine.attempts.attempt import Sender, mint_key
+from ledger.engine.attempts.outbox import deliver
+from ledger.engine.attempts.settle import backoff, pursue, settle_elsewhere
+from ledger.engine.attempts.verdicts import describe, store_result
+from ledger.engine.branches.undo import unwind
+from ledger.engine.calls import guard
 from ledger.engine.destinations import Found, NoTool, find_tool, locate
-from ledger.engine.flow import Flow, HandOver, Reply, Sleep
-from ledger.engine.outbox import deliver
-from ledger.engine.pursue import backoff, pursue, settle_elsewhere
 from ledger.engine.session import Session, register
 from ledger.engine.telemetry import Attributes
-from ledger.engine.undo import unwind
-from ledger.engine.verdicts import describe, store_result
 from ledger.engine.writer import check_not_abandoned
 from ledger.errors import (
     CallMismatch,
@@ -28,16 +25,19 @@ from ledger.errors import (
     StoreError,
     UnknownEffect,
 )
+from ledger.flow import Flow, HandOver, Reply, Sleep
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.codec import digest_of
-from ledger.log.effect import Effect, Outcome, Supplies
+from ledger.log.effect import Effect, EffectResources, Outcome
 from ledger.log.events import Entry
 from ledger.log.lifecycle import LANDED, Status
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store import audit
 from ledger.store.journal import Batch
+from ledger.tool.arguments import BadArguments, Hook, as_json
+from ledger.tool.declare import Tool
 
 
 class Call:
@@ -229,7 +229,7 @@ class Call:
         assert self.hook is not None
         record = self._draft(c.Called(tool=self.name, args=self.args, call_id=self.call_id))
         for tries in range(1, tool.attempts + 1):
-            step, supplies = session.bind(tool, self.hook, record)
+            step, resources = session.bind(tool, self.hook, record)
             reply: Reply = yield step
             error = reply.error
             if not (isinstance(error, NotApplied) and error.retry):
@@ -242,10 +242,10 @@ class Call:
             transient = isinstance(error, TimeoutError | ConnectionError | InDoubt) or (
                 isinstance(error, NotApplied) and bool(error.retry)
             )
-            return self._log_answer(Status.FAILED, describe(error, supplies), transient=transient)
-        result, problem = store_result(reply.value, supplies)
+            return self._log_answer(Status.FAILED, describe(error, resources), transient=transient)
+        result, problem = store_result(reply.value, resources)
         status = Status.FAILED if problem else Status.APPLIED
-        return self._log_answer(status, problem, result, supplies)
+        return self._log_answer(status, problem, result, resources)
 
     def _fail(self, error: str | None) -> Outcome:
         return self._log_answer(Status.FAILED, error)
@@ -255,12 +255,12 @@ class Call:
         status: Status,
         error: str | None,
         result: c.Stored | None = None,
-        supplies: Supplies | None = None,
+        resources: EffectResources | None = None,
         *,
         transient: bool = False,
     ) -> Outcome:
         def decide(batch: Batch) -> c.Answered:
-            blobs = batch.add_blobs(supplies.blobs) if supplies else ()
+            blobs = batch.add_blobs(resources.blobs) if resources else ()
             return self._answer_in(
                 batch, status, error, self.call_id, result=result, blobs=blobs, transient=transient
             )
@@ -297,7 +297,7 @@ class Call:
             else:
                 with suppress(UnknownEffect):  # Its run may have been purged.
                     earlier = audit.effect(session.services.store, session.services.leases, id, run)
-        result = session.journal.supplies().load(answer.result)
+        result = session.journal.resources().load(answer.result)
         return Outcome(Status(answer.status), result, answer.error, earlier, answer.transient)
 
     def _is_stale(self, replay: Replay) -> bool:
@@ -450,7 +450,7 @@ class Call:
         """The caller gets an exception and no outcome, so it must not be taken to know."""
         if (id := self._effect) in self.session.replay.effects.by_id and id is not None:
             with suppress(StoreError):
-                self.session.testify(lambda batch: batch.add_to(id, c.Missed()))
+                self.session.write_evidence(lambda batch: batch.add_to(id, c.Missed()))
 
 
 def _attributes_of(outcome: Outcome) -> Attributes:

@@ -8,10 +8,10 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from ledger.engine.flow import Flow, Sleep
-from ledger.engine.recovery import recover
+from ledger.engine.attempts.recovery import recover
 from ledger.engine.session import Services
 from ledger.errors import RunClosed, StoreError
+from ledger.flow import Flow, Sleep
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import Status
 from ledger.store import restores

@@ -15,7 +15,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from ledger import BlobMissing, Effect, NotApplied, Status
-from ledger.adapters.words import printable
+from ledger.adapters.views.words import printable
 
 MAX_BYTES = 512 * 2**10
 """Comparing takes more than linear time, so larger files are only described."""

@@ -2,10 +2,10 @@
 
 import math
 
-from ledger.engine.flow import Flow
-from ledger.engine.pursue import resume
+from ledger.engine.attempts.settle import resume
+from ledger.engine.branches.undo import unwind
 from ledger.engine.session import Session
-from ledger.engine.undo import unwind
+from ledger.flow import Flow
 from ledger.log import contents as c
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import Status

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from ledger import Effect, InvalidValue, Ledger, RunInfo, Status
-from ledger.adapters import commands
+from ledger.adapters.views import commands
 
 Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
 Action = Literal[

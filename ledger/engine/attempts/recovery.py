@@ -1,10 +1,10 @@
 """Recovery: the one pass that a resumed writer, `run.recover()` and the worker all make."""
 
-from ledger.engine.flow import Flow
-from ledger.engine.outbox import deliver
-from ledger.engine.pursue import resume
+from ledger.engine.attempts.outbox import deliver
+from ledger.engine.attempts.settle import resume
+from ledger.engine.branches.undo import unwind
 from ledger.engine.session import Session
-from ledger.engine.undo import unwind
+from ledger.flow import Flow
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import Status
 

@@ -6,18 +6,18 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from ledger.engine.arguments import (
+from ledger.errors import InvalidTool
+from ledger.flow import is_async
+from ledger.log import codec
+from ledger.log.effect import Effect
+from ledger.settings import is_seconds
+from ledger.tool.arguments import (
     BadArguments,
     Hook,
     Json,
     SchemaArguments,
     SignatureArguments,
 )
-from ledger.engine.flow import is_async
-from ledger.errors import InvalidTool
-from ledger.log import codec
-from ledger.log.effect import Effect
-from ledger.settings import is_seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -11,13 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from ledger import Effect, Event, Finding, Report, RunInfo, State
-from ledger.adapters import terminal
-from ledger.adapters.diff import Diff
-from ledger.adapters.filediff import diffs
-from ledger.adapters.needs import Need
-from ledger.adapters.stats import Row, Stats
-from ledger.adapters.terminal import console
-from ledger.adapters.words import brief, count, printable, when
+from ledger.adapters.cli import terminal
+from ledger.adapters.cli.terminal import console
+from ledger.adapters.views.diff import Diff
+from ledger.adapters.views.filediff import diffs
+from ledger.adapters.views.needs import Need
+from ledger.adapters.views.stats import Row, Stats
+from ledger.adapters.views.words import brief, count, printable, when
 
 _BAR_CELLS = 20
 _RUNS_MEASURED = 100

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from ledger.engine.declare import Tool
 from ledger.engine.destinations import Found
 from ledger.log.index import is_known_to_count
 from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID
@@ -11,6 +10,7 @@ from ledger.log.sharing import Reach
 from ledger.log.targets import may_be_one, meet
 from ledger.store import claims, neighbours
 from ledger.store.journal import Batch, Journal
+from ledger.tool.declare import Tool
 
 
 class Objection(NamedTuple):

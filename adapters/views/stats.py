@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ledger import Event, Ledger, Status
-from ledger.adapters.commands import LABELLING
+from ledger.adapters.views.commands import LABELLING
 
 NONE = "(none)"
 _KINDS = (*LABELLING, "backtracked", "called", "answered", "ledger.agent.step")

@@ -19,9 +19,9 @@ from ledger.log.events import Entry, Seal, seal_of
 from ledger.log.replay import name_of
 from ledger.store import claims, derived, schema
 from ledger.store.database import Conflict
-from ledger.store.exporting import BLOB_PIECE_BYTES, VERSION
+from ledger.store.maintenance.exporting import BLOB_PIECE_BYTES, VERSION
+from ledger.store.maintenance.verify import PROGRESS_STEP, Progress
 from ledger.store.store import Store
-from ledger.store.verify import PROGRESS_STEP, Progress
 
 MAX_LINE_CHARS = 3 * codec.MAX_BYTES
 """The largest event, with every character of it escaped once more, and room to spare."""

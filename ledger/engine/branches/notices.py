@@ -216,7 +216,7 @@ class _Notice:
             case c.Answered():
                 self.sources[self.replay.run, entry.offset] = None
                 name = content.tool if content.tool.isidentifier() else quote(content.tool)
-                result = self.journal.supplies().load(content.result)
+                result = self.journal.resources().load(content.result)
                 said = (
                     f"{content.status}: {quote(content.error)}"
                     if content.error
@@ -256,7 +256,7 @@ class _Notice:
         elif record.kept:
             parts.append("It was kept, and belongs to this branch.")
         if record.result is not None and with_result:
-            parts.append(f"Result: {quote(journal.supplies().load(record.result))}")
+            parts.append(f"Result: {quote(journal.resources().load(record.result))}")
         if record.error:
             parts.append(f"Detail: {quote(record.error)}")
         return " ".join(parts)

@@ -10,11 +10,12 @@ import sqlalchemy as sa
 from ledger.log.lifecycle import Status
 from ledger.log.pauses import pause_of
 from ledger.log.replay import Replay
-from ledger.store import claims, overtaking, restores, schema
+from ledger.store import claims, restores, schema
 from ledger.store.audit import as_it_stands
-from ledger.store.families import Families
 from ledger.store.journal import Journal
 from ledger.store.leases import Leases
+from ledger.store.maintenance import overtaking
+from ledger.store.maintenance.families import Families
 from ledger.store.store import Store, lock_unchanged
 
 logger = logging.getLogger("ledger")

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ledger.engine import notices
+from ledger.engine.attempts.settle import stall
+from ledger.engine.branches import notices
+from ledger.engine.branches.order import in_undo_order, overtaken
+from ledger.engine.branches.undo import unwind
+from ledger.engine.calls.guard import Objection
 from ledger.engine.destinations import NoTool, find_tool, is_undoable
-from ledger.engine.flow import Flow
-from ledger.engine.guard import Objection
-from ledger.engine.order import in_undo_order, overtaken
-from ledger.engine.pursue import stall
 from ledger.engine.session import Session
 from ledger.engine.telemetry import Attributes
-from ledger.engine.undo import unwind
 from ledger.errors import BehindBarrier, NotAllowed
+from ledger.flow import Flow
 from ledger.log import contents as c
 from ledger.log.effect import Effect
 from ledger.log.events import Entry
@@ -152,7 +152,7 @@ def preview(session: Session, where: str | int, reason: str, keep: Sequence[str]
         if obstacle := held or (yield from _obstacle(member, record, abandoned)):
             stall(member, record.id, obstacle)
         else:
-            member.testify(partial(_pretend_undone, record))
+            member.write_evidence(partial(_pretend_undone, record))
     return _report(session, fork)
 
 

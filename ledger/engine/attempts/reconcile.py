@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from ledger.engine.arguments import BadArguments
+from ledger.engine.attempts.verdicts import verdict_of_check
 from ledger.engine.destinations import NoTool, find_tool
-from ledger.engine.flow import Flow, Reply
 from ledger.engine.session import Services, Session
-from ledger.engine.verdicts import verdict_of_check
 from ledger.errors import UndoConflict
+from ledger.flow import Flow, Reply
 from ledger.log import contents as c
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import LANDED, MAY_STAND, Status
@@ -18,6 +17,7 @@ from ledger.log.records import Record
 from ledger.log.targets import meet
 from ledger.store import audit
 from ledger.store.journal import Journal
+from ledger.tool.arguments import BadArguments
 
 Verdict = Literal["agrees", "drifted", "overtaken", "unknown", "unchecked"]
 
@@ -65,12 +65,12 @@ class Reconciler:
             return "unchecked", f"The tool {tool.name!r} has no {role}."
         yield from session.load_deps()
         try:
-            step, supplies = session.bind(tool, tool._hooks[role], record)
+            step, resources = session.bind(tool, tool._hooks[role], record)
         except BadArguments as error:
             return "unknown", f"Its arguments no longer fit the tool: {error}"
         reply: Reply = yield step
 
-        if isinstance(found := verdict_of_check(reply, supplies), c.Doubted):
+        if isinstance(found := verdict_of_check(reply, resources), c.Doubted):
             return "unknown", found.error or ""
         is_there = isinstance(found, c.Happened)
         if record.status in (Status.FAILED, Status.DISCARDED):

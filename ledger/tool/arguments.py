@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 import pydantic
 
-from ledger.engine.flow import is_async
 from ledger.errors import InvalidTool, InvalidValue
+from ledger.flow import is_async
 from ledger.log import codec
 from ledger.log.effect import Effect
 
@@ -158,7 +158,7 @@ class Hook:
                 self._takes_dict = True
             elif each.default is Parameter.empty:
                 raise InvalidTool(
-                    f"{what} takes {each.name!r}, which nothing supplies. It may take "
+                    f"{what} takes {each.name!r}, which nothing resources. It may take "
                     f"`effect: Effect` and the tool's arguments ({', '.join(names) or 'none'})."
                 )
 

@@ -3,8 +3,8 @@
 import heapq
 from collections.abc import Container, Iterator
 
+from ledger.engine.calls.guard import Objection
 from ledger.engine.destinations import is_undoable
-from ledger.engine.guard import Objection
 from ledger.engine.session import Session
 from ledger.log.index import ByTarget
 from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID

@@ -1,0 +1,1 @@
+"""What the command and the viewer both show, as data. They only draw it."""

@@ -1,0 +1,1 @@
+"""Work on a whole store: erase, purge, export, import, verify and migrate."""
