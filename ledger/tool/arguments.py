@@ -158,7 +158,7 @@ class Hook:
                 self._takes_dict = True
             elif each.default is Parameter.empty:
                 raise InvalidTool(
-                    f"{what} takes {each.name!r}, which nothing resources. It may take "
+                    f"{what} takes {each.name!r}, which nothing supplies. It may take "
                     f"`effect: Effect` and the tool's arguments ({', '.join(names) or 'none'})."
                 )
 

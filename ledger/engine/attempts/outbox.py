@@ -32,12 +32,12 @@ def deliver(session: Session) -> Flow[None]:
     """Work down the outbox until it is empty, or its first delivery holds the rest back."""
     while head := session.look(lambda replay: replay.effects.outbox.first()):
         id = head.id
-        if head.status in (Status.QUEUED, Status.IN_DOUBT):
+        if not (yield from session.wait_for_attempt(id)):  # A worker may have got to it first.
+            return
+        if session.record(id).status in (Status.QUEUED, Status.IN_DOUBT):
             yield from resume(session, id)
-        yield from session.wait_for_attempt(id)  # A worker may have got to it first.
         record = session.record(id)
         if record.to_undo:  # A backtrack passed it by while it was being sent.
             yield from unwind(session)
-        just_orphaned = head.status == Status.RUNNING and record.status == Status.IN_DOUBT
-        if record.in_outbox and not just_orphaned:
+        if record.in_outbox:
             return

@@ -17,7 +17,7 @@ from ledger.errors import RunClosed, StoreError
 from ledger.flow import Flow, Reply, Sleep
 from ledger.log import contents as c
 from ledger.log.events import MICROS
-from ledger.log.lifecycle import DOUBTFUL, LANDED, Evidence, Status
+from ledger.log.lifecycle import DOUBTFUL, LANDED, UNDER_WAY, Evidence, Status
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store.journal import Batch
@@ -100,37 +100,51 @@ def pursue(sender: Sender, id: str, *, insist: bool = False, send: bool = True) 
     `insist` gives a failed undo one more try even if its failure was not transient. Without
     `send`, only the check is run.
     """
-    session, tried = sender.session, set()
+    session, tried = sender.session, set[str]()
     in_doubt = Status.UNDO_IN_DOUBT if sender.undoing else Status.IN_DOUBT
+    while True:
+        record = session.record(id)
+        ended = len(record.attempts) - (record.status in UNDER_WAY)
+        if record.status == in_doubt and not record.live:
+            yield from _check(sender, record)
+        if send and (yield from _try_again(sender, id, insist, tried)):
+            continue
+        if len(session.record(id).attempts) == ended:
+            return
+        # Another party, such as a worker, made an attempt. It is followed up like our own.
+        sender.tries += 1
+        if sender.tries > sender.tool.attempts or not (yield from session.wait_for_attempt(id)):
+            return
+
+
+def _try_again(sender: Sender, id: str, insist: bool, tried: set[str]) -> Flow[bool]:
+    session = sender.session
 
     def is_due(replay: Replay) -> bool:
         return _is_due(sender, replay, replay.effects.by_id[id], insist and not sender.tries)
 
-    while True:
-        if (record := session.record(id)).status == in_doubt and not record.live:
-            yield from _check(sender, record)
-        if not send or sender.tries >= sender.tool.attempts or not session.look(is_due):
-            return
-        record = session.record(id)
-        asked = (record.not_before - session.services.store.stamp()) / MICROS
-        if asked > session.patience:
-            return
-        if sender.tries or asked > 0:
-            yield Sleep(max(asked, backoff(session, sender.tries)))
-        admission = _Admission(sender, id, is_due)
-        if (yield from sender.attempt(record, admission.admit)):
-            continue
-        obstacle = admission.obstacle
-        if obstacle and obstacle.may_settle and obstacle.effect not in tried:
-            tried.add(obstacle.effect)
-            yield from settle_elsewhere(session, obstacle)
-            continue
-        if (behind := sender.turn.behind) and session.patience and not sender.for_caller:
-            reason = f"It waits for effect {behind.record.id} of another run, on the same target."
-            obstacle = guard.Objection(behind.run, behind.record.id, reason)
-        if obstacle and session.record(id).status == record.status:
-            stall(session, id, obstacle)
-        return
+    if sender.tries >= sender.tool.attempts or not session.look(is_due):
+        return False
+    record = session.record(id)
+    asked = (record.not_before - session.services.store.stamp()) / MICROS
+    if asked > session.patience:
+        return False
+    if sender.tries or asked > 0:
+        yield Sleep(max(asked, backoff(session, sender.tries)))
+    admission = _Admission(sender, id, is_due)
+    if (yield from sender.attempt(record, admission.admit)):
+        return True
+    obstacle = admission.obstacle
+    if obstacle and obstacle.may_settle and obstacle.effect not in tried:
+        tried.add(obstacle.effect)
+        yield from settle_elsewhere(session, obstacle)
+        return True
+    if (behind := sender.turn.behind) and session.patience and not sender.for_caller:
+        reason = f"It waits for effect {behind.record.id} of another run, on the same target."
+        obstacle = guard.Objection(behind.run, behind.record.id, reason)
+    if obstacle and session.record(id).status == record.status:
+        stall(session, id, obstacle)
+    return False
 
 
 @dataclass

@@ -35,6 +35,8 @@ def unwind(session: Session, *, insist: bool = False, only: str | None = None) -
             continue
         if record.status == Status.IN_DOUBT:
             yield from resume(member, id, send=not held)
+        if member.record(id).status == Status.UNDOING:
+            yield from member.wait_for_attempt(id)
         record = member.record(id)
         if record.live or record.status == Status.IN_DOUBT or not record.to_undo:
             pass
@@ -44,12 +46,9 @@ def unwind(session: Session, *, insist: bool = False, only: str | None = None) -
             stall(member, id, held)
         else:
             yield from resume(member, id, undoing=True, insist=insist, send=not held)
-
-        # Someone else is undoing it. Going on beside them would break the order.
-        if member.record(id).status == Status.UNDOING:
-            ended = yield from member.wait_for_attempt(id)
-            if not ended and not member.patience:
-                return
+        # Someone else is still undoing it. Going on beside them would break the order.
+        if member.record(id).status == Status.UNDOING and not member.patience:
+            return
 
 
 def undo(session: Session, id: str, reason: str, *, force: bool) -> Flow[Effect]:
