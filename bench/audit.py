@@ -39,7 +39,7 @@ def fill(ledger: Ledger) -> None:
     """Copies of two real runs, sealed anew. A million separate commits would take minutes."""
     store, patterns = ledger._store, [record_run(with_doubt=each) for each in (False, True)]
     for number in range(RUNS):
-        chain, rows = Chain(store.mint_run()), []
+        chain, rows = Chain(store.new_run_id()), []
         for entry in patterns[number % RUNS_PER_DOUBT == 0]:
             text = (entry.content or "").replace("NAME", f"run-{number}")
             entry = entry._replace(

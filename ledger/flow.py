@@ -27,7 +27,7 @@ ENCLOSING = contextvars.ContextVar[frozenset[str]]("ledger_enclosing", default=f
 """The effects whose hooks the current code is running inside. It must not wait for those."""
 
 
-class Reply(NamedTuple):
+class Returned(NamedTuple):
     """How a user's function ended. Interruptions are not replies: they are thrown into the flow."""
 
     value: Any = None
@@ -36,13 +36,13 @@ class Reply(NamedTuple):
 
 @dataclass
 class Invoke:
-    """Run a user's function, and send the flow its `Reply`."""
+    """Run a user's function, and send the flow its `Returned`."""
 
     function: Callable[[], Any]
     is_async: bool
     effect: str = ""
     entered: bool = False
-    thread: Future[Reply] | None = None
+    thread: Future[Returned] | None = None
     """Set while the function runs in a thread, which a cancellation cannot stop."""
     within: Callable[[], AbstractContextManager[Any]] | None = None
     """Makes the context to run it in, such as a span."""
@@ -81,10 +81,10 @@ def run_blocking(flow: Flow[T]) -> T:
         step = next(flow)
         while True:
             try:
-                reply = None
+                returned = None
                 if isinstance(step, Invoke):
                     with (step.within or nullcontext)():
-                        reply = _invoke(step)
+                        returned = _invoke(step)
                 elif isinstance(step, Sleep):
                     time.sleep(step.seconds)
             except BaseException as interruption:
@@ -92,7 +92,7 @@ def run_blocking(flow: Flow[T]) -> T:
                     raise
                 step = flow.throw(interruption)
             else:
-                step = flow.send(reply)
+                step = flow.send(returned)
     except StopIteration as finished:
         result: T = finished.value
         return result
@@ -103,41 +103,41 @@ def run_blocking(flow: Flow[T]) -> T:
         raise
 
 
-def _invoke(step: Invoke) -> Reply:
+def _invoke(step: Invoke) -> Returned:
     token = ENCLOSING.set(ENCLOSING.get() | {step.effect})
     try:
         step.entered = True
         value = step.function()
         if not inspect.isawaitable(value):
-            return Reply(value)
+            return Returned(value)
         finish = functools.partial(asyncio.run, _await(value))
         if not loop_is_running():
             return finish()
         step.thread = _in_thread(finish)  # A blocking method was called from async code.
         return step.thread.result()
     except Exception as error:
-        return Reply(error=error)
+        return Returned(error=error)
     finally:
         ENCLOSING.reset(token)
 
 
-async def _await(value: Awaitable[Any]) -> Reply:
+async def _await(value: Awaitable[Any]) -> Returned:
     try:
-        return Reply(await value)
+        return Returned(await value)
     except Exception as error:
-        return Reply(error=error)
+        return Returned(error=error)
 
 
-def _capture(function: Callable[[], Any]) -> Reply:
+def _capture(function: Callable[[], Any]) -> Returned:
     try:
-        return Reply(function())
+        return Returned(function())
     except BaseException as error:
-        return Reply(error=error)
+        return Returned(error=error)
 
 
-def _in_thread(function: Callable[[], Reply]) -> Future[Reply]:
+def _in_thread(function: Callable[[], Returned]) -> Future[Returned]:
     """A thread of its own: in a pool, slow tools would make quick ones wait."""
-    future = Future[Reply]()
+    future = Future[Returned]()
     future.set_running_or_notify_cancel()
 
     def work() -> None:
@@ -165,10 +165,10 @@ async def run_async(flow: Flow[T]) -> T:
             inline = False
             if cancelled:
                 raise cancelled
-            reply = None
+            returned = None
             if isinstance(step, Invoke):
                 with (step.within or nullcontext)():
-                    reply = await _ainvoke(step)
+                    returned = await _ainvoke(step)
             elif isinstance(step, Sleep):
                 await asyncio.sleep(step.seconds)
             else:
@@ -181,7 +181,7 @@ async def run_async(flow: Flow[T]) -> T:
                 raise
             resume = functools.partial(flow.throw, interruption)
         else:
-            resume = functools.partial(flow.send, reply)
+            resume = functools.partial(flow.send, returned)
 
 
 _STORE_THREADS = WeakValueDictionary[int, ThreadPoolExecutor]()
@@ -199,7 +199,7 @@ def store_threads() -> ThreadPoolExecutor:
 
 async def _see_out(
     threads: ThreadPoolExecutor, function: Callable[[], Any]
-) -> tuple[Reply, asyncio.CancelledError | None]:
+) -> tuple[Returned, asyncio.CancelledError | None]:
     """Run store work in a thread, to its end. A cancellation is held until then and returned."""
     context = contextvars.copy_context()
     future = asyncio.get_running_loop().run_in_executor(threads, context.run, _capture, function)
@@ -212,19 +212,19 @@ async def _see_out(
     return future.result(), cancelled
 
 
-async def _ainvoke(step: Invoke) -> Reply:
+async def _ainvoke(step: Invoke) -> Returned:
     token = ENCLOSING.set(ENCLOSING.get() | {step.effect})
     try:
         step.entered = True
         if step.is_async:
-            reply = _capture(step.function)
+            returned = _capture(step.function)
         else:
             step.thread = _in_thread(functools.partial(_capture, step.function))
-            reply = await asyncio.wrap_future(step.thread)
+            returned = await asyncio.wrap_future(step.thread)
             step.thread = None
-        if reply.error is not None and not isinstance(reply.error, Exception):
-            raise reply.error
-        return await _await(reply.value) if inspect.isawaitable(reply.value) else reply
+        if returned.error is not None and not isinstance(returned.error, Exception):
+            raise returned.error
+        return await _await(returned.value) if inspect.isawaitable(returned.value) else returned
     finally:
         ENCLOSING.reset(token)
 

@@ -14,9 +14,10 @@ from typing import Any, Self, TextIO, TypeVar, Unpack
 from ledger.engine import decisions
 from ledger.engine.attempts.reconcile import Finding, Reconciler
 from ledger.engine.attempts.worker import Worker
-from ledger.engine.branches.backtrack import Report, preview
+from ledger.engine.branches.backtrack import Report
+from ledger.engine.branches.preview import preview
 from ledger.engine.destinations import find_tool
-from ledger.engine.session import Deps, Services, register
+from ledger.engine.session import Deps, Services
 from ledger.engine.writer import Operator
 from ledger.errors import InvalidValue, NotAllowed, StoreError
 from ledger.flow import Flow, blocking, store_threads, twin
@@ -38,12 +39,13 @@ from ledger.store.database import Where
 from ledger.store.journal import Journal
 from ledger.store.leases import Leases
 from ledger.store.maintenance import exporting, importing
-from ledger.store.maintenance.erase import Erasure, Request, erase
+from ledger.store.maintenance.erase import Erasure, ErasureRequest, erase
 from ledger.store.maintenance.families import Families
 from ledger.store.maintenance.purge import Purge, purge
 from ledger.store.maintenance.verify import Progress, Verification, rebuild, verify
 from ledger.store.store import Store
 from ledger.tool.declare import Tool
+from ledger.tool.registry import register
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)
@@ -252,8 +254,7 @@ class Ledger:
         return starmap(Event._of, store.sealed_of_kinds(run, codec.one_or_several(kinds)))
 
     def _replay(self, name: str) -> Replay:
-        journal = Journal(self._store, audit.run_id(self._store, name), lean=False)
-        return journal.read(lambda replay: replay)
+        return Journal.loaded(self._store, audit.run_id(self._store, name), lean=False).replay
 
     def state(self, name: str, at: int | str | None = None) -> State:
         """A run's state at its head, or at an offset or a checkpoint."""
@@ -374,7 +375,9 @@ class Ledger:
         What a delivery, check or undo still needs is refused, or with `force` erased and flagged.
         So is the target of a `once="ledger"` effect, until `once` says to "keep" or "forget" it.
         """
-        request = Request(run, offset, tags, containing, force, once, decisions.actor(by), reason)
+        request = ErasureRequest(
+            run, offset, tags, containing, force, once, decisions.actor(by), reason
+        )
         if not dry_run:
             self._store.database.check_writable()
         erasure = erase(self._store, self._services.leases, request, dry_run=dry_run)

@@ -7,9 +7,11 @@ from typing import Any, Self, TypeVar
 
 from ledger.engine.attempts import outbox, recovery
 from ledger.engine.branches import notices
-from ledger.engine.branches.backtrack import Report, backtrack, preview
+from ledger.engine.branches.backtrack import Report, backtrack
+from ledger.engine.branches.preview import preview
 from ledger.engine.branches.undo import undo
-from ledger.engine.calls.call import Call
+from ledger.engine.calls.call import make_call
+from ledger.engine.calls.validate import validate
 from ledger.engine.session import Services, Session
 from ledger.engine.writer import Operator, Writer, check_not_abandoned, tie_child
 from ledger.errors import InvalidValue, RunClosed, UnknownEffect
@@ -231,8 +233,10 @@ class Run:
             handler: Runs in place of the tool's own function, if the call is sent at once.
         """
         session = yield from self._open()
-        call = Call(session, tool, args, call_id=call_id, again=again, handler=handler)
-        return (yield from call.make())
+        call = validate(
+            session.services, tool, args, call_id=call_id, again=bool(again), handler=handler
+        )
+        return (yield from make_call(session, call))
 
     @blocking
     def hand_over(self, effect: Effect | str, *, lost: bool = False) -> Flow[None]:

@@ -9,7 +9,9 @@ from ledger.agent.desk import Desk
 from ledger.agent.events import Trace
 from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal, world_after
 from ledger.agent.policy import Spent
-from ledger.engine.calls.call import Call
+from ledger.engine.calls.call import make_call
+from ledger.engine.calls.validate import validate
+from ledger.engine.calls.writes import provisional_effect
 from ledger.errors import InvalidTool
 from ledger.flow import Flow, Sleep
 from ledger.log import codec, effect
@@ -44,16 +46,14 @@ class Observation:
 def call_tool(desk: Desk, move: Move, tool: Tool) -> Flow[Draft | Pause]:
     session = desk.session
     asked_in = tuple(desk.sources([desk.memory.turn.offset] if desk.memory.turn else []))
-    call = Call(
-        session, tool, move.args, call_id=move.call_id, again=False, handler=None, sources=asked_in
-    )
+    call = validate(session.services, tool, move.args, call_id=move.call_id, sources=asked_in)
     if call.problem:
         return refusal(call.problem)
     move.args, move.writes, move.polls = call.args, not tool.read_only, tool.poll is not None
     # A call that was made before a kill or a pause needs its outcome, whatever the rules say now.
     was_made = session.look(lambda replay: move.call_id in replay.branch.calls)
     try:
-        move.targets = call.targets(tool)
+        move.targets = tool._targets(call.args, provisional_effect(session, call, None))
     except BadArguments as error:
         if not was_made:
             return refusal(f"Bad arguments for {tool.name}. {error}")
@@ -64,7 +64,7 @@ def call_tool(desk: Desk, move: Move, tool: Tool) -> Flow[Draft | Pause]:
             return refused
         yield from _pace(desk, move, tool)
 
-    outcome = yield from call.make()
+    outcome = yield from make_call(session, call)
     yield Sleep(0)  # The call ended on the event loop, and what follows does I/O.
     if outcome.status == Status.AWAITING_APPROVAL and outcome.effect:
         return Pause(awaiting(outcome.effect), for_approval=True)

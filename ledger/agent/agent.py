@@ -16,12 +16,12 @@ from ledger.agent.memory import Memory
 from ledger.agent.model import Model, is_model
 from ledger.agent.moves import Answer
 from ledger.agent.policy import Policy
-from ledger.engine.session import register
 from ledger.errors import InvalidTool, InvalidValue, NotAllowed, RunBusy
 from ledger.flow import Flow, run_async, run_blocking
 from ledger.log import codec
 from ledger.run import Run
 from ledger.tool.declare import Tool
+from ledger.tool.registry import register
 
 _working: dict[Run, object] = {}
 

@@ -89,7 +89,7 @@ def _preamble(desk: Desk) -> str:
     """Nothing may show whether a secret in it has changed, so with one it is new each time."""
     preamble = {desk.system: [vars(each) for each in desk.specs]}
     if desk.as_logged(preamble) != preamble:
-        return desk.session.services.store.mint(12)
+        return desk.session.services.store.new_id(12)
     return digest_of(preamble)
 
 

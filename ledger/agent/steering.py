@@ -7,7 +7,8 @@ from ledger.agent.desk import Desk, draft
 from ledger.agent.moves import Draft, Move, Pause, call_of, refusal
 from ledger.agent.policy import Spent
 from ledger.agent.trail import observation
-from ledger.engine.branches.backtrack import Fork, follow_through
+from ledger.engine.branches.backtrack import undo_abandoned
+from ledger.engine.branches.rewind import Rewind, rewind
 from ledger.errors import BehindBarrier, NotAllowed
 from ledger.flow import Flow, Sleep
 from ledger.log import contents as c
@@ -87,16 +88,16 @@ def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft |
     assert label is not None
     step = desk.step_of(move, Draft(f"Went back to {quote(label)}.", cost=Spent(backtracks=1)))
 
-    def decide(batch: Batch) -> Fork:
+    def decide(batch: Batch) -> Rewind:
         draft(batch, step)
-        return Fork(batch, label, asked.reason)
+        return rewind(batch, label, asked.reason)
 
     session.reap()
     try:
         fork = session.write(decide)
     except BehindBarrier as error:  # One that a child run set.
         return refusal(str(error))
-    yield from follow_through(session, fork)
+    yield from undo_abandoned(session, fork)
     yield from desk.announce()
     return None
 

@@ -13,7 +13,14 @@ from ledger.errors import EffectMovedOn, InvalidValue, NotAllowed, UnknownEffect
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.effect import Effect
-from ledger.log.lifecycle import DOUBTFUL, UNSENT, Evidence, Status
+from ledger.log.lifecycle import (
+    CAN_BE_DISCARDED,
+    CAN_BE_HURRIED,
+    DOUBTFUL,
+    UNSENT,
+    Evidence,
+    Status,
+)
 from ledger.log.records import Record
 from ledger.store import audit
 from ledger.store.journal import Batch, Journal
@@ -38,8 +45,7 @@ def session_of(services: Services, effect: Effect, actor: str) -> tuple[Session,
             f"That needs the Effect that it is based on, not {type(effect).__name__}. "
             "Read it with ledger.effect(id) or ledger.effects(), or use outcome.effect."
         )
-    journal = Journal(services.store, audit.run_id(services.store, effect.run))
-    journal.refresh()
+    journal = Journal.loaded(services.store, audit.run_id(services.store, effect.run))
     if effect.id not in journal.replay.effects.by_id:
         raise UnknownEffect(f"Run {effect.run!r} in this store has no effect {effect.id}.")
     return services.session(journal, actor), journal.replay.effects.by_id[effect.id]
@@ -116,13 +122,13 @@ def retry(batch: Batch, record: Record, evidence: str) -> None:
         rule = "Only what failed, on the current branch or in its undo, can be retried."
         if record.status in DOUBTFUL:
             rule = "Sending it again could repeat it. Resolve it first."
-        _require(record.status in (Status.UNDO_FAILED, Status.QUEUED), record, rule)
+        _require(record.status in CAN_BE_HURRIED, record, rule)
     batch.add_to(record.id, c.Retried(reason=evidence))
 
 
 def discard(batch: Batch, record: Record, evidence: str) -> None:
     rule = "Only what is unsent or failed can be discarded. Resolve, undo or acknowledge this one."
-    _require(record.status in UNSENT or record.status == Status.FAILED, record, rule)
+    _require(record.status in CAN_BE_DISCARDED, record, rule)
     batch.add_to(record.id, c.Discarded(reason=evidence))
 
 
@@ -134,8 +140,7 @@ def acknowledge(batch: Batch, record: Record, evidence: str) -> None:
 
 
 def set_hold(services: Services, name: str, content: c.Held | c.Released, by: str | None) -> None:
-    journal = Journal(services.store, audit.run_id(services.store, name))
-    journal.refresh()
+    journal = Journal.loaded(services.store, audit.run_id(services.store, name))
 
     def write(batch: Batch) -> None:
         if batch.replay.profile.on_hold != isinstance(content, c.Held):

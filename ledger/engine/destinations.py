@@ -8,34 +8,35 @@ from typing import Any, NamedTuple
 from ledger.engine.attempts.verdicts import describe
 from ledger.engine.session import NoDeps, Session
 from ledger.errors import InvalidTool, NotAllowed
-from ledger.flow import Flow, Invoke, Reply, is_async
+from ledger.flow import Flow, Invoke, Returned, is_async
 from ledger.log.lifecycle import Evidence
 from ledger.log.records import Record
-from ledger.tool.declare import Tool, check_destination
+from ledger.tool.declare import Tool
+from ledger.tool.options import check_destination
 
 
 class NoTool(NotAllowed):
     """No tool of this process may act on the effect. The text says why."""
 
 
-class Found(NamedTuple):
+class LocatedTool(NamedTuple):
     tool: Tool
     destination: str | None
     """Where it acts for this run."""
 
 
-def locate(session: Session, tool: Tool) -> Flow[Found]:
+def locate(session: Session, tool: Tool) -> Flow[LocatedTool]:
     """Ask the tool where it acts for this run."""
     if not callable(ask := tool.destination):
-        return Found(tool, ask)
+        return LocatedTool(tool, ask)
     deps = yield from session.load_deps()
     named = {"run": session.replay.name} if _takes_run(ask) else {}
-    reply: Reply = yield Invoke(partial(ask, deps, **named), is_async(ask))
-    if reply.error is not None:
-        said = describe(reply.error, session.journal.resources())
+    returned: Returned = yield Invoke(partial(ask, deps, **named), is_async(ask))
+    if returned.error is not None:
+        said = describe(returned.error, session.journal.resources())
         raise NoTool(f"The tool {tool.name!r} could not tell its destination: {said}")
     try:
-        return Found(tool, check_destination(reply.value, tool.name))
+        return LocatedTool(tool, check_destination(returned.value, tool.name))
     except InvalidTool as error:
         raise NoTool(str(error)) from None
 
@@ -47,7 +48,7 @@ def _takes_run(function: Callable[..., Any]) -> bool:
         return False
 
 
-def find_tool(session: Session, record: Record) -> Flow[Found]:
+def find_tool(session: Session, record: Record) -> Flow[LocatedTool]:
     """The tool with the effect's name and destination. An effect with none matches by name."""
     name, wanted = record.call.tool, record.destination
     if (tool := session.services.tools.get(name)) is None:

@@ -6,11 +6,13 @@ import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar
 
+from ledger.backoff import pause_after
 from ledger.engine.telemetry import Attributes, in_span
-from ledger.errors import InvalidTool, InvalidValue, NotAllowed, RunClosed
-from ledger.flow import ENCLOSING, Flow, Invoke, Reply, Sleep, is_async
+from ledger.errors import InvalidValue, NotAllowed, RunClosed
+from ledger.flow import ENCLOSING, Flow, Invoke, Returned, Sleep, is_async
 from ledger.log import contents as c
 from ledger.log.effect import Effect, EffectResources, snapshot
 from ledger.log.records import Record
@@ -20,8 +22,8 @@ from ledger.store import audit
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
 from ledger.store.store import Store
-from ledger.tool.arguments import Hook
 from ledger.tool.declare import Tool
+from ledger.tool.hooks import Hook
 
 logger = logging.getLogger("ledger")
 
@@ -60,16 +62,6 @@ class Services:
         except InvalidValue:
             trace = WITHHELD
         logger.log(level, "%s\n%s", what, trace.rstrip())
-
-
-def register(tools: dict[str, Tool], tool: Tool) -> None:
-    if not isinstance(tool, Tool):
-        raise InvalidTool(f"{tool!r} is not a tool. Decorate it with @tool.")
-    if tools.setdefault(tool.name, tool) is not tool:
-        raise InvalidTool(
-            f"Two different tools are named {tool.name!r}, and the log knows a tool by its name. "
-            "Give one of them another name=."
-        )
 
 
 @dataclass
@@ -126,7 +118,7 @@ class Session:
 
     def visit(self, run: int) -> "Session":
         """A session in another run, to do what a worker would."""
-        (journal := Journal(self.services.store, run)).refresh()
+        journal = Journal.loaded(self.services.store, run)
         return replace(self, journal=journal, kin=(), _deps={})
 
     def traced(
@@ -142,6 +134,10 @@ class Session:
         records = sorted((self.record(id) for id in ids if id), key=lambda each: each.offset)
         return [self.journal.effect(each) for each in records if each.revision >= offset]
 
+    def backoff(self, tries: int) -> float:
+        """The seconds to pause after this many tries of a tool."""
+        return pause_after(tries, self.services.store.settings.backoff_seconds, 10)
+
     # Other parties' attempts.
 
     def reap(self) -> None:
@@ -149,7 +145,7 @@ class Session:
         self.write_evidence(partial(audit.reap, self.services.leases))
 
     def wait_until(self, ready: Callable[[Replay], bool], seconds: float) -> Flow[bool]:
-        deadline, pause = time.monotonic() + seconds, 0.001
+        deadline, looks = time.monotonic() + seconds, count(1)
         while not self.look(ready):
             self.reap()
             if self.look(ready):
@@ -157,8 +153,7 @@ class Session:
             if time.monotonic() >= deadline:
                 return False
             self.authorise()
-            yield Sleep(pause)
-            pause = min(pause * 1.5, 0.1)
+            yield Sleep(pause_after(next(looks), 0.001, 0.1))
         return True
 
     def wait_for_attempt(self, id: str) -> Flow[bool]:
@@ -174,10 +169,10 @@ class Session:
         if build is not None and self.journal.run not in self._deps:
             self.check_deps()
             bound = partial(build, self.replay.name, dict(self.replay.profile.tags))
-            reply: Reply = yield Invoke(bound, is_async(build))
-            if reply.error is not None:
-                raise reply.error
-            self._deps.setdefault(self.journal.run, reply.value)
+            returned: Returned = yield Invoke(bound, is_async(build))
+            if returned.error is not None:
+                raise returned.error
+            self._deps.setdefault(self.journal.run, returned.value)
         return self._deps.get(self.journal.run)
 
     def check_deps(self) -> None:

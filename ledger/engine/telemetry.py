@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ledger.flow import Flow, Invoke
+from ledger.log.lifecycle import WENT_WRONG
 
 T = TypeVar("T")
 Attributes = Mapping[str, str | int | bool | None]
@@ -35,7 +36,7 @@ def in_span(
             except BaseException as interruption:
                 resume = partial(flow.throw, interruption)
         span.set_attributes(ended := _named(outcome(result)))
-        if ended.get("ledger.status") in ("failed", "in_doubt", "undo_failed", "undo_in_doubt"):
+        if ended.get("ledger.status") in WENT_WRONG:
             span.set_status(trace.StatusCode.ERROR)
         return result
     except BaseException as error:

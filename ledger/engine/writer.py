@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ledger.engine.attempts.recovery import recover
-from ledger.engine.branches.backtrack import Fork
+from ledger.engine.branches.rewind import rewind
 from ledger.engine.session import Services, Session
 from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
 from ledger.flow import Flow, HandOver, Sleep, store_threads
@@ -73,7 +73,7 @@ class Writer(forks.Participant):
             store = self.services.store
             run = audit.run_id(store, self.name) if self._operator else store.find_run(self.name)
             if journal is None or journal.run != run:
-                journal = Journal(store, run or store.mint_run(), lean=False)
+                journal = Journal(store, run or store.new_run_id(), lean=False)
             try:
                 self._claim(journal)
             except _NameTaken:
@@ -199,7 +199,7 @@ def tie_child(session: Session, name: str) -> None:
         replay = batch.replay
         check_not_abandoned(replay)
         if (run := store.find_run(name)) is None:
-            journal = Journal(store, store.mint_run())
+            journal = Journal(store, store.new_run_id())
             child = batch.join(journal)
             tags = dict(replay.profile.tags)
             child.add(c.Started(name=name, tags=tags, sources=((replay.run, 0),) if tags else ()))
@@ -219,6 +219,6 @@ def tie_child(session: Session, name: str) -> None:
                 raise _busy_here(name)
             _check_no_writer_elsewhere(services, child.replay)
             tie(batch, child)
-            Fork(child, 0, "The parent run backtracked past the start of this one.")
+            rewind(child, 0, "The parent run backtracked past the start of this one.")
 
     session.write(decide)

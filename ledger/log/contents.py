@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 
 from ledger.log.codec import loads
 from ledger.log.events import Entry, damaged
-from ledger.log.fields import Model, erased, public, redacted, telling
+from ledger.log.fields import StoredModel, erased, public, redacted, revealing
 
 APPENDED, APPENDED_VERSION = "appended", 1
 """The kind of a message. Its content is the message itself, so it needs no model."""
@@ -24,21 +24,21 @@ APPENDED, APPENDED_VERSION = "appended", 1
 _MODELS: dict[str, type["Content"]] = {}
 
 
-class Stored(Model):
+class Stored(StoredModel):
     """A result or saved value: in place if it is short, in a blob of JSON if it is long."""
 
     value: Any = erased(default=None)
-    blob: str | None = telling(default=None)
+    blob: str | None = revealing(default=None)
 
 
-class Content(Model):
+class Content(StoredModel):
     kind: ClassVar[str]
     version: ClassVar[int]
     on_branch: ClassVar[bool]
 
     sources: tuple[tuple[int, int], ...] = ()
     """The (run, offset) of each event this one copies from, for erasure to follow."""
-    blobs: tuple[str, ...] = telling(default=())
+    blobs: tuple[str, ...] = revealing(default=())
     """The blobs that were stored with this event."""
 
     def __init_subclass__(
@@ -59,7 +59,7 @@ class Content(Model):
 
 
 _dumps = json.JSONEncoder(
-    separators=(",", ":"), allow_nan=False, check_circular=False, default=Model.given
+    separators=(",", ":"), allow_nan=False, check_circular=False, default=StoredModel.given
 ).encode
 
 
@@ -176,7 +176,7 @@ class Answered(Content, kind="answered", on_branch=True):
     tool: str = erased(default="")
     args: Any = erased(default=None)
     call_id: str | None = erased(default=None)
-    asked: str | None = telling(default=None)
+    asked: str | None = revealing(default=None)
     status: str = "failed"
     result: Stored | None = erased(default=None)
     error: str | None = redacted(default=None)
@@ -198,7 +198,7 @@ class ChildAbandoned(Content, kind="child_abandoned"):
     run: int = 0
 
 
-class RunAbandoned(Content, kind="run_abandoned"):
+class AbandonedByParent(Content, kind="run_abandoned"):
     """The same, seen from the child's own log."""
 
 
@@ -233,7 +233,7 @@ class Attempted(EffectContent, kind="attempted", version=2):
     """Logged before the tool is entered, with the terms that it runs under."""
 
     holder: str = ""
-    key: str = telling(default="")
+    key: str = revealing(default="")
     lag: float = 0
     keyed: bool = False
     key_seconds: float | None = None
@@ -253,14 +253,14 @@ class Called(EffectContent, kind="called", version=2, on_branch=True):
     destination: str | None = public(default=None)
     args: dict[str, Any] = erased(default={})
     call_id: str | None = erased(default=None)
-    asked: str | None = telling(default=None)
+    asked: str | None = revealing(default=None)
     """With a call id: a digest of the arguments as given, if validation changed them."""
-    key: str = telling(default="")
-    undo_key: str = telling(default="")
+    key: str = revealing(default="")
+    undo_key: str = revealing(default="")
     targets: tuple[str, ...] = erased(default=())
     blurred: tuple[str, ...] = erased(default=())
     """Those of the targets that redaction has changed."""
-    scope: str | None = telling(default=None)
+    scope: str | None = revealing(default=None)
     """What the repeat guard takes as the target of a tool that declares none."""
     locks: tuple[str, ...] = erased(default=())
     outbox: bool = False

@@ -3,7 +3,17 @@
 from ledger.errors import NotAllowed
 from ledger.log import contents as c
 from ledger.log.events import MICROS, Entry, to_datetime, to_micros, unknown
-from ledger.log.lifecycle import LANDED, STANDING, UNSENT, Evidence, Status, is_legal, status_from
+from ledger.log.lifecycle import (
+    LANDED,
+    MAY_BE_UNDONE,
+    MAY_LAND,
+    STANDING,
+    UNSENT,
+    Evidence,
+    Status,
+    is_legal,
+    status_from,
+)
 from ledger.log.records import Attempt, Change, Record
 
 _STATUSES = {status.value: status for status in Status}
@@ -140,7 +150,7 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
 
 def _absorb_remnant(record: Record, remnant: c.EffectErased) -> Status:
     if remnant.call is not None:
-        record.call, record.outlined = remnant.call, True
+        record.call, record.call_erased = remnant.call, True
     record.targets = tuple(dict.fromkeys(record.targets + remnant.targets))
     for name in _RESTATED:
         setattr(record, name, getattr(remnant, name))
@@ -284,9 +294,9 @@ def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> At
 
 def _after_nothing(record: Record) -> Status:
     """Where an effect rests once all its attempts are known to have done nothing."""
-    if record.status in (Status.UNDOING, Status.UNDO_IN_DOUBT):
+    if record.status in MAY_BE_UNDONE:
         return Status.UNDO_FAILED
-    if record.status not in (Status.RUNNING, Status.IN_DOUBT):
+    if record.status not in MAY_LAND:
         return record.status
     if record.backed_up_as:
         return Status.DISCARDED if record.unwanted else record.backed_up_as

@@ -10,7 +10,7 @@ from enum import Flag, auto
 from typing import Any, ClassVar, Self, dataclass_transform
 
 
-class Care(Flag):
+class Handling(Flag):
     SEARCHED = auto()
     """An erasure of a text looks for it here."""
     ERASED = auto()
@@ -19,8 +19,8 @@ class Care(Flag):
     """It passes through the redact hook as it is logged."""
 
 
-def _marked(care: Care, default: Any) -> Any:
-    metadata = {"care": care}
+def _marked(handling: Handling, default: Any) -> Any:
+    metadata = {"handling": handling}
     if isinstance(default, list | dict):
         return field(default_factory=type(default), metadata=metadata)
     return field(default=default, metadata=metadata)
@@ -28,28 +28,28 @@ def _marked(care: Care, default: Any) -> Any:
 
 def redacted(*, default: Any) -> Any:
     """Users' text that nothing works from, so it can be redacted as well as erased."""
-    return _marked(Care.SEARCHED | Care.ERASED | Care.REDACTED, default)
+    return _marked(Handling.SEARCHED | Handling.ERASED | Handling.REDACTED, default)
 
 
 def erased(*, default: Any) -> Any:
     """Users' text that may be needed as it is. Whoever logs it knows, and redacts it if not."""
-    return _marked(Care.SEARCHED | Care.ERASED, default)
+    return _marked(Handling.SEARCHED | Handling.ERASED, default)
 
 
-def telling(*, default: Any) -> Any:
+def revealing(*, default: Any) -> Any:
     """No text itself, but a digest of one or a key that leads to one."""
-    return _marked(Care.ERASED, default)
+    return _marked(Handling.ERASED, default)
 
 
 def public(*, default: Any) -> Any:
     """A name that holds no secret. It outlives an erasure, unless it is the very text to erase."""
-    return _marked(Care.SEARCHED, default)
+    return _marked(Handling.SEARCHED, default)
 
 
 @dataclass_transform(
-    kw_only_default=True, field_specifiers=(field, redacted, erased, telling, public)
+    kw_only_default=True, field_specifiers=(field, redacted, erased, revealing, public)
 )
-class Model:
+class StoredModel:
     """A dataclass that pydantic validates when it is read from the store.
 
     The ledger builds these from values that it has checked already, on the path of every call,
@@ -57,7 +57,7 @@ class Model:
     """
 
     _defaults: ClassVar[dict[str, Any]]
-    _care: ClassVar[dict[str, Care]]
+    _handling: ClassVar[dict[str, Handling]]
 
     def __init_subclass__(cls) -> None:
         declared: Any = dataclass(kw_only=True)(cls)
@@ -65,7 +65,9 @@ class Model:
             each.name: each.default if each.default_factory is MISSING else each.default_factory()
             for each in fields(declared)
         }
-        cls._care = {each.name: each.metadata["care"] for each in fields(declared) if each.metadata}
+        cls._handling = {
+            each.name: each.metadata["handling"] for each in fields(declared) if each.metadata
+        }
 
     def but(self, **changes: Any) -> Self:
         """`dataclasses.replace`, without its cost."""
@@ -77,11 +79,11 @@ class Model:
         defaults = self._defaults
         return {name: value for name, value in vars(self).items() if value != defaults[name]}
 
-    def marked(self, care: Care) -> Iterator[tuple[str, Any]]:
-        """The fields that are given and need that care, here or in a model within."""
+    def marked(self, handling: Handling) -> Iterator[tuple[str, Any]]:
+        """The fields that are given and need that handling, here or in a model within."""
         for name, value in self.given().items():
-            if name in self._care:
-                if care in self._care[name]:
+            if name in self._handling:
+                if handling in self._handling[name]:
                     yield name, value
-            elif isinstance(value, Model):
-                yield from value.marked(care)
+            elif isinstance(value, StoredModel):
+                yield from value.marked(handling)

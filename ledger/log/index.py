@@ -97,7 +97,7 @@ class Effects:
     def __init__(self) -> None:
         self.by_id: dict[str, Record] = {}
         self.last_turn = 0
-        self._by_mark: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        self._by_tool_and_target: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
 
         self.live = View(lambda record: record.live)
         self.doubtful = View(lambda record: record.status in DOUBTFUL)
@@ -108,7 +108,7 @@ class Effects:
         self.outbox = View(lambda record: record.in_outbox)
         self.to_undo = TargetView(lambda record: record.to_undo)
         self.kept = TargetView(lambda record: record.kept)
-        self.outlined = View(lambda record: record.outlined)
+        self.call_erased = View(lambda record: record.call_erased)
         self.news = View(is_news)
         self.changed = View(has_changed)
         self._views = [view for view in vars(self).values() if isinstance(view, View)]
@@ -123,12 +123,12 @@ class Effects:
             elif record.offset in view.records:
                 view.remove(record)
         if before is None or before.targets != record.targets or before.call is not record.call:
-            for mark in record.marks:
-                self._by_mark[record.call.tool, mark][record.id] = None
+            for target in record.guarded_targets:
+                self._by_tool_and_target[record.call.tool, target][record.id] = None
 
-    def made_by(self, call: Called, mark: str) -> Iterator[Record]:
+    def made_by(self, call: Called, target: str) -> Iterator[Record]:
         """That call's tool's effects on that target, less the failed, discarded and undone."""
-        for id in self._by_mark.get((call.tool, mark), ()):
+        for id in self._by_tool_and_target.get((call.tool, target), ()):
             record = self.by_id[id]
             if record.status not in VOID and may_be_one(record.call.destination, call.destination):
                 yield record
@@ -136,7 +136,9 @@ class Effects:
 
 def is_known_to_count(record: Record) -> bool:
     """It stands, or awaits delivery."""
-    return record.status in UNSENT or not (record.status in VOID | DOUBTFUL or record.live)
+    return record.status in UNSENT or not (
+        record.status in VOID or record.status in DOUBTFUL or record.live
+    )
 
 
 def is_news(record: Record) -> bool:

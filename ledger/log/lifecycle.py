@@ -51,58 +51,86 @@ class Status(StrEnum):
         return self in VOID
 
 
+# Every set of statuses is here, under a name that says what it means.
 S = Status
-UNSENT = frozenset({S.STAGED, S.AWAITING_APPROVAL, S.QUEUED})
-LANDED = frozenset({S.APPLIED, S.PARTIAL})
-DOUBTFUL = frozenset({S.IN_DOUBT, S.UNDO_IN_DOUBT})
-STANDING = LANDED | {S.UNDO_FAILED, S.PARTLY_UNDONE}
-UNDER_WAY = frozenset({S.RUNNING, S.UNDOING})
-MAY_STAND = STANDING | DOUBTFUL | UNDER_WAY
-IN_THE_WAY = MAY_STAND - {S.PARTLY_UNDONE}
-"""Of earlier effects' undos. An undo that did all that it could has cleared the way."""
-VOID = frozenset({S.FAILED, S.DISCARDED, S.UNDONE})
 
-# A late verdict can reach an effect that had been written off, or kept after a failed undo.
-_RELEASED = {S.AWAITING_APPROVAL, S.QUEUED}
-_OPEN = {S.RUNNING, S.IN_DOUBT}
-_WRITTEN_OFF = {S.FAILED, S.QUEUED, S.DISCARDED}
-_UNDO_OPEN = {S.UNDOING, S.UNDO_IN_DOUBT}
-_NOT_UNDONE = {S.UNDO_FAILED, *LANDED}
+# Before it is sent.
+RELEASED = frozenset({S.AWAITING_APPROVAL, S.QUEUED})
+UNSENT = RELEASED | {S.STAGED}
+NOT_BEGUN = frozenset({S.QUEUED, S.FAILED})
+"""No attempt can have reached the target, so the next one is prepared afresh."""
+CAN_BE_DELIVERED = frozenset({S.QUEUED, S.IN_DOUBT})
+CAN_BE_DISCARDED = UNSENT | {S.FAILED}
+NEVER_QUEUED = frozenset({S.STAGED, S.AWAITING_APPROVAL})
+
+# What is known of the world.
+LANDED = frozenset({S.APPLIED, S.PARTIAL})
+NOT_UNDONE = LANDED | {S.UNDO_FAILED}
+STANDING = NOT_UNDONE | {S.PARTLY_UNDONE}
+WRITTEN_OFF = frozenset({S.FAILED, S.DISCARDED})
+TAKEN_BACK = frozenset({S.UNDONE, S.DISCARDED})
+VOID = WRITTEN_OFF | TAKEN_BACK
+DONE_IN_FULL = frozenset({S.APPLIED, S.UNDONE})
+FOUND_NOTHING = WRITTEN_OFF | {S.QUEUED, S.UNDO_FAILED}
+"""Where an effect may rest after a verdict that it, or its undo, did not happen."""
+
+# What is not known.
+UNDER_WAY = frozenset({S.RUNNING, S.UNDOING})
+DOUBTFUL = frozenset({S.IN_DOUBT, S.UNDO_IN_DOUBT})
+MAY_LAND = frozenset({S.RUNNING, S.IN_DOUBT})
+MAY_BE_UNDONE = frozenset({S.UNDOING, S.UNDO_IN_DOUBT})
+MAY_STAND = STANDING | MAY_LAND | MAY_BE_UNDONE
+MAY_HAVE_LANDED = MAY_STAND | {S.UNDONE}
+
+# What follows from that.
+IN_THE_WAY = MAY_STAND - {S.PARTLY_UNDONE}
+"""It holds back the undos of earlier effects. An undo that did all that it could does not."""
+HOLDS_OUTBOX = RELEASED | MAY_LAND | {S.PARTIAL, S.FAILED}
+STOPS_OUTBOX = frozenset({S.PARTIAL, S.FAILED})
+"""Later deliveries wait until a person deals with it."""
+CAN_BE_KEPT = CAN_BE_DISCARDED | MAY_LAND | NOT_UNDONE
+CAN_BE_HURRIED = frozenset({S.QUEUED, S.UNDO_FAILED})
+"""A person's retry only makes its next try due."""
+NEEDS_A_PERSON = DOUBTFUL | {S.AWAITING_APPROVAL, S.UNDO_FAILED}
+WENT_WRONG = DOUBTFUL | {S.FAILED, S.UNDO_FAILED}
+
+# A late verdict can reach an effect that was taken not to have happened.
+_NOT_LANDED = WRITTEN_OFF | {S.QUEUED}
 _ANY_VERDICT = ("happened", "partly_happened", "nothing_happened", "doubted")
 
 TRANSITIONS: list[tuple[Collection[str], Collection[Status | None], Collection[Status]]] = [
-    # event                from                                 to
-    (["called"],           {None},                              {*UNSENT, S.RUNNING}),
-    (["committed"],        {S.STAGED},                          _RELEASED),
-    (["approved"],         {S.AWAITING_APPROVAL},               {S.QUEUED}),
-    (["rejected"],         {S.AWAITING_APPROVAL},               {S.FAILED}),
-    (["retried"],          {S.FAILED},                          _RELEASED),
-    (["discarded"],        {*UNSENT, S.FAILED},                 {S.DISCARDED}),
-    (["abandoned"],        UNSENT,                              {S.DISCARDED}),
-    (["prepare_failed"],   {S.QUEUED},                          {S.FAILED}),
-    (["effect_erased"],    UNSENT,                              {S.FAILED}),
+    # event                from                                  to
+    (["called"],           {None},                               {*UNSENT, S.RUNNING}),
+    (["committed"],        {S.STAGED},                           RELEASED),
+    (["approved"],         {S.AWAITING_APPROVAL},                {S.QUEUED}),
+    (["rejected"],         {S.AWAITING_APPROVAL},                {S.FAILED}),
+    (["retried"],          {S.FAILED},                           RELEASED),
+    (["discarded"],        CAN_BE_DISCARDED,                     {S.DISCARDED}),
+    (["abandoned"],        UNSENT,                               {S.DISCARDED}),
+    (["prepare_failed"],   {S.QUEUED},                           {S.FAILED}),
+    (["effect_erased"],    UNSENT,                               {S.FAILED}),
 
-    (["attempted"],        {S.QUEUED, S.FAILED, S.IN_DOUBT},    {S.RUNNING}),
-    (["happened"],         {*_OPEN, *_WRITTEN_OFF, S.PARTIAL},  {S.APPLIED}),
-    (["partly_happened"],  {*_OPEN, *_WRITTEN_OFF},             {S.PARTIAL}),
-    (["nothing_happened"], _OPEN,                               {*_WRITTEN_OFF, S.IN_DOUBT}),
-    (["doubted"],          {S.RUNNING, *_WRITTEN_OFF},          {S.IN_DOUBT}),
+    (["attempted"],        {S.QUEUED, S.FAILED, S.IN_DOUBT},     {S.RUNNING}),
+    (["happened"],         {*MAY_LAND, *_NOT_LANDED, S.PARTIAL}, {S.APPLIED}),
+    (["partly_happened"],  {*MAY_LAND, *_NOT_LANDED},            {S.PARTIAL}),
+    (["nothing_happened"], MAY_LAND,                             {*_NOT_LANDED, S.IN_DOUBT}),
+    (["doubted"],          {S.RUNNING, *_NOT_LANDED},            {S.IN_DOUBT}),
 
-    (["undo_attempted"],   {*_NOT_UNDONE, S.UNDO_IN_DOUBT},     {S.UNDOING}),
-    (["happened"],         {*_UNDO_OPEN, *STANDING},            {S.UNDONE}),
-    (["partly_happened"],  {*_UNDO_OPEN, *_NOT_UNDONE},         {S.PARTLY_UNDONE}),
-    (["nothing_happened"], _UNDO_OPEN,                          {S.UNDO_FAILED, S.UNDO_IN_DOUBT}),
-    (["doubted"],          {S.UNDOING, *_NOT_UNDONE},           {S.UNDO_IN_DOUBT}),
-    (["kept"],             {S.UNDO_FAILED},                     LANDED),
+    (["undo_attempted"],   {*NOT_UNDONE, S.UNDO_IN_DOUBT},       {S.UNDOING}),
+    (["happened"],         {*MAY_BE_UNDONE, *STANDING},          {S.UNDONE}),
+    (["partly_happened"],  {*MAY_BE_UNDONE, *NOT_UNDONE},        {S.PARTLY_UNDONE}),
+    (["nothing_happened"], MAY_BE_UNDONE,                        {S.UNDO_FAILED, S.UNDO_IN_DOUBT}),
+    (["doubted"],          {S.UNDOING, *NOT_UNDONE},             {S.UNDO_IN_DOUBT}),
+    (["kept"],             {S.UNDO_FAILED},                      LANDED),
 
     # After a restore, what was due may have been attempted. If it was not, it is due as before.
-    (["restored"],         {*UNSENT, S.FAILED},                 {S.IN_DOUBT}),
-    (["restored"],         _NOT_UNDONE,                         {S.UNDO_IN_DOUBT}),
-    (["nothing_happened"], {S.IN_DOUBT},                        UNSENT),
+    (["restored"],         CAN_BE_DISCARDED,                     {S.IN_DOUBT}),
+    (["restored"],         NOT_UNDONE,                           {S.UNDO_IN_DOUBT}),
+    (["nothing_happened"], {S.IN_DOUBT},                         UNSENT),
 
     # However an attempt ends, an earlier one may have reported success while it ran.
-    (_ANY_VERDICT,         {S.RUNNING},                         LANDED),
-    (_ANY_VERDICT,         {S.UNDOING},                         {S.UNDONE, S.PARTLY_UNDONE}),
+    (_ANY_VERDICT,         {S.RUNNING},                          LANDED),
+    (_ANY_VERDICT,         {S.UNDOING},                          {S.UNDONE, S.PARTLY_UNDONE}),
 ]  # fmt: skip
 
 

@@ -8,7 +8,19 @@ from typing import NamedTuple, Self
 from ledger.log.codec import digest_of
 from ledger.log.contents import Attempted, Called, Duplicated, Stored
 from ledger.log.events import Entry
-from ledger.log.lifecycle import DOUBTFUL, LANDED, MAY_STAND, UNSENT, Evidence, Status
+from ledger.log.lifecycle import (
+    DOUBTFUL,
+    HOLDS_OUTBOX,
+    IN_THE_WAY,
+    LANDED,
+    MAY_STAND,
+    NEEDS_A_PERSON,
+    NOT_UNDONE,
+    STOPS_OUTBOX,
+    UNSENT,
+    Evidence,
+    Status,
+)
 
 Standing = tuple[str, bool]
 """An effect's status and whether it is flagged: what the model is kept informed of."""
@@ -80,7 +92,7 @@ class Record:
     unreadable: Entry | None = None
     erased: bool = False
     """Something that its hooks work from was erased."""
-    outlined: bool = False
+    call_erased: bool = False
     """Its call was erased, and `call` has no arguments."""
     anywhere: bool = False
     """A target was erased, so it counts as being on every target."""
@@ -116,14 +128,14 @@ class Record:
         return self.history[-1].offset if self.history else self.offset
 
     @property
-    def marks(self) -> tuple[str, ...]:
-        """Its targets as the repeat guard sees them."""
+    def guarded_targets(self) -> tuple[str, ...]:
+        """Its targets, or the tool itself for a call that names none."""
         return (self.call.scope, *self.targets) if self.call.scope else self.targets
 
     @property
-    def turf(self) -> tuple[str, ...]:
+    def locked_targets(self) -> tuple[str, ...]:
         """What its attempts keep to themselves while they run."""
-        return self.marks + self.call.locks
+        return self.guarded_targets + self.call.locks
 
     @property
     def destination(self) -> str | None:
@@ -174,12 +186,7 @@ class Record:
     @property
     def to_undo(self) -> bool:
         """It should not be in the world, may be, and has not been given up on."""
-        return (
-            self.unwanted
-            and self.status in MAY_STAND
-            and self.status != Status.PARTLY_UNDONE
-            and not self.acknowledged
-        )
+        return self.unwanted and self.status in IN_THE_WAY and not self.acknowledged
 
     @property
     def flagged(self) -> bool:
@@ -201,7 +208,7 @@ class Record:
         """It is a delivery that those behind it must wait for."""
         return (
             self.delivery
-            and self.status in _HOLDING
+            and self.status in HOLDS_OUTBOX
             and not (self.abandoned or self.acknowledged)
             and not (self.undo_requested and self.status == Status.FAILED)
         )
@@ -215,7 +222,7 @@ class Record:
         """It has yet to be sent or undone, and nothing else has to happen to it first."""
         if self.status == Status.FAILED:
             return self.in_outbox and not self.needs_approval
-        if self.status in LANDED or self.status == Status.UNDO_FAILED:
+        if self.status in NOT_UNDONE:
             return self.to_undo and self.call.undoable and not self.erased
         return self.status in UNSENT
 
@@ -227,9 +234,9 @@ class Record:
         return (
             self.flagged
             or self.stalled
-            or self.status in _TROUBLED
+            or self.status in NEEDS_A_PERSON
             or (self.to_undo and self.status in LANDED)
-            or (self.in_outbox and self.status in (Status.PARTIAL, Status.FAILED))
+            or (self.in_outbox and self.status in STOPS_OUTBOX)
             or (self.status == Status.QUEUED and self.transient)
         )
 
@@ -248,14 +255,3 @@ class Record:
 
 
 _fields_of = attrgetter(*(each.name for each in fields(Record)))
-_HOLDING = frozenset(
-    {
-        Status.AWAITING_APPROVAL,
-        Status.QUEUED,
-        Status.RUNNING,
-        Status.IN_DOUBT,
-        Status.PARTIAL,
-        Status.FAILED,
-    }
-)
-_TROUBLED = DOUBTFUL | {Status.AWAITING_APPROVAL, Status.UNDO_FAILED}

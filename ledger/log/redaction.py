@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from ledger.errors import InvalidValue
 from ledger.log import codec
 from ledger.log import contents as c
-from ledger.log.fields import Care
+from ledger.log.fields import Handling
 
 C = TypeVar("C", bound=c.Content)
 
@@ -40,7 +40,7 @@ class Redactor:
         return codec.dumps(self.value(json.loads(text)))
 
     def content(self, content: C) -> C:
-        given = dict(content.marked(Care.REDACTED))
+        given = dict(content.marked(Handling.REDACTED))
         try:
             return content.but(**{name: self.value(value) for name, value in given.items()})
         except InvalidValue:

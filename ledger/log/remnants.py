@@ -61,7 +61,7 @@ def of_effect(
     # A writer that died has not been replaced yet. Its successor would find this out.
     lost_with_writer = record.id in before.unfollowed
     # Without its call id, a replay would pass for a new call.
-    loses_id = record.offset in offsets or record.outlined
+    loses_id = record.offset in offsets or record.call_erased
     if (id := call.call_id) is not None:
         is_digest = before.entries[record.offset].version == 1 and _DIGEST_IN_ID.match(id)
         loses_id &= bool(is_digest) or not call_ids(id)
@@ -80,7 +80,7 @@ def of_effect(
         once=call.once,
     )
     return c.EffectErased(
-        call=outline if record.outlined or record.offset in offsets else None,
+        call=outline if record.call_erased or record.offset in offsets else None,
         targets=spared,
         anywhere=record.anywhere or not {*record.targets} <= {*blank.targets, *spared},
         erased=record.erased or blinded,

@@ -63,7 +63,7 @@ class Profile:
                 return replace(self, has_children=True)
             case c.Held() | c.Released():
                 return replace(self, on_hold=isinstance(content, c.Held))
-            case c.RunAbandoned():
+            case c.AbandonedByParent():
                 return replace(self, abandoned=True)
             case c.Tied():
                 root, rootless = self.root or content.root, self.rootless or content.rootless
@@ -89,7 +89,7 @@ def key_of(entry: Entry) -> str | None:
     return content.key if isinstance(content, c.ValueSet) else None
 
 
-class Writer(NamedTuple):
+class WriterClaim(NamedTuple):
     holder: str
     offset: int
 
@@ -104,7 +104,7 @@ class Replay:
 
         self.profile = Profile()
         self.families: tuple[int, ...] = ()
-        self.writer: Writer | None = None
+        self.writer: WriterClaim | None = None
         self.effects = Effects()
         self.notes: dict[int, str] = {}
         self.labels: dict[str, int] = {}
@@ -164,7 +164,7 @@ class Replay:
         match content:
             case c.Opened():
                 self._writer_left(cleanly=self.writer is None)
-                self.writer = Writer(content.holder, entry.offset)
+                self.writer = WriterClaim(content.holder, entry.offset)
             case c.Closed():
                 self._writer_left(cleanly=content.exception is None)
             case c.Noted() if entry.content:
@@ -231,6 +231,15 @@ class Replay:
         early = sorted((joined[id], id) for id in among if id in joined and joined[id] <= shared)
         late = (each.effect for each in joining if each.effect and each.effect in among)
         return dict.fromkeys([*(id for _, id in early), *late])
+
+    def find_call(self, call_id: str | None) -> Entry | None:
+        """The event that logged the call with this id on the branch, if there is one."""
+        if call_id is None:
+            return None
+        for record in self.effects.call_erased:  # An erased call's own event no longer has its id.
+            if record.call.call_id == call_id and record.id in self.branch.effects:
+                return self.entries[record.offset]
+        return self.branch.calls.get(call_id)
 
     def branch_at(self, offset: int) -> Branch:
         return Branch([self.entries[0], *self.tree.only_on(offset, 0)], self.unset)

@@ -7,7 +7,7 @@ from typing import Any
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.events import Entry
-from ledger.log.fields import Care, Model
+from ledger.log.fields import Handling, StoredModel
 
 
 class Search:
@@ -75,13 +75,17 @@ def has_text(entry: Entry) -> bool:
     if (content := c.decode(entry)) is None:
         return True
     # An outline was made by an erasure, so its scope gives nothing away.
-    care = Care.ERASED | Care.SEARCHED if isinstance(content, c.EffectErased) else Care.ERASED
+    care = (
+        Handling.ERASED | Handling.SEARCHED
+        if isinstance(content, c.EffectErased)
+        else Handling.ERASED
+    )
     return any(content.marked(care))
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, Model):
-        for _, item in value.marked(Care.SEARCHED):
+    if isinstance(value, StoredModel):
+        for _, item in value.marked(Handling.SEARCHED):
             yield from _texts(item)
     elif isinstance(value, dict):
         for name, item in value.items():

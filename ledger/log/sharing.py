@@ -28,7 +28,7 @@ class Filing(NamedTuple):
     doubt: bool
 
 
-class Reach:
+class TargetKeys:
     """One effect's keys, were it to act on `destination`."""
 
     def __init__(self, record: Record, destination: str | None, families: Collection[int]) -> None:
@@ -39,11 +39,11 @@ class Reach:
 
     def __bool__(self) -> bool:
         """Whether any other run can meet it."""
-        return bool(self._spaces and self._record.turf)
+        return bool(self._spaces and self._record.locked_targets)
 
     # What to look under.
 
-    def turf(self) -> set[int]:
+    def locked(self) -> set[int]:
         return _sought(self._outermost)
 
     def within(self) -> set[int]:
@@ -53,8 +53,10 @@ class Reach:
         return {_key("in", each) for each in _above(self._outermost)}
 
     def doubts(self) -> set[int]:
-        anywhere = {_key("anywhere", (space, "")) for space in self._spaces if self._record.marks}
-        return _sought(self._places(self._marks(), self._spaces)) | self._tool() | anywhere
+        anywhere = {
+            _key("anywhere", (space, "")) for space in self._spaces if self._record.guarded_targets
+        }
+        return _sought(self._places(self._guarded(), self._spaces)) | self._tool() | anywhere
 
     def targets(self) -> set[int]:
         locks = self._places(self._record.call.locks, self._spaces)
@@ -74,11 +76,11 @@ class Reach:
             _filed(self._places(self._targets(), own)),
             self._places(record.call.locks, own),
         )
-        marks = _filed(self._places(self._marks(), own))
-        turf = marks | _filed(locks)
-        marks |= self._tool()
-        if record.anywhere or (record.outlined and not record.targets):
-            marks |= {_key("anywhere", (space, "")) for space in own}
+        guarded = _filed(self._places(self._guarded(), own))
+        locked = guarded | _filed(locks)
+        guarded |= self._tool()
+        if record.anywhere or (record.call_erased and not record.targets):
+            guarded |= {_key("anywhere", (space, "")) for space in own}
         doubt = record.status in DOUBTFUL and not record.acknowledged
         if record.status == Status.RUNNING or (doubt and record.status == Status.IN_DOUBT):
             targets |= _on(locks)  # It has yet to say what it touched under its lock.
@@ -88,20 +90,20 @@ class Reach:
             key: Filing(
                 turn,
                 stands if key in targets else None,
-                record.live and key in turf,
-                doubt and key in marks,
+                record.live and key in locked,
+                doubt and key in guarded,
             )
-            for key in turf | marks
+            for key in locked | guarded
         }
 
     def _targets(self) -> list[str]:
         """Not one that redaction has made the same for every customer."""
         return [each for each in self._record.targets if each not in self._record.call.blurred]
 
-    def _marks(self) -> list[str]:
+    def _guarded(self) -> list[str]:
         """With no target only equal calls meet, or one customer would hold up all the others."""
         record = self._record
-        if record.outlined or not (record.call.scope or record.call.blurred):
+        if record.call_erased or not (record.call.scope or record.call.blurred):
             return self._targets()
         return [f"tool {record.call.tool} {record.digest}", *self._targets()]
 
@@ -119,7 +121,7 @@ class Reach:
 
     @cached_property
     def _outermost(self) -> set[Place]:
-        places = self._places([*self._marks(), *self._record.call.locks], self._spaces)
+        places = self._places([*self._guarded(), *self._record.call.locks], self._spaces)
         return {each for each in places if places.isdisjoint(_above([each]))}
 
 
@@ -131,18 +133,18 @@ def is_filed(record: Record, families: Collection[int]) -> bool:
 
 def filings(record: Record, families: Collection[int]) -> dict[int, Filing]:
     """An effect whose call names no destination is also filed where its attempts were made."""
-    found = Reach(record, record.call.destination, families).filings()
+    found = TargetKeys(record, record.call.destination, families).filings()
     for destination in {attempt.terms.destination for attempt in record.attempts} - {None}:
-        found |= Reach(record, destination, families).filings()
+        found |= TargetKeys(record, destination, families).filings()
     return found
 
 
-def claim_keys(mark: str, destination: str | None, *, sought: bool = False) -> list[bytes]:
+def claim_keys(target: str, destination: str | None, *, sought: bool = False) -> list[bytes]:
     """The keys of a `once` target. Without a destination, it counts at every one."""
-    at_some, at_this = f"\0{mark}", f"{destination}\0{mark}"
+    at_some, at_this = f"\0{target}", f"{destination}\0{target}"
     if destination is None:
-        return [fingerprint(each) for each in ([mark, at_some] if sought else [mark])]
-    return [fingerprint(at_this), fingerprint(mark if sought else at_some)]
+        return [fingerprint(each) for each in ([target, at_some] if sought else [target])]
+    return [fingerprint(at_this), fingerprint(target if sought else at_some)]
 
 
 def _key(how: str, place: Place) -> int:

@@ -35,11 +35,11 @@ class Tree:
 
     def landmarks_only_on(self, this: int, that: int) -> list[Entry]:
         """The same, less the messages, and at no cost for them."""
-        marks = self._landmarks
+        landmarks = self._landmarks
         return [
             self._entries[offset]
             for start, stop in self._stretches(this, that)
-            for offset in marks[bisect_left(marks, start) : bisect_left(marks, stop)]
+            for offset in landmarks[bisect_left(landmarks, start) : bisect_left(landmarks, stop)]
         ]
 
     def _stretches(self, this: int, that: int) -> list[tuple[int, int]]:

@@ -21,7 +21,7 @@ PURGED = 0
 """Stands for the run of an effect that was purged."""
 
 
-class Spent(NamedTuple):
+class PurgedClaim(NamedTuple):
     """What a purge leaves of an effect. It is plain text, so that an erasure can find it."""
 
     effect: str
@@ -57,12 +57,19 @@ def find_rival(store: Store, run: int, record: Record) -> tuple[int, str] | None
 
 
 def no_rival(run: int, record: Record) -> Premise:
-    return Premise([f"once:{record.call.tool}"], (), _rivals(run, record))
+    def has_rival(connection: sa.Connection) -> bool:
+        return bool(connection.execute(_rivals(run, record)).fetchall())
+
+    return Premise([f"once:{record.call.tool}"], (), has_rival)
 
 
 def _rivals(run: int, record: Record) -> sa.CompoundSelect[Any]:
     effects, claims, spent, call = schema.effects.c, schema.claims.c, schema.spent.c, record.call
-    keys = [key for mark in record.marks for key in claim_keys(mark, call.destination, sought=True)]
+    keys = [
+        key
+        for target in record.guarded_targets
+        for key in claim_keys(target, call.destination, sought=True)
+    ]
     logged = (
         sa.select(effects.run, effects.id)
         .join(schema.claims, (claims.run == effects.run) & (claims.offset == effects.offset))
@@ -79,28 +86,28 @@ def _rivals(run: int, record: Record) -> sa.CompoundSelect[Any]:
     return sa.union_all(logged, purged).limit(1)
 
 
-def left_by(records: Iterable[Record]) -> Iterator[Spent]:
+def left_by(records: Iterable[Record]) -> Iterator[PurgedClaim]:
     for record in filter(holds, records):
         call = record.call
-        for mark in record.marks:
-            is_digest = mark == call.scope and mark != f"tool {call.tool}"
+        for target in record.guarded_targets:
+            is_digest = target == call.scope and target != f"tool {call.tool}"
             args = codec.dumps(call.args) if is_digest else ""
-            yield Spent(record.id, call.tool, call.destination, mark, args)
+            yield PurgedClaim(record.id, call.tool, call.destination, target, args)
 
 
-def all_spent(store: Store) -> list[Spent]:
+def all_spent(store: Store) -> list[PurgedClaim]:
     if schema.spent.name not in store.tables:
         return []
     columns = schema.spent.c["effect", "tool", "place"]
     rows = store.fetch(sa.select(*columns).distinct().order_by(*columns))
-    return [Spent(effect, tool, *codec.loads(place)) for effect, tool, place in rows]
+    return [PurgedClaim(effect, tool, *codec.loads(place)) for effect, tool, place in rows]
 
 
-def keep(store: Store, connection: sa.Connection, spent: Iterable[Spent]) -> None:
+def keep(store: Store, connection: sa.Connection, spent: Iterable[PurgedClaim]) -> None:
     store.put(connection, {schema.spent.name: [row for each in spent for row in each.rows()]})
 
 
-def forget(connection: sa.Connection, spent: Iterable[Spent]) -> None:
+def forget(connection: sa.Connection, spent: Iterable[PurgedClaim]) -> None:
     columns = schema.spent.c
     for key, effect, *_ in (row for each in spent for row in each.rows()):
         which = (columns.fingerprint == key, columns.effect == effect)

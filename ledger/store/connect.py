@@ -5,12 +5,12 @@ import os
 from ledger.errors import StoreError
 from ledger.settings import Settings
 from ledger.store.address import check_path, parse_url
-from ledger.store.database import Database, Where
+from ledger.store.database import StoreDatabase, Where
 from ledger.store.postgres import Postgres
 from ledger.store.sqlite import Sqlite
 
 
-def connect(where: Where, settings: Settings, *, read_only: bool) -> Database:
+def connect(where: Where, settings: Settings, *, read_only: bool) -> StoreDatabase:
     if isinstance(where, os.PathLike) or (isinstance(where, str) and "://" not in where):
         return Sqlite(check_path(os.fspath(where)), read_only=read_only)
     url = parse_url(where)

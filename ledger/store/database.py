@@ -16,8 +16,9 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
+from tenacity import Retrying, retry_if_exception, stop_after_delay
 
+from ledger.backoff import jittered
 from ledger.errors import ReadOnly, StoreError
 from ledger.store import forks
 
@@ -34,7 +35,7 @@ class KeptOpen:
     """A database is closed when the last reference to this is gone."""
 
 
-class Database(forks.Participant, ABC):
+class StoreDatabase(forks.Participant, ABC):
     insert: Callable[[sa.Table], sqlite.Insert | postgresql.Insert]
     """The dialect's own INSERT, which knows ON CONFLICT."""
     file: str | None = None
@@ -188,7 +189,7 @@ def retrying(
 ) -> Retrying:
     return Retrying(
         retry=retry_if_exception(transient),
-        wait=wait_exponential(0.005, max=longest_pause),
+        wait=jittered(0.005, longest_pause),
         stop=stop_after_delay(seconds),
         reraise=True,
     )

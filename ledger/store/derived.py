@@ -32,8 +32,13 @@ def effect_row(run: int, record: Record) -> Row:
 
 
 def claim_rows(run: int, record: Record) -> list[Row]:
-    marks, destination = record.marks if record.call.once else (), record.call.destination
-    return [(key, run, record.offset) for mark in marks for key in claim_keys(mark, destination)]
+    targets, destination = (
+        record.guarded_targets if record.call.once else (),
+        record.call.destination,
+    )
+    return [
+        (key, run, record.offset) for target in targets for key in claim_keys(target, destination)
+    ]
 
 
 def target_rows(run: int, families: Collection[int], record: Record) -> set[Row]:

@@ -10,7 +10,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from ledger.errors import StoreError
 from ledger.log import contents as c
@@ -43,6 +43,13 @@ class Journal:
         """Effects whose `.prepare` is running in this process. Their targets are taken."""
         self._tail = (-1, b"")
         self._relatives: dict[int, Journal] = {}
+
+    @classmethod
+    def loaded(cls, store: Store, run: int, *, lean: bool = True) -> Self:
+        """A journal that has read its run's log."""
+        journal = cls(store, run, lean=lean)
+        journal.refresh()
+        return journal
 
     @property
     def replay(self) -> Replay:
@@ -170,7 +177,7 @@ def _log_changes(batch: "Batch") -> None:
             logger.info("Effect %s (%s) of run %r: %s by %r, now %s", *said, record.status)
 
 
-class Rehearsal(Journal):
+class PreviewJournal(Journal):
     """A journal that reads the log once, and then keeps what it is given to itself."""
 
     def refresh(self) -> bool:
@@ -296,7 +303,9 @@ class Batch:
                 changes.targets += derived.target_rows(run, families, record) - filed
             if before is None or before.revision != record.revision:
                 changes.effects.append(derived.effect_row(run, record))
-            if record.call.once and (before is None or before.marks != record.marks):
+            if record.call.once and (
+                before is None or before.guarded_targets != record.guarded_targets
+            ):
                 changes.claims += derived.claim_rows(run, record)
         if self._blobs:
             changes.blobs += [(run, digest, data) for digest, data in self._blobs.items()]

@@ -22,7 +22,7 @@ from ledger.log.events import MICROS
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store import forks
-from ledger.store.database import Database
+from ledger.store.database import StoreDatabase
 from ledger.store.lockfile import LockFile
 from ledger.store.schema import holders, visits
 from ledger.store.store import Store
@@ -34,7 +34,7 @@ class Leases(forks.Participant):
     def __init__(self, store: Store) -> None:
         self._store = store
         self._micros = round(store.settings.lease_seconds * MICROS)
-        self.holder = store.mint(8)
+        self.holder = store.new_id(8)
         self._renewed_at: int | None = None
         self._heartbeat: _Heartbeat | None = None
         self._starting = threading.Lock()
@@ -206,7 +206,7 @@ class _Heartbeat(threading.Thread):
     """Renews a lease without keeping its `Leases` alive, and ends the lease if that is dropped."""
 
     def __init__(
-        self, leases: Leases, database: Database, lock: LockFile | None, seconds: float
+        self, leases: Leases, database: StoreDatabase, lock: LockFile | None, seconds: float
     ) -> None:
         super().__init__(name="ledger-lease", daemon=True)
         self._leases, self._holder = weakref.ref(leases, self._dropped), leases.holder
@@ -245,7 +245,7 @@ class _Heartbeat(threading.Thread):
         return True
 
 
-def _acquire(lock: LockFile, database: Database) -> None:
+def _acquire(lock: LockFile, database: StoreDatabase) -> None:
     try:
         lock.acquire(database.file)
     except OSError as error:
@@ -253,7 +253,7 @@ def _acquire(lock: LockFile, database: Database) -> None:
         lock.remove()  # An unlocked file would say that this holder had died.
 
 
-def _end_lease(database: Database, holder: str, lock: LockFile | None) -> None:
+def _end_lease(database: StoreDatabase, holder: str, lock: LockFile | None) -> None:
     try:
         # If the row stays, so does the file. Unlocked, it tells this machine not to wait.
         with suppress(StoreError):
@@ -265,5 +265,5 @@ def _end_lease(database: Database, holder: str, lock: LockFile | None) -> None:
             lock.release()
 
 
-def _forget(database: Database, which: sa.ColumnElement[bool]) -> None:
+def _forget(database: StoreDatabase, which: sa.ColumnElement[bool]) -> None:
     database.run(lambda connection: connection.execute(holders.delete().where(which)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from ledger.log.records import Record
-from ledger.log.sharing import Reach
+from ledger.log.sharing import TargetKeys
 from ledger.store import audit, schema
 from ledger.store.database import driver_of
 from ledger.store.derived import Row
@@ -35,25 +35,25 @@ class Survey(NamedTuple):
     busy: list[Neighbour]
 
 
-def survey(store: Store, run: int, reach: Reach) -> Survey:
+def survey(store: Store, run: int, target_keys: TargetKeys) -> Survey:
     """Who has the targets, and who had them last.
 
     Under each key, turns rise in the order of their commits, so a new one always shows. The one
     exception is among attempts in one folder, which may be committed side by side. So to look at
     a folder, this first waits for those that are under way.
     """
-    keys, folders = reach.turf(), reach.folders()
+    keys, folders = target_keys.locked(), target_keys.folders()
     sql = (
         f"{_EFFECTS} WHERE {_among(keys)} AND run != {run:d} AND {_BUSY} UNION ALL "
         f"SELECT -1 - column1, {_LAST_TURN} FROM {_sought(dict.fromkeys(keys | folders, 0))}"
     )
 
     def ask_alone(connection: sa.Connection) -> list[Row]:
-        store.database.exclude(connection, *map(str, reach.locks()[0]))
+        store.database.exclude(connection, *map(str, target_keys.locks()[0]))
         return list(driver_of(connection).execute(sql).fetchall())
 
     last, busy = _split(store.ask(sql))
-    if not busy and any(last[key] for key in reach.within()):
+    if not busy and any(last[key] for key in target_keys.within()):
         last, busy = _split(store.database.write(ask_alone))
     live = [each for each in _read(store, busy) if each.record.live]
     return Survey({key: last[key] for key in keys}, max(last.values()), live)
@@ -65,24 +65,32 @@ def _split(rows: list[Row]) -> tuple[dict[int, int], list[Row]]:
     return last, [row for row in rows if row[0] >= 0]
 
 
-def nobody_since(reach: Reach, seen: Survey, turn: int) -> Premise:
+def nobody_since(target_keys: TargetKeys, seen: Survey, turn: int) -> Premise:
     """That nobody has been at the targets since the survey, and that `turn` is still the latest."""
-    alone, shared = reach.locks()
-    limits = dict.fromkeys(reach.folders(), turn - 1) | seen.last
+    alone, shared = target_keys.locks()
+    limits = dict.fromkeys(target_keys.folders(), turn - 1) | seen.last
     later = f"SELECT 1 FROM {_sought(limits)} WHERE {_LAST_TURN} > column2"
-    return Premise([*map(str, alone)], [*map(str, shared)], later)
+
+    def has_later(connection: sa.Connection) -> bool:
+        return bool(driver_of(connection).execute(later).fetchall())
+
+    return Premise([*map(str, alone)], [*map(str, shared)], has_later)
 
 
-def in_doubt(store: Store, run: int, reach: Reach) -> Iterator[Neighbour]:
-    return _find(store, run, reach.doubts(), _IN_DOUBT)
+def in_doubt(store: Store, run: int, target_keys: TargetKeys) -> Iterator[Neighbour]:
+    return _find(store, run, target_keys.doubts(), _IN_DOUBT)
 
 
-def standing_after(store: Store, run: int, reach: Reach, turn: int) -> Iterator[Neighbour]:
-    return _find(store, run, reach.targets(), f"turn > {turn:d} AND stands > {turn:d}")
+def standing_after(
+    store: Store, run: int, target_keys: TargetKeys, turn: int
+) -> Iterator[Neighbour]:
+    return _find(store, run, target_keys.targets(), f"turn > {turn:d} AND stands > {turn:d}")
 
 
-def standing_before(store: Store, run: int, reach: Reach, turn: int) -> Iterator[Neighbour]:
-    return _find(store, run, reach.targets(), f"stands < {turn:d}")
+def standing_before(
+    store: Store, run: int, target_keys: TargetKeys, turn: int
+) -> Iterator[Neighbour]:
+    return _find(store, run, target_keys.targets(), f"stands < {turn:d}")
 
 
 def _among(keys: Collection[int]) -> str:

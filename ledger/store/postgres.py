@@ -24,7 +24,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from ledger.errors import StoreError
 from ledger.store import forks
 from ledger.store.address import SECRET_PARAMETERS
-from ledger.store.database import Database, T, Work, driver_of, retrying
+from ledger.store.database import StoreDatabase, T, Work, driver_of, retrying
 
 POOL_SIZE = 8
 APPLICATION = "ghostless-ledger"
@@ -80,7 +80,7 @@ class _Lane(threading.local):
     engine: sa.Engine | None = None
 
 
-class Postgres(Database):
+class Postgres(StoreDatabase):
     insert = staticmethod(postgresql.insert)
     current_schema = "current_schema()"
     _list_tables = (

@@ -58,7 +58,7 @@ def doubt_what_was_due(store: Store, actor: str) -> int:
     effects, doubts = schema.effects.c, 0
     is_open = effects.unresolved | effects.pending | (effects.status == Status.STAGED.value)
     for (run,) in store.fetch(sa.select(effects.run).where(is_open).distinct().order_by("run")):
-        (journal := Journal(store, run)).refresh()
+        journal = Journal.loaded(store, run)
         doubts += journal.write(actor, decide)
     store.witness.move_on(store.now())
     return doubts

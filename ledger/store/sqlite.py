@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ledger.errors import StoreError
 from ledger.store import forks
-from ledger.store.database import Database, T, Work, driver_of, retrying
+from ledger.store.database import StoreDatabase, T, Work, driver_of, retrying
 from ledger.store.sqlite_file import SqliteFile, not_a_database
 
 logger = logging.getLogger("ledger")
@@ -35,7 +35,7 @@ PRAGMAS = (
 )
 
 
-class Sqlite(Database):
+class Sqlite(StoreDatabase):
     """One connection, which threads take in turn. SQLite has one writer at a time anyway,
     and queueing on a lock here is far quicker than its sleep-and-retry."""
 

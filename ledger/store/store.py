@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import sqlalchemy as sa
 
@@ -15,7 +16,7 @@ from ledger.log.replay import Replay, id_in, name_of
 from ledger.settings import Settings
 from ledger.store import derived, schema
 from ledger.store.connect import connect
-from ledger.store.database import Conflict, Database, Where, driver_of
+from ledger.store.database import Conflict, StoreDatabase, Where, driver_of
 from ledger.store.derived import Row
 from ledger.store.maintenance.migrate import ensure_schema
 from ledger.store.witness import Witness
@@ -57,8 +58,7 @@ class Premise(NamedTuple):
 
     alone: Collection[str]
     shared: Collection[str]
-    refuted_by: str | sa.CompoundSelect[Any] | Callable[[sa.Connection], bool]
-    """A query that finds no row while it holds, or a function that says no."""
+    is_refuted: Callable[[sa.Connection], bool]
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Store:
         self, where: Where, settings: Settings, *, read_only: bool, redactor: Redactor | None = None
     ) -> None:
         self.settings, self.redactor = settings, redactor
-        self.database: Database = connect(where, settings, read_only=read_only)
+        self.database: StoreDatabase = connect(where, settings, read_only=read_only)
         self._skew = 0.0
         try:
             self._kept_open = self.database.kept_open()
@@ -122,10 +122,14 @@ class Store:
         clock = self.settings.clock
         return round((clock() if clock else time.time() + self._skew) * MICROS)
 
-    def mint(self, size: int) -> str:
+    def new_id(self, size: int) -> str:
         return self.settings.random(size).hex()
 
-    def mint_run(self) -> int:
+    def new_key(self) -> str:
+        """A version 4 UUID, which is the form of key that most destinations accept."""
+        return str(UUID(bytes=self.settings.random(16), version=4))
+
+    def new_run_id(self) -> int:
         return int.from_bytes(self.settings.random(7)) >> 3  # 53 bits: exact in any JSON reader.
 
     # Writing.
@@ -173,9 +177,8 @@ class Store:
         if alone or shared:
             self.database.exclude(connection, *alone, shared=shared)
         driver = driver_of(connection)
-        for _, _, query in premises:
-            if _finds(query, connection):
-                raise Conflict
+        if any(premise.is_refuted(connection) for premise in premises):
+            raise Conflict
         tables = changes.by_table() | {schema.events.name: changes.events[1:]}
         self.put(connection, {schema.runs.name: tables.pop(schema.runs.name, [])})
         driver.execute(*first)
@@ -265,15 +268,7 @@ class Store:
         return rows[0].parent_run if rows else None
 
 
-def _finds(
-    query: str | sa.CompoundSelect[Any] | Callable[[sa.Connection], bool], connection: sa.Connection
-) -> bool:
-    if isinstance(query, str):
-        return bool(driver_of(connection).execute(query).fetchall())
-    return query(connection) if callable(query) else bool(connection.execute(query).fetchall())
-
-
-def _insert_sql(database: Database, name: str) -> str:
+def _insert_sql(database: StoreDatabase, name: str) -> str:
     """It takes a row in the table's order, or for an event the run, an Entry and a Seal."""
     if (table := schema.metadata.tables[name]) is schema.events:
         columns = (sa.column(each.name, each.type) for each in (_events.run, *ENTRY, *SEAL))

@@ -25,10 +25,10 @@ from filelock import lock_descriptor, unlock_descriptor
 
 from ledger.errors import StoreError
 from ledger.log import contents as c
-from ledger.log.lifecycle import DOUBTFUL, UNSENT, Status
+from ledger.log.lifecycle import DOUBTFUL, NEVER_QUEUED, UNSENT, Status
 from ledger.log.records import Record
 from ledger.store import schema
-from ledger.store.database import Database, driver_of
+from ledger.store.database import StoreDatabase, driver_of
 from ledger.store.permissions import share_like
 
 logger = logging.getLogger("ledger")
@@ -38,7 +38,7 @@ _LOCK_SECONDS = 1
 _NO_LINKS = getattr(os, "O_NOFOLLOW", 0)
 
 
-class Note(NamedTuple):
+class WitnessNote(NamedTuple):
     store: int
     epoch: int
     run: int
@@ -52,7 +52,7 @@ class Sighting(NamedTuple):
     """The store's epoch, and the notes that it was found to agree with."""
 
     epoch: int
-    notes: list[Note]
+    notes: list[WitnessNote]
 
 
 def is_spent(before: Record, content: c.Content, after: Record) -> bool:
@@ -65,14 +65,12 @@ def is_spent(before: Record, content: c.Content, after: Record) -> bool:
 
 def is_cancelled(before: Record, after: Record) -> bool:
     """Whether a delivery was discarded that a backup may have as queued."""
-    never_queued = (Status.STAGED, Status.AWAITING_APPROVAL, Status.DISCARDED)
-    return (
-        before.delivery and before.status not in never_queued and after.status == Status.DISCARDED
-    )
+    is_discarded = before.status != after.status == Status.DISCARDED
+    return is_discarded and before.delivery and before.status not in NEVER_QUEUED
 
 
 class Witness:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: StoreDatabase) -> None:
         self._database = database
         self._id = 0
         self._path: Path | None = None
@@ -94,7 +92,9 @@ class Witness:
     def note(self, seen: Sighting, run: int, offset: int, event: bytes, *, cancels: bool) -> None:
         """Note an event that was committed after `seen`, and vouch again for the time between."""
         while self._path:
-            note = Note(self._id, seen.epoch, run, offset, int.from_bytes(event), int(cancels))
+            note = WitnessNote(
+                self._id, seen.epoch, run, offset, int.from_bytes(event), int(cancels)
+            )
             try:
                 self._write(self._path, note, [e for e in seen.notes if e.cancels <= cancels])
             except OSError as error:
@@ -130,12 +130,12 @@ class Witness:
         self._find_file(connection)
         for _ in range(2):  # The notes may have been read just as another process wrote them.
             notes = self._read()
-            found = [_compare(each, connection) for each in notes or [Note(0, 0, 0, 0, 0)]]
+            found = [_compare(each, connection) for each in notes or [WitnessNote(0, 0, 0, 0, 0)]]
             if all(is_there or is_void for _, is_there, is_void in found):
                 return Sighting(found[-1][0], notes)
         return None
 
-    def _read(self) -> list[Note]:
+    def _read(self) -> list[WitnessNote]:
         try:
             if self._path:
                 with open(self._path, "rb", buffering=0, opener=_in_place) as file:
@@ -144,7 +144,7 @@ class Witness:
             pass
         return []
 
-    def _write(self, path: Path, note: Note, earlier: list[Note]) -> None:
+    def _write(self, path: Path, note: WitnessNote, earlier: list[WitnessNote]) -> None:
         with open(path, "r+b", buffering=0, opener=_creating) as file, _locked(file.fileno()):
             if not (text := file.read()) and self._database.file:
                 share_like(path, Path(self._database.file).stat())
@@ -154,7 +154,7 @@ class Witness:
             file.write("".join(lines).encode().ljust(len(text)))  # Never empty, even for a moment.
 
 
-def _compare(note: Note, connection: sa.Connection) -> tuple[int, bool, bool]:
+def _compare(note: WitnessNote, connection: sa.Connection) -> tuple[int, bool, bool]:
     """The store's epoch, whether it has the noted event, and whether the note is void."""
     sql = (
         "SELECT id, epoch, (SELECT id FROM ledger_events "
@@ -165,10 +165,10 @@ def _compare(note: Note, connection: sa.Connection) -> tuple[int, bool, bool]:
     return epoch, is_there, note.store != id or note.epoch < epoch
 
 
-def _parse(text: bytes) -> list[Note]:
+def _parse(text: bytes) -> list[WitnessNote]:
     lines = (line.split() for line in text.splitlines())
-    whole = (each for each in lines if len(each) == len(Note._fields))
-    return [Note(*map(int, each)) for each in whole if all(map(bytes.isdigit, each))]
+    whole = (each for each in lines if len(each) == len(WitnessNote._fields))
+    return [WitnessNote(*map(int, each)) for each in whole if all(map(bytes.isdigit, each))]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A tool's arguments: their schema, their validation, and passing them to functions by name."""
+"""A tool's arguments: their schema, their validation, and their form in the log."""
 
 import inspect
 import json
@@ -6,17 +6,16 @@ import sys
 import typing
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from inspect import Parameter
 from types import SimpleNamespace
 from typing import Annotated, Any
 
 import pydantic
 
 from ledger.errors import InvalidTool, InvalidValue
-from ledger.flow import is_async
 from ledger.log import codec
-from ledger.log.effect import Effect
+from ledger.tool.hooks import parameters_of, wants_effect
 
-Parameter = inspect.Parameter
 Json = dict[str, Any]
 
 
@@ -71,7 +70,7 @@ class SignatureArguments(SchemaArguments):
     """
 
     def __init__(self, function: Callable[..., Any], tool: str) -> None:
-        parameters = [each for each in _parameters(function, tool) if not _wants_effect(each)]
+        parameters = [each for each in parameters_of(function, tool) if not wants_effect(each)]
         for each in parameters:
             if each.kind == Parameter.VAR_KEYWORD:
                 raise InvalidTool(f"{tool} takes **{each.name}. Name each argument instead.")
@@ -134,66 +133,6 @@ def _loosely(value: Any) -> Any:
     if isinstance(value, pydantic.BaseModel):
         return type(value), _loosely(list(value))
     return list(map(_loosely, value)) if isinstance(value, list | tuple) else value
-
-
-class Hook:
-    """A user's function. It gets, by name, whichever of the arguments it asks for.
-
-    A parameter annotated `Effect` gets the effect, and one called `args` gets all of them.
-    """
-
-    def __init__(self, function: Callable[..., Any], what: str, names: Collection[str]) -> None:
-        self.function, self.is_async = function, is_async(function)
-        self._effect: list[str] = []
-        self._named: list[str] = []
-        self._takes_dict = self._takes_rest = False
-        for each in _parameters(function, what):
-            if _wants_effect(each):
-                self._effect.append(each.name)
-            elif each.kind == Parameter.VAR_KEYWORD:
-                self._takes_rest = True
-            elif each.name in names:
-                self._named.append(each.name)
-            elif each.name == "args":
-                self._takes_dict = True
-            elif each.default is Parameter.empty:
-                raise InvalidTool(
-                    f"{what} takes {each.name!r}, which nothing supplies. It may take "
-                    f"`effect: Effect` and the tool's arguments ({', '.join(names) or 'none'})."
-                )
-
-    def bind(
-        self, load: Callable[[], dict[str, Any]], effect: Callable[[], Effect]
-    ) -> Callable[[], Any]:
-        """The function with its arguments in place. Only what it asks for is built."""
-        values = load() if self._named or self._takes_dict or self._takes_rest else {}
-        given = {name: values[name] for name in values if self._takes_rest or name in self._named}
-        if self._takes_dict:
-            given["args"] = values
-        given.update({name: effect() for name in self._effect})
-        return lambda: self.function(**given)
-
-
-def _parameters(function: Callable[..., Any], what: str) -> list[Parameter]:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise InvalidTool(f"{what} is a generator, so calling it would do nothing. Return instead.")
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        raise InvalidTool(f"{what} must be a function, not {function!r}.") from None
-    for each in parameters:
-        if each.kind in (Parameter.POSITIONAL_ONLY, Parameter.VAR_POSITIONAL):
-            raise InvalidTool(f"{what} takes {each.name!r} by position. It must take it by name.")
-    return parameters
-
-
-def _wants_effect(parameter: Parameter) -> bool:
-    annotation = parameter.annotation
-    if isinstance(annotation, str):
-        return annotation.strip("'\"").removesuffix(" | None").rpartition(".")[2] == "Effect"
-    if annotation is Parameter.empty:
-        return parameter.name == "effect"
-    return annotation in (Effect, Effect | None)
 
 
 def _hints(function: Callable[..., Any], parameters: list[Parameter]) -> dict[str, Any]:

@@ -1,85 +1,23 @@
 """Declaring tools. A mistake in a declaration is an error here, long before any call."""
 
 import inspect
-import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar, Unpack, overload
 
 from ledger.errors import InvalidTool
 from ledger.flow import is_async
 from ledger.log import codec
 from ledger.log.effect import Effect
-from ledger.settings import is_seconds
 from ledger.tool.arguments import (
     BadArguments,
-    Hook,
     Json,
     SchemaArguments,
     SignatureArguments,
 )
+from ledger.tool.hooks import Hook
+from ledger.tool.options import ToolOptions, check_destination, check_options
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-MAX_DESTINATION_CHARS = 5000
-_PASSWORD = re.compile(r"://[^/:@\s]*:[^/\s]+@|(?:^|[\s?&;])password=", re.IGNORECASE)
-
-
-class Options(TypedDict, total=False):
-    description: str
-    read_only: bool
-    outbox: bool
-    destination: str | Callable[..., str | Awaitable[str]] | None
-    target: str | Sequence[str] | Callable[..., str | Iterable[str]] | None
-    lock: str | None
-    once: bool | Literal["ledger"]
-    repeatable: bool
-    idempotent: bool | timedelta
-    lag: float
-    attempts: int
-    approval: bool | Callable[..., bool]
-    decision: bool
-    poll: float | None
-    failure: Callable[[Any], object] | None
-
-
-def _is_flag(value: object) -> bool:
-    return isinstance(value, bool)
-
-
-_EXPECTED: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "description": (lambda value: isinstance(value, str), "a string"),
-    "read_only": (_is_flag, "True or False"),
-    "outbox": (_is_flag, "True or False"),
-    "destination": (
-        lambda value: value is None or callable(value) or isinstance(value, str),
-        "a string, or a function of deps",
-    ),
-    "target": (
-        lambda value: value is None or callable(value) or isinstance(value, str | list | tuple),
-        "an argument's name, a list of them, or a function",
-    ),
-    "lock": (lambda value: value is None or isinstance(value, str), "the name of a target"),
-    "once": (lambda value: _is_flag(value) or value == "ledger", 'True, False or "ledger"'),
-    "repeatable": (_is_flag, "True or False"),
-    "idempotent": (
-        lambda value: _is_flag(value) or (isinstance(value, timedelta) and value > timedelta()),
-        "True, False or a positive timedelta",
-    ),
-    "lag": (is_seconds, "a number of seconds, 0 or more"),
-    "attempts": (lambda value: type(value) is int and value > 0, "a whole number, 1 or more"),
-    "approval": (lambda value: _is_flag(value) or callable(value), "True, False or a function"),
-    "decision": (_is_flag, "True or False"),
-    "poll": (lambda value: value is None or (is_seconds(value) and value > 0), "seconds, above 0"),
-    "failure": (
-        lambda value: value is None or (callable(value) and not is_async(value)),
-        "a plain function of the result",
-    ),
-}
-_INCOMPATIBLE = [
-    ("once", "repeatable"),
-    *(("read_only", other) for other in ("outbox", "once", "approval")),
-]
 
 
 class Tool:
@@ -93,9 +31,9 @@ class Tool:
         name: str,
         arguments: SchemaArguments,
         function: Callable[..., Any] | None,
-        options: Options,
+        options: ToolOptions,
     ) -> None:
-        _check_options(name, options)
+        check_options(name, options)
         self.name = name
         self.description = options.get("description", "")
         self.read_only = options.get("read_only", False)
@@ -112,6 +50,8 @@ class Tool:
         self.decision = options.get("decision", False)
         self.poll = options.get("poll")
         self.failure = options.get("failure")
+        if self.failure and is_async(self.failure):
+            raise InvalidTool(f"failure= of {name} must be a plain function, not an async one.")
 
         self._arguments, self._options = arguments, options
         self._hooks: dict[str, Hook] = {}
@@ -130,7 +70,7 @@ class Tool:
         name: str,
         schema: Mapping[str, Any],
         handler: Callable[..., Any] | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[ToolOptions],
     ) -> Self:
         """Wrap a framework's tool. The handler takes `args`, or arguments by name, like a hook.
 
@@ -141,7 +81,7 @@ class Tool:
             raise InvalidTool(f"The schema of {name} must be the JSON schema of an object.")
         return cls(name, SchemaArguments(codec.clone(dict(schema))), handler, options)
 
-    def replace(self, *, name: str | None = None, **options: Unpack[Options]) -> Self:
+    def replace(self, *, name: str | None = None, **options: Unpack[ToolOptions]) -> Self:
         """A copy with the same hooks, and another name or other options, such as `approval`."""
         function = self._hooks["call"].function if "call" in self._hooks else None
         copy = type(self)(name or self.name, self._arguments, function, self._options | options)
@@ -258,52 +198,20 @@ class Tool:
         return f"tool {self.name} {codec.digest_of(args)}"
 
 
-def check_destination(destination: object, tool: str) -> str:
-    """The errors do not quote it, since what is wrong may be that it holds a secret."""
-    if not (isinstance(destination, str) and 0 < len(destination) <= MAX_DESTINATION_CHARS):
-        raise InvalidTool(
-            f"The destination of {tool} must be a string of 1 to {MAX_DESTINATION_CHARS} "
-            "characters, such as 'billing-production'."
-        )
-    if _PASSWORD.search(destination):
-        raise InvalidTool(
-            f"The destination of {tool} holds a password, and a destination is logged. Leave it "
-            "out, or give a name such as 'billing-production'."
-        )
-    return destination
-
-
-def _check_options(name: str, options: Mapping[str, Any]) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"[\w.:-]{1,128}", name):
-        raise InvalidTool(
-            f"{name!r} cannot name a tool. Give a name= of up to 128 letters, digits and _ . : -"
-        )
-    for option, value in options.items():
-        if option not in _EXPECTED:
-            raise InvalidTool(f"{name} has no option {option!r}. Use: {', '.join(_EXPECTED)}.")
-        is_valid, expected = _EXPECTED[option]
-        if not is_valid(value):
-            given = type(value).__name__ if option == "destination" else repr(value)
-            raise InvalidTool(f"{option}= of {name} must be {expected}, not {given}.")
-    for one, other in _INCOMPATIBLE:
-        if options.get(one) and options.get(other):
-            raise InvalidTool(f"{name} cannot have both {one}= and {other}=. Drop one.")
-
-
 @overload
 def tool(
-    function: Callable[..., Any], /, *, name: str | None = None, **options: Unpack[Options]
+    function: Callable[..., Any], /, *, name: str | None = None, **options: Unpack[ToolOptions]
 ) -> Tool: ...
 @overload
 def tool(
-    *, name: str | None = None, **options: Unpack[Options]
+    *, name: str | None = None, **options: Unpack[ToolOptions]
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
     *,
     name: str | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[ToolOptions],
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a function, plain or async, into a tool. Its signature gives the arguments' schema.
 
@@ -331,7 +239,7 @@ def tool(
         if not callable(function) or isinstance(function, Tool):
             raise InvalidTool(f"@tool goes on a function, not {function!r}. Options are keywords.")
         title = name or getattr(function, "__name__", repr(function))
-        described: Options = {"description": inspect.getdoc(function) or ""}
+        described: ToolOptions = {"description": inspect.getdoc(function) or ""}
         made = Tool(title, SignatureArguments(function, title), function, described | options)
         made.__doc__, made.__module__ = made.description, function.__module__
         return made

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import sqlalchemy as sa
 
 from ledger import Ledger, tool
-from ledger.store.database import Database
+from ledger.store.database import StoreDatabase
 from ledger.store.postgres import POOL_SIZE
 
 RUNS = 1000
@@ -15,7 +15,7 @@ RUNS = 1000
 
 def test_a_thousand_runs_share_a_few_connections_and_threads(new_postgres, monkeypatch):
     entered, all_in = [], asyncio.Event()
-    threads, connections, run_work = set(), [], Database.run
+    threads, connections, run_work = set(), [], StoreDatabase.run
 
     def watched(database, work):
         threads.add(threading.current_thread())
@@ -37,7 +37,7 @@ def test_a_thousand_runs_share_a_few_connections_and_threads(new_postgres, monke
         return await asyncio.gather(*(agent(ledger, number) for number in range(RUNS)))
 
     with Ledger(new_postgres()) as ledger, monkeypatch.context() as patch:
-        patch.setattr(Database, "run", watched)
+        patch.setattr(StoreDatabase, "run", watched)
         sa.event.listen(ledger._store.database.engine, "connect", lambda *_: connections.append(1))
         assert asyncio.run(main(ledger)) == ["applied"] * RUNS
     assert threading.current_thread() not in threads  # The event loop's.

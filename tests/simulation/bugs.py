@@ -10,7 +10,7 @@ from unittest.mock import patch
 from ledger import Ledger, Status
 from ledger.engine import destinations, writer
 from ledger.engine.attempts import attempt, recovery, settle
-from ledger.engine.branches import backtrack, notices, order
+from ledger.engine.branches import notices, order, rewind
 from ledger.engine.calls import guard, turns
 from ledger.log import contents, evolve, index, sharing
 from ledger.store import neighbours, store, witness
@@ -55,11 +55,10 @@ def bug(breaks, owner, name, *, restores=False):
     return register
 
 
-@bug(GHOST, attempt.Sender, "_begin")
+@bug(GHOST, attempt.Sender, "log_attempt")
 def send_before_logging(real, *args):
-    if isinstance(step := real(*args), tuple):
-        step[1].function()
-    return step
+    (begun := real(*args)).invoke.function()
+    return begun
 
 
 @bug(LIE, attempt, "verdict_of")
@@ -102,21 +101,20 @@ def resend_after_the_key_expires(real, sender, record):
 
 @bug(REPEAT, attempt.Sender, "_key")
 def resend_under_a_new_key(real, self, record):
-    return attempt.mint_key(self.session) if record.attempts else real(self, record)
+    return self.session.services.store.new_key() if record.attempts else real(self, record)
 
 
-@bug(LEFT, backtrack.Fork, "_abandon")
-def leave_the_outbox_on_a_backtrack(real, self, batch, id):
-    if batch.record(id).status not in UNSENT:
-        real(self, batch, id)
+@bug(LEFT, rewind, "_abandon")
+def leave_the_outbox_on_a_backtrack(real, batch, ids):
+    return real(batch, [id for id in ids if batch.record(id).status not in UNSENT])
 
 
-@bug(LEFT, backtrack.Fork, "_abandon_children")
+@bug(LEFT, rewind, "_abandon_children")
 def forget_child_runs(real, *args):
-    return None
+    return []
 
 
-@bug(STALL, recovery, "unwind")
+@bug(STALL, recovery, "undo_unwanted")
 def never_finish_an_interrupted_backtrack(real, *args, **kwargs):
     yield from ()
 
@@ -174,7 +172,7 @@ def take_no_turns_with_other_runs(real, *args):
 
 @bug(ORDER, neighbours, "nobody_since")
 def take_a_turn_without_looking_again(real, *args):
-    return real(*args)._replace(refuted_by="SELECT 1 WHERE 0")
+    return real(*args)._replace(is_refuted=lambda connection: False)
 
 
 @bug(ORDER, turns.Turn, "is_stale")
@@ -205,7 +203,7 @@ def find_a_tool_by_name_alone(real, session, record):
     return destinations.locate(session, session.services.tools[record.call.tool])
 
 
-@bug(STALL, sharing.Reach, "__init__")
+@bug(STALL, sharing.TargetKeys, "__init__")
 def share_targets_between_destinations(real, self, record, destination, family):
     real(self, record, destination and "anywhere", family)
 

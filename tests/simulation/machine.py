@@ -21,6 +21,7 @@ from collections import deque, namedtuple
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from random import Random
 from unittest.mock import patch
 
 from greenlet import GreenletExit, getcurrent
@@ -85,6 +86,7 @@ class Machine(ExitStack):
             patch("ledger.ledger.Store", lambda _, settings, **how: _View(self, settings)),
             _in_this_thread("sleep", scheduler.doze),
             _in_this_thread("monotonic", lambda: scheduler.now),
+            patch("tenacity.wait.random", Random(0)),  # The pauses' jitter must replay too.
             patch("os.fsync", lambda descriptor: None),
             patch.object(self.store.database, "close"),  # All processes share the one connection.
             patch.object(Leases, "keep", lambda leases: None),

@@ -1,8 +1,8 @@
-"""One attempt at an effect or its undo: log it, enter the tool, log what came of it.
+"""One attempt at an effect or its undo: begin it, enter the tool, and finish it.
 
-This is the only place where a write tool or an undo is entered. A kill before the first
-commit leaves nothing, in the log or the world. A kill after it leaves a live attempt whose
-holder is gone, which the next party to look logs as a doubt.
+`Sender.enter` is the only place where a write tool or an undo is entered. A kill before `begin`
+has logged the attempt leaves nothing, in the log or the world. A kill between that and `finish`
+leaves a live attempt whose holder is gone, which the next process to look logs as a doubt.
 """
 
 import logging
@@ -10,147 +10,255 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from enum import Enum, auto
 from functools import partial
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from ledger.engine.attempts.verdicts import conclude, describe, verdict_of
-from ledger.engine.calls.turns import Turn
-from ledger.engine.destinations import Found
+from ledger.engine.calls.turns import NoTurn, Turn
+from ledger.engine.destinations import LocatedTool
 from ledger.engine.session import Session
 from ledger.errors import InvalidValue, NotApplied, StoreError
-from ledger.flow import Flow, Invoke, Reply
+from ledger.flow import Flow, Invoke, Returned
 from ledger.log import contents as c
 from ledger.log.effect import EffectResources
-from ledger.log.lifecycle import Status
+from ledger.log.lifecycle import NOT_BEGUN
 from ledger.log.records import Record
 from ledger.store.journal import Batch
-from ledger.tool.arguments import Hook
+from ledger.tool.hooks import Hook
 
 logger = logging.getLogger("ledger")
 
-
-def mint_key(session: Session) -> str:
-    """A version 4 UUID, which is the form of key that most destinations accept."""
-    x = session.services.store.mint(16)
-    return f"{x[:8]}-{x[8:12]}-4{x[13:16]}-a{x[17:20]}-{x[20:]}"
+T = TypeVar("T")
 
 
-class _Next(Enum):
-    STOP = auto()
-    WAIT = auto()
-    PREPARE = auto()
+@dataclass(frozen=True)
+class Begun:
+    """An attempt that is logged and not yet finished, with the tool or undo ready to enter."""
+
+    record: Record
+    invoke: Invoke
+    resources: EffectResources
 
 
-@dataclass
+@dataclass(frozen=True)
+class NotYet:
+    """Something slow has to be done `first`, outside the transaction. Then all is decided again."""
+
+    first: Callable[[], Flow[NoTurn | None]]
+
+
+class NoAttempt:
+    """No attempt is to be made now. The effect's own status says why."""
+
+
+@dataclass(frozen=True)
 class _Prepared:
     resources: EffectResources
-    saved: c.Stored | None = None
-    error: str | None = None
+    saved: c.Stored | None
+    error: str | None
 
 
 class Sender:
-    """Makes the attempts of one effect, or of its undo, for one call or recovery."""
+    """Makes the attempts at one effect, or at its undo, for one call or one recovery.
+
+    Put a `with sender:` around each attempt, from `begin` to `finish`. However the block ends,
+    the attempt's targets become free again.
+    """
 
     def __init__(
         self,
         session: Session,
-        found: Found,
+        found: LocatedTool,
+        record: Record,
         *,
         undoing: bool = False,
         for_caller: bool = False,
         handler: Hook | None = None,
         args: Any = None,
     ) -> None:
-        """`args` are the caller's own, for a call that is logged with redacted ones."""
-        self.session, self.undoing, self.for_caller = session, undoing, for_caller
-        self.tool, self.destination = found
+        """The `record` of a new effect is logged with its first attempt.
+
+        `args` are the caller's own, for a call that is logged with redacted ones.
+        """
+        self.session, self.found, self.id, self.tool = session, found, record.id, found.tool
+        self.undoing, self.for_caller = undoing, for_caller
         self.hook = handler or self.tool._hooks.get("undo" if undoing else "call")
-        self.tries, self._args = 0, args
-        self._leases = session.services.leases
-        self.turn = Turn(session, self.destination)
+        self.tries = 0
+        self._draft, self._args = record, args
+        self._leases, self._turn = session.services.leases, Turn(session, found.destination)
+        self._is_attempting = False
         self._prepared: _Prepared | None = None
         self._new_key: str | None = None
 
-    def attempt(self, record: Record, admit: Callable[[Batch], bool]) -> Flow[bool]:
-        """Make one attempt, once none overlaps it, and say whether it was made.
+    def __enter__(self) -> Self:
+        return self
 
-        `admit` runs in the transaction that logs the attempt, and has the last word. A record
-        that is not in the log yet is logged with its attempt.
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._stop_attempting()
+        if kind is not None:
+            self._turn.give_back_later()
+        self._turn.release()
+
+    def begin(self, decide: Callable[[Batch], T | NotYet]) -> Flow[T | NoTurn]:
+        """Run `decide` in a transaction until it says something other than `NotYet`.
+
+        To make an attempt, it goes through `wait_for_turn`, `prepare` and `log_attempt`.
         """
-        session, id = self.session, record.id
-        yield from session.load_deps()
-        try:
-            while True:
-                self._leases.keep()
-                self._leases.start_attempt(id)  # Before it is logged, or it would look orphaned.
-                try:
-                    step = session.write(partial(self._begin, record, admit))
-                    if isinstance(step, tuple):
-                        self.turn.begin()
-                        yield from self._enter(*step)
-                        return True
-                finally:
-                    self._leases.stop_attempt(id)
-                if step is _Next.STOP:
-                    return False
-                if step is _Next.PREPARE:
-                    yield from self._prepare()
-                elif not (yield from self.turn.wait(record, for_caller=self.for_caller)):
-                    return False
-        except BaseException:
-            self.turn.give_back_later()
-            raise
-        finally:
-            self.turn.release()
 
-    def _begin(
-        self, record: Record, admit: Callable[[Batch], bool], batch: Batch
-    ) -> _Next | tuple[Record, Invoke, EffectResources]:
-        if not self.turn.is_free(batch.replay, record):
-            return _Next.WAIT
-        if not admit(batch):
-            return _Next.STOP
-        is_new = record.id not in batch.replay.effects.by_id
-        record = record if is_new else batch.record(record.id)
-        key = self._key(record)
+        def decide_afresh(batch: Batch) -> T | NotYet:
+            self._turn.release()  # The journal stays locked until the attempt holds the targets.
+            return decide(batch)
 
-        prepared = None
-        if "prepare" in self.tool._hooks and record.status in (Status.QUEUED, Status.FAILED):
-            prepared = self._prepared
-            if prepared is None or self.turn.is_stale(batch.replay, record):
-                # It runs outside any transaction, so all this is decided again afterwards.
-                self._prepared = None
-                self.turn.reserve(batch.replay, replace(record, key=key))
-                return _Next.PREPARE
-            if prepared.error is not None:
-                if is_new:
-                    batch.add_to(record.id, record.call)
-                batch.add_to(
-                    record.id, c.PrepareFailed(reason=prepared.error, heard=self.for_caller)
-                )
-                return _Next.STOP
+        yield from self.session.load_deps()
+        while True:
+            self._leases.keep()
+            self._leases.start_attempt(self.id)  # Before it is logged, or it would look orphaned.
+            self._is_attempting = True
+            decided = self.session.write(decide_afresh)
+            if isinstance(decided, Begun):
+                self._turn.begin()
+            if not isinstance(decided, NotYet):
+                return decided
+            self._stop_attempting()
+            if gave_up := (yield from decided.first()):
+                return gave_up
 
+    def wait_for_turn(self, batch: Batch) -> NotYet | None:
+        """Hold the decision back while another attempt is on the same targets."""
+        if self._turn.is_free(batch.replay, record := self._record(batch)):
+            return None
+        return NotYet(partial(self._turn.wait, record, for_caller=self.for_caller))
+
+    def prepare(self, batch: Batch) -> NotYet | NoAttempt | None:
+        """Hold the decision back until the tool's `.prepare` has seen the targets as they are."""
+        if not self._must_prepare(record := self._record(batch)):
+            return None
+        if self._prepared is None or self._turn.is_stale(batch.replay, record):
+            keyed = replace(record, key=self._key(record))
+            self._turn.reserve(batch.replay, keyed)
+            return NotYet(partial(self._run_prepare, keyed))
+        if self._prepared.error is None:
+            return None
+        if self._is_new(batch):
+            batch.add_to(self.id, record.call)
+        batch.add_to(self.id, c.PrepareFailed(reason=self._prepared.error, heard=self.for_caller))
+        return NoAttempt()
+
+    def log_attempt(self, batch: Batch) -> Begun:
+        """Take the turn on the targets, and draft the attempt."""
+        record, is_new = self._record(batch), self._is_new(batch)
+        prepared = self._prepared if self._must_prepare(record) else None
         blobs = batch.add_blobs(prepared.resources.blobs) if prepared else ()
         idempotent = self.tool.idempotent
         terms = (c.UndoAttempted if self.undoing else c.Attempted)(
             holder=self._leases.holder,
-            key=key,
+            key=self._key(record),
             lag=self.tool.lag,
             keyed=bool(idempotent),
             key_seconds=idempotent.total_seconds() if isinstance(idempotent, timedelta) else None,
             saved=prepared.saved if prepared else None,
-            turn=self.turn.take(batch, record),
-            destination=None if record.call.destination else self.destination,
+            turn=self._turn.take(batch, record),
+            destination=None if record.call.destination else self.found.destination,
             blobs=() if is_new else blobs,
             heard=self.for_caller and not is_new,
         )
         event = record.call.but(first=terms, blobs=blobs) if is_new else terms
-        record = batch.add_to(record.id, event, len(record.attempts) + 1)
+        record = batch.add_to(self.id, event, len(record.attempts) + 1)
         assert self.hook is not None
-        # Bound before the commit: if that fails, there must be no attempt left to explain.
+        # The hook is bound before the commit. If that fails, no attempt is left to explain.
         earlier = prepared.resources if prepared else None
-        return record, *self._bind(self.hook, record, earlier)
+        return Begun(record, *self._bind(self.hook, record, earlier))
+
+    def enter(self, begun: Begun) -> Flow[c.Verdict]:
+        """Run the tool, or its undo, and say what that proves."""
+        self.tries += 1
+        self._new_key = None
+        try:
+            with self._turn.held(begun.record):
+                returned: Returned = yield begun.invoke
+        except GeneratorExit:
+            raise
+        except BaseException as interruption:
+            self._finish_interrupted(begun, interruption)
+            raise
+        if returned.error is not None and not isinstance(returned.error, NotApplied):
+            what = f"{self.tool.name} raised in effect {self.id}."
+            self.session.services.log_failure(logging.INFO, what, returned.error)
+        return verdict_of(returned, begun.resources, heard=self.for_caller)
+
+    def finish(self, begun: Begun, verdict: c.Verdict) -> None:
+        """Log what came of the attempt."""
+
+        def decide(batch: Batch) -> None:
+            number = begun.record.attempts[-1].number
+            conclude(batch, self.id, number, self.session.unless_fenced(verdict), begun.resources)
+
+        try:
+            self.session.write_evidence(decide)
+        except StoreError as error:
+            what = "The undo of effect" if self.undoing else "Effect"
+            raise StoreError(
+                f"{what} {self.id} ({self.tool.name}) ran, but its outcome could not be logged, "
+                f"so it is in doubt. {error} Then run.recover(), or resuming the run, takes it up."
+            ) from error
+
+    def _finish_interrupted(self, begun: Begun, interruption: BaseException) -> None:
+        def finish(verdict: c.Verdict) -> None:
+            try:
+                self.finish(begun, verdict)
+            except StoreError as error:  # The interruption matters more to the caller.
+                logger.warning("%s", error)
+
+        def when_thread_ends(ended: Future[Returned]) -> None:
+            try:
+                finish(verdict_of(ended.result(), begun.resources))
+            finally:
+                self._leases.stop_attempt(self.id)
+                self._turn.give_back_later()
+
+        if not begun.invoke.entered:
+            finish(c.NothingHappened(error="It was cancelled before it began.", retry=True))
+            return
+        thread = begun.invoke.thread
+        finish(c.Doubted(error=describe(interruption, begun.resources), lingering=bool(thread)))
+        if thread:
+            # Until the thread ends, no check may take "not there yet" for "not applied".
+            self._leases.start_attempt(self.id)
+            thread.add_done_callback(when_thread_ends)
+
+    def _stop_attempting(self) -> None:
+        if self._is_attempting:
+            self._is_attempting = False
+            self._leases.stop_attempt(self.id)
+
+    def _is_new(self, batch: Batch) -> bool:
+        return self.id not in batch.replay.effects.by_id
+
+    def _record(self, batch: Batch) -> Record:
+        return self._draft if self._is_new(batch) else batch.record(self.id)
+
+    def _key(self, record: Record) -> str:
+        if not record.key_spent:
+            return record.undo_key if self.undoing else record.key
+        self._new_key = self._new_key or self.session.services.store.new_key()
+        return self._new_key
+
+    def _must_prepare(self, record: Record) -> bool:
+        return "prepare" in self.tool._hooks and record.status in NOT_BEGUN
+
+    def _run_prepare(self, record: Record) -> Flow[None]:
+        invoke, resources = self._bind(self.tool._hooks["prepare"], record)
+        returned: Returned = yield invoke
+        saved = problem = None
+        try:
+            # An undo restores from this, so it must come back equal. Even None replaces what an
+            # earlier attempt saved.
+            saved = resources.store(returned.value, "saved", exact=True) or c.Stored()
+        except InvalidValue as error:
+            problem = f"What its prepare returned could not be stored: {error}"
+        if returned.error is not None:
+            problem = describe(returned.error, resources)
+        self._prepared = _Prepared(resources, saved, problem)
 
     def _bind(
         self, hook: Hook, record: Record, earlier: EffectResources | None = None
@@ -158,86 +266,3 @@ class Sender:
         if record.call.redacted:
             record = replace(record, call=record.call.but(args=self._args))
         return self.session.bind(self.tool, hook, record, earlier)
-
-    def _key(self, record: Record) -> str:
-        if not record.key_spent:
-            return record.undo_key if self.undoing else record.key
-        self._new_key = self._new_key or mint_key(self.session)
-        return self._new_key
-
-    def _prepare(self) -> Flow[None]:
-        draft = self.session.journal.preparing[self.turn]
-        step, resources = self._bind(self.tool._hooks["prepare"], draft)
-        prepared = _Prepared(resources)
-        reply: Reply = yield step
-        try:
-            # An undo restores from this, so it must come back equal. Even None replaces what an
-            # earlier attempt saved.
-            prepared.saved = resources.store(reply.value, "saved", exact=True) or c.Stored()
-        except InvalidValue as error:
-            prepared.error = f"What its prepare returned could not be stored: {error}"
-        if reply.error is not None:
-            prepared.error = describe(reply.error, resources)
-        self._prepared = prepared
-
-    # The tool itself.
-
-    def _enter(self, record: Record, step: Invoke, resources: EffectResources) -> Flow[None]:
-        self.tries += 1
-        self._new_key = None
-        try:
-            with self.turn.held(record):
-                reply: Reply = yield step
-        except GeneratorExit:
-            raise
-        except BaseException as interruption:
-            self._interrupted(record, step, resources, interruption)
-            raise
-        if reply.error is not None and not isinstance(reply.error, NotApplied):
-            what = f"{self.tool.name} raised in effect {record.id}."
-            self.session.services.log_failure(logging.INFO, what, reply.error)
-        self._log(record, verdict_of(reply, resources, heard=self.for_caller), resources)
-
-    def _interrupted(
-        self, record: Record, step: Invoke, resources: EffectResources, interruption: BaseException
-    ) -> None:
-        def report(thread: Future[Reply]) -> None:
-            try:
-                self._log(record, verdict_of(thread.result(), resources), resources)
-            except StoreError as error:
-                logger.warning("%s", error)
-            finally:
-                self._leases.stop_attempt(record.id)
-                self.turn.give_back_later()
-
-        verdict: c.Verdict = c.NothingHappened(
-            error="It was cancelled before it began.", retry=True
-        )
-        if step.entered:
-            verdict = c.Doubted(
-                error=describe(interruption, resources), lingering=step.thread is not None
-            )
-        try:
-            self._log(record, verdict)
-        except StoreError as error:  # The interruption matters more to the caller.
-            logger.warning("%s", error)
-        if step.thread is not None:
-            # Until the thread ends, no check may take "not there yet" for "not applied".
-            self._leases.start_attempt(record.id)
-            step.thread.add_done_callback(report)
-
-    def _log(
-        self, record: Record, verdict: c.Verdict, resources: EffectResources | None = None
-    ) -> None:
-        def decide(batch: Batch) -> None:
-            marked = self.session.unless_fenced(verdict)
-            conclude(batch, record.id, record.attempts[-1].number, marked, resources)
-
-        try:
-            self.session.write_evidence(decide)
-        except StoreError as error:
-            what = "The undo of effect" if self.undoing else "Effect"
-            raise StoreError(
-                f"{what} {record.id} ({self.tool.name}) ran, but its outcome could not be logged, "
-                f"so it is in doubt. {error} Then run.recover(), or resuming the run, takes it up."
-            ) from error

@@ -2,13 +2,13 @@
 
 import math
 
-from ledger.engine.attempts.settle import resume
-from ledger.engine.branches.undo import unwind
+from ledger.engine.attempts.settle import settle
+from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.session import Session
 from ledger.flow import Flow
 from ledger.log import contents as c
 from ledger.log.effect import Effect
-from ledger.log.lifecycle import Status
+from ledger.log.lifecycle import CAN_BE_DELIVERED
 from ledger.store.journal import Batch
 
 
@@ -34,10 +34,10 @@ def deliver(session: Session) -> Flow[None]:
         id = head.id
         if not (yield from session.wait_for_attempt(id)):  # A worker may have got to it first.
             return
-        if session.record(id).status in (Status.QUEUED, Status.IN_DOUBT):
-            yield from resume(session, id)
+        if session.record(id).status in CAN_BE_DELIVERED:
+            yield from settle(session, id)
         record = session.record(id)
         if record.to_undo:  # A backtrack passed it by while it was being sent.
-            yield from unwind(session)
+            yield from undo_unwanted(session)
         if record.in_outbox:
             return

@@ -9,10 +9,16 @@ from ledger.engine.attempts.verdicts import verdict_of_check
 from ledger.engine.destinations import NoTool, find_tool
 from ledger.engine.session import Services, Session
 from ledger.errors import UndoConflict
-from ledger.flow import Flow, Reply
+from ledger.flow import Flow, Returned
 from ledger.log import contents as c
 from ledger.log.effect import Effect
-from ledger.log.lifecycle import LANDED, MAY_STAND, Status
+from ledger.log.lifecycle import (
+    DONE_IN_FULL,
+    MAY_HAVE_LANDED,
+    NOT_UNDONE,
+    WRITTEN_OFF,
+    Status,
+)
 from ledger.log.records import Record
 from ledger.log.targets import meet
 from ledger.store import audit
@@ -68,18 +74,18 @@ class Reconciler:
             step, resources = session.bind(tool, tool._hooks[role], record)
         except BadArguments as error:
             return "unknown", f"Its arguments no longer fit the tool: {error}"
-        reply: Reply = yield step
+        returned: Returned = yield step
 
-        if isinstance(found := verdict_of_check(reply, resources), c.Doubted):
+        if isinstance(found := verdict_of_check(returned, resources), c.Doubted):
             return "unknown", found.error or ""
         is_there = isinstance(found, c.Happened)
-        if record.status in (Status.FAILED, Status.DISCARDED):
+        if record.status in WRITTEN_OFF:
             return ("drifted", "It has happened after all.") if is_there else ("agrees", "")
-        if isinstance(found, c.PartlyHappened) and record.status in (Status.APPLIED, Status.UNDONE):
+        if isinstance(found, c.PartlyHappened) and record.status in DONE_IN_FULL:
             return "drifted", "Only part of it is there."
         if is_there:
             return "agrees", ""
-        if isinstance(reply.error, UndoConflict) and (later := self._overtaker(record)):
+        if isinstance(returned.error, UndoConflict) and (later := self._overtaker(record)):
             return "overtaken", f"Effect {later} changed the same target later."
         return "drifted", found.error or "Its check did not find it."
 
@@ -95,15 +101,15 @@ class Reconciler:
         return [
             (record.attempts[-1].at, (record.id, record.call.destination, record.targets))
             for record in audit.all_records(self._services.store)
-            if record.targets and (record.status in MAY_STAND or record.status == Status.UNDONE)
+            if record.targets and record.status in MAY_HAVE_LANDED
         ]
 
 
 def _is_a_claim(record: Record) -> bool:
     """The log says that it stands or was undone, or has written off a request that was lost."""
-    if record.status in (Status.FAILED, Status.DISCARDED):
+    if record.status in WRITTEN_OFF:
         return record.was_doubted
-    return record.status in LANDED or record.status in (Status.UNDONE, Status.UNDO_FAILED)
+    return record.status in NOT_UNDONE or record.status == Status.UNDONE
 
 
 def _moved_on(session: Session, record: Record) -> bool:

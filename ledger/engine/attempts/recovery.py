@@ -1,8 +1,8 @@
 """Recovery: the one pass that a resumed writer, `run.recover()` and the worker all make."""
 
 from ledger.engine.attempts.outbox import deliver
-from ledger.engine.attempts.settle import resume
-from ledger.engine.branches.undo import unwind
+from ledger.engine.attempts.settle import settle
+from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.session import Session
 from ledger.flow import Flow
 from ledger.log.effect import Effect
@@ -18,7 +18,7 @@ def recover(session: Session, *, insist: bool) -> Flow[list[Effect]]:
     head = session.look(lambda replay: replay.effects.outbox.first())
     for record in session.look(lambda replay: list(replay.effects.doubtful)):
         if not record.unwanted and record is not head:  # Those get their turn below.
-            yield from resume(session, record.id, undoing=record.status == Status.UNDO_IN_DOUBT)
-    yield from unwind(session, insist=insist)
+            yield from settle(session, record.id, undoing=record.status == Status.UNDO_IN_DOUBT)
+    yield from undo_unwanted(session, insist=insist)
     yield from deliver(session)
     return [effect for member, known in family for effect in member.changed_since(known)]

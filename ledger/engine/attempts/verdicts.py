@@ -4,11 +4,11 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from ledger.errors import InDoubt, InvalidTool, InvalidValue, NotApplied, PartlyApplied
-from ledger.flow import Reply
+from ledger.flow import Returned
 from ledger.log import contents as c
 from ledger.log.effect import EffectResources
 from ledger.log.events import MICROS
-from ledger.log.lifecycle import LANDED, Evidence, Status
+from ledger.log.lifecycle import LANDED, WRITTEN_OFF, Evidence, Status
 from ledger.log.records import Attempt, Record
 from ledger.settings import is_seconds
 from ledger.store.journal import Batch
@@ -56,16 +56,16 @@ def _mistake_in(value: object) -> InDoubt | None:
 
 
 def verdict_of(
-    reply: Reply,
+    returned: Returned,
     resources: EffectResources,
     source: Literal["tool", "check"] = "tool",
     *,
     heard: bool = False,
 ) -> c.Verdict:
-    error = _mistake_in(reply.value) if reply.error is None else reply.error
+    error = _mistake_in(returned.value) if returned.error is None else returned.error
     common: dict[str, Any] = {"source": source, "heard": heard, "targets": _targets(resources)}
     if error is None:
-        result, problem = store_result(reply.value, resources)
+        result, problem = store_result(returned.value, resources)
         return c.Happened(result=result, error=problem, blobs=tuple(resources.blobs), **common)
     if isinstance(error, PartlyApplied):
         result, problem = store_result(error.result, resources)
@@ -84,11 +84,13 @@ def verdict_of(
     return c.Doubted(error=describe(error, resources), accepted=accepted, **common)
 
 
-def verdict_of_check(reply: Reply, resources: EffectResources, *, heard: bool = False) -> c.Verdict:
+def verdict_of_check(
+    returned: Returned, resources: EffectResources, *, heard: bool = False
+) -> c.Verdict:
     """What a check found. One that asks to be retried has failed to look, so it is in doubt."""
-    if reply.value is False:  # Taken for a result, `return key in found` would be a lie.
-        reply = Reply(error=InvalidTool("It returned False. To say no, raise NotApplied."))
-    verdict = verdict_of(reply, resources, "check", heard=heard)
+    if returned.value is False:  # Taken for a result, `return key in found` would be a lie.
+        returned = Returned(error=InvalidTool("It returned False. To say no, raise NotApplied."))
+    verdict = verdict_of(returned, resources, "check", heard=heard)
     if isinstance(verdict, c.NothingHappened) and verdict.retry:
         return c.Doubted(source="check", error=verdict.error)
     return verdict
@@ -141,10 +143,10 @@ def _duplicate(
             reason=f"{what} may have happened twice: an attempt reported after it was tried again."
         )
 
-    if before.status in (Status.FAILED, Status.DISCARDED) and record.status in LANDED:
+    if before.status in WRITTEN_OFF and record.status in LANDED:
         call = record.call
-        for mark in record.marks:
-            for twin in batch.replay.effects.made_by(call, mark):
+        for target in record.guarded_targets:
+            for twin in batch.replay.effects.made_by(call, target):
                 if twin.offset > record.offset and (call.once or twin.call.args == call.args):
                     reason = f"It landed late, after effect {twin.id} was made in its place."
                     return c.Duplicated(twin=twin.id, reason=reason)

@@ -8,6 +8,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+from cachetools import LRUCache
+
+from ledger.backoff import pause_after
 from ledger.engine.attempts.recovery import recover
 from ledger.engine.session import Services
 from ledger.errors import RunClosed, StoreError
@@ -16,7 +19,6 @@ from ledger.log.effect import Effect
 from ledger.log.lifecycle import Status
 from ledger.store import restores
 from ledger.store.journal import Journal
-from ledger.store.store import Store
 from ledger.store.visits import CHOICE, Backlog, Visits, runs_with_orphans, runs_with_work
 
 logger = logging.getLogger("ledger")
@@ -32,7 +34,7 @@ class _Rest(NamedTuple):
     """A run that a visit could not finish is left alone for ever longer, unless it changes."""
 
     backlog: Backlog
-    seconds: float
+    visits: int
     until: float
 
 
@@ -47,7 +49,8 @@ class Worker:
         self._stops = [each for each in (stop, services.leases.closing) if each is not None]
         self._poll = services.store.settings.poll_seconds
         self._visits = Visits(services.store, services.leases)
-        self._journals = _Journals(services.store)
+        self._journals = LRUCache[int, Journal](KEPT_EVENTS, _size_of)
+        """Of the runs visited last, so that coming back to one reads only what is new."""
         self._resting: dict[int, _Rest] = {}
         self._overtaken: set[int] = set()
         self._unfinished = False
@@ -118,25 +121,36 @@ class Worker:
         changed: list[Effect] = []
         rest = self._resting.pop(run, None)
         self._overtaken.discard(run)
-        seconds = min(rest.seconds * 2, LONGEST_REST_SECONDS) if rest else self._poll
+        visits = rest.visits + 1 if rest else 1
+        seconds = pause_after(visits, self._poll, max(self._poll, LONGEST_REST_SECONDS))
         try:
-            journal = self._journals.take(run)
+            journal = self._take_journal(run)
             changed = yield from self._recover(journal, turn_seconds)
             if any(each.in_the_way for each in journal.replay.effects.to_undo):
                 self._overtaken.add(run)
             if journal.replay.effects.live:  # Someone else's, so watch in case its holder dies.
-                seconds = self._poll
+                visits, seconds = 1, self._poll
         except _Leaving:
             self._unfinished, seconds = True, 0
-            self._journals.keep(journal)
+            self._journals[run] = journal
         except Exception as error:  # One poisoned run must not stop the others.
             what = f"The worker failed on run {backlog.run_name!r}."
             self._services.log_failure(logging.ERROR, what, error)
         else:
-            self._journals.keep(journal)
+            self._journals[run] = journal
         if seconds:
-            self._resting[run] = _Rest(backlog, seconds, time.monotonic() + seconds)
+            self._resting[run] = _Rest(backlog, visits, time.monotonic() + seconds)
         return changed
+
+    def _take_journal(self, run: int) -> Journal:
+        store, journal = self._services.store, self._journals.pop(run, None)
+        if journal is not None and journal.replay.entries:
+            # The run may have been purged since, and an older export of it imported.
+            last = journal.replay.entries[-1]
+            stored = next(store.entries(run, last.offset, lean=True), None)
+            if stored and stored[:-1] == last[:-1]:
+                return journal
+        return Journal(store, run)
 
     def _recover(self, journal: Journal, turn_seconds: float) -> Flow[list[Effect]]:
         journal.refresh()
@@ -158,32 +172,11 @@ class Worker:
         return (yield from recover(session, insist=False))
 
 
+def _size_of(journal: Journal) -> int:
+    """A run that is longer than the whole cache is still kept, alone."""
+    return min(len(journal.replay.entries) + 1, KEPT_EVENTS)
+
+
 def _next_delivery(journal: Journal) -> str | None:
     record = journal.replay.effects.outbox.first()
     return record.id if record else None
-
-
-class _Journals:
-    """The journals of the runs visited last, so that coming back reads only what is new."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._kept: dict[int, tuple[Journal, int]] = {}
-        self._events = 0
-
-    def take(self, run: int) -> Journal:
-        if run not in self._kept:
-            return Journal(self._store, run)
-        journal, events = self._kept.pop(run)
-        self._events -= events
-        # The run may have been purged since, and an older export of it imported.
-        last = journal.replay.entries[-1]
-        stored = next(self._store.entries(run, last.offset, lean=True), None)
-        return journal if stored and stored[:-1] == last[:-1] else Journal(self._store, run)
-
-    def keep(self, journal: Journal) -> None:
-        while self._kept and self._events > KEPT_EVENTS:
-            self._events -= self._kept.pop(next(iter(self._kept)))[1]
-        if events := len(journal.replay.entries):
-            self._kept[journal.run] = (journal, events)
-            self._events += events

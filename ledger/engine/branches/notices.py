@@ -15,7 +15,7 @@ from ledger.log import contents as c
 from ledger.log.codec import dumps, quote
 from ledger.log.effect import MEANINGS
 from ledger.log.events import Entry
-from ledger.log.lifecycle import LANDED, STANDING, UNSENT, VOID, Status
+from ledger.log.lifecycle import LANDED, STANDING, TAKEN_BACK, UNSENT, VOID
 from ledger.log.records import Record, Standing
 from ledger.store.journal import Batch, Journal
 
@@ -129,7 +129,7 @@ class _Notice:
             each
             for each in self._gather(pick)
             if self._is_gone(each.record)
-            and each.record.status in (Status.UNDONE, Status.DISCARDED)
+            and each.record.status in TAKEN_BACK
             and self.branch.told_effects.get(each.record.id) != each.record.standing
         ]
 

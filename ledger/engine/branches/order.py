@@ -10,10 +10,10 @@ from ledger.log.index import ByTarget
 from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.log.sharing import Reach
+from ledger.log.sharing import TargetKeys
 from ledger.store import neighbours
 from ledger.store.claims import PURGED
-from ledger.store.journal import Rehearsal
+from ledger.store.journal import PreviewJournal
 
 
 def _position(record: Record) -> int:
@@ -71,7 +71,7 @@ def is_held_back(session: Session, replay: Replay, record: Record) -> bool:
 
 def _goes_first(session: Session, later: Record, record: Record) -> bool:
     """A relative's effect may have joined the line meanwhile. In a preview, none can."""
-    if isinstance(session.journal, Rehearsal) or not (later.sent and record.sent):
+    if isinstance(session.journal, PreviewJournal) or not (later.sent and record.sent):
         return False
     return later.sent.turn > record.sent.turn and _holds_back(session, later)
 
@@ -88,9 +88,9 @@ def overtaken(
             "That one has since been erased or purged."
         )
         return Objection(PURGED, "", reason)
-    reach, journal = Reach(record, destination, session.replay.families), session.journal
+    keys, journal = TargetKeys(record, destination, session.replay.families), session.journal
     since = min(record.landings, default=0)
-    for run, later in neighbours.standing_after(journal.store, journal.run, reach, since):
+    for run, later in neighbours.standing_after(journal.store, journal.run, keys, since):
         is_kin = later.abandoned and run in session.kin
         if not (later.id in ignoring or (is_kin and not _goes_first(session, later, record))):
             came = "came later" if later.targets else "may have come later"

@@ -2,7 +2,7 @@
 
 import time
 
-from ledger.engine.attempts.settle import resume, stall
+from ledger.engine.attempts.settle import settle, stall
 from ledger.engine.branches.order import in_undo_order
 from ledger.engine.destinations import is_undoable
 from ledger.engine.session import Session
@@ -10,12 +10,12 @@ from ledger.errors import NotAllowed
 from ledger.flow import ENCLOSING, Flow
 from ledger.log import contents as c
 from ledger.log.effect import Effect
-from ledger.log.lifecycle import LANDED, UNSENT, VOID, Status
+from ledger.log.lifecycle import IN_THE_WAY, LANDED, UNSENT, Status
 from ledger.log.replay import Replay
 from ledger.store.journal import Batch
 
 
-def unwind(session: Session, *, insist: bool = False, only: str | None = None) -> Flow[None]:
+def undo_unwanted(session: Session, *, insist: bool = False, only: str | None = None) -> Flow[None]:
     """Undo what can be undone. `insist` tries failed undos again; `only` picks one effect."""
     if session.replay.profile.on_hold:
         return
@@ -34,7 +34,7 @@ def unwind(session: Session, *, insist: bool = False, only: str | None = None) -
         if only not in (None, id):
             continue
         if record.status == Status.IN_DOUBT:
-            yield from resume(member, id, send=not held)
+            yield from settle(member, id, send=not held)
         if member.record(id).status == Status.UNDOING:
             yield from member.wait_for_attempt(id)
         record = member.record(id)
@@ -45,7 +45,7 @@ def unwind(session: Session, *, insist: bool = False, only: str | None = None) -
         elif held and record.status in LANDED:
             stall(member, id, held)
         else:
-            yield from resume(member, id, undoing=True, insist=insist, send=not held)
+            yield from settle(member, id, undoing=True, insist=insist, send=not held)
         # Someone else is still undoing it. Going on beside them would break the order.
         if member.record(id).status == Status.UNDOING and not member.patience:
             return
@@ -56,7 +56,7 @@ def undo(session: Session, id: str, reason: str, *, force: bool) -> Flow[Effect]
         record = batch.record(id)
         if record.status in UNSENT:
             batch.add_to(id, c.Discarded(reason=reason))
-        elif record.status not in VOID and record.status != Status.PARTLY_UNDONE:
+        elif record.status in IN_THE_WAY:
             if not is_undoable(session, record):
                 why = record.incomplete or f"The tool {record.call.tool} has no undo."
                 raise NotAllowed(f"Effect {id} cannot be undone. {why} Reverse it by hand.")
@@ -64,5 +64,5 @@ def undo(session: Session, id: str, reason: str, *, force: bool) -> Flow[Effect]
 
     session.journal.refresh()
     session.write(request)
-    yield from unwind(session, only=id)
+    yield from undo_unwanted(session, only=id)
     return session.journal.effect(session.record(id))

@@ -1,12 +1,13 @@
 """The repeat guard: when a new effect would blindly repeat an earlier one."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from ledger.engine.destinations import Found
+from ledger.engine.destinations import LocatedTool
 from ledger.log.index import is_known_to_count
 from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID
 from ledger.log.records import Record
-from ledger.log.sharing import Reach
+from ledger.log.sharing import TargetKeys
 from ledger.log.targets import may_be_one, meet
 from ledger.store import claims, neighbours
 from ledger.store.journal import Batch, Journal
@@ -25,7 +26,9 @@ def applies(record: Record, tool: Tool) -> bool:
     return not (record.call.again or tool.repeatable)
 
 
-def screen(batch: Batch, record: Record, found: Found, *, again: bool = False) -> Objection | None:
+def screen(
+    batch: Batch, record: Record, found: LocatedTool, *, again: bool = False
+) -> Objection | None:
     """The reason to refuse this effect, if there is one."""
     tool, destination = found
     if again or not applies(record, tool):
@@ -39,15 +42,31 @@ def screen(batch: Batch, record: Record, found: Found, *, again: bool = False) -
     )
 
 
+def found_done(record: Record, settled: Iterable[tuple[int, Record]]) -> Objection | None:
+    """Settling another run's doubt may have shown that it did just what this effect would."""
+    for run, other in settled:
+        if other.status in LANDED and is_same_call(record, other):
+            reason = (
+                f"Effect {other.id} ({other.call.tool}) of another run had the same arguments, "
+                "and did happen. Call again if you want another."
+            )
+            return Objection(run, other.id, reason)
+    return None
+
+
 def _on_target(record: Record, other: Record) -> bool:
-    may_be = other.anywhere or (not other.marks and other.outlined and is_same_call(record, other))
+    may_be = other.anywhere or (
+        not other.guarded_targets and other.call_erased and is_same_call(record, other)
+    )
     here, there = record.call.destination, other.call.destination
-    meets = (may_be and may_be_one(here, there)) or meet(here, record.marks, there, other.marks)
+    meets = (may_be and may_be_one(here, there)) or meet(
+        here, record.guarded_targets, there, other.guarded_targets
+    )
     return other.id != record.id and meets
 
 
 def is_same_call(record: Record, other: Record) -> bool:
-    same_args = other.outlined or other.call.args == record.call.args
+    same_args = other.call_erased or other.call.args == record.call.args
     return other.call.tool == record.call.tool and same_args
 
 
@@ -82,8 +101,8 @@ def doubt_elsewhere(batch: Batch, record: Record, destination: str | None) -> Ob
     """The reason is for this run's model, so it does not name the other run."""
     if not (destination or batch.replay.families):
         return None
-    reach = Reach(record, destination, batch.replay.families)
-    for run, other in neighbours.in_doubt(batch.journal.store, batch.replay.run, reach):
+    keys = TargetKeys(record, destination, batch.replay.families)
+    for run, other in neighbours.in_doubt(batch.journal.store, batch.replay.run, keys):
         reason = (
             f"Effect {other.id} ({other.call.tool}) of another run is on the same target, and is "
             f"{other.status}. A check or a person must settle it first."
@@ -97,12 +116,12 @@ def claim(batch: Batch, record: Record) -> Objection | None:
     call = record.call
     if not call.once or call.again:
         return None
-    for mark in record.marks:
-        for other in batch.replay.effects.made_by(call, mark):
+    for target in record.guarded_targets:
+        for other in batch.replay.effects.made_by(call, target):
             if other.id != record.id:
                 reason = f"is {other.status}, and this tool acts only once on each target."
                 return _object(batch, other, reason)
-    for other in batch.replay.effects.outlined:
+    for other in batch.replay.effects.call_erased:
         if other.status not in VOID and is_same_call(record, other) and _on_target(record, other):
             reason = "was erased and may have had this target. This tool acts only once on each."
             return _object(batch, other, reason)

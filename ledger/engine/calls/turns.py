@@ -9,14 +9,17 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
+from ledger.backoff import pause_after
 from ledger.engine.session import Session
 from ledger.errors import NotAllowed
 from ledger.flow import ENCLOSING, Flow, Sleep, loop_is_running
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.log.sharing import Reach
+from ledger.log.sharing import TargetKeys
 from ledger.log.targets import meet
 from ledger.store import audit, neighbours
 from ledger.store.journal import Batch, Journal
@@ -31,6 +34,14 @@ _HOLDING: set[str] = set()
 """The effects with targets whose tools are running in this process, under any `Ledger`."""
 
 
+@dataclass(frozen=True)
+class NoTurn:
+    """The wait for the targets was given up."""
+
+    behind: Neighbour | None
+    """The attempt that has them, if it is another run's."""
+
+
 class Turn:
     """One party's wait for the targets of one effect."""
 
@@ -40,21 +51,21 @@ class Turn:
         self._read_before_preparing = self._taken = 0
         self._own: set[int] = set()
         self._since: float | None = None
-        self.behind: Neighbour | None = None
-        """The other run's attempt that it is waiting for, or gave up on."""
+        self._behind: Neighbour | None = None
+        """The other run's attempt that it is waiting for."""
 
     def is_free(self, replay: Replay, record: Record) -> bool:
-        self.behind = None
+        self._behind = None
         return not self._in_own_run(replay, record) and self._is_free_elsewhere(record)
 
     def take(self, batch: Batch, record: Record) -> int:
         """The number of this turn. The batch is stored only if the targets are still free."""
-        if not (reach := self._reach(record)):
+        if not (keys := self._keys(record)):
             return 0
         # A run's turns rise even if the clock is set back, so that a family's fall into one order.
         after = max(self._seen.latest, batch.replay.effects.last_turn)
         self._taken = max(batch.journal.store.stamp(), after + 1)
-        batch.premises.append(neighbours.nobody_since(reach, self._seen, self._taken))
+        batch.premises.append(neighbours.nobody_since(keys, self._seen, self._taken))
         return self._taken
 
     def begin(self) -> None:
@@ -63,7 +74,6 @@ class Turn:
         if self._taken and not self._was_passed():
             self._own.add(self._taken)
         self._since = None
-        self.release()
 
     @contextmanager
     def held(self, record: Record) -> Iterator[None]:
@@ -107,10 +117,9 @@ class Turn:
 
     # Waiting.
 
-    def wait(self, record: Record, *, for_caller: bool) -> Flow[bool]:
-        """A call has nothing to return until its turn comes. Anything else can be left."""
-        self.release()
-        if self.behind:
+    def wait(self, record: Record, *, for_caller: bool) -> Flow[NoTurn | None]:
+        """A caller waits as long as it takes, unless that may be a deadlock. Others give up."""
+        if self._behind:
             return (yield from self._wait_elsewhere(record, for_caller))
         in_the_way = partial(self._in_own_run, record=record)
         for other in self._session.look(in_the_way):
@@ -120,22 +129,22 @@ class Turn:
                     "target, so each would wait for the other. Call it afterwards."
                 )
         seconds = math.inf if for_caller else self._session.patience
-        return (yield from self._session.wait_until(lambda now: not in_the_way(now), seconds))
+        is_free = yield from self._session.wait_until(lambda now: not in_the_way(now), seconds)
+        return None if is_free else NoTurn(None)
 
-    def _wait_elsewhere(self, record: Record, for_caller: bool) -> Flow[bool]:
-        session, pause = self._session, 0.001
+    def _wait_elsewhere(self, record: Record, for_caller: bool) -> Flow[NoTurn | None]:
+        session, looks = self._session, count(1)
         self._since = self._since or time.monotonic()
-        while other := self.behind:
+        while other := self._behind:
             if session.services.leases.is_orphan(other.record):
                 session.visit(other.run).reap()
             elif time.monotonic() - self._since >= self._patience(other, for_caller):
-                return False
+                return NoTurn(other)
             else:
                 session.authorise()
-                yield Sleep(pause)
-                pause = min(pause * 1.5, 0.05)
+                yield Sleep(pause_after(next(looks), 0.001, 0.05))
             self._is_free_elsewhere(record)
-        return True
+        return None
 
     def _patience(self, other: Neighbour, for_caller: bool) -> float:
         session = self._session
@@ -164,22 +173,28 @@ class Turn:
 
     def _is_free_elsewhere(self, record: Record) -> bool:
         """A tool may hand its targets on to another run, by calling from inside itself."""
-        if reach := self._reach(record):
+        if keys := self._keys(record):
             journal = self._session.journal
-            self._seen = neighbours.survey(journal.store, journal.run, reach)
+            self._seen = neighbours.survey(journal.store, journal.run, keys)
             others = (each for each in self._seen.busy if each.record.id not in ENCLOSING.get())
-            self.behind = next(others, None)
-        return self.behind is None
+            self._behind = next(others, None)
+        return self._behind is None
 
-    def _reach(self, record: Record) -> Reach | None:
+    def _keys(self, record: Record) -> TargetKeys | None:
         families = self._session.replay.families
-        return Reach(record, self._destination, families) if self._destination or families else None
+        return (
+            TargetKeys(record, self._destination, families)
+            if self._destination or families
+            else None
+        )
 
 
 def _reap(store: Store, run: int, actor: str, leases: Leases) -> None:
-    (journal := Journal(store, run)).refresh()
+    journal = Journal.loaded(store, run)
     journal.write(actor, partial(audit.reap, leases))
 
 
 def _overlap(one: Record, other: Record) -> bool:
-    return meet(one.call.destination, one.turf, other.call.destination, other.turf)
+    return meet(
+        one.call.destination, one.locked_targets, other.call.destination, other.locked_targets
+    )

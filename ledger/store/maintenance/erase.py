@@ -51,7 +51,7 @@ class Erasure:
 
 
 @dataclass(frozen=True)
-class Request:
+class ErasureRequest:
     run: str | None
     offset: int | None
     tags: Mapping[str, str] | None
@@ -78,7 +78,7 @@ class Request:
         return None if self.containing is None else Search(self.containing)
 
 
-def erase(store: Store, leases: Leases, request: Request, *, dry_run: bool) -> Erasure:
+def erase(store: Store, leases: Leases, request: ErasureRequest, *, dry_run: bool) -> Erasure:
     runs, families = audit.choose(store, request.run, request.tags), Families(store)
     chosen = set(families.with_descendants(runs) if request.offset is None else runs)
 
@@ -103,7 +103,7 @@ def erase(store: Store, leases: Leases, request: Request, *, dry_run: bool) -> E
     return erasure
 
 
-def _spent_on(store: Store, request: Request) -> list[claims.Spent]:
+def _spent_on(store: Store, request: ErasureRequest) -> list[claims.PurgedClaim]:
     """What purged runs have left of the text. They no longer have a name or tags to narrow by."""
     if (search := request.search) is None or request.run is not None or request.tags:
         return []
@@ -111,7 +111,7 @@ def _spent_on(store: Store, request: Request) -> list[claims.Spent]:
     return [e for e in spent if any(map(search.is_in, (e.destination or "", e.target, e.args)))]
 
 
-def _check_claims(claimed: Sequence[str], request: Request) -> None:
+def _check_claims(claimed: Sequence[str], request: ErasureRequest) -> None:
     if claimed and request.once is None:
         raise NotAllowed(
             f"Effect {', '.join(claimed)} may happen only once in this store, and its target is "
@@ -200,7 +200,7 @@ class _Plan:
     """The erasure of one family, which is one transaction."""
 
     def __init__(
-        self, store: Store, family: list[int], chosen: Collection[int], request: Request
+        self, store: Store, family: list[int], chosen: Collection[int], request: ErasureRequest
     ) -> None:
         self.store, self.request = store, request
         self.members = {run: _Member(store, run, request.search) for run in family}
@@ -258,7 +258,11 @@ class _Plan:
         if not (holders := [record for record in member.touched if claims.holds(record)]):
             return []
         after = self._draft(member, "forget").replay.effects.by_id
-        return [each.id for each in holders if not {*each.marks} <= {*after[each.id].marks}]
+        return [
+            each.id
+            for each in holders
+            if not {*each.guarded_targets} <= {*after[each.id].guarded_targets}
+        ]
 
     def _draft(self, member: _Member, once: claims.Once) -> Batch:
         before, batch = member.replay, Batch(member.blanked(), self.request.actor)

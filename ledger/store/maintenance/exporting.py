@@ -14,7 +14,7 @@ from ledger.errors import InvalidValue, StoreError
 from ledger.log import codec
 from ledger.log.chain import Chain
 from ledger.log.replay import name_of
-from ledger.store.claims import Spent
+from ledger.store.claims import PurgedClaim
 from ledger.store.maintenance.verify import PROGRESS_STEP, Progress
 from ledger.store.permissions import private
 from ledger.store.store import Store
@@ -42,7 +42,11 @@ def destination(file: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
 
 
 def export_runs(
-    store: Store, runs: Sequence[int], spent: Sequence[Spent], file: TextIO, progress: Progress
+    store: Store,
+    runs: Sequence[int],
+    spent: Sequence[PurgedClaim],
+    file: TextIO,
+    progress: Progress,
 ) -> list[str]:
     def write(type: str, **fields: Any) -> None:
         file.write(codec.dumps({"type": type, **fields}) + "\n")

@@ -250,11 +250,11 @@ def _unpack(line: _Event) -> tuple[Entry, Seal]:
     return entry, seal
 
 
-def _spent(line: _Spent) -> claims.Spent:
+def _spent(line: _Spent) -> claims.PurgedClaim:
     with suppress(ValueError, RecursionError):
         match json.loads(line.place):
             case [str() | None as destination, str(target), str(args)]:
-                return claims.Spent(line.effect, line.tool, destination, target, args)
+                return claims.PurgedClaim(line.effect, line.tool, destination, target, args)
     raise _Unfit("its place is not a destination and a target")
 
 

@@ -12,13 +12,13 @@ from ledger.log import contents as c
 from ledger.log.events import Entry
 from ledger.log.replay import Replay
 from ledger.store import derived, forks, schema
-from ledger.store.database import Database
+from ledger.store.database import StoreDatabase
 
 # Alembic keeps the migration in progress in module globals, so threads take turns.
 _ALEMBIC = forks.lock()
 
 
-def ensure_schema(database: Database) -> Collection[str]:
+def ensure_schema(database: StoreDatabase) -> Collection[str]:
     """Returns the tables that the store has. A reader takes an older format as it is."""
     revision = database.snapshot(lambda connection: _revision(database, connection))
     if database.read_only:
@@ -34,7 +34,7 @@ def ensure_schema(database: Database) -> Collection[str]:
     return schema.metadata.tables.keys()
 
 
-def _revision(database: Database, connection: sa.Connection) -> str | None:
+def _revision(database: StoreDatabase, connection: sa.Connection) -> str | None:
     tables = database.table_names(connection)
     if schema.VERSION_TABLE not in tables:
         if clashing := sorted(tables & set(schema.metadata.tables)):
@@ -53,7 +53,7 @@ def _revision(database: Database, connection: sa.Connection) -> str | None:
     return revision
 
 
-def _upgrade(database: Database, connection: sa.Connection) -> None:
+def _upgrade(database: StoreDatabase, connection: sa.Connection) -> None:
     # Two processes may both have found work to do. The second waits here, looks again and
     # finds none. The DDL is in this one transaction, so a crash leaves the old schema whole.
     database.exclude(connection, "migration")

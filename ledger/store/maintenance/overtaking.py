@@ -8,7 +8,7 @@ from ledger.log import contents as c
 from ledger.log.lifecycle import IN_THE_WAY
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.log.sharing import Reach
+from ledger.log.sharing import TargetKeys
 from ledger.store import neighbours
 from ledger.store.journal import Batch, Journal
 from ledger.store.store import Store
@@ -25,15 +25,15 @@ def mark_those_under(
 
     under: defaultdict[int, set[str]] = defaultdict(set)
     for record in last.values():
-        reach = Reach(record, record.destination, replay.families)
+        keys = TargetKeys(record, record.destination, replay.families)
         for run, earlier in neighbours.standing_before(
-            store, replay.run, reach, max(record.landings)
+            store, replay.run, keys, max(record.landings)
         ):
             if run not in spare and _may_be_undone(earlier):
                 under[run].add(earlier.id)
 
     for run, ids in under.items():
-        (journal := Journal(store, run)).refresh()
+        journal = Journal.loaded(store, run)
         journal.write(actor, partial(_mark, sorted(ids)))
 
 

@@ -53,7 +53,7 @@ def purge(
         restores.notice(store)  # Afterwards, nobody could tell.
     done, qualifying = Purge(), set(old)
     for family in Families(store).of(old):
-        replays = [Journal(store, run).read(lambda replay: replay) for run in family]
+        replays = [Journal.loaded(store, run).replay for run in family]
         obstacles = (_obstacle(store, each, qualifying, leases, paused) for each in replays)
         reason = next(filter(None, obstacles), None)
         if not (reason or dry_run or _delete(store, replays, once)):
@@ -91,7 +91,7 @@ def _obstacle(
 def _delete(store: Store, replays: Sequence[Replay], once: claims.Once) -> bool:
     lengths = {each.run: len(each.entries) for each in replays}
     family = schema.runs.c.id.in_(lengths)
-    spent: list[claims.Spent] = []
+    spent: list[claims.PurgedClaim] = []
     for each in replays:
         records = each.effects.by_id.values()
         overtaking.mark_those_under(store, each, records, ACTOR, spare=lengths)

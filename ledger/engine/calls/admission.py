@@ -1,0 +1,87 @@
+"""The steps that can stop a call's write, inside the transaction that would log its attempt."""
+
+from dataclasses import replace
+
+from ledger.engine.attempts.attempt import NoAttempt, NotYet
+from ledger.engine.attempts.settle import OtherRuns
+from ledger.engine.calls import guard
+from ledger.engine.calls.caller import Caller
+from ledger.engine.calls.validate import Call
+from ledger.engine.calls.writes import Write
+from ledger.engine.session import Session
+from ledger.engine.writer import check_not_abandoned
+from ledger.log import contents as c
+from ledger.log.events import Entry
+from ledger.log.lifecycle import Status
+from ledger.store.journal import Batch
+
+
+class CallIdTaken:
+    """A parallel call has used the call id meanwhile, so this one is a replay of that."""
+
+
+class Requeued:
+    """A failed delivery is back in the outbox."""
+
+
+class Admission:
+    """Each step returns None to let the write go on, and otherwise what became of it."""
+
+    def __init__(
+        self, session: Session, call: Call, write: Write, caller: Caller, earlier: Entry | None
+    ) -> None:
+        self._call, self._write, self._caller, self._earlier = call, write, caller, earlier
+        self._elsewhere = OtherRuns(session)
+
+    def still_wanted(self, batch: Batch) -> c.Answered | CallIdTaken | NoAttempt | None:
+        """The run may have moved on while the call waited for its turn."""
+        if self._write.is_retry:
+            now = batch.record(self._write.record.id)
+            # A rejection stands until a person says otherwise.
+            if now.status != Status.FAILED or now.unwanted or now.needs_approval or now.unreadable:
+                return NoAttempt()
+        elif self._caller.has_backtracked(batch.replay):
+            error = "The run backtracked while this call was waiting its turn."
+            return self._caller.draft(batch, Status.DISCARDED, error, under_call_id=False)
+        elif batch.replay.find_call(self._call.call_id) != self._earlier:
+            return CallIdTaken()
+        return None
+
+    def guard(self, batch: Batch) -> c.Answered | NotYet | None:
+        """Refuse the write if its run is on hold, or if the repeat guard objects to it."""
+        check_not_abandoned(batch.replay)
+        if batch.replay.profile.on_hold:
+            error = "The run is on hold. A person must release it before it can act."
+            return self._caller.draft(batch, Status.REFUSED, error, under_call_id=False)
+
+        write = self._write
+        record = batch.record(write.record.id) if write.is_retry else write.record
+        record = replace(record, targets=write.aliases) if write.aliases else record
+        objection = guard.found_done(record, self._elsewhere.settled) or guard.screen(
+            batch, record, write.found, again=self._call.again
+        )
+        if objection is None:
+            return None
+        if not_yet := self._elsewhere.settle_first(objection):
+            return not_yet
+        refusal = self._caller.draft(
+            batch,
+            Status.REFUSED,
+            objection.reason,
+            under_call_id=not write.is_retry,  # A retry leaves the id with the failed effect.
+            earlier=(objection.run, objection.effect),
+        )
+        if objection.run == batch.replay.run:
+            batch.add_to(objection.effect, c.Told())
+        return refusal
+
+    def leave_to_outbox(self, batch: Batch) -> NoAttempt | Requeued | None:
+        """A write that is staged or needs approval is logged now, and delivered later."""
+        record = self._write.record
+        if self._write.is_retry and record.delivery:
+            batch.add_to(record.id, c.Retried(heard=True))
+            return Requeued()
+        if record.call.outbox or record.call.approval:
+            batch.add_to(record.id, record.call)
+            return NoAttempt()
+        return None

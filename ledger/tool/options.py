@@ -1,0 +1,91 @@
+"""A tool's options, and what each may be."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from functools import cache
+from typing import Annotated, Any, Literal, TypedDict
+
+import pydantic
+from pydantic import Field
+
+from ledger.errors import InvalidTool
+
+MAX_DESTINATION_CHARS = 5000
+_PASSWORD = re.compile(r"://[^/:@\s]*:[^/\s]+@|(?:^|[\s?&;])password=", re.IGNORECASE)
+
+_Flag = Annotated[bool, "True or False"]
+_Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class ToolOptions(TypedDict, total=False):
+    """The text with each type ends the sentence "It must be ..." in an error."""
+
+    description: Annotated[str, "a string"]
+    read_only: _Flag
+    outbox: _Flag
+    destination: Annotated[
+        str | Callable[..., str | Awaitable[str]] | None, "a string, or a function of deps"
+    ]
+    target: Annotated[
+        str | Sequence[str] | Callable[..., str | Iterable[str]] | None,
+        "an argument's name, a list of them, or a function",
+    ]
+    lock: Annotated[str | None, "the name of a target"]
+    once: Annotated[bool | Literal["ledger"], 'True, False or "ledger"']
+    repeatable: _Flag
+    idempotent: Annotated[
+        bool | Annotated[timedelta, Field(gt=timedelta())], "True, False or a positive timedelta"
+    ]
+    lag: Annotated[_Seconds, "a number of seconds, 0 or more"]
+    attempts: Annotated[int, Field(gt=0), "a whole number, 1 or more"]
+    approval: Annotated[bool | Callable[..., bool], "True, False or a function"]
+    decision: _Flag
+    poll: Annotated[Annotated[_Seconds, Field(gt=0)] | None, "seconds, above 0"]
+    failure: Annotated[Callable[[Any], object] | None, "a plain function of the result"]
+
+
+_TYPES = ToolOptions.__annotations__
+_INCOMPATIBLE = [
+    ("once", "repeatable"),
+    *(("read_only", other) for other in ("outbox", "once", "approval")),
+]
+
+
+@cache
+def _validator(option: str) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(_TYPES[option])
+
+
+def check_options(name: str, options: Mapping[str, Any]) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.:-]{1,128}", name):
+        raise InvalidTool(
+            f"{name!r} cannot name a tool. Give a name= of up to 128 letters, digits and _ . : -"
+        )
+    for option, value in options.items():
+        if option not in _TYPES:
+            raise InvalidTool(f"{name} has no option {option!r}. Use: {', '.join(_TYPES)}.")
+        try:
+            _validator(option).validate_python(value, strict=True)
+        except pydantic.ValidationError:
+            expected = _TYPES[option].__metadata__[-1]
+            given = type(value).__name__ if option == "destination" else repr(value)
+            raise InvalidTool(f"{option}= of {name} must be {expected}, not {given}.") from None
+    for one, other in _INCOMPATIBLE:
+        if options.get(one) and options.get(other):
+            raise InvalidTool(f"{name} cannot have both {one}= and {other}=. Drop one.")
+
+
+def check_destination(destination: object, tool: str) -> str:
+    """The errors do not quote it, since what is wrong may be that it holds a secret."""
+    if not (isinstance(destination, str) and 0 < len(destination) <= MAX_DESTINATION_CHARS):
+        raise InvalidTool(
+            f"The destination of {tool} must be a string of 1 to {MAX_DESTINATION_CHARS} "
+            "characters, such as 'billing-production'."
+        )
+    if _PASSWORD.search(destination):
+        raise InvalidTool(
+            f"The destination of {tool} holds a password, and a destination is logged. Leave it "
+            "out, or give a name such as 'billing-production'."
+        )
+    return destination
