@@ -96,7 +96,7 @@ class Ledger:
         def open_services(where: Where) -> Services:
             store = Store(where, settings or Settings(), read_only=read_only, redactor=redactor)
             try:
-                restores.notice(store)
+                restores.detect(store)
                 return Services(store, Leases(store), registry, deps, tracer)
             except BaseException:
                 store.database.close()

@@ -13,7 +13,7 @@ from ledger.engine.branches.undo import undo
 from ledger.engine.calls.call import make_call
 from ledger.engine.calls.validate import validate
 from ledger.engine.session import Services, Session
-from ledger.engine.writer import Operator, Writer, check_not_abandoned, tie_child
+from ledger.engine.writer import Operator, Writer, check_not_abandoned, start_child
 from ledger.errors import InvalidValue, RunClosed, UnknownEffect
 from ledger.flow import Flow, Sleep, blocking, loop_is_running, run_async, run_blocking, twin
 from ledger.log import codec, typed
@@ -73,9 +73,9 @@ class Run:
                 if self._writer.closed:
                     raise RunClosed(f"Run {self.name!r} is closed. Resume it with ledger.run().")
                 if self._opened is None:
-                    restores.notice(self._writer.services.store)
+                    restores.detect(self._writer.services.store)
                     if self._parent is not None:
-                        tie_child((yield from self._parent._open()), self.name)
+                        start_child((yield from self._parent._open()), self.name)
                     self._opened = yield from self._writer.open(self._wait)
             finally:
                 self._opening.release()

@@ -92,7 +92,7 @@ def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft |
         draft(batch, step)
         return rewind(batch, label, asked.reason)
 
-    session.reap()
+    session.doubt_orphans()
     try:
         fork = session.write(decide)
     except BehindBarrier as error:  # One that a child run set.

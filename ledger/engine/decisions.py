@@ -57,7 +57,7 @@ def decide(
     codec.check_text(evidence, "evidence")
     services.store.database.check_writable()
     session, _ = session_of(services, effect, actor(by))
-    session.reap()
+    session.doubt_orphans()
 
     def write(batch: Batch) -> Record:
         record = batch.record(effect.id)

@@ -1,4 +1,4 @@
-"""One party's work on one run: a writer's, a worker's or a person's."""
+"""The work of one writer, worker or person on one run."""
 
 import logging
 import time
@@ -72,8 +72,8 @@ class Session:
     patience: float
     """How long to wait for someone else's attempt."""
     authorise: Callable[[], None] = lambda: None
-    """Raises if this party has lost the right to act."""
-    kin: Collection[int] = ()
+    """Raises if the session may no longer act, as after a takeover."""
+    undone_with: Collection[int] = ()
     """The runs whose abandoned effects are undone in one order with this one's."""
     _deps: dict[int, Any] = field(default_factory=dict)
 
@@ -113,13 +113,13 @@ class Session:
         if not self.replay.abandoned_children:
             return [self]
         journals = list(_with_abandoned(self.journal))
-        kin = {journal.run for journal in journals}
-        return [replace(self, journal=journal, kin=kin) for journal in journals]
+        runs = {journal.run for journal in journals}
+        return [replace(self, journal=journal, undone_with=runs) for journal in journals]
 
     def visit(self, run: int) -> "Session":
         """A session in another run, to do what a worker would."""
         journal = Journal.loaded(self.services.store, run)
-        return replace(self, journal=journal, kin=(), _deps={})
+        return replace(self, journal=journal, undone_with=(), _deps={})
 
     def traced(
         self, name: str, flow: Flow[T], about: Attributes, outcome: Callable[[T], Attributes]
@@ -138,16 +138,16 @@ class Session:
         """The seconds to pause after this many tries of a tool."""
         return pause_after(tries, self.services.store.settings.backoff_seconds, 10)
 
-    # Other parties' attempts.
+    # Attempts that others are making.
 
-    def reap(self) -> None:
+    def doubt_orphans(self) -> None:
         """Catch up with the log, and log a doubt for each attempt whose holder is gone."""
-        self.write_evidence(partial(audit.reap, self.services.leases))
+        self.write_evidence(partial(audit.doubt_orphans, self.services.leases))
 
     def wait_until(self, ready: Callable[[Replay], bool], seconds: float) -> Flow[bool]:
         deadline, looks = time.monotonic() + seconds, count(1)
         while not self.look(ready):
-            self.reap()
+            self.doubt_orphans()
             if self.look(ready):
                 break
             if time.monotonic() >= deadline:

@@ -1,4 +1,4 @@
-"""Becoming a run's one writer, and ceasing to be."""
+"""Opening a run as its one writer, closing it, and starting a child run."""
 
 import threading
 import time
@@ -32,7 +32,7 @@ class _NameTaken(Exception):
 
 
 class Operator(NamedTuple):
-    """A person who takes the writer's role in a run that exists, and sets nothing off unasked."""
+    """A person who is the writer of an existing run. Opening it for them sends nothing."""
 
     name: str
     reason: str
@@ -54,8 +54,8 @@ class Writer(forks.Participant):
         try:
             session = yield from self._wait_and_claim(wait)
             if self._operator:
-                session.reap()
-            else:  # Opening does not wait for a worker's attempt. Those are in good hands.
+                session.doubt_orphans()
+            else:  # A worker will finish its own attempts, so opening does not wait for them.
                 yield from recover(replace(session, patience=0), insist=True)
             yield HandOver()
             return session
@@ -153,7 +153,7 @@ class Writer(forks.Participant):
 
         try:
             if self.session is not None and session.replay.effects.live:
-                session.reap()
+                session.doubt_orphans()
             if self._opened_at >= 0:
                 session.write_evidence(decide)
         except StoreError:
@@ -178,7 +178,7 @@ def _check_no_writer_elsewhere(services: Services, replay: Replay) -> None:
         )
 
 
-def tie_child(session: Session, name: str) -> None:
+def start_child(session: Session, name: str) -> None:
     """Make `name` a child run at the head, unless it is one on this branch already."""
     services, store = session.services, session.services.store
 

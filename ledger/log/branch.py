@@ -51,7 +51,7 @@ def parse_all(texts: Sequence[str]) -> list[Any]:
 
 
 class Branch:
-    """It keeps a trail of its changes, so that a backtrack need not fold the path again."""
+    """The state of one path. It remembers its changes, so that a backtrack can reverse them."""
 
     def __init__(self, path: Iterable[Entry], unset: Mapping[int, str]) -> None:
         """`unset` has the keys of erased values, so that older ones do not show through."""
@@ -65,7 +65,7 @@ class Branch:
         self._head = 0
         self._latest: dict[type[c.Content], int] = {}
         """The offsets of the last backtrack, rewrite and notice."""
-        self._trail: list[tuple[int, dict[Any, Any], Any, Any]] = []
+        self._changes: list[tuple[int, dict[Any, Any], Any, Any]] = []
         """For each change to a mapping: its offset, the mapping, the key and the old value."""
 
         self.checkpoints: dict[str, int] = {START: 0}
@@ -99,7 +99,7 @@ class Branch:
                 self._put(self._values, key, entry.content)
             case c.ValueSet() if offset in self._unset and self._unset[offset] in self._values:
                 gone = self._unset[offset]
-                self._trail.append((offset, self._values, gone, self._values.pop(gone)))
+                self._changes.append((offset, self._values, gone, self._values.pop(gone)))
             case c.Checkpointed(label=str(label)):
                 self._put(self.checkpoints, label, offset)
             case c.ChildStarted():
@@ -124,7 +124,7 @@ class Branch:
                 self._unreadable = self._unreadable or entry
 
     def _put(self, mapping: dict[K, V], key: K, value: V) -> None:
-        self._trail.append((self._head, mapping, key, mapping.get(key, _ABSENT)))
+        self._changes.append((self._head, mapping, key, mapping.get(key, _ABSENT)))
         mapping[key] = value
 
     def rewind(self, offset: int) -> bool:
@@ -134,8 +134,8 @@ class Branch:
         """
         if self._unreadable or offset < self.rewritten_at:
             return False
-        while self._trail and self._trail[-1][0] > offset:
-            _, mapping, key, old = self._trail.pop()
+        while self._changes and self._changes[-1][0] > offset:
+            _, mapping, key, old = self._changes.pop()
             if old is _ABSENT:
                 del mapping[key]
             else:
@@ -154,7 +154,7 @@ class Branch:
 
     @property
     def cut_by(self) -> set[type[c.Content]]:
-        """Since the last notice, these have cut the context, so there is much to restate."""
+        """Whether a backtrack or a rewrite, or both, have cut the context since the last notice."""
         told = self._latest.get(c.Notified, 0)
         return {kind for kind, offset in self._latest.items() if offset > told}
 

@@ -39,7 +39,7 @@ def loads(text: str) -> Any:
 
 
 def load_all(texts: Sequence[str]) -> list[Any]:
-    """`loads` for each, but with no call of ours in between unless one needs it."""
+    """`loads` for each text. The quick parser is tried on all of them first."""
     try:
         return list(map(from_json, texts))
     except ValueError:

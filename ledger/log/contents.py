@@ -100,7 +100,7 @@ class Tagged(Content, kind="tagged", version=2):
 
 
 class Opened(Content, kind="opened"):
-    """A new writer. It fences the one before."""
+    """A new writer takes the run. From here on, the one before it is fenced."""
 
     holder: str = ""
     takeover: bool = False
@@ -199,7 +199,7 @@ class ChildAbandoned(Content, kind="child_abandoned"):
 
 
 class AbandonedByParent(Content, kind="run_abandoned"):
-    """The same, seen from the child's own log."""
+    """Logged in a child run when its parent backtracks past its start."""
 
 
 class Tied(Content, kind="tied", version=2):
@@ -209,7 +209,7 @@ class Tied(Content, kind="tied", version=2):
     root: int | None = None
     """The eldest run of the family."""
     rootless: bool = False
-    """Version 1 does not say which that is."""
+    """It was logged by version 1, which does not name the root."""
 
     @classmethod
     def upcast(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
@@ -361,7 +361,7 @@ class EffectErased(EffectContent, kind="effect_erased", version=2):
     """
 
     call: Called | None = None
-    """The outline of the call, if that was erased."""
+    """The call without its arguments, if those were erased."""
     targets: tuple[str, ...] = erased(default=())
     anywhere: bool = False
     erased: bool = False

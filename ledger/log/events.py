@@ -42,7 +42,7 @@ class Seal(NamedTuple):
     """
 
     id: bytes
-    """Minted by the writer, who can so recognise its own event after a lost commit reply."""
+    """Chosen by the writer, so that it can recognise its event if a commit's reply is lost."""
     salt: bytes | None
     digest: bytes | None
     hash: bytes

@@ -142,31 +142,31 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
         case c.Stalled():
             record.stalled, record.error, record.in_the_way = True, content.reason, content.other
         case c.EffectErased():
-            return _absorb_remnant(record, content)
+            return _absorb_erasure(record, content)
         case c.Duplicated():
             record.duplicate, record.error, record.acknowledged = content, content.reason, False
     return record.status
 
 
-def _absorb_remnant(record: Record, remnant: c.EffectErased) -> Status:
-    if remnant.call is not None:
-        record.call, record.call_erased = remnant.call, True
-    record.targets = tuple(dict.fromkeys(record.targets + remnant.targets))
+def _absorb_erasure(record: Record, restated: c.EffectErased) -> Status:
+    if restated.call is not None:
+        record.call, record.call_erased = restated.call, True
+    record.targets = tuple(dict.fromkeys(record.targets + restated.targets))
     for name in _RESTATED:
-        setattr(record, name, getattr(remnant, name))
-    record.attempts = tuple(_restate(each, remnant) for each in record.attempts)
+        setattr(record, name, getattr(restated, name))
+    record.attempts = tuple(_restate(each, restated) for each in record.attempts)
     if record.stranded:
         record.error = "What it needed was erased, so it is left to a person."
     return Status.FAILED if record.erased and record.status in UNSENT else record.status
 
 
-def _restate(attempt: Attempt, remnant: c.EffectErased) -> Attempt:
-    if attempt.evidence == Evidence.UNKNOWN and attempt.number not in remnant.doubts:
+def _restate(attempt: Attempt, restated: c.EffectErased) -> Attempt:
+    if attempt.evidence == Evidence.UNKNOWN and attempt.number not in restated.doubts:
         attempt = attempt._replace(evidence=Evidence.NOTHING)
-    if turns := remnant.turns[attempt.number - 1 :]:
+    if turns := restated.turns[attempt.number - 1 :]:
         attempt = attempt._replace(terms=attempt.terms.but(turn=turns[0]))
     return attempt._replace(
-        closed=attempt.number in remnant.closed, accepted=attempt.number in remnant.accepted
+        closed=attempt.number in restated.closed, accepted=attempt.number in restated.accepted
     )
 
 

@@ -27,17 +27,17 @@ def _marked(handling: Handling, default: Any) -> Any:
 
 
 def redacted(*, default: Any) -> Any:
-    """Users' text that nothing works from, so it can be redacted as well as erased."""
+    """Users' text that no hook needs, so it can be redacted as well as erased."""
     return _marked(Handling.SEARCHED | Handling.ERASED | Handling.REDACTED, default)
 
 
 def erased(*, default: Any) -> Any:
-    """Users' text that may be needed as it is. Whoever logs it knows, and redacts it if not."""
+    """Users' text that a hook may need unchanged. The code that logs it redacts it if none does."""
     return _marked(Handling.SEARCHED | Handling.ERASED, default)
 
 
 def revealing(*, default: Any) -> Any:
-    """No text itself, but a digest of one or a key that leads to one."""
+    """A digest or a key. It is not users' text, but it could reveal some, so it is erased too."""
     return _marked(Handling.ERASED, default)
 
 

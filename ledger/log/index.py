@@ -42,7 +42,7 @@ class View:
 
 
 class ByTarget:
-    """Records filed under their targets, so that those over another need not be searched for."""
+    """Records filed under their targets, so that overlapping ones are found without a search."""
 
     def __init__(self) -> None:
         self._on: defaultdict[str, dict[str, Record]] = defaultdict(dict)
@@ -127,7 +127,7 @@ class Effects:
                 self._by_tool_and_target[record.call.tool, target][record.id] = None
 
     def made_by(self, call: Called, target: str) -> Iterator[Record]:
-        """That call's tool's effects on that target, less the failed, discarded and undone."""
+        """The effects of the call's tool on this target, unless failed, discarded or undone."""
         for id in self._by_tool_and_target.get((call.tool, target), ()):
             record = self.by_id[id]
             if record.status not in VOID and may_be_one(record.call.destination, call.destination):
@@ -149,7 +149,7 @@ def is_news(record: Record) -> bool:
 
 
 def has_changed(record: Record) -> bool:
-    """There is more to know of it than its call answered, and a backtrack may lose that."""
+    """It has changed since its call returned. A backtrack may rewind the notice of that."""
     return (
         record.abandoned
         or record.kept

@@ -20,7 +20,7 @@ from ledger.log.tree import Tree
 
 @dataclass(frozen=True)
 class Profile:
-    """Who a run is. The store keeps a copy, to find runs by."""
+    """A run's name, tags, family and hold. The store keeps a copy, to find runs by."""
 
     name: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Profile:
     on_hold: bool = False
     abandoned: bool = False
     root: int | None = None
-    """The eldest of its ancestors."""
+    """The run at the top of its family."""
     rootless: bool = False
     has_children: bool = False
     lost: frozenset[str] = frozenset()

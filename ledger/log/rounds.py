@@ -11,7 +11,7 @@ from ledger.log.events import Entry
 class Rounds:
     def __init__(self) -> None:
         self.cut_short: dict[str, None] = {}
-        """The effects of such rounds, until the caller is told of them."""
+        """The effects of rounds that a crash cut short, until the caller is told of them."""
         self._effects: dict[str, None] = {}
         self._calls = self._messages = 0
 
@@ -24,7 +24,9 @@ class Rounds:
         if self._messages:
             self._begin()
         self._calls += 1
-        if entry.effect is not None and call.call_id is None:  # An id finds its own outcome.
+        if (
+            entry.effect is not None and call.call_id is None
+        ):  # Replaying its call id gives its outcome.
             self._effects[entry.effect] = None
 
     def told(self, effect: str) -> None:

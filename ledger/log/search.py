@@ -74,13 +74,13 @@ def has_text(entry: Entry) -> bool:
         return False
     if (content := c.decode(entry)) is None:
         return True
-    # An outline was made by an erasure, so its scope gives nothing away.
-    care = (
+    # What an earlier erasure restated holds no digest that could give a text away.
+    handling = (
         Handling.ERASED | Handling.SEARCHED
         if isinstance(content, c.EffectErased)
         else Handling.ERASED
     )
-    return any(content.marked(care))
+    return any(content.marked(handling))
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -21,7 +21,7 @@ class Filing(NamedTuple):
     """What other runs need to know of an effect, under one key."""
 
     turn: int
-    """Of its latest attempt."""
+    """The turn of its latest attempt."""
     stands: int | None
     """The latest turn at which it may have changed this target, unless it was undone."""
     busy: bool
@@ -29,7 +29,7 @@ class Filing(NamedTuple):
 
 
 class TargetKeys:
-    """One effect's keys, were it to act on `destination`."""
+    """The keys of one effect at a destination: those to look under, and those to file it under."""
 
     def __init__(self, record: Record, destination: str | None, families: Collection[int]) -> None:
         self._record, self._destination = record, destination
@@ -97,7 +97,7 @@ class TargetKeys:
         }
 
     def _targets(self) -> list[str]:
-        """Not one that redaction has made the same for every customer."""
+        """Leaves out targets that redaction changed, which may be the same for every customer."""
         return [each for each in self._record.targets if each not in self._record.call.blurred]
 
     def _guarded(self) -> list[str]:
@@ -126,7 +126,7 @@ class TargetKeys:
 
 
 def is_filed(record: Record, families: Collection[int]) -> bool:
-    """A quick way to tell that it has no filings, for the many that have none."""
+    """Whether other runs can meet it at all. Most effects need no filing, and this is quick."""
     attempts = record.attempts
     return bool(families or record.call.destination or any(e.terms.destination for e in attempts))
 

@@ -115,7 +115,7 @@ def runs(store: Store, tags: Mapping[str, str] | None, name: str | None) -> Iter
         sa.select(
             schema.runs,
             parents.c.name.label("parent"),
-            # Upkeep of other runs does not make this one younger.
+            # Erasing or purging another run is no activity of this one.
             of_last_event(_events.at, _events.kind != c.Overtaken.kind).label("changed_at"),
             of_last_event(_events.offset).label("last"),
             sa.select(sa.func.count()).where(_effects.run == _runs.id).label("effects"),
@@ -244,7 +244,7 @@ def as_it_stands(record: Record, leases: Leases) -> Record:
     return record
 
 
-def reap(leases: Leases, batch: Batch) -> None:
+def doubt_orphans(leases: Leases, batch: Batch) -> None:
     """Draft a doubt for each attempt whose holder is gone."""
     for record in batch.replay.effects.live:
         if leases.is_orphan(record):

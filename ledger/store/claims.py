@@ -15,7 +15,7 @@ from ledger.store.derived import Row
 from ledger.store.store import Premise, Store
 
 Once = Literal["keep", "forget"] | None
-"""An operator's choice between a `once="ledger"` target and being rid of its text."""
+"""Whether an erasure or purge keeps a `once="ledger"` target, or forgets it with its text."""
 
 PURGED = 0
 """Stands for the run of an effect that was purged."""

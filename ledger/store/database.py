@@ -28,7 +28,7 @@ Where = str | os.PathLike[str] | sa.URL
 
 
 class Conflict(Exception):
-    """Someone else wrote first. Read on, and decide again."""
+    """Another process wrote first. The caller reads what is new, and decides again."""
 
 
 class KeptOpen:
@@ -40,7 +40,7 @@ class StoreDatabase(forks.Participant, ABC):
     """The dialect's own INSERT, which knows ON CONFLICT."""
     file: str | None = None
     current_schema = "''"
-    """As SQL."""
+    """The SQL expression for the current schema's name."""
     _begin_write: str
     _begin_snapshot: str
     _list_tables: str
@@ -53,7 +53,7 @@ class StoreDatabase(forks.Participant, ABC):
         self.closed = False
 
     def kept_open(self) -> KeptOpen:
-        """For each user of the database to hold, in case nobody closes it."""
+        """Each user of the database holds this. When the last is gone, the database is closed."""
         if (token := self._kept_open()) is None:
             self._kept_open = weakref.ref(token := KeptOpen())
             weakref.finalize(token, self.close).atexit = False
@@ -100,7 +100,7 @@ class StoreDatabase(forks.Participant, ABC):
         driver_of(connection).execute(sql, values)
 
     def table_names(self, connection: sa.Connection) -> set[str]:
-        """Every opening asks, and SQLAlchemy's inspector would take a fifth of its time."""
+        """Every opening asks for these, and SQLAlchemy's inspector would make it a fifth slower."""
         return {name for (name,) in driver_of(connection).execute(self._list_tables).fetchall()}
 
     def check_writable(self) -> None:
@@ -175,7 +175,7 @@ class StoreDatabase(forks.Participant, ABC):
         """The file that a holder on this machine keeps locked while it lives."""
 
     @abstractmethod
-    def witness_file(self, store: str) -> Path | None:
+    def side_file_path(self, store: str) -> Path | None:
         """Where this machine notes what it last sent from the store with that id and schema."""
 
 

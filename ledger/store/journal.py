@@ -22,8 +22,8 @@ from ledger.log.replay import Replay
 from ledger.log.sharing import is_filed
 from ledger.store import derived
 from ledger.store.database import Conflict
+from ledger.store.side_file import ends_a_wait, is_cancelled
 from ledger.store.store import Changes, Premise, Store
-from ledger.store.witness import is_cancelled, is_spent
 
 logger = logging.getLogger("ledger")
 
@@ -124,11 +124,11 @@ class Journal:
         changes, family = Changes(), batch.family
         tails = [each.seal(changes, each.journal.last_hash()) for each in family]
         previous = next(each for each in family if each.drafts).journal.last_hash()
-        witness = self.store.witness
-        seen = witness.vouch() if any(each.spends for each in family) else None
+        side_file = self.store.side_file
+        seen = side_file.check_not_restored() if any(each.ends_a_wait for each in family) else None
         if seen and not any(entry.attempt for entry, _, _ in batch.drafts):
             # An attempt can be stopped after its commit. A discard is final, so it looks within.
-            batch.premises.append(Premise((), (), witness.misses))
+            batch.premises.append(Premise((), (), side_file.shows_restore))
         try:
             self.store.append(changes, previous, batch.premises)
         except Conflict as conflict:
@@ -143,7 +143,7 @@ class Journal:
         if seen:
             run, offset, *rest = changes.events[-1]
             cancels = any(each.cancels for each in family)
-            witness.note(seen, run, offset, Seal(*rest[-len(Seal._fields) :]).id, cancels=cancels)
+            side_file.note(seen, run, offset, Seal(*rest[-len(Seal._fields) :]).id, cancels=cancels)
         for each, tail in zip(family, tails, strict=True):
             each.journal.fold(each.drafts)
             each.journal._tail = (len(each.replay.entries) - 1, tail)
@@ -198,7 +198,7 @@ class Batch:
         self.drafts: list[Draft] = []
         self.head = self.replay.head
         self.premises: list[Premise] = []
-        self.spends = self.cancels = False
+        self.ends_a_wait = self.cancels = False
         self._profile, self._redactor = self.replay.profile, journal.store.redactor
         self._records: dict[str, Record] = {}
         self._blobs: dict[str, bytes] = {}
@@ -248,7 +248,7 @@ class Batch:
         record = self._records[effect] = evolve(before, entry, content)
         if before:
             self.cancels |= is_cancelled(before, record)
-            self.spends |= self.cancels or is_spent(before, content, record)
+            self.ends_a_wait |= self.cancels or ends_a_wait(before, content, record)
         self._draft(Entry(*entry[:-2], str(record.status), entry.content), content, record)
         return record
 

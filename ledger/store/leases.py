@@ -40,7 +40,7 @@ class Leases(forks.Participant):
         self._starting = threading.Lock()
         self.closing = threading.Event()
 
-        # Of its own runs and attempts, a holder knows better than any lease.
+        # For its own runs and attempts, a holder trusts these over any lease.
         self._own = threading.Lock()
         self._writing: dict[int, object] = {}
         self._attempting: dict[str, int] = {}
@@ -56,7 +56,7 @@ class Leases(forks.Participant):
     # This holder.
 
     def keep(self) -> None:
-        """Make sure of the lease, before putting this holder's name to anything.
+        """Renew the lease if it may have ended, before logging anything under this holder's id.
 
         A process that wakes from a freeze must not start an attempt that others would take
         for a dead one.
@@ -84,7 +84,7 @@ class Leases(forks.Participant):
         except BaseException as error:
             self._renewed_at = self._heartbeat = None
             heartbeat.stop()
-            if not isinstance(error, StoreError):  # That has waited for the store long enough.
+            if not isinstance(error, StoreError):  # The renewal has already waited for the store.
                 _end_lease(database, self.holder, lock)
             elif lock is not None:
                 lock.remove()

@@ -16,7 +16,7 @@ from ledger.store.derived import Row
 from ledger.store.store import Premise, Store
 
 _EFFECTS = 'SELECT DISTINCT run, "offset" FROM ledger_targets'
-# Key by key, each is one step into an index. Asked of all at once, it would read their history.
+# Asked key by key, each answer is one index lookup. One query over all keys would scan history.
 _LAST_TURN = "(SELECT max(turn) FROM ledger_targets WHERE key = sought.column1)"
 # SQLite uses a partial index only if the query repeats its condition.
 _BUSY, _IN_DOUBT = (f"({schema.CONTESTED.text}) AND {each}" for each in ("busy", "doubt"))

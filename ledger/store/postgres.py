@@ -135,7 +135,7 @@ class Postgres(StoreDatabase):
             give_back = self._keep_if_alone
             return result
         except (DBAPIError, self._driver.Error) as error:
-            # PgBouncer's last words can leave a batch half done before the line is seen to end.
+            # A dying PgBouncer can leave a batch half done before the connection is seen to break.
             if not (raw.closed or raw.pgconn.pipeline_status):
                 raise
             connection.invalidate()
@@ -158,7 +158,7 @@ class Postgres(StoreDatabase):
         return kept or self.engine.connect()
 
     def _keep_if_alone(self, connection: sa.Connection) -> None:
-        """A trip through the pool adds a tenth to an append. With one user, nobody waits there."""
+        """While only one thread works, skip the pool, which makes an append a tenth slower."""
         with self._keeping:
             pool: Any = self.engine.pool
             if connection.engine is self.engine and pool.checkedout() == 1 and not self.closed:
@@ -192,7 +192,7 @@ class Postgres(StoreDatabase):
         return f"WITH later AS ({later}) {first}"
 
     def make_durable(self) -> None:
-        """Nothing outlives a transaction here, so each write sees to that for itself."""
+        """There is nothing to set up, since each write makes its own settings."""
 
     def vacuum(self, tables: Iterable[str]) -> None:
         # The planner's statistics hold samples of values, so they are taken again too.
@@ -222,7 +222,7 @@ class Postgres(StoreDatabase):
     def lock_file(self, holder: str) -> Path:
         return Path(tempfile.gettempdir(), f"ghostless-ledger-{holder}.lock")
 
-    def witness_file(self, store: str) -> Path:
+    def side_file_path(self, store: str) -> Path:
         # A copy in another database or schema has the same id, and a history of its own.
         which = sha256(f"{self.name} {store}".encode()).hexdigest()[:16]
         return Path(tempfile.gettempdir(), f"ghostless-ledger-{which}.sent")
@@ -232,10 +232,10 @@ class Postgres(StoreDatabase):
         return self._url
 
     def after_fork_in_child(self) -> None:
-        """Let go of the parent's sessions without a word to the server.
+        """In a forked child, drop the parent's connections without telling the server.
 
-        A goodbye from here would end them, and a socket that stayed open here would keep a dead
-        parent's transaction and its locks.
+        Closing them properly would end them for the parent. A socket left open here would keep
+        a dead parent's transaction and its locks.
         """
         _INHERITED.append(self)
         with open(os.devnull, "rb") as nowhere:  # noqa: PTH123

@@ -20,10 +20,10 @@ PENDING = (
 
 
 def is_pending(store: Store) -> bool:
-    return schema.store.name in store.tables and store.database.run(store.witness.misses)
+    return schema.store.name in store.tables and store.database.run(store.side_file.shows_restore)
 
 
-def notice(store: Store) -> None:
+def detect(store: Store) -> None:
     """Deal with a restore, if this machine can tell that there was one."""
     if not is_pending(store):
         return
@@ -41,7 +41,7 @@ def notice(store: Store) -> None:
 
 def doubt_what_was_due(store: Store, actor: str) -> int:
     """Returns the number of new doubts. Killed half way, it is safe to do again."""
-    cancellations = store.database.run(store.witness.misses_a_cancellation)
+    cancellations = store.database.run(store.side_file.shows_lost_discard)
 
     def decide(batch: Batch) -> int:
         records = batch.replay.effects.by_id.values()
@@ -60,5 +60,5 @@ def doubt_what_was_due(store: Store, actor: str) -> int:
     for (run,) in store.fetch(sa.select(effects.run).where(is_open).distinct().order_by("run")):
         journal = Journal.loaded(store, run)
         doubts += journal.write(actor, decide)
-    store.witness.move_on(store.now())
+    store.side_file.void_notes(store.now())
     return doubts

@@ -278,7 +278,7 @@ class Sqlite(StoreDatabase):
         # Beside the store, where every process that can open it sees the same lock.
         return self.path and self.path.with_name(f"{self.path.name}-{holder}.lock")
 
-    def witness_file(self, store: str) -> Path | None:
+    def side_file_path(self, store: str) -> Path | None:
         return self.path and self.path.with_name(f"{self.path.name}-sent")
 
     # Forks. SQLite keeps one record of locks for each file in a process. A child that inherits

@@ -19,7 +19,7 @@ from ledger.store.connect import connect
 from ledger.store.database import Conflict, StoreDatabase, Where, driver_of
 from ledger.store.derived import Row
 from ledger.store.maintenance.migrate import ensure_schema
-from ledger.store.witness import Witness
+from ledger.store.side_file import SideFile
 
 PAGE = 500
 """Events are read this many at a time, so that no reader keeps the connection for long.
@@ -92,7 +92,7 @@ class Store:
             self.database.close()
             raise
 
-        self.witness = Witness(self.database)
+        self.side_file = SideFile(self.database)
         # The statements that every open or append needs are compiled once and run on the driver.
         self._insert = cache(partial(_insert_sql, self.database))
         self._sql = cache(lambda query: str(query.compile(self.database.engine)))
@@ -189,7 +189,7 @@ class Store:
         driver = driver_of(connection)
         for table, rows in tables.items():
             rest = list(rows)
-            # A race is lost at the first event. Lost in a batch, psycopg would log a warning.
+            # A conflict shows at the first event. Inside a batch, psycopg would log a warning.
             if rest and (len(rest) == 1 or table == schema.events.name):
                 driver.execute(self._insert(table), rest.pop(0))
             if rest:

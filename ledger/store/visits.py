@@ -155,6 +155,6 @@ class Visits:
         self._delete(visit)
 
     def _delete(self, visit: Visit) -> None:
-        with suppress(StoreError):  # Then it just runs out.
+        with suppress(StoreError):  # The visit ends with its lease instead.
             which = {"run": visit.run, "holder": visit.holder}
             self._store.database.run(lambda connection: connection.execute(_END, which))

@@ -13,7 +13,7 @@ from ledger.engine.attempts import attempt, recovery, settle
 from ledger.engine.branches import notices, order, rewind
 from ledger.engine.calls import guard, turns
 from ledger.log import contents, evolve, index, sharing
-from ledger.store import neighbours, store, witness
+from ledger.store import neighbours, side_file, store
 from ledger.tools.files import nodes
 from ledger.tools.files.patch import Patch
 from tests.simulation.model import UNSENT
@@ -211,7 +211,7 @@ def share_targets_between_destinations(real, self, record, destination, family):
 # Restores.
 
 
-@bug(REPEAT, witness.Witness, "note", restores=True)
+@bug(REPEAT, side_file.SideFile, "note", restores=True)
 def keep_no_side_file(real, *args, **kwargs):
     return None
 

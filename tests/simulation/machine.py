@@ -29,8 +29,8 @@ from greenlet import GreenletExit, getcurrent
 from ledger import Ledger, Settings, StoreError
 from ledger.store.database import driver_of
 from ledger.store.leases import Leases
+from ledger.store.side_file import SideFile
 from ledger.store.store import Store
-from ledger.store.witness import Witness
 from ledger.tools import Workspace
 from tests.simulation.scheduler import LEASE_SECONDS
 
@@ -70,7 +70,7 @@ class Machine(ExitStack):
         home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ledger-sim-")))
         self.folder, self.side_file = home / "work", home / "agent.db-sent"
         self.folder.mkdir()
-        self.store.database.witness_file = lambda store: self.side_file
+        self.store.database.side_file_path = lambda store: self.side_file
         self.write_file = Workspace(self.folder)["write_file"]
 
     @contextmanager
@@ -161,7 +161,7 @@ class _View(Store):
 
     def __init__(self, machine, settings):
         vars(self).update(vars(machine.store), settings=settings)
-        self._machine, self.witness = machine, Witness(self.database)
+        self._machine, self.side_file = machine, SideFile(self.database)
 
     def append(self, *changes):
         task = getcurrent()

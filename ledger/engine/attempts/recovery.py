@@ -13,7 +13,7 @@ def recover(session: Session, *, insist: bool) -> Flow[list[Effect]]:
     """Settle doubts, finish undos, then deliver. Returns the effects that changed."""
     session.journal.refresh()
     family = [(member, len(member.replay.entries)) for member in session.family()]
-    session.reap()
+    session.doubt_orphans()
 
     head = session.look(lambda replay: replay.effects.outbox.first())
     for record in session.look(lambda replay: list(replay.effects.doubtful)):

@@ -69,7 +69,7 @@ class Worker:
             yield Sleep(0 if self._unfinished else self._poll)
 
     def one_pass(self, turn_seconds: float = float("inf")) -> Flow[list[Effect]]:
-        restores.notice(self._services.store)
+        restores.detect(self._services.store)
         changed = news = yield from self._visit_all(self._due(), turn_seconds)
         # One run's undo may have cleared the way for another's, which was visited before it.
         while self._overtaken and any(each.status == Status.UNDONE for each in news):

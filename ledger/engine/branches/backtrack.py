@@ -41,7 +41,7 @@ class Report:
 
 def backtrack(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Flow[Report]:
     # Log a doubt for each attempt whose process has died, so that none is waited for.
-    session.reap()
+    session.doubt_orphans()
     # Move the head, and abandon what is left behind, in one transaction.
     rewound = session.write(lambda batch: rewind(batch, where, reason, keep))
     # Undo it, last sent first. After a kill here, the next writer or a worker finishes that.

@@ -70,7 +70,8 @@ def is_held_back(session: Session, replay: Replay, record: Record) -> bool:
 
 
 def _goes_first(session: Session, later: Record, record: Record) -> bool:
-    """A relative's effect may have joined the line meanwhile. In a preview, none can."""
+    """Whether an abandoned relative's effect must be undone before this one. A preview assumes
+    that it was."""
     if isinstance(session.journal, PreviewJournal) or not (later.sent and record.sent):
         return False
     return later.sent.turn > record.sent.turn and _holds_back(session, later)
@@ -91,8 +92,8 @@ def overtaken(
     keys, journal = TargetKeys(record, destination, session.replay.families), session.journal
     since = min(record.landings, default=0)
     for run, later in neighbours.standing_after(journal.store, journal.run, keys, since):
-        is_kin = later.abandoned and run in session.kin
-        if not (later.id in ignoring or (is_kin and not _goes_first(session, later, record))):
+        is_relative = later.abandoned and run in session.undone_with
+        if not (later.id in ignoring or (is_relative and not _goes_first(session, later, record))):
             came = "came later" if later.targets else "may have come later"
             reason = (
                 f"It was not undone, because effect {later.id} ({later.call.tool}) of another run "

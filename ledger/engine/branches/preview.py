@@ -22,7 +22,7 @@ def preview(session: Session, where: str | int, reason: str, keep: Sequence[str]
     """The phases of a backtrack, with each undo that could start taken to succeed."""
     session = replace(session, journal=PreviewJournal(session.services.store, session.journal.run))
     session.journal.refresh()
-    session.reap()
+    session.doubt_orphans()
     rewound = session.write(lambda batch: rewind(batch, where, reason, keep))
     abandoned = {record.id for _, record in rewound.abandoned}
     for member, record, held in in_undo_order(session):

@@ -1,4 +1,7 @@
-"""The repeat guard: when a new effect would blindly repeat an earlier one."""
+"""The repeat guard: it objects when a new effect would blindly repeat an earlier one.
+
+`screen` has the rules, in order. `Admission.guard` turns an objection into a refusal.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -28,7 +28,7 @@ from ledger.store.neighbours import Neighbour, Survey
 from ledger.store.store import Store
 
 LEAST_PATIENCE = 2
-"""Even a party that leaves its own run's attempts alone waits this long for another run's."""
+"""Even a worker, which never waits for its own run's attempts, waits this long for another's."""
 
 _HOLDING: set[str] = set()
 """The effects with targets whose tools are running in this process, under any `Ledger`."""
@@ -43,7 +43,7 @@ class NoTurn:
 
 
 class Turn:
-    """One party's wait for the targets of one effect."""
+    """The wait for the targets of one effect, and then the hold on them."""
 
     def __init__(self, session: Session, destination: str | None) -> None:
         self._session, self._destination = session, destination
@@ -77,7 +77,7 @@ class Turn:
 
     @contextmanager
     def held(self, record: Record) -> Iterator[None]:
-        """Surrounds the tool."""
+        """While the tool runs, calls made from inside it can tell that it holds targets."""
         if self._taken and (record.targets or record.call.locks):
             _HOLDING.add(record.id)
         try:
@@ -89,7 +89,7 @@ class Turn:
         """The attempt's end may not have been logged, and other runs would wait for it for ever."""
         if self._taken:
             journal = self._session.journal
-            chore = partial(_reap, journal.store, journal.run, self._session.actor)
+            chore = partial(_doubt_orphans, journal.store, journal.run, self._session.actor)
             self._session.services.leases.chores.append(chore)
 
     # A `.prepare` runs before its attempt is logged. Its own run's calls wait for it. Other runs
@@ -105,7 +105,7 @@ class Turn:
                 del journal.preparing[self]
 
     def is_stale(self, replay: Replay, record: Record) -> bool:
-        """Whether another party has been at the targets since they were reserved."""
+        """Whether another attempt has been made on the targets since they were reserved."""
         since = replay.entries[self._read_before_preparing :]
         others = {each.effect for each in since if each.attempt} - {record.id}
         touched = (_overlap(replay.effects.by_id[id], record) for id in others if id)
@@ -137,7 +137,7 @@ class Turn:
         self._since = self._since or time.monotonic()
         while other := self._behind:
             if session.services.leases.is_orphan(other.record):
-                session.visit(other.run).reap()
+                session.visit(other.run).doubt_orphans()
             elif time.monotonic() - self._since >= self._patience(other, for_caller):
                 return NoTurn(other)
             else:
@@ -161,8 +161,8 @@ class Turn:
             return True  # A blocking call has stopped the event loop that its tool may need.
         replay = self._session.replay
         parent, opened = replay.profile.parent, replay.writer and replay.writer.offset
-        is_elder = parent is not None and other.run in (parent[0], replay.profile.root)
-        return is_elder and other.record.attempts[-1].at <= replay.entries[opened or 0].at
+        is_ancestor = parent is not None and other.run in (parent[0], replay.profile.root)
+        return is_ancestor and other.record.attempts[-1].at <= replay.entries[opened or 0].at
 
     # Who is in the way.
 
@@ -189,9 +189,9 @@ class Turn:
         )
 
 
-def _reap(store: Store, run: int, actor: str, leases: Leases) -> None:
+def _doubt_orphans(store: Store, run: int, actor: str, leases: Leases) -> None:
     journal = Journal.loaded(store, run)
-    journal.write(actor, partial(audit.reap, leases))
+    journal.write(actor, partial(audit.doubt_orphans, leases))
 
 
 def _overlap(one: Record, other: Record) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from ledger.errors import InvalidValue, NotAllowed, RunBusy
-from ledger.log import codec, remnants
+from ledger.log import codec, restate
 from ledger.log import contents as c
 from ledger.log.events import Entry, digest_of
 from ledger.log.lifecycle import MAY_STAND
@@ -97,7 +97,7 @@ def erase(store: Store, leases: Leases, request: ErasureRequest, *, dry_run: boo
     _check_claims(erasure.claimed, request)
     for family in affected:
         while not _Plan(store, family, chosen, request).carry_out(leases):
-            pass  # The family moved on meanwhile.
+            pass  # A run of the family grew meanwhile, so plan again.
     if spent and request.once == "forget":
         store.database.write(lambda connection: claims.forget(connection, spent))
     return erasure
@@ -120,13 +120,13 @@ def _check_claims(claimed: Sequence[str], request: ErasureRequest) -> None:
         )
 
 
-class _Member:
+class _RunErasure:
     """One run of a family, and the offsets that it is to lose."""
 
     def __init__(self, store: Store, run: int, search: Search | None) -> None:
         self.journal, self._search = Journal(store, run, lean=False), search
         self.replay = self.journal.read(lambda replay: replay)
-        self.doomed: set[int] = set()
+        self.to_erase: set[int] = set()
         self.sources: dict[int, list[list[int]]] = {}
         self.blobs: dict[int, list[str]] = {}
         for entry in self.replay.entries:  # From the JSON, so that unknown kinds count too.
@@ -138,42 +138,44 @@ class _Member:
                 if entry.kind != c.APPENDED and "." not in entry.kind:
                     self.blobs[entry.offset] = content.get("blobs", [])
 
-    def doom(self, offset: int) -> Iterator[int]:
-        """Mark an event, and yield what is new. A call takes all that came of it along."""
-        if offset in self.doomed:
+    def add(self, offset: int) -> Iterator[int]:
+        """Add an event and those that go with it, such as a call's result. Yields the new ones."""
+        if offset in self.to_erase:
             return
         entry, offsets = self.replay.entries[offset], [offset]
         if entry.kind == c.Called.kind and entry.effect:
             offsets = [each.offset for each in self.replay.effects.by_id[entry.effect].history]
-        elif label := _label_of(entry):  # Otherwise the label would lead further back.
+        elif label := _label_of(entry):  # Or the label would name an older checkpoint.
             offsets = [each.offset for each in self.replay.entries if _label_of(each) == label]
         elif (entry.kind, entry.version) == _CHAINED:
             later = self.replay.entries[offset:]
             offsets = [each.offset for each in later if (each.kind, each.version) == _CHAINED]
         for each in offsets:
             entry = self.replay.entries[each]
-            if each not in self.doomed and (has_text(entry) or self._is_sought(entry)):
-                self.doomed.add(each)
+            if each not in self.to_erase and (has_text(entry) or self._is_sought(entry)):
+                self.to_erase.add(each)
                 yield each
 
     def _is_sought(self, entry: Entry) -> bool:
         return self._search is not None and self._search.is_in_event(entry)
 
     @property
-    def doomed_blobs(self) -> set[str]:
-        kept = {d for offset, some in self.blobs.items() if offset not in self.doomed for d in some}
-        return {d for offset in self.doomed for d in self.blobs.get(offset, ())} - kept
+    def blobs_to_erase(self) -> set[str]:
+        kept = {
+            d for offset, some in self.blobs.items() if offset not in self.to_erase for d in some
+        }
+        return {d for offset in self.to_erase for d in self.blobs.get(offset, ())} - kept
 
     @property
     def touched(self) -> list[Record]:
-        ids = {self.replay.entries[offset].effect for offset in self.doomed}
+        ids = {self.replay.entries[offset].effect for offset in self.to_erase}
         return [each for each in self.replay.effects.by_id.values() if each.id in ids]
 
     def blanked(self) -> Journal:
         """The log as it will read."""
         journal = Journal(self.journal.store, self.replay.run)
         journal.replay.load(
-            each._replace(content=None) if each.offset in self.doomed else each
+            each._replace(content=None) if each.offset in self.to_erase else each
             for each in self.replay.entries
         )
         return journal
@@ -183,7 +185,7 @@ class _Member:
         return [
             {"of": run, "number": entry.offset, "kept": digest_of(seal.salt, entry.content)}
             for entry, seal in self.journal.store.sealed(run)
-            if entry.offset in self.doomed and entry.content and seal.salt
+            if entry.offset in self.to_erase and entry.content and seal.salt
         ]
 
 
@@ -203,7 +205,7 @@ class _Plan:
         self, store: Store, family: list[int], chosen: Collection[int], request: ErasureRequest
     ) -> None:
         self.store, self.request = store, request
-        self.members = {run: _Member(store, run, request.search) for run in family}
+        self.members = {run: _RunErasure(store, run, request.search) for run in family}
         self._said: set[str] = set()
         """The texts of the one event that was asked for."""
         copies: dict[tuple[int, ...], list[tuple[int, int]]] = {}
@@ -215,9 +217,9 @@ class _Plan:
         todo = [(run, offset) for run in family if run in chosen for offset in self._picked(run)]
         while todo:
             run, offset = todo.pop()
-            for each in self.members[run].doom(offset):
+            for each in self.members[run].add(offset):
                 todo += copies.get((run, each), ())
-        self.changing = [each for each in self.members.values() if each.doomed]
+        self.changing = [each for each in self.members.values() if each.to_erase]
 
     def _picked(self, run: int) -> list[int]:
         member, offset, search = self.members[run], self.request.offset, self.request.search
@@ -240,7 +242,7 @@ class _Plan:
             if search.is_in_event(each) or blobs & {*member.blobs.get(each.offset, ())}
         ]
 
-    # What may be logged again. A search knows exactly, and erasing a whole run spares nothing.
+    # What may be logged again: whatever lacks the text to erase, or nothing if a whole run goes.
 
     def _spares_target(self, target: str) -> bool:
         return self.request.search is not None and not self.request.search.is_in(target)
@@ -254,7 +256,7 @@ class _Plan:
     def _spares_destination(self, destination: str) -> bool:
         return self.request.search is None or not self.request.search.is_in(destination)
 
-    def _claimed(self, member: _Member) -> list[str]:
+    def _claimed(self, member: _RunErasure) -> list[str]:
         if not (holders := [record for record in member.touched if claims.holds(record)]):
             return []
         after = self._draft(member, "forget").replay.effects.by_id
@@ -264,36 +266,36 @@ class _Plan:
             if not {*each.guarded_targets} <= {*after[each.id].guarded_targets}
         ]
 
-    def _draft(self, member: _Member, once: claims.Once) -> Batch:
+    def _draft(self, member: _RunErasure, once: claims.Once) -> Batch:
         before, batch = member.replay, Batch(member.blanked(), self.request.actor)
         for record in member.touched:
             spares = (self._spares_target, self._spares_call_id, self._spares_destination)
-            sparing = remnants.Sparing(*spares, claim=once == "keep" and claims.holds(record))
-            remnant = remnants.of_effect(before, batch.record(record.id), member.doomed, sparing)
-            batch.add_to(record.id, remnant)
-        if tagged := remnants.of_run(before.profile, batch.replay.profile, self._spares_name):
+            sparing = restate.Sparing(*spares, claim=once == "keep" and claims.holds(record))
+            restated = restate.of_effect(before, batch.record(record.id), member.to_erase, sparing)
+            batch.add_to(record.id, restated)
+        if tagged := restate.of_run(before.profile, batch.replay.profile, self._spares_name):
             batch.add(tagged)
-        rewrites = (before.entries[each].kind == c.Rewritten.kind for each in member.doomed)
+        rewrites = (before.entries[each].kind == c.Rewritten.kind for each in member.to_erase)
         is_part = self.request.search is not None and any(rewrites)
-        if is_part and (rest := remnants.of_context(before, member.doomed, self._spares_target)):
+        if is_part and (rest := restate.of_context(before, member.to_erase, self._spares_target)):
             batch.add(rest)
         total = sum(each.content is None for each in batch.replay.entries)
-        unset = remnants.of_values(before, member.doomed)
+        unset = restate.of_values(before, member.to_erase)
         batch.add(c.Erased(total=total, unset=unset, reason=self.request.reason))
         batch.journal.fold(batch.drafts)
         return batch
 
     def add_to(self, erasure: Erasure) -> None:
         for member in self.changing:
-            erasure.events[name := member.replay.name] = sorted(member.doomed)
-            erasure.blobs += len(member.doomed_blobs)
+            erasure.events[name := member.replay.name] = sorted(member.to_erase)
+            erasure.blobs += len(member.blobs_to_erase)
             erasure.claimed += self._claimed(member)
             if (new_name := self._draft(member, self.request.once).replay.name) != name:
                 erasure.renamed[name] = new_name
             for record in member.touched:
-                if not remnants.is_blinded(record, member.doomed):
+                if not restate.loses_hook_input(record, member.to_erase):
                     continue
-                if remnants.is_needed(record):
+                if restate.is_needed(record):
                     erasure.needed.append(record.id)
                 elif record.call.undoable and record.status in MAY_STAND:
                     erasure.irreversible.append(record.id)
@@ -309,7 +311,7 @@ class _Plan:
             for record in member.touched:
                 if record.live and not leases.is_orphan(record):
                     raise RunBusy(f"Effect {record.id} is under way. Erase once it has ended.")
-                if remnants.is_blinded(record, member.doomed) and remnants.is_needed(record):
+                if restate.loses_hook_input(record, member.to_erase) and restate.is_needed(record):
                     needed.append(record.id)
         if needed and not self.request.force:
             raise NotAllowed(
@@ -321,7 +323,7 @@ class _Plan:
         self.check(leases)
         if orphaned := [e for e in self.changing if any(record.live for record in e.touched)]:
             for member in orphaned:  # Afterwards nobody could tell whose attempt it was.
-                member.journal.write(self.request.actor, partial(audit.reap, leases))
+                member.journal.write(self.request.actor, partial(audit.doubt_orphans, leases))
             return False
 
         _check_claims([id for each in self.changing for id in self._claimed(each)], self.request)
@@ -346,7 +348,7 @@ class _Plan:
     def _write(
         self,
         connection: sa.Connection,
-        digests: Mapping[_Member, list[dict[str, Any]]],
+        digests: Mapping[_RunErasure, list[dict[str, Any]]],
         changes: Changes,
         replays: list[Replay],
     ) -> bool:
@@ -360,7 +362,7 @@ class _Plan:
         drop = blobs.delete().where(blobs.c.run == of, blobs.c.digest == sa.bindparam("name"))
         for member, rows in digests.items():
             connection.execute(blank, rows)
-            if names := member.doomed_blobs:
+            if names := member.blobs_to_erase:
                 connection.execute(drop, [{"of": member.replay.run, "name": n} for n in names])
         self.store.put(connection, {events.name: changes.events})
         for replay in replays:

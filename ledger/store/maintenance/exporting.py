@@ -25,7 +25,7 @@ BLOB_PIECE_BYTES = 2**20
 
 @contextmanager
 def destination(file: str | os.PathLike[str] | TextIO) -> Iterator[TextIO]:
-    """A stream as it is, or a new file that stays only if it is written to the end."""
+    """Yields the given stream, or a new file that is removed unless it is written to the end."""
     if not isinstance(file, str | os.PathLike):
         yield file
         return

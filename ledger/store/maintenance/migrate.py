@@ -62,7 +62,7 @@ def _upgrade(database: StoreDatabase, connection: sa.Connection) -> None:
 
     from alembic import command, config  # Slow to import, and seldom needed.
 
-    if not connection.in_transaction():  # Unless SQLAlchemy knows of ours, alembic would commit.
+    if not connection.in_transaction():  # Alembic commits unless SQLAlchemy has begun one.
         connection.begin()
     settings = config.Config(
         attributes={"connection": connection, "version_table": schema.VERSION_TABLE}
@@ -73,7 +73,7 @@ def _upgrade(database: StoreDatabase, connection: sa.Connection) -> None:
 
 
 def _derive_targets(connection: sa.Connection) -> None:
-    """Derived rows are today's code's to make. Format 1 has no destinations, but has families."""
+    """Format 1 has no rows for targets that a family shares, so derive them from the logs."""
     events, runs, targets = schema.events.c, schema.runs.c, schema.targets
     entry: list[sa.ColumnElement[Any]] = [events[name] for name in Entry._fields]
     ties = (c.ChildStarted.kind, c.Tied.kind)

@@ -17,7 +17,7 @@ from ledger.store.store import Store
 def mark_those_under(
     store: Store, replay: Replay, going: Iterable[Record], actor: str, spare: Container[int] = ()
 ) -> None:
-    """Say so in the log of each effect that these came after, unless its run is in `spare`."""
+    """Log each effect that one of these came after as overtaken, unless its run is in `spare`."""
     last: dict[tuple[object, ...], Record] = {}
     for record in sorted(going, key=lambda each: max(each.landings, default=0)):
         if record.status in IN_THE_WAY and record.landings:

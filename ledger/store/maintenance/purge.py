@@ -50,7 +50,7 @@ def purge(
     """`old` are the runs that qualify by age and tags. A family goes only if all of it does."""
     claims.check_choice(once)
     if not dry_run:
-        restores.notice(store)  # Afterwards, nobody could tell.
+        restores.detect(store)  # A purge would hide that there was a restore.
     done, qualifying = Purge(), set(old)
     for family in Families(store).of(old):
         replays = [Journal.loaded(store, run).replay for run in family]

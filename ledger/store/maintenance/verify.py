@@ -14,7 +14,7 @@ from ledger.store.journal import Journal
 from ledger.store.store import Store, last_offset, lock_unchanged
 
 Progress = Callable[[int], object]
-"""Told of each further batch of events that is done."""
+"""Called with the number of events that were done since the last call."""
 
 PROGRESS_STEP = 1000
 

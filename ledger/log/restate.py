@@ -15,7 +15,7 @@ from ledger.log.records import Record
 from ledger.log.replay import Profile, Replay, key_of
 
 Spares = Callable[[str], bool]
-"""Whether a name is no part of what is being erased."""
+"""Whether a name may be logged again, because it is not part of what is being erased."""
 
 _DIGEST_IN_ID = re.compile(r"[^/]+/[0-9a-f]{12}:")
 """In format 1, LangGraph's call ids hold a digest of the arguments."""
@@ -25,7 +25,7 @@ _HOOKS_WORK_FROM = {
 }
 
 
-def is_blinded(record: Record, offsets: Collection[int]) -> bool:
+def loses_hook_input(record: Record, offsets: Collection[int]) -> bool:
     """Whether the effect loses something that its hooks work from."""
     lost = (each.kind for each in record.history if each.offset in offsets)
     return not record.erased and not _HOOKS_WORK_FROM.isdisjoint(lost)
@@ -53,12 +53,12 @@ def of_effect(
     """`blank` is the record as the log reads once those offsets are erased."""
     targets, call_ids, destinations, keeps_claim = sparing
     record = before.effects.by_id[blank.id]
-    call, blinded = record.call, is_blinded(record, offsets)
-    stranded = blinded and is_needed(record)
+    call, loses_input = record.call, loses_hook_input(record, offsets)
+    stranded = loses_input and is_needed(record)
     gone = (each for each in record.targets if each not in blank.targets)
     spared = tuple(each for each in gone if keeps_claim or targets(each))
     turns = tuple(each.terms.turn for each in record.attempts)
-    # A writer that died has not been replaced yet. Its successor would find this out.
+    # If its writer has died, the next one would have learnt from these events that it is unheard.
     lost_with_writer = record.id in before.unfollowed
     # Without its call id, a replay would pass for a new call.
     loses_id = record.offset in offsets or record.call_erased
@@ -83,11 +83,11 @@ def of_effect(
         call=outline if record.call_erased or record.offset in offsets else None,
         targets=spared,
         anywhere=record.anywhere or not {*record.targets} <= {*blank.targets, *spared},
-        erased=record.erased or blinded,
+        erased=record.erased or loses_input,
         stranded=record.stranded or stranded,
         acknowledged=record.acknowledged and not stranded,
         delivery=record.delivery,
-        transient=record.transient and not blinded,
+        transient=record.transient and not loses_input,
         not_before=record.not_before,
         key_spent=record.key_spent,
         unheard=record.unheard or ((lost_with_writer or loses_id) and record.status not in VOID),
@@ -139,7 +139,7 @@ def of_context(before: Replay, offsets: Collection[int], spares: Spares) -> c.Re
 
 
 def of_values(before: Replay, offsets: Collection[int]) -> tuple[tuple[int, int], ...]:
-    """Each erased value's offset, with that of an earlier one that would show through."""
+    """Pairs each erased value with an earlier one for its key, which must not take its place."""
     first: dict[str, int] = {}
     unset = []
     for entry in before.entries:

@@ -1,4 +1,4 @@
-"""Telling that a store was put back to a backup, by a note kept outside it.
+"""Detecting that a store was restored from a backup, by a small file kept outside it.
 
 A backup that has a delivery as unsent would send it again. So before anything leaves the outbox,
 or an undo is entered, this machine notes that event in a small file. A store that lacks the
@@ -38,7 +38,7 @@ _LOCK_SECONDS = 1
 _NO_LINKS = getattr(os, "O_NOFOLLOW", 0)
 
 
-class WitnessNote(NamedTuple):
+class SentNote(NamedTuple):
     store: int
     epoch: int
     run: int
@@ -48,14 +48,14 @@ class WitnessNote(NamedTuple):
     """1 if it discarded a queued delivery. Only another such note replaces it."""
 
 
-class Sighting(NamedTuple):
+class CheckedNotes(NamedTuple):
     """The store's epoch, and the notes that it was found to agree with."""
 
     epoch: int
-    notes: list[WitnessNote]
+    notes: list[SentNote]
 
 
-def is_spent(before: Record, content: c.Content, after: Record) -> bool:
+def ends_a_wait(before: Record, content: c.Content, after: Record) -> bool:
     """Whether the event ends a wait to be sent or undone, which a restore would begin again."""
     if before.status in DOUBTFUL:
         return isinstance(content, c.Attempted)
@@ -69,44 +69,44 @@ def is_cancelled(before: Record, after: Record) -> bool:
     return is_discarded and before.delivery and before.status not in NEVER_QUEUED
 
 
-class Witness:
+class SideFile:
     def __init__(self, database: StoreDatabase) -> None:
         self._database = database
         self._id = 0
         self._path: Path | None = None
 
-    def misses(self, connection: sa.Connection) -> bool:
+    def shows_restore(self, connection: sa.Connection) -> bool:
         """Whether the store has lost what this machine saw."""
         return self._look(connection) is None
 
-    def misses_a_cancellation(self, connection: sa.Connection) -> bool:
+    def shows_lost_discard(self, connection: sa.Connection) -> bool:
         self._find_file(connection)
         found = (_compare(each, connection) for each in self._read() if each.cancels)
         return not all(is_there or is_void for _, is_there, is_void in found)
 
-    def vouch(self) -> Sighting:
+    def check_not_restored(self) -> CheckedNotes:
         if (seen := self._database.run(self._look)) is None:
             raise self._restored()
         return seen
 
-    def note(self, seen: Sighting, run: int, offset: int, event: bytes, *, cancels: bool) -> None:
-        """Note an event that was committed after `seen`, and vouch again for the time between."""
+    def note(
+        self, seen: CheckedNotes, run: int, offset: int, event: bytes, *, cancels: bool
+    ) -> None:
+        """Note an event that was committed after `seen`, and look again for a restore since."""
         while self._path:
-            note = WitnessNote(
-                self._id, seen.epoch, run, offset, int.from_bytes(event), int(cancels)
-            )
+            note = SentNote(self._id, seen.epoch, run, offset, int.from_bytes(event), int(cancels))
             try:
                 self._write(self._path, note, [e for e in seen.notes if e.cancels <= cancels])
             except OSError as error:
                 logger.warning(
                     "Cannot write %s (%s). A restore may go unnoticed.", self._path, error
                 )
-            if (seen := self.vouch()).epoch == note.epoch:
+            if (seen := self.check_not_restored()).epoch == note.epoch:
                 return
             if not self._database.run(partial(_compare, note))[1]:
                 raise self._restored()
 
-    def move_on(self, now: int) -> None:
+    def void_notes(self, now: int) -> None:
         """Void every machine's note. The epochs that the restore took away are below `now`."""
         self._database.run(self._find_file)
         least = max([now, *(each.epoch + 1 for each in self._read())])  # The clock may be set back.
@@ -124,18 +124,18 @@ class Witness:
         if not self._id:
             sql = f"SELECT id, {self._database.current_schema} FROM ledger_store"
             [(id, where)] = driver_of(connection).execute(sql).fetchall()
-            self._path, self._id = self._database.witness_file(f"{id} {where}"), id
+            self._path, self._id = self._database.side_file_path(f"{id} {where}"), id
 
-    def _look(self, connection: sa.Connection) -> Sighting | None:
+    def _look(self, connection: sa.Connection) -> CheckedNotes | None:
         self._find_file(connection)
         for _ in range(2):  # The notes may have been read just as another process wrote them.
             notes = self._read()
-            found = [_compare(each, connection) for each in notes or [WitnessNote(0, 0, 0, 0, 0)]]
+            found = [_compare(each, connection) for each in notes or [SentNote(0, 0, 0, 0, 0)]]
             if all(is_there or is_void for _, is_there, is_void in found):
-                return Sighting(found[-1][0], notes)
+                return CheckedNotes(found[-1][0], notes)
         return None
 
-    def _read(self) -> list[WitnessNote]:
+    def _read(self) -> list[SentNote]:
         try:
             if self._path:
                 with open(self._path, "rb", buffering=0, opener=_in_place) as file:
@@ -144,7 +144,7 @@ class Witness:
             pass
         return []
 
-    def _write(self, path: Path, note: WitnessNote, earlier: list[WitnessNote]) -> None:
+    def _write(self, path: Path, note: SentNote, earlier: list[SentNote]) -> None:
         with open(path, "r+b", buffering=0, opener=_creating) as file, _locked(file.fileno()):
             if not (text := file.read()) and self._database.file:
                 share_like(path, Path(self._database.file).stat())
@@ -154,7 +154,7 @@ class Witness:
             file.write("".join(lines).encode().ljust(len(text)))  # Never empty, even for a moment.
 
 
-def _compare(note: WitnessNote, connection: sa.Connection) -> tuple[int, bool, bool]:
+def _compare(note: SentNote, connection: sa.Connection) -> tuple[int, bool, bool]:
     """The store's epoch, whether it has the noted event, and whether the note is void."""
     sql = (
         "SELECT id, epoch, (SELECT id FROM ledger_events "
@@ -165,10 +165,10 @@ def _compare(note: WitnessNote, connection: sa.Connection) -> tuple[int, bool, b
     return epoch, is_there, note.store != id or note.epoch < epoch
 
 
-def _parse(text: bytes) -> list[WitnessNote]:
+def _parse(text: bytes) -> list[SentNote]:
     lines = (line.split() for line in text.splitlines())
-    whole = (each for each in lines if len(each) == len(WitnessNote._fields))
-    return [WitnessNote(*map(int, each)) for each in whole if all(map(bytes.isdigit, each))]
+    whole = (each for each in lines if len(each) == len(SentNote._fields))
+    return [SentNote(*map(int, each)) for each in whole if all(map(bytes.isdigit, each))]
 
 
 @contextmanager
