@@ -127,7 +127,7 @@ COLUMNS = (
 
 
 def chain(run, previous, header, id, salt, content):
-    """The hash, written out again from docs/storage.md."""
+    """The hash, written out again from docs/reference/storage.md."""
     fields = [int(each) if isinstance(each, bool) else each for each in (run, *header, id.hex())]
     text = "".join(f"{'' if each is None else each}\n" for each in fields)
     digest = hashlib.sha256(salt + content.encode()).digest()

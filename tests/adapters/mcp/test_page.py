@@ -1,4 +1,4 @@
-"""The examples in docs/mcp.md work as they stand, and it misses no key of a policy."""
+"""The MCP guide's examples work as they stand, and its reference misses no key of a policy."""
 
 import json
 import re
@@ -12,7 +12,8 @@ from tests.support import node
 from tests.support.command import PROGRAM, ledger_command
 from tests.test_docs import ROOT, blocks
 
-PAGE = ROOT / "docs/mcp.md"
+PAGE = ROOT / "docs/how-to/proxy-an-mcp-server.md"
+REFERENCE = ROOT / "docs/reference/mcp.md"
 
 
 @node.needs_node
@@ -63,4 +64,4 @@ def test_the_policy_does_what_the_page_says(site):
 def test_every_key_is_documented():
     tables = [rules.Rule, rules.Look, rules.Check, rules.Undo, rules.Obstacle]
     keys = {key for each in tables for key in each.model_fields}
-    assert keys - set(re.findall(r"`(?:undo\.)?(\w+)`", PAGE.read_text())) == set()
+    assert keys - set(re.findall(r"`(?:undo\.)?(\w+)`", REFERENCE.read_text())) == set()

@@ -1,4 +1,4 @@
-"""The addresses and options that docs/viewer.md calls stable. Add to these, and change none."""
+"""The addresses and options that docs/reference/viewer.md calls stable. Add, but change none."""
 
 import re
 import time
@@ -78,7 +78,7 @@ def test_a_bookmark_outlasts_what_is_not_stable_in_it(read):
 
 
 def test_the_manual_lists_exactly_these():
-    manual = (Path(__file__).parents[3] / "docs" / "viewer.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/viewer.md").read_text()
     rows = re.findall(r"^\| `/(\w*)` \|(.*)", manual, re.MULTILINE)
     listed = {(page, name) for page, rest in rows for name in re.findall(r"`([\w-]+)=", rest)}
     parts = [urlsplit(address) for address, _, _ in STABLE]
