@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from ledger import Ledger, Status
 from ledger.engine import destinations, writer
-from ledger.engine.attempts import attempt, recovery, settle
+from ledger.engine.attempts import attempt, recovery, retries, settle
 from ledger.engine.branches import notices, order, rewind
 from ledger.engine.calls import guard, turns
 from ledger.log import contents, evolve, index, sharing
@@ -89,12 +89,12 @@ def skip_the_guard(real, *args, **kwargs):
     return None
 
 
-@bug(REPEAT, settle, "_key_holds")
+@bug(REPEAT, retries, "_key_holds")
 def resend_in_doubt(real, sender, record):
     return True
 
 
-@bug(REPEAT, settle, "_key_holds")
+@bug(REPEAT, retries, "_key_holds")
 def resend_after_the_key_expires(real, sender, record):
     return bool(sender.tool.idempotent)
 
@@ -131,12 +131,12 @@ def undo_without_comparing(real, self, effect):
         return real(self, effect)
 
 
-@bug(STALL, settle, "_check")
+@bug(STALL, settle, "check")
 def never_check(real, *args):
     yield from ()
 
 
-@bug(STALL, settle, "_key_holds")
+@bug(STALL, retries, "_key_holds")
 def never_resend_under_a_key(real, sender, record):
     return False
 
