@@ -21,13 +21,13 @@ def host_of(name: str) -> str:
 def address_of(url: str) -> str:
     """The URL without its user, password and query. Raises `ValueError` if it has a bad port.
 
-    A webhook has its token in its path. So a step that looks like one gives way to a digest,
-    which tells two webhooks apart, and is too short to give back what is that long.
+    A webhook has its token in its path, so a segment that looks like a token is replaced by a short
+    digest. That tells two webhooks apart, and the token cannot be recovered from it.
     """
     parts = urlsplit(url)
     port = "" if parts.port in (None, _USUAL_PORTS.get(parts.scheme)) else f":{parts.port}"
-    steps = (
+    segments = (
         f"~{sha256(each.encode(errors='replace')).hexdigest()[:8]}" if _TOKEN.match(each) else each
         for each in parts.path.rstrip("/").split("/")
     )
-    return f"{parts.scheme}://{host_of(parts.hostname or '')}{port}{'/'.join(steps)}"
+    return f"{parts.scheme}://{host_of(parts.hostname or '')}{port}{'/'.join(segments)}"

@@ -29,7 +29,7 @@ class Kit:
 
 
 def is_settled(effect: Effect) -> bool:
-    """A check is being asked by a reconciliation, so it must change nothing."""
+    """If a check gets a settled effect, a reconciliation is asking, and nothing may be changed."""
     return not effect.status.is_doubtful
 
 
@@ -40,8 +40,8 @@ def check_positive(most: float = math.inf, /, **settings: object) -> None:
             raise InvalidTool(f"{name}= must be a number above 0{limit}, not {value!r}.")
 
 
-def claimed(destination: str | os.PathLike[str] | None) -> str | None:
-    """A kit's `destination=`. A path is spelled as the kit that was there spelled it."""
+def given_destination(destination: str | os.PathLike[str] | None) -> str | None:
+    """A kit's `destination=`, checked. A path is normalised to match the one in the log."""
     if isinstance(destination, os.PathLike):
         return os.path.abspath(os.path.expanduser(destination))  # noqa: PTH100, PTH111
     if not (destination is None or (isinstance(destination, str) and destination)):
@@ -50,8 +50,8 @@ def claimed(destination: str | os.PathLike[str] | None) -> str | None:
 
 
 @contextmanager
-def unsure() -> Iterator[None]:
-    """For what a check needs before it can look. From there, `NotApplied` would be a finding."""
+def failure_is_doubt() -> Iterator[None]:
+    """For a check's own set-up, where `NotApplied` would be taken for its verdict on the effect."""
     try:
         yield
     except NotApplied as error:
@@ -76,7 +76,7 @@ def read_capture(effect: Effect) -> Any:
     return json.loads(read_copy(effect.result["capture"], effect))
 
 
-def around(
+def wrap_function(
     function: Callable[..., Any], body: Callable[[Callable[..., Any], Effect], Any], *supplied: str
 ) -> Callable[..., Any]:
     """A tool or hook with the signature of a user's function, that runs `body(call, effect)`.

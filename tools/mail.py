@@ -19,7 +19,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from ledger import Effect, InDoubt, InvalidTool, NotApplied, PartlyApplied, tool
 from ledger.tools.addresses import host_of
-from ledger.tools.kit import Kit, check_positive, claimed
+from ledger.tools.kit import Kit, check_positive, given_destination
 
 Security = Literal["starttls", "tls", "none"]
 
@@ -99,7 +99,7 @@ class Smtp(Kit):
         check_positive(timeout=timeout)
         self._security, self._context, self._timeout = security, ssl_context, timeout
         self._login = (username, password) if username and password else None
-        self.destination = claimed(destination) or f"smtp://{host_of(host)}:{self._port}"
+        self.destination = given_destination(destination) or f"smtp://{host_of(host)}:{self._port}"
 
         @tool(
             outbox=True,
@@ -178,7 +178,7 @@ class Smtp(Kit):
         return self._context or ssl.create_default_context()
 
     def _connect(self) -> smtplib.SMTP:
-        # Given no name of ours, smtplib would wait on DNS for one.
+        # Without a local_hostname, smtplib would wait for DNS to find one.
         common: dict[str, Any] = {
             "timeout": self._timeout,
             "local_hostname": self._sender.partition("@")[2],

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from ledger import InDoubt, InvalidTool, Ledger, NotApplied
 from ledger.testing import assert_survives_kills, assert_undo_spares
 from ledger.tools import Database, Receipts
-from ledger.tools.sql.receipts import Book
+from ledger.tools.sql.receipts import ReceiptTable
 from tests.support.databases import TABLES, create, credit_tool, database_tool, dump
 from tests.support.shop import statuses
 
@@ -266,7 +266,7 @@ def add_a_note(connection):
 
 
 def test_a_key_commits_once_and_a_check_that_finds_nothing_bars_it(where, sql, background):
-    receipts = Book(where)
+    receipts = ReceiptTable(where)
     racing = [background(receipts.once, "k", add_a_note) for _ in range(4)]
     assert [each.result() for each in racing] == [1] * 4
     for step in (receipts.find, partial(receipts.once, work=add_a_note)):
@@ -276,7 +276,7 @@ def test_a_key_commits_once_and_a_check_that_finds_nothing_bars_it(where, sql, b
 
 
 def test_a_check_waits_for_a_transaction_that_is_still_open(where, background):
-    receipts, inside, go = Book(where), threading.Event(), threading.Event()
+    receipts, inside, go = ReceiptTable(where), threading.Event(), threading.Event()
     receipts.once("earlier", add_a_note)
     background(receipts.once, "k", lambda connection: inside.set() or go.wait(20))
     assert inside.wait(20)
@@ -289,7 +289,7 @@ def test_a_check_waits_for_a_transaction_that_is_still_open(where, background):
 
 @pytest.mark.parametrize("isolation", [{}, {"isolation_level": "AUTOCOMMIT"}])
 def test_a_function_that_fails_is_rolled_back_unless_it_committed_by_itself(where, sql, isolation):
-    receipts = Book(sa.create_engine(where, poolclass=sa.NullPool, **isolation))
+    receipts = ReceiptTable(sa.create_engine(where, poolclass=sa.NullPool, **isolation))
     with pytest.raises(NotApplied, match="ZeroDivisionError"):
         receipts.once("a", lambda connection: add_a_note(connection) / 0)
     with pytest.raises(NotApplied, match="must be JSON"):
@@ -310,7 +310,7 @@ def test_a_lost_commit_reply_is_settled_by_the_receipt(where, sql, call, monkeyp
         raise TimeoutError
 
     insert = Database(engine, TABLES)["sql_insert"]
-    Book(engine).identify()
+    ReceiptTable(engine).identify()
     monkeypatch.setattr(engine.dialect, "do_commit", commit_and_lose_the_reply)
     effect = call(insert, **CALLS["sql_insert"]).effect
     assert statuses(effect.history) == ["running", "in_doubt", "applied"]

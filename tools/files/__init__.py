@@ -1,1 +1,1 @@
-"""The file and shell tools of a `Workspace`."""
+"""The file tools of a `Workspace`."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _KEPT = ("user.", "system.posix_acl_")
-"""The others are the system's own to set."""
+"""Other attributes, such as security labels, are left for the system to set."""
 
 
 def read(path: Path) -> dict[str, str] | None:
@@ -20,7 +20,7 @@ def read(path: Path) -> dict[str, str] | None:
 
 
 def restore(path: Path, saved: Mapping[str, str]) -> None:
-    """Give it just these. Being new, it may have inherited an ACL that it did not have."""
+    """Set exactly these. A new file may inherit an ACL from its folder that the old one lacked."""
     if sys.platform == "linux" and (now := read(path)) is not None:
         for name in now.keys() - saved.keys():
             os.removexattr(path, name, follow_symlinks=False)

@@ -8,23 +8,23 @@ from typing import Any, Self
 from ledger import Effect, NotApplied, Tool, UndoConflict, tool
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
-from ledger.tools.files.root import Root, Store, explained, lstat
+from ledger.tools.files.root import Root, StoreFiles, failure_is_not_applied, lstat
 from ledger.tools.files.walk import Walker
 from ledger.tools.files.writing import (
+    cannot_tell,
     changed_meanwhile,
     make_folders,
-    no_telling,
     planned_name,
     remove_empty_folders,
 )
-from ledger.tools.kit import COPY_MISSING, is_settled, unsure
+from ledger.tools.kit import COPY_MISSING, failure_is_doubt, is_settled
 
 MAX_HASHED_BYTES = 64 * 2**20
 """A larger file is known by its size and time. Logged fingerprints depend on this."""
 
 
 @dataclass(frozen=True)
-class _Move:
+class _MovePlan:
     root: str
     source: str
     destination: str
@@ -43,11 +43,14 @@ class _Move:
 
 
 def _fingerprints(root: Root, walker: Walker, name: str, effect: Effect) -> list[str]:
-    """Of all that is there, and of what Git would see: a new cache file must not stop an undo."""
+    """Two digests: one of all that is at the name, and one without what Git ignores.
+
+    A match of either is enough, so that a new cache file does not stop an undo.
+    """
     if not root.reaches(name) or lstat(root / name) is None:
         return []
-    store, listing = Store(effect), {}
-    for path, found in nodes.survey(root / name):
+    store, listing = StoreFiles(effect), {}
+    for path, found in nodes.walk_all(root / name):
         is_read = nodes.kind_of(found) == "file" and found.st_size <= MAX_HASHED_BYTES
         data = nodes.read_bytes(path) if is_read and not store.owns(str(path), found) else None
         node = Node.of(path, found, data)
@@ -63,24 +66,24 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
         ends = (root.locate_to_change(each, effect, follow=False) for each in (source, destination))
         return [root.target(name) for name in ends]
 
-    def is_only_at(here: str, there: str, move: _Move, effect: Effect) -> bool:
+    def is_only_at(here: str, there: str, move: _MovePlan, effect: Effect) -> bool:
         found = [] if lstat(root / there) else _fingerprints(root, walker, here, effect)
         return any(map(operator.eq, found, move.fingerprints))
 
-    def confirm(here: str, there: str, move: _Move, effect: Effect) -> None:
+    def confirm(here: str, there: str, move: _MovePlan, effect: Effect) -> None:
         if not is_only_at(here, there, move, effect):
             raise UndoConflict(f"Someone has changed {here!r} or {there!r} since.")
 
-    def to_check(effect: Effect) -> _Move:
-        with unsure():
-            return _Move.of(root, effect)
+    def to_check(effect: Effect) -> _MovePlan:
+        with failure_is_doubt():
+            return _MovePlan.of(root, effect)
 
     @tool(target=both_ends, lag=0, decision=True)
     def move_file(source: str, destination: str, effect: Effect) -> str:
         """Move or rename a file, link or folder. Give its whole new path, which must be free."""
-        move = _Move.of(root, effect)
+        move = _MovePlan.of(root, effect)
         try:
-            with explained(source):
+            with failure_is_not_applied(source):
                 outermost = [*move.folders, move.destination][0]
                 if lstat(root / move.destination) or not root.reaches(outermost):
                     raise changed_meanwhile(destination)
@@ -95,7 +98,7 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
     @move_file.prepare
     def plan(source: str, destination: str, effect: Effect) -> dict[str, Any]:
         old, new = (planned_name(root, end, effect, follow=False) for end in (source, destination))
-        with explained(source):
+        with failure_is_not_applied(source):
             if lstat(root / new) or (destination.endswith("/") and not (root / old).is_dir()):
                 raise NotApplied(
                     f"{destination!r} is taken, or names a folder. Give the full new path, and "
@@ -103,9 +106,9 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
                 )
             if new.startswith(f"{old}/"):
                 raise NotApplied(f"{source!r} cannot be moved into itself.")
-            if not (prints := _fingerprints(root, walker, old, effect)):
+            if not (found := _fingerprints(root, walker, old, effect)):
                 raise NotApplied(f"There is nothing at {source!r}.")
-            return asdict(_Move(root.destination, old, new, root.missing_folders(new), prints))
+            return asdict(_MovePlan(root.destination, old, new, root.missing_folders(new), found))
 
     @move_file.check
     def find(effect: Effect) -> str:
@@ -117,12 +120,12 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
         if is_only_at(move.source, move.destination, move, effect):
             remove_empty_folders(root, move.folders)
             raise NotApplied(f"It was interrupted before {move.source!r} was moved.")
-        raise no_telling(move.source)
+        raise cannot_tell(move.source)
 
     @move_file.undo
     def move_back(effect: Effect) -> None:
-        move = _Move.of(root, effect)
-        with explained(move.destination):
+        move = _MovePlan.of(root, effect)
+        with failure_is_not_applied(move.destination):
             if not (
                 root.reaches(move.source)
                 and is_only_at(move.destination, move.source, move, effect)
@@ -144,7 +147,7 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
         if is_only_at(move.destination, move.source, move, effect):
             raise NotApplied("The undo did not finish.")
         if not is_only_at(move.source, move.destination, move, effect):
-            raise no_telling(move.source)
+            raise cannot_tell(move.source)
         remove_empty_folders(root, move.folders)
 
     return move_file

@@ -24,7 +24,7 @@ _IN_USE_NS = 5_000_000
 
 @dataclass(frozen=True)
 class Node:
-    """A file has a `digest`, or if it was not read, only its `mtime` to be known by."""
+    """What is at a path. A file is compared by its `digest`, or by `mtime` if it was not read."""
 
     kind: Kind
     mode: int = 0
@@ -70,12 +70,12 @@ def open_file(path: Path) -> BinaryIO:
 
 @functools.lru_cache(maxsize=1)
 def _in_use(_moment: int) -> set[tuple[int, int]]:
-    """The files that this process has open for update.
+    """The files that this process has open for update. The argument only expires the cache.
 
     Closing a second descriptor of one would drop the process's locks on it, and so let another
     process corrupt a SQLite database.
     """
-    import fcntl  # Not on Windows, where the other tools must still import.
+    import fcntl  # Windows lacks it, and this module must still import there.
 
     held = set()
     with suppress(OSError):
@@ -103,7 +103,7 @@ def is_at(path: Path, node: Node | None) -> bool:
         return False
 
 
-def survey(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
+def walk_all(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """The path and everything under it, each folder before what it holds."""
     pending = [path]
     while pending:
@@ -113,14 +113,14 @@ def survey(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
             pending += sorted(path.iterdir(), reverse=True)
 
 
-def spare(path: Path, key: str) -> Path:
-    """Where work on a path is done out of sight. After a crash, the key finds it again."""
+def temp_path(path: Path, key: str) -> Path:
+    """Where a path is built or dismantled. It is named by the key, to be found after a crash."""
     return path.with_name(f".ledger-{key}.tmp")
 
 
 def place(path: Path, node: Node, data: bytes, key: str) -> None:
     """Build the node beside the path and rename it there. If this raises, nothing has changed."""
-    draft = spare(path, key)
+    draft = temp_path(path, key)
     try:
         if node.link is not None:
             draft.symlink_to(node.link)
@@ -166,7 +166,7 @@ def remove(path: Path) -> None:
     if kind_of(found) != "folder":
         path.unlink()
         return
-    for each, found in survey(path):
+    for each, found in walk_all(path):
         if kind_of(found) == "folder" and ~found.st_mode & stat.S_IRWXU:
             each.chmod(stat.S_IRWXU)
     shutil.rmtree(path)
@@ -192,7 +192,7 @@ def sync_folders(*paths: Path) -> None:
 
 
 def new_file_mode() -> int:
-    """What the umask allows. Asking `os.umask` would change it under other threads' feet."""
+    """What the umask allows. `os.umask` can only read it by changing it for every thread."""
     with tempfile.TemporaryDirectory() as folder:
         (probe := Path(folder, "probe")).touch()
         return stat.S_IMODE(probe.stat().st_mode)

@@ -19,7 +19,7 @@ from ledger.tools.kit import COPY_MISSING, is_settled, read_copy
 Side = Literal["before", "after", "neither"]
 
 
-class Change(NamedTuple):
+class PathChange(NamedTuple):
     before: Node | None
     after: Node | None
 
@@ -33,7 +33,7 @@ class Patch:
     """A file's old contents are in the blob that its `before.digest` names."""
 
     root: Root
-    changes: dict[str, Change]
+    changes: dict[str, PathChange]
 
     def as_json(self) -> dict[str, Any]:
         changes = {
@@ -48,7 +48,7 @@ class Patch:
             raise UndoConflict(COPY_MISSING)
         root.check_same(saved["root"])
         changes = {
-            name: Change(*(node and Node(**node) for node in pair))
+            name: PathChange(*(node and Node(**node) for node in pair))
             for name, pair in saved["changes"].items()
         }
         return cls(root, changes)
@@ -61,7 +61,7 @@ class Patch:
         self._revert([name for name, side in sides.items() if side == "after"], effect)
 
     def confirm(self, wanted: Side) -> None:
-        """For a check of what is settled. There is nothing to finish, so it only looks."""
+        """Raise unless every path is on that side. It is for settled effects, so it only reads."""
         undone = wanted == "before"
         names = (name for name in self.changes if not (undone and self._is_new_folder(name)))
         if changed := [name for name in names if self._side(name, undone) != wanted]:
@@ -84,7 +84,7 @@ class Patch:
         names = sorted(self.changes, key=lambda name: name.split("/"))
         for name in names if resumed else ():
             if self.root.reaches(name):
-                nodes.remove(nodes.spare(self.root / name, effect.undo_key))
+                nodes.remove(nodes.temp_path(self.root / name, effect.undo_key))
         return {name: self._side(name, resumed) for name in names}
 
     def _side(self, name: str, resumed: bool) -> Side:
@@ -106,7 +106,7 @@ class Patch:
             return "before" if nodes.is_at(path, before) else "neither"
         if self._is_new_folder(name):
             return "after"  # It goes only if it is empty.
-        if _is_folder(before) != _is_folder(after) and self._holds_strangers(name):
+        if _is_folder(before) != _is_folder(after) and self._holds_other_files(name):
             return "neither"
         if nodes.is_at(path, after):
             return "after"
@@ -124,7 +124,7 @@ class Patch:
         before, after = self.changes[name]
         return before is None and _is_folder(after)
 
-    def _holds_strangers(self, name: str) -> bool:
+    def _holds_other_files(self, name: str) -> bool:
         held = os.listdir(self.root / name)  # noqa: PTH208
         return any(f"{name}/{each}" not in self.changes for each in held)
 

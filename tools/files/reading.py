@@ -13,7 +13,7 @@ from pydantic import Field
 
 from ledger import Effect, NotApplied, Tool, tool
 from ledger.tools.files import nodes, text
-from ledger.tools.files.root import Root, Store, explained
+from ledger.tools.files.root import Root, StoreFiles, failure_is_not_applied
 from ledger.tools.files.walk import Walker
 
 MAX_READ_CHARS = 200_000
@@ -29,8 +29,8 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
 
     def find(path: str, glob: str, effect: Effect) -> Iterator[tuple[str, os.stat_result]]:
         start = root.locate(path, effect)
-        with explained(path):
-            for name, found in walker.walk(Store(effect), start):
+        with failure_is_not_applied(path):
+            for name, found in walker.walk(StoreFiles(effect), start):
                 if found and _fits(name, glob):
                     yield name, found
 
@@ -38,7 +38,7 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
     def read_file(path: str, effect: Effect, line: Annotated[int, Field(ge=1)] = 1) -> str:
         """Read a UTF-8 text file, from that line on. A long one is cut, and says where to go on."""
         file = root / root.locate(path, effect)
-        with explained(path):
+        with failure_is_not_applied(path):
             if (kind := nodes.kind_of(file.lstat())) != "file":
                 raise NotApplied(f"{path!r} is not a file: it is a {kind}. Try list_files.")
             try:

@@ -14,7 +14,7 @@ MAX_PATH_CHARS = 4096
 _SIDE_FILE = re.compile(r"(-wal|-shm|-journal|-sent|-\w+\.lock)?(/.*)?")
 
 
-class Store:
+class StoreFiles:
     """The ledger's own files. They must not even be opened: closing one drops SQLite's locks."""
 
     def __init__(self, effect: Effect) -> None:
@@ -72,14 +72,14 @@ class Root:
         if path.is_relative_to(self.destination) and not path.is_relative_to(self.path):
             path = self.path / path.relative_to(self.destination)  # It was called before a move.
         folder, last = (path, "") if follow or path.name == ".." else (path.parent, path.name)
-        with explained(given):
+        with failure_is_not_applied(given):
             real = os.path.realpath(folder)
         if real != os.path.realpath(real) or os.path.islink(real):  # noqa: PTH114
             raise NotApplied(f"{given!r} goes through a loop of links.")
         if not (path := Path(real, last)).is_relative_to(self.path):
             raise NotApplied(f"{given!r} leads outside the workspace. Give a path inside it.")
-        with explained(given):
-            if Store(effect).owns(str(path), lstat(path)):
+        with failure_is_not_applied(given):
+            if StoreFiles(effect).owns(str(path), lstat(path)):
                 raise NotApplied(f"{given!r} is the ledger's own store, which no tool may touch.")
         return self.name_of(path)
 
@@ -89,7 +89,7 @@ class Root:
             raise NotApplied(f"{given!r} is the workspace itself. Name something inside it.")
         if ".git" in name.casefold().split("/"):
             raise NotApplied(f"{given!r} belongs to Git. Only a git command should change it.")
-        if Store(effect).is_within(str(self / name)):
+        if StoreFiles(effect).is_within(str(self / name)):
             raise NotApplied(f"{given!r} holds the ledger's own store, which no tool may touch.")
         return name
 
@@ -125,8 +125,8 @@ def lstat(path: Path) -> os.stat_result | None:
 
 
 @contextmanager
-def explained(name: str) -> Iterator[None]:
-    """For steps that change nothing if they fail."""
+def failure_is_not_applied(name: str) -> Iterator[None]:
+    """Turn an OS error into `NotApplied`. It is for steps that change nothing if they fail."""
     try:
         yield
     except OSError as error:

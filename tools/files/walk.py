@@ -5,12 +5,13 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from ledger.tools.files.nodes import kind_of, read_bytes
-from ledger.tools.files.root import Root, Store, lstat
+from ledger.tools.files.root import Root, StoreFiles, lstat
 
 _END = "\0"
 """Git judges each name on its own, while pathspec lets a rule on a folder reach all inside it, so
@@ -25,18 +26,15 @@ class _Rules:
         patterns = list(_patterns(text))
         self._files = GitIgnoreSpec.from_lines(each for each, for_files in patterns if for_files)
         self._folders = GitIgnoreSpec.from_lines(each for each, _ in patterns)
-        self._answers: dict[tuple[str, bool], bool] = {}
+        self.ignores = cache(self._ignores)
         self._inner: dict[str, tuple[bytes, _Rules]] = {}
 
-    def ignores(self, name: str, is_folder: bool) -> bool:
+    def _ignores(self, name: str, is_folder: bool) -> bool:
         if self._outer is None:
             return False
-        if (answer := self._answers.get((name, is_folder))) is None:
-            spec = self._folders if is_folder else self._files
-            if (answer := spec.check_file(name.removeprefix(self._prefix) + _END).include) is None:
-                answer = self._outer.ignores(name, is_folder)
-            self._answers[name, is_folder] = answer
-        return answer
+        spec = self._folders if is_folder else self._files
+        answer = spec.check_file(name.removeprefix(self._prefix) + _END).include
+        return self._outer.ignores(name, is_folder) if answer is None else answer
 
     def inside(self, folder: str, prefix: str) -> "_Rules":
         try:
@@ -65,7 +63,9 @@ class Walker:
         self._root = root
         self._rules = _Rules()
 
-    def walk(self, store: Store, start: str = ".") -> Iterator[tuple[str, os.stat_result | None]]:
+    def walk(
+        self, store: StoreFiles, start: str = "."
+    ) -> Iterator[tuple[str, os.stat_result | None]]:
         """Each name under `start`, in order. One that is ignored or unreadable comes with None."""
         if start != "." and (found := lstat(self._root / start)) and kind_of(found) != "folder":
             yield start, found
@@ -90,7 +90,7 @@ class Walker:
             yield name, found
 
     def _list(
-        self, prefix: str, rules: _Rules, store: Store
+        self, prefix: str, rules: _Rules, store: StoreFiles
     ) -> Iterator[tuple[str, os.stat_result | None, _Rules]]:
         folder = f"{self._root.path}/{prefix}"
         names = sorted(os.listdir(folder))  # noqa: PTH208  Path objects would triple a scan's time.

@@ -13,9 +13,9 @@ from typing import Any
 from ledger import Effect, InDoubt, NotApplied, Tool, tool
 from ledger.tools.files import nodes, text
 from ledger.tools.files.nodes import Node
-from ledger.tools.files.patch import Change, Patch
-from ledger.tools.files.root import Root, Store, explained, lstat
-from ledger.tools.kit import is_settled, unsure
+from ledger.tools.files.patch import Patch, PathChange
+from ledger.tools.files.root import Root, StoreFiles, failure_is_not_applied, lstat
+from ledger.tools.kit import failure_is_doubt, is_settled
 
 MAX_ENTRIES = 100_000
 
@@ -32,7 +32,7 @@ def changed_meanwhile(name: str) -> NotApplied:
     return NotApplied(f"Someone changed {name!r} at the same moment. Look again, then call again.")
 
 
-def no_telling(name: str) -> InDoubt:
+def cannot_tell(name: str) -> InDoubt:
     return InDoubt(f"Someone has changed {name!r} since, so there is no telling.")
 
 
@@ -51,7 +51,7 @@ def remove_empty_folders(root: Root, names: list[str]) -> None:
 
 
 def writing_tools(root: Root, max_saved_bytes: int) -> list[Tool]:
-    writer = _Writer(root, max_saved_bytes)
+    writer = _FileWriter(root, max_saved_bytes)
 
     def file_at(path: str, effect: Effect) -> str:
         return root.target(root.locate_to_change(path, effect))
@@ -105,12 +105,12 @@ def _editor(path: str, old: str, new: str) -> Compose:
     return edit
 
 
-class _Writer:
+class _FileWriter:
     def __init__(self, root: Root, max_saved_bytes: int) -> None:
         self.root, self.max_saved_bytes = root, max_saved_bytes
 
     def patch_to_check(self, effect: Effect) -> Patch:
-        with unsure():
+        with failure_is_doubt():
             return Patch.from_json(self.root, effect.saved)
 
     def _check_size(self, path: str, size: int) -> None:
@@ -125,7 +125,7 @@ class _Writer:
     def plan_put(self, path: str, effect: Effect, compose: Compose) -> dict[str, Any]:
         name = planned_name(self.root, path, effect)
         file, before, old = self.root / name, None, None
-        with explained(path):
+        with failure_is_not_applied(path):
             found = lstat(file)
             if path.endswith("/") or (found and nodes.kind_of(found) != "file"):
                 raise NotApplied(f"{path!r} is a folder or a special file. Name an ordinary file.")
@@ -139,8 +139,10 @@ class _Writer:
             like = before or Node("file", nodes.new_file_mode())
         if old is not None:
             effect.put_blob(old)
-        changes = {folder: Change(None, Node("folder")) for folder in folders}
-        changes[name] = Change(before, replace(like, size=len(new), digest=nodes.digest_of(new)))
+        changes = {folder: PathChange(None, Node("folder")) for folder in folders}
+        changes[name] = PathChange(
+            before, replace(like, size=len(new), digest=nodes.digest_of(new))
+        )
         return Patch(self.root, changes).as_json()
 
     def put(self, effect: Effect, compose: Compose) -> str:
@@ -150,7 +152,7 @@ class _Writer:
         assert after is not None
         data = compose(effect.get_blob(before.digest) if before and before.digest else None)
         try:
-            with explained(name):
+            with failure_is_not_applied(name):
                 if not (self.root.reaches([*folders, name][0]) and nodes.is_at(file, before)):
                     raise changed_meanwhile(name)
                 make_folders(self.root, folders)
@@ -169,12 +171,12 @@ class _Writer:
             patch.confirm("after")
             return _wrote(name, before)
         if not self.root.reaches([*folders, name][0]):
-            raise no_telling(name)
-        draft = nodes.spare(file, effect.key)
+            raise cannot_tell(name)
+        draft = nodes.temp_path(file, effect.key)
         if lstat(draft) is None and nodes.is_at(file, after):
             return _wrote(name, before)
         if lstat(draft) is None and not nodes.is_at(file, before):
-            raise no_telling(name)
+            raise cannot_tell(name)
         nodes.remove(draft)
         remove_empty_folders(self.root, folders)
         raise NotApplied(f"It was interrupted before {name!r} was changed.")
@@ -183,9 +185,9 @@ class _Writer:
 
     def plan_delete(self, path: str, effect: Effect) -> dict[str, Any]:
         name = planned_name(self.root, path, effect, follow=False)
-        store, entries, size, changes = Store(effect), [], 0, {}
-        with explained(path):
-            for each, found in nodes.survey(self.root / name):
+        store, entries, size, changes = StoreFiles(effect), [], 0, {}
+        with failure_is_not_applied(path):
+            for each, found in nodes.walk_all(self.root / name):
                 entries.append((each, found))
                 size += found.st_size if nodes.kind_of(found) == "file" else 0
                 self._check_size(path, size)
@@ -199,13 +201,13 @@ class _Writer:
                 data = nodes.read_bytes(each) if nodes.kind_of(found) == "file" else None
                 if data is not None:
                     effect.put_blob(data)
-                changes[self.root.name_of(each)] = Change(Node.of(each, found, data), None)
+                changes[self.root.name_of(each)] = PathChange(Node.of(each, found, data), None)
         return Patch(self.root, changes).as_json()
 
     def _is_whole(self, patch: Patch, name: str) -> bool:
         if not self.root.reaches(name) or lstat(self.root / name) is None:
             return False
-        there = {self.root.name_of(each) for each, _ in nodes.survey(self.root / name)}
+        there = {self.root.name_of(each) for each, _ in nodes.walk_all(self.root / name)}
         return there == patch.changes.keys() and all(
             nodes.is_at(self.root / each, before) for each, (before, _) in patch.changes.items()
         )
@@ -213,10 +215,10 @@ class _Writer:
     def delete(self, effect: Effect) -> str:
         patch = Patch.from_json(self.root, effect.saved)
         path = self.root / (name := next(iter(patch.changes)))
-        with explained(name):
+        with failure_is_not_applied(name):
             if not self._is_whole(patch, name):
                 raise changed_meanwhile(name)
-            path.rename(nodes.spare(path, effect.key))
+            path.rename(nodes.temp_path(path, effect.key))
         return self._finish_delete(name, effect)
 
     def check_delete(self, effect: Effect) -> str:
@@ -225,14 +227,16 @@ class _Writer:
         if is_settled(effect):
             patch.confirm("after")
             return f"Deleted {name}."
-        if self.root.reaches(name) and (lstat(nodes.spare(path, effect.key)) or not lstat(path)):
+        if self.root.reaches(name) and (
+            lstat(nodes.temp_path(path, effect.key)) or not lstat(path)
+        ):
             return self._finish_delete(name, effect)
         if self._is_whole(patch, name):
             raise NotApplied(f"It was interrupted before {name!r} was deleted.")
-        raise no_telling(name)
+        raise cannot_tell(name)
 
     def _finish_delete(self, name: str, effect: Effect) -> str:
-        nodes.remove(nodes.spare(self.root / name, effect.key))
+        nodes.remove(nodes.temp_path(self.root / name, effect.key))
         nodes.sync_folders(self.root / name)
         return f"Deleted {name}."
 

@@ -17,7 +17,7 @@ from ledger import Effect, InDoubt, InvalidTool, NotApplied, Status, Tool, UndoC
 from ledger.tools.addresses import address_of
 from ledger.tools.http.evidence import Keys, classify
 from ledger.tools.http.request import Headers, Request, forms_of, scrub
-from ledger.tools.kit import around, check_positive, unsure
+from ledger.tools.kit import check_positive, failure_is_doubt, wrap_function
 
 F = TypeVar("F", bound=Callable[..., Request])
 
@@ -28,7 +28,7 @@ _TOO_LARGE = f"[The body is over {MAX_BODY_BYTES >> 20} MiB, and was not kept.]"
 _WRITTEN_OFF = (Status.FAILED, Status.DISCARDED)
 
 
-class _Answer(NamedTuple):
+class _Received(NamedTuple):
     status: int
     body: Any
     problem: NotApplied | InDoubt | None
@@ -39,7 +39,7 @@ class _Answer(NamedTuple):
         return self.body
 
 
-class _Unlogged(httpx.URL):
+class _MaskedUrl(httpx.URL):
     """A URL that prints as `shown`. httpx logs each one, and a query can hold a credential."""
 
     shown = ""
@@ -137,7 +137,7 @@ class Api:
                 "idempotent": self._key_lifetime or False,
                 "destination": self.destination,
             }
-            self._tools.append(made := tool(around(function, body), **usual | options))
+            self._tools.append(made := tool(wrap_function(function, body), **usual | options))
             return made
 
         return declare if function is None else declare(function)
@@ -169,13 +169,13 @@ class Api:
 
     def look_up(self, request: Request) -> Any:
         """The body of the response, for a check of your own. Any failure leaves the doubt."""
-        with unsure():
+        with failure_is_doubt():
             if (body := self._send(lambda: request, None).unwrap()) == _TOO_LARGE:
                 raise InDoubt(_TOO_LARGE)
         return body
 
     def _find(self, build: Callable[[], Request], effect: Effect, *, gone: bool) -> Any:
-        with unsure():
+        with failure_is_doubt():
             answer = self._send(build, None)
             is_missing = answer.status in (404, 410)
             body = None if is_missing else answer.unwrap()
@@ -199,13 +199,13 @@ class Api:
     def _context(self) -> ssl.SSLContext:
         return self._given_context or httpx.create_ssl_context()
 
-    def _send(self, build: Callable[[], Request], key: str | None) -> _Answer:
+    def _send(self, build: Callable[[], Request], key: str | None) -> _Received:
         secrets = self._headers.secrets
         try:
             if not isinstance(request := build(), Request):
                 raise InvalidTool(f"It must return a Request, not {type(request).__name__}.")
             secrets = secrets | request._headers.secrets
-            # A client of its own: a kept connection that has gone stale would cause a doubt.
+            # Each request has a new client, since a stale connection would cause a doubt.
             client = httpx.Client(
                 timeout=self._timeout, verify=self._context, follow_redirects=False
             )
@@ -233,7 +233,7 @@ class Api:
                 ) from None
         if problem and body:
             problem.args = (f"{problem} {json.dumps(body, ensure_ascii=False)[:MAX_ERROR_CHARS]}",)
-        return _Answer(response.status_code, body, problem)
+        return _Received(response.status_code, body, problem)
 
     def _build(self, client: httpx.Client, request: Request, key: str | None) -> httpx.Request:
         headers = self._headers.all | request._headers.all
@@ -247,7 +247,7 @@ class Api:
             data=to_jsonable_python(request.form) or None,
             headers=headers,
         )
-        built.url = url = _Unlogged(built.url)
+        built.url = url = _MaskedUrl(built.url)
         url.shown = self._address + request.path
         return built
 
@@ -274,7 +274,7 @@ def _hook(
     attach: Callable[[Any], object], body: Callable[[Callable[[], Request], Effect], Any]
 ) -> Callable[[F], F]:
     def declare(function: F) -> F:
-        attach(around(function, body))
+        attach(wrap_function(function, body))
         return function
 
     return declare

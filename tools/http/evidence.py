@@ -11,9 +11,7 @@ from ledger import InDoubt, NotApplied, UndoConflict
 
 Keys = Literal["stripe", "ietf"]
 
-"""How the error of an accepted request begins. Checks look for it in logged effects."""
-
-# By name, since httpx and httpx2 have the same errors and share no class.
+# Errors are matched by name, since httpx and httpx2 have the same ones and share no class.
 _UNREACHED = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"}
 _UNSENDABLE = {"UnsupportedProtocol", "InvalidURL"}
 
@@ -44,8 +42,8 @@ def classify(
     names = {e.__name__ for e in kind.__mro__ if e.__module__.split(".")[0] in ("httpx", "httpx2")}
     if "HTTPStatusError" in names and (found := _of_response(vars(outcome)["response"], keys)):
         return found
-    if names & _UNREACHED and (distrust := _distrust(outcome)):
-        return NotApplied(f"The request was not sent: the certificate was refused ({distrust}).")
+    if names & _UNREACHED and (problem := _certificate_problem(outcome)):
+        return NotApplied(f"The request was not sent: the certificate was refused ({problem}).")
     if names & _UNREACHED or isinstance(outcome, ConnectionRefusedError | socket.gaierror):
         return NotApplied(f"The request was not sent ({kind.__name__}).", retry=True)
     if names & _UNSENDABLE:
@@ -53,7 +51,7 @@ def classify(
     return InDoubt(f"The request may have arrived, but no answer did ({kind.__name__}).")
 
 
-def _distrust(error: BaseException | None) -> str | None:
+def _certificate_problem(error: BaseException | None) -> str | None:
     while error and not isinstance(error, ssl.SSLCertVerificationError):
         error = error.__cause__ or error.__context__
     return getattr(error, "verify_message", None)
@@ -78,7 +76,7 @@ def _of_response(response: Response, keys: Keys | None) -> NotApplied | InDoubt 
     if status == 412:
         return UndoConflict(f"{said} The resource has changed.")
     if keys == "stripe" and (status == 402 or headers.get("idempotent-replayed") == "true"):
-        return NotApplied(said, final=True)  # It is the key's stored answer, for good.
+        return NotApplied(said, final=True)  # Stripe gives this key the same answer for ever.
     advice = headers.get("stripe-should-retry")
     retry = advice == "true" or (status in (425, 429) and advice != "false")
     return NotApplied(said, retry=retry, after=after)

@@ -1,4 +1,4 @@
-"""A request whose host is not its own to choose, and whose values stay data."""
+"""One HTTP request. The `Api` chooses the host, and values are escaped so that none alters it."""
 
 import base64
 import re
@@ -98,6 +98,7 @@ class Headers:
 
 
 def forms_of(secret: str) -> set[str]:
+    """The ways in which a server might echo the secret."""
     scheme, _, token = secret.rpartition(" ")
     forms = {secret, token, quote(token, safe="")}
     if scheme.lower() == "basic":

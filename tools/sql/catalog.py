@@ -39,7 +39,7 @@ _TRIGGERS = {
         UNION SELECT rulename FROM pg_rewrite WHERE ev_class IN (SELECT relid FROM family)
     """,
 }
-_HEIRS = {
+_CHILD_TABLES = {
     "sqlite": "SELECT :table WHERE 0",
     "postgresql": """
         SELECT oid FROM pg_class
@@ -84,8 +84,8 @@ def triggers(connection: sa.Connection, table: sa.TableClause) -> list[str]:
     return sorted(name for (name,) in _ask(connection, _TRIGGERS, table))
 
 
-def has_heirs(connection: sa.Connection, table: sa.TableClause) -> bool:
-    return bool(_ask(connection, _HEIRS, table))
+def has_child_tables(connection: sa.Connection, table: sa.TableClause) -> bool:
+    return bool(_ask(connection, _CHILD_TABLES, table))
 
 
 def own_name(connection: sa.Connection, table: sa.TableClause) -> str:

@@ -7,36 +7,36 @@ from typing import Any
 from sqlalchemy.exc import IntegrityError
 
 from ledger import NotApplied, UndoConflict
-from ledger.tools.sql.table import Row, Table
+from ledger.tools.sql.table import Row, UserTable
 from ledger.tools.sql.transactions import reason_of
 
 MAX_ROWS = 1000
 
-Change = tuple[Row | None, Row | None]
+RowChange = tuple[Row | None, Row | None]
 """A row before and after. None stands for no row."""
 
 
-def insert(table: Table, values: Row) -> list[Change]:
+def insert(table: UserTable, values: Row) -> list[RowChange]:
     return [(None, row)] if (row := table.insert(values)) else []
 
 
-def update(table: Table, where: Mapping[str, Any], values: Row) -> list[Change]:
-    changes: list[Change] = []
+def update(table: UserTable, where: Mapping[str, Any], values: Row) -> list[RowChange]:
+    changes: list[RowChange] = []
     for before in _lock(table, where):
         differing = {
             name: cell for name, cell in values.items() if (name, cell) not in before.items()
         }
         if differing.keys() & set(table.key):
             raise NotApplied("A primary key cannot be changed. Insert a new row, and delete this.")
-        computed = before.keys() - table.stored(before).keys()  # Any of them may follow.
+        computed = before.keys() - table.stored(before).keys()  # These may change with it.
         _check_unreferenced(table, before, differing and {*differing, *computed})
         table.update(before, differing)
         changes.append((before, table.current(before)))
     return changes
 
 
-def delete(table: Table, where: Mapping[str, Any]) -> list[Change]:
-    changes: list[Change] = []
+def delete(table: UserTable, where: Mapping[str, Any]) -> list[RowChange]:
+    changes: list[RowChange] = []
     for before in _lock(table, where):
         _check_unreferenced(table, before, table.columns)
         table.delete(before)
@@ -44,14 +44,14 @@ def delete(table: Table, where: Mapping[str, Any]) -> list[Change]:
     return changes
 
 
-def _lock(table: Table, where: Mapping[str, Any]) -> list[Row]:
+def _lock(table: UserTable, where: Mapping[str, Any]) -> list[Row]:
     rows = table.select(table.matching(where), MAX_ROWS + 1, lock=True)
     if len(rows) > MAX_ROWS:
         raise NotApplied(f"That matches over {MAX_ROWS:,} rows. Change fewer at a time.")
     return rows
 
 
-def _check_unreferenced(table: Table, row: Row, columns: Collection[str]) -> None:
+def _check_unreferenced(table: UserTable, row: Row, columns: Collection[str]) -> None:
     if other := table.referrer(row, columns):
         raise NotApplied(
             f"Rows of {other} refer to {describe(table, row)}, and what a cascade did to them "
@@ -59,11 +59,11 @@ def _check_unreferenced(table: Table, row: Row, columns: Collection[str]) -> Non
         )
 
 
-def describe(table: Table, row: Row) -> str:
+def describe(table: UserTable, row: Row) -> str:
     return f"{table.name} {json.dumps(table.key_of(row), ensure_ascii=False)}"
 
 
-def revert(table: Table, changes: Sequence[Change], volatile: Collection[str]) -> bool:
+def revert(table: UserTable, changes: Sequence[RowChange], volatile: Collection[str]) -> bool:
     """Put the rows back, last first, and say whether they are now as they were.
 
     Columns that are `volatile` are not compared. On a conflict the caller must roll back.
@@ -90,7 +90,7 @@ def revert(table: Table, changes: Sequence[Change], volatile: Collection[str]) -
     return restored
 
 
-def _revert_one(table: Table, before: Row | None, after: Row | None) -> None:
+def _revert_one(table: UserTable, before: Row | None, after: Row | None) -> None:
     if after is None:
         assert before is not None
         table.put_back(before)

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, Field
 from ledger import Effect, InvalidTool, NotApplied, PartlyApplied, Tool, tool
 from ledger.tools.kit import Kit, read_capture
 from ledger.tools.sql import cells, changes
-from ledger.tools.sql.receipts import Book
-from ledger.tools.sql.table import OPERATORS, Row, Table
+from ledger.tools.sql.receipts import ReceiptTable
+from ledger.tools.sql.table import OPERATORS, Row, UserTable
 from ledger.tools.sql.transactions import Source, transaction
 
 MAX_SHOWN = 20
@@ -46,16 +46,16 @@ class Database(Kit):
         triggers: Mapping[str, Sequence[str]] | None = None,
         destination: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._book = Book(database, destination)
-        self._engine = self._book.engine
+        self._receipts = ReceiptTable(database, destination)
+        self._engine = self._receipts.engine
         self._tables = [tables] if isinstance(tables, str) else list(tables or ())
         self._vouched = {} if triggers is None else triggers
         if not isinstance(self._vouched, Mapping):
             raise InvalidTool('triggers= is a dict such as {"touch": ["updated_at"]}.')
         try:
-            layout, self.destination = self._describe(), self._book.destination
+            layout, self.destination = self._describe(), self._receipts.destination
         except NotApplied as error:
-            name = self._book.given_name
+            name = self._receipts.given_name
             raise InvalidTool(f"Cannot use the database {name}. {error}") from None
         self.tools = self._declare(layout)
 
@@ -66,7 +66,7 @@ class Database(Kit):
             if not isinstance(name, str) or name.rpartition(".")[2].lower().startswith("ledger_"):
                 raise InvalidTool(f"tables= takes the names of your own tables, not {name!r}.")
         with transaction(self._engine, read_only=True) as connection:
-            tables = [Table(connection, name) for name in self._tables]
+            tables = [UserTable(connection, name) for name in self._tables]
         return "; ".join(f"{each.name}({', '.join(each.columns)})" for each in tables)
 
     def _allowed(self, name: str) -> str:
@@ -80,7 +80,7 @@ class Database(Kit):
             Field(json_schema_extra={"enum": [*self._tables]}),
         )
         # Which rows a write touches is known only afterwards, so it holds the whole database.
-        writing = tool(destination=self.destination, lock=f"sql:{self._book.name}", lag=0)
+        writing = tool(destination=self.destination, lock=f"sql:{self._receipts.name}", lag=0)
 
         @tool(
             read_only=True,
@@ -96,7 +96,7 @@ class Database(Kit):
             offset: Annotated[int, Field(ge=0)] = 0,
         ) -> dict[str, Any]:
             with transaction(self._engine, read_only=True) as connection:
-                found = Table(connection, table)
+                found = UserTable(connection, table)
                 rows = found.select(
                     found.matching(where or {}),
                     limit + 1,
@@ -129,19 +129,21 @@ class Database(Kit):
             return self._write(effect, table, lambda found: changes.delete(found, where))
 
         for each in (sql_insert, sql_update, sql_delete):
-            each.prepare(self._book.identify)
-            each.check(lambda effect: self._report(effect, self._book.check(effect, effect.key)))
+            each.prepare(self._receipts.identify)
+            each.check(
+                lambda effect: self._report(effect, self._receipts.check(effect, effect.key))
+            )
             each.undo(self._undo)
-            each.check_undo(lambda effect: self._book.check(effect, effect.undo_key))
+            each.check_undo(lambda effect: self._receipts.check(effect, effect.undo_key))
         return [sql_query, sql_insert, sql_update, sql_delete]
 
     # The saved rows go in the receipt, so that a check can hand them to the log after a crash.
 
     def _write(
-        self, effect: Effect, name: str, change: Callable[[Table], list[changes.Change]]
+        self, effect: Effect, name: str, change: Callable[[UserTable], list[changes.RowChange]]
     ) -> Any:
         def work(connection: sa.Connection) -> dict[str, Any]:
-            if (table := Table(connection, name)).has_heirs:
+            if (table := UserTable(connection, name)).has_child_tables:
                 raise NotApplied(
                     f"Other tables inherit from {name}, so an undo could not tell where a row "
                     "belongs. Change those tables by name."
@@ -151,25 +153,28 @@ class Database(Kit):
             saved = {"table": name, "changes": made, "keys": keys, "triggers": table.triggers}
             return saved | {"formats": cells.formats(connection), "own_name": table.own_name}
 
-        return self._report(effect, self._book.once(effect.key, work))
+        return self._report(effect, self._receipts.once(effect.key, work))
 
     def _report(self, effect: Effect, saved: dict[str, Any]) -> dict[str, Any]:
         table = saved.get("own_name", saved["table"])  # Older receipts have only the given name.
         for key in saved["keys"]:
-            effect.add_target(f"sql:{self._book.name}/{table}/{json.dumps(key)}")
+            effect.add_target(f"sql:{self._receipts.name}/{table}/{json.dumps(key)}")
         return {
             "count": len(saved["changes"]),
             "rows": [after or before for before, after in saved["changes"][:MAX_SHOWN]],
             "capture": effect.put_blob(json.dumps(saved).encode()),
         }
 
+    def _check(self, effect: Effect) -> dict[str, Any]:
+        return self._report(effect, self._receipts.check(effect, effect.key))
+
     def _undo(self, effect: Effect) -> None:
-        self._book.check_same(effect)
+        self._receipts.check_same(effect)
         saved = read_capture(effect)
 
         def work(connection: sa.Connection) -> None:
             cells.use_formats(connection, saved["formats"])
-            table = Table(connection, saved["table"])
+            table = UserTable(connection, saved["table"])
             triggers = {*saved["triggers"], *table.triggers}
             volatile = [column for each in triggers for column in self._vouched.get(each, ())]
             restored = changes.revert(table, saved["changes"], volatile)
@@ -183,4 +188,4 @@ class Database(Kit):
                     reason="The database did not keep the rows as they were put back."
                 )
 
-        self._book.once(effect.undo_key, work)
+        self._receipts.once(effect.undo_key, work)

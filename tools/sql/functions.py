@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from ledger import Effect, InvalidTool, Tool, tool
-from ledger.tools.kit import around
-from ledger.tools.sql.receipts import Book
+from ledger.tools.kit import wrap_function
+from ledger.tools.sql.receipts import ReceiptTable
 from ledger.tools.sql.transactions import Source
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,11 +35,11 @@ class Receipts:
     def __init__(
         self, database: Source, *, destination: str | os.PathLike[str] | None = None
     ) -> None:
-        self._book = Book(database, destination)
+        self._table = ReceiptTable(database, destination)
 
     @property
     def destination(self) -> str:
-        return self._book.destination
+        return self._table.destination
 
     @overload
     def tool(self, function: Callable[..., Any], /, **options: Any) -> Tool: ...
@@ -51,14 +51,14 @@ class Receipts:
             raise InvalidTool("A read needs no receipt. Declare it with @tool(read_only=True).")
 
         def body(call: Callable[..., Any], effect: Effect) -> Any:
-            return self._book.once(effect.key, lambda connection: call(connection=connection))
+            return self._table.once(effect.key, lambda connection: call(connection=connection))
 
         def declare(function: Callable[..., Any]) -> Tool:
-            destination = self._book.known_destination or (lambda deps: self.destination)
+            destination = self._table.known_destination or (lambda deps: self.destination)
             usual: dict[str, Any] = {"lag": 0, "destination": destination}
-            made = tool(around(function, body, "connection"), **usual | options)
-            made.prepare(self._book.identify)
-            made.check(lambda effect: self._book.check(effect, effect.key))
+            made = tool(wrap_function(function, body, "connection"), **usual | options)
+            made.prepare(self._table.identify)
+            made.check(lambda effect: self._table.check(effect, effect.key))
             return made
 
         return declare if function is None else declare(function)
@@ -67,12 +67,12 @@ class Receipts:
         """Like `@tool.undo`, for a tool of `Receipts`. It has a receipt and a check of its own."""
 
         def body(call: Callable[..., Any], effect: Effect) -> Any:
-            self._book.check_same(effect)
-            return self._book.once(effect.undo_key, lambda connection: call(connection=connection))
+            self._table.check_same(effect)
+            return self._table.once(effect.undo_key, lambda connection: call(connection=connection))
 
         def declare(function: F) -> F:
-            of.undo(around(function, body, "connection"))
-            of.check_undo(lambda effect: self._book.check(effect, effect.undo_key))
+            of.undo(wrap_function(function, body, "connection"))
+            of.check_undo(lambda effect: self._table.check(effect, effect.undo_key))
             return function
 
         return declare

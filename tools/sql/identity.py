@@ -1,4 +1,4 @@
-"""A database's name as a destination: the same by every way in, and another for a copy."""
+"""A database's name as a destination. Every URL for it gives one name, and a copy another."""
 
 import re
 import secrets
@@ -31,7 +31,7 @@ def destination_of(connection: sa.Connection) -> str:
 
 
 def _hosts(connection: sa.Connection) -> str:
-    """All that it may reach, so that a failover among them keeps the name.
+    """Every host that the URL may reach, so that a failover among them keeps the name.
 
     Only the host tells a server from one that was restored from its snapshot.
     """

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from sqlalchemy.dialects import postgresql, sqlite
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, UndoConflict
-from ledger.tools.kit import claimed, unsure
+from ledger.tools.kit import failure_is_doubt, given_destination
 from ledger.tools.sql.identity import destination_of, short_name
 from ledger.tools.sql.transactions import Source, engine_for, reason_of, transaction
 
@@ -31,18 +31,18 @@ _IDENTITY = "this database"
 _BEGUN, _BARRED = '{"begun":true}', '{"barred":true}'
 
 
-class Book:
+class ReceiptTable:
     """The receipts of one database."""
 
     def __init__(self, database: Source, destination: str | os.PathLike[str] | None = None) -> None:
         self.engine = engine_for(database)
         name = self.engine.url.database or ""
         self.given_name = str(Path(name).resolve()) if self.engine.name == "sqlite" else name
-        self.known_destination = claimed(destination)
+        self.known_destination = given_destination(destination)
 
     @property
     def destination(self) -> str:
-        """Unless one was claimed, the database is asked, once."""
+        """Unless one was given, the database is asked, once."""
         if self.known_destination is None:
             with transaction(self.engine, read_only=True) as connection:
                 self.known_destination = destination_of(connection)
@@ -60,15 +60,15 @@ class Book:
         return f"{self.name} (id {id})"
 
     def check_same(self, effect: Effect) -> None:
-        """Another database would have no receipt, and perhaps a row that looks the same."""
+        """Refuse any database but the effect's. It has no receipt, and may have a similar row."""
         name, _, id = str(effect.saved).rpartition(" (id ")
-        # A copy has the same id. Where no destination has told the two apart, the name must.
+        # A copy has the same id, so for an effect with no destination the name must match too.
         is_named = effect.destination is not None or name in (self.name, self.given_name)
         if not is_named or id != f"{self._look_up(_IDENTITY)})":
             raise UndoConflict(f"It was made in another database, {effect.saved}. Connect to that.")
 
     def check(self, effect: Effect, key: str) -> Any:
-        with unsure():
+        with failure_is_doubt():
             self.check_same(effect)
         return self.find(key)
 
@@ -83,7 +83,7 @@ class Book:
                     connection.execute(_receipts.delete().where(_receipts.c.key == key))
                     connection.execute(_receipts.insert().values(key=key, outcome=outcome))
         except NotApplied as error:
-            with unsure():
+            with failure_is_doubt():
                 if began and self._look_up(key) == _BEGUN:
                     raise InDoubt(f"It committed by itself, then failed: {error}") from error
             raise
@@ -95,7 +95,7 @@ class Book:
         Where there is no receipt it leaves one that bars the key. So it waits for a transaction
         that is still open, no later one can land, and its "no" is final.
         """
-        with unsure(), transaction(self.engine) as connection:
+        with failure_is_doubt(), transaction(self.engine) as connection:
             outcome = _claim(connection, key, _BARRED) or _BARRED
         return _replay(outcome)
 

@@ -26,7 +26,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 OPERATORS = " ".join([*_COMPARISONS, "in"])
 
 
-class Table:
+class UserTable:
     def __init__(self, connection: sa.Connection, name: str) -> None:
         self.connection, self.name, self.dialect = connection, name, connection.dialect.name
         schema, _, bare = ("", "", name) if self.dialect == "sqlite" else name.rpartition(".")
@@ -48,8 +48,8 @@ class Table:
         return catalog.own_name(self.connection, self._table)
 
     @property
-    def has_heirs(self) -> bool:
-        return catalog.has_heirs(self.connection, self._table)
+    def has_child_tables(self) -> bool:
+        return catalog.has_child_tables(self.connection, self._table)
 
     def _column(self, name: str) -> sa.ColumnClause[Any]:
         if name not in self.columns:

@@ -96,7 +96,7 @@ def transaction(engine: sa.Engine, *, read_only: bool = False) -> Iterator[sa.Co
 
 @contextmanager
 def _unprepared(connection: sa.Connection) -> Iterator[None]:
-    """psycopg prepares what it has run five times, in a session that a pooler gives to others."""
+    """Stop psycopg from preparing statements, since a pooler gives the session to others next."""
     raw: Any = connection.connection.dbapi_connection
     if (threshold := getattr(raw, "prepare_threshold", None)) is None:
         yield

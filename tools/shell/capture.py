@@ -1,14 +1,14 @@
-"""From the scans around a command to the patch that undoes it, and to what that must leave."""
+"""Comparing the scans around a command: what an undo can take back, and what it must leave."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from ledger.tools.files import nodes
-from ledger.tools.files.baseline import Scan, marks_of, tick_of
 from ledger.tools.files.nodes import Node
-from ledger.tools.files.patch import Change, Patch
+from ledger.tools.files.patch import Patch, PathChange
 from ledger.tools.files.root import Root, lstat
+from ledger.tools.shell.baseline import Scan, signature_of, tick_of
 
 
 class Capture(NamedTuple):
@@ -29,22 +29,22 @@ def capture(
             del changes[name]
 
     # An undo must never remove what may be the only copy of something that was there before.
-    outlasting = {seen.node.digest for name, seen in before.seen.items() if name not in lost}
+    recoverable = {seen.node.digest for name, seen in before.seen.items() if name not in lost}
 
     def may_be_only_copy(name: str, old: Node | None, new: Node | None) -> bool:
-        if new is None or new.kind == "folder" or (new.digest and new.digest in outlasting):
+        if new is None or new.kind == "folder" or (new.digest and new.digest in recoverable):
             return False
         if lost and old is None:  # It may be what was lost, renamed or packed.
             return True
         mtime = after.seen[name].mtime if name in after.seen else started_ns + 1
-        is_old = mtime + tick_of(mtime) <= started_ns  # Moved in from where no scan looks.
+        is_old = mtime + tick_of(mtime) <= started_ns  # It came from a path that is not scanned.
         # No scan can tell where new contents came from, so they go only if the log has them.
         return new.kind == "file" and (is_old or not save(name, new))
 
     appeared = after.ignored.keys() - before.ignored.keys()
     repositories = [name for name in appeared if Path(name).name == ".git"]
-    homes = tuple(name.removesuffix(".git") for name in repositories if name != ".git")
-    for name in [name for name in changes if f"{name}/".startswith(homes)]:
+    repository_folders = tuple(name.removesuffix(".git") for name in repositories if name != ".git")
+    for name in [name for name in changes if f"{name}/".startswith(repository_folders)]:
         del changes[name]  # Taking its files from a new repository would leave half of one.
     by_size = sorted(changes, key=lambda name: _size(changes[name].after))
     spared = [name for name in by_size if may_be_only_copy(name, *changes[name])]
@@ -58,28 +58,28 @@ def _is_damaged(root: Root, name: str, before: Scan, after: Scan) -> bool:
     if name in after.ignored:
         return not before.ignored[name] <= after.ignored[name]
     is_there = root.reaches(name) and lstat(root / name)
-    return not (is_there and before.ignored[name] <= marks_of(root / name))
+    return not (is_there and before.ignored[name] <= signature_of(root / name))
 
 
 def _size(node: Node | None) -> int:
     return node.size if node else 0
 
 
-def _differences(root: Root, before: Scan, after: Scan) -> dict[str, Change]:
-    """A command may change `.gitignore`. Coming into sight is not being made, nor the reverse."""
+def _differences(root: Root, before: Scan, after: Scan) -> dict[str, PathChange]:
+    """A file that a change to `.gitignore` reveals or hides was not created or deleted by that."""
     changes = {}
     for name, seen in after.seen.items():
         if (old := before.seen.get(name)) is None:
             if not _is_hidden(name, before):
-                changes[name] = Change(None, seen.node)
+                changes[name] = PathChange(None, seen.node)
         elif old is not seen and not _is_same(root, name, old.node, seen.node):
-            changes[name] = Change(old.node, seen.node)
+            changes[name] = PathChange(old.node, seen.node)
     for name in before.seen.keys() - after.seen.keys():
         node = before.seen[name].node
         if not (_is_hidden(name, after) and root.reaches(name) and (found := lstat(root / name))):
-            changes[name] = Change(node, None)
+            changes[name] = PathChange(node, None)
         elif not nodes.is_at(root / name, node):
-            changes[name] = Change(node, Node.of(root / name, found))
+            changes[name] = PathChange(node, Node.of(root / name, found))
     return changes
 
 

@@ -1,18 +1,19 @@
 """`Workspace`: the tools for one folder."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ledger import InvalidTool
-from ledger.tools.files.baseline import Baseline
 from ledger.tools.files.moving import moving_tool
 from ledger.tools.files.reading import reading_tools
 from ledger.tools.files.root import Root
-from ledger.tools.files.shell import shell_tool
 from ledger.tools.files.walk import Walker
 from ledger.tools.files.writing import writing_tools
-from ledger.tools.kit import Kit, check_positive, claimed
+from ledger.tools.kit import Kit, check_positive, given_destination
+from ledger.tools.shell.baseline import Baseline
+from ledger.tools.shell.tool import shell_tool
 
 
 class Workspace(Kit):
@@ -45,9 +46,9 @@ class Workspace(Kit):
         max_saved_bytes: int = 64 * 2**20,
         max_baseline_bytes: int = 2**30,
     ) -> None:
+        if sys.platform == "win32":
+            raise InvalidTool("A Workspace needs Linux or macOS, so on Windows run it in WSL.")
         self.root = Path(root).expanduser().resolve()
-        if os.name != "posix":
-            raise InvalidTool("A Workspace needs Linux or macOS. On Windows, use WSL.")
         if not self.root.is_dir():
             raise InvalidTool(f"There is no folder {self.root}. Create it, or check the path.")
         if confined is not None and not (shell and callable(confined)):
@@ -55,7 +56,7 @@ class Workspace(Kit):
         check_positive(timeout=timeout, max_baseline_bytes=max_baseline_bytes)
         check_positive(512 * 2**20, max_saved_bytes=max_saved_bytes)
 
-        self.destination = claimed(destination) or str(self.root)
+        self.destination = given_destination(destination) or str(self.root)
         top = Root(self.root, self.destination)
         walker = Walker(top)
         tools = [

@@ -12,13 +12,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Tool, tool
-from ledger.tools.files import nodes, process
-from ledger.tools.files.baseline import TICK_NS, Baseline
-from ledger.tools.files.capture import capture
+from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.patch import Patch, listed
-from ledger.tools.files.root import Root, Store
-from ledger.tools.kit import read_capture, unsure
+from ledger.tools.files.root import Root, StoreFiles
+from ledger.tools.kit import failure_is_doubt, read_capture
+from ledger.tools.shell import process
+from ledger.tools.shell.baseline import TICK_NS, Baseline
+from ledger.tools.shell.capture import capture
 
 logger = logging.getLogger("ledger")
 
@@ -51,7 +52,7 @@ def shell_tool(
         failure=lambda result: result["exit_code"] != 0,
     )
     def shell(command: Annotated[str, Field(min_length=1)], effect: Effect) -> dict[str, Any]:
-        store = Store(effect)
+        store = StoreFiles(effect)
         with turn:
             try:
                 baseline.drop_old_copies()
@@ -97,10 +98,10 @@ def shell_tool(
         return save
 
     @shell.prepare
-    def vouch(command: str, effect: Effect) -> dict[str, bool]:
+    def ask_if_confined(command: str, effect: Effect) -> dict[str, bool]:
         with turn:
             if baseline.last is None:  # The first scan is slow, and a crash here leaves no doubt.
-                baseline.scan(store := Store(effect))
+                baseline.scan(store := StoreFiles(effect))
                 if store.is_within(str(root.path)):
                     logger.warning(
                         "The store %s is in the workspace, where a command such as git clean "
@@ -113,19 +114,19 @@ def shell_tool(
     def restore(effect: Effect) -> None:
         captured = read_capture(effect)
         Patch.from_json(root, captured).undo(effect)
-        _admit_the_rest(captured, effect)
+        _report_what_remains(captured, effect)
 
     @shell.check_undo
     def find_restored(effect: Effect) -> None:
-        with unsure():
+        with failure_is_doubt():
             patch = Patch.from_json(root, captured := read_capture(effect))
         patch.check_undo(effect)
-        _admit_the_rest(captured, effect)
+        _report_what_remains(captured, effect)
 
     return shell
 
 
-def _admit_the_rest(captured: dict[str, Any], effect: Effect) -> None:
+def _report_what_remains(captured: dict[str, Any], effect: Effect) -> None:
     if captured["left"]:
         raise PartlyApplied(
             reason=f"Its changes to {listed(captured['left'])} could not safely be undone. "

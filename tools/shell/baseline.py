@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
-from ledger.tools.files.root import Root, Store
+from ledger.tools.files.root import Root, StoreFiles
 from ledger.tools.files.walk import Walker
 
 TICK_NS = 20_000_000
@@ -23,7 +23,7 @@ TICK_NS = 20_000_000
 
 
 def tick_of(time_ns: int) -> int:
-    """A time in whole seconds may be from a file system that counts in twos."""
+    """How imprecise a timestamp may be. Some file systems round to two whole seconds."""
     return 0 if time_ns % 10**9 else 2 * 10**9
 
 
@@ -31,13 +31,13 @@ class Seen(NamedTuple):
     node: Node
     mtime: int
     stamp: tuple[int, ...] | None
-    """While this holds, it has not changed. None if it could change again within the same tick."""
+    """An equal stamp means an unchanged file. None if it is too recent for a change to show."""
 
 
 class Scan(NamedTuple):
     seen: dict[str, Seen]
     ignored: dict[str, set[object]]
-    """What is not captured, with marks of which it loses one if it is damaged."""
+    """The signature of each path that is not captured. If part of that goes, it was damaged."""
 
 
 def _stamp(found: os.stat_result) -> tuple[int, ...]:
@@ -46,7 +46,7 @@ def _stamp(found: os.stat_result) -> tuple[int, ...]:
     return (found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
 
-def marks_of(path: Path) -> set[object]:
+def signature_of(path: Path) -> set[object]:
     """A file's stamp, or the names in a folder. Looking deeper would cost as much as capturing."""
     try:
         found = path.lstat()
@@ -56,7 +56,7 @@ def marks_of(path: Path) -> set[object]:
 
 
 class Baseline:
-    """For one thread at a time."""
+    """The latest scan, and copies of its files. Only one thread may use it at a time."""
 
     def __init__(self, root: Root, walker: Walker, max_file_bytes: int, max_bytes: int) -> None:
         self._root, self._walker, self._max_file_bytes = root, walker, max_file_bytes
@@ -67,7 +67,7 @@ class Baseline:
         weakref.finalize(self, self._copies.close)
         self.last: Scan | None = None
 
-    def scan(self, store: Store) -> Scan:
+    def scan(self, store: StoreFiles) -> Scan:
         """Look at every name, and read only the files that have changed since the last scan."""
         started, known = time.time_ns(), self.last.seen if self.last else {}
         scan, changed = Scan({}, {}), []
@@ -75,7 +75,7 @@ class Baseline:
             scan.ignored["."] = {self._root.path.stat().st_mode}
             for name, found in self._walker.walk(store):
                 if found is None:
-                    scan.ignored[name] = marks_of(self._root / name)
+                    scan.ignored[name] = signature_of(self._root / name)
                 elif (seen := known.get(name)) and seen.stamp == _stamp(found):
                     scan.seen[name] = seen
                 else:

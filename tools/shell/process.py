@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 KEPT_BYTES = 15_000
-"""Of the start of the output, and again of its end."""
+"""This much is kept of the start of the output, and as much of its end."""
 
 # The command has a session of its own, so it would outlive us. A watcher in its group reads a
 # pipe that only we hold open, and kills the group if we die. The command's own input is empty.
