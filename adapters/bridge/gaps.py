@@ -16,11 +16,8 @@ def was_erased(ledger: Ledger, run: str) -> bool:
 
 def path_of(ledger: Ledger, run: Run) -> list[Event]:
     """The events of the branch, from its head back to its start."""
-    events, path, at = ledger.events(run.name), [], run.head
-    while at:
-        path.append(events[at])
-        at = events[at].parent or 0
-    return path
+    head, events = run.head, ledger.events(run.name)
+    return list(events[head].walk_back(events))
 
 
 def effects_beside_gaps(path: list[Event]) -> set[str]:

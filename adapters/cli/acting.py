@@ -24,7 +24,8 @@ from ledger import (
 from ledger.adapters.cli import listings, options, output, terminal
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, EffectId, Reason, RunName, Yes
 from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
-from ledger.adapters.views.needs import read_pinned
+from ledger.adapters.views import references
+from ledger.adapters.views.references import read_pinned
 
 
 @with_toolkit
@@ -48,7 +49,7 @@ def backtrack(
     """
     options.check_reason(reason, dry_run=dry_run)
     with kit.open(db, run, read_only=dry_run) as ledger:
-        target, kept = options.position(ledger, run, to), keep or ()
+        target, kept = references.position(ledger, run, to), keep or ()
         foreseen = ledger.preview(run, target, reason=reason, keep=kept)
         if dry_run:
             _print_report(foreseen, done=False, as_json=as_json)
@@ -60,7 +61,7 @@ def backtrack(
             output.confirm("Backtrack?")
         with ledger.operate(run, reason=reason, by=by) as opened:
             now = opened.backtrack(target, reason=reason, keep=kept, dry_run=True)
-            if _gist(now) != _gist(foreseen):
+            if _what_it_touches(now) != _what_it_touches(foreseen):
                 raise NotAllowed("The run has changed since the preview. Run this again.")
             report = opened.backtrack(target, reason=reason, keep=kept)
     _print_report(report, done=True, as_json=as_json)
@@ -71,7 +72,7 @@ def _may_yet_be_undone(effect: Effect) -> bool:
     return effect.undoable and effect.status != Status.PARTLY_UNDONE
 
 
-def _gist(report: Report) -> tuple[int, list[set[str]]]:
+def _what_it_touches(report: Report) -> tuple[int, list[set[str]]]:
     groups = (report.undone, report.discarded, report.flagged)
     return report.target, [{each.id for each in group} for group in groups]
 
@@ -94,7 +95,7 @@ def _finish(effects: Sequence[Effect], *, as_json: bool, ok: bool, nothing: str 
     if as_json:
         output.print_json(effects)
     elif effects:
-        terminal.print_effects(effects)
+        listings.print_effects(effects)
     else:
         print(nothing)
     if not ok:

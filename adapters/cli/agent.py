@@ -1,20 +1,22 @@
-"""`ledger run`: an agent at work in the terminal."""
+"""The parts of `ledger run`: setting up an agent, and printing what it does."""
 
 import subprocess
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-import typer
 from pydantic import ValidationError
 from rich.text import Text
 
-from ledger import InvalidValue, Ledger, Run
-from ledger.adapters.cli import options, terminal
+from ledger import InvalidValue, Ledger, LedgerError, Run
+from ledger.adapters.cli import terminal
+from ledger.adapters.cli.loading import load
+from ledger.adapters.cli.toolkit import Toolkit
+from ledger.adapters.models import AnthropicModel, OpenAIModel
 from ledger.adapters.views.commands import WORKSPACE_TAG
 from ledger.adapters.views.words import arguments, brief, printable
-from ledger.agent import Agent, Ending, Policy, Result, Step
+from ledger.agent import Agent, Ending, Model, Policy, Result, Step
 
+_PROVIDERS = {"openai": OpenAIModel, "anthropic": AnthropicModel}
 _COLOURS = {"success": "green", "partial": "yellow", "failure": "red"}
 _NEXT = {
     Ending.WAITING: "Use `ledger approve` or `ledger reject`, then run this again.",
@@ -23,52 +25,21 @@ _NEXT = {
 }
 
 
-def run(
-    model: Annotated[str, typer.Option(help="openai:NAME, anthropic:NAME or MODULE:NAME.")],
-    db: options.Db,
-    name: Annotated[str, typer.Option(help="The run's name. The same name resumes it.")],
-    task: Annotated[str | None, typer.Argument(help="What to do. A resume needs none.")] = None,
-    base_url: options.BaseUrl = None,
-    workspace: options.Folder = None,
-    shell: options.Shell = False,
-    destination: options.Destination = None,
-    tools: options.Tools = None,
-    deps: options.Deps = None,
-    redact: options.Redact = None,
-    policy: Annotated[
-        str | None, typer.Option(help="off, minimal, default, strict, or a JSON file.")
-    ] = None,
-    turns: Annotated[int | None, typer.Option(min=0, help="The cap on the model's turns.")] = None,
-    verify: Annotated[
-        str | None, typer.Option(help="A shell command that must pass for the task to be done.")
-    ] = None,
-    answer: Annotated[str | None, typer.Option(help="Your answer to its question.")] = None,
-    question: Annotated[
-        str | None, typer.Option(help="The question that --answer is for. It answers no other.")
-    ] = None,
-) -> None:
-    """Give an agent a task, and watch each step. Exits 0 if it is done and all is sent."""
-    chosen, loaded = _read_policy(policy), options.load_tools(tools, workspace, shell, destination)
-    speaker = options.load_model(model, base_url)
-    with Ledger(
-        db, loaded, deps=options.load_optional(deps), redact=options.load_optional(redact)
-    ) as ledger:
-        tags = _tags(ledger, name, workspace, destination, has_task=bool(task))
-        with ledger.run(name, tags=tags) as opened:
-            if turns is not None:
-                chosen = (chosen or _logged_policy(ledger, name)).replace(turns=turns)
-            agent = Agent(
-                speaker,
-                policy=chosen,
-                verify=partial(_passes, verify, workspace) if verify else None,
-                on_step=_Watcher(opened),
-            )
-            result = agent.run(opened, task, answer=answer, question=question)
-    _print_result(result)
-    raise typer.Exit(int(result.status != Ending.DONE or bool(result.undelivered)))
+def load_model(reference: str, base_url: str | None) -> Model:
+    provider, _, name = reference.partition(":")
+    if provider in _PROVIDERS:
+        return _PROVIDERS[provider](name, base_url=base_url)
+    kinds = "Use openai:NAME, anthropic:NAME, or MODULE:NAME for a model of your own."
+    if base_url or not name:
+        raise InvalidValue(f"{reference!r} is no model of a provider's. {kinds}")
+    try:
+        model: Model = load(reference)
+    except LedgerError as error:
+        raise InvalidValue(f"{error}. {kinds}") from error
+    return model
 
 
-def _read_policy(given: str | None) -> Policy | None:
+def read_policy(given: str | None) -> Policy | None:
     if given is None or not given.endswith(".json"):
         return None if given is None else Policy.preset(given)
     try:
@@ -80,21 +51,27 @@ def _read_policy(given: str | None) -> Policy | None:
         raise InvalidValue(f"Cannot read {given} as UTF-8 text: {error}") from error
 
 
-def _logged_policy(ledger: Ledger, name: str) -> Policy:
+def logged_policy(ledger: Ledger, name: str) -> Policy:
     logged = ledger.iter_events(name, kinds=["ledger.agent.configured"])
     setups = [each.content for each in logged if each.content]
     return Policy(**setups[-1]["policy"]) if setups else Policy.preset("default")
 
 
-def _tags(
-    ledger: Ledger, name: str, workspace: Path | None, destination: str | None, *, has_task: bool
-) -> dict[str, str]:
+def open_run(ledger: Ledger, name: str, kit: Toolkit, *, has_task: bool) -> Run:
     """The run keeps its workspace, so that a resume cannot act or undo in another by mistake."""
     known = next((each for each in ledger.runs() if each.name == name), None)
     if known is None and not has_task:
         raise InvalidValue(f"There is no run {name!r} to resume. Give a task to start it.")
-    options.check_workspace(name, known.tags if known else {}, workspace, destination)
-    return {WORKSPACE_TAG: str(workspace.expanduser().resolve())} if workspace else {}
+    kit.check_workspace(name, known.tags if known else {})
+    tags = {WORKSPACE_TAG: str(kit.workspace.expanduser().resolve())} if kit.workspace else {}
+    return ledger.run(name, tags=tags)
+
+
+def watched_agent(
+    run: Run, model: Model, policy: Policy | None, verify: str | None, folder: Path | None
+) -> Agent:
+    passes = partial(_passes, verify, folder) if verify else None
+    return Agent(model, policy=policy, verify=passes, on_step=_StepPrinter(run))
 
 
 def _passes(command: str, folder: Path | None, answer: str) -> bool | str:
@@ -110,7 +87,7 @@ def _passes(command: str, folder: Path | None, answer: str) -> bool | str:
     return done.returncode == 0 or f"`{command}` exited {done.returncode}: {done.stdout[-3000:]}"
 
 
-class _Watcher:
+class _StepPrinter:
     """Prints each step, and after a backtrack what became of the branch's effects."""
 
     def __init__(self, run: Run) -> None:
@@ -130,7 +107,8 @@ class _Watcher:
                 terminal.print_line(self._out, "    ", terminal.call(each), terminal.status(each))
 
 
-def _print_result(result: Result) -> None:
+def report(result: Result) -> int:
+    """Print how it ended, and return the exit status."""
     out, spent = terminal.console(), result.spent
     out.print()
     out.print(Text.assemble((f"{result.status.title()}. ", "bold"), printable(result.reason or "")))
@@ -147,3 +125,4 @@ def _print_result(result: Result) -> None:
         out.print(advice)
     used = f"Turns: {spent.turns}. Backtracks: {spent.backtracks}. Tokens: {spent.tokens:,}."
     out.print(Text(f"{used} Seconds: {spent.seconds:.1f}.", "dim"))
+    return int(result.status != Ending.DONE or bool(result.undelivered))

@@ -5,23 +5,12 @@ import importlib.metadata
 import logging
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ledger import LedgerError
-from ledger.adapters.cli import (
-    acting,
-    agent,
-    deciding,
-    experiment,
-    mcp,
-    reading,
-    terminal,
-    ui,
-    upkeep,
-)
+from ledger.adapters.cli import acting, deciding, maintenance, reading, starting, terminal
 from ledger.adapters.views.words import printable
 
 app = typer.Typer(
@@ -46,43 +35,24 @@ def options(
     """Durable history and transactional tools for AI agents."""
 
 
-def demo(
-    folder: Annotated[
-        Path | None, typer.Argument(help="A new or empty folder. Default: a temporary one.")
-    ] = None,
-) -> None:
-    """Watch a scripted agent get killed, resume and backtrack. Needs no key or network."""
-    from ledger.adapters.demo.show import show_demo  # Its servers would slow every other command.
-
-    if not show_demo(folder):
-        raise typer.Exit(1)
+def _add(panel: str, *commands: Callable[..., None]) -> None:
+    for each in commands:
+        app.command(each.__name__.rstrip("_"), rich_help_panel=panel)(each)
 
 
-_COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Run": (demo, agent.run, mcp.mcp, experiment.experiment),
-    "Look": (
-        *(reading.audit, reading.runs, reading.log, reading.show, reading.diff, reading.stats),
-        ui.ui,
-    ),
-    "Decide": (
-        *(deciding.resolve, deciding.approve, deciding.reject, deciding.retry, deciding.discard),
-        *(deciding.acknowledge, deciding.hold, deciding.release),
-    ),
-    "Act, with the tools": (
-        *(acting.backtrack, acting.undo, acting.commit, acting.recover, acting.reconcile),
-        acting.worker,
-    ),
-    "Look after the store": (
-        *(upkeep.verify, upkeep.rebuild, upkeep.migrate, upkeep.export, upkeep.import_),
-        *(upkeep.erase, upkeep.purge, upkeep.vacuum, upkeep.restored),
-    ),
-}
-for _panel, _commands in _COMMANDS.items():
-    for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
+_add("Run", starting.demo, starting.run, starting.mcp, starting.experiment)
+_add("Look", reading.audit, reading.runs, reading.log, reading.show, reading.diff, reading.stats)
+_add("Look", starting.ui)
+_add("Decide", deciding.resolve, deciding.approve, deciding.reject, deciding.retry)
+_add("Decide", deciding.discard, deciding.acknowledge, deciding.hold, deciding.release)
+_add("Act, with the tools", acting.backtrack, acting.undo, acting.commit, acting.recover)
+_add("Act, with the tools", acting.reconcile, acting.worker)
+_add("Look after the store", maintenance.verify, maintenance.rebuild, maintenance.migrate)
+_add("Look after the store", maintenance.export, maintenance.import_, maintenance.erase)
+_add("Look after the store", maintenance.purge, maintenance.vacuum, maintenance.restored)
 
 
-class _Printable(logging.Formatter):
+class _PrintableFormatter(logging.Formatter):
     """An exception can quote anything. Its lines are indented, so none passes for a record."""
 
     def format(self, record: logging.LogRecord) -> str:
@@ -92,7 +62,8 @@ class _Printable(logging.Formatter):
 def main() -> None:
     gc.freeze()  # Searching the imports for garbage at exit would take a fifth of a short command.
     terminal.tolerate_any_encoding()
-    (handler := logging.StreamHandler()).setFormatter(_Printable("%(asctime)s %(message)s"))
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter("%(asctime)s %(message)s"))
     (logger := logging.getLogger("ledger")).addHandler(handler)
     logger.propagate = False
     try:

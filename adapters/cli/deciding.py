@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from ledger import Effect, InvalidValue, Ledger, Status
-from ledger.adapters.cli import options, output, terminal
+from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, By, Db, EffectId, Reason
-from ledger.adapters.views.needs import read_pinned
+from ledger.adapters.views.references import read_pinned
+from ledger.adapters.views.stores import open_existing
 
 Names = Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="The runs' names.")]
 Every = Annotated[
@@ -26,12 +27,12 @@ def _decide(
     by: str | None,
     as_json: bool,
 ) -> None:
-    with options.open_existing(db) as ledger:
+    with open_existing(db) as ledger:
         effect = decision(ledger, read_pinned(ledger, reference), evidence=reason, by=by)
     if as_json:
         print(output.as_json(effect))
         return
-    terminal.print_effects([effect])
+    listings.print_effects([effect])
     if effect.status == Status.QUEUED or effect.history[-1].kind == "retried":
         print("The run's agent takes it from here, or with its tools a worker or `ledger recover`.")
 
@@ -92,7 +93,7 @@ def _hold_command(change: Callable[..., None], on_hold: bool, help: str) -> Call
     ) -> None:
         if bool(names) == bool(every or tag):
             raise InvalidValue("Either name the runs, or choose them with --all or --tag.")
-        with options.open_existing(db) as ledger:
+        with open_existing(db) as ledger:
             named = [each for name in names or () for each in ledger.runs(name)]
             chosen = named or ledger.runs(tags=options.tags_of(tag))
             changing = [each for each in chosen if each.on_hold != on_hold]

@@ -1,26 +1,31 @@
-"""What the commands print for people. Logged text is only ever shown as text."""
+"""What the commands print for people. Logged text is never taken for markup or escapes."""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
-from typing import Any
+from itertools import chain, groupby, islice
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ledger import Effect, Event, Finding, Report, RunInfo, State
+from ledger import Effect, Event, Finding, Ledger, Report, RunInfo, State
 from ledger.adapters.cli import terminal
 from ledger.adapters.cli.terminal import console
+from ledger.adapters.views import tree
 from ledger.adapters.views.diff import Diff
-from ledger.adapters.views.filediff import diffs
 from ledger.adapters.views.needs import Need
-from ledger.adapters.views.stats import Row, Stats
+from ledger.adapters.views.stats import Stats, Totals
 from ledger.adapters.views.words import brief, count, printable, when
+
+if TYPE_CHECKING:
+    from ledger.adapters.views.filediff import FileDiff
 
 _BAR_CELLS = 20
 _RUNS_MEASURED = 100
+_STATUS_CELLS = 17
+_DEEPEST_INDENT = 8
 
 
 def _json(value: Any) -> str:
@@ -110,10 +115,20 @@ def print_effect(effect: Effect) -> None:
             (f"{each.offset:>{digits}}  {when(each.at)}  ", "dim"), printable(said)
         )
         out.print(line.append(f"  {printable(each.detail)}" if each.detail else "", "dim"))
+
+    from ledger.adapters.views.filediff import diffs  # It would slow every other listing.
+
     for diff in diffs(effect):
         out.print()
-        for text in str(diff).split("\n"):
+        for text in unified(diff):
             out.print(text, style={"+": "green", "-": "red"}.get(text[:1]))
+
+
+def unified(diff: "FileDiff") -> list[str]:
+    said = [f"{diff.change} {diff.path}: {diff.note}"] if diff.note else []
+    old = "/dev/null" if diff.change == "created" else f"a/{diff.path}"
+    new = "/dev/null" if diff.change == "deleted" else f"b/{diff.path}"
+    return [*said, f"--- {old}", f"+++ {new}", *diff.lines] if diff.lines else said
 
 
 def print_diff(diff: Diff) -> None:
@@ -131,6 +146,46 @@ def print_diff(diff: Diff) -> None:
             out.print(Text.assemble(prefix, terminal.call(effect), " → ", terminal.status(effect)))
     if not any(side.messages or side.values or side.effects for _, _, side in sides):
         out.print("No message, value or effect differs.")
+
+
+def print_effects(effects: Iterable[Effect]) -> None:
+    out = console()
+    for effect in effects:
+        (verdict := terminal.status(effect)).pad_right(max(_STATUS_CELLS - verdict.cell_len, 0))
+        stamp = f"{printable(effect.id)}  {when(effect.history[-1].at)}  "
+        out.print(Text.assemble((stamp, "dim"), verdict, "  ", terminal.call(effect)))
+        if effect.error:
+            out.print(f"{'':{len(stamp)}}{brief(effect.error)}", style="dim")
+
+
+def print_audit(effects: Iterable[Effect]) -> None:
+    out, counts, flagged = console(), Counter[str](), 0
+
+    def counted(effect: Effect) -> Effect:
+        nonlocal flagged
+        counts[effect.status] += 1
+        flagged += effect.flagged
+        return effect
+
+    for run, group in groupby(map(counted, effects), key=lambda effect: effect.run):
+        out.print(Text.assemble((f"Effects of run {printable(run)}", "bold"), " (times in UTC)"))
+        print_effects(group)
+        out.print()
+    out.print(f"In all: {terminal.tally(counts)}. Flagged: {flagged}." if counts else "No effects.")
+
+
+def print_tree(ledger: Ledger, run: str) -> None:
+    out, digits = console(), len(str(ledger.runs(run)[0].events - 1))
+    out.print(Text(f"Run {printable(run)}", "bold"))
+    for line in tree.lines(ledger, run):
+        indent = "│ " * min(line.depth, _DEEPEST_INDENT)
+        if line.opens_branch:
+            out.print(Text(f"{'':>{digits}} {indent[:-2]}├─┐ abandoned", "dim"))
+        mark = "·" if not line.event.on_branch else "○" if line.abandoned else "●"
+        label, text, said = line.caption
+        body = Text.assemble((label, "bold"), text, style="dim" if line.abandoned else "")
+        verdict = terminal.status(line.effect) if line.effect else Text(said)
+        terminal.print_line(out, f"{line.event.offset:>{digits}} {indent}{mark} ", body, verdict)
 
 
 def print_needs(needs: Iterable[Need], options: Sequence[str]) -> None:
@@ -175,7 +230,7 @@ def print_report(report: Report, *, done: bool, aside: bool = False) -> None:
 
 
 def print_finding(finding: Finding) -> None:
-    """Only what calls for a look."""
+    """A finding that agrees with the log is not printed."""
     if finding.verdict in ("drifted", "unknown"):
         out, effect = console(), finding.effect
         verdict = Text(f"{finding.verdict.upper()}  ", "bold red")
@@ -195,7 +250,7 @@ def print_stats(stats: Stats) -> None:
         out.print()
 
 
-def _table(title: str, rows: Sequence[Row]) -> Table:
+def _table(title: str, rows: Sequence[Totals]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column(Text(title), overflow="fold")
     for name in ("runs", "calls", "failures", "loops", "backtracks"):

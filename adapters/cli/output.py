@@ -14,7 +14,6 @@ from typing import Any
 
 import typer
 from rich.console import Console
-from rich.progress import Progress
 
 from ledger import Change, InvalidValue
 from ledger.adapters.views.words import printable
@@ -84,6 +83,8 @@ def _cell(value: Any) -> str:
 @contextmanager
 def progress(verb: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """A bar on stderr, if that is a terminal."""
+    from rich.progress import Progress  # Few commands need it, and it would slow the others.
+
     errors = Console(stderr=True)
     hidden = not errors.is_terminal
     with Progress(console=errors, transient=True, disable=hidden, redirect_stdout=False) as bar:

@@ -1,19 +1,19 @@
 """The commands that only read."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Annotated, Any
 
-import sqlalchemy as sa
 import typer
 
 from ledger import Effect, InvalidValue, Ledger, UnknownEffect, UnknownRun
-from ledger.adapters.cli import listings, options, output, terminal
+from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, Db, RunName, Since, Tags
 from ledger.adapters.views import diff as diffs
+from ledger.adapters.views import references
 from ledger.adapters.views import stats as statistics
-from ledger.adapters.views.needs import Need, needs
+from ledger.adapters.views.needs import Need, count_by_run, needs
+from ledger.adapters.views.stores import has_secret
 
 _COLUMNS = ("id", "run", "tool", "status", "flagged", "targets", "args", "result", "error")
 
@@ -25,10 +25,10 @@ def _open(db: str) -> Ledger:
 
 def runs(db: Db, tag: Tags = None, since: Since = None, as_json: AsJson = False) -> None:
     """List the runs, oldest first."""
-    tags, after = options.tags_of(tag), options.moment(since)
+    tags, after = options.tags_of(tag), references.moment(since)
     with _open(db) as ledger:
         found = (e for e in ledger.iter_runs(tags=tags) if after is None or e.changed_at >= after)
-        unresolved = Counter(each.run for each in ledger.iter_effects(tags=tags, unresolved=True))
+        unresolved = count_by_run(ledger, tags=tags)
         if as_json:
             output.print_json(output.merged(e, unresolved=unresolved[e.name]) for e in found)
         else:
@@ -41,7 +41,7 @@ def log(run: RunName, db: Db, as_json: AsJson = False) -> None:
         if as_json:
             output.print_json(ledger.iter_events(run))
         else:
-            terminal.print_tree(ledger, run)
+            listings.print_tree(ledger, run)
 
 
 def show(
@@ -53,11 +53,11 @@ def show(
     """Show a run's state at an offset or at its head, or one effect's whole history."""
     with _open(db) as ledger:
         try:
-            position = None if at is None else options.position(ledger, name, at)
+            position = None if at is None else references.position(ledger, name, at)
             state = ledger.state(name, position)
         except UnknownRun as no_run:
             try:
-                effect = ledger.effect(name.partition("@")[0])
+                effect = references.read_latest(ledger, name)
             except UnknownEffect:
                 raise UnknownRun(f"{no_run} Nor is it the id of an effect.") from None
             if as_json:
@@ -83,8 +83,8 @@ def diff(
 ) -> None:
     """Compare the messages, values and effects at two offsets, on any branches."""
     with _open(db) as ledger:
-        second = None if new is None else options.position(ledger, run, new)
-        found = diffs.between(ledger, run, options.position(ledger, run, old), second)
+        second = None if new is None else references.position(ledger, run, new)
+        found = diffs.between(ledger, run, references.position(ledger, run, old), second)
     if as_json:
         print(output.as_json(found))
     else:
@@ -121,8 +121,8 @@ def audit(
         "tool": tool,
         "target": target,
         "status": status or None,
-        "since": options.moment(since),
-        "until": options.moment(until),
+        "since": references.moment(since),
+        "until": references.moment(until),
     }
     with _open(db) as ledger:
         if tag and not any(ledger.iter_runs(tags=filters["tags"])):
@@ -138,7 +138,7 @@ def audit(
         elif as_csv:
             output.print_csv((*_COLUMNS, "called_at", "changed_at"), map(_row, effects))
         else:
-            terminal.print_audit(effects)
+            listings.print_audit(effects)
             if left := sum(1 for _ in ledger.iter_effects(run, **filters, unresolved=True)):
                 print(f"Unresolved: {left}. Add --unresolved to see what settles them.")
 
@@ -166,10 +166,7 @@ def _db_option(context: typer.Context, db: str) -> list[str]:
     source = context.get_parameter_source("db")
     if source and source.name == "ENVIRONMENT":
         return []
-    url = sa.make_url(db) if "://" in db else None
-    secrets = ("password", "secret", "scram_")
-    has_secret = url and (url.password or any(each in str(url.query) for each in secrets))
-    return ["--db", "URL" if has_secret else db]
+    return ["--db", "URL" if has_secret(db) else db]
 
 
 def stats(
@@ -184,7 +181,7 @@ def stats(
     """Count backtracks, loops and failures by task type, checkpoint and tool."""
     with _open(db) as ledger:
         found = statistics.gather(
-            ledger, group_by, tags=options.tags_of(tag), since=options.moment(since)
+            ledger, group_by, tags=options.tags_of(tag), since=references.moment(since)
         )
     if as_json:
         print(output.as_json(found))

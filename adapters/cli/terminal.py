@@ -1,18 +1,15 @@
-"""Drawing a run's tree and the audit. Logged text is only ever shown as text."""
+"""The console, and the pieces that printed lines are made of."""
 
 import io
 import sys
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import groupby
+from collections.abc import Mapping
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from ledger import Effect, Ledger, Status
-from ledger.adapters.views import tree
-from ledger.adapters.views.words import arguments, brief, printable, when
+from ledger import Effect, Status
+from ledger.adapters.views.words import arguments, printable, status_words
 
 _COLOURS = {
     Status.APPLIED: "green",
@@ -22,8 +19,6 @@ _COLOURS = {
     Status.UNDO_FAILED: "red",
 }
 _PIPE_WIDTH = 120
-_STATUS_CELLS = 17
-_DEEPEST_INDENT = 8
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -46,55 +41,13 @@ def call(effect: Effect) -> Text:
 
 def status(effect: Effect) -> Text:
     text = Text(effect.status, _COLOURS.get(effect.status, "yellow"))
-    if effect.flagged:
-        text.append(" FLAGGED", "bold red")
-    elif effect.acknowledged:
-        text.append(" acknowledged")
+    for word in status_words(effect)[1:]:
+        text.append(Text(" FLAGGED", "bold red") if word == "flagged" else f" {word}")
     return text
 
 
 def tally(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
-
-
-def print_effects(effects: Iterable[Effect]) -> None:
-    out = console()
-    for effect in effects:
-        (verdict := status(effect)).pad_right(max(_STATUS_CELLS - verdict.cell_len, 0))
-        stamp = f"{printable(effect.id)}  {when(effect.history[-1].at)}  "
-        out.print(Text.assemble((stamp, "dim"), verdict, "  ", call(effect)))
-        if effect.error:
-            out.print(f"{'':{len(stamp)}}{brief(effect.error)}", style="dim")
-
-
-def print_audit(effects: Iterable[Effect]) -> None:
-    out, counts, flagged = console(), Counter[str](), 0
-
-    def counted(effect: Effect) -> Effect:
-        nonlocal flagged
-        counts[effect.status] += 1
-        flagged += effect.flagged
-        return effect
-
-    for run, group in groupby(map(counted, effects), key=lambda effect: effect.run):
-        out.print(Text.assemble((f"Effects of run {printable(run)}", "bold"), " (times in UTC)"))
-        print_effects(group)
-        out.print()
-    out.print(f"In all: {tally(counts)}. Flagged: {flagged}." if counts else "No effects.")
-
-
-def print_tree(ledger: Ledger, run: str) -> None:
-    out, digits = console(), len(str(ledger.runs(run)[0].events - 1))
-    out.print(Text(f"Run {printable(run)}", "bold"))
-    for line in tree.lines(ledger, run):
-        indent = "│ " * min(line.depth, _DEEPEST_INDENT)
-        if line.opens_branch:
-            out.print(Text(f"{'':>{digits}} {indent[:-2]}├─┐ abandoned", "dim"))
-        mark = "·" if not line.event.on_branch else "○" if line.abandoned else "●"
-        label, text, said = line.caption
-        body = Text.assemble((label, "bold"), text, style="dim" if line.abandoned else "")
-        verdict = status(line.effect) if line.effect else Text(said)
-        print_line(out, f"{line.event.offset:>{digits}} {indent}{mark} ", body, verdict)
 
 
 def print_line(out: Console, prefix: str, body: Text, verdict: Text) -> None:

@@ -1,14 +1,18 @@
-"""The options of the commands that run users' code."""
+"""The options of the commands that run users' tools."""
 
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from ledger import Effect, InvalidValue, Ledger, NotAllowed, Settings
+from ledger import Effect, InvalidValue, Ledger, NotAllowed, Tool
+from ledger import tools as ready_made
 from ledger.adapters.cli import options
+from ledger.adapters.cli.loading import load, load_optional
 from ledger.adapters.views import commands
+from ledger.adapters.views.stores import open_existing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,27 +24,46 @@ class Toolkit:
     deps: options.Deps = None
     redact: options.Redact = None
 
-    def open(
-        self,
-        db: str,
-        run: str | None = None,
-        *,
-        read_only: bool = False,
-        settings: Settings | None = None,
-    ) -> Ledger:
+    def open(self, db: str, run: str | None = None, **more: Any) -> Ledger:
         """An existing store with these tools, to work on one run or on any."""
         if run is not None and self.workspace:
             with Ledger(db, read_only=True) as ledger:
-                tags = ledger.runs(run)[0].tags
-            options.check_workspace(run, tags, self.workspace, self.destination)
-        return options.open_existing(
-            db,
-            tools=options.load_tools(self.tools, self.workspace, self.shell, self.destination),
-            deps=options.load_optional(self.deps),
-            redact=options.load_optional(self.redact),
-            read_only=read_only,
-            settings=settings,
-        )
+                self.check_workspace(run, ledger.runs(run)[0].tags)
+        return open_existing(db, **self.load(), **more)
+
+    def load(self) -> dict[str, Any]:
+        """The arguments that these options give to `Ledger`."""
+        tools = self._workspace_tools()
+        for reference in self.tools or ():
+            found = load(reference)
+            found = getattr(found, "tools", found)
+            found = list(found) if isinstance(found, Iterable) else [found]
+            if not all(isinstance(each, Tool) for each in found):
+                raise InvalidValue(f"{reference} must be a @tool, a list of them, or a kit.")
+            tools += found
+        deps, redact = load_optional(self.deps), load_optional(self.redact)
+        return {"tools": tools, "deps": deps, "redact": redact}
+
+    def _workspace_tools(self) -> list[Tool]:
+        if self.workspace:
+            kit = ready_made.Workspace(self.workspace, self.shell, destination=self.destination)
+            return list(kit.tools)
+        if self.shell:
+            raise InvalidValue("--shell needs --workspace, the folder that commands run in.")
+        if self.destination is not None:
+            raise InvalidValue("--destination needs --workspace, the folder where it is now.")
+        return []
+
+    def check_workspace(self, run: str, tags: Mapping[str, str]) -> None:
+        """`ledger run` tags a run with its workspace. Unless that has moved, no other will do."""
+        own, old = tags.get(commands.WORKSPACE_TAG), self.destination
+        if not own or not Path(own).is_dir() or (old and Path(old) == Path(own)):
+            return
+        if not (self.workspace and self.workspace.expanduser().samefile(own)):
+            raise InvalidValue(
+                f"Run {run!r} works in {own}. Pass that as --workspace, or as --destination if the "
+                "files have moved from there."
+            )
 
 
 def with_toolkit(command: Callable[..., None]) -> Callable[..., None]:
@@ -66,9 +89,8 @@ def require_tools(ledger: Ledger, effects: Iterable[Effect]) -> None:
             ledger.tool_for(effect)
         except NotAllowed as error:
             if effect.tool in ledger.tools:
-                hint = " With --workspace, that is --destination." * commands.is_of_workspace(
-                    effect
-                )
+                is_local = commands.is_of_workspace(effect)
+                hint = " With --workspace, that is --destination." if is_local else ""
                 raise InvalidValue(
                     f"Effect {effect.id} cannot be acted on here. {error}{hint} Nothing was "
                     "changed."

@@ -1,1 +1,1 @@
-"""`ledger demo`: a scripted agent, the world that it acts on, and the show around them."""
+"""What `ledger demo` runs: a scripted agent, and the world that it acts on."""

@@ -7,8 +7,9 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import TCPServer
 from typing import Any
 
 from aiosmtpd.controller import Controller
@@ -71,7 +72,8 @@ class World:
     def serve(self) -> Iterator[tuple[int, int]]:
         """Run the HTTP and mail servers on loopback, and give their ports."""
         with ExitStack() as stack:
-            web = stack.enter_context(HTTPServer((HOST, 0), _handler(self)))
+            # HTTPServer would look up this machine's name, which can be slow.
+            web = stack.enter_context(TCPServer((HOST, 0), _handler(self)))
             threading.Thread(target=web.serve_forever, args=[0.05], daemon=True).start()
             stack.callback(web.shutdown)
             with socket.create_server((HOST, 0)) as probe:
@@ -79,7 +81,7 @@ class World:
             post = Controller(Mailbox(self.folder / "mail"), HOST, port, server_hostname="demo")
             post.start()
             stack.callback(post.stop)
-            yield web.server_port, port
+            yield web.server_address[1], port
 
 
 def _handler(world: World) -> type[BaseHTTPRequestHandler]:

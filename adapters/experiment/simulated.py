@@ -52,7 +52,7 @@ def _path(goal: str, heard: str, made: list[ToolCall]) -> _Path:
 
 
 def _history(prompt: Prompt) -> Iterator[tuple[ToolCall, bool]]:
-    """Each call that is in sight, and whether it failed."""
+    """Each call in the prompt, and whether it failed."""
     failed = {e["tool_call_id"]: e["failed"] for e in prompt.messages if e["role"] == "tool"}
     for message in prompt.messages:
         for each in message.get("tool_calls", ()):

@@ -188,7 +188,7 @@ class WrongChoice(Task):
         return all(self._done(kind) == [self._right] for kind in ("book", "hire", "cater"))
 
 
-class Control(Task):
+class NothingWrong(Task):
     """Nothing goes wrong. It shows what a policy costs when it is not needed."""
 
     def _build(self, random: Random) -> None:
@@ -212,5 +212,5 @@ TASKS: dict[str, type[Task]] = {
     "lost-confirmation": LostConfirmation,
     "stale-workaround": StaleWorkaround,
     "wrong-choice": WrongChoice,
-    "control": Control,
+    "control": NothingWrong,
 }

@@ -20,7 +20,7 @@ PERSON = "I know no more than you do. Find out with your tools."
 
 @dataclass(frozen=True)
 class Reconsideration:
-    """Whether another hypothesis was adopted before the next one, and its test showed anything."""
+    """Whether reconsidering led to another hypothesis, and whether its test gave new evidence."""
 
     step: int
     changed_hypothesis: bool
@@ -29,7 +29,7 @@ class Reconsideration:
 
 @dataclass(frozen=True)
 class Trial:
-    """`ending` is the agent's own word. `verified` is the world's, which the agent never sees."""
+    """`ending` is what the agent claimed. `verified` is the task's own check, hidden from it."""
 
     task: str
     arm: str

@@ -1,24 +1,21 @@
 """The Flask application: its addresses, what its templates may use, and its errors."""
 
-from pathlib import Path
-
-import sqlalchemy as sa
 from flask import Flask, request
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
 from ledger import Ledger, LedgerError
-from ledger.adapters.ui import asking, errors, text
-from ledger.adapters.ui.decisions import CHOICES, Desk
-from ledger.adapters.ui.gate import HEADERS
+from ledger.adapters.ui import errors, query, text
+from ledger.adapters.ui.access import HEADERS
+from ledger.adapters.ui.decisions import CHOICES, DecisionRecorder
 from ledger.adapters.ui.pages import Pages
-from ledger.adapters.views import words
-from ledger.adapters.views.needs import pin
+from ledger.adapters.views import stores, words
+from ledger.adapters.views.references import pin
 
 
-def create_app(ledger: Ledger, db: str, desk: Desk | None) -> Flask:
-    """`ledger` is read-only. With no `desk`, nothing can be decided."""
-    app, pages = Flask(__name__), Pages(ledger, desk)
+def create_app(ledger: Ledger, db: str, recorder: DecisionRecorder | None) -> Flask:
+    """`ledger` is read-only. With no `recorder`, nothing can be decided."""
+    app, pages = Flask(__name__), Pages(ledger, recorder)
 
     # People keep these addresses, so they never change. A run's name is in the query, since a
     # browser would rewrite a path that holds one such as `a/../b`.
@@ -37,34 +34,26 @@ def create_app(ledger: Ledger, db: str, desk: Desk | None) -> Flask:
     app.jinja_env.filters.update(
         arguments=words.arguments,
         brief=words.brief,
-        content=text.content_of,
-        count=text.count,
+        content=words.content_of,
+        count=words.count,
         moment=words.when,
         pin=pin,
         pretty=text.pretty,
-        standing=text.standing,
+        status_words=words.status_words,
     )
     app.jinja_env.globals.update(
-        choices=CHOICES if desk else {},
-        here=asking.here,
-        marks=text.MARKS,
+        choices=CHOICES if recorder else {},
+        here=query.here,
+        badges=text.BADGES,
         recorded=pages.recorded,
-        store=_name_of(db),
+        store=stores.short_name(db),
         unresolved=pages.unresolved,
     )
     return app
 
 
-def _name_of(db: str) -> str:
-    """Short, and with no password."""
-    if "://" not in db:
-        return Path(db).name
-    url = sa.make_url(db)
-    return "/".join(filter(None, [url.host, Path(url.database or "").name]))
-
-
 def _finish(response: Response) -> Response:
-    """An open page asks again with the tag that it last got, and is told if nothing changed."""
+    """An open page polls with its last ETag, and gets a 304 if nothing has changed."""
     response.headers.update(HEADERS)
     if response.status_code == 200 and request.endpoint != "static":
         response.add_etag()

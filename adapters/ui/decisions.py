@@ -6,7 +6,8 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ledger import Effect, EffectMovedOn, InvalidValue, Ledger
-from ledger.adapters.views.needs import Need, needs, pin, read_pinned
+from ledger.adapters.views.references import pin, read_pinned
+from ledger.adapters.views.stores import open_existing
 
 
 class Choice(NamedTuple):
@@ -24,19 +25,14 @@ CHOICES = {
     "discard": Choice("Discard", Ledger.discard),
     "acknowledge": Choice("Acknowledge", Ledger.acknowledge),
 }
-"""By a need's action. For its other actions, the page shows the command."""
+"""The actions of a `Need` that have a button. For the others, the page shows the command."""
 
 
-def with_need(ledger: Ledger, effect: Effect) -> tuple[Effect, Need | None]:
-    """If it needs a person, both are of one reading, so what is shown is what is decided on."""
-    found = (each for each in needs(ledger, effect.run) if each.effect.id == effect.id)
-    return (need.effect, need) if (need := next(found, None)) else (effect, None)
+class DecisionRecorder:
+    """Records each form once, and gives a repeat of it the same answer.
 
-
-class Desk:
-    """A double click sends a form twice, and the browser shows only the second answer.
-
-    So the same form gets the same answer. A refusal would say that nothing was recorded.
+    A double click sends a form twice, and the browser shows only the second answer. If that were a
+    refusal, the person would think that nothing was recorded.
     """
 
     def __init__(self, db: str, by: str | None) -> None:
@@ -45,7 +41,7 @@ class Desk:
         self._lock = threading.Lock()  # The second may arrive while the first is being written.
 
     def decide(self, pinned: str, action: str, reason: str) -> str:
-        """Takes and gives the effect as ID@OFFSET: as it was shown, and as this leaves it."""
+        """`pinned` is the ID@OFFSET that was shown. Returns the one after the decision."""
         if "@" not in pinned:
             raise EffectMovedOn("A decision must name the effect as it was shown: ID@OFFSET.")
         if action not in CHOICES:
@@ -56,8 +52,6 @@ class Desk:
             return self._record_once(pinned, action, reason.strip())
 
     def _record(self, pinned: str, action: str, reason: str) -> str:
-        # Opened afresh and read-only first, so a store that has gone is not created again.
-        with Ledger(self._db, read_only=True) as ledger:
+        with open_existing(self._db) as ledger:
             effect = read_pinned(ledger, pinned)
-        with Ledger(self._db) as ledger:
             return pin(CHOICES[action].record(ledger, effect, evidence=reason, by=self._by))

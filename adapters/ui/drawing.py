@@ -1,4 +1,4 @@
-"""A run as it is drawn: a window on its tree, with the rails that join the lines."""
+"""A run as it is drawn: a window on its tree, with *rails* that join the lines."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,18 +7,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ledger import Event, Ledger, UnknownCheckpoint
-from ledger.adapters.ui.search import has
-from ledger.adapters.ui.text import standing
 from ledger.adapters.views import conversation, tree
+from ledger.adapters.views.search import matches
 from ledger.adapters.views.tree import Line
-from ledger.adapters.views.words import brief
+from ledger.adapters.views.words import brief, status_words
 
 BLOCK = 100
 """A window holds the block of the chosen line and one each side, so it seldom has to move."""
 LANE, HEIGHT, DEEPEST = 16, 26, 8
 
 
-class Row(NamedTuple):
+class DrawnLine(NamedTuple):
     """`trunk` and `side` are SVG paths: the live branch's rail, and the abandoned ones'."""
 
     line: Line
@@ -30,7 +29,7 @@ class Row(NamedTuple):
 class Window(NamedTuple):
     """`earlier` and `later` count the lines beyond it. `before` and `after` are the nearest."""
 
-    rows: list[Row]
+    rows: list[DrawnLine]
     earlier: int
     later: int
     before: Line | None
@@ -42,13 +41,13 @@ class Drawing:
         self.events = ledger.events(run)
         self.lines = [_in_words(line) for line in tree.lines(ledger, run, self.events)]
         self.effects = {line.effect.id: line.effect for line in self.lines if line.effect}
-        self.tally = Counter(word for each in self.effects.values() for word in standing(each))
+        self.tally = Counter(word for each in self.effects.values() for word in status_words(each))
         self.head = self.position(len(self.events) - 1)
 
     def event(self, offset: int | None, words: Sequence[str]) -> Event:
         """By default the first that has the words, or else the last that is drawn."""
         if offset is None:
-            found = (each for each in self.lines if words and has(each, words))
+            found = (each for each in self.lines if words and matches(each, words))
             return next(found, self.lines[-1]).event
         if not 0 <= offset < len(self.events):
             last = len(self.events) - 1
@@ -61,34 +60,26 @@ class Drawing:
             offset -= 1
         return offset
 
-    def path(self, offset: int) -> list[Event]:
-        path = [self.events[self.position(offset)]]
-        while (parent := path[-1].parent) is not None:
-            path.append(self.events[parent])
-        return path[::-1]
-
     def line_of(self, event: Event) -> Line:
         """The line that stands for an event: its own, its effect's, or the last before it."""
-        offset = event.offset
-        if offset not in self._by_offset and event.effect in self.effects:
-            offset = self.effects[event.effect].offset
-        while offset not in self._by_offset:
-            offset = self.events[offset].parent or 0
-        return self._by_offset[offset]
+        drawn = self._by_offset
+        if event.offset not in drawn and event.effect in self.effects:
+            event = self.events[self.effects[event.effect].offset]
+        return next(drawn[e.offset] for e in event.walk_back(self.events) if e.offset in drawn)
 
     @cached_property
     def _by_offset(self) -> dict[int, Line]:
         return {line.event.offset: line for line in self.lines}
 
     def window(self, chosen: Line, words: Sequence[str]) -> Window:
-        """With `words`, only the lines that have them all, which no rails can join."""
-        lines = [each for each in self.lines if has(each, words)] if words else self.lines
+        """With `words`, it holds only the lines that match, and has no rails between them."""
+        lines = [each for each in self.lines if matches(each, words)] if words else self.lines
         index = next((index for index, each in enumerate(lines) if each is chosen), 0)
         start = max(index // BLOCK - 1, 0) * BLOCK
         stop = min(start + 3 * BLOCK, len(lines))
         following = [*lines[start + 1 : stop + 1], None]
         rows = [
-            Row(line, _x(0), "", "") if words else _row(line, after)
+            DrawnLine(line, _x(0), "", "") if words else _row(line, after)
             for line, after in zip(lines[start:stop], following, strict=False)
         ]
         return Window(
@@ -113,7 +104,7 @@ def _x(depth: int) -> int:
     return LANE * min(depth, DEEPEST) + LANE // 2
 
 
-def _row(line: Line, following: Line | None) -> Row:
+def _row(line: Line, following: Line | None) -> DrawnLine:
     """A side branch is listed before the one that it left, so every outer rail runs on past it."""
     x, middle = _x(line.depth), HEIGHT // 2
     rails = [f"M{_x(depth)} 0V{HEIGHT}" for depth in range(min(line.depth, DEEPEST))]
@@ -124,4 +115,4 @@ def _row(line: Line, following: Line | None) -> Row:
     if following and following.depth - following.opens_branch >= line.depth:
         own += f"V{HEIGHT}"
     trunk, *side = [*rails, own]
-    return Row(line, x, trunk, "".join(side))
+    return DrawnLine(line, x, trunk, "".join(side))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any, get_args
 
@@ -10,10 +9,11 @@ from flask import make_response, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from ledger import Effect, Ledger, LedgerError, NotAllowed, RunInfo
-from ledger.adapters.ui import asking, errors
-from ledger.adapters.ui.decisions import Desk, with_need
+from ledger.adapters.ui import errors, query
+from ledger.adapters.ui.decisions import DecisionRecorder
 from ledger.adapters.ui.run_page import RunPage
-from ledger.adapters.views.needs import Kind, needs, read_pinned
+from ledger.adapters.views.needs import Kind, count_by_run, needs, with_need
+from ledger.adapters.views.references import parse_moment, read_latest, read_pinned
 from ledger.adapters.views.stats import gather
 
 RUNS_A_PAGE, NEEDS_A_PAGE, MOST_COUNTED = 100, 25, 100
@@ -21,10 +21,10 @@ PERIODS = {"all": "All time", "30d": "30 days", "7d": "7 days", "1d": "24 hours"
 
 
 class Pages:
-    def __init__(self, ledger: Ledger, desk: Desk | None) -> None:
-        self.ledger, self.desk, self.run_page = ledger, desk, RunPage(ledger)
+    def __init__(self, ledger: Ledger, recorder: DecisionRecorder | None) -> None:
+        self.ledger, self.recorder, self.run_page = ledger, recorder, RunPage(ledger)
 
-    # The frame of every page asks for these two.
+    # The template that every page extends calls these two.
 
     def unresolved(self) -> str:
         found = sum(1 for _ in islice(self.ledger.iter_effects(unresolved=True), MOST_COUNTED))
@@ -40,17 +40,17 @@ class Pages:
     # The pages.
 
     def runs(self) -> str | Response:
-        wanted, tag = asking.words(), request.args.get("tag")
-        runs = [each for each in self.ledger.runs() if _has(each, wanted, tag)]
+        wanted, tag = query.words(), request.args.get("tag")
+        runs = [each for each in self.ledger.runs() if _run_matches(each, wanted, tag)]
         if len(wanted) == 1 and not runs:
             with suppress(LedgerError):
-                return redirect(_address_of(self._effect(wanted[0])))
+                return redirect(_address_of(read_latest(self.ledger, wanted[0])))
         runs.sort(key=lambda each: each.changed_at, reverse=True)
-        due = Counter(each.run for each in self.ledger.iter_effects(unresolved=True))
-        return render_template("runs.html", page=asking.page_of(runs, RUNS_A_PAGE), due=due)
+        due = count_by_run(self.ledger)
+        return render_template("runs.html", page=query.page_of(runs, RUNS_A_PAGE), due=due)
 
     def run(self) -> Response:
-        [run] = self.ledger.runs(asking.required("name"))
+        [run] = self.ledger.runs(query.required("name"))
         family = self.run_page.family(run)
         version = self.run_page.version(family)
         tag = f"{version}.{self.unresolved()}"
@@ -60,21 +60,21 @@ class Pages:
         return response
 
     def effect(self) -> Response:
-        return redirect(_address_of(self._effect(asking.required("id"))))
+        return redirect(_address_of(read_latest(self.ledger, query.required("id"))))
 
     def inbox(self) -> str:
         found = list(needs(self.ledger, request.args.get("run") or None))
         counts = Counter(each.kind for each in found)
-        kind = asking.one_of("need", ("all", *get_args(Kind)))
+        kind = query.one_of("need", ("all", *get_args(Kind)))
         found = [each for each in found if kind in ("all", each.kind)]
-        page = asking.page_of(found, NEEDS_A_PAGE)
+        page = query.page_of(found, NEEDS_A_PAGE)
         return render_template(
             "inbox.html", page=page, kind=kind, kinds=get_args(Kind), counts=counts
         )
 
     def stats(self) -> str:
-        period = asking.one_of("since", PERIODS)
-        since = None if period == "all" else datetime.now(UTC) - timedelta(days=int(period[:-1]))
+        period = query.one_of("since", PERIODS)
+        since = None if period == "all" else parse_moment(period)
         stats = gather(self.ledger, request.args.get("group-by") or "task", since=since)
         tags = sorted({stats.tag, *(tag for run in self.ledger.runs() for tag in run.tags)})
         return render_template("stats.html", stats=stats, tags=tags, periods=PERIODS, period=period)
@@ -82,13 +82,13 @@ class Pages:
     def decide(self) -> Response | tuple[str, int]:
         pinned, action, reason = (request.form[name] for name in ("effect", "action", "reason"))
         try:
-            if self.desk is None:
+            if self.recorder is None:
                 raise NotAllowed("This viewer was started with --read-only.")
-            recorded = self.desk.decide(pinned, action, reason)
+            recorded = self.recorder.decide(pinned, action, reason)
         except LedgerError as error:
             return self._refuse(error, pinned, reason)
         if request.args.get("back") == "run":
-            return redirect(_address_of(self._effect(recorded), recorded=recorded), 303)
+            return redirect(_address_of(read_latest(self.ledger, recorded), recorded=recorded), 303)
         kept: dict[str, Any] = {key: request.args.get(key) for key in ("run", "need", "page")}
         return redirect(url_for("inbox", recorded=recorded, **kept), 303)
 
@@ -96,19 +96,16 @@ class Pages:
         """Show the effect as it now stands, and keep what was typed."""
         shown: dict[str, Any] = {"reason": reason}
         with suppress(LedgerError):
-            shown["effect"], shown["need"] = with_need(self.ledger, self._effect(pinned))
+            effect = read_latest(self.ledger, pinned)
+            shown["effect"], shown["need"] = with_need(self.ledger, effect)
         return render_template("refused.html", problem=str(error), **shown), errors.code_of(error)
 
-    def _effect(self, reference: str) -> Effect:
-        """As it stands now, even if it is named as ID@OFFSET."""
-        return self.ledger.effect(reference.partition("@")[0])
+
+def _address_of(effect: Effect, **more: Any) -> str:
+    return url_for("run", name=effect.run, at=effect.offset, **more)
 
 
-def _address_of(effect: Effect, **query: Any) -> str:
-    return url_for("run", name=effect.run, at=effect.offset, **query)
-
-
-def _has(run: RunInfo, wanted: list[str], tag: str | None) -> bool:
+def _run_matches(run: RunInfo, wanted: list[str], tag: str | None) -> bool:
     """A word with `=` in it is a whole tag, so that `customer=7` does not find customer 72."""
     tags = [*map("=".join, run.tags.items())]
     name, tagged = run.name.casefold(), f" {' '.join(tags)} ".casefold()

@@ -9,11 +9,11 @@ from typing import Any
 from flask import render_template
 
 from ledger import Event, Ledger, LedgerError, RunInfo, Status
-from ledger.adapters.ui import asking
-from ledger.adapters.ui.decisions import with_need
+from ledger.adapters.ui import query
 from ledger.adapters.ui.drawing import Drawing
-from ledger.adapters.ui.preview import preview
 from ledger.adapters.views import conversation, filediff
+from ledger.adapters.views.needs import count_by_run, with_need
+from ledger.adapters.views.preview import preview
 
 VIEWS = ("event", "conversation", "state", "backtrack")
 MAX_FILES, TURNS_A_PAGE, VALUES_A_PAGE = 50, 50, 100
@@ -36,15 +36,15 @@ class RunPage:
         return family
 
     def version(self, family: list[RunInfo]) -> str:
-        """It changes whenever they do. A process that dies makes a doubt but logs nothing."""
+        """Changes when the page would. A death logs nothing, so live attempts are counted too."""
         run, events = family[0], sum(each.events for each in family)
         under_way = self.ledger.iter_effects(run.name, status=[Status.RUNNING, Status.UNDOING])
         return f"{run.id}.{events}.{sum(1 for _ in under_way)}"
 
     def render(self, family: list[RunInfo], version: str) -> str:
         run, *descendants = family
-        drawing, at = self._draw(run.name, version), asking.number("at")
-        words, view = asking.words(), asking.one_of("view", VIEWS)
+        drawing, at = self._draw(run.name, version), query.number("at")
+        words, view = query.words(), query.one_of("view", VIEWS)
         event, following = drawing.event(at, words), at is None and not words
         line = drawing.line_of(event)
         position = drawing.head if following else drawing.position(event.offset)
@@ -52,7 +52,9 @@ class RunPage:
             "event": partial(self._event, drawing, event, descendants),
             "conversation": partial(self._conversation, drawing, position),
             "state": partial(self._state, run.name, position),
-            "backtrack": lambda: preview(self.ledger, run, drawing, position)._asdict(),
+            "backtrack": lambda: preview(
+                self.ledger, run, drawing.events, drawing.head, position
+            )._asdict(),
         }
         try:
             shown = views[view]()
@@ -75,8 +77,8 @@ class RunPage:
 
     def _due(self, runs: list[RunInfo]) -> Counter[str]:
         names = {each.name for each in runs}
-        unresolved = self.ledger.iter_effects(unresolved=True) if names else ()
-        return Counter(each.run for each in unresolved if each.run in names)
+        due = count_by_run(self.ledger).items() if names else ()
+        return Counter({name: number for name, number in due if name in names})
 
     def _event(self, drawing: Drawing, event: Event, descendants: list[RunInfo]) -> dict[str, Any]:
         if event.kind == "child_started" and not event.erased:
@@ -96,10 +98,11 @@ class RunPage:
         }
 
     def _conversation(self, drawing: Drawing, position: int) -> dict[str, Any]:
-        page = asking.page_of(conversation.spoken(drawing.path(position))[::-1], TURNS_A_PAGE)
+        newest_first = list(drawing.events[position].walk_back(drawing.events))
+        page = query.page_of(conversation.spoken(newest_first), TURNS_A_PAGE)
         turns = [turn for each in page.items[::-1] for turn in conversation.turns(each)]
         return {"page": page, "turns": turns}
 
     def _state(self, run: str, position: int) -> dict[str, Any]:
         values = self.ledger.state(run, position).values
-        return {"page": asking.page_of(list(values.items()), VALUES_A_PAGE)}
+        return {"page": query.page_of(list(values.items()), VALUES_A_PAGE)}

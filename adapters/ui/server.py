@@ -9,9 +9,9 @@ from flask import Flask
 from waitress.server import create_server
 
 from ledger import InvalidValue, Ledger
+from ledger.adapters.ui.access import guard
 from ledger.adapters.ui.app import create_app
-from ledger.adapters.ui.decisions import Desk
-from ledger.adapters.ui.gate import guard
+from ledger.adapters.ui.decisions import DecisionRecorder
 
 _MAX_REQUEST_BYTES = 2**20
 
@@ -20,7 +20,7 @@ def serve(db: str, port: int, by: str | None, *, read_only: bool) -> None:
     """Print the address, and serve until interrupted."""
     with Ledger(db, read_only=True) as ledger, _listen(port) as listener:
         token = secrets.token_urlsafe(18)
-        app = create_app(ledger, db, None if read_only else Desk(db, by))
+        app = create_app(ledger, db, None if read_only else DecisionRecorder(db, by))
         _warm_up(app)
         # It warns whenever a request has to wait for a thread.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)

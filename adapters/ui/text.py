@@ -6,12 +6,12 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ledger import Effect, Event, Status
+from ledger import Status
 from ledger.adapters.views import words
 
 MAX_CHARS = 20_000
 
-MARKS: dict[str, tuple[str, str]] = {
+BADGES: dict[str, tuple[str, str]] = {
     Status.STAGED: ("○", "quiet"),
     Status.AWAITING_APPROVAL: ("◇", "warn"),
     Status.QUEUED: ("○", "quiet"),
@@ -34,23 +34,7 @@ MARKS: dict[str, tuple[str, str]] = {
     "on hold": ("‖", "warn"),
     "stuck": ("✕", "bad"),
 }
-"""A sign and a tone for each word. The word is always shown too."""
-
-
-def content_of(event: Event) -> Any:
-    """Without the ledger's bookkeeping, and with a read's result out of its wrapping."""
-    if not isinstance(content := event.content, dict):
-        return content
-    kept = {name: content[name] for name in content if name not in ("sources", "blobs", "trace")}
-    match event.kind, kept:
-        case "answered", {"result": {"value": value}}:
-            kept["result"] = value
-    return kept
-
-
-def standing(effect: Effect) -> list[str]:
-    marks = {"flagged": effect.flagged, "acknowledged": effect.acknowledged}
-    return [effect.status, *(word for word, holds in marks.items() if holds)]
+"""The sign and the colour class of each badge. Its word is always shown too."""
 
 
 def legible(value: object) -> object:
@@ -65,7 +49,3 @@ def pretty(value: Any, limit: int = MAX_CHARS) -> str:
     if len(text) <= limit:
         return text
     return f"{text[:limit]}\n[and {len(text) - limit:,} more characters: see `ledger log --json`]"
-
-
-def count(number: int, noun: str = "") -> str:
-    return words.count(number, noun) if noun else f"{number:,}"

@@ -1,1 +1,1 @@
-"""What the command and the viewer both show, as data. They only draw it."""
+"""What the command and the viewer show, as data. Drawing it is left to them."""

@@ -1,11 +1,10 @@
-"""Commands for a person to paste. WHY and MODULE:NAME are theirs to fill in."""
+"""Commands for a person to paste, after filling in WHY and MODULE:NAME."""
 
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from ledger import Effect, RunInfo
 
-LABELLING = ("checkpointed", "barrier_set")
 WORKSPACE_TAG = "ledger.workspace"
 
 
@@ -16,7 +15,7 @@ def line(verb: str, subjects: Sequence[str], flags: Sequence[str]) -> str:
 
 
 def tool_flags(run: RunInfo, effects: Iterable[Effect]) -> list[str]:
-    """`ledger run` tags a run with its workspace. The command asks for any other tool it needs."""
+    """The flags that load the effects' tools. Only a workspace is known, from the run's tag."""
     if WORKSPACE_TAG not in run.tags:
         return ["--tools", "MODULE:NAME"]
     folder, own = run.tags[WORKSPACE_TAG], list(filter(is_of_workspace, effects))
@@ -30,11 +29,3 @@ def is_of_workspace(effect: Effect) -> bool:
     is_served = (effect.destination or "").startswith("mcp:")
     on_files = any(each.startswith("file:") for each in effect.targets)
     return (effect.tool == "shell" or on_files) and not is_served
-
-
-def spelling(offset: int, labels: Collection[str | None]) -> str:
-    """The offset, with noughts in front if a checkpoint has that number for its label."""
-    digits = str(offset)
-    while digits in labels:
-        digits = f"0{digits}"
-    return digits

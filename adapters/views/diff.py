@@ -1,10 +1,9 @@
 """How a run differs between two positions, which may be on different branches."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ledger import Effect, Event, Ledger
+from ledger import Effect, Ledger
 
 
 @dataclass(frozen=True)
@@ -29,13 +28,13 @@ class Diff:
 def between(ledger: Ledger, run: str, old: int | str, new: int | str | None) -> Diff:
     states = ledger.state(run, old), ledger.state(run, new)
     events = ledger.events(run)
-    paths = [_path(events, state.offset) for state in states]
-    common = set(paths[0]) & set(paths[1])
-    called = [dict.fromkeys(events[offset].effect for offset in path) for path in paths]
+    paths = [list(events[state.offset].walk_back(events))[::-1] for state in states]
+    common = {each.offset for each in paths[0]} & {each.offset for each in paths[1]}
+    called = [dict.fromkeys(each.effect for each in path) for path in paths]
     effects = {each.id: each for each in ledger.effects(run)}
 
     def side(this: int, that: int) -> Side:
-        own = [events[offset] for offset in paths[this] if offset not in common]
+        own = [each for each in paths[this] if each.offset not in common]
         values, others = states[this].values, states[that].values
         return Side(
             states[this].offset,
@@ -45,10 +44,3 @@ def between(ledger: Ledger, run: str, old: int | str, new: int | str | None) -> 
         )
 
     return Diff(max(common), side(0, 1), side(1, 0))
-
-
-def _path(events: Sequence[Event], offset: int) -> list[int]:
-    path = [offset]
-    while (parent := events[path[-1]].parent) is not None:
-        path.append(parent)
-    return path[::-1]

@@ -12,10 +12,12 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ledger import BlobMissing, Effect, NotApplied, Status
 from ledger.adapters.views.words import printable
+from ledger.tools.files.nodes import Node
+from ledger.tools.files.text import replace_once
 
 MAX_BYTES = 512 * 2**10
 """Comparing takes more than linear time, so larger files are only described."""
@@ -23,7 +25,7 @@ MAX_BYTES = 512 * 2**10
 
 @dataclass(frozen=True)
 class FileDiff:
-    """All its text is printable, apart from tabs. `str()` gives it as a unified diff.
+    """All its text is printable, apart from tabs.
 
     Attributes:
         lines: The hunks. Each line starts with `@`, `+`, `-`, a space or a backslash.
@@ -35,35 +37,15 @@ class FileDiff:
     lines: tuple[str, ...] = ()
     note: str = ""
 
-    def __str__(self) -> str:
-        said = [f"{self.change} {self.path}: {self.note}"] if self.note else []
-        old = "/dev/null" if self.change == "created" else f"a/{self.path}"
-        new = "/dev/null" if self.change == "deleted" else f"b/{self.path}"
-        return "\n".join([*said, f"--- {old}", f"+++ {new}", *self.lines] if self.lines else said)
 
-
-class _Node(BaseModel):
-    kind: str
-    mode: int
-    size: int
-    digest: str | None = None
-    link: str | None = None
-
-
-class _Patch(BaseModel):
+class _SavedPatch(BaseModel):
     root: str
-    changes: dict[str, tuple[_Node | None, _Node | None]]
+    changes: dict[str, tuple[Node | None, Node | None]]
     left: list[str] = []
 
 
-class _Move(BaseModel):
-    source: str
-    destination: str
-    fingerprints: list[str]
-
-
 class _NoText(Exception):
-    """Says why."""
+    """A file cannot be compared as text. The message says why."""
 
 
 def diffs(effect: Effect) -> Iterator[FileDiff]:
@@ -73,9 +55,9 @@ def diffs(effect: Effect) -> Iterator[FileDiff]:
     """
     if effect.status == Status.FAILED:
         return
-    with suppress(ValidationError):
-        move = _Move.model_validate(effect.saved)
-        yield FileDiff(printable(move.source), "moved", note=f"to {printable(move.destination)}")
+    match effect.saved:
+        case {"source": str(source), "destination": str(destination), "fingerprints": list()}:
+            yield FileDiff(printable(source), "moved", note=f"to {printable(destination)}")
     if patch := _patch_of(effect):
         for path, (old, new) in patch.changes.items():
             yield _compare(effect, path, old, new)
@@ -83,17 +65,17 @@ def diffs(effect: Effect) -> Iterator[FileDiff]:
             yield FileDiff(printable(path), "changed", note="its contents were not captured")
 
 
-def _patch_of(effect: Effect) -> _Patch | None:
+def _patch_of(effect: Effect) -> _SavedPatch | None:
     """A write or a delete saves its patch beforehand. A command's result names one."""
     with suppress(ValueError, BlobMissing):
         match effect.saved, effect.result:
             case {"confined": _}, {"capture": str(digest)}:
-                return _Patch.model_validate(json.loads(effect.get_blob(digest)))
-        return _Patch.model_validate(effect.saved)
+                return _SavedPatch.model_validate(json.loads(effect.get_blob(digest)))
+        return _SavedPatch.model_validate(effect.saved)
     return None
 
 
-def _compare(effect: Effect, path: str, old: _Node | None, new: _Node | None) -> FileDiff:
+def _compare(effect: Effect, path: str, old: Node | None, new: Node | None) -> FileDiff:
     notes, lines = [], []
     if old and new and old.kind == new.kind and old.mode != new.mode:
         notes.append(f"mode {old.mode:o} to {new.mode:o}")
@@ -117,20 +99,20 @@ def _compare(effect: Effect, path: str, old: _Node | None, new: _Node | None) ->
     )
 
 
-def _name(node: _Node) -> str:
+def _name(node: Node) -> str:
     names = {"link": f"a link to {node.link}", "special": "a special file"}
     return names.get(node.kind, f"a {node.kind}")
 
 
-def _digest(node: _Node | None) -> str | None:
+def _digest(node: Node | None) -> str | None:
     return node.digest if node else None
 
 
-def _is_unread(node: _Node | None) -> bool:
+def _is_unread(node: Node | None) -> bool:
     return node is not None and node.kind == "file" and node.digest is None
 
 
-def _contents(effect: Effect, node: _Node | None, before: bytes) -> bytes:
+def _contents(effect: Effect, node: Node | None, before: bytes) -> bytes:
     if node is None or node.kind != "file" or node.size == 0:
         return b""
     if node.size > MAX_BYTES:
@@ -141,10 +123,8 @@ def _contents(effect: Effect, node: _Node | None, before: bytes) -> bytes:
     raise _NoText("the log does not hold its contents")
 
 
-def _candidates(effect: Effect, node: _Node, before: bytes) -> Iterator[bytes]:
+def _candidates(effect: Effect, node: Node, before: bytes) -> Iterator[bytes]:
     """A write and an edit keep no copy of the new file. It follows from their arguments."""
-    from ledger.tools.files.text import replace_once  # The tools' libraries are slow to import.
-
     with suppress(BlobMissing):
         yield effect.get_blob(node.digest or "")
     with suppress(UnicodeError, NotApplied):

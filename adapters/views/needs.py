@@ -1,12 +1,14 @@
 """What each unresolved effect needs from a person, and the commands that give it."""
 
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from ledger import Effect, InvalidValue, Ledger, RunInfo, Status
+from ledger import Effect, Ledger, RunInfo, Status
 from ledger.adapters.views import commands
+from ledger.adapters.views.references import pin
 
 Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
 Action = Literal[
@@ -29,7 +31,7 @@ _HOLDING = (*_RELEASED, Status.IN_DOUBT, Status.PARTIAL, Status.FAILED)
 
 @dataclass(frozen=True)
 class Need:
-    """Any one of the `actions` moves it on. If it waits for a `blocker`, that one's do."""
+    """Any one of the `actions` helps. If it waits for a `blocker`, that must be dealt with."""
 
     run: RunInfo
     effect: Effect
@@ -67,6 +69,17 @@ def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Ne
         return Need(of, effect, *_diagnose(effect, on_hold=of.on_hold))
 
     return map(need_of, ledger.iter_effects(run, **filters, unresolved=True))
+
+
+def with_need(ledger: Ledger, effect: Effect) -> tuple[Effect, Need | None]:
+    """The effect and its need come from one read, so that a decision is about what was shown."""
+    found = (each for each in needs(ledger, effect.run) if each.effect.id == effect.id)
+    return (need.effect, need) if (need := next(found, None)) else (effect, None)
+
+
+def count_by_run(ledger: Ledger, **filters: Any) -> Counter[str]:
+    """How many unresolved effects each run has."""
+    return Counter(each.run for each in ledger.iter_effects(**filters, unresolved=True))
 
 
 def _is_in_the_outbox(effect: Effect) -> bool:
@@ -109,20 +122,3 @@ def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action
 
 def _undo_was_asked_for(effect: Effect) -> bool:
     return any(change.kind == "undo_requested" for change in effect.history)
-
-
-def pin(effect: Effect) -> str:
-    """Names the effect as it stands, so that a decision is refused if it has moved on since."""
-    return f"{effect.id}@{effect.history[-1].offset}"
-
-
-def read_pinned(ledger: Ledger, reference: str) -> Effect:
-    """The effect that `ID` or `ID@OFFSET` names. Its history stops at that offset."""
-    id, pinned, offset = reference.partition("@")
-    effect = ledger.effect(id)
-    if not pinned:
-        return effect
-    offsets = [str(change.offset) for change in effect.history]
-    if offset not in offsets:
-        raise InvalidValue(f"Effect {id} did not change at {offset!r}. It is now {pin(effect)}.")
-    return replace(effect, history=effect.history[: offsets.index(offset) + 1])

@@ -8,14 +8,14 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ledger import Event, Ledger, Status
-from ledger.adapters.views.commands import LABELLING
+from ledger.adapters.views.references import LABELLING
 
 NONE = "(none)"
 _KINDS = (*LABELLING, "backtracked", "called", "answered", "ledger.agent.step")
 
 
 @dataclass
-class Row:
+class Totals:
     """`runs` counts those that add to the row, and `loops` has a count for each kind of loop."""
 
     name: str
@@ -28,19 +28,19 @@ class Row:
 
 @dataclass(frozen=True)
 class Stats:
-    """Each list has the most troubled row first.
+    """Each list starts with the row that has the most backtracks, loops and failures.
 
     A call counts for the checkpoint before it. A backtrack counts for the checkpoint that it went
     to, and for the last tool that was called before it.
     """
 
     tag: str
-    by_tag: list[Row]
-    by_checkpoint: list[Row]
-    by_tool: list[Row]
+    by_tag: list[Totals]
+    by_checkpoint: list[Totals]
+    by_tool: list[Totals]
 
 
-class _Fact(NamedTuple):
+class _Occurrence(NamedTuple):
     at: datetime
     checkpoint: str
     tool: str
@@ -58,39 +58,39 @@ def gather(
 ) -> Stats:
     bad = ledger.iter_effects(tags=tags, status=[Status.FAILED, Status.IN_DOUBT])
     failed = {effect.id for effect in bad}
-    tables: tuple[dict[str, Row], ...] = ({}, {}, {})
+    tables: tuple[dict[str, Totals], ...] = ({}, {}, {})
     for run in ledger.iter_runs(tags=tags):
         if since and run.changed_at < since:
             continue
         value = run.tags.get(by, NONE)
         seen = {(0, value)}
-        for fact in _facts(ledger.iter_events(run.name, kinds=_KINDS), failed):
-            if since is None or fact.at >= since:
-                for index, name in enumerate((value, fact.checkpoint, fact.tool)):
+        for one in _occurrences(ledger.iter_events(run.name, kinds=_KINDS), failed):
+            if since is None or one.at >= since:
+                for index, name in enumerate((value, one.checkpoint, one.tool)):
                     seen.add((index, name))
-                    _count(_row(tables[index], name), fact)
+                    _count(_row(tables[index], name), one)
         for index, name in seen:
             _row(tables[index], name).runs += 1
-    return Stats(by, *(sorted(table.values(), key=_trouble) for table in tables))
+    return Stats(by, *(sorted(table.values(), key=_worst_first) for table in tables))
 
 
-def _row(table: dict[str, Row], name: str) -> Row:
-    return table.get(name) or table.setdefault(name, Row(name))
+def _row(table: dict[str, Totals], name: str) -> Totals:
+    return table.get(name) or table.setdefault(name, Totals(name))
 
 
-def _count(row: Row, fact: _Fact) -> None:
-    row.backtracks += fact.is_backtrack
-    row.calls += not fact.is_backtrack
-    row.failures += fact.failed
-    if fact.loop:
-        row.loops[fact.loop] += 1
+def _count(row: Totals, one: _Occurrence) -> None:
+    row.backtracks += one.is_backtrack
+    row.calls += not one.is_backtrack
+    row.failures += one.failed
+    if one.loop:
+        row.loops[one.loop] += 1
 
 
-def _trouble(row: Row) -> tuple[int, str]:
+def _worst_first(row: Totals) -> tuple[int, str]:
     return -(row.backtracks + row.loops.total() + row.failures), row.name
 
 
-def _facts(log: Iterable[Event], failed: Collection[str]) -> Iterator[_Fact]:
+def _occurrences(log: Iterable[Event], failed: Collection[str]) -> Iterator[_Occurrence]:
     events = [each for each in log if isinstance(each.content, dict)]
     # The agent loop knows more of a call than the ledger does, such as that an exit code is bad.
     has_steps = any(each.kind == "ledger.agent.step" for each in events)
@@ -99,21 +99,25 @@ def _facts(log: Iterable[Event], failed: Collection[str]) -> Iterator[_Fact]:
     for event in events:
         content: dict[str, Any] = event.content
         if event.kind in LABELLING:
-            checkpoint = labels[event.offset] = _family_of(content.get("label", NONE))
+            checkpoint = labels[event.offset] = _without_number(content.get("label", NONE))
         elif event.kind == "backtracked":
             checkpoint = labels.get(event.parent, NONE)
-            yield _Fact(event.at, checkpoint, tool, is_backtrack=True)
+            yield _Occurrence(event.at, checkpoint, tool, is_backtrack=True)
         elif event.kind == "ledger.agent.step":
             is_failure = content["outcome"] == "failure"
             if content.get("attempted") or is_failure or "loop" in content:
                 tool = content["tool"]
-                yield _Fact(event.at, checkpoint, tool, False, is_failure, content.get("loop"))
+                yield _Occurrence(
+                    event.at, checkpoint, tool, False, is_failure, content.get("loop")
+                )
         elif not has_steps:
             tool = content.get("tool", NONE)
             is_failure = event.kind == "answered" and content.get("status") != Status.APPLIED
-            yield _Fact(event.at, checkpoint, tool, failed=is_failure or event.effect in failed)
+            yield _Occurrence(
+                event.at, checkpoint, tool, failed=is_failure or event.effect in failed
+            )
 
 
-def _family_of(label: str) -> str:
+def _without_number(label: str) -> str:
     """`before-edit_file-12` and `before-edit_file-40` are one place in a task."""
     return re.sub(r"-[0-9]+$", "-N", label)

@@ -33,8 +33,8 @@ class Line:
 def lines(ledger: Ledger, run: str, events: Sequence[Event] = ()) -> Iterator[Line]:
     """Pass the run's `events` if they have been read already.
 
-    Only its end tells which branches are abandoned, so the log is read through before the first
-    line. Of a content, no more than its caption is kept.
+    Only the end of the log shows which branches are abandoned, so all of it is read before the
+    first line. To save memory, each event's content is dropped once it has a caption.
     """
     effects = {effect.id: effect for effect in ledger.iter_effects(run)}
     names = cache(lambda: {each.id: each.name for each in ledger.iter_runs() if each.parent})
@@ -42,7 +42,7 @@ def lines(ledger: Ledger, run: str, events: Sequence[Event] = ()) -> Iterator[Li
     for event in events or ledger.iter_events(run):
         captions.append(_caption(event, effects.get(event.effect or ""), names))
         headers.append(event if events else replace(event, content=None))
-    drawn_depth = 0  # A branch opens at its first line, and some have none.
+    drawn_depth = 0  # A branch opens at its first drawn line, and some branches have none.
     for event, depth, forks, abandoned in _walk(headers):
         drawn_depth = min(drawn_depth, depth - forks)
         if caption := captions[event.offset]:
@@ -57,11 +57,8 @@ def _walk(events: Sequence[Event]) -> Iterator[tuple[Event, int, bool, bool]]:
     asides: defaultdict[int | None, list[Event]] = defaultdict(list)
     for event in events:
         (branches if event.on_branch else asides)[event.parent].append(event)
-    live: set[int] = set()
-    at: int | None = max(event.offset for event in events if event.on_branch)
-    while at is not None:
-        live.add(at)
-        at = events[at].parent
+    head = next(event for event in reversed(events) if event.on_branch)
+    live = {event.offset for event in head.walk_back(events)}
 
     stack = [(events[0], 0, False)]  # No recursion: a path is as long as the run.
     while stack:
@@ -137,7 +134,7 @@ def _message(message: Any) -> Caption | None:
     if not (isinstance(message, dict) and message.get("role")):
         return _says("message", message)
     if "sources" in message or ("turn" in message and not message.get("content")):
-        return None  # The agent loop's own. Its steps say the same in fewer words.
+        return None  # The agent loop wrote it, and its steps say the same in fewer words.
     if not message.get("content"):
         return _says("message", message)
     return _says(f"{brief(message['role'], 20)}:", message["content"])

@@ -7,6 +7,8 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
+from ledger import Effect, Event
+
 # Ordinary writing has these: no-break and wide spaces, and joiners inside words and emoji.
 _HARMLESS = re.compile("[\xa0\u202f\u3000]|(?<=[^\0-\x7f])[\u200c\u200d](?=[^\0-\x7f])")
 
@@ -38,8 +40,8 @@ def when(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def count(number: int, noun: str = "") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}" if noun else f"{number:,}"
 
 
 def spans(offsets: Iterable[int]) -> str:
@@ -47,3 +49,19 @@ def spans(offsets: Iterable[int]) -> str:
     groups = groupby(enumerate(offsets), key=lambda pair: pair[1] - pair[0])
     runs = [[offset for _, offset in group] for _, group in groups]
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+
+
+def content_of(event: Event) -> Any:
+    """Without the ledger's bookkeeping, and with a read's result out of its wrapping."""
+    if not isinstance(content := event.content, dict):
+        return content
+    kept = {name: content[name] for name in content if name not in ("sources", "blobs", "trace")}
+    match event.kind, kept:
+        case "answered", {"result": {"value": value}}:
+            kept["result"] = value
+    return kept
+
+
+def status_words(effect: Effect) -> list[str]:
+    """Its status, followed by "flagged" or "acknowledged" if it is."""
+    return [effect.status, *["flagged"] * effect.flagged, *["acknowledged"] * effect.acknowledged]

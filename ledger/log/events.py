@@ -1,7 +1,7 @@
 """An event as it is stored, the hash chain over it, and an event as readers see it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -106,6 +106,12 @@ class Event:
     content: Any
     erased: bool
     hash: str
+
+    def walk_back(self, log: Sequence["Event"]) -> Iterator["Event"]:
+        """This event, then each `parent` back to the start. `log` is its run's `events`."""
+        yield (event := self)
+        while event.parent is not None:
+            yield (event := log[event.parent])
 
     @classmethod
     def _of(cls, entry: Entry, seal: Seal) -> "Event":

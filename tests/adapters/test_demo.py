@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from ledger import Ledger
-from ledger.adapters.demo.show import compare
+from ledger.adapters.demo.runner import compare
 from ledger.adapters.demo.world import World
 from tests.support.command import ledger_command
 

@@ -130,9 +130,7 @@ class Database(Kit):
 
         for each in (sql_insert, sql_update, sql_delete):
             each.prepare(self._receipts.identify)
-            each.check(
-                lambda effect: self._report(effect, self._receipts.check(effect, effect.key))
-            )
+            each.check(self._check)
             each.undo(self._undo)
             each.check_undo(lambda effect: self._receipts.check(effect, effect.undo_key))
         return [sql_query, sql_insert, sql_update, sql_delete]

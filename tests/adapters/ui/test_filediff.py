@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from ledger import Ledger, tool
+from ledger.adapters.cli.listings import unified
 from ledger.adapters.views.filediff import MAX_BYTES, diffs
 from ledger.tools import Workspace
 
@@ -24,7 +25,7 @@ def ledger(tmp_path, root):
 
 
 def shown(ledger, effect):
-    return [str(each) for each in diffs(ledger.effect(effect.id))]
+    return ["\n".join(unified(each)) for each in diffs(ledger.effect(effect.id))]
 
 
 def texts(folder):

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from ledger import Ledger
-from ledger.adapters.views.needs import pin
+from ledger.adapters.views.references import pin
 from tests.adapters.ui import stores
 from tests.support.command import ledger_command
 from tests.support.viewer import viewer

@@ -13,6 +13,8 @@ import typer
 from ledger import Erasure, InvalidValue, Ledger, Purge
 from ledger.adapters.cli import options, output
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, Tags, Yes
+from ledger.adapters.views import references
+from ledger.adapters.views.stores import open_existing
 from ledger.adapters.views.words import count, spans
 
 _MAX_HEADS_BYTES = 2**28
@@ -66,7 +68,7 @@ def _read_heads(path: Path) -> Any:
 
 def rebuild(db: Db) -> None:
     """Derive the outbox, the tags and the other derived tables from the logs again."""
-    with options.open_existing(db) as ledger:
+    with open_existing(db) as ledger:
         ledger.rebuild()
         print(f"Rebuilt the tables of {count(len(ledger.runs()), 'run')}.")
 
@@ -79,7 +81,7 @@ def migrate(db: Db) -> None:
 
 def restored(db: Db, by: By = None, as_json: AsJson = False) -> None:
     """Say that a backup was restored. What it has as unsent may have been sent, so is in doubt."""
-    with options.open_existing(db) as ledger:
+    with open_existing(db) as ledger:
         doubts = ledger.restored(by=by)
     if as_json:
         print(output.as_json(doubts))
@@ -93,7 +95,7 @@ def restored(db: Db, by: By = None, as_json: AsJson = False) -> None:
 
 def vacuum(db: Db) -> None:
     """Write the store's files afresh, without what was erased or purged. Others must wait."""
-    with options.open_existing(db) as ledger:
+    with open_existing(db) as ledger:
         ledger.vacuum()
     print("The store's files were written afresh.")
 
@@ -160,7 +162,7 @@ def erase(
 ) -> None:
     """Erase contents for good, with all their copies. Statuses and hashes stay."""
     options.check_reason(reason, dry_run=dry_run)
-    with options.open_existing(db, read_only=dry_run) as ledger:
+    with open_existing(db, read_only=dry_run) as ledger:
         what: dict[str, Any] = {
             "tags": options.tags_of(tag),
             "containing": containing,
@@ -222,8 +224,8 @@ def purge(
     as_json: AsJson = False,
 ) -> None:
     """Delete old runs whole, if all their effects are settled."""
-    before, tags = options.parse_moment(older_than), options.tags_of(tag)
-    with options.open_existing(db, read_only=dry_run) as ledger:
+    before, tags = references.parse_moment(older_than), options.tags_of(tag)
+    with open_existing(db, read_only=dry_run) as ledger:
         act = partial(ledger.purge, before, tags=tags, once=once, paused=paused)
         if not (dry_run or yes) and (foreseen := act(dry_run=True)).runs:
             _print_purge(foreseen, done=False, aside=as_json)

@@ -1,5 +1,6 @@
 """Reading a page's query, and making the address of the same page with another."""
 
+import math
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -46,13 +47,13 @@ def words() -> list[str]:
 
 def page_of(items: Sequence[T], size: int) -> Page[T]:
     """A page past the end is the last one, since a list may shrink as it is worked through."""
-    last = max(-(-len(items) // size), 1)
+    last = max(math.ceil(len(items) / size), 1)
     at = min(number("page") or 1, last)
     return Page(items[(at - 1) * size : at * size], at, last, len(items))
 
 
 def here(**changes: Any) -> str:
-    """None drops a parameter. Where in a list one is, and what one just did, are dropped too."""
+    """This page's address with changes. It drops what is None, or not in `_KEPT`."""
     kept: dict[str, Any] = {name: request.args.get(name) or None for name in _KEPT}
     return url_for(request.endpoint or "runs", **kept | changes)
 

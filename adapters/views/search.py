@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ledger.adapters.ui.text import content_of, standing
 from ledger.adapters.views.tree import Line
+from ledger.adapters.views.words import content_of, status_words
 
 
-def has(line: Line, words: Sequence[str]) -> bool:
-    """Whether it has them all. `is:flagged` asks about the line, and is never found in its text."""
-    marks = ["abandoned"] * line.abandoned + (standing(line.effect) if line.effect else [])
-    if any(word[3:] not in marks for word in words if word.startswith("is:")):
+def matches(line: Line, words: Sequence[str]) -> bool:
+    """Whether the line has all the words. One like `is:flagged` tests its status, not its text."""
+    states = ["abandoned"] * line.abandoned + (status_words(line.effect) if line.effect else [])
+    if any(word[3:] not in states for word in words if word.startswith("is:")):
         return False
     if not (wanted := [word for word in words if not word.startswith("is:")]):
         return True
@@ -21,7 +21,7 @@ def has(line: Line, words: Sequence[str]) -> bool:
 def _said_by(line: Line) -> list[Any]:
     caption = ["".join(line.caption[:2]), line.caption.verdict]
     if effect := line.effect:
-        about = [effect.id, effect.key, *effect.targets, *standing(effect)]
+        about = [effect.id, effect.key, *effect.targets, *status_words(effect)]
         return [caption, about, effect.args, effect.result, effect.error]
     return [caption, content_of(line.event)]
 
