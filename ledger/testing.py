@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ledger.engine.session import Deps
-from ledger.errors import InvalidTool, PartlyApplied
+from ledger.errors import InvalidTool, NotAllowed, PartlyApplied
 from ledger.ledger import Ledger
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import DOUBTFUL, Status
@@ -72,6 +72,8 @@ def assert_survives_kills(
         deps: As for `Ledger`, and importable too.
     """
     __tracebackhide__ = True
+    if sys.platform == "win32":
+        raise NotAllowed("Testing with kills needs Linux or macOS, so on Windows run it in WSL.")
     build = _importable(tool, deps)
     made = build()
     for kill in (each for each in Kill if made.undoable or each not in _OF_UNDO):

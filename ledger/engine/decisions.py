@@ -28,7 +28,7 @@ def actor(by: str | None) -> str:
         return codec.check_name(by, "by=")
     try:
         return getpass.getuser()
-    except (OSError, KeyError):  # A container's user may have no name.
+    except (OSError, KeyError, ImportError):  # The user may have no name, and Windows no `pwd`.
         return "person"
 
 

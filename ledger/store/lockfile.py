@@ -1,5 +1,6 @@
 """The file that a holder keeps locked while it lives. The OS unlocks it when the holder dies."""
 
+import sys
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
@@ -32,6 +33,8 @@ class LockFile(forks.Participant):
             self._file.close()
 
     def remove(self) -> None:
+        if sys.platform == "win32":  # Windows cannot delete a file that is open.
+            self.release()
         with suppress(OSError):
             self.path.unlink()
         self.release()

@@ -1,6 +1,7 @@
 """Who may read the files that a ledger makes: their owner, unless the store has been shared."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +13,7 @@ def private(path: str | os.PathLike[str], flags: int) -> int:
 
 def share_like(path: Path, store: os.stat_result) -> None:
     """Give a side file the store's owner, group and mode, as far as this user may."""
-    if os.name != "posix":
+    if sys.platform == "win32":
         return
     with suppress(OSError):
         owner = store.st_uid if os.geteuid() == 0 else -1

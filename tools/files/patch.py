@@ -6,14 +6,16 @@ killed leaves each path as it was before the effect or after it, and can be take
 """
 
 import os
+from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from ledger import Effect, InDoubt, NotApplied, Status, UndoConflict
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
-from ledger.tools.files.root import Root, lstat
+from ledger.tools.files.root import Root, caseless, lstat
 from ledger.tools.kit import COPY_MISSING, is_settled, read_copy
 
 Side = Literal["before", "after", "neither"]
@@ -92,7 +94,7 @@ class Patch:
         reached = self.root.reaches(name)
         if not reached and str(Path(name).parent) not in self.changes:
             return "neither"
-        if not reached or (found := lstat(path)) is None:
+        if not reached or self._is_respelled(name) or (found := lstat(path)) is None:
             if after is None:
                 return "after"
             if before is None:
@@ -119,6 +121,16 @@ class Patch:
         ):
             return "after"
         return "neither"
+
+    def _is_respelled(self, name: str) -> bool:
+        """After `mv a A`, a disk that ignores case still finds `a`. It must count as gone."""
+        if self._spellings[caseless(name)] == 1:
+            return False
+        return (found := self.root.as_on_disk(name)) != name and found in self.changes
+
+    @cached_property
+    def _spellings(self) -> Counter[str]:
+        return Counter(map(caseless, self.changes))
 
     def _is_new_folder(self, name: str) -> bool:
         before, after = self.changes[name]

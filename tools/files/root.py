@@ -2,8 +2,9 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,6 +82,20 @@ class Root:
         with failure_is_not_applied(given):
             if StoreFiles(effect).owns(str(path), lstat(path)):
                 raise NotApplied(f"{given!r} is the ledger's own store, which no tool may touch.")
+            return self.as_on_disk(self.name_of(path))
+
+    def as_on_disk(self, name: str) -> str:
+        """The name as its folders list it. A Mac's disk finds `notes.txt` by `Notes.txt` too."""
+        path = self.path
+        for part in Path(name).parts:
+            # Listing a folder can be slow, so an ASCII name is first tried in the other case.
+            other = part.swapcase() if part.isascii() else part
+            with suppress(OSError):
+                if lstat(path / other) and lstat(path / part):
+                    listed = os.listdir(path)  # noqa: PTH208
+                    alike = (each for each in listed if caseless(each) == caseless(part))
+                    part = part if part in listed else next(alike, part)
+            path /= part
         return self.name_of(path)
 
     def locate_to_change(self, given: str, effect: Effect, *, follow: bool = True) -> str:
@@ -115,6 +130,11 @@ class Root:
                 f"It was made in {logged}. Register a Workspace of that folder, or if the folder "
                 "has moved here, give that path as destination=."
             )
+
+
+def caseless(name: str) -> str:
+    """Names for which this is equal are one name to a disk that ignores case, as a Mac's does."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def lstat(path: Path) -> os.stat_result | None:
