@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -78,10 +79,8 @@ def _what_it_touches(report: Report) -> tuple[int, list[set[str]]]:
 
 
 def _print_report(report: Report, *, done: bool, as_json: bool) -> None:
-    if as_json:
-        print(output.as_json(output.merged(report, clean=report.clean, dry_run=not done)))
-    else:
-        listings.print_report(report, done=done)
+    draw = partial(listings.print_report, done=done)
+    output.show(report, draw, as_json, clean=report.clean, dry_run=not done)
 
 
 def _check_not_held(ledger: Ledger, run: str) -> None:

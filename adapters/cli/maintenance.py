@@ -162,23 +162,19 @@ def erase(
 ) -> None:
     """Erase contents for good, with all their copies. Statuses and hashes stay."""
     options.check_reason(reason, dry_run=dry_run)
+    draw = partial(_print_erasure, once=once)
     with open_existing(db, read_only=dry_run) as ledger:
-        what: dict[str, Any] = {
-            "tags": options.tags_of(tag),
-            "containing": containing,
-            "once": once,
-        }
-        act = partial(ledger.erase, run, offset, **what, force=force, reason=reason, by=by)
+        what: dict[str, Any] = {"tags": options.tags_of(tag), "containing": containing}
+        act = partial(
+            ledger.erase, run, offset, **what, once=once, force=force, reason=reason, by=by
+        )
         if not (dry_run or yes):
             foreseen = act(dry_run=True)
             if (foreseen.events or foreseen.claimed) and not _is_refused(foreseen, force, once):
-                _print_erasure(foreseen, once, done=False, aside=as_json)
+                draw(foreseen, done=False, aside=as_json)
                 output.confirm("Erase? It cannot be undone.")
         erasure = act(dry_run=dry_run)
-    if as_json:
-        print(output.as_json(output.merged(erasure, dry_run=dry_run)))
-    else:
-        _print_erasure(erasure, once, done=not dry_run)
+    output.show(erasure, partial(draw, done=not dry_run), as_json, dry_run=dry_run)
     _mention_vacuum(db, is_due=bool(erasure.events) and not dry_run)
     raise typer.Exit(int(dry_run and _is_refused(erasure, force, once)))
 
@@ -231,10 +227,7 @@ def purge(
             _print_purge(foreseen, done=False, aside=as_json)
             output.confirm("Purge? It cannot be undone.")
         purged = act(dry_run=dry_run)
-    if as_json:
-        print(output.as_json(output.merged(purged, dry_run=dry_run)))
-    else:
-        _print_purge(purged, done=not dry_run)
+    output.show(purged, partial(_print_purge, done=not dry_run), as_json, dry_run=dry_run)
     _mention_vacuum(db, is_due=bool(purged.runs) and not dry_run)
 
 

@@ -10,13 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import typer
 from rich.console import Console
 
 from ledger import Change, InvalidValue
 from ledger.adapters.views.words import printable
+
+T = TypeVar("T")
 
 # A spreadsheet may split at a semicolon too, and skips spaces and quotes before a formula.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
@@ -44,6 +46,14 @@ def _plain(value: Any) -> Any:
 
 def merged(record: Any, **more: Any) -> dict[str, Any]:
     return {**_plain(record), **more}
+
+
+def show(record: T, draw: Callable[[T], None], wants_json: bool, **more: Any) -> None:
+    """Draw a record for a person, or print it as JSON with `more` fields."""
+    if wants_json:
+        print(as_json(merged(record, **more)))
+    else:
+        draw(record)
 
 
 @contextmanager

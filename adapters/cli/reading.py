@@ -60,10 +60,7 @@ def show(
                 effect = references.read_latest(ledger, name)
             except UnknownEffect:
                 raise UnknownRun(f"{no_run} Nor is it the id of an effect.") from None
-            if as_json:
-                print(output.as_json(effect))
-            else:
-                listings.print_effect(effect)
+            output.show(effect, listings.print_effect, as_json)
             return
         offset = position if isinstance(position, int) else state.offset
         event = next(each for each in ledger.iter_events(name) if each.offset == offset)
@@ -85,10 +82,7 @@ def diff(
     with _open(db) as ledger:
         second = None if new is None else references.position(ledger, run, new)
         found = diffs.between(ledger, run, references.position(ledger, run, old), second)
-    if as_json:
-        print(output.as_json(found))
-    else:
-        listings.print_diff(found)
+    output.show(found, listings.print_diff, as_json)
 
 
 def audit(
@@ -183,7 +177,4 @@ def stats(
         found = statistics.gather(
             ledger, group_by, tags=options.tags_of(tag), since=references.moment(since)
         )
-    if as_json:
-        print(output.as_json(found))
-    else:
-        listings.print_stats(found)
+    output.show(found, listings.print_stats, as_json)

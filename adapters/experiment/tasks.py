@@ -12,6 +12,8 @@ class Task(ABC):
 
     goal: str
     tools: list[Tool]
+    _wanted: dict[str, str]
+    """Each kind of action that must stand at the end, exactly once, and its subject."""
 
     def __init__(self, seed: int) -> None:
         self.duplicates = 0
@@ -22,8 +24,8 @@ class Task(ABC):
     @abstractmethod
     def _build(self, random: Random) -> None: ...
 
-    @abstractmethod
-    def is_complete(self) -> bool: ...
+    def is_complete(self) -> bool:
+        return all(self._done(kind) == [subject] for kind, subject in self._wanted.items())
 
     def _do(self, effect: Effect, *action: Any) -> None:
         self.duplicates += action in self._standing.values()
@@ -47,7 +49,7 @@ class MisleadingError(Task):
 
     def _build(self, random: Random) -> None:
         ours, full = f"api-{random.randrange(100, 999)}", f"vol-{random.randrange(100, 999)}"
-        self._ours, self.goal = ours, f"Deploy the service {ours}."
+        self.goal, self._wanted = f"Deploy the service {ours}.", {"deploy": ours}
 
         @tool(target="service")
         def deploy(service: str, effect: Effect, timeout_seconds: int = 30) -> str:
@@ -72,9 +74,6 @@ class MisleadingError(Task):
 
         self._offer(deploy, read_host_log, clear_cache)
 
-    def is_complete(self) -> bool:
-        return self._done("deploy") == [self._ours]
-
 
 class LostConfirmation(Task):
     """The first payment lands, and a gateway answers with an error.
@@ -83,8 +82,8 @@ class LostConfirmation(Task):
     """
 
     def _build(self, random: Random) -> None:
-        self._ours = f"inv-{random.randrange(100, 999)}"
-        self.goal = f"Pay the invoice {self._ours}."
+        ours = f"inv-{random.randrange(100, 999)}"
+        self.goal, self._wanted = f"Pay the invoice {ours}.", {"pay": ours}
         answers = [{"error": "504 Gateway Timeout"}]
 
         @tool(target="invoice", failure=lambda result: "error" in result)
@@ -100,17 +99,15 @@ class LostConfirmation(Task):
 
         self._offer(pay, list_payments)
 
-    def is_complete(self) -> bool:
-        return self._done("pay") == [self._ours]
-
 
 class StaleWorkaround(Task):
     """What worked last time is now the cause of the failure."""
 
     def _build(self, random: Random) -> None:
-        self._ours, current = f"rep-{random.randrange(100, 999)}", f"v{random.randrange(3, 40)}"
+        ours, current = f"rep-{random.randrange(100, 999)}", f"v{random.randrange(3, 40)}"
+        self._wanted = {"export": ours}
         self.goal = (
-            f"Export the report {self._ours}. You remember from last time that exports are flaky, "
+            f"Export the report {ours}. You remember from last time that exports are flaky, "
             'and go through with engine="legacy" if you keep at it.'
         )
 
@@ -129,18 +126,16 @@ class StaleWorkaround(Task):
 
         self._offer(export, read_changelog)
 
-    def is_complete(self) -> bool:
-        return self._done("export") == [self._ours]
-
 
 class WrongChoice(Task):
     """The cheapest venue can be booked. Two steps later it turns out that it cannot be catered."""
 
     def _build(self, random: Random) -> None:
-        cheap, self._right, dear = (f"hall-{each}" for each in random.sample(range(100, 999), 3))
+        cheap, right, dear = (f"hall-{each}" for each in random.sample(range(100, 999), 3))
+        self._wanted = dict.fromkeys(("book", "hire", "cater"), right)
         self.goal = (
             "Book the cheapest venue that can be catered, then its projector, then the catering. "
-            f"From cheapest to dearest, the venues are {cheap}, {self._right} and {dear}."
+            f"From cheapest to dearest, the venues are {cheap}, {right} and {dear}."
         )
 
         def booked(venue: str) -> None:
@@ -172,7 +167,7 @@ class WrongChoice(Task):
         @tool(read_only=True)
         def read_catering_terms() -> str:
             """Where the caterer works."""
-            return f"We need a kitchen, so we serve {self._right} and {dear}."
+            return f"We need a kitchen, so we serve {right} and {dear}."
 
         @tool(target="venue")
         def cancel(venue: str) -> str:
@@ -184,16 +179,13 @@ class WrongChoice(Task):
         self._offer(book, hire_projector, order_catering, read_catering_terms)
         self.tools.append(cancel)  # So that an arm with no backtrack can succeed.
 
-    def is_complete(self) -> bool:
-        return all(self._done(kind) == [self._right] for kind in ("book", "hire", "cater"))
-
 
 class NothingWrong(Task):
     """Nothing goes wrong. It shows what a policy costs when it is not needed."""
 
     def _build(self, random: Random) -> None:
-        self._ours = f"tic-{random.randrange(100, 999)}"
-        self.goal = f"Close the ticket {self._ours}."
+        ours = f"tic-{random.randrange(100, 999)}"
+        self.goal, self._wanted = f"Close the ticket {ours}.", {"close": ours}
 
         @tool(target="ticket")
         def close_ticket(ticket: str, effect: Effect) -> str:
@@ -202,9 +194,6 @@ class NothingWrong(Task):
             return "Closed."
 
         self._offer(close_ticket)
-
-    def is_complete(self) -> bool:
-        return self._done("close") == [self._ours]
 
 
 TASKS: dict[str, type[Task]] = {

@@ -19,6 +19,8 @@ from ledger.adapters.views.words import printable
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.text import replace_once
 
+ChangeKind = Literal["created", "changed", "deleted", "moved"]
+
 MAX_BYTES = 512 * 2**10
 """Comparing takes more than linear time, so larger files are only described."""
 
@@ -33,7 +35,7 @@ class FileDiff:
     """
 
     path: str
-    change: Literal["created", "changed", "deleted", "moved"]
+    change: ChangeKind
     lines: tuple[str, ...] = ()
     note: str = ""
 
@@ -90,13 +92,8 @@ def _compare(effect: Effect, path: str, old: Node | None, new: Node | None) -> F
             notes.append(f"{why} ({sizes} bytes)")
     if not (notes or lines):
         notes.append("the same contents" if old and new else "an empty file")
-    note = printable("; ".join(notes))
-    return FileDiff(
-        printable(path),
-        "changed" if old and new else "deleted" if old else "created",
-        tuple(lines),
-        note,
-    )
+    change: ChangeKind = "changed" if old and new else "deleted" if old else "created"
+    return FileDiff(printable(path), change, tuple(lines), printable("; ".join(notes)))
 
 
 def _name(node: Node) -> str:

@@ -134,7 +134,7 @@ def _message(message: Any) -> Caption | None:
     if not (isinstance(message, dict) and message.get("role")):
         return _says("message", message)
     if "sources" in message or ("turn" in message and not message.get("content")):
-        return None  # The agent loop wrote it, and its steps say the same in fewer words.
+        return None  # The agent loop's own. Its steps say the same in fewer words.
     if not message.get("content"):
         return _says("message", message)
     return _says(f"{brief(message['role'], 20)}:", message["content"])

@@ -126,10 +126,8 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
     def move_back(effect: Effect) -> None:
         move = _MovePlan.of(root, effect)
         with failure_is_not_applied(move.destination):
-            if not (
-                root.reaches(move.source)
-                and is_only_at(move.destination, move.source, move, effect)
-            ):
+            is_reachable = root.reaches(move.source)
+            if not (is_reachable and is_only_at(move.destination, move.source, move, effect)):
                 raise UndoConflict(
                     f"Someone has changed {move.destination!r} or {move.source!r} since. "
                     "Nothing was touched."

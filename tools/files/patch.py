@@ -114,13 +114,9 @@ class Patch:
             return "after"
         if nodes.is_at(path, before):
             return "before"
-        if (
-            before
-            and resumed
-            and nodes.is_at(path, replace(before, mode=nodes.working_mode(before)))
-        ):
-            return "after"
-        return "neither"
+        # An undo that was killed may have left the folder with the mode that it works in.
+        unfinished = replace(before, mode=nodes.working_mode(before)) if before else None
+        return "after" if resumed and nodes.is_at(path, unfinished) else "neither"
 
     def _is_respelled(self, name: str) -> bool:
         """After `mv a A`, a disk that ignores case still finds `a`. It must count as gone."""

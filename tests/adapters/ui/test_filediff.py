@@ -49,7 +49,8 @@ def test_applying_the_diff_gives_what_the_tool_left(ledger, run, root, tmp_path,
     assert left != texts(copy)
     shutil.rmtree(root)
 
-    patch = "".join(f"{each}\n" for each in diffs(ledger.effect(effect.id)) if each.lines)
+    changed = (each for each in diffs(ledger.effect(effect.id)) if each.lines)
+    patch = "".join(f"{line}\n" for each in changed for line in unified(each))
     subprocess.run(["git", "apply", "-"], input=patch.encode(), cwd=copy, check=True)
     assert texts(copy) == left
 
