@@ -25,7 +25,8 @@ def trial(tmp_path):
 
 
 def subject(task):
-    return TASKS[task](0)._ours
+    [wanted] = TASKS[task](0)._wanted.values()
+    return wanted
 
 
 @pytest.mark.parametrize("task", TASKS)
