@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -24,7 +25,8 @@ from ledger import (
 from ledger.adapters.cli import listings, options, output, terminal
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, EffectId, Reason, RunName, Yes
 from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
-from ledger.adapters.views.needs import read_pinned
+from ledger.adapters.views import references
+from ledger.adapters.views.references import read_pinned
 
 
 @with_toolkit
@@ -48,7 +50,7 @@ def backtrack(
     """
     options.check_reason(reason, dry_run=dry_run)
     with kit.open(db, run, read_only=dry_run) as ledger:
-        target, kept = options.position(ledger, run, to), keep or ()
+        target, kept = references.position(ledger, run, to), keep or ()
         foreseen = ledger.preview(run, target, reason=reason, keep=kept)
         if dry_run:
             _print_report(foreseen, done=False, as_json=as_json)
@@ -60,7 +62,7 @@ def backtrack(
             output.confirm("Backtrack?")
         with ledger.operate(run, reason=reason, by=by) as opened:
             now = opened.backtrack(target, reason=reason, keep=kept, dry_run=True)
-            if _gist(now) != _gist(foreseen):
+            if _what_it_touches(now) != _what_it_touches(foreseen):
                 raise NotAllowed("The run has changed since the preview. Run this again.")
             report = opened.backtrack(target, reason=reason, keep=kept)
     _print_report(report, done=True, as_json=as_json)
@@ -71,16 +73,14 @@ def _may_yet_be_undone(effect: Effect) -> bool:
     return effect.undoable and effect.status != Status.PARTLY_UNDONE
 
 
-def _gist(report: Report) -> tuple[int, list[set[str]]]:
+def _what_it_touches(report: Report) -> tuple[int, list[set[str]]]:
     groups = (report.undone, report.discarded, report.flagged)
     return report.target, [{each.id for each in group} for group in groups]
 
 
 def _print_report(report: Report, *, done: bool, as_json: bool) -> None:
-    if as_json:
-        print(output.as_json(output.merged(report, clean=report.clean, dry_run=not done)))
-    else:
-        listings.print_report(report, done=done)
+    draw = partial(listings.print_report, done=done)
+    output.show(report, draw, as_json, clean=report.clean, dry_run=not done)
 
 
 def _check_not_held(ledger: Ledger, run: str) -> None:
@@ -94,7 +94,7 @@ def _finish(effects: Sequence[Effect], *, as_json: bool, ok: bool, nothing: str 
     if as_json:
         output.print_json(effects)
     elif effects:
-        terminal.print_effects(effects)
+        listings.print_effects(effects)
     else:
         print(nothing)
     if not ok:

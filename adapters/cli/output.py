@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import typer
 from rich.console import Console
-from rich.progress import Progress
 
 from ledger import Change, InvalidValue
 from ledger.adapters.views.words import printable
+
+T = TypeVar("T")
 
 # A spreadsheet may split at a semicolon too, and skips spaces and quotes before a formula.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
@@ -45,6 +46,14 @@ def _plain(value: Any) -> Any:
 
 def merged(record: Any, **more: Any) -> dict[str, Any]:
     return {**_plain(record), **more}
+
+
+def show(record: T, draw: Callable[[T], None], wants_json: bool, **more: Any) -> None:
+    """Draw a record for a person, or print it as JSON with `more` fields."""
+    if wants_json:
+        print(as_json(merged(record, **more)))
+    else:
+        draw(record)
 
 
 @contextmanager
@@ -84,6 +93,8 @@ def _cell(value: Any) -> str:
 @contextmanager
 def progress(verb: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """A bar on stderr, if that is a terminal."""
+    from rich.progress import Progress  # Few commands need it, and it would slow the others.
+
     errors = Console(stderr=True)
     hidden = not errors.is_terminal
     with Progress(console=errors, transient=True, disable=hidden, redirect_stdout=False) as bar:

@@ -6,20 +6,22 @@ killed leaves each path as it was before the effect or after it, and can be take
 """
 
 import os
+from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from ledger import Effect, InDoubt, NotApplied, Status, UndoConflict
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
-from ledger.tools.files.root import Root, lstat
+from ledger.tools.files.root import Root, caseless, lstat
 from ledger.tools.kit import COPY_MISSING, is_settled, read_copy
 
 Side = Literal["before", "after", "neither"]
 
 
-class Change(NamedTuple):
+class PathChange(NamedTuple):
     before: Node | None
     after: Node | None
 
@@ -33,7 +35,7 @@ class Patch:
     """A file's old contents are in the blob that its `before.digest` names."""
 
     root: Root
-    changes: dict[str, Change]
+    changes: dict[str, PathChange]
 
     def as_json(self) -> dict[str, Any]:
         changes = {
@@ -48,7 +50,7 @@ class Patch:
             raise UndoConflict(COPY_MISSING)
         root.check_same(saved["root"])
         changes = {
-            name: Change(*(node and Node(**node) for node in pair))
+            name: PathChange(*(node and Node(**node) for node in pair))
             for name, pair in saved["changes"].items()
         }
         return cls(root, changes)
@@ -61,7 +63,7 @@ class Patch:
         self._revert([name for name, side in sides.items() if side == "after"], effect)
 
     def confirm(self, wanted: Side) -> None:
-        """For a check of what is settled. There is nothing to finish, so it only looks."""
+        """Raise unless every path is on that side. It is for settled effects, so it only reads."""
         undone = wanted == "before"
         names = (name for name in self.changes if not (undone and self._is_new_folder(name)))
         if changed := [name for name in names if self._side(name, undone) != wanted]:
@@ -84,7 +86,7 @@ class Patch:
         names = sorted(self.changes, key=lambda name: name.split("/"))
         for name in names if resumed else ():
             if self.root.reaches(name):
-                nodes.remove(nodes.spare(self.root / name, effect.undo_key))
+                nodes.remove(nodes.temp_path(self.root / name, effect.undo_key))
         return {name: self._side(name, resumed) for name in names}
 
     def _side(self, name: str, resumed: bool) -> Side:
@@ -92,7 +94,7 @@ class Patch:
         reached = self.root.reaches(name)
         if not reached and str(Path(name).parent) not in self.changes:
             return "neither"
-        if not reached or (found := lstat(path)) is None:
+        if not reached or self._is_respelled(name) or (found := lstat(path)) is None:
             if after is None:
                 return "after"
             if before is None:
@@ -106,25 +108,31 @@ class Patch:
             return "before" if nodes.is_at(path, before) else "neither"
         if self._is_new_folder(name):
             return "after"  # It goes only if it is empty.
-        if _is_folder(before) != _is_folder(after) and self._holds_strangers(name):
+        if _is_folder(before) != _is_folder(after) and self._holds_other_files(name):
             return "neither"
         if nodes.is_at(path, after):
             return "after"
         if nodes.is_at(path, before):
             return "before"
-        if (
-            before
-            and resumed
-            and nodes.is_at(path, replace(before, mode=nodes.working_mode(before)))
-        ):
-            return "after"
-        return "neither"
+        # An undo that was killed may have left the folder with the mode that it works in.
+        unfinished = replace(before, mode=nodes.working_mode(before)) if before else None
+        return "after" if resumed and nodes.is_at(path, unfinished) else "neither"
+
+    def _is_respelled(self, name: str) -> bool:
+        """After `mv a A`, a disk that ignores case still finds `a`. It must count as gone."""
+        if self._spellings[caseless(name)] == 1:
+            return False
+        return (found := self.root.as_on_disk(name)) != name and found in self.changes
+
+    @cached_property
+    def _spellings(self) -> Counter[str]:
+        return Counter(map(caseless, self.changes))
 
     def _is_new_folder(self, name: str) -> bool:
         before, after = self.changes[name]
         return before is None and _is_folder(after)
 
-    def _holds_strangers(self, name: str) -> bool:
+    def _holds_other_files(self, name: str) -> bool:
         held = os.listdir(self.root / name)  # noqa: PTH208
         return any(f"{name}/{each}" not in self.changes for each in held)
 

@@ -2,8 +2,9 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ MAX_PATH_CHARS = 4096
 _SIDE_FILE = re.compile(r"(-wal|-shm|-journal|-sent|-\w+\.lock)?(/.*)?")
 
 
-class Store:
+class StoreFiles:
     """The ledger's own files. They must not even be opened: closing one drops SQLite's locks."""
 
     def __init__(self, effect: Effect) -> None:
@@ -72,15 +73,29 @@ class Root:
         if path.is_relative_to(self.destination) and not path.is_relative_to(self.path):
             path = self.path / path.relative_to(self.destination)  # It was called before a move.
         folder, last = (path, "") if follow or path.name == ".." else (path.parent, path.name)
-        with explained(given):
+        with failure_is_not_applied(given):
             real = os.path.realpath(folder)
         if real != os.path.realpath(real) or os.path.islink(real):  # noqa: PTH114
             raise NotApplied(f"{given!r} goes through a loop of links.")
         if not (path := Path(real, last)).is_relative_to(self.path):
             raise NotApplied(f"{given!r} leads outside the workspace. Give a path inside it.")
-        with explained(given):
-            if Store(effect).owns(str(path), lstat(path)):
+        with failure_is_not_applied(given):
+            if StoreFiles(effect).owns(str(path), lstat(path)):
                 raise NotApplied(f"{given!r} is the ledger's own store, which no tool may touch.")
+            return self.as_on_disk(self.name_of(path))
+
+    def as_on_disk(self, name: str) -> str:
+        """The name as its folders list it. A Mac's disk finds `notes.txt` by `Notes.txt` too."""
+        path = self.path
+        for part in Path(name).parts:
+            # Listing a folder can be slow, so an ASCII name is first tried in the other case.
+            other = part.swapcase() if part.isascii() else part
+            with suppress(OSError):
+                if lstat(path / other) and lstat(path / part):
+                    listed = os.listdir(path)  # noqa: PTH208
+                    alike = (each for each in listed if caseless(each) == caseless(part))
+                    part = part if part in listed else next(alike, part)
+            path /= part
         return self.name_of(path)
 
     def locate_to_change(self, given: str, effect: Effect, *, follow: bool = True) -> str:
@@ -89,7 +104,7 @@ class Root:
             raise NotApplied(f"{given!r} is the workspace itself. Name something inside it.")
         if ".git" in name.casefold().split("/"):
             raise NotApplied(f"{given!r} belongs to Git. Only a git command should change it.")
-        if Store(effect).is_within(str(self / name)):
+        if StoreFiles(effect).is_within(str(self / name)):
             raise NotApplied(f"{given!r} holds the ledger's own store, which no tool may touch.")
         return name
 
@@ -117,6 +132,11 @@ class Root:
             )
 
 
+def caseless(name: str) -> str:
+    """Names for which this is equal are one name to a disk that ignores case, as a Mac's does."""
+    return unicodedata.normalize("NFD", name).casefold()
+
+
 def lstat(path: Path) -> os.stat_result | None:
     try:
         return path.lstat()
@@ -125,8 +145,8 @@ def lstat(path: Path) -> os.stat_result | None:
 
 
 @contextmanager
-def explained(name: str) -> Iterator[None]:
-    """For steps that change nothing if they fail."""
+def failure_is_not_applied(name: str) -> Iterator[None]:
+    """Turn an OS error into `NotApplied`. It is for steps that change nothing if they fail."""
     try:
         yield
     except OSError as error:

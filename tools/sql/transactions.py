@@ -72,6 +72,7 @@ def _open(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=LOCK_SECONDS)
     connection.execute("PRAGMA foreign_keys=ON")
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute("PRAGMA fullfsync=ON")  # On macOS, no other sync reaches the disk.
     return connection
 
 
@@ -96,7 +97,7 @@ def transaction(engine: sa.Engine, *, read_only: bool = False) -> Iterator[sa.Co
 
 @contextmanager
 def _unprepared(connection: sa.Connection) -> Iterator[None]:
-    """psycopg prepares what it has run five times, in a session that a pooler gives to others."""
+    """Stop psycopg from preparing statements, since a pooler gives the session to others next."""
     raw: Any = connection.connection.dbapi_connection
     if (threshold := getattr(raw, "prepare_threshold", None)) is None:
         yield
