@@ -6,6 +6,8 @@ the modules that they come from are not.
 
 from ledger.engine.attempts.reconcile import Finding
 from ledger.engine.branches.backtrack import Report
+from ledger.engine.transaction import Transaction
+from ledger.engine.view import RunView
 from ledger.errors import (
     BehindBarrier,
     BlobMissing,
@@ -38,10 +40,12 @@ from ledger.errors import (
 )
 from ledger.ledger import Ledger
 from ledger.log.branch import State
+from ledger.log.codec import quote
 from ledger.log.effect import Effect, Outcome
 from ledger.log.events import Event
 from ledger.log.lifecycle import Status
 from ledger.log.records import Change
+from ledger.log.targets import overlap
 from ledger.log.typed import TypedEvent
 from ledger.run import Run
 from ledger.settings import Settings
@@ -49,9 +53,11 @@ from ledger.store.audit import RunInfo
 from ledger.store.maintenance.erase import Erasure
 from ledger.store.maintenance.purge import Purge
 from ledger.store.maintenance.verify import Verification
+from ledger.tool.arguments import BadArguments, ValidArguments
 from ledger.tool.declare import Tool, tool
 
 __all__ = [
+    "BadArguments",
     "BehindBarrier",
     "BlobMissing",
     "CallFailed",
@@ -84,18 +90,23 @@ __all__ = [
     "RunBusy",
     "RunClosed",
     "RunInfo",
+    "RunView",
     "Settings",
     "State",
     "Status",
     "StoreError",
     "StoreNotFound",
     "Tool",
+    "Transaction",
     "TypedEvent",
     "UndoConflict",
     "UnknownCheckpoint",
     "UnknownEffect",
     "UnknownEvent",
     "UnknownRun",
+    "ValidArguments",
     "Verification",
+    "overlap",
+    "quote",
     "tool",
 ]

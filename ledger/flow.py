@@ -242,6 +242,18 @@ def blocking(method: Callable[P, Flow[T]]) -> Callable[P, T]:
     return run
 
 
+def nested(method: Callable[P, T]) -> Callable[P, Flow[T]]:
+    """A bound `blocking` method as a part of another flow: `yield from nested(run.call)(...)`."""
+    bound: Any = method
+
+    def steps(*args: P.args, **kwargs: P.kwargs) -> Flow[T]:
+        result: T = yield from bound.flow(bound.__self__, *args, **kwargs)
+        yield Sleep(0)  # After a `HandOver` the flow is on the event loop, where it may do no I/O.
+        return result
+
+    return steps
+
+
 def twin(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     """The async form of a method: of its flow if it is `blocking`, or else of it in a thread."""
 

@@ -1,29 +1,46 @@
 """`Run`: an agent's history and effects, for its one writer."""
 
+import math
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from types import TracebackType
+from datetime import datetime
+from functools import partial
+from types import MappingProxyType, TracebackType
 from typing import Any, Self, TypeVar
 
 from ledger.engine.attempts import outbox, recovery
+from ledger.engine.attempts.discard import discard
 from ledger.engine.branches import notices
 from ledger.engine.branches.backtrack import Report, backtrack, preview
 from ledger.engine.branches.undo import undo
 from ledger.engine.calls.call import Call
-from ledger.engine.session import Services, Session
+from ledger.engine.calls.targets import targets_of
+from ledger.engine.session import Services, Session, register
+from ledger.engine.transaction import Sources, Transaction, check_sources, transact
+from ledger.engine.view import RunView
 from ledger.engine.writer import Operator, Writer, check_not_abandoned, tie_child
 from ledger.errors import InvalidValue, RunClosed, UnknownEffect
-from ledger.flow import Flow, Sleep, blocking, loop_is_running, run_async, run_blocking, twin
+from ledger.flow import (
+    Flow,
+    Sleep,
+    blocking,
+    is_async,
+    loop_is_running,
+    run_async,
+    run_blocking,
+    twin,
+)
 from ledger.log import codec, typed
 from ledger.log import contents as c
 from ledger.log.branch import State
 from ledger.log.effect import Effect, Outcome
+from ledger.log.events import to_datetime
 from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
 from ledger.settings import is_seconds
 from ledger.store import restores
 from ledger.store.audit import as_it_stands, check_tags
-from ledger.store.journal import Batch
+from ledger.tool.arguments import ValidArguments
 from ledger.tool.declare import Tool
 
 T = TypeVar("T")
@@ -54,6 +71,7 @@ class Run:
         self._wait, self._parent = wait, parent
         self._opening = threading.Lock()
         self._opened: Session | None = None
+        self._view: RunView | None = None
 
     # Opening and closing.
 
@@ -82,6 +100,16 @@ class Run:
     @property
     def _session(self) -> Session:
         return self._opened or run_blocking(self._open())
+
+    @blocking
+    def ensure_open(self) -> Flow[None]:
+        """Open the run if that was left to first use, and raise if it can no longer act.
+
+        That is `RunClosed`, `Fenced` or `RunAbandoned`, as far as the log has been read.
+        """
+        session = yield from self._open()
+        session.authorise()
+        check_not_abandoned(session.replay)
 
     def close(self) -> None:
         """Stop being the writer. This does not commit the outbox."""
@@ -114,32 +142,68 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.name!r}>"
 
+    # What the run shares with its ledger.
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """The ledger's tools by name."""
+        return MappingProxyType(self._writer.services.tools)
+
+    def register(self, *tools: Tool) -> None:
+        """Add tools to the ledger's, so that their effects can be delivered, checked and undone."""
+        for each in tools:
+            register(self._writer.services.tools, each)
+
+    def redact(self, value: Any) -> Any:
+        """JSON data as the ledger's `redact` hook leaves it.
+
+        Use it before cutting or hashing text to log: the hook would not know a secret afterwards.
+        """
+        redactor = self._writer.services.store.redactor
+        return redactor.value(value) if redactor else value
+
+    def now(self) -> datetime:
+        """The time by the clock that stamps events."""
+        return to_datetime(self._writer.services.store.stamp())
+
     # State, which follows the branch.
 
-    def _add(self, content: c.Content) -> Flow[int]:
-        session = yield from self._open()
-        return session.write(lambda batch: batch.add(content))
+    def _transact(self, write: Callable[[Transaction], T]) -> Flow[T]:
+        return (yield from self._open()).write(partial(transact, write))
+
+    @blocking
+    def transact(self, write: Callable[[Transaction], T]) -> Flow[T]:
+        """Log all that a function adds to its `Transaction`, or none of it, and return its result.
+
+        If a worker or a person logs something first, the function is called again. So it should
+        do nothing else.
+        """
+        if not callable(write) or is_async(write):
+            raise InvalidValue(
+                f"transact() takes a plain function of a Transaction, not {write!r}."
+            )
+        return self._transact(write)
 
     @blocking
     def append(self, message: Any) -> Flow[int]:
         """Log a JSON message, and return its offset."""
-        text = codec.encode(message, "message")
-        session = yield from self._open()
-        return session.write(
-            lambda batch: batch.add_text(c.APPENDED, c.APPENDED_VERSION, text, on_branch=True)
-        )
+        return self._transact(lambda tx: tx.append(message))
 
     @blocking
     def set(self, key: str, value: Any) -> Flow[int]:
         """Log a JSON value under a key, and return its offset."""
-        codec.encode(value, f"values[{codec.check_text(key, 'A key')!r}]")
-        return (yield from self._add(c.ValueSet(key=key, value=value)))
+        return self._transact(lambda tx: tx.set(key, value))
 
     @blocking
     def checkpoint(self, label: str, *, barrier: bool = False) -> Flow[int]:
         """Name this position, and return its offset. No backtrack crosses a `barrier`."""
-        kind = c.BarrierSet if barrier else c.Checkpointed
-        return (yield from self._add(kind(label=codec.check_name(label, "A checkpoint's label"))))
+        return self._transact(lambda tx: tx.checkpoint(label, barrier=barrier))
+
+    @property
+    def view(self) -> RunView:
+        """The run's events, context and effects, to be read a piece at a time."""
+        self._view = self._view or RunView(self._session.journal)
+        return self._view
 
     @property
     def state(self) -> State:
@@ -186,24 +250,12 @@ class Run:
     @blocking
     def rewrite(self, messages: Sequence[Any]) -> Flow[int]:
         """Replace the context from here on, as with a summary. State and effects are untouched."""
-        if not isinstance(messages, list | tuple):
-            raise InvalidValue(
-                f"rewrite() takes a list of messages, not {type(messages).__name__}."
-            )
-        codec.encode(messages := list(messages), "messages")
-
-        def decide(batch: Batch) -> int:
-            copied = [
-                (batch.replay.run, offset) for offset in batch.replay.branch.origins(messages)
-            ]
-            return batch.add(c.Rewritten(messages=messages, sources=tuple(copied)))
-
-        return (yield from self._open()).write(decide)
+        return self._transact(lambda tx: tx.rewrite(messages))
 
     @blocking
     def note(self, text: str) -> Flow[int]:
         """Log something learnt. Notes survive every backtrack, and are restated after one."""
-        return (yield from self._add(c.Noted(text=codec.check_text(text, "A note"))))
+        return self._transact(lambda tx: tx.note(text))
 
     @property
     def notes(self) -> list[str]:
@@ -215,24 +267,42 @@ class Run:
     def call(
         self,
         tool: Tool | str,
-        args: Mapping[str, Any] | str | None = None,
+        args: Mapping[str, Any] | str | ValidArguments | None = None,
         *,
         call_id: str | None = None,
         again: bool = False,
         handler: Callable[..., Any] | None = None,
+        sources: Sources = (),
     ) -> Flow[Outcome]:
         """Call a tool. Its own error, bad arguments or an unknown name is an outcome.
 
         Args:
-            args: A mapping, or the JSON text of one.
+            args: A mapping, the JSON text of one, or what `tool.validate` returned.
             call_id: Names this call on the branch. Asked again, it returns the call's current
                 status, or tries again if it failed.
             again: Override the repeat guard, on the record.
             handler: Runs in place of the tool's own function, if the call is sent at once.
+            sources: The (run id, offset) of each event that the arguments were copied from, in
+                this run or a relative. Erasing one of those erases the call too.
         """
+        sources = check_sources(sources)
         session = yield from self._open()
-        call = Call(session, tool, args, call_id=call_id, again=again, handler=handler)
+        call = Call(
+            session, tool, args, call_id=call_id, again=again, handler=handler, sources=sources
+        )
         return (yield from call.make())
+
+    def targets(
+        self,
+        tool: Tool,
+        args: Mapping[str, Any] | str | ValidArguments,
+        *,
+        call_id: str | None = None,
+    ) -> tuple[str, ...]:
+        """What such a call would touch. Nothing is called or logged. Raises `BadArguments`."""
+        if not isinstance(tool, Tool):
+            raise InvalidValue(f"targets() takes a Tool, not {tool!r}. See run.tools.")
+        return targets_of(self._session, tool, tool.validate(args).values, call_id)
 
     @blocking
     def hand_over(self, effect: Effect | str, *, lost: bool = False) -> Flow[None]:
@@ -245,13 +315,29 @@ class Run:
         session.write(lambda batch: batch.add_to(id, c.Missed() if lost else c.Told()))
 
     @blocking
-    def commit(self, *, wait: bool = True, reason: str = "") -> Flow[list[Effect]]:
+    def commit(
+        self, *, wait: bool = True, reason: str = "", before: int | None = None
+    ) -> Flow[list[Effect]]:
         """Release the staged effects and deliver them in order, or leave that to a worker.
 
-        Returns them, and any earlier deliveries that were outstanding, as they then stand.
+        With `before`, those that were called at that offset or later stay staged. Returns the
+        released ones, and any earlier deliveries that were outstanding, as they then stand.
         """
         codec.check_text(reason, "A reason")
-        return (yield from outbox.commit((yield from self._open()), wait=wait, reason=reason))
+        if before is not None and (type(before) is not int or before < 0):
+            raise InvalidValue(f"before= must be an offset, not {before!r}.")
+        session, limit = (yield from self._open()), math.inf if before is None else before
+        return (yield from outbox.commit(session, wait=wait, before=limit, reason=reason))
+
+    @blocking
+    def discard(self, effect: Effect, *, reason: str = "") -> Flow[Effect]:
+        """Drop a staged effect of this run or of a descendant, and return it.
+
+        Unlike `undo`, it never reverses anything: one that is no longer staged is `NotAllowed`.
+        """
+        if not isinstance(effect, Effect):
+            raise InvalidValue(f"Expected an Effect, not {effect!r:.200}. Try outcome.effect.")
+        return discard((yield from self._open()), effect, codec.check_text(reason, "A reason"))
 
     @blocking
     def backtrack(
@@ -261,18 +347,27 @@ class Run:
         reason: str,
         keep: Iterable[Effect | str] = (),
         dry_run: bool = False,
+        log: Iterable[TypedEvent] = (),
     ) -> Flow[Report]:
         """Rewind to a checkpoint or offset, and undo, discard or flag each effect since.
 
         Effects in `keep` join the new branch instead. A `dry_run` logs and sends nothing.
+        The typed events in `log` are stored together with the rewind, or not at all.
         """
         session = yield from self._open()
         codec.check_text(reason, "A reason")
         check_not_abandoned(session.replay)
         kept = [id_of(each, session.replay) for each in codec.one_or_several(keep)]
+        events = [log] if isinstance(log, TypedEvent) else codec.one_or_several(log)
+        if not all(isinstance(each, TypedEvent) and not each.__rewinds__ for each in events):
+            raise InvalidValue(
+                "log= takes typed events that are declared with rewinds=False. Any other would be "
+                "left behind by this very backtrack."
+            )
         if dry_run:
             return (yield from preview(session, label_or_offset, reason, kept))
-        return (yield from backtrack(session, label_or_offset, reason, kept))
+        first = partial(transact, lambda tx: [tx.log(each) for each in events])
+        return (yield from backtrack(session, label_or_offset, reason, kept, first))
 
     @blocking
     def undo(self, effect: Effect | str, *, reason: str = "", force: bool = False) -> Flow[Effect]:
@@ -287,11 +382,14 @@ class Run:
         return (yield from undo(session, id, reason, force=bool(force)))
 
     @blocking
-    def recover(self) -> Flow[list[Effect]]:
-        """Try again to settle doubts, undos and deliveries. Returns the effects that changed."""
+    def recover(self, *, insist: bool = True) -> Flow[list[Effect]]:
+        """Try again to settle doubts, undos and deliveries. Returns the effects that changed.
+
+        Without `insist`, it tries a failed undo again only if the failure was transient.
+        """
         session = yield from self._open()
         session.authorise()
-        return (yield from recovery.recover(session, insist=True))
+        return (yield from recovery.recover(session, insist=bool(insist)))
 
     @blocking
     def _effects(self) -> Flow[list[Effect]]:
@@ -326,15 +424,7 @@ class Run:
     @blocking
     def log(self, event: TypedEvent, *more: TypedEvent) -> Flow[int]:
         """Log typed events, all or none, and return the offset of the last."""
-        encoded = [(type(each), typed.encode(each)) for each in (event, *more)]
-
-        def decide(batch: Batch) -> int:
-            return [
-                batch.add_text(typed.kind_of(of), of.__version__, text, on_branch=of.__rewinds__)
-                for of, text in encoded
-            ][-1]
-
-        return (yield from self._open()).write(decide)
+        return self._transact(lambda tx: [tx.log(each) for each in (event, *more)][-1])
 
     def fold(
         self,
@@ -347,6 +437,8 @@ class Run:
         """Reduce the events of these types: the branch's, and all that do not rewind."""
         return self._session.look(lambda replay: typed.fold(replay, types, reducer, initial, at))
 
+    aensure_open = twin(ensure_open)
+    atransact = twin(transact)
     aappend = twin(append)
     aset = twin(set)
     acheckpoint = twin(checkpoint)
@@ -357,6 +449,7 @@ class Run:
     acall = twin(call)
     ahand_over = twin(hand_over)
     acommit = twin(commit)
+    adiscard = twin(discard)
     abacktrack = twin(backtrack)
     aundo = twin(undo)
     arecover = twin(recover)

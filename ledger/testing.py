@@ -20,22 +20,16 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from enum import StrEnum, auto
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ledger.engine.session import Deps
-from ledger.errors import InvalidTool, PartlyApplied
-from ledger.ledger import Ledger
-from ledger.log.effect import Effect
-from ledger.log.lifecycle import DOUBTFUL, Status
-from ledger.run import Run
-from ledger.settings import Settings
-from ledger.tool.declare import Tool
+from ledger import Effect, InvalidTool, Ledger, PartlyApplied, Run, Settings, Status, Tool
 
 __all__ = ["Kill", "assert_survives_kills", "assert_undo_spares"]
 
 Source = Tool | Callable[[], Tool]
+Deps = Callable[[str, Mapping[str, str]], Any]
 
 
 class Kill(StrEnum):
@@ -76,8 +70,8 @@ def assert_survives_kills(
     made = build()
     for kill in (each for each in Kill if made.undoable or each not in _OF_UNDO):
         with tempfile.TemporaryDirectory(prefix="ledger-trial-") as folder:
-            job = _Job(Path(folder), args, deps)
-            trial = _Trial(job, made, observe, f"Kill.{kill.name}", undone)
+            trial_run = _TrialRun(Path(folder), args, deps)
+            trial = _Trial(trial_run, made, observe, f"Kill.{kill.name}", undone)
             die = partial(trial.die, build, kill)
             if kill in _OF_UNDO:
                 trial.kill_undo(die, landed=kill == Kill.AFTER_UNDO, doubt=kill in doubts)
@@ -97,7 +91,7 @@ def assert_undo_spares(
     __tracebackhide__ = True
     with tempfile.TemporaryDirectory(prefix="ledger-trial-") as folder:
         made = tool if isinstance(tool, Tool) else tool()
-        _Trial(_Job(Path(folder), args, deps), made, observe, "meddled with").meddle(meddle)
+        _Trial(_TrialRun(Path(folder), args, deps), made, observe, "meddled with").meddle(meddle)
 
 
 def _importable(tool: Source, deps: Deps | None) -> Callable[[], Tool]:
@@ -121,8 +115,8 @@ def _load(module: str, name: str) -> Tool:
     return found
 
 
-class _Job:
-    """The agent's side: one call in one run, which both processes open in turn."""
+class _TrialRun:
+    """One call in one run. The process that is killed opens the run first, and then the test."""
 
     def __init__(self, folder: Path, args: Mapping[str, Any], deps: Deps | None) -> None:
         self.store, self.args, self.deps = folder / "trial.db", args, deps
@@ -146,10 +140,11 @@ class _Job:
                 run.recover()
 
     def die(self, build: Callable[[], Tool], kill: Kill) -> None:
-        tool = build().replace()
-        hook = tool._hooks["undo" if kill in _OF_UNDO else "call"]
-        after = kill in (Kill.AFTER, Kill.AFTER_UNDO)
-        hook.function = partial(_die_after, hook.function) if after else _die
+        def killing(function: Callable[..., Any]) -> Callable[..., Any]:
+            after = kill in (Kill.AFTER, Kill.AFTER_UNDO)
+            return wraps(function)(partial(_die_after, function) if after else partial(_die))
+
+        tool = build().wrap("undo" if kill in _OF_UNDO else "call", killing)
         with self.open(tool) as (ledger, run):
             if kill in _OF_UNDO:
                 run.backtrack("start", reason="trial")
@@ -177,14 +172,14 @@ def _die_after(function: Callable[..., Any], /, **arguments: object) -> Any:
 class _Trial:
     def __init__(
         self,
-        job: _Job,
+        trial_run: _TrialRun,
         tool: Tool,
         observe: Callable[[], object],
         title: str,
         end: Status = Status.UNDONE,
     ) -> None:
         self.end = end
-        self.job, self.tool, self.title = job, tool, f"{tool.name}, {title}"
+        self.trial_run, self.tool, self.title = trial_run, tool, f"{tool.name}, {title}"
         self.observe: Callable[[], object] = lambda: copy.deepcopy(observe())
         self.untouched = self.observe()
 
@@ -194,7 +189,7 @@ class _Trial:
         with self.resume() as (ledger, run):
             if doubt:
                 self.status(run, Status.IN_DOUBT)
-                self.job.call(ledger, run)
+                self.trial_run.call(ledger, run)
                 self.same(at_death, "while it was in doubt")
                 if landed:
                     return
@@ -204,7 +199,7 @@ class _Trial:
                 self.same(at_death, "on resuming, so it happened twice")
             if run.effects[0].status == Status.FAILED:
                 self.same(self.untouched, "though it is logged as failed")
-                self.job.call(ledger, run)
+                self.trial_run.call(ledger, run)
             self.status(run, Status.APPLIED)
             self.changed()
             if self.tool.undoable:
@@ -228,7 +223,7 @@ class _Trial:
         meddle()
         if (meddled := self.observe()) == applied:
             self.fail("observe() does not show what meddle() did.")
-        with self.job.open(self.tool) as (_, run):
+        with self.trial_run.open(self.tool) as (_, run):
             run.backtrack("start", reason="trial")
             self.same(meddled, "in the undo, which wrote over someone else's change")
             self.status(run, Status.UNDO_FAILED)
@@ -236,25 +231,25 @@ class _Trial:
     # Steps.
 
     def apply(self) -> object:
-        with self.job.open(self.tool) as (ledger, run):
-            self.job.call(ledger, run)
+        with self.trial_run.open(self.tool) as (ledger, run):
+            self.trial_run.call(ledger, run)
             self.status(run, Status.APPLIED)
         return self.changed()
 
     def die(self, build: Callable[[], Tool], kill: Kill) -> None:
         spawn = multiprocessing.get_context("spawn")
-        process = spawn.Process(target=self.job.die, args=(build, kill), daemon=True)
+        process = spawn.Process(target=self.trial_run.die, args=(build, kill), daemon=True)
         process.start()
         process.join()
         if process.exitcode != -signal.SIGKILL:
-            with Ledger(self.job.store) as ledger:
+            with Ledger(self.trial_run.store) as ledger:
                 ended = [_describe(each) for each in ledger.effects()]
             self.fail(f"it never got that far. {' '.join(ended) or 'See the standard error.'}")
 
     @contextmanager
     def resume(self) -> Iterator[tuple[Ledger, Run]]:
-        with self.job.open(self.tool) as (ledger, run):
-            self.job.skew += self.tool.lag
+        with self.trial_run.open(self.tool) as (ledger, run):
+            self.trial_run.skew += self.tool.lag
             run.recover()
             yield ledger, run
 
@@ -263,7 +258,7 @@ class _Trial:
     def status(self, run: Run, expected: Status) -> None:
         if (effect := run.effects[0]).status != expected:
             hint = " Give it a check or keys, or list this kill in doubts=."
-            hint = hint if effect.status in DOUBTFUL else ""
+            hint = hint if effect.status.is_doubtful else ""
             self.fail(f"it should be {expected}. {_describe(effect)}{hint}")
 
     def same(self, expected: object, when: str) -> object:

@@ -3,23 +3,24 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ledger import (
+    BadArguments,
+    InvalidTool,
+    Outcome,
+    Status,
+    Tool,
+    quote,
+)
 from ledger.agent import rules
-from ledger.agent.conditions import Action, Condition, Outcome
+from ledger.agent.conditions import Action, Condition, StepOutcome
+from ledger.agent.data import as_text, digest_of
 from ledger.agent.desk import Desk
 from ledger.agent.events import Trace
 from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal, world_after
 from ledger.agent.policy import Spent
-from ledger.engine.calls.call import Call
-from ledger.errors import InvalidTool
-from ledger.flow import Flow, Sleep
-from ledger.log import codec, effect
-from ledger.log.codec import digest_of
-from ledger.log.events import MICROS
-from ledger.log.lifecycle import VOID, Status
-from ledger.tool.arguments import BadArguments
-from ledger.tool.declare import Tool
+from ledger.flow import Flow, Sleep, nested
 
-_OUTCOMES: dict[Status, Outcome] = {
+_OUTCOMES: dict[Status, StepOutcome] = {
     Status.APPLIED: "success",
     Status.STAGED: "success",
     Status.FAILED: "failure",
@@ -32,28 +33,28 @@ _OUTCOMES: dict[Status, Outcome] = {
 class Observation:
     """What came back from a tool, a helper or a person."""
 
-    outcome: Outcome
+    outcome: StepOutcome
     result: Any
     text: str
     blocker: str | None = None
     changed: bool = False
     fields: dict[str, Any] = field(default_factory=dict)
     trace: dict[str, Any] = field(default_factory=dict)
+    events: list[int] = field(default_factory=list)
 
 
 def call_tool(desk: Desk, move: Move, tool: Tool) -> Flow[Draft | Pause]:
-    session = desk.session
-    asked_in = tuple(desk.sources([desk.memory.turn.offset] if desk.memory.turn else []))
-    call = Call(
-        session, tool, move.args, call_id=move.call_id, again=False, handler=None, sources=asked_in
-    )
-    if call.problem:
-        return refusal(call.problem)
-    move.args, move.writes, move.polls = call.args, not tool.read_only, tool.poll is not None
-    # A call that was made before a kill or a pause needs its outcome, whatever the rules say now.
-    was_made = session.look(lambda replay: move.call_id in replay.branch.calls)
+    run = desk.run
+    asked_in = desk.sources([desk.memory.turn.offset] if desk.memory.turn else [])
     try:
-        move.targets = call.targets(tool)
+        args = tool.validate(move.args)
+    except BadArguments as error:
+        return refusal(f"Bad arguments for {tool.name}. {error}")
+    move.args, move.writes, move.polls = args.values, not tool.read_only, tool.poll is not None
+    # A call that was made before a kill or a pause needs its outcome, whatever the rules say now.
+    was_made = run.view.find_call(move.call_id) is not None
+    try:
+        move.targets = run.targets(tool, args, call_id=move.call_id)
     except BadArguments as error:
         if not was_made:
             return refusal(f"Bad arguments for {tool.name}. {error}")
@@ -64,8 +65,7 @@ def call_tool(desk: Desk, move: Move, tool: Tool) -> Flow[Draft | Pause]:
             return refused
         yield from _pace(desk, move, tool)
 
-    outcome = yield from call.make()
-    yield Sleep(0)  # The call ended on the event loop, and what follows does I/O.
+    outcome = yield from nested(run.call)(tool, args, call_id=move.call_id, sources=asked_in)
     if outcome.status == Status.AWAITING_APPROVAL and outcome.effect:
         return Pause(awaiting(outcome.effect), for_approval=True)
     return weigh(desk, move, _observe(desk, move, tool, outcome))
@@ -73,15 +73,15 @@ def call_tool(desk: Desk, move: Move, tool: Tool) -> Flow[Draft | Pause]:
 
 def _pace(desk: Desk, move: Move, tool: Tool) -> Flow[None]:
     if tool.poll and (last := desk.memory.habits.last_made(move)):
-        since = (desk.session.services.store.stamp() - desk.memory.entries[last.number].at) / MICROS
+        since = (desk.run.now() - desk.memory.entries[last.number].at).total_seconds()
         left = desk.memory.left.seconds
         yield Sleep(max(0, min(tool.poll - since, tool.poll if left is None else left)))
 
 
-def _observe(desk: Desk, move: Move, tool: Tool, outcome: effect.Outcome) -> Observation:
+def _observe(desk: Desk, move: Move, tool: Tool, outcome: Outcome) -> Observation:
     seen = Observation(_OUTCOMES.get(outcome.status, "partial"), outcome.result, str(outcome))
     if seen.outcome != "success":
-        seen.blocker = outcome.error or effect.MEANINGS[outcome.status]
+        seen.blocker = outcome.error or outcome.meaning
     elif outcome.result is not None and _is_failure(tool, outcome.result):
         seen.outcome, seen.blocker = "failure", seen.text
     if outcome.result is None:
@@ -90,9 +90,10 @@ def _observe(desk: Desk, move: Move, tool: Tool, outcome: effect.Outcome) -> Obs
     seen.trace["transient"] = outcome.transient or outcome.status == Status.REFUSED
     if (made := outcome.effect) and outcome.status != Status.REFUSED:
         seen.fields = {"effect": made.id, "event": made.history[-1].offset}
-        seen.changed = made.status not in VOID and bool(made.targets or not tool.repeatable)
-    elif entry := desk.session.look(lambda replay: replay.branch.calls.get(move.call_id)):
-        seen.fields = {"event": entry.offset}
+        seen.events = [each.offset for each in made.history]  # Any of them may hold its result.
+        seen.changed = not made.status.is_void and bool(made.targets or not tool.repeatable)
+    elif (offset := desk.run.view.find_call(move.call_id)) is not None:
+        seen.fields = {"event": offset}
     return seen
 
 
@@ -108,11 +109,11 @@ def _is_failure(tool: Tool, result: Any) -> bool:
 def weigh(desk: Desk, move: Move, seen: Observation) -> Draft:
     """Work out what an observation means for the loops, the hypothesis, the plan and the budget."""
     memory = desk.memory
-    made = Draft(seen.text, seen.outcome, seen.blocker)
+    made = Draft(seen.text, seen.outcome, seen.blocker, events=seen.events)
     world = memory.trail.world
     # Two commands that fail without a word, like searches with no match, do not fail alike.
     is_mute = seen.outcome == "failure" and not _has_words(seen.result)
-    observed = move.call if is_mute else desk.as_logged(seen.result)
+    observed = move.call if is_mute else desk.run.redact(seen.result)
     made.trace = seen.trace | {
         "call": move.call,
         "observed": digest_of({seen.outcome: observed})[:16],
@@ -140,10 +141,6 @@ def _has_words(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_has_words, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str) and bool(value.strip())
-
-
-def as_text(result: Any) -> str:
-    return result if isinstance(result, str) else codec.quote(result, None)
 
 
 def page(text: str, start: int, most: int, name: str, *, resume: bool = True) -> str:
@@ -192,7 +189,7 @@ def _mark_progress(desk: Desk, move: Move, seen: Observation, made: Draft) -> No
         )
 
     made.fields["reached"] = [each.name for each in plan.subgoals if is_newly_met(each.milestone)]
-    made.remarks += [f"Milestone reached: {codec.quote(each)}." for each in made.fields["reached"]]
+    made.remarks += [f"Milestone reached: {quote(each)}." for each in made.fields["reached"]]
     if is_newly_met(plan.stop):
         made.remarks.append("The plan's stopping condition holds.")
 

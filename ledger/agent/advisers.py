@@ -4,17 +4,20 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ledger import (
+    BadArguments,
+    InvalidValue,
+    quote,
+)
 from ledger.agent import briefing, controls
 from ledger.agent.conditions import Constraint, Plan, misfit
+from ledger.agent.data import as_json
 from ledger.agent.desk import Desk
 from ledger.agent.events import Consulted, Role, Step
 from ledger.agent.model import Model, Prompt, Reply, ToolSpec, ask, invoke, is_model
 from ledger.agent.policy import Spent
 from ledger.agent.transcript import sendable, tokens_of
-from ledger.errors import InvalidValue
 from ledger.flow import Flow
-from ledger.log.codec import quote
-from ledger.tool.arguments import BadArguments, as_json
 
 logger = logging.getLogger("ledger")
 
@@ -117,7 +120,7 @@ def _log(
 ) -> None:
     memory = desk.memory
     asked_by = memory.turn.offset if memory.turn else None
-    desk.write(
+    desk.log(
         Consulted(
             role=role,
             step=memory.next_number,

@@ -5,23 +5,26 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from ledger import (
+    InvalidTool,
+    InvalidValue,
+    NotAllowed,
+    Run,
+    RunBusy,
+    Tool,
+)
 from ledger.agent import loop
 from ledger.agent.advisers import Review
 from ledger.agent.conditions import Constraint, Plan
 from ledger.agent.controls import CONTROLS
 from ledger.agent.desk import Crew, Desk
-from ledger.agent.ending import Result, family_of, open_run
+from ledger.agent.ending import Result
 from ledger.agent.events import Step
 from ledger.agent.memory import Memory
 from ledger.agent.model import Model, is_model
 from ledger.agent.moves import Answer
 from ledger.agent.policy import Policy
-from ledger.engine.session import register
-from ledger.errors import InvalidTool, InvalidValue, NotAllowed, RunBusy
-from ledger.flow import Flow, run_async, run_blocking
-from ledger.log import codec
-from ledger.run import Run
-from ledger.tool.declare import Tool
+from ledger.flow import Flow, nested, run_async, run_blocking
 
 _working: dict[Run, object] = {}
 
@@ -71,17 +74,17 @@ class Agent:
         _expect(on_step, "on_step", on_step is None or callable(on_step), "a function")
         are_agents = isinstance(helpers, Mapping) and all(map(_is_agent, helpers.values()))
         _expect(helpers, "helpers", are_agents, "a dict of agents by name")
+        _expect(instructions, "instructions", isinstance(instructions, str), "a string")
+        _expect(description, "description", isinstance(description, str), "a string")
 
-        by_name: dict[str, Tool] = {}
-        for each in codec.one_or_several(tools):
-            register(by_name, each)
-        _check_names([*by_name, *helpers])
+        by_name = None if tools is None else _by_name(tools)
+        _check_names([*(by_name or ()), *helpers])
         self._crew: Crew = Crew(
             model=model,
-            tools=None if tools is None else by_name,
+            tools=by_name,
             policy=policy,
-            instructions=codec.check_text(instructions, "instructions="),
-            description=codec.check_text(description, "description="),
+            instructions=instructions,
+            description=description,
             verify=verify and _with_run(verify),
             critic=critic,
             reader=reader,
@@ -149,16 +152,15 @@ class Agent:
         are_typed = all(isinstance(each, Constraint) for each in constraints)
         _expect(constraints, "constraints", are_typed, "a list of Constraint")
 
-        crew, registered = self._crew, run._writer.services.tools
-        tools = dict(registered) if crew.tools is None else crew.tools
+        crew = self._crew
+        tools = dict(run.tools) if crew.tools is None else crew.tools
         _check_names([*tools, *crew.helpers])
-        for each in crew.everyones_tools():
-            register(registered, each)
+        run.register(*crew.everyones_tools())
         if _working.setdefault(run, token := object()) is not token:
             raise RunBusy(f"An agent is working on run {run.name!r} already.")
         try:
-            session = yield from open_run(run)
-            desk = Desk(crew, run, session, tools, Policy.preset("default"), is_async=is_async)
+            yield from nested(run.ensure_open)()
+            desk = Desk(crew, run, tools, Policy.preset("default"), is_async=is_async)
             desk.answer = None if answer is None else _answer(desk, answer, question)
             loop.set_up(desk, task, plan, constraints)
             return (yield from loop.work(desk))
@@ -173,6 +175,16 @@ def _is_agent(value: object) -> bool:
 def _expect(value: object, name: str, is_right: bool, what: str) -> None:
     if not is_right:
         raise InvalidValue(f"{name}= must be {what}, not {value!r:.200}.")
+
+
+def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    by_name: dict[str, Tool] = {}
+    for each in tools if isinstance(tools, Iterable) and not isinstance(tools, str) else [tools]:
+        if not isinstance(each, Tool):
+            raise InvalidTool(f"{each!r} is not a tool. Decorate it with @tool.")
+        if by_name.setdefault(each.name, each) is not each:
+            raise InvalidTool(f"Two different tools are named {each.name!r}. Rename one of them.")
+    return by_name
 
 
 def _check_names(names: list[str]) -> None:
@@ -199,8 +211,8 @@ def _with_run(verify: Callable[..., Any]) -> Callable[[str, Run], Any]:
 
 def _answer(desk: Desk, text: str, question: str | None) -> Answer:
     """Once it has been taken it is no error, so that a command can be repeated after a crash."""
-    steps = (step for each in family_of(desk.session.journal) for step in Memory(each).steps)
-    logged = desk.as_logged(text)
+    steps = (step for each in desk.run.view.family() for step in Memory(each).steps)
+    logged = desk.run.redact(text)
     is_repeat = any(each.tool == "ask_human" and each.trace.said == logged for each in steps)
     turn = desk.memory.turn
     if not (is_repeat or (turn and loop.next_move(turn).tool in ("ask_human", *desk.crew.helpers))):

@@ -12,11 +12,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from ledger import (
+    overlap,
+)
+from ledger.agent.data import digest_of
 from ledger.agent.policy import Frozen
-from ledger.log.codec import digest_of
-from ledger.log.targets import overlap
 
-Outcome = Literal["success", "partial", "failure"]
+StepOutcome = Literal["success", "partial", "failure"]
 
 
 def _contains(value: Any, part: Any) -> bool:
@@ -100,12 +102,12 @@ class Action(Frozen):
 class Condition(Action):
     """Holds once such a call has had this outcome and result."""
 
-    outcome: Outcome = "success"
+    outcome: StepOutcome = "success"
     result: Annotated[Any, AfterValidator(_check_pattern)] = Field(
         None, description="Matched like args."
     )
 
-    def _expects(self, outcome: Outcome, result: Callable[[], Any]) -> bool:
+    def _expects(self, outcome: StepOutcome, result: Callable[[], Any]) -> bool:
         return outcome == self.outcome and (self.result is None or matches(self.result, result()))
 
 

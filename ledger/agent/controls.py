@@ -7,10 +7,13 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, StringConstraints, ValidationError
 
+from ledger import (
+    BadArguments,
+)
 from ledger.agent.conditions import Action, Condition, Constraint, Plan
+from ledger.agent.data import problems_in
 from ledger.agent.model import ToolSpec
 from ledger.agent.policy import Frozen, Policy
-from ledger.tool.arguments import BadArguments, problems_in
 
 F = TypeVar("F", bound=Frozen)
 Short = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]

@@ -4,6 +4,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ledger import (
+    Run,
+    Tool,
+    Transaction,
+    quote,
+)
 from ledger.agent import briefing, controls
 from ledger.agent.events import AgentEvent, Configured, Step, Trace
 from ledger.agent.grounds import Grounds
@@ -11,16 +17,10 @@ from ledger.agent.memory import Memory
 from ledger.agent.model import Model, ToolSpec, invoke
 from ledger.agent.moves import Answer, Draft, Move
 from ledger.agent.policy import Policy, Spent
-from ledger.engine.session import Session
 from ledger.flow import Flow
-from ledger.log import codec
-from ledger.log import contents as c
-from ledger.log.events import MICROS
-from ledger.log.typed import kind_of
-from ledger.run import Run
-from ledger.store.journal import Batch
-from ledger.tool.declare import Tool
 
+START = "start"
+"""The label of the checkpoint that follows the task."""
 MAX_SUMMARY_CHARS = 300
 MAX_BLOCKER_CHARS = 1000
 
@@ -57,22 +57,21 @@ class Desk:
         self,
         crew: Crew,
         run: Run,
-        session: Session,
         tools: Mapping[str, Tool],
         usual: Policy,
         *,
         is_async: bool,
     ) -> None:
-        self.crew, self.run, self.session, self.tools = crew, run, session, tools
+        self.crew, self.run, self.tools = crew, run, tools
         self.is_async = is_async
-        self.memory = Memory(session.journal)
+        self.memory = Memory(run.view)
         logged = self.memory.setup
         self.policy = crew.policy or (logged.policy if logged else usual)
         self.answer: Answer | None = None
         """For the move that was left open."""
         self.path = ""
         """In a helper, the steps that led to it. It starts the id of a question."""
-        self._clock = session.services.store.stamp()
+        self._clock = run.now()
         self._grounds: Grounds | None = None
 
         self.needs_plan = self.policy.plan == "required" or crew.critic is not None
@@ -100,7 +99,7 @@ class Desk:
     @property
     def grounds(self) -> Grounds:
         if self._grounds is None:
-            before = self.session.look(lambda replay: replay.branch_at(self.start).context())
+            before = [message for _, message in self.run.view.context(at=self.start)]
             brief = self.setup.model_dump(include={"goal", "plan", "constraints"})
             given = [
                 before,
@@ -108,19 +107,14 @@ class Desk:
                 self.system,
                 [vars(e) for e in self.specs if e.name in self.tools],
             ]
-            self._grounds = Grounds(self.session.journal, self.memory.steps, given)
+            self._grounds = Grounds(self.run.view, self.memory.steps, given)
         return self._grounds
-
-    def as_logged(self, value: Any) -> Any:
-        """Redact it before it is cut or digested, since the hook would not know it afterwards."""
-        redactor = self.session.services.store.redactor
-        return redactor.value(value) if redactor else value
 
     def vocabulary(self) -> dict[str, Collection[str]]:
         """The tools that a condition may name, with their arguments."""
         tools = [*self.tools.values(), *self.crew.everyones_tools()]
         return {
-            **{each.name: each._arguments.names for each in tools},
+            **{each.name: list(each.schema.get("properties", ())) for each in tools},
             **{name: ["task"] for name in self.crew.everyones_helpers()},
             "ask_human": ["question"],
         }
@@ -132,9 +126,8 @@ class Desk:
 
     def checkpoints(self) -> list[str]:
         """The labels that the model can go back to, oldest first. None is behind a barrier."""
-        entries = self.session.replay.entries
-        labels = self.run.checkpoints
-        barriers = [at for at in labels.values() if entries[at].kind == c.BarrierSet.kind]
+        view, labels = self.run.view, self.run.checkpoints
+        barriers = [at for at in labels.values() if view.event(at).kind == "barrier_set"]
         floor = max([self.start, *barriers])
         return sorted((e for e in labels if labels[e] >= floor), key=labels.__getitem__)
 
@@ -145,23 +138,21 @@ class Desk:
     def sources(self, offsets: Iterable[int | None], steps: Sequence[Step] = ()) -> list[Any]:
         every = {at for at in offsets if at is not None}
         every.update(self.memory.entries[each.number].offset for each in steps)
-        return [[self.session.journal.run, at] for at in sorted(every)]
+        return [[self.run.view.id, at] for at in sorted(every)]
 
     # Logging.
 
     def elapsed(self) -> Spent:
         """The time since this was last asked."""
-        then, self._clock = self._clock, self.session.services.store.stamp()
-        return Spent(seconds=round(max(0, self._clock - then) / MICROS, 3))
+        then, self._clock = self._clock, self.run.now()
+        return Spent(seconds=round(max(0.0, (self._clock - then).total_seconds()), 3))
 
-    def write(self, *parts: AgentEvent | c.Content | Mapping[str, Any]) -> None:
-        """Log events and messages, all or none."""
+    def log(self, event: AgentEvent) -> None:
+        self.write(lambda tx: tx.log(event))
 
-        def decide(batch: Batch) -> None:
-            for each in parts:
-                draft(batch, each)
-
-        self.session.write(decide)
+    def write(self, write: Callable[[Transaction], object]) -> None:
+        """Log one transaction, and bring the memory up to date with it."""
+        self.run.transact(write)
         self.memory.catch_up()
 
     def step_of(self, move: Move, made: Draft) -> Step:
@@ -176,9 +167,7 @@ class Desk:
         if bars := trace.get("bars"):
             alike = (each.number for each in reversed(memory.steps) if each.trace.call == bars)
             trace["bars_step"] = next(alike, memory.next_number)
-        copied = [memory.turn.offset, made.fields.get("event")]
-        if effect := made.fields.get("effect"):  # The last of its events need not hold its result.
-            copied += [each.offset for each in self.session.record(effect).history]
+        copied = [memory.turn.offset, made.fields.get("event"), *made.events]
         foreign = [*made.sources, *memory.origins([*made.cost.tries, *trace.get("met", ())])]
         return Step(
             number=memory.next_number,
@@ -201,17 +190,22 @@ class Desk:
         step = self.step_of(move, made)
         message = self._message_of(move, made, step)
 
-        def decide(batch: Batch) -> None:
-            at = draft(batch, message)
+        assert self.memory.turn is not None
+        asked_in = self.sources([self.memory.turn.offset])
+
+        def write(tx: Transaction) -> None:
+            at = tx.append(message)
             own = step.attempted and step.trace.said is not None
             logged = step.model_copy(update={"event": at + 1}) if own else step
             if step.trace.observed and not step.attempted:  # Only the message has all of it.
                 logged = step.model_copy(update={"sources": [*step.sources, *self.sources([at])]})
-            draft(batch, logged)
-            for each in made.then:
-                draft(batch, each)
+            tx.log(logged)
+            if made.note is not None:
+                tx.note(made.note, sources=asked_in)
+            if made.checkpoint is not None:
+                tx.checkpoint(made.checkpoint)
 
-        self.session.write(decide)
+        self.write(write)
         yield from self.announce()
 
     def announce(self) -> Flow[None]:
@@ -232,7 +226,7 @@ class Desk:
             f"Left: {briefing.remaining(left, backtracks='backtrack' in self.controls)}.",
         ]
         if move.index == 0 and (label := memory.turn.reply.checkpoint):
-            head.insert(-1, f"Checkpoint {codec.quote(label)} is just before this turn.")
+            head.insert(-1, f"Checkpoint {quote(label)} is just before this turn.")
         parts = [f"[{' '.join(filter(None, head))}]", made.text]
         if step.outcome == "failure" and "backtrack" in self.controls:
             lines = [*brief.steps(memory.failures[-2:]), f"- Step {step.number}, this one:"]
@@ -243,21 +237,6 @@ class Desk:
             message |= {"failed": True} if step.outcome == "failure" else {}
         sources = self.sources([memory.turn.offset, step.event], brief.quoted)
         return message | {"sources": [*sources, *map(list, made.sources)]}
-
-
-def draft(batch: Batch, part: AgentEvent | c.Content | Mapping[str, Any]) -> int:
-    if isinstance(part, c.Content):
-        return batch.add(part)
-    if not isinstance(part, AgentEvent):
-        return batch.add_text(
-            c.APPENDED, c.APPENDED_VERSION, codec.encode(part, "message"), on_branch=True
-        )
-    # A policy is logged whole, so that it means the same when a later release has other defaults.
-    data = part.model_dump(exclude={"sources"}, exclude_defaults=not isinstance(part, Configured))
-    if part.sources:
-        data["sources"] = [list(each) for each in part.sources]
-    text = codec.encode(data, "event")
-    return batch.add_text(kind_of(type(part)), part.__version__, text, on_branch=False)
 
 
 def _cut(text: Any, most: int) -> Any:

@@ -1,12 +1,22 @@
 """How a run ends: `finish`, the commit that follows it, and the result."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from functools import partial
+from typing import Literal
 
+from ledger import (
+    Effect,
+    InvalidValue,
+    NotAllowed,
+    Run,
+    RunView,
+    Status,
+    quote,
+)
 from ledger.agent import advisers, briefing
+from ledger.agent.data import digest_of
 from ledger.agent.desk import Desk
 from ledger.agent.events import Step
 from ledger.agent.inquiry import Fact, Hypothesis
@@ -14,17 +24,7 @@ from ledger.agent.memory import Memory
 from ledger.agent.model import invoke
 from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal
 from ledger.agent.policy import Spent
-from ledger.engine.attempts import outbox
-from ledger.engine.session import Session
-from ledger.errors import InvalidValue
-from ledger.flow import Flow, Sleep
-from ledger.log import contents as c
-from ledger.log.codec import digest_of, quote
-from ledger.log.effect import Effect
-from ledger.log.lifecycle import UNSENT, Status
-from ledger.log.records import Record
-from ledger.run import Run
-from ledger.store.journal import Batch, Journal
+from ledger.flow import Flow, nested
 
 
 class Ending(StrEnum):
@@ -66,7 +66,7 @@ def finish(desk: Desk, move: Move, answer: str) -> Flow[Draft | Pause]:
     for step in memory.turn.steps:
         if step.outcome != "success":
             return refusal(f"Not finished: you had not seen step {step.number}.", "ungrounded")
-    if desk.session.look(lambda replay: bool(replay.effects.news)):
+    if desk.run.view.effects("untold"):
         return refusal("Not finished: something has changed. Read the notice that follows.")
     if dropped := _drop_forbidden(desk):
         return refusal(f"Not finished: a constraint forbids {dropped}, which is now discarded.")
@@ -75,7 +75,7 @@ def finish(desk: Desk, move: Move, answer: str) -> Flow[Draft | Pause]:
             return stopped
     elif (objection := (yield from _verify(desk, answer))) is not None:
         added = yield from advisers.criticise(desk, memory.plan, objection)
-        objection = desk.as_logged(objection)
+        objection = desk.run.redact(objection)
         lines = [f"The work did not pass its check: {quote(objection, 4000)}"]
         made = refusal("\n".join([*lines, *map(briefing.constraint_line, added)]))
         # Of no more than its message quotes, so that an erasure can find all that went into it.
@@ -89,18 +89,14 @@ def finish(desk: Desk, move: Move, answer: str) -> Flow[Draft | Pause]:
 def _drop_forbidden(desk: Desk) -> str:
     """A constraint also binds what was staged before it came."""
     banned, dropped = [each.forbid for each in desk.memory.in_force()], []
-    for journal, record in records_of(desk.session.journal) if banned else ():
-        tool, args = record.call.tool, record.call.args
-        is_banned = any(each._selects(tool, args, record.targets, wide=True) for each in banned)
-        if is_banned and record.status == Status.STAGED:
-            journal.write(desk.session.actor, partial(_discard, record.id))
+    for effect in effects_of(desk.run.view.family(), "undelivered") if banned else ():
+        tool, args = effect.tool, effect.args
+        is_banned = any(each._selects(tool, args, effect.targets, wide=True) for each in banned)
+        if is_banned and effect.status == Status.STAGED:
+            with suppress(NotAllowed):  # Someone else has committed it meanwhile.
+                desk.run.discard(effect, reason="A constraint forbids it.")
             dropped.append(f"the staged {tool}({quote(args)})")
     return " and ".join(dropped)
-
-
-def _discard(id: str, batch: Batch) -> None:
-    if batch.record(id).status == Status.STAGED:
-        batch.add_to(id, c.Discarded(reason="A constraint forbids it."))
 
 
 def _verify(desk: Desk, answer: str) -> Flow[str | None]:
@@ -119,14 +115,18 @@ def _verify(desk: Desk, answer: str) -> Flow[str | None]:
 def _doubt_completion(desk: Desk, move: Move) -> Draft | Pause | None:
     """With no `verify`, the model's word is taken unless the log says otherwise."""
     memory = desk.memory
-    for journal, record in records_of(desk.session.journal):
-        if record.status == Status.IN_DOUBT and not (record.abandoned or record.acknowledged):
-            return Pause(
-                f"Effect {record.id} ({record.call.tool}) of run {journal.replay.name!r} is in "
-                "doubt. Find out whether it happened, and resolve it."
-            )
-        if record.status == Status.STAGED and move.id is None:  # The reply may be a question.
-            return refusal("Not finished: that would send what is staged. To do so, call finish.")
+    for view in desk.run.view.family():
+        effects = [*view.effects("doubtful"), *view.effects("undelivered")]
+        for effect in sorted(effects, key=lambda each: each.offset):
+            if effect.status == Status.IN_DOUBT and not (effect.abandoned or effect.acknowledged):
+                return Pause(
+                    f"Effect {effect.id} ({effect.tool}) of run {effect.run!r} is in doubt. "
+                    "Find out whether it happened, and resolve it."
+                )
+            if effect.status == Status.STAGED and move.id is None:  # The reply may be a question.
+                return refusal(
+                    "Not finished: that would send what is staged. To do so, call finish."
+                )
     if memory.plan and not desk.setup.inherited and not memory.meets(memory.plan.stop):
         stop = briefing.data(memory.plan.stop)
         return refusal(f"Not finished: the plan's stopping condition does not hold yet: {stop}")
@@ -134,33 +134,26 @@ def _doubt_completion(desk: Desk, move: Move) -> Draft | Pause | None:
 
 
 @contextmanager
-def closing(child: Run) -> Iterator[Run]:
-    try:
-        yield child
-    except BaseException as error:
-        child._writer.close(error)
-        raise
-    child.close()
+def child_of(run: Run, name: str) -> Iterator[Run]:
+    """A child run that is closed afterwards. Unlike `with run.child()`, this does not open it.
 
-
-def open_run(run: Run) -> Flow[Session]:
-    session = yield from run._open()
-    yield Sleep(0)  # Opening ends on the event loop, and what follows does I/O.
-    return session
+    Opening may run tools, so a flow must do that with `ensure_open`.
+    """
+    with ExitStack() as stack:
+        yield stack.push(run.achild(name))
 
 
 def deliver(run: Run, memory: Memory) -> Flow[bool]:
     """Commit in the order of staging, through the helpers that finished. Say if all went out."""
-    session = run._session
     for step in memory.trail.steps:
         if step.trace.ends == "done" or (step.trace.child and step.outcome == "success"):
-            yield from outbox.commit(session, wait=True, before=memory.entries[step.number].offset)
-            if session.look(lambda replay: bool(replay.effects.outbox)):
+            yield from nested(run.commit)(before=memory.entries[step.number].offset)
+            if run.view.effects("outbox"):
                 return False
             if step.trace.child:
-                with closing(run.achild(step.trace.child)) as child:
-                    journal = (yield from open_run(child)).journal
-                    if not (yield from deliver(child, Memory(journal))):
+                with child_of(run, step.trace.child) as child:
+                    yield from nested(child.ensure_open)()
+                    if not (yield from deliver(child, Memory(child.view))):
                         return False
     return True
 
@@ -168,13 +161,8 @@ def deliver(run: Run, memory: Memory) -> Flow[bool]:
 def result_of(
     desk: Desk, status: Ending, answer: str | None, reason: str | None, question: str | None = None
 ) -> Result:
-    memory, undelivered, unresolved = desk.memory, [], []
-    desk.session.journal.refresh()
-    for journal, record in records_of(desk.session.journal):
-        if record.status in UNSENT or record.in_outbox:
-            undelivered.append(journal.effect(record))
-        if record.unresolved:
-            unresolved.append(journal.effect(record))
+    memory, family = desk.memory, desk.run.view.family()
+    undelivered, unresolved = effects_of(family, "undelivered"), effects_of(family, "unresolved")
     waiting = [each for each in undelivered if each.status == Status.AWAITING_APPROVAL]
     if status == Ending.DONE and waiting and not desk.setup.inherited:
         status, reason = Ending.WAITING, awaiting(waiting[0])
@@ -193,17 +181,7 @@ def result_of(
     )
 
 
-def family_of(journal: Journal) -> Iterator[Journal]:
-    """A run and all its descendants."""
-    yield journal
-    with journal.lock:
-        children = [*journal.replay.branch.children | journal.replay.abandoned_children]
-    for run in children:
-        yield from family_of(journal.relative(run))
-
-
-def records_of(journal: Journal) -> Iterator[tuple[Journal, Record]]:
-    for each in family_of(journal):
-        with each.lock:
-            records = list(each.replay.effects.by_id.values())
-        yield from ((each, record) for record in records)
+def effects_of(
+    family: list[RunView], group: Literal["all", "undelivered", "unresolved"]
+) -> list[Effect]:
+    return [effect for view in family for effect in view.effects(group)]

@@ -10,10 +10,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from ledger.agent.conditions import Constraint, Outcome, Plan
+from ledger import (
+    TypedEvent,
+)
+from ledger.agent.conditions import Constraint, Plan, StepOutcome
 from ledger.agent.model import Stop
 from ledger.agent.policy import Budget, Frozen, Policy, Spent
-from ledger.log.typed import TypedEvent
 
 Loop = Literal["amnesia", "disagreement", "optimism", "ungrounded"]
 Trigger = Literal["same_failure", "contradiction", "variant", "alternation"]
@@ -25,6 +27,12 @@ class AgentEvent(TypedEvent):
     cost: Spent = Spent()
     sources: list[tuple[int, int]] = Field(default_factory=list)
     """The (run, offset) of each event this one copies from, for erasure to follow."""
+
+    def to_content(self) -> dict[str, Any]:
+        # A policy is logged whole, so that it means the same when a release changes the defaults.
+        is_whole = isinstance(self, Configured)
+        data = self.model_dump(exclude={"sources"}, exclude_defaults=not is_whole)
+        return data | {"sources": [list(each) for each in self.sources]} if self.sources else data
 
 
 class Inheritance(Frozen):
@@ -126,7 +134,7 @@ class Step(AgentEvent, kind="ledger.agent.step", version=2, rewinds=False):
     turn: int
     tool: str
     args: Any = None
-    outcome: Outcome
+    outcome: StepOutcome
     attempted: bool = False
     summary: str = ""
     blocker: str | None = None
@@ -140,6 +148,6 @@ class Step(AgentEvent, kind="ledger.agent.step", version=2, rewinds=False):
     trace: Trace = Field(default=Trace(), repr=False)
 
 
-BY_KIND: dict[str | None, type[AgentEvent]] = {
-    each.__kind__: each for each in (Configured, Briefed, Replied, Consulted, Step)
+BY_KIND: dict[str, type[AgentEvent]] = {
+    str(each.__kind__): each for each in (Configured, Briefed, Replied, Consulted, Step)
 }

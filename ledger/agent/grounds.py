@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ledger import (
+    RunView,
+)
 from ledger.agent.events import Step
 from ledger.agent.trail import observation
-from ledger.store.journal import Journal
 
 _NAMES_AN_ID = re.compile(r"(.*_)?(id|ID|uuid)s?|.*[a-z](Id|ID)s?")
 
@@ -14,8 +16,8 @@ _NAMES_AN_ID = re.compile(r"(.*_)?(id|ID|uuid)s?|.*[a-z](Id|ID)s?")
 class Grounds:
     """The words that the model has been given. Results are read only once an id is in question."""
 
-    def __init__(self, journal: Journal, steps: Sequence[Step], given: object) -> None:
-        self._journal, self._steps, self._read = journal, steps, 0
+    def __init__(self, view: RunView, steps: Sequence[Step], given: object) -> None:
+        self._view, self._steps, self._read = view, steps, 0
         self._words = set(_words_in(given))
 
     def invented(self, args: dict[str, Any]) -> tuple[str, Any] | None:
@@ -31,7 +33,7 @@ class Grounds:
         for step in self._steps[self._read :]:
             if step.attempted:
                 # An error often echoes the id that it could not find.
-                words = set(_words_in(observation(self._journal, step)))
+                words = set(_words_in(observation(self._view, step)))
                 own = set(_words_in(step.args))
                 self._words |= words - own if step.outcome == "failure" else words | own
         self._read = len(self._steps)

@@ -7,11 +7,13 @@ this call has not before, or leaves the branch with a set of writes that no bran
 from collections import deque
 from typing import NamedTuple
 
-from ledger.agent.conditions import Outcome
+from ledger import (
+    quote,
+)
+from ledger.agent.conditions import StepOutcome
 from ledger.agent.events import Step, Trace, Trigger
 from ledger.agent.moves import Draft, Move, refusal
 from ledger.agent.trail import Trail
-from ledger.log.codec import quote
 
 _OR_WAIT = "If it watches a process, call wait first."
 
@@ -70,7 +72,7 @@ class Habits:
 
     # Before a call.
 
-    def is_new(self, tool: str, outcome: Outcome, trace: Trace) -> bool:
+    def is_new(self, tool: str, outcome: StepOutcome, trace: Trace) -> bool:
         return _finding(tool, outcome, trace) not in self._known
 
     def was_held(self, move: Move) -> bool:
@@ -163,7 +165,7 @@ class Habits:
             draft.remarks.append("You are going back and forth between the same two positions.")
 
 
-def _finding(tool: str, outcome: Outcome, trace: Trace) -> tuple[str, str]:
+def _finding(tool: str, outcome: StepOutcome, trace: Trace) -> tuple[str, str]:
     if trace.changed:
         return "", trace.world
     return tool if outcome == "failure" else trace.call, trace.observed

@@ -4,25 +4,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import get_args
 
+from ledger import (
+    BadArguments,
+    InvalidValue,
+    NotAllowed,
+    Transaction,
+    quote,
+)
 from ledger.agent import acting, controls, ending, rules, steering
 from ledger.agent.conditions import Constraint, Plan, misfit
-from ledger.agent.desk import Crew, Desk, draft
+from ledger.agent.data import as_json, digest_of
+from ledger.agent.desk import START, Crew, Desk
 from ledger.agent.ending import Ending, Result
 from ledger.agent.events import Check, Configured, Inheritance
 from ledger.agent.memory import Turn
 from ledger.agent.moves import Draft, Move, Pause, refusal
 from ledger.agent.prompting import take_turn
 from ledger.agent.transcript import Transcript
-from ledger.engine.attempts.recovery import recover
-from ledger.engine.writer import check_not_abandoned
-from ledger.errors import InvalidValue, NotAllowed
-from ledger.flow import Flow
-from ledger.log import contents as c
-from ledger.log.branch import START
-from ledger.log.codec import digest_of, quote
-from ledger.log.lifecycle import VOID
-from ledger.store.journal import Batch
-from ledger.tool.arguments import BadArguments, as_json
+from ledger.flow import Flow, nested
 
 _LAST = ("backtrack", "finish")
 """Nothing can follow these, so each waits until the rest of its reply has been answered."""
@@ -45,7 +44,7 @@ def set_up(
         )
     if logged is None and not task:
         raise InvalidValue(f"Run {name!r} has no task yet. Give one.")
-    if logged and task is not None and logged.goal not in (task, desk.as_logged(task)):
+    if logged and task is not None and logged.goal not in (task, desk.run.redact(task)):
         raise InvalidValue(
             f"Run {name!r} has another task, {quote(logged.goal, 80)}, and a run's goal is fixed. "
             "Leave the task out to resume it, or use a new run."
@@ -73,36 +72,34 @@ def set_up(
     )
     if logged is None:
 
-        def begin(batch: Batch) -> None:
-            said = draft(batch, {"role": "user", "content": task})
-            draft(batch, setup.model_copy(update={"sources": [*desk.sources([said]), *sources]}))
-            draft(batch, c.Checkpointed(label=START))
+        def begin(tx: Transaction) -> None:
+            said = tx.append({"role": "user", "content": task})
+            tx.log(setup.model_copy(update={"sources": [*desk.sources([said]), *sources]}))
+            tx.checkpoint(START)
 
-        desk.session.write(begin)
-        desk.memory.catch_up()
+        desk.write(begin)
     elif setup.model_dump(exclude={"sources"}) != logged.model_dump(exclude={"sources"}):
         copied = [*desk.sources([desk.memory.set_up_at]), *sources]
-        desk.write(setup.model_copy(update={"sources": copied}))
+        desk.log(setup.model_copy(update={"sources": copied}))
 
 
 def _preamble(desk: Desk) -> str:
     """Nothing may show whether a secret in it has changed, so with one it is new each time."""
     preamble = {desk.system: [vars(each) for each in desk.specs]}
-    if desk.as_logged(preamble) != preamble:
-        return desk.session.services.store.mint(12)
+    if desk.run.redact(preamble) != preamble:
+        return digest_of([desk.run.head, desk.run.now().isoformat()])
     return digest_of(preamble)
 
 
 def work(desk: Desk) -> Flow[Result]:
-    memory, session = desk.memory, desk.session
-    messages = (each for each in session.replay.entries if each.kind == c.APPENDED)
-    transcript = Transcript(has_gaps=any(each.content is None for each in messages))
-    yield from recover(session, insist=False)  # A person may have approved or resolved something.
+    memory, run = desk.memory, desk.run
+    transcript = Transcript(run.view)
+    # A person may have approved or resolved something since the run last stopped.
+    yield from nested(run.recover)(insist=False)
     while True:
-        session.authorise()
-        check_not_abandoned(session.replay)
+        run.ensure_open()
         memory.catch_up()
-        if session.replay.profile.on_hold:
+        if run.view.on_hold:
             return ending.result_of(desk, Ending.BLOCKED, None, "The run is on hold. Release it.")
         if finish := memory.trail.finish:
             if not desk.setup.inherited:  # A helper's work is committed by the run at the top.
@@ -111,13 +108,13 @@ def work(desk: Desk) -> Flow[Result]:
         if last := memory.last_words:
             return ending.result_of(desk, Ending.EXHAUSTED, last.trace.said, last.blocker)
         if memory.turn is None:
-            if session.look(lambda replay: bool(replay.effects.doubtful)):
-                yield from recover(session, insist=False)
+            if run.view.effects("doubtful"):
+                yield from nested(run.recover)(insist=False)
             yield from take_turn(desk, transcript)
             continue
 
         move = next_move(memory.turn, only_answer=bool(memory.must_answer))
-        move.as_logged = desk.as_logged
+        move.as_logged = desk.run.redact
         made = yield from _make(desk, memory.turn, move)
         desk.answer = None
         if isinstance(made, Pause):
@@ -225,7 +222,9 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
     memory = desk.memory
     move.writes = move.is_helper = True
     name = f"{desk.run.name}/{move.tool}-{memory.next_number}"
-    was_begun = desk.session.services.store.find_run(name) is not None
+    was_begun = (
+        memory.helper_run is not None and desk.run.view.descendant(memory.helper_run).name == name
+    )
     if not was_begun and memory.ran_out:
         return refusal(f"Not made: there are no {memory.ran_out} left for a helper.")
     if not was_begun and (refused := rules.screen(desk, move)):
@@ -233,10 +232,10 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
     outer = desk.setup.inherited.tries if desk.setup.inherited else {}
     tries = {key: memory.tries(key) for key in outer | memory.spent.tries}
     inherited = Inheritance(budget=memory.left, tries=tries)
-    with ending.closing(desk.run.achild(name)) as run:
-        session = yield from ending.open_run(run)
+    with ending.child_of(desk.run, name) as run:
+        yield from nested(run.ensure_open)()
         tools = desk.tools if helper.tools is None else helper.tools
-        child = Desk(helper, run, session, tools, desk.policy, is_async=desk.is_async)
+        child = Desk(helper, run, tools, desk.policy, is_async=desk.is_async)
         set_up(child, task, memory.plan, memory.in_force(), inherited, memory.origins(tries))
         child.answer, child.path = desk.answer, f"{desk.path}{memory.next_number}."
         result = yield from work(child)
@@ -247,13 +246,13 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
     watched = [each.until for each in memory.in_force() if each.until]
     watched += memory.plan._conditions() if memory.plan else []
     answer = result.answer or ""
-    records = ending.records_of(session.journal)
+    effects = ending.effects_of(run.view.family(), "all")
     seen = acting.Observation(
         "success" if result.status == Ending.DONE else "partial",
         answer,
         " ".join(filter(None, [result.reason, answer])),
         result.reason,
-        changed=any(record.status not in VOID for _, record in records),
+        changed=any(not each.status.is_void for each in effects),
         trace={
             "said": answer,
             "child": name,
@@ -263,5 +262,5 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
     made = acting.weigh(desk, move, seen)
     made.cost += memory.spent_by_helper()
     if last := child.memory.trail.finish or child.memory.last_words:
-        made.sources = [(session.journal.run, child.memory.entries[last.number].offset)]
+        made.sources = [(run.view.id, child.memory.entries[last.number].offset)]
     return made

@@ -1,26 +1,27 @@
 """All that the loop remembers, as a fold over the log. A resumed run has exactly the same."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ledger import (
+    Event,
+    RunView,
+)
 from ledger.agent import events
 from ledger.agent.conditions import Condition, Constraint, Plan
+from ledger.agent.data import digest_of
 from ledger.agent.events import Briefed, Configured, Consulted, Replied, Step
 from ledger.agent.habits import Habits
 from ledger.agent.inquiry import Inquiry
 from ledger.agent.moves import call_of, world_after
 from ledger.agent.policy import Budget, Spent
 from ledger.agent.trail import Trail
-from ledger.log import contents as c
-from ledger.log import typed
-from ledger.log.codec import digest_of
-from ledger.log.events import Entry
-from ledger.store.journal import Journal
 
 SUBGOAL = "subgoal "
 """With its milestone's key, this names a subgoal's tries."""
+
+_KINDS = (*events.BY_KIND, "backtracked", "child_started", "rewritten")
 
 
 @dataclass
@@ -35,8 +36,8 @@ class Turn:
 
 
 class Memory:
-    def __init__(self, journal: Journal) -> None:
-        self._journal, self._seen = journal, 0
+    def __init__(self, view: RunView) -> None:
+        self._view, self._seen = view, 0
         self.setup: Configured | None = None
         self.set_up_at = 0
         self.budget, self.spent = Budget(), Spent()
@@ -48,11 +49,11 @@ class Memory:
 
         self.steps: list[Step] = []
         self.by_number: dict[int, Step] = {}
-        self.entries: dict[int, Entry] = {}
+        self.entries: dict[int, Event] = {}
         """The event of each step, by its number."""
         self.failures: list[Step] = []
         self.consulted: list[Consulted] = []
-        self.trail, self.habits, self.inquiry = Trail(journal), Habits(), Inquiry()
+        self.trail, self.habits, self.inquiry = Trail(view), Habits(), Inquiry()
 
         self.plan: Plan | None = None
         self.constraints: dict[str, Constraint] = {}
@@ -69,8 +70,11 @@ class Memory:
         """A cap that the model has asked to go past."""
         self.must_answer: str | None = None
         self.last_words: Step | None = None
-        self._helper: int | None = None
-        """The child run of a step that is still open."""
+        self.helper_run: int | None = None
+        """The id of the child run of a step that is still open."""
+        self.backtracks = 0
+        """How many the run has had, whoever asked for them."""
+        self._rewrites: list[int] = []
         self.catch_up()
 
     # Questions.
@@ -90,9 +94,9 @@ class Memory:
 
     def spent_by_helper(self) -> Spent:
         """In the step that is open. Its time is left out, since this run's clock ran as well."""
-        if self._helper is None:
+        if self.helper_run is None:
             return Spent()
-        helper = Memory(self._journal.relative(self._helper))
+        helper = Memory(self._view.descendant(self.helper_run))
         spent = helper.spent + helper.spent_by_helper()
         self._origins = helper._origins | self._origins
         return spent.model_copy(update={"seconds": 0})
@@ -116,24 +120,22 @@ class Memory:
     # Folding.
 
     def catch_up(self) -> None:
-        with self._journal.lock:
-            entries = self._journal.replay.entries
-            for entry in entries[self._seen :]:
-                if entry.kind in events.BY_KIND and entry.content:
-                    self._add(entry, typed.decode(events.BY_KIND[entry.kind], entry))
-                elif entry.kind in events.BY_KIND:
-                    self.has_gaps = True
-                    return
-                elif entry.kind == c.Backtracked.kind:
-                    self._rewind(entry)
-                elif entry.kind == c.ChildStarted.kind and self.turn:
-                    started = c.decode(entry)
-                    self._helper = started.run if isinstance(started, c.ChildStarted) else None
-                elif entry.kind == c.Rewritten.kind:
-                    self.trail.compacted, self.needs_brief = self.next_number - 1, True
-                self._seen = entry.offset + 1
+        for entry in self._view.events(self._seen, kinds=_KINDS):
+            if entry.kind in events.BY_KIND and entry.erased:
+                self.has_gaps = True
+                return
+            if entry.kind in events.BY_KIND:
+                self._add(entry, events.BY_KIND[entry.kind].from_event(entry))
+            elif entry.kind == "backtracked":
+                self._rewind(entry)
+            elif entry.kind == "child_started" and self.turn:
+                self.helper_run = None if entry.erased else entry.content["run"]
+            elif entry.kind == "rewritten":
+                self._rewrites.append(entry.offset)
+                self.trail.compacted, self.needs_brief = self.next_number - 1, True
+            self._seen = entry.offset + 1
 
-    def _add(self, entry: Entry, event: events.AgentEvent) -> None:
+    def _add(self, entry: Event, event: events.AgentEvent) -> None:
         self.spent += event.cost
         self._learn(entry, event.cost.tries)
         match event:
@@ -142,12 +144,9 @@ class Memory:
             case Replied():
                 self.turns += 1
                 self.call_ids.update(event.ids)
-                said = self._journal.replay.entries[entry.parent or 0]
-                self.turn = (
-                    Turn(self.turns, said.offset, event, json.loads(said.content))
-                    if said.content
-                    else None
-                )
+                said = self._view.event(entry.parent or 0)
+                turn = Turn(self.turns, said.offset, event, said.content)
+                self.turn = None if said.erased else turn
             case Briefed():
                 self.needs_brief, self.must_answer = False, event.ran_out
             case Consulted():
@@ -156,12 +155,10 @@ class Memory:
             case Configured():
                 self._configure(entry, event)
 
-    def _learn(self, entry: Entry, keys: Iterable[str]) -> None:
+    def _learn(self, entry: Event, keys: Iterable[str]) -> None:
         for key in keys:
             if not key.startswith("tool "):
-                self._origins.setdefault(
-                    key.removeprefix(SUBGOAL), (self._journal.run, entry.offset)
-                )
+                self._origins.setdefault(key.removeprefix(SUBGOAL), (self._view.id, entry.offset))
 
     def _traced(self, step: Step) -> Step:
         """The step with the digests that the log leaves out."""
@@ -176,7 +173,7 @@ class Memory:
         }
         return step.model_copy(update={"trace": trace.model_copy(update=digests)})
 
-    def _configure(self, entry: Entry, setup: Configured) -> None:
+    def _configure(self, entry: Event, setup: Configured) -> None:
         budget = setup.policy.budget
         if setup.inherited:
             budget = budget._within(setup.inherited.budget)
@@ -193,7 +190,7 @@ class Memory:
         if setup.plan:
             self._adopt(entry, setup.plan)
 
-    def _bind(self, entry: Entry, constraints: list[Constraint]) -> None:
+    def _bind(self, entry: Event, constraints: list[Constraint]) -> None:
         self.sources.append(entry.offset)
         for each in constraints:
             self.constraints[digest_of(each.model_dump(exclude={"reason"}))] = each
@@ -201,15 +198,15 @@ class Memory:
                 self._since.setdefault(each.until._key, self.next_number - 1)
                 self._learn(entry, [each.until._key])
 
-    def _adopt(self, entry: Entry, plan: Plan) -> None:
+    def _adopt(self, entry: Event, plan: Plan) -> None:
         self.plan = plan
         self._learn(entry, (each._key for each in plan._conditions()))
         for each in plan._conditions():
             self._since.setdefault(each._key, self.next_number - 1)
 
-    def _add_step(self, entry: Entry, step: Step) -> None:
+    def _add_step(self, entry: Event, step: Step) -> None:
         self.steps.append(step)
-        self._helper = None
+        self.helper_run = None
         self.by_number[step.number], self.entries[step.number] = step, entry
         self.trail.add(step)
         self.habits.add(step)
@@ -230,18 +227,16 @@ class Memory:
             self.inquiry.conclude()
             self.needs_brief = True
 
-    def _rewind(self, entry: Entry) -> None:
-        path = self._journal.replay.tree.only_on(entry.offset, 0)
-        offsets = {each.offset for each in path}
-        rewrite = max((each.offset for each in path if each.kind == c.Rewritten.kind), default=0)
+    def _rewind(self, entry: Event) -> None:
+        self.backtracks += 1
+        offsets = set(self._view.path(entry.offset))
+        rewrite = max(offsets.intersection(self._rewrites), default=0)
         steps = [step for step in self.steps if self.entries[step.number].parent in offsets]
         hidden = [step.number for step in steps if self.entries[step.number].offset < rewrite]
-        left, self.trail = self.trail, Trail(self._journal, steps, max(hidden, default=0))
-        if left.world not in ("", self.trail.world) and isinstance(
-            moved := c.decode(entry), c.Backtracked
-        ):
-            self.habits.drop(left.world, moved.reason)
+        left, self.trail = self.trail, Trail(self._view, steps, max(hidden, default=0))
+        if left.world not in ("", self.trail.world):
+            self.habits.drop(left.world, (entry.content or {}).get("reason", ""))
         self.habits.rewind()
         self.inquiry.rewind(self.trail.numbers)
         self.spent += self.spent_by_helper()
-        self.turn, self.needs_brief, self._helper = None, True, None
+        self.turn, self.needs_brief, self.helper_run = None, True, None

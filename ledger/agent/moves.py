@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ledger.agent.conditions import Outcome
+from ledger import (
+    Effect,
+)
+from ledger.agent.conditions import StepOutcome
+from ledger.agent.data import digest_of
 from ledger.agent.events import Loop, Trigger
 from ledger.agent.policy import Spent
-from ledger.log.codec import digest_of
-from ledger.log.contents import Content
-from ledger.log.effect import Effect
 
 
 def call_of(tool: str, args: Any) -> str:
@@ -51,7 +52,7 @@ class Draft:
     """The step's record, with `text` and `remarks` for the model, and events to log after it."""
 
     text: str
-    outcome: Outcome = "success"
+    outcome: StepOutcome = "success"
     blocker: str | None = None
     remarks: list[str] = field(default_factory=list)
     loop: Loop | None = None
@@ -59,7 +60,9 @@ class Draft:
     cost: Spent = field(default_factory=Spent)
     fields: dict[str, Any] = field(default_factory=dict)
     trace: dict[str, Any] = field(default_factory=dict)
-    then: list[Content] = field(default_factory=list)
+    note: str | None = None
+    checkpoint: str | None = None
+    events: list[int] = field(default_factory=list)
     sources: list[tuple[int, int]] = field(default_factory=list)
 
 

@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ledger.errors import InvalidValue
+from ledger import (
+    InvalidValue,
+)
 
 Cap = Annotated[int, Field(ge=0)] | None
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from ledger import (
+    Transaction,
+)
 from ledger.agent import briefing
 from ledger.agent.desk import Desk
 from ledger.agent.events import Briefed, Replied
 from ledger.agent.model import Message, Prompt, ask
 from ledger.agent.policy import Spent
 from ledger.agent.transcript import CHARS_PER_TOKEN, Transcript, message_of, tokens_of
-from ledger.engine.branches import notices
 from ledger.flow import Flow
-from ledger.log import contents as c
 
 
 def take_turn(desk: Desk, transcript: Transcript) -> Flow[None]:
@@ -34,12 +35,19 @@ def take_turn(desk: Desk, transcript: Transcript) -> Flow[None]:
         checkpoint=label,
         cost=cost + desk.elapsed(),
     )
-    desk.write(*([c.Checkpointed(label=label)] if label else []), message, replied)
+
+    def write(tx: Transaction) -> None:
+        if label:
+            tx.checkpoint(label)
+        tx.append(message)
+        tx.log(replied)
+
+    desk.write(write)
 
 
 def _update(desk: Desk, transcript: Transcript) -> None:
     memory = desk.memory
-    notices.take(desk.session)
+    desk.run.take_notice()
     memory.catch_up()
     ran_out = memory.overdrawn or memory.ran_out
     if memory.needs_brief or ran_out != memory.must_answer:
@@ -47,12 +55,9 @@ def _update(desk: Desk, transcript: Transcript) -> None:
         checkpoints = desk.checkpoints() if "backtrack" in desk.controls else None
         text = brief.text(checkpoints, plan_due=desk.needs_plan, ran_out=ran_out)
         sources = desk.sources(memory.sources, brief.quoted)
-        desk.write({"role": "user", "content": text, "sources": sources}, Briefed(ran_out=ran_out))
-    desk.session.look(
-        lambda replay: transcript.follow(
-            replay.branch.context_texts, len(replay.backtracks), memory.thinking_from
-        )
-    )
+        message = {"role": "user", "content": text, "sources": sources}
+        desk.write(lambda tx: (tx.append(message), tx.log(Briefed(ran_out=ran_out))))
+    transcript.follow(memory.backtracks, memory.thinking_from)
 
 
 def _checkpoint_for(desk: Desk, names: Sequence[str], turn: int) -> str | None:
@@ -93,16 +98,16 @@ def _compact(desk: Desk, messages: Sequence[Message]) -> None:
     preface, origins = _preface(desk)
     quoted = [*brief.quoted, *steps[len(steps) - len(latest) :]]
     copied = desk.sources([*origins, memory.set_up_at], quoted)
-    desk.write(c.Rewritten(messages=[*preface, task, summary], sources=tuple(map(tuple, copied))))
+    desk.write(lambda tx: tx.rewrite([*preface, task, summary], sources=copied))
 
 
 def _preface(desk: Desk) -> tuple[list[Message], list[int]]:
     """What the user had logged before the task, as far back as there is room, and its offsets."""
-    branch = desk.session.look(lambda replay: replay.branch_at(desk.start))
+    context = desk.run.view.context(at=desk.start)
     room = desk.policy.context_tokens * CHARS_PER_TOKEN // 4
     kept: list[Message] = []
-    for each in reversed(branch.context()[:-1]):
+    for _, each in reversed(context[:-1]):
         is_users = isinstance(each, dict) and each.get("role") in ("user", "system")
         if is_users and (room := room - len(str(each))) >= 0:
             kept.insert(0, each)
-    return kept, branch.origins(kept)
+    return kept, [offset for offset, each in context if each in kept]

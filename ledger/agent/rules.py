@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from ledger import (
+    quote,
+)
 from ledger.agent.briefing import constraint_line
 from ledger.agent.conditions import Subgoal
 from ledger.agent.desk import Desk
 from ledger.agent.memory import SUBGOAL, Memory
 from ledger.agent.moves import Draft, Move, refusal
-from ledger.log.codec import quote
 
 
 def screen(desk: Desk, move: Move) -> Draft | None:

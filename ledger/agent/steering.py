@@ -1,20 +1,15 @@
 """What each control does, apart from `finish`."""
 
+from ledger import BadArguments, BehindBarrier, NotAllowed, quote
 from ledger.agent import advisers, briefing, controls, rules
-from ledger.agent.acting import Observation, as_text, page, weigh
+from ledger.agent.acting import Observation, page, weigh
 from ledger.agent.conditions import Plan, misfit
-from ledger.agent.desk import Desk, draft
+from ledger.agent.data import as_text
+from ledger.agent.desk import START, Desk
 from ledger.agent.moves import Draft, Move, Pause, call_of, refusal
 from ledger.agent.policy import Spent
 from ledger.agent.trail import observation
-from ledger.engine.branches.backtrack import Fork, follow_through
-from ledger.errors import BehindBarrier, NotAllowed
-from ledger.flow import Flow, Sleep
-from ledger.log import contents as c
-from ledger.log.branch import START
-from ledger.log.codec import quote
-from ledger.store.journal import Batch
-from ledger.tool.arguments import BadArguments
+from ledger.flow import Flow, Sleep, nested
 
 _HARMLESS = ("backtrack", "ask_human", "read_artifact", "wait")
 _EXPLORED = "Exploring is over. Act on the strongest evidence, or finish."
@@ -31,7 +26,7 @@ def ask_human(desk: Desk, move: Move, asked: controls.AskHuman) -> Draft | Pause
             f"That answer was given to an earlier question. Question {id} is: "
             f"{quote(asked.question, None)}. To answer it in the same words, name it as well."
         )
-    said = desk.as_logged(answer.text)
+    said = desk.run.redact(answer.text)
     return weigh(desk, move, Observation("success", said, said, trace={"said": said}))
 
 
@@ -47,7 +42,7 @@ def read_artifact(desk: Desk, asked: controls.ReadArtifact) -> Draft:
     step = desk.memory.by_number.get(int(number)) if is_number else None
     if step is None or not step.artifacts:
         return refusal('There is no such artifact. The result of step 4 would be "step-4".')
-    text = as_text(observation(desk.session.journal, step))
+    text = as_text(observation(desk.run.view, step))
     if asked.start >= len(text) > 0:
         return refusal(f"{step.artifacts[0]} has only {len(text)} characters.")
     shown = page(text, asked.start, desk.policy.result_chars, step.artifacts[0])
@@ -55,9 +50,7 @@ def read_artifact(desk: Desk, asked: controls.ReadArtifact) -> Draft:
 
 
 def note(desk: Desk, asked: controls.Note) -> Draft:
-    assert desk.memory.turn is not None
-    said = ((desk.session.journal.run, desk.memory.turn.offset),)
-    return Draft("Noted.", then=[c.Noted(text=asked.text, sources=said)])
+    return Draft("Noted.", note=asked.text)
 
 
 def checkpoint(desk: Desk, asked: controls.Checkpoint) -> Draft:
@@ -65,14 +58,12 @@ def checkpoint(desk: Desk, asked: controls.Checkpoint) -> Draft:
         return refusal(f"{quote(START)} always means the start. Choose another label.")
     if not desk.has_room_for_checkpoint():
         return refusal(f"There is no room for another. You have {quote(desk.checkpoints())}.")
-    return Draft(
-        f"Checkpoint {quote(asked.label)} is set.", then=[c.Checkpointed(label=asked.label)]
-    )
+    return Draft(f"Checkpoint {quote(asked.label)} is set.", checkpoint=asked.label)
 
 
 def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft | None]:
     """The step and the fork are one transaction. The model hears of it by the notice."""
-    labels, session = desk.checkpoints(), desk.session
+    labels = desk.checkpoints()
     if desk.memory.left.backtracks == 0:
         return refusal("There are no backtracks left.", ran_out="backtracks")
     if asked.to and asked.steps:
@@ -86,17 +77,10 @@ def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft |
         )
     assert label is not None
     step = desk.step_of(move, Draft(f"Went back to {quote(label)}.", cost=Spent(backtracks=1)))
-
-    def decide(batch: Batch) -> Fork:
-        draft(batch, step)
-        return Fork(batch, label, asked.reason)
-
-    session.reap()
     try:
-        fork = session.write(decide)
+        yield from nested(desk.run.backtrack)(label, reason=asked.reason, log=[step])
     except BehindBarrier as error:  # One that a child run set.
         return refusal(str(error))
-    yield from follow_through(session, fork)
     yield from desk.announce()
     return None
 
@@ -162,8 +146,8 @@ def hypothesis(desk: Desk, asked: controls.Suppose) -> Draft:
             )
         made.text += f" {back}"
     if desk.has_room_for_checkpoint():
-        made.then = [c.Checkpointed(label=(label := f"hypothesis-{memory.next_number}"))]
-        made.text += f" Checkpoint {quote(label)} is set."
+        made.checkpoint = f"hypothesis-{memory.next_number}"
+        made.text += f" Checkpoint {quote(made.checkpoint)} is set."
     return made
 
 
@@ -183,10 +167,10 @@ def reconsider(desk: Desk, move: Move, note: controls.Reconsider) -> Flow[Draft]
         return refusal(f"The test must be reversible. Use one of {', '.join(reversible)}.")
     try:
         tool = desk.tools.get(test.tool)
-        args = tool._arguments.normalise(test.args) if tool else test.args
+        args = tool.validate(test.args).values if tool else test.args
     except BadArguments as error:
         return refusal(f"Bad arguments for the test, {test.tool}. {error}")
-    if call_of(test.tool, desk.as_logged(args)) == bars:
+    if call_of(test.tool, desk.run.redact(args)) == bars:
         return refusal("That test is the call that just went wrong. Choose one that differs.")
     text = "Noted. Your next action must differ from the last."
     if reading := (yield from advisers.read_afresh(desk, note)):

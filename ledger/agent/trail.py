@@ -4,30 +4,24 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ledger.agent.conditions import Condition, Outcome
+from ledger import (
+    RunView,
+    Status,
+)
+from ledger.agent.conditions import Condition, StepOutcome
 from ledger.agent.events import Step
-from ledger.log import contents as c
-from ledger.log.lifecycle import Status
-from ledger.store.journal import Journal
 
 
-def observation(journal: Journal, step: Step) -> Any:
+def observation(view: RunView, step: Step) -> Any:
     """A step's whole result, or failing that its error, from the event that holds it."""
-    replay, source = journal.replay, None
-    if step.effect is not None:
-        source = replay.effects.by_id[step.effect]
-    elif step.trace.said is None and step.event is not None:
-        answered = c.decode(replay.entries[step.event])
-        if isinstance(answered, c.Answered):
-            return journal.resources().load(answered.result) if answered.result else answered.error
-    if source is None:
-        return step.trace.said
-    return journal.resources().load(source.result) if source.result else source.error
+    if step.trace.said is None and step.event is not None and (outcome := view.outcome(step.event)):
+        return outcome.error if outcome.result is None else outcome.result
+    return step.trace.said
 
 
 class Trail:
-    def __init__(self, journal: Journal, steps: Iterable[Step] = (), compacted: int = 0) -> None:
-        self._journal = journal
+    def __init__(self, view: RunView, steps: Iterable[Step] = (), compacted: int = 0) -> None:
+        self._view = view
         self.steps: list[Step] = []
         self.numbers: set[int] = set()
         self.compacted = compacted
@@ -61,22 +55,22 @@ class Trail:
             fresh, self._scanned[key] = self.steps[self._scanned.get(key, 0) :], len(self.steps)
             for step in (*fresh, *self._doubted):
                 counts = step.attempted and (step.number > since or step.trace.changed)
-                result = partial(observation, self._journal, step)
+                result = partial(observation, self._view, step)
                 if counts and is_met_by(condition, step, self._outcome(step), result):
                     self._met.add(key)
                     break
         return key in self._met
 
-    def _outcome(self, step: Step) -> Outcome:
+    def _outcome(self, step: Step) -> StepOutcome:
         """A doubt may have been settled since."""
-        if step.effect and step.outcome == "partial":
-            status = self._journal.replay.effects.by_id[step.effect].status
-            return "success" if status == Status.APPLIED else "partial"
+        if step.effect and step.event is not None and step.outcome == "partial":
+            now = self._view.outcome(step.event)
+            return "success" if now and now.status == Status.APPLIED else "partial"
         return step.outcome
 
 
 def is_met_by(
-    condition: Condition, step: Step, outcome: Outcome, result: Callable[[], Any]
+    condition: Condition, step: Step, outcome: StepOutcome, result: Callable[[], Any]
 ) -> bool:
     is_about = condition._selects(step.tool, step.args, step.trace.targets)
     return is_about and condition._expects(outcome, result)

@@ -7,12 +7,14 @@ forks and rewrites the transcript only grows at the end.
 
 import json
 import re
-from collections.abc import Sequence
 from typing import Any
 
+from ledger import (
+    ModelError,
+    RunView,
+)
+from ledger.agent.data import as_text, compact
 from ledger.agent.model import Message, Reply
-from ledger.errors import ModelError
-from ledger.log import codec
 
 CHARS_PER_TOKEN = 3
 """On the safe side for prose, and about right for code and JSON."""
@@ -22,36 +24,44 @@ _ERASED = "The result of this call is gone. The call may have been made, so do n
 
 
 class Transcript:
-    def __init__(self, *, has_gaps: bool = False) -> None:
-        """`has_gaps` says that messages were erased."""
+    def __init__(self, view: RunView) -> None:
+        self._view = view
+        has_gaps = any(each.erased for each in view.events(kinds=["appended"]))
         self._unanswered = _ERASED if has_gaps else _UNANSWERED
-        self._start((), 0, 0)
+        self._start(0, 0)
 
-    def _start(self, context: Sequence[str], backtracks: int, thinking_from: int) -> None:
-        self._context, self._backtracks, self._thinking_from = context, backtracks, thinking_from
-        self._read = 0
+    def _start(self, backtracks: int, thinking_from: int) -> None:
+        self._backtracks, self._thinking_from = backtracks, thinking_from
+        self._offsets: list[int] = []
+        """The event of each message that has been read from the context."""
         self.messages: list[Message] = []
         self._open: list[str] = []
         self._held: list[Message] = []
         self.chars = 0
 
-    def follow(self, context: Sequence[str], backtracks: int, thinking_from: int) -> None:
+    def follow(self, backtracks: int, thinking_from: int) -> None:
         """Call it only between turns, since it answers every call that is still open."""
-        was_cut = context is not self._context or backtracks != self._backtracks
-        if was_cut or thinking_from != self._thinking_from:
-            self._start(context, backtracks, thinking_from)
-        for text in context[self._read :]:
-            self._add(message := json.loads(text))
+        if (backtracks, thinking_from) != (self._backtracks, self._thinking_from):
+            self._start(backtracks, thinking_from)
+        # The last message is read again. If it has moved, a rewrite or an erasure came between.
+        unread = self._view.context(max(0, len(self._offsets) - 1))
+        if self._offsets and not (unread and unread.pop(0)[0] == self._offsets[-1]):
+            self._start(backtracks, thinking_from)
+            unread = self._view.context()
+        for offset, message in unread:
+            self._offsets.append(offset)
+            self._add(message)
             is_ours = isinstance(message, dict) and "sources" in message
-            self.chars += len(text) - (len(codec.dumps(message["sources"])) if is_ours else 0)
-        self._read = len(context)
+            self.chars += len(compact(message)) - (
+                len(compact(message["sources"])) if is_ours else 0
+            )
         self._close()
 
     def _add(self, logged: Any) -> None:
         if not (isinstance(logged, dict) and "role" in logged):
             logged = {"role": "user", "content": logged}
         content = logged.get("content") or ""
-        content = sendable(content if isinstance(content, str) else codec.quote(content, None))
+        content = sendable(as_text(content))
         if logged["role"] == "assistant":
             self._close()
             message: dict[str, Any] = {"role": "assistant", "content": content, "tool_calls": []}

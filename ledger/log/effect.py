@@ -220,6 +220,11 @@ class Outcome:
     effect: Effect | None = None
     transient: bool = False
 
+    @property
+    def meaning(self) -> str:
+        """What the status means for the call, in a sentence or two for a model."""
+        return MEANINGS[self.status]
+
     def unwrap(self) -> Any:
         """Return the result if the call was applied, and raise `CallFailed` if not."""
         if self.status != Status.APPLIED:
@@ -229,7 +234,7 @@ class Outcome:
     def __str__(self) -> str:
         if self.status == Status.APPLIED and self.result is not None and self.error is None:
             return self.result if isinstance(self.result, str) else codec.quote(self.result, None)
-        parts = [f"{self.status}: {MEANINGS[self.status]}", self.error]
+        parts = [f"{self.status}: {self.meaning}", self.error]
         if self.result is not None:
             parts.append(f"Result: {codec.quote(self.result, None)}")
         elif self.status == Status.REFUSED and self.effect and self.effect.result is not None:

@@ -76,7 +76,7 @@ def to_micros(moment: datetime) -> int:
     return (moment.astimezone(UTC) - _EPOCH) // _MICROSECOND
 
 
-def unknown(entry: Entry) -> UnknownEvent:
+def unknown(entry: "Entry | Event") -> UnknownEvent:
     return UnknownEvent(
         f"The event at offset {entry.offset} ({entry.kind!r}, version {entry.version}) was "
         "written by newer code, and this replay needs it. Upgrade, then try again."
@@ -108,11 +108,12 @@ class Event:
     hash: str
 
     @classmethod
-    def _of(cls, entry: Entry, seal: Seal) -> "Event":
+    def _of(cls, entry: Entry, seal: Seal | None = None) -> "Event":
         try:
             content = json.loads(entry.content or "null")
         except ValueError:
             raise damaged(f"at offset {entry.offset}") from None
+        hash = seal.hash.hex() if seal else ""
         header: tuple[Any, ...] = (*entry[:4], bool(entry.on_branch), to_datetime(entry.at))
-        rest: tuple[Any, ...] = (*entry[6:-1], content, entry.content is None, seal.hash.hex())
+        rest: tuple[Any, ...] = (*entry[6:-1], content, entry.content is None, hash)
         return cls(*header, *rest)

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ledger.errors import InvalidValue, UnknownEvent
 from ledger.log import codec
-from ledger.log.events import Entry, unknown
+from ledger.log.events import Event, unknown
 from ledger.log.replay import Replay
 
 T = TypeVar("T")
@@ -59,6 +59,40 @@ class TypedEvent(BaseModel):
         """Turn the data of `version` into that of the next. It is called once for each step."""
         return data
 
+    def to_content(self) -> dict[str, Any]:
+        """The JSON data to log. Override it to store less, such as only what is not a default."""
+        name, data = type(self).__name__, self.model_dump(mode="json", round_trip=True)
+        loaded = _validate(type(self), json.loads(codec.encode(data, name)))
+        for field in type(self).model_fields:
+            if getattr(loaded, field) != getattr(self, field):
+                raise InvalidValue(
+                    f"{name}.{field} would not come back equal from JSON. "
+                    "Give it a more exact type."
+                )
+        return data
+
+    @classmethod
+    def from_event(cls, event: Event) -> Self:
+        """Read a logged event of this kind, and upcast it if it is of an older version."""
+        if not isinstance(event, Event) or event.kind != kind_of(cls) or event.erased:
+            raise InvalidValue(
+                f"{cls.__name__} is read from an Event of the kind {cls.__kind__!r} that is not "
+                f"erased, not from {event!r:.200}."
+            )
+        if event.version > cls.__version__:
+            raise unknown(event)
+        data = event.content if event.version == cls.__version__ else codec.clone(event.content)
+        for version in range(event.version, cls.__version__):
+            data = cls.upcast(version, data)
+        try:
+            return _validate(cls, data)
+        except ValidationError as error:
+            raise UnknownEvent(
+                f"The event at offset {event.offset} ({event.kind!r}, version {event.version}) "
+                f"does not fit {cls.__name__}. Raise that class's version, and convert the old "
+                f"data in its upcast(). {error}"
+            ) from error
+
 
 def kind_of(event_type: object) -> str:
     if isinstance(event_type, type) and issubclass(event_type, TypedEvent) and event_type.__kind__:
@@ -73,18 +107,11 @@ def encode(event: TypedEvent) -> str:
     name = type(event).__name__
     kind_of(type(event))
     try:
-        text = codec.encode(event.model_dump(mode="json", round_trip=True), name)
-        loaded = _validate(type(event), json.loads(text))
+        return codec.encode(event.to_content(), name)
     except InvalidValue:
         raise
     except ValueError as error:
         raise InvalidValue(f"{name} cannot be stored as JSON: {error}") from error
-    for field in type(event).model_fields:
-        if getattr(loaded, field) != getattr(event, field):
-            raise InvalidValue(
-                f"{name}.{field} would not come back equal from JSON. Give it a more exact type."
-            )
-    return text
 
 
 def fold(
@@ -105,24 +132,8 @@ def fold(
             and entry.content
             and (entry.offset in path or not entry.on_branch)
         ):
-            initial = reducer(initial, decode(by_kind[entry.kind], entry))
+            initial = reducer(initial, by_kind[entry.kind].from_event(Event._of(entry)))
     return initial
-
-
-def decode(event_type: type[E], entry: Entry) -> E:
-    if entry.version > event_type.__version__:
-        raise unknown(entry)
-    data = json.loads(entry.content or "{}")
-    for version in range(entry.version, event_type.__version__):
-        data = event_type.upcast(version, data)
-    try:
-        return _validate(event_type, data)
-    except ValidationError as error:
-        raise UnknownEvent(
-            f"The event at offset {entry.offset} ({entry.kind!r}, version {entry.version}) does "
-            f"not fit {event_type.__name__}. Raise that class's version, and convert the old "
-            f"data in its upcast(). {error}"
-        ) from error
 
 
 def _validate(event_type: type[E], data: Any) -> E:

@@ -5,13 +5,14 @@ import json
 import sys
 import typing
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any
 
 import pydantic
 
-from ledger.errors import InvalidTool, InvalidValue
+from ledger.errors import InvalidTool, InvalidValue, LedgerError
 from ledger.flow import is_async
 from ledger.log import codec
 from ledger.log.effect import Effect
@@ -20,8 +21,20 @@ Parameter = inspect.Parameter
 Json = dict[str, Any]
 
 
-class BadArguments(Exception):
-    """Its text is for the model, which can correct them."""
+class BadArguments(LedgerError):
+    """A tool's arguments are not valid. Its text is for the model, which can correct them."""
+
+
+@dataclass(frozen=True)
+class ValidArguments:
+    """What `tool.validate` returns. `run.call` takes it, and then uses exactly these `values`.
+
+    Validating twice might give others, since a default may be new each time.
+    """
+
+    values: Json
+    _given: Json = field(repr=False)
+    _tool: object = field(repr=False)
 
 
 def as_json(args: object) -> Json:

@@ -17,6 +17,8 @@ from ledger.tool.arguments import (
     Json,
     SchemaArguments,
     SignatureArguments,
+    ValidArguments,
+    as_json,
 )
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -149,6 +151,29 @@ class Tool:
             if role != "call":
                 copy._attach(role, hook.function)
         return copy
+
+    def wrap(self, role: str, decorator: Callable[[Any], Callable[..., Any]]) -> Self:
+        """A copy in which the function ("call") or one hook, such as "undo", is decorated.
+
+        Arguments are passed by name, so the decorator should use `functools.wraps`.
+        """
+        if role not in self._hooks:
+            known = ", ".join(self._hooks) or "none"
+            raise InvalidTool(f"{self.name} has no {role!r} to wrap. It has: {known}.")
+        copy, function = self.replace(), decorator(self._hooks[role].function)
+        copy._hooks[role] = Hook(function, f"The {role} of {self.name}", self._arguments.names)
+        return copy
+
+    def validate(self, args: Mapping[str, Any] | str | ValidArguments) -> ValidArguments:
+        """Check a call's arguments, or their JSON text, and fill in the defaults.
+
+        Nothing is called or logged. `BadArguments` says what is wrong, in words for a model.
+        """
+        if not isinstance(args, ValidArguments):
+            return ValidArguments(self._arguments.normalise(given := as_json(args)), given, self)
+        if args._tool is not self:
+            raise BadArguments(f"They were validated for {args._tool!r}, not for {self!r}.")
+        return args
 
     @property
     def schema(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A backtrack: one transaction moves the head and abandons effects, and then undos follow."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -117,9 +117,21 @@ def _check_barriers(batch: Batch, leaving: Sequence[Entry]) -> None:
             )
 
 
-def backtrack(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Flow[Report]:
+def backtrack(
+    session: Session,
+    where: str | int,
+    reason: str,
+    keep: Sequence[str],
+    first: Callable[[Batch], object],
+) -> Flow[Report]:
+    """`first` drafts the caller's own events, which are stored together with the fork."""
+
+    def decide(batch: Batch) -> Fork:
+        first(batch)
+        return Fork(batch, where, reason, keep)
+
     session.reap()
-    fork = session.write(lambda batch: Fork(batch, where, reason, keep))
+    fork = session.write(decide)
     yield from follow_through(session, fork)
     return _report(session, fork)
 

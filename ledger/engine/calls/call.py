@@ -36,7 +36,7 @@ from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store import audit
 from ledger.store.journal import Batch
-from ledger.tool.arguments import BadArguments, Hook, as_json
+from ledger.tool.arguments import BadArguments, Hook, ValidArguments, as_json
 from ledger.tool.declare import Tool
 
 
@@ -66,9 +66,12 @@ class Call:
         self.args: Any = None
         self.problem: str | None = None
         try:
-            self.args = self.given = as_json({} if args is None else args)
-            if self.tool:
-                self.args = self.tool._arguments.normalise(self.given)
+            if self.tool and isinstance(args, ValidArguments):
+                self.args, self.given = self.tool.validate(args).values, args._given
+            else:
+                self.args = self.given = as_json({} if args is None else args)
+                if self.tool:
+                    self.args = self.tool._arguments.normalise(self.given)
         except BadArguments as error:
             self.problem = f"Bad arguments for {self.name}. {error}"
         if self.tool is None:

@@ -1,0 +1,99 @@
+"""`Transaction`: logging messages, values, checkpoints, notes and typed events, all or none."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from ledger.errors import InvalidValue, NotAllowed
+from ledger.log import codec, typed
+from ledger.log import contents as c
+from ledger.log.typed import TypedEvent
+from ledger.store.journal import Batch
+
+T = TypeVar("T")
+Sources = Iterable[tuple[int, int]]
+"""The (run id, offset) of each event in the run's family that something was copied from."""
+
+_Number = Annotated[int, Field(strict=True, ge=0)]
+_SOURCES = TypeAdapter(tuple[tuple[_Number, _Number], ...])
+
+
+def check_sources(sources: Sources) -> tuple[tuple[int, int], ...]:
+    try:
+        return _SOURCES.validate_python(sources)
+    except ValidationError:
+        raise InvalidValue(
+            f"sources= must be a list of (run.view.id, offset) pairs, not {sources!r:.200}."
+        ) from None
+
+
+class Transaction:
+    """What `run.transact` gives its function.
+
+    Each method does what `Run`'s method of that name does, and returns the offset that its event
+    will have. Nothing is stored, or shows in the run, until the function has returned.
+    """
+
+    def __init__(self, batch: Batch) -> None:
+        self._open_batch: Batch | None = batch
+
+    @property
+    def _batch(self) -> Batch:
+        if self._open_batch is None:
+            raise NotAllowed("This transaction is over. Start another with run.transact().")
+        return self._open_batch
+
+    def append(self, message: Any) -> int:
+        """Log a JSON message. An object may list its own `sources`, under that key."""
+        text = codec.encode(message, "message")
+        return self._batch.add_text(c.APPENDED, c.APPENDED_VERSION, text, on_branch=True)
+
+    def set(self, key: str, value: Any) -> int:
+        """Log a JSON value under a key."""
+        codec.encode(value, f"values[{codec.check_text(key, 'A key')!r}]")
+        return self._batch.add(c.ValueSet(key=key, value=value))
+
+    def checkpoint(self, label: str, *, barrier: bool = False) -> int:
+        """Name this position."""
+        kind = c.BarrierSet if barrier else c.Checkpointed
+        return self._batch.add(kind(label=codec.check_name(label, "A checkpoint's label")))
+
+    def note(self, text: str, *, sources: Sources = ()) -> int:
+        """Log a note. Erasing any of its `sources`, each a (run id, offset), erases it too."""
+        codec.check_text(text, "A note")
+        return self._batch.add(c.Noted(text=text, sources=check_sources(sources)))
+
+    def rewrite(self, messages: Sequence[Any], *, sources: Sources | None = None) -> int:
+        """Replace the context. By default its `sources` are the messages that it keeps."""
+        if not isinstance(messages, list | tuple):
+            raise InvalidValue(
+                f"rewrite() takes a list of messages, not {type(messages).__name__}."
+            )
+        codec.encode(messages := list(messages), "messages")
+        if sources is None:
+            replay = self._batch.replay
+            sources = [(replay.run, offset) for offset in replay.branch.origins(messages)]
+        return self._batch.add(c.Rewritten(messages=messages, sources=check_sources(sources)))
+
+    def log(self, event: TypedEvent) -> int:
+        """Log a typed event. It may list its own `sources`, in a field of that name."""
+        text, of = typed.encode(event), type(event)
+        return self._batch.add_text(
+            typed.kind_of(of), of.__version__, text, on_branch=of.__rewinds__
+        )
+
+
+def transact(write: Callable[[Transaction], T], batch: Batch) -> T:
+    """Let `write` draft events in the batch."""
+    transaction, known = Transaction(batch), len(batch.replay.entries)
+    try:
+        result = write(transaction)
+    finally:
+        transaction._open_batch = None
+    if len(batch.replay.entries) != known:  # The drafts would follow a head that has moved.
+        raise NotAllowed(
+            "The run moved on inside its own transaction, so that was not logged. In the function, "
+            "use only the Transaction's methods, and none of the run's that log or read the store."
+        )
+    return result

@@ -1,0 +1,158 @@
+"""`RunView`: reading a run's log piece by piece, from memory."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from ledger.errors import InvalidValue, UnknownRun
+from ledger.flow import twin
+from ledger.log import codec
+from ledger.log import contents as c
+from ledger.log.branch import parse_all
+from ledger.log.effect import Effect, Outcome
+from ledger.log.events import Event
+from ledger.log.index import Effects
+from ledger.log.lifecycle import Status
+from ledger.log.records import Record
+from ledger.store.journal import Journal
+from ledger.store.store import Store
+
+Group = Literal["all", "doubtful", "outbox", "undelivered", "unresolved", "untold"]
+
+_GROUPS: dict[Group, Callable[[Effects], Iterable[Record]]] = {
+    "all": lambda effects: effects.by_id.values(),
+    "doubtful": lambda effects: effects.doubtful,
+    "outbox": lambda effects: effects.outbox,
+    "undelivered": lambda effects: (
+        each for each in effects.by_id.values() if each.status.is_unsent or each.in_outbox
+    ),
+    "unresolved": lambda effects: (each for each in effects.by_id.values() if each.unresolved),
+    "untold": lambda effects: effects.news,
+}
+
+
+class RunView:
+    """A run's log as this process last read it, for a loop that looks at it on every step.
+
+    Get one from `run.view`. It changes nothing, and it follows the run: what others have logged
+    shows once the run next writes or reads the store.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._descendants: dict[int, RunView] = {}
+
+    @property
+    def id(self) -> int:
+        """The run's number in the store, by which `sources` name it."""
+        return self._journal.run
+
+    @property
+    def name(self) -> str:
+        return self._journal.replay.name
+
+    @property
+    def on_hold(self) -> bool:
+        return self._journal.replay.profile.on_hold
+
+    def events(self, start: int = 0, *, kinds: Iterable[str] | None = None) -> list[Event]:
+        """The events of all branches from an offset on, or those of some kinds, with no `hash`."""
+        wanted = None if kinds is None else codec.one_or_several(kinds)
+        with self._journal.lock:
+            entries = self._journal.replay.entries[_check_start(start) :]
+        return [Event._of(each) for each in entries if wanted is None or each.kind in wanted]
+
+    def event(self, offset: int) -> Event:
+        """The event at an offset, with no `hash`."""
+        entries = self._journal.replay.entries
+        if type(offset) is not int or not 0 <= offset < len(entries):
+            raise InvalidValue(
+                f"Run {self.name!r} has no event {offset!r}. Its offsets go from 0 to "
+                f"{len(entries) - 1}."
+            )
+        return Event._of(entries[offset])
+
+    def path(self, at: int | str) -> list[int]:
+        """The offsets of the events on the branch that ends at an offset or a checkpoint."""
+        with self._journal.lock:
+            replay = self._journal.replay
+            return [0, *(each.offset for each in replay.tree.only_on(replay.locate(at), 0))]
+
+    def context(self, start: int = 0, *, at: int | str | None = None) -> list[tuple[int, Any]]:
+        """The context from an index on: each message, after the offset of the event that gave it.
+
+        It is the context at the head, or `at` an offset or a checkpoint. As long as an index has
+        the same offset as before, all messages up to it are the same too.
+        """
+        with self._journal.lock:
+            replay = self._journal.replay
+            branch = replay.branch if at is None else replay.branch_at(replay.locate(at))
+            texts = branch.context_texts[_check_start(start) :]
+            return list(zip(branch.context_offsets[start:], parse_all(texts), strict=True))
+
+    def find_call(self, call_id: str) -> int | None:
+        """The offset of the event that this call id names on the branch, if there is one."""
+        with self._journal.lock:
+            entry = self._journal.replay.branch.calls.get(codec.check_text(call_id, "call_id"))
+        return entry.offset if entry else None
+
+    def outcome(self, offset: int) -> Outcome | None:
+        """How the call that an event belongs to stands now, or None if it is of no known call.
+
+        Only a write has an `effect` here. A long result is read from the store.
+        """
+        journal, event = self._journal, self.event(offset)
+        if event.effect is not None:
+            record = journal.replay.effects.by_id[event.effect]
+            effect = journal.effect(record)
+            transient = record.status == Status.FAILED and record.transient
+            return Outcome(effect.status, effect.result, effect.error, effect, transient)
+        answer = c.decode(journal.replay.entries[offset])
+        if event.erased or not isinstance(answer, c.Answered):
+            return None
+        result = journal.resources().load(answer.result)
+        return Outcome(Status(answer.status), result, answer.error, None, answer.transient)
+
+    def effects(self, group: Group = "all") -> list[Effect]:
+        """The run's writes in log order. A long result is read from the store.
+
+        Args:
+            group: Only those that are "doubtful"; that are committed and hold a place in the
+                "outbox"; that are "undelivered", staged ones included; that are "unresolved" and
+                need a person; or that have changed in a way that the model is still "untold".
+        """
+        if not (isinstance(group, str) and group in _GROUPS):
+            raise InvalidValue(f"There is no group {group!r}. Use one of {', '.join(_GROUPS)}.")
+        with self._journal.lock:
+            records = list(_GROUPS[group](self._journal.replay.effects))
+        return [self._journal.effect(each) for each in records]
+
+    def descendant(self, id: int) -> "RunView":
+        """The view of a child run, or of a child's child, read from the store now."""
+        store = self._journal.store
+        if type(id) is not int or not (id in self._descendants or descends(store, id, self.id)):
+            raise UnknownRun(f"Run {self.name!r} has no descendant with the id {id!r}.")
+        view = self._descendants.setdefault(id, RunView(Journal(store, id, lean=False)))
+        view._journal.refresh()
+        return view
+
+    def family(self) -> list["RunView"]:
+        """This view and each descendant's, abandoned ones included, read from the store now."""
+        children = self._journal.read(lambda now: now.branch.children | now.abandoned_children)
+        found = {each.id: each for id in children for each in self.descendant(id).family()}
+        return [self, *found.values()]
+
+    aoutcome = twin(outcome)
+    aeffects = twin(effects)
+    adescendant = twin(descendant)
+    afamily = twin(family)
+
+
+def descends(store: Store, run: int, ancestor: int) -> bool:
+    parent = store.parent_of(run) if 0 <= run < 2**63 else None
+    return parent is not None and (parent == ancestor or descends(store, parent, ancestor))
+
+
+def _check_start(start: int) -> int:
+    if type(start) is not int or start < 0:
+        raise InvalidValue(f"start must be a whole number, 0 or more, not {start!r}.")
+    return start
