@@ -76,7 +76,7 @@ class Run:
     # Opening and closing.
 
     def _open_if_sync(self) -> Self:
-        """Opening can wait and can run tools, so under an event loop it is left to first use."""
+        """Opening can wait and run tools, so under an event loop the run opens on first use."""
         return self if loop_is_running() else self.__enter__()
 
     def _open(self) -> Flow[Session]:

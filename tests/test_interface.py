@@ -18,7 +18,7 @@ import typer
 from ledger.adapters.cli.app import app
 
 PINNED = Path(__file__).with_name("interface.txt")
-MADE_BY_THE_LEDGER = ("ledger.Run", "ledger.State", "ledger.Tool")
+MADE_BY_THE_LEDGER = [f"ledger.{e}" for e in ("Run", "RunView", "State", "Tool", "Transaction")]
 ADAPTERS = ("models", "langgraph", "pydantic_ai", "openai_agents", "mcp")
 MODULES = ["", ".agent", ".tools", ".testing", *(f".adapters.{name}" for name in ADAPTERS)]
 

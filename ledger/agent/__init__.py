@@ -5,10 +5,10 @@ The names below are the public interface; the modules that they come from are no
 
 from ledger.agent.advisers import Review
 from ledger.agent.agent import Agent
+from ledger.agent.beliefs import Fact, Hypothesis
 from ledger.agent.conditions import Action, Condition, Constraint, Plan, Subgoal
 from ledger.agent.ending import Ending, Result
 from ledger.agent.events import Step
-from ledger.agent.inquiry import Fact, Hypothesis
 from ledger.agent.model import Model, Prompt, Reply, ToolCall, ToolSpec
 from ledger.agent.policy import Budget, Policy, Spent
 

@@ -1,22 +1,15 @@
-"""An action: screen it, make it, and weigh what came back."""
+"""An action: screen it, call the tool, and assess what came back."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
-from ledger import (
-    BadArguments,
-    InvalidTool,
-    Outcome,
-    Status,
-    Tool,
-    quote,
-)
+from ledger import BadArguments, InvalidTool, Outcome, Status, Tool, quote
 from ledger.agent import rules
 from ledger.agent.conditions import Action, Condition, StepOutcome
 from ledger.agent.data import as_text, digest_of
-from ledger.agent.desk import Desk
+from ledger.agent.drafts import Pause, StepDraft, StepRequest, awaiting, refusal, world_after
 from ledger.agent.events import Trace
-from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal, world_after
+from ledger.agent.job import Job
 from ledger.agent.policy import Spent
 from ledger.flow import Flow, Sleep, nested
 
@@ -43,42 +36,46 @@ class Observation:
     events: list[int] = field(default_factory=list)
 
 
-def call_tool(desk: Desk, move: Move, tool: Tool) -> Flow[Draft | Pause]:
-    run = desk.run
-    asked_in = desk.sources([desk.memory.turn.offset] if desk.memory.turn else [])
+def call_tool(job: Job, request: StepRequest, tool: Tool) -> Flow[StepDraft | Pause]:
+    run = job.run
+    asked_in = job.sources([job.memory.turn.offset] if job.memory.turn else [])
     try:
-        args = tool.validate(move.args)
+        args = tool.validate(request.args)
     except BadArguments as error:
         return refusal(f"Bad arguments for {tool.name}. {error}")
-    move.args, move.writes, move.polls = args.values, not tool.read_only, tool.poll is not None
+    request.args, request.writes, request.polls = (
+        args.values,
+        not tool.read_only,
+        tool.poll is not None,
+    )
     # A call that was made before a kill or a pause needs its outcome, whatever the rules say now.
-    was_made = run.view.find_call(move.call_id) is not None
+    was_made = run.view.find_call(request.call_id) is not None
     try:
-        move.targets = run.targets(tool, args, call_id=move.call_id)
+        request.targets = run.targets(tool, args, call_id=request.call_id)
     except BadArguments as error:
         if not was_made:
             return refusal(f"Bad arguments for {tool.name}. {error}")
-    if move.writes and not (move.targets or tool.repeatable):
-        move.targets = (f"tool:{tool.name}",)  # As for the repeat guard, it is all one target.
+    if request.writes and not (request.targets or tool.repeatable):
+        request.targets = (f"tool:{tool.name}",)  # The repeat guard also takes it for one target.
     if not was_made:
-        if refused := rules.screen(desk, move):
+        if refused := rules.screen(job, request):
             return refused
-        yield from _pace(desk, move, tool)
+        yield from _wait_for_poll(job, request, tool)
 
-    outcome = yield from nested(run.call)(tool, args, call_id=move.call_id, sources=asked_in)
+    outcome = yield from nested(run.call)(tool, args, call_id=request.call_id, sources=asked_in)
     if outcome.status == Status.AWAITING_APPROVAL and outcome.effect:
         return Pause(awaiting(outcome.effect), for_approval=True)
-    return weigh(desk, move, _observe(desk, move, tool, outcome))
+    return assess(job, request, _observe(job, request, tool, outcome))
 
 
-def _pace(desk: Desk, move: Move, tool: Tool) -> Flow[None]:
-    if tool.poll and (last := desk.memory.habits.last_made(move)):
-        since = (desk.run.now() - desk.memory.entries[last.number].at).total_seconds()
-        left = desk.memory.left.seconds
+def _wait_for_poll(job: Job, request: StepRequest, tool: Tool) -> Flow[None]:
+    if tool.poll and (last := job.memory.detector.last_made(request)):
+        since = (job.run.now() - job.memory.step_events[last.number].at).total_seconds()
+        left = job.memory.left.seconds
         yield Sleep(max(0, min(tool.poll - since, tool.poll if left is None else left)))
 
 
-def _observe(desk: Desk, move: Move, tool: Tool, outcome: Outcome) -> Observation:
+def _observe(job: Job, request: StepRequest, tool: Tool, outcome: Outcome) -> Observation:
     seen = Observation(_OUTCOMES.get(outcome.status, "partial"), outcome.result, str(outcome))
     if seen.outcome != "success":
         seen.blocker = outcome.error or outcome.meaning
@@ -88,11 +85,11 @@ def _observe(desk: Desk, move: Move, tool: Tool, outcome: Outcome) -> Observatio
         seen.result = outcome.error
     # The repeat guard may lift its refusal, so that is no sign of how the call would end.
     seen.trace["transient"] = outcome.transient or outcome.status == Status.REFUSED
-    if (made := outcome.effect) and outcome.status != Status.REFUSED:
-        seen.fields = {"effect": made.id, "event": made.history[-1].offset}
-        seen.events = [each.offset for each in made.history]  # Any of them may hold its result.
-        seen.changed = not made.status.is_void and bool(made.targets or not tool.repeatable)
-    elif (offset := desk.run.view.find_call(move.call_id)) is not None:
+    if (effect := outcome.effect) and outcome.status != Status.REFUSED:
+        seen.fields = {"effect": effect.id, "event": effect.history[-1].offset}
+        seen.events = [each.offset for each in effect.history]  # Any of them may hold its result.
+        seen.changed = not effect.status.is_void and bool(effect.targets or not tool.repeatable)
+    elif (offset := job.run.view.find_call(request.call_id)) is not None:
         seen.fields = {"event": offset}
     return seen
 
@@ -106,35 +103,35 @@ def _is_failure(tool: Tool, result: Any) -> bool:
         ) from error
 
 
-def weigh(desk: Desk, move: Move, seen: Observation) -> Draft:
+def assess(job: Job, request: StepRequest, seen: Observation) -> StepDraft:
     """Work out what an observation means for the loops, the hypothesis, the plan and the budget."""
-    memory = desk.memory
-    made = Draft(seen.text, seen.outcome, seen.blocker, events=seen.events)
-    world = memory.trail.world
-    # Two commands that fail without a word, like searches with no match, do not fail alike.
-    is_mute = seen.outcome == "failure" and not _has_words(seen.result)
-    observed = move.call if is_mute else desk.run.redact(seen.result)
-    made.trace = seen.trace | {
-        "call": move.call,
+    memory = job.memory
+    draft = StepDraft(seen.text, seen.outcome, seen.blocker, events=seen.events)
+    world = memory.branch.world
+    # Two different calls that fail silently, like searches with no match, are different failures.
+    is_silent = seen.outcome == "failure" and not _has_words(seen.result)
+    observed = request.call if is_silent else job.run.redact(seen.result)
+    draft.trace = seen.trace | {
+        "call": request.call,
         "observed": digest_of({seen.outcome: observed})[:16],
-        "world": world_after(world, move.call) if seen.changed else world,
-        "targets": list(move.targets),
-        "writes": move.writes,
+        "world": world_after(world, request.call) if seen.changed else world,
+        "targets": list(request.targets),
+        "writes": request.writes,
         "changed": seen.changed,
     }
-    is_new = memory.habits.is_new(move.tool, seen.outcome, Trace(**made.trace))
-    made.fields = seen.fields | {"attempted": True, "new_evidence": is_new}
+    is_new = memory.detector.is_new(request.tool, seen.outcome, Trace(**draft.trace))
+    draft.fields = seen.fields | {"attempted": True, "new_evidence": is_new}
     if seen.result is not None:
-        _keep_as_artifact(desk, seen, made)
-    if why := rules.ungrounded(desk, move):
-        made.loop = "ungrounded"
-        made.remarks.append(why)
-    if desk.policy.loops:
-        memory.habits.judge(move, made, memory.trail)
-    _test_hypothesis(desk, move, seen, made)
-    _mark_progress(desk, move, seen, made)
-    _charge(desk, move, made)
-    return made
+        _keep_as_artifact(job, seen, draft)
+    if why := rules.ungrounded(job, request):
+        draft.loop = "ungrounded"
+        draft.remarks.append(why)
+    if job.policy.loops:
+        memory.detector.label_loop(request, draft, memory.branch)
+    _test_hypothesis(job, request, seen, draft)
+    _mark_progress(job, request, seen, draft)
+    _charge_budget(job, request, draft)
+    return draft
 
 
 def _has_words(value: Any) -> bool:
@@ -144,68 +141,71 @@ def _has_words(value: Any) -> bool:
 
 
 def page(text: str, start: int, most: int, name: str, *, resume: bool = True) -> str:
-    """Python cuts between characters, so no character is split, however many bytes it takes."""
+    """At most `most` characters of an artifact from `start` on, and how to read the rest."""
     if len(text) <= (end := start + most):
         return text[start:]
     how = f'read_artifact(name="{name}", start={end if resume else 0})'
     return f"{text[start:end]}\n[Cut: {len(text) - end} more characters. Read on with {how}.]"
 
 
-def _keep_as_artifact(desk: Desk, seen: Observation, made: Draft) -> None:
-    name, most = f"step-{desk.memory.next_number}", desk.policy.result_chars
-    made.fields["artifacts"] = [name]
+def _keep_as_artifact(job: Job, seen: Observation, draft: StepDraft) -> None:
+    name, most = f"step-{job.memory.next_number}", job.policy.result_chars
+    draft.fields["artifacts"] = [name]
     if len(seen.text) > most:
-        made.text = page(seen.text, 0, most, name, resume=seen.text == as_text(seen.result))
+        draft.text = page(seen.text, 0, most, name, resume=seen.text == as_text(seen.result))
 
 
-def _selects(action: Action, move: Move) -> bool:
-    return action._selects(move.tool, move.args, move.targets)
+def _selects(action: Action, request: StepRequest) -> bool:
+    return action._selects(request.tool, request.args, request.targets)
 
 
-def _test_hypothesis(desk: Desk, move: Move, seen: Observation, made: Draft) -> None:
-    inquiry = desk.memory.inquiry
-    if not (desk.policy.reconsider and (current := inquiry.current)):
+def _test_hypothesis(job: Job, request: StepRequest, seen: Observation, draft: StepDraft) -> None:
+    beliefs = job.memory.beliefs
+    if not (job.policy.reconsider and (current := beliefs.current)):
         return
-    is_due = inquiry.action_due is None or _selects(inquiry.action_due, move)
-    if not (is_due and _selects(current.prediction, move)):
+    is_due = beliefs.action_due is None or _selects(beliefs.action_due, request)
+    if not (is_due and _selects(current.prediction, request)):
         return
     if current.prediction._expects(seen.outcome, lambda: seen.result):
-        made.trace["verdict"] = "supported"
-        made.remarks.append("This supports your hypothesis.")
-    elif not (seen.trace.get("transient") or seen.outcome == "partial" or move.polls):
-        made.trace["verdict"], made.trigger = "refuted", "contradiction"
-        made.remarks.append("This refutes your hypothesis.")
+        draft.trace["verdict"] = "supported"
+        draft.remarks.append("This supports your hypothesis.")
+    elif not (seen.trace.get("transient") or seen.outcome == "partial" or request.polls):
+        draft.trace["verdict"], draft.trigger = "refuted", "contradiction"
+        draft.remarks.append("This refutes your hypothesis.")
 
 
-def _mark_progress(desk: Desk, move: Move, seen: Observation, made: Draft) -> None:
-    memory = desk.memory
+def _mark_progress(job: Job, request: StepRequest, seen: Observation, draft: StepDraft) -> None:
+    memory = job.memory
     if (plan := memory.plan) is None:
         return
 
     def is_newly_met(condition: Condition) -> bool:
         return not memory.meets(condition) and (
             condition._key in seen.trace.get("met", ())
-            or (_selects(condition, move) and condition._expects(seen.outcome, lambda: seen.result))
+            or (
+                _selects(condition, request)
+                and condition._expects(seen.outcome, lambda: seen.result)
+            )
         )
 
-    made.fields["reached"] = [each.name for each in plan.subgoals if is_newly_met(each.milestone)]
-    made.remarks += [f"Milestone reached: {quote(each)}." for each in made.fields["reached"]]
+    draft.fields["reached"] = [each.name for each in plan.subgoals if is_newly_met(each.milestone)]
+    draft.remarks += [f"Milestone reached: {quote(each)}." for each in draft.fields["reached"]]
     if is_newly_met(plan.stop):
-        made.remarks.append("The plan's stopping condition holds.")
+        draft.remarks.append("The plan's stopping condition holds.")
 
 
-def _charge(desk: Desk, move: Move, made: Draft) -> None:
-    memory, tries = desk.memory, {}
-    if made.outcome == "failure" and not move.polls:
-        tries[rules.tool_key(move)] = ("this tool", memory.budget.tries_per_tool)
-    if (subgoal := rules.subgoal_of(memory, move)) and not memory.meets(subgoal.milestone):
+def _charge_budget(job: Job, request: StepRequest, draft: StepDraft) -> None:
+    memory, tries = job.memory, {}
+    if draft.outcome == "failure" and not request.polls:
+        tries[rules.tool_key(request)] = ("this tool", memory.budget.tries_per_tool)
+    if (subgoal := rules.subgoal_of(memory, request)) and not memory.meets(subgoal.milestone):
         tries[rules.subgoal_key(subgoal)] = ("this subgoal", memory.budget.tries_per_subgoal)
     for key, (name, cap) in tries.items():
         if cap is not None:
-            made.remarks.append(f"Tries left for {name}: {max(0, cap - memory.tries(key) - 1)}.")
-    if made.trace.get("transient") and made.outcome == "failure":
-        made.remarks.append("This may pass, so it can be tried again.")
-    explores = memory.inquiry.is_exploring and not (move.polls or made.fields.get("reached"))
-    made.cost = Spent(exploring=int(explores), tries=dict.fromkeys(tries, 1))
+            draft.remarks.append(f"Tries left for {name}: {max(0, cap - memory.tries(key) - 1)}.")
+    if draft.trace.get("transient") and draft.outcome == "failure":
+        draft.remarks.append("This may pass, so it can be tried again.")
+    explores = memory.beliefs.is_exploring and not (request.polls or draft.fields.get("reached"))
+    draft.cost = Spent(exploring=int(explores), tries=dict.fromkeys(tries, 1))
     if explores and (left := memory.left.exploring) is not None:
-        made.remarks.append(f"Steps of exploring left: {max(0, left - 1)}.")
+        draft.remarks.append(f"Steps of exploring left: {max(0, left - 1)}.")

@@ -4,16 +4,12 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ledger import (
-    BadArguments,
-    InvalidValue,
-    quote,
-)
+from ledger import BadArguments, InvalidValue, quote
 from ledger.agent import briefing, controls
-from ledger.agent.conditions import Constraint, Plan, misfit
+from ledger.agent.conditions import Constraint, Plan, why_unmatchable
 from ledger.agent.data import as_json
-from ledger.agent.desk import Desk
 from ledger.agent.events import Consulted, Role, Step
+from ledger.agent.job import Job
 from ledger.agent.model import Model, Prompt, Reply, ToolSpec, ask, invoke, is_model
 from ledger.agent.policy import Spent
 from ledger.agent.transcript import sendable, tokens_of
@@ -49,22 +45,20 @@ class Review:
     objection: str | None = None
 
 
-def criticise(
-    desk: Desk, plan: Plan | None, objection: str | None = None
-) -> Flow[list[Constraint]]:
+def criticise(job: Job, plan: Plan | None, objection: str | None = None) -> Flow[list[Constraint]]:
     """The critic's new constraints. They bind from here on, on every branch."""
-    memory, critic = desk.memory, desk.crew.critic
+    memory, critic = job.memory, job.config.critic
     if critic is None:
         return []
-    if said := _said_already(desk, "critic"):
+    if said := _logged_advice(job, "critic"):
         return said.constraints
-    review = Review(desk.setup.goal, plan, memory.in_force(), tuple(memory.steps), objection)
+    review = Review(job.setup.goal, plan, memory.in_force(), tuple(memory.steps), objection)
     if not is_model(critic):
-        constraints = _check(desk, (yield from invoke(critic, review)))
-        _log(desk, "critic", 0, constraints=constraints)
+        constraints = _check(job, (yield from invoke(critic, review)))
+        _log(job, "critic", 0, constraints=constraints)
         return constraints
 
-    tools = (f"- {name}({', '.join(names)})" for name, names in desk.vocabulary().items())
+    tools = (f"- {name}({', '.join(names)})" for name, names in job.argument_names().items())
     sections = [
         briefing.section("Tools", tools),
         briefing.section("Plan", [briefing.data(plan)] if plan else []),
@@ -72,78 +66,78 @@ def criticise(
         briefing.section("Why its answer was refused", [quote(objection)] if objection else []),
     ]
     spec = controls.spec_of("constrain", controls.Constrain)
-    reply, tokens = yield from _ask(desk, "critic", critic, _CRITIC, sections, [spec])
-    constraints = _constraints_in(desk, reply)
-    _log(desk, "critic", tokens, constraints=constraints)
+    reply, tokens = yield from _ask(job, "critic", critic, _CRITIC, sections, [spec])
+    constraints = _constraints_in(job, reply)
+    _log(job, "critic", tokens, constraints=constraints)
     return constraints
 
 
-def read_afresh(desk: Desk, note: controls.Reconsider) -> Flow[str]:
-    """The reader sees what was observed, and none of the conversation that led there."""
-    if desk.crew.reader is None:
+def ask_reader(job: Job, note: controls.Reconsider) -> Flow[str]:
+    """The reader's advice. It sees what was observed, and not the conversation that led there."""
+    if job.config.reader is None:
         return ""
-    if said := _said_already(desk, "reader"):
+    if said := _logged_advice(job, "reader"):
         return said.text
     diagnosis = briefing.section("First diagnosis (provisional)", [quote(note.assumption, None)])
-    reply, tokens = yield from _ask(desk, "reader", desk.crew.reader, _READER, [diagnosis], [])
-    _log(desk, "reader", tokens, text=(text := sendable(reply.text)))
+    reply, tokens = yield from _ask(job, "reader", job.config.reader, _READER, [diagnosis], [])
+    _log(job, "reader", tokens, text=(text := sendable(reply.text)))
     return text
 
 
-def _said_already(desk: Desk, role: Role) -> Consulted | None:
-    last = desk.memory.consulted[-1] if desk.memory.consulted else None
-    return last if last and (last.role, last.step) == (role, desk.memory.next_number) else None
+def _logged_advice(job: Job, role: Role) -> Consulted | None:
+    last = job.memory.consulted[-1] if job.memory.consulted else None
+    return last if last and (last.role, last.step) == (role, job.memory.next_number) else None
 
 
-def _observations(desk: Desk) -> list[Step]:
-    return [each for each in desk.memory.steps if each.attempted][-MAX_OBSERVATIONS:]
+def _observations(job: Job) -> list[Step]:
+    return [each for each in job.memory.steps if each.attempted][-MAX_OBSERVATIONS:]
 
 
 def _ask(
-    desk: Desk, role: Role, model: Model, system: str, sections: list[str], tools: list[ToolSpec]
+    job: Job, role: Role, model: Model, system: str, sections: list[str], tools: list[ToolSpec]
 ) -> Flow[tuple[Reply, int]]:
-    observations = briefing.Brief(desk.memory).steps(_observations(desk))
+    observations = briefing.Brief(job.memory).steps(_observations(job))
     parts = [
-        briefing.section("Goal", [quote(desk.setup.goal, None)]),
+        briefing.section("Goal", [quote(job.setup.goal, None)]),
         briefing.section("Observations", observations),
         *sections,
     ]
     text = "\n\n".join(filter(None, parts))
-    turn = 1 + sum(each.role == role for each in desk.memory.consulted)
+    turn = 1 + sum(each.role == role for each in job.memory.consulted)
     prompt = Prompt(system, [{"role": "user", "content": text}], tools, turn)
-    reply = yield from ask(model, prompt, prefer_async=desk.is_async)
+    reply = yield from ask(model, prompt, prefer_async=job.is_async)
     return reply, tokens_of(reply, len(system + text))
 
 
 def _log(
-    desk: Desk, role: Role, tokens: int, text: str = "", constraints: Sequence[Constraint] = ()
+    job: Job, role: Role, tokens: int, text: str = "", constraints: Sequence[Constraint] = ()
 ) -> None:
-    memory = desk.memory
+    memory = job.memory
     asked_by = memory.turn.offset if memory.turn else None
-    desk.log(
+    job.log(
         Consulted(
             role=role,
             step=memory.next_number,
             text=text,
             constraints=list(constraints),
-            cost=Spent(tokens=tokens) + desk.elapsed(),
-            sources=desk.sources([asked_by], _observations(desk)),
+            cost=Spent(tokens=tokens) + job.elapsed(),
+            sources=job.sources([asked_by], _observations(job)),
         )
     )
 
 
-def _check(desk: Desk, answer: object) -> list[Constraint]:
+def _check(job: Job, answer: object) -> list[Constraint]:
     answer = [answer] if isinstance(answer, Constraint) else [] if answer is None else answer
     if not (isinstance(answer, list | tuple) and all(isinstance(e, Constraint) for e in answer)):
         raise InvalidValue(f"A critic must return a list of Constraint, not {answer!r}.")
     for each in answer:
-        if problem := misfit(each._parts(), desk.vocabulary()):
+        if problem := why_unmatchable(each._parts(), job.argument_names()):
             raise InvalidValue(f"A constraint of the critic's could never apply. {problem}")
     return list(answer)
 
 
-def _constraints_in(desk: Desk, reply: Reply) -> list[Constraint]:
-    """Prose binds nothing, and neither does a constraint that is malformed."""
+def _constraints_in(job: Job, reply: Reply) -> list[Constraint]:
+    """The constraints in a critic's reply. Prose and malformed constraints are ignored."""
     found: list[Constraint] = []
     for call in reply.calls:
         try:

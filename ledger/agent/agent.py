@@ -5,28 +5,21 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ledger import (
-    InvalidTool,
-    InvalidValue,
-    NotAllowed,
-    Run,
-    RunBusy,
-    Tool,
-)
+from ledger import InvalidTool, InvalidValue, NotAllowed, Run, RunBusy, Tool
 from ledger.agent import loop
 from ledger.agent.advisers import Review
 from ledger.agent.conditions import Constraint, Plan
 from ledger.agent.controls import CONTROLS
-from ledger.agent.desk import Crew, Desk
+from ledger.agent.drafts import HumanAnswer
 from ledger.agent.ending import Result
 from ledger.agent.events import Step
+from ledger.agent.job import AgentConfig, Job
 from ledger.agent.memory import Memory
 from ledger.agent.model import Model, is_model
-from ledger.agent.moves import Answer
 from ledger.agent.policy import Policy
 from ledger.flow import Flow, nested, run_async, run_blocking
 
-_working: dict[Run, object] = {}
+_busy_runs: dict[Run, object] = {}
 
 
 class Agent:
@@ -79,7 +72,7 @@ class Agent:
 
         by_name = None if tools is None else _by_name(tools)
         _check_names([*(by_name or ()), *helpers])
-        self._crew: Crew = Crew(
+        self._config: AgentConfig = AgentConfig(
             model=model,
             tools=by_name,
             policy=policy,
@@ -88,7 +81,7 @@ class Agent:
             verify=verify and _with_run(verify),
             critic=critic,
             reader=reader,
-            helpers={name: each._crew for name, each in helpers.items()},
+            helpers={name: each._config for name, each in helpers.items()},
             on_step=on_step,
         )
 
@@ -152,20 +145,20 @@ class Agent:
         are_typed = all(isinstance(each, Constraint) for each in constraints)
         _expect(constraints, "constraints", are_typed, "a list of Constraint")
 
-        crew = self._crew
-        tools = dict(run.tools) if crew.tools is None else crew.tools
-        _check_names([*tools, *crew.helpers])
-        run.register(*crew.everyones_tools())
-        if _working.setdefault(run, token := object()) is not token:
+        config = self._config
+        tools = dict(run.tools) if config.tools is None else config.tools
+        _check_names([*tools, *config.helpers])
+        run.register(*config.all_tools())
+        if _busy_runs.setdefault(run, token := object()) is not token:
             raise RunBusy(f"An agent is working on run {run.name!r} already.")
         try:
             yield from nested(run.ensure_open)()
-            desk = Desk(crew, run, tools, Policy.preset("default"), is_async=is_async)
-            desk.answer = None if answer is None else _answer(desk, answer, question)
-            loop.set_up(desk, task, plan, constraints)
-            return (yield from loop.work(desk))
+            job = Job(config, run, tools, Policy.preset("default"), is_async=is_async)
+            job.answer = None if answer is None else _answer(job, answer, question)
+            loop.set_up(job, task, plan, constraints)
+            return (yield from loop.work(job))
         finally:
-            del _working[run]
+            del _busy_runs[run]
 
 
 def _is_agent(value: object) -> bool:
@@ -209,12 +202,14 @@ def _with_run(verify: Callable[..., Any]) -> Callable[[str, Run], Any]:
     return lambda *given: verify(*given[:needed])
 
 
-def _answer(desk: Desk, text: str, question: str | None) -> Answer:
-    """Once it has been taken it is no error, so that a command can be repeated after a crash."""
-    steps = (step for each in desk.run.view.family() for step in Memory(each).steps)
-    logged = desk.run.redact(text)
+def _answer(job: Job, text: str, question: str | None) -> HumanAnswer:
+    """An answer that is logged already is no error, so a command can be repeated after a crash."""
+    steps = (step for each in job.run.view.family() for step in Memory(each).steps)
+    logged = job.run.redact(text)
     is_repeat = any(each.tool == "ask_human" and each.trace.said == logged for each in steps)
-    turn = desk.memory.turn
-    if not (is_repeat or (turn and loop.next_move(turn).tool in ("ask_human", *desk.crew.helpers))):
-        raise NotAllowed(f"Run {desk.run.name!r} is not waiting for an answer. Leave it out.")
-    return Answer(text, question, is_repeat)
+    turn = job.memory.turn
+    if not (
+        is_repeat or (turn and loop.next_request(turn).tool in ("ask_human", *job.config.helpers))
+    ):
+        raise NotAllowed(f"Run {job.run.name!r} is not waiting for an answer. Leave it out.")
+    return HumanAnswer(text, question, is_repeat)

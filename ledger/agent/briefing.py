@@ -1,15 +1,16 @@
-"""The loop's memory in words. Text from tools and people is quoted, so it stays data."""
+"""The loop's memory as text for the model.
+
+Text from tools and people is quoted, so that it cannot pass for an instruction.
+"""
 
 from collections.abc import Iterable
 
 from pydantic import BaseModel
 
-from ledger import (
-    quote,
-)
+from ledger import quote
+from ledger.agent.beliefs import Hypothesis
 from ledger.agent.conditions import Constraint
 from ledger.agent.events import Step, Trigger
-from ledger.agent.inquiry import Hypothesis
 from ledger.agent.memory import Memory
 from ledger.agent.policy import Budget
 
@@ -55,7 +56,7 @@ def section(title: str, lines: Iterable[str]) -> str:
 
 
 class Brief:
-    """A restatement of all that binds or informs the model, and the steps that it quotes."""
+    """Restates the goal, plan, constraints and findings. `quoted` has the steps that it quotes."""
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
@@ -63,7 +64,7 @@ class Brief:
 
     def text(self, checkpoints: list[str] | None, *, plan_due: bool, ran_out: str | None) -> str:
         """`checkpoints` is None if the model cannot backtrack."""
-        memory, inquiry = self._memory, self._memory.inquiry
+        memory, beliefs = self._memory, self._memory.beliefs
         assert memory.setup is not None
         self.quoted += [
             each for each in memory.steps if each.tool in ("fact", "hypothesis", "plan")
@@ -77,8 +78,8 @@ class Brief:
             section("Plan", self._plan(plan_due)),
             section("Constraints", map(constraint_line, memory.in_force())),
             section("A person's answers", self._answers()),
-            section("Facts", (f"- {quote(f.text, None)} (step {f.step})" for f in inquiry.facts)),
-            section("Hypotheses (provisional)", map(self._hypothesis, inquiry.hypotheses.values())),
+            section("Facts", (f"- {quote(f.text, None)} (step {f.step})" for f in beliefs.facts)),
+            section("Hypotheses (provisional)", map(self._hypothesis, beliefs.hypotheses.values())),
             section("Your last reconsideration", self._last_note()),
             self.failures(MAX_FAILURES),
             section("Checkpoints, oldest first", [", ".join(labels)]),
@@ -94,7 +95,7 @@ class Brief:
 
     def steps(self, steps: list[Step]) -> list[str]:
         self.quoted += steps
-        on_branch = self._memory.trail.numbers
+        on_branch = self._memory.branch.numbers
         return [
             step_line(each) + ("" if each.number in on_branch else " (on a dropped branch)")
             for each in steps
@@ -135,15 +136,15 @@ class Brief:
         return []
 
     def _demand(self, ran_out: str | None) -> Iterable[str]:
-        inquiry = self._memory.inquiry
+        beliefs = self._memory.beliefs
         if ran_out:
             yield (
                 f"Your budget of {ran_out} has run out. No more tools will run, and nothing staged "
                 "will be sent. Call finish with what you have, and say what is not done."
             )
-        elif (step := inquiry.trigger) and step.trigger:
+        elif (step := beliefs.trigger) and step.trigger:
             why = TRIGGERS[step.trigger]
             yield f"At step {step.number}, {why}. Call reconsider before any other action."
-        elif inquiry.must_act:
-            best = quote(inquiry.current.claim, None) if inquiry.current else "the facts so far"
+        elif beliefs.must_act:
+            best = quote(beliefs.current.claim, None) if beliefs.current else "the facts so far"
             yield f"Exploring is over. Act on the strongest evidence, or finish. That is: {best}"

@@ -1,4 +1,4 @@
-"""All that the loop enforces is one of these: a test of tools, arguments and results, never prose.
+"""Plans and constraints. They test tools, arguments and results, so the loop can enforce them.
 
 The docstrings and descriptions are short because models read them, in the controls' schemas.
 """
@@ -12,9 +12,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from ledger import (
-    overlap,
-)
+from ledger import overlap
 from ledger.agent.data import digest_of
 from ledger.agent.policy import Frozen
 
@@ -143,7 +141,7 @@ class Constraint(Frozen):
         return [self.forbid, self.until] if self.until else [self.forbid]
 
 
-def misfit(parts: Iterable[Action], tools: Mapping[str, Collection[str]]) -> str | None:
+def why_unmatchable(parts: Iterable[Action], tools: Mapping[str, Collection[str]]) -> str | None:
     """Why one of these could never match. `tools` has the names of each tool's arguments."""
     for each in parts:
         if each.target and re.match(r"[^:*][^:]*$|file:[^/*]", each.target):

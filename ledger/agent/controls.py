@@ -7,9 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, StringConstraints, ValidationError
 
-from ledger import (
-    BadArguments,
-)
+from ledger import BadArguments
 from ledger.agent.conditions import Action, Condition, Constraint, Plan
 from ledger.agent.data import problems_in
 from ledger.agent.model import ToolSpec

@@ -6,23 +6,15 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Literal
 
-from ledger import (
-    Effect,
-    InvalidValue,
-    NotAllowed,
-    Run,
-    RunView,
-    Status,
-    quote,
-)
+from ledger import Effect, InvalidValue, NotAllowed, Run, RunView, Status, quote
 from ledger.agent import advisers, briefing
+from ledger.agent.beliefs import Fact, Hypothesis
 from ledger.agent.data import digest_of
-from ledger.agent.desk import Desk
+from ledger.agent.drafts import Pause, StepDraft, StepRequest, awaiting, refusal
 from ledger.agent.events import Step
-from ledger.agent.inquiry import Fact, Hypothesis
+from ledger.agent.job import Job
 from ledger.agent.memory import Memory
 from ledger.agent.model import invoke
-from ledger.agent.moves import Draft, Move, Pause, awaiting, refusal
 from ledger.agent.policy import Spent
 from ledger.flow import Flow, nested
 
@@ -60,49 +52,49 @@ class Result:
     hypotheses: list[Hypothesis] = field(repr=False)
 
 
-def finish(desk: Desk, move: Move, answer: str) -> Flow[Draft | Pause]:
-    memory = desk.memory
+def finish(job: Job, request: StepRequest, answer: str) -> Flow[StepDraft | Pause]:
+    memory = job.memory
     assert memory.turn is not None
     for step in memory.turn.steps:
         if step.outcome != "success":
             return refusal(f"Not finished: you had not seen step {step.number}.", "ungrounded")
-    if desk.run.view.effects("untold"):
+    if job.run.view.effects("untold"):
         return refusal("Not finished: something has changed. Read the notice that follows.")
-    if dropped := _drop_forbidden(desk):
+    if dropped := _drop_forbidden(job):
         return refusal(f"Not finished: a constraint forbids {dropped}, which is now discarded.")
-    if desk.crew.verify is None:
-        if stopped := _doubt_completion(desk, move):
+    if job.config.verify is None:
+        if stopped := _check_against_log(job, request):
             return stopped
-    elif (objection := (yield from _verify(desk, answer))) is not None:
-        added = yield from advisers.criticise(desk, memory.plan, objection)
-        objection = desk.run.redact(objection)
+    elif (objection := (yield from _verify(job, answer))) is not None:
+        added = yield from advisers.criticise(job, memory.plan, objection)
+        objection = job.run.redact(objection)
         lines = [f"The work did not pass its check: {quote(objection, 4000)}"]
-        made = refusal("\n".join([*lines, *map(briefing.constraint_line, added)]))
+        draft = refusal("\n".join([*lines, *map(briefing.constraint_line, added)]))
         # Of no more than its message quotes, so that an erasure can find all that went into it.
-        made.trace["observed"] = digest_of({"objection": lines[0]})[:16]
-        if desk.policy.loops:
-            memory.habits.judge_objection(made)
-        return made
-    return Draft("Finished.", trace={"ends": "done", "said": answer})
+        draft.trace["observed"] = digest_of({"objection": lines[0]})[:16]
+        if job.policy.loops:
+            memory.detector.label_failed_check(draft)
+        return draft
+    return StepDraft("Finished.", trace={"ends": "done", "said": answer})
 
 
-def _drop_forbidden(desk: Desk) -> str:
-    """A constraint also binds what was staged before it came."""
-    banned, dropped = [each.forbid for each in desk.memory.in_force()], []
-    for effect in effects_of(desk.run.view.family(), "undelivered") if banned else ():
+def _drop_forbidden(job: Job) -> str:
+    """Discard the staged effects that a later constraint forbids, and describe them."""
+    banned, dropped = [each.forbid for each in job.memory.in_force()], []
+    for effect in effects_of(job.run.view.family(), "undelivered") if banned else ():
         tool, args = effect.tool, effect.args
         is_banned = any(each._selects(tool, args, effect.targets, wide=True) for each in banned)
         if is_banned and effect.status == Status.STAGED:
             with suppress(NotAllowed):  # Someone else has committed it meanwhile.
-                desk.run.discard(effect, reason="A constraint forbids it.")
+                job.run.discard(effect, reason="A constraint forbids it.")
             dropped.append(f"the staged {tool}({quote(args)})")
     return " and ".join(dropped)
 
 
-def _verify(desk: Desk, answer: str) -> Flow[str | None]:
-    """The objection, if there is one."""
+def _verify(job: Job, answer: str) -> Flow[str | None]:
+    """Why `verify` refuses the answer, or None if it accepts it."""
     try:
-        verdict = yield from invoke(desk.crew.verify, answer, desk.run)
+        verdict = yield from invoke(job.config.verify, answer, job.run)
     except AssertionError as error:
         verdict = str(error)
     if verdict is True:
@@ -112,10 +104,10 @@ def _verify(desk: Desk, answer: str) -> Flow[str | None]:
     raise InvalidValue(f"verify must return True, or False or a reason. It returned {verdict!r}.")
 
 
-def _doubt_completion(desk: Desk, move: Move) -> Draft | Pause | None:
+def _check_against_log(job: Job, request: StepRequest) -> StepDraft | Pause | None:
     """With no `verify`, the model's word is taken unless the log says otherwise."""
-    memory = desk.memory
-    for view in desk.run.view.family():
+    memory = job.memory
+    for view in job.run.view.family():
         effects = [*view.effects("doubtful"), *view.effects("undelivered")]
         for effect in sorted(effects, key=lambda each: each.offset):
             if effect.status == Status.IN_DOUBT and not (effect.abandoned or effect.acknowledged):
@@ -123,11 +115,13 @@ def _doubt_completion(desk: Desk, move: Move) -> Draft | Pause | None:
                     f"Effect {effect.id} ({effect.tool}) of run {effect.run!r} is in doubt. "
                     "Find out whether it happened, and resolve it."
                 )
-            if effect.status == Status.STAGED and move.id is None:  # The reply may be a question.
+            if (
+                effect.status == Status.STAGED and request.id is None
+            ):  # The reply may be a question.
                 return refusal(
                     "Not finished: that would send what is staged. To do so, call finish."
                 )
-    if memory.plan and not desk.setup.inherited and not memory.meets(memory.plan.stop):
+    if memory.plan and not job.setup.inherited and not memory.meets(memory.plan.stop):
         stop = briefing.data(memory.plan.stop)
         return refusal(f"Not finished: the plan's stopping condition does not hold yet: {stop}")
     return None
@@ -145,9 +139,9 @@ def child_of(run: Run, name: str) -> Iterator[Run]:
 
 def deliver(run: Run, memory: Memory) -> Flow[bool]:
     """Commit in the order of staging, through the helpers that finished. Say if all went out."""
-    for step in memory.trail.steps:
+    for step in memory.branch.steps:
         if step.trace.ends == "done" or (step.trace.child and step.outcome == "success"):
-            yield from nested(run.commit)(before=memory.entries[step.number].offset)
+            yield from nested(run.commit)(before=memory.step_events[step.number].offset)
             if run.view.effects("outbox"):
                 return False
             if step.trace.child:
@@ -159,14 +153,14 @@ def deliver(run: Run, memory: Memory) -> Flow[bool]:
 
 
 def result_of(
-    desk: Desk, status: Ending, answer: str | None, reason: str | None, question: str | None = None
+    job: Job, status: Ending, answer: str | None, reason: str | None, question: str | None = None
 ) -> Result:
-    memory, family = desk.memory, desk.run.view.family()
+    memory, family = job.memory, job.run.view.family()
     undelivered, unresolved = effects_of(family, "undelivered"), effects_of(family, "unresolved")
     waiting = [each for each in undelivered if each.status == Status.AWAITING_APPROVAL]
-    if status == Ending.DONE and waiting and not desk.setup.inherited:
+    if status == Ending.DONE and waiting and not job.setup.inherited:
         status, reason = Ending.WAITING, awaiting(waiting[0])
-    known = memory.inquiry
+    known = memory.beliefs
     return Result(
         status,
         answer,

@@ -1,18 +1,16 @@
 """The agent's events. This is a stored format, and defaults are part of it.
 
-None of them rewinds. A step belongs to the branch that holds the message that it hangs from.
+None of them rewinds. A step belongs to the branches that hold its parent, the message before it.
 
-A digest confirms a guess at its text. So one is logged only of text that has been redacted, and
-only in an event that holds that text too, or has it among its `sources`: they are erased together.
+Anyone can test a guess at a text against its digest. So a digest is logged only of redacted text,
+and only in an event that is erased with that text: one that holds it or has it in its `sources`.
 """
 
 from typing import Any, Literal
 
 from pydantic import Field
 
-from ledger import (
-    TypedEvent,
-)
+from ledger import TypedEvent
 from ledger.agent.conditions import Constraint, Plan, StepOutcome
 from ledger.agent.model import Stop
 from ledger.agent.policy import Budget, Frozen, Policy, Spent
@@ -48,7 +46,7 @@ class Configured(AgentEvent, kind="ledger.agent.configured", version=2, rewinds=
     goal: str
     policy: Policy
     preamble: str
-    """A digest of the system prompt and the tools. Thinking is bound to those."""
+    """A digest of the system prompt and the tools. A model's thinking is valid only with those."""
     instructions: str = ""
     """They are part of the preamble, so an erasure must be able to find them here."""
     plan: Plan | None = None
@@ -63,8 +61,8 @@ class Briefed(AgentEvent, kind="ledger.agent.briefed", rewinds=False):
     """The model was told that this cap has run out, and that its next reply must answer."""
 
 
-class Replied(AgentEvent, kind="ledger.agent.replied", rewinds=False):
-    """It hangs from the model's message."""
+class ModelReplied(AgentEvent, kind="ledger.agent.replied", rewinds=False):
+    """Logged just after the model's message, which is its parent."""
 
     ids: list[str] = Field(default_factory=list)
     stop: Stop = "end"
@@ -81,8 +79,8 @@ class Consulted(AgentEvent, kind="ledger.agent.consulted", rewinds=False):
 class Trace(Frozen):
     """The loop's own bookkeeping for a step.
 
-    `call`, `world` and `bars` would outlive the texts behind them. Version 1 of a step holds them,
-    and for a later one `Memory` works them out.
+    `call`, `world` and `bars` are digests that would survive the erasure of their texts. So they
+    are logged only in version 1 of a step, and for later versions `Memory` works them out.
     """
 
     call: str = Field(default="", exclude=True)
@@ -149,5 +147,5 @@ class Step(AgentEvent, kind="ledger.agent.step", version=2, rewinds=False):
 
 
 BY_KIND: dict[str, type[AgentEvent]] = {
-    str(each.__kind__): each for each in (Configured, Briefed, Replied, Consulted, Step)
+    str(each.__kind__): each for each in (Configured, Briefed, ModelReplied, Consulted, Step)
 }

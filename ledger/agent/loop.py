@@ -4,21 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import get_args
 
-from ledger import (
-    BadArguments,
-    InvalidValue,
-    NotAllowed,
-    Transaction,
-    quote,
-)
-from ledger.agent import acting, controls, ending, rules, steering
-from ledger.agent.conditions import Constraint, Plan, misfit
+from ledger import BadArguments, InvalidValue, NotAllowed, Transaction, quote
+from ledger.agent import acting, controls, ending, recording, rules, steering
+from ledger.agent.conditions import Constraint, Plan, why_unmatchable
 from ledger.agent.data import as_json, digest_of
-from ledger.agent.desk import START, Crew, Desk
+from ledger.agent.drafts import Pause, StepDraft, StepRequest, refusal
 from ledger.agent.ending import Ending, Result
 from ledger.agent.events import Check, Configured, Inheritance
-from ledger.agent.memory import Turn
-from ledger.agent.moves import Draft, Move, Pause, refusal
+from ledger.agent.job import START, AgentConfig, Job
+from ledger.agent.memory import OpenTurn
 from ledger.agent.prompting import take_turn
 from ledger.agent.transcript import Transcript
 from ledger.flow import Flow, nested
@@ -28,7 +22,7 @@ _LAST = ("backtrack", "finish")
 
 
 def set_up(
-    desk: Desk,
+    job: Job,
     task: str | None,
     plan: Plan | None,
     constraints: Sequence[Constraint],
@@ -36,25 +30,25 @@ def set_up(
     sources: Sequence[tuple[int, int]] = (),
 ) -> None:
     """Log the task and how the agent is set up, unless the log has just that already."""
-    logged, name = desk.memory.setup, desk.run.name
-    if desk.memory.has_gaps:
+    logged, name = job.memory.setup, job.run.name
+    if job.memory.has_gaps:
         raise NotAllowed(
             f"Part of the agent's memory in run {name!r} was erased, so its budget and constraints "
             "are no longer known. Settle its effects with `ledger`, and go on in a new run."
         )
     if logged is None and not task:
         raise InvalidValue(f"Run {name!r} has no task yet. Give one.")
-    if logged and task is not None and logged.goal not in (task, desk.run.redact(task)):
+    if logged and task is not None and logged.goal not in (task, job.run.redact(task)):
         raise InvalidValue(
             f"Run {name!r} has another task, {quote(logged.goal, 80)}, and a run's goal is fixed. "
             "Leave the task out to resume it, or use a new run."
         )
     parts = [*(plan._parts() if plan else ()), *(p for each in constraints for p in each._parts())]
-    if not inherited and (problem := misfit(parts, desk.vocabulary())):
+    if not inherited and (problem := why_unmatchable(parts, job.argument_names())):
         raise InvalidValue(f"The plan or a constraint could never apply. {problem}")
-    checks = [each for each in get_args(Check) if getattr(desk.crew, each) is not None]
+    checks = [each for each in get_args(Check) if getattr(job.config, each) is not None]
     if logged and (missing := set(logged.checks) - set(checks)):
-        if not desk.memory.trail.finish:
+        if not job.memory.branch.finish:
             raise InvalidValue(
                 f"Run {name!r} was started with a {min(missing)}, and cannot go on without one. "
                 "Give it again."
@@ -62,9 +56,9 @@ def set_up(
         checks = logged.checks
     setup = Configured(
         goal=logged.goal if logged else task or "",
-        policy=desk.policy,
-        preamble=_preamble(desk),
-        instructions=desk.crew.instructions,
+        policy=job.policy,
+        preamble=_preamble(job),
+        instructions=job.config.instructions,
         plan=plan or (logged.plan if logged else None),
         constraints=list(constraints) or (logged.constraints if logged else []),
         inherited=inherited or (logged.inherited if logged else None),
@@ -74,25 +68,28 @@ def set_up(
 
         def begin(tx: Transaction) -> None:
             said = tx.append({"role": "user", "content": task})
-            tx.log(setup.model_copy(update={"sources": [*desk.sources([said]), *sources]}))
+            tx.log(setup.model_copy(update={"sources": [*job.sources([said]), *sources]}))
             tx.checkpoint(START)
 
-        desk.write(begin)
+        job.write(begin)
     elif setup.model_dump(exclude={"sources"}) != logged.model_dump(exclude={"sources"}):
-        copied = [*desk.sources([desk.memory.set_up_at]), *sources]
-        desk.log(setup.model_copy(update={"sources": copied}))
+        copied = [*job.sources([job.memory.set_up_at]), *sources]
+        job.log(setup.model_copy(update={"sources": copied}))
 
 
-def _preamble(desk: Desk) -> str:
-    """Nothing may show whether a secret in it has changed, so with one it is new each time."""
-    preamble = {desk.system: [vars(each) for each in desk.specs]}
-    if desk.run.redact(preamble) != preamble:
-        return digest_of([desk.run.head, desk.run.now().isoformat()])
+def _preamble(job: Job) -> str:
+    """A digest of the system prompt and the tools.
+
+    If they hold a secret, it is a new value each time, so that it gives nothing away.
+    """
+    preamble = {job.system: [vars(each) for each in job.specs]}
+    if job.run.redact(preamble) != preamble:
+        return digest_of([job.run.head, job.run.now().isoformat()])
     return digest_of(preamble)
 
 
-def work(desk: Desk) -> Flow[Result]:
-    memory, run = desk.memory, desk.run
+def work(job: Job) -> Flow[Result]:
+    memory, run = job.memory, job.run
     transcript = Transcript(run.view)
     # A person may have approved or resolved something since the run last stopped.
     yield from nested(run.recover)(insist=False)
@@ -100,31 +97,31 @@ def work(desk: Desk) -> Flow[Result]:
         run.ensure_open()
         memory.catch_up()
         if run.view.on_hold:
-            return ending.result_of(desk, Ending.BLOCKED, None, "The run is on hold. Release it.")
-        if finish := memory.trail.finish:
-            if not desk.setup.inherited:  # A helper's work is committed by the run at the top.
-                yield from ending.deliver(desk.run, memory)
-            return ending.result_of(desk, Ending.DONE, finish.trace.said, None)
-        if last := memory.last_words:
-            return ending.result_of(desk, Ending.EXHAUSTED, last.trace.said, last.blocker)
+            return ending.result_of(job, Ending.BLOCKED, None, "The run is on hold. Release it.")
+        if finish := memory.branch.finish:
+            if not job.setup.inherited:  # A helper's work is committed by the run at the top.
+                yield from ending.deliver(job.run, memory)
+            return ending.result_of(job, Ending.DONE, finish.trace.said, None)
+        if last := memory.exhausted_step:
+            return ending.result_of(job, Ending.EXHAUSTED, last.trace.said, last.blocker)
         if memory.turn is None:
             if run.view.effects("doubtful"):
                 yield from nested(run.recover)(insist=False)
-            yield from take_turn(desk, transcript)
+            yield from take_turn(job, transcript)
             continue
 
-        move = next_move(memory.turn, only_answer=bool(memory.must_answer))
-        move.as_logged = desk.run.redact
-        made = yield from _make(desk, memory.turn, move)
-        desk.answer = None
-        if isinstance(made, Pause):
-            status = Ending.WAITING if made.for_approval else Ending.BLOCKED
-            return ending.result_of(desk, status, None, made.reason, made.question)
-        if made is not None:
-            yield from desk.record(move, made)
+        request = next_request(memory.turn, only_answer=bool(memory.must_answer))
+        request.redact = job.run.redact
+        draft = yield from _carry_out(job, memory.turn, request)
+        job.answer = None
+        if isinstance(draft, Pause):
+            status = Ending.WAITING if draft.for_approval else Ending.BLOCKED
+            return ending.result_of(job, status, None, draft.reason, draft.question)
+        if draft is not None:
+            yield from recording.record(job, request, draft)
 
 
-def next_move(turn: Turn, *, only_answer: bool = False) -> Move:
+def next_request(turn: OpenTurn, *, only_answer: bool = False) -> StepRequest:
     """Calls are made one at a time, in order. A reply without any is taken for the answer."""
     calls, text = list(enumerate(turn.message.get("tool_calls", ()))), turn.message["content"]
     if (last := _last_of(turn)) is not None:
@@ -134,110 +131,112 @@ def next_move(turn: Turn, *, only_answer: bool = False) -> Move:
         calls = [(index, call) for index, call in calls if call["name"] == "finish"]
     if calls:
         index, call = calls[0]
-        move = Move(turn.number, index, call["id"], call["name"], call["arguments"])
+        request = StepRequest(turn.number, index, call["id"], call["name"], call["arguments"])
         with suppress(BadArguments):
-            move.args = as_json(move.args)
-        return move
+            request.args = as_json(request.args)
+        return request
     if turn.reply.stop == "refused" and not only_answer:
         question = f"The model refused to go on. How should it proceed? {text[:1000]}"
-        return Move(turn.number, 0, None, "ask_human", {"question": question})
-    return Move(turn.number, 0, None, "finish", {"answer": text})
+        return StepRequest(turn.number, 0, None, "ask_human", {"question": question})
+    return StepRequest(turn.number, 0, None, "finish", {"answer": text})
 
 
-def _last_of(turn: Turn) -> int | None:
+def _last_of(turn: OpenTurn) -> int | None:
     calls = turn.message.get("tool_calls", ())
     return next((index for index, call in enumerate(calls) if call["name"] in _LAST), None)
 
 
-def _make(desk: Desk, turn: Turn, move: Move) -> Flow[Draft | Pause | None]:
-    memory = desk.memory
+def _carry_out(job: Job, turn: OpenTurn, request: StepRequest) -> Flow[StepDraft | Pause | None]:
+    memory = job.memory
     if memory.must_answer:
-        answer = move.args.get("answer") if isinstance(move.args, dict) else None
+        answer = request.args.get("answer") if isinstance(request.args, dict) else None
         answer = answer if isinstance(answer, str) else turn.message["content"]
         over = f"The budget of {memory.must_answer} ran out."
-        return Draft(over, "partial", over, trace={"ends": "exhausted", "said": answer or None})
-    if why := _why_not_now(desk, turn, move):
+        return StepDraft(over, "partial", over, trace={"ends": "exhausted", "said": answer or None})
+    if why := _why_not_now(job, turn, request):
         return refusal(why)
-    if tool := desk.tools.get(move.tool):
-        return (yield from acting.call_tool(desk, move, tool))
+    if tool := job.tools.get(request.tool):
+        return (yield from acting.call_tool(job, request, tool))
     try:
-        if helper := desk.crew.helpers.get(move.tool):
-            task = controls.parse(controls.Delegate, as_json(move.args)).task
-        elif move.tool in desk.controls:
-            asked = controls.parse(controls.CONTROLS[move.tool], as_json(move.args))
+        if helper := job.config.helpers.get(request.tool):
+            task = controls.parse(controls.Delegate, as_json(request.args)).task
+        elif request.tool in job.controls:
+            asked = controls.parse(controls.CONTROLS[request.tool], as_json(request.args))
         else:
-            known = ", ".join(each.name for each in desk.specs)
-            return refusal(f"There is no tool {quote(move.tool)}. The tools are: {known}.")
+            known = ", ".join(each.name for each in job.specs)
+            return refusal(f"There is no tool {quote(request.tool)}. The tools are: {known}.")
     except BadArguments as error:
-        return refusal(f"Bad arguments for {move.tool}. {error}")
+        return refusal(f"Bad arguments for {request.tool}. {error}")
     if helper:
-        return (yield from _delegate(desk, move, helper, task))
-    return (yield from _steer(desk, move, asked))
+        return (yield from _delegate(job, request, helper, task))
+    return (yield from _steer(job, request, asked))
 
 
-def _why_not_now(desk: Desk, turn: Turn, move: Move) -> str | None:
-    if desk.memory.overdrawn:
+def _why_not_now(job: Job, turn: OpenTurn, request: StepRequest) -> str | None:
+    if job.memory.exceeded_cap:
         return "Not made: the budget has run out."
     if any(each.tool == "ask_human" and each.attempted for each in turn.steps):
         return "Not made: you asked for it before the person had answered."
-    if (last := _last_of(turn)) is not None and move.index > last and move.tool != "note":
+    if (last := _last_of(turn)) is not None and request.index > last and request.tool != "note":
         return f"Not made: it came after {turn.message['tool_calls'][last]['name']}."
-    if turn.reply.stop == "cut" and move.index >= len(turn.reply.ids) - 1:
+    if turn.reply.stop == "cut" and request.index >= len(turn.reply.ids) - 1:
         return "Your reply was cut off, so this was not acted on. Say less."
-    if turn.reply.stop == "refused" and move.id:
+    if turn.reply.stop == "refused" and request.id:
         return "Not made: the provider stopped this reply."
-    if move.id is None and not turn.message["content"].strip() and move.tool == "finish":
+    if request.id is None and not turn.message["content"].strip() and request.tool == "finish":
         return "Your reply was empty. Call a tool, or finish."
     return None
 
 
-def _steer(desk: Desk, move: Move, asked: object) -> Flow[Draft | Pause | None]:
+def _steer(job: Job, request: StepRequest, asked: object) -> Flow[StepDraft | Pause | None]:
     match asked:
         case controls.Finish():
-            return (yield from ending.finish(desk, move, asked.answer))
+            return (yield from ending.finish(job, request, asked.answer))
         case controls.Backtrack():
-            return (yield from steering.backtrack(desk, move, asked))
+            return (yield from steering.backtrack(job, request, asked))
         case controls.Reconsider():
-            return (yield from steering.reconsider(desk, move, asked))
+            return (yield from steering.reconsider(job, request, asked))
         case Plan():
-            return (yield from steering.plan(desk, move, asked))
+            return (yield from steering.plan(job, request, asked))
         case controls.AskHuman():
-            return steering.ask_human(desk, move, asked)
+            return steering.ask_human(job, request, asked)
         case controls.Wait():
-            return (yield from steering.wait(desk, asked))
+            return (yield from steering.wait(job, asked))
         case controls.ReadArtifact():
-            return steering.read_artifact(desk, asked)
+            return steering.read_artifact(job, asked)
         case controls.Checkpoint():
-            return steering.checkpoint(desk, asked)
+            return steering.checkpoint(job, asked)
         case controls.Note():
-            return steering.note(desk, asked)
+            return steering.note(job, asked)
         case controls.Record():
-            return steering.fact(desk, asked)
+            return steering.fact(job, asked)
     assert isinstance(asked, controls.Suppose)
-    return steering.hypothesis(desk, asked)
+    return steering.hypothesis(job, asked)
 
 
-def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | Pause]:
+def _delegate(
+    job: Job, request: StepRequest, helper: AgentConfig, task: str
+) -> Flow[StepDraft | Pause]:
     """Run the loop again in a child run, under this run's plan, constraints and budget."""
-    memory = desk.memory
-    move.writes = move.is_helper = True
-    name = f"{desk.run.name}/{move.tool}-{memory.next_number}"
+    memory = job.memory
+    request.writes = request.is_helper = True
+    name = f"{job.run.name}/{request.tool}-{memory.next_number}"
     was_begun = (
-        memory.helper_run is not None and desk.run.view.descendant(memory.helper_run).name == name
+        memory.helper_run is not None and job.run.view.descendant(memory.helper_run).name == name
     )
     if not was_begun and memory.ran_out:
         return refusal(f"Not made: there are no {memory.ran_out} left for a helper.")
-    if not was_begun and (refused := rules.screen(desk, move)):
+    if not was_begun and (refused := rules.screen(job, request)):
         return refused
-    outer = desk.setup.inherited.tries if desk.setup.inherited else {}
+    outer = job.setup.inherited.tries if job.setup.inherited else {}
     tries = {key: memory.tries(key) for key in outer | memory.spent.tries}
     inherited = Inheritance(budget=memory.left, tries=tries)
-    with ending.child_of(desk.run, name) as run:
+    with ending.child_of(job.run, name) as run:
         yield from nested(run.ensure_open)()
-        tools = desk.tools if helper.tools is None else helper.tools
-        child = Desk(helper, run, tools, desk.policy, is_async=desk.is_async)
+        tools = job.tools if helper.tools is None else helper.tools
+        child = Job(helper, run, tools, job.policy, is_async=job.is_async)
         set_up(child, task, memory.plan, memory.in_force(), inherited, memory.origins(tries))
-        child.answer, child.path = desk.answer, f"{desk.path}{memory.next_number}."
+        child.answer, child.path = job.answer, f"{job.path}{memory.next_number}."
         result = yield from work(child)
     memory.catch_up()
     if result.status in (Ending.WAITING, Ending.BLOCKED):
@@ -259,8 +258,8 @@ def _delegate(desk: Desk, move: Move, helper: Crew, task: str) -> Flow[Draft | P
             "met": [e._key for e in watched if child.memory.meets(e)],
         },
     )
-    made = acting.weigh(desk, move, seen)
-    made.cost += memory.spent_by_helper()
-    if last := child.memory.trail.finish or child.memory.last_words:
-        made.sources = [(run.view.id, child.memory.entries[last.number].offset)]
-    return made
+    draft = acting.assess(job, request, seen)
+    draft.cost += memory.spent_by_helper()
+    if last := child.memory.branch.finish or child.memory.exhausted_step:
+        draft.sources = [(run.view.id, child.memory.step_events[last.number].offset)]
+    return draft

@@ -4,33 +4,30 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ledger import (
-    Event,
-    RunView,
-)
+from ledger import Event, RunView
 from ledger.agent import events
+from ledger.agent.beliefs import Beliefs
+from ledger.agent.branch_steps import BranchSteps
 from ledger.agent.conditions import Condition, Constraint, Plan
 from ledger.agent.data import digest_of
-from ledger.agent.events import Briefed, Configured, Consulted, Replied, Step
-from ledger.agent.habits import Habits
-from ledger.agent.inquiry import Inquiry
-from ledger.agent.moves import call_of, world_after
+from ledger.agent.drafts import call_of, world_after
+from ledger.agent.events import Briefed, Configured, Consulted, ModelReplied, Step
+from ledger.agent.loop_detector import LoopDetector
 from ledger.agent.policy import Budget, Spent
-from ledger.agent.trail import Trail
 
 SUBGOAL = "subgoal "
-"""With its milestone's key, this names a subgoal's tries."""
+"""A subgoal's tries are counted under this prefix and the key of its milestone."""
 
 _KINDS = (*events.BY_KIND, "backtracked", "child_started", "rewritten")
 
 
 @dataclass
-class Turn:
+class OpenTurn:
     """A reply whose calls do not all have their steps yet."""
 
     number: int
     offset: int
-    reply: Replied
+    reply: ModelReplied
     message: dict[str, Any]
     steps: list[Step] = field(default_factory=list)
 
@@ -42,18 +39,18 @@ class Memory:
         self.set_up_at = 0
         self.budget, self.spent = Budget(), Spent()
         self.turns = 0
-        self.turn: Turn | None = None
+        self.turn: OpenTurn | None = None
         self.call_ids: set[str] = set()
         self.thinking_from = 0
-        """Messages of earlier turns were made under another system prompt, or other tools."""
+        """The first turn with this system prompt and these tools. Earlier thinking is not sent."""
 
         self.steps: list[Step] = []
         self.by_number: dict[int, Step] = {}
-        self.entries: dict[int, Event] = {}
+        self.step_events: dict[int, Event] = {}
         """The event of each step, by its number."""
         self.failures: list[Step] = []
         self.consulted: list[Consulted] = []
-        self.trail, self.habits, self.inquiry = Trail(view), Habits(), Inquiry()
+        self.branch, self.detector, self.beliefs = BranchSteps(view), LoopDetector(), Beliefs()
 
         self.plan: Plan | None = None
         self.constraints: dict[str, Constraint] = {}
@@ -66,18 +63,17 @@ class Memory:
         self.has_gaps = False
         """An event was erased. The fold stops there, since what follows builds on it."""
         self.needs_brief = False
-        self.overdrawn: str | None = None
+        self.exceeded_cap: str | None = None
         """A cap that the model has asked to go past."""
         self.must_answer: str | None = None
-        self.last_words: Step | None = None
+        """The cap that the model was told has run out. Its next reply is taken for its answer."""
+        self.exhausted_step: Step | None = None
         self.helper_run: int | None = None
         """The id of the child run of a step that is still open."""
         self.backtracks = 0
         """How many the run has had, whoever asked for them."""
         self._rewrites: list[int] = []
         self.catch_up()
-
-    # Questions.
 
     @property
     def next_number(self) -> int:
@@ -93,7 +89,7 @@ class Memory:
         return next((e for e in ("turns", "tokens", "seconds") if getattr(left, e) == 0), None)
 
     def spent_by_helper(self) -> Spent:
-        """In the step that is open. Its time is left out, since this run's clock ran as well."""
+        """What the helper of the open step has spent, less its time, which this run counts too."""
         if self.helper_run is None:
             return Spent()
         helper = Memory(self._view.descendant(self.helper_run))
@@ -111,7 +107,7 @@ class Memory:
         return self.spent.tries.get(key, 0) + (inherited.tries.get(key, 0) if inherited else 0)
 
     def meets(self, condition: Condition) -> bool:
-        return self.trail.meets(condition, self._since.get(condition._key, 0))
+        return self.branch.meets(condition, self._since.get(condition._key, 0))
 
     def in_force(self) -> list[Constraint]:
         constraints = self.constraints.values()
@@ -132,37 +128,37 @@ class Memory:
                 self.helper_run = None if entry.erased else entry.content["run"]
             elif entry.kind == "rewritten":
                 self._rewrites.append(entry.offset)
-                self.trail.compacted, self.needs_brief = self.next_number - 1, True
+                self.branch.compacted, self.needs_brief = self.next_number - 1, True
             self._seen = entry.offset + 1
 
     def _add(self, entry: Event, event: events.AgentEvent) -> None:
         self.spent += event.cost
-        self._learn(entry, event.cost.tries)
+        self._note_origins(entry, event.cost.tries)
         match event:
             case Step():
-                self._add_step(entry, self._traced(event))
-            case Replied():
+                self._add_step(entry, self._with_digests(event))
+            case ModelReplied():
                 self.turns += 1
                 self.call_ids.update(event.ids)
                 said = self._view.event(entry.parent or 0)
-                turn = Turn(self.turns, said.offset, event, said.content)
+                turn = OpenTurn(self.turns, said.offset, event, said.content)
                 self.turn = None if said.erased else turn
             case Briefed():
                 self.needs_brief, self.must_answer = False, event.ran_out
             case Consulted():
                 self.consulted.append(event)
-                self._bind(entry, event.constraints)
+                self._add_constraints(entry, event.constraints)
             case Configured():
                 self._configure(entry, event)
 
-    def _learn(self, entry: Event, keys: Iterable[str]) -> None:
+    def _note_origins(self, entry: Event, keys: Iterable[str]) -> None:
         for key in keys:
             if not key.startswith("tool "):
                 self._origins.setdefault(key.removeprefix(SUBGOAL), (self._view.id, entry.offset))
 
-    def _traced(self, step: Step) -> Step:
+    def _with_digests(self, step: Step) -> Step:
         """The step with the digests that the log leaves out."""
-        trace, world = step.trace, self.trail.world
+        trace, world = step.trace, self.branch.world
         if trace.call:
             return step
         call, barred = call_of(step.tool, step.args), self.by_number.get(trace.bars_step or 0)
@@ -177,40 +173,40 @@ class Memory:
         budget = setup.policy.budget
         if setup.inherited:
             budget = budget._within(setup.inherited.budget)
-            self._learn(entry, setup.inherited.tries)
+            self._note_origins(entry, setup.inherited.tries)
         if budget != self.budget:
-            self.overdrawn = self.must_answer = self.last_words = None
-            self.inquiry.must_act = False
+            self.exceeded_cap = self.must_answer = self.exhausted_step = None
+            self.beliefs.must_act = False
         if self.setup is None:
             self.set_up_at = entry.offset
         elif self.setup.preamble != setup.preamble:
             self.thinking_from = self.turns + 1
         self.setup, self.budget, self.needs_brief = setup, budget, True
-        self._bind(entry, setup.constraints)
+        self._add_constraints(entry, setup.constraints)
         if setup.plan:
             self._adopt(entry, setup.plan)
 
-    def _bind(self, entry: Event, constraints: list[Constraint]) -> None:
+    def _add_constraints(self, entry: Event, constraints: list[Constraint]) -> None:
         self.sources.append(entry.offset)
         for each in constraints:
             self.constraints[digest_of(each.model_dump(exclude={"reason"}))] = each
             if each.until:
                 self._since.setdefault(each.until._key, self.next_number - 1)
-                self._learn(entry, [each.until._key])
+                self._note_origins(entry, [each.until._key])
 
     def _adopt(self, entry: Event, plan: Plan) -> None:
         self.plan = plan
-        self._learn(entry, (each._key for each in plan._conditions()))
+        self._note_origins(entry, (each._key for each in plan._conditions()))
         for each in plan._conditions():
             self._since.setdefault(each._key, self.next_number - 1)
 
     def _add_step(self, entry: Event, step: Step) -> None:
         self.steps.append(step)
         self.helper_run = None
-        self.by_number[step.number], self.entries[step.number] = step, entry
-        self.trail.add(step)
-        self.habits.add(step)
-        self.inquiry.add(step, self.by_number, self.habits.evidence)
+        self.by_number[step.number], self.step_events[step.number] = step, entry
+        self.branch.add(step)
+        self.detector.add(step)
+        self.beliefs.add(step, self.by_number, self.detector.evidence)
         if step.outcome == "failure":
             self.failures.append(step)
         elif step.tool == "plan":
@@ -219,24 +215,24 @@ class Memory:
             self.turn.steps.append(step)
             if step.trace.ends or len(self.turn.steps) >= len(self.turn.reply.ids):
                 self.turn = None
-        self.overdrawn = self.overdrawn or step.trace.ran_out
+        self.exceeded_cap = self.exceeded_cap or step.trace.ran_out
         if step.trace.ends == "exhausted":
-            self.last_words = step
+            self.exhausted_step = step
         self.needs_brief |= step.trigger is not None
-        if (self.inquiry.is_exploring or self.inquiry.trigger) and self.left.exploring == 0:
-            self.inquiry.conclude()
+        if (self.beliefs.is_exploring or self.beliefs.trigger) and self.left.exploring == 0:
+            self.beliefs.conclude()
             self.needs_brief = True
 
     def _rewind(self, entry: Event) -> None:
         self.backtracks += 1
         offsets = set(self._view.path(entry.offset))
         rewrite = max(offsets.intersection(self._rewrites), default=0)
-        steps = [step for step in self.steps if self.entries[step.number].parent in offsets]
-        hidden = [step.number for step in steps if self.entries[step.number].offset < rewrite]
-        left, self.trail = self.trail, Trail(self._view, steps, max(hidden, default=0))
-        if left.world not in ("", self.trail.world):
-            self.habits.drop(left.world, (entry.content or {}).get("reason", ""))
-        self.habits.rewind()
-        self.inquiry.rewind(self.trail.numbers)
+        steps = [step for step in self.steps if self.step_events[step.number].parent in offsets]
+        hidden = [step.number for step in steps if self.step_events[step.number].offset < rewrite]
+        left, self.branch = self.branch, BranchSteps(self._view, steps, max(hidden, default=0))
+        if left.world not in ("", self.branch.world):
+            self.detector.drop(left.world, (entry.content or {}).get("reason", ""))
+        self.detector.rewind()
+        self.beliefs.rewind(self.branch.numbers)
         self.spent += self.spent_by_helper()
         self.turn, self.needs_brief, self.helper_run = None, True, None

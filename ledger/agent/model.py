@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Protocol, get_args
 
-from ledger import (
-    ModelError,
-)
+from ledger import ModelError
 from ledger.flow import Flow, Invoke, is_async
 
 Message = Mapping[str, Any]

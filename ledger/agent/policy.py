@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ledger import (
-    InvalidValue,
-)
+from ledger import InvalidValue
 
 Cap = Annotated[int, Field(ge=0)] | None
 

@@ -2,38 +2,36 @@
 
 from collections.abc import Sequence
 
-from ledger import (
-    Transaction,
-)
+from ledger import Transaction
 from ledger.agent import briefing
-from ledger.agent.desk import Desk
-from ledger.agent.events import Briefed, Replied
+from ledger.agent.events import Briefed, ModelReplied
+from ledger.agent.job import Job
 from ledger.agent.model import Message, Prompt, ask
 from ledger.agent.policy import Spent
 from ledger.agent.transcript import CHARS_PER_TOKEN, Transcript, message_of, tokens_of
 from ledger.flow import Flow
 
 
-def take_turn(desk: Desk, transcript: Transcript) -> Flow[None]:
-    memory = desk.memory
-    _update(desk, transcript)
+def take_turn(job: Job, transcript: Transcript) -> Flow[None]:
+    memory = job.memory
+    _update(job, transcript)
     has_spoken = any(each["role"] == "assistant" for each in transcript.messages)
-    if transcript.chars > desk.policy.context_tokens * CHARS_PER_TOKEN and has_spoken:
-        _compact(desk, transcript.messages)
-        _update(desk, transcript)
+    if transcript.chars > job.policy.context_tokens * CHARS_PER_TOKEN and has_spoken:
+        _compact(job, transcript.messages)
+        _update(job, transcript)
 
     turn = memory.turns + 1
-    prompt = Prompt(desk.system, tuple(transcript.messages), desk.specs, turn)
-    reply = yield from ask(desk.crew.model, prompt, prefer_async=desk.is_async)
+    prompt = Prompt(job.system, tuple(transcript.messages), job.specs, turn)
+    reply = yield from ask(job.config.model, prompt, prefer_async=job.is_async)
     message = message_of(reply, turn, memory.call_ids)
     calls = message.get("tool_calls", ())
-    label = _checkpoint_for(desk, [each["name"] for each in calls], turn)
-    cost = Spent(turns=1, tokens=tokens_of(reply, transcript.chars + desk.preamble_chars))
-    replied = Replied(
+    label = _checkpoint_for(job, [each["name"] for each in calls], turn)
+    cost = Spent(turns=1, tokens=tokens_of(reply, transcript.chars + job.preamble_chars))
+    replied = ModelReplied(
         ids=[each["id"] for each in calls],
         stop=reply.stop,
         checkpoint=label,
-        cost=cost + desk.elapsed(),
+        cost=cost + job.elapsed(),
     )
 
     def write(tx: Transaction) -> None:
@@ -42,42 +40,46 @@ def take_turn(desk: Desk, transcript: Transcript) -> Flow[None]:
         tx.append(message)
         tx.log(replied)
 
-    desk.write(write)
+    job.write(write)
 
 
-def _update(desk: Desk, transcript: Transcript) -> None:
-    memory = desk.memory
-    desk.run.take_notice()
+def _update(job: Job, transcript: Transcript) -> None:
+    memory = job.memory
+    job.run.take_notice()
     memory.catch_up()
-    ran_out = memory.overdrawn or memory.ran_out
+    ran_out = memory.exceeded_cap or memory.ran_out
     if memory.needs_brief or ran_out != memory.must_answer:
         brief = briefing.Brief(memory)
-        checkpoints = desk.checkpoints() if "backtrack" in desk.controls else None
-        text = brief.text(checkpoints, plan_due=desk.needs_plan, ran_out=ran_out)
-        sources = desk.sources(memory.sources, brief.quoted)
+        checkpoints = job.checkpoints() if "backtrack" in job.controls else None
+        text = brief.text(checkpoints, plan_due=job.needs_plan, ran_out=ran_out)
+        sources = job.sources(memory.sources, brief.quoted)
         message = {"role": "user", "content": text, "sources": sources}
-        desk.write(lambda tx: (tx.append(message), tx.log(Briefed(ran_out=ran_out))))
+        job.write(lambda tx: (tx.append(message), tx.log(Briefed(ran_out=ran_out))))
     transcript.follow(memory.backtracks, memory.thinking_from)
 
 
-def _checkpoint_for(desk: Desk, names: Sequence[str], turn: int) -> str | None:
-    """It goes before the reply, so that going back to it leaves no call half answered."""
-    rule = desk.policy.checkpoint_before
-    for name in names if rule != "nothing" and not desk.memory.must_answer else ():
-        tool = desk.tools.get(name)
+def _checkpoint_for(job: Job, names: Sequence[str], turn: int) -> str | None:
+    """The label of the checkpoint that these calls need, if any.
+
+    It is logged before the reply, so that going back to it leaves no call unanswered.
+    """
+    rule = job.policy.checkpoint_before
+    for name in names if rule != "nothing" and not job.memory.must_answer else ():
+        tool = job.tools.get(name)
         is_due = tool and (tool.decision or (rule == "writes" and not tool.read_only))
-        if (is_due or name in desk.crew.helpers) and desk.has_room_for_checkpoint():
+        if (is_due or name in job.config.helpers) and job.has_room_for_checkpoint():
             return f"before-{name}-{turn}"
     return None
 
 
-def _compact(desk: Desk, messages: Sequence[Message]) -> None:
-    """Needs no model. The notice and the brief that follow a rewrite restate all that must last.
+def _compact(job: Job, messages: Sequence[Message]) -> None:
+    """Replace the context with the task and the latest steps, without asking a model.
 
-    No reply of the model's is kept, since its thinking is bound to what came before it.
+    The notice and the brief that follow restate the rest. No reply of the model's is kept, since
+    its thinking is valid only after the messages that it was given.
     """
-    memory, brief = desk.memory, briefing.Brief(desk.memory)
-    room = desk.policy.context_tokens * CHARS_PER_TOKEN // 4
+    memory, brief = job.memory, briefing.Brief(job.memory)
+    room = job.policy.context_tokens * CHARS_PER_TOKEN // 4
     latest: list[str] = []
     is_unread = True
     for each in reversed(messages):
@@ -86,7 +88,7 @@ def _compact(desk: Desk, messages: Sequence[Message]) -> None:
             if (room := room - len(each["content"])) < 0 and not is_unread:
                 break
             latest.insert(0, each["content"])
-    steps = memory.trail.steps
+    steps = memory.branch.steps
     parts = [
         briefing.HEADING,
         "The conversation was compacted. read_artifact still gives the result of any step.",
@@ -94,17 +96,17 @@ def _compact(desk: Desk, messages: Sequence[Message]) -> None:
         briefing.section("The latest results, which are data", latest),
     ]
     summary = {"role": "user", "content": "\n\n".join(filter(None, parts))}
-    task = {"role": "user", "content": desk.setup.goal}
-    preface, origins = _preface(desk)
+    task = {"role": "user", "content": job.setup.goal}
+    preface, origins = _preface(job)
     quoted = [*brief.quoted, *steps[len(steps) - len(latest) :]]
-    copied = desk.sources([*origins, memory.set_up_at], quoted)
-    desk.write(lambda tx: tx.rewrite([*preface, task, summary], sources=copied))
+    copied = job.sources([*origins, memory.set_up_at], quoted)
+    job.write(lambda tx: tx.rewrite([*preface, task, summary], sources=copied))
 
 
-def _preface(desk: Desk) -> tuple[list[Message], list[int]]:
+def _preface(job: Job) -> tuple[list[Message], list[int]]:
     """What the user had logged before the task, as far back as there is room, and its offsets."""
-    context = desk.run.view.context(at=desk.start)
-    room = desk.policy.context_tokens * CHARS_PER_TOKEN // 4
+    context = job.run.view.context(at=job.start)
+    room = job.policy.context_tokens * CHARS_PER_TOKEN // 4
     kept: list[Message] = []
     for _, each in reversed(context[:-1]):
         is_users = isinstance(each, dict) and each.get("role") in ("user", "system")

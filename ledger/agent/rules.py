@@ -2,100 +2,102 @@
 
 from collections.abc import Iterator
 
-from ledger import (
-    quote,
-)
+from ledger import quote
 from ledger.agent.briefing import constraint_line
 from ledger.agent.conditions import Subgoal
-from ledger.agent.desk import Desk
+from ledger.agent.drafts import StepDraft, StepRequest, refusal
+from ledger.agent.job import Job
 from ledger.agent.memory import SUBGOAL, Memory
-from ledger.agent.moves import Draft, Move, refusal
 
 
-def screen(desk: Desk, move: Move) -> Draft | None:
+def screen(job: Job, request: StepRequest) -> StepDraft | None:
     """The first reason to refuse the action, if there is one."""
-    rules = (constraints, _plan, _inquiry, _habits, _grounding, _tries)
-    return next((found for rule in rules for found in rule(desk, move)), None)
+    rules = (constraints, _plan, _reconsideration, _loops, _grounding, _tries)
+    return next((found for rule in rules for found in rule(job, request)), None)
 
 
-def tool_key(move: Move) -> str:
-    return f"tool {move.tool}"
+def tool_key(request: StepRequest) -> str:
+    return f"tool {request.tool}"
 
 
 def subgoal_key(subgoal: Subgoal) -> str:
-    """By its milestone, so that a new name or a new plan does not start the count again."""
+    """Tries are counted by milestone, so that a new name or plan does not restart the count."""
     return SUBGOAL + subgoal.milestone._key
 
 
-def subgoal_of(memory: Memory, move: Move) -> Subgoal | None:
+def subgoal_of(memory: Memory, request: StepRequest) -> Subgoal | None:
     """The subgoal that allows this write: the first that is still open, if there is one."""
     fitting = [
         each
-        for each in (memory.plan.subgoals if memory.plan and move.writes else ())
-        if any(action._selects(move.tool, move.args, move.targets) for action in each.actions)
+        for each in (memory.plan.subgoals if memory.plan and request.writes else ())
+        if any(
+            action._selects(request.tool, request.args, request.targets) for action in each.actions
+        )
     ]
     return min(fitting, key=lambda each: memory.meets(each.milestone), default=None)
 
 
-def constraints(desk: Desk, move: Move) -> Iterator[Draft]:
-    for each in desk.memory.in_force():
-        if each.forbid._selects(move.tool, move.args, move.targets, wide=True):
+def constraints(job: Job, request: StepRequest) -> Iterator[StepDraft]:
+    for each in job.memory.in_force():
+        if each.forbid._selects(request.tool, request.args, request.targets, wide=True):
             yield refusal(f"Not made: a constraint forbids it.\n{constraint_line(each)}")
 
 
-def _plan(desk: Desk, move: Move) -> Iterator[Draft]:
-    if not move.writes:
+def _plan(job: Job, request: StepRequest) -> Iterator[StepDraft]:
+    if not request.writes:
         return
-    if desk.memory.plan is None:
-        if desk.needs_plan:
+    if job.memory.plan is None:
+        if job.needs_plan:
             yield refusal("Not made: a plan is required before any write. Call plan first.")
-    elif not move.is_helper and subgoal_of(desk.memory, move) is None:
-        fix = "The plan is fixed." if desk.setup.plan else "Keep to the plan, or replace it."
-        touches = f" It touches {quote(move.targets)}." if move.targets else ""
+    elif not request.is_helper and subgoal_of(job.memory, request) is None:
+        fix = "The plan is fixed." if job.setup.plan else "Keep to the plan, or replace it."
+        touches = f" It touches {quote(request.targets)}." if request.targets else ""
         yield refusal(f"Not made: it fits no action of the plan.{touches} {fix}")
 
 
-def _inquiry(desk: Desk, move: Move) -> Iterator[Draft]:
-    inquiry = desk.memory.inquiry
-    if not desk.policy.reconsider:
+def _reconsideration(job: Job, request: StepRequest) -> Iterator[StepDraft]:
+    beliefs = job.memory.beliefs
+    if not job.policy.reconsider:
         return
-    if inquiry.trigger:
-        yield refusal(f"Not made: step {inquiry.trigger.number} calls for reconsider first.")
-    if inquiry.barred == move.call:
+    if beliefs.trigger:
+        yield refusal(f"Not made: step {beliefs.trigger.number} calls for reconsider first.")
+    if beliefs.barred == request.call:
         yield refusal("Not made: after reconsidering, the next action must differ.", "amnesia")
-    if inquiry.must_act and not move.polls:
-        due = inquiry.action_due
-        if not (due._selects(move.tool, move.args, move.targets) if due else move.writes):
+    if beliefs.must_act and not request.polls:
+        due = beliefs.action_due
+        if not (
+            due._selects(request.tool, request.args, request.targets) if due else request.writes
+        ):
             yield refusal("Not made: exploring is over. Act on the strongest evidence, or finish.")
 
 
-def _habits(desk: Desk, move: Move) -> Iterator[Draft]:
-    memory = desk.memory
-    if desk.policy.loops and (
-        found := memory.habits.object_to(move, memory.trail, may_trigger=desk.may_trigger)
+def _loops(job: Job, request: StepRequest) -> Iterator[StepDraft]:
+    memory = job.memory
+    if job.policy.loops and (
+        found := memory.detector.screen(request, memory.branch, may_trigger=job.may_trigger)
     ):
         yield found
 
 
-def ungrounded(desk: Desk, move: Move) -> str | None:
-    if desk.policy.loops and (found := desk.grounds.invented(move.args)):
+def ungrounded(job: Job, request: StepRequest) -> str | None:
+    if job.policy.loops and (found := job.id_checker.invented(request.args)):
         return f"Neither the task nor any result gave {found[0]}={quote(found[1])}."
     return None
 
 
-def _grounding(desk: Desk, move: Move) -> Iterator[Draft]:
-    if (move.writes or desk.policy.grounded) and (why := ungrounded(desk, move)):
-        if desk.policy.grounded:
+def _grounding(job: Job, request: StepRequest) -> Iterator[StepDraft]:
+    if (request.writes or job.policy.grounded) and (why := ungrounded(job, request)):
+        if job.policy.grounded:
             yield refusal(f"Not made. {why} Look it up.", "ungrounded")
-        elif not desk.memory.habits.was_held(move):
+        elif not job.memory.detector.was_held(request):
             fix = "Look it up, or call again if you mean to make a new id."
             yield refusal(f"Not made. {why} {fix}", "ungrounded", held=True)
 
 
-def _tries(desk: Desk, move: Move) -> Iterator[Draft]:
-    memory = desk.memory
-    caps = [(f"tries for {move.tool}", tool_key(move), memory.budget.tries_per_tool)]
-    if (subgoal := subgoal_of(memory, move)) and not memory.meets(subgoal.milestone):
+def _tries(job: Job, request: StepRequest) -> Iterator[StepDraft]:
+    memory = job.memory
+    caps = [(f"tries for {request.tool}", tool_key(request), memory.budget.tries_per_tool)]
+    if (subgoal := subgoal_of(memory, request)) and not memory.meets(subgoal.milestone):
         name = f"tries for the subgoal {quote(subgoal.name)}"
         caps.append((name, subgoal_key(subgoal), memory.budget.tries_per_subgoal))
     for name, key, cap in caps:

@@ -1,24 +1,24 @@
 """What each control does, apart from `finish`."""
 
 from ledger import BadArguments, BehindBarrier, NotAllowed, quote
-from ledger.agent import advisers, briefing, controls, rules
-from ledger.agent.acting import Observation, page, weigh
-from ledger.agent.conditions import Plan, misfit
+from ledger.agent import advisers, briefing, controls, recording, rules
+from ledger.agent.acting import Observation, assess, page
+from ledger.agent.branch_steps import observation
+from ledger.agent.conditions import Plan, why_unmatchable
 from ledger.agent.data import as_text
-from ledger.agent.desk import START, Desk
-from ledger.agent.moves import Draft, Move, Pause, call_of, refusal
+from ledger.agent.drafts import Pause, StepDraft, StepRequest, call_of, refusal
+from ledger.agent.job import START, Job
 from ledger.agent.policy import Spent
-from ledger.agent.trail import observation
 from ledger.flow import Flow, Sleep, nested
 
 _HARMLESS = ("backtrack", "ask_human", "read_artifact", "wait")
 _EXPLORED = "Exploring is over. Act on the strongest evidence, or finish."
 
 
-def ask_human(desk: Desk, move: Move, asked: controls.AskHuman) -> Draft | Pause:
-    for refused in rules.constraints(desk, move):
+def ask_human(job: Job, request: StepRequest, asked: controls.AskHuman) -> StepDraft | Pause:
+    for refused in rules.constraints(job, request):
         return refused
-    answer, id = desk.answer, f"{desk.path}{desk.memory.next_number}"
+    answer, id = job.answer, f"{job.path}{job.memory.next_number}"
     if answer is None or answer.question not in (None, id):
         return Pause(asked.question, question=id)
     if answer.is_repeat and answer.question is None:
@@ -26,80 +26,82 @@ def ask_human(desk: Desk, move: Move, asked: controls.AskHuman) -> Draft | Pause
             f"That answer was given to an earlier question. Question {id} is: "
             f"{quote(asked.question, None)}. To answer it in the same words, name it as well."
         )
-    said = desk.run.redact(answer.text)
-    return weigh(desk, move, Observation("success", said, said, trace={"said": said}))
+    said = job.run.redact(answer.text)
+    return assess(job, request, Observation("success", said, said, trace={"said": said}))
 
 
-def wait(desk: Desk, asked: controls.Wait) -> Flow[Draft]:
-    left = desk.memory.left.seconds
+def wait(job: Job, asked: controls.Wait) -> Flow[StepDraft]:
+    left = job.memory.left.seconds
     yield Sleep(asked.seconds if left is None else min(asked.seconds, left))
-    return Draft("Time has passed, so you may look again.")
+    return StepDraft("Time has passed, so you may look again.")
 
 
-def read_artifact(desk: Desk, asked: controls.ReadArtifact) -> Draft:
+def read_artifact(job: Job, asked: controls.ReadArtifact) -> StepDraft:
     number = asked.name.removeprefix("step-")
     is_number = number.isdecimal() and len(number) < 10
-    step = desk.memory.by_number.get(int(number)) if is_number else None
+    step = job.memory.by_number.get(int(number)) if is_number else None
     if step is None or not step.artifacts:
         return refusal('There is no such artifact. The result of step 4 would be "step-4".')
-    text = as_text(observation(desk.run.view, step))
+    text = as_text(observation(job.run.view, step))
     if asked.start >= len(text) > 0:
         return refusal(f"{step.artifacts[0]} has only {len(text)} characters.")
-    shown = page(text, asked.start, desk.policy.result_chars, step.artifacts[0])
-    return Draft(shown, fields={"event": step.event})
+    shown = page(text, asked.start, job.policy.result_chars, step.artifacts[0])
+    return StepDraft(shown, fields={"event": step.event})
 
 
-def note(desk: Desk, asked: controls.Note) -> Draft:
-    return Draft("Noted.", note=asked.text)
+def note(job: Job, asked: controls.Note) -> StepDraft:
+    return StepDraft("Noted.", note=asked.text)
 
 
-def checkpoint(desk: Desk, asked: controls.Checkpoint) -> Draft:
+def checkpoint(job: Job, asked: controls.Checkpoint) -> StepDraft:
     if asked.label == START:
         return refusal(f"{quote(START)} always means the start. Choose another label.")
-    if not desk.has_room_for_checkpoint():
-        return refusal(f"There is no room for another. You have {quote(desk.checkpoints())}.")
-    return Draft(f"Checkpoint {quote(asked.label)} is set.", checkpoint=asked.label)
+    if not job.has_room_for_checkpoint():
+        return refusal(f"There is no room for another. You have {quote(job.checkpoints())}.")
+    return StepDraft(f"Checkpoint {quote(asked.label)} is set.", checkpoint=asked.label)
 
 
-def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft | None]:
+def backtrack(job: Job, request: StepRequest, asked: controls.Backtrack) -> Flow[StepDraft | None]:
     """The step and the fork are one transaction. The model hears of it by the notice."""
-    labels = desk.checkpoints()
-    if desk.memory.left.backtracks == 0:
+    labels = job.checkpoints()
+    if job.memory.left.backtracks == 0:
         return refusal("There are no backtracks left.", ran_out="backtracks")
     if asked.to and asked.steps:
         return refusal("Give `to` or `steps`, not both.")
     if not (label := asked.to) and labels:
-        behind = _behind(desk, move, labels) or labels[:1]
+        behind = _behind(job, request, labels) or labels[:1]
         label = behind[-min(max(asked.steps or 1, 1), len(behind))]
     if label not in labels:
         return refusal(
             f"There is no such checkpoint to go back to. Use one of {quote(labels, 2000)}."
         )
     assert label is not None
-    step = desk.step_of(move, Draft(f"Went back to {quote(label)}.", cost=Spent(backtracks=1)))
+    step = recording.step_of(
+        job, request, StepDraft(f"Went back to {quote(label)}.", cost=Spent(backtracks=1))
+    )
     try:
-        yield from nested(desk.run.backtrack)(label, reason=asked.reason, log=[step])
+        yield from nested(job.run.backtrack)(label, reason=asked.reason, log=[step])
     except BehindBarrier as error:  # One that a child run set.
         return refusal(str(error))
-    yield from desk.announce()
+    yield from recording.announce(job)
     return None
 
 
-def _behind(desk: Desk, move: Move, labels: list[str]) -> list[str]:
-    """A checkpoint that the agent still stands at is no step back."""
-    memory, offsets = desk.memory, desk.run.checkpoints
-    taken = (each for each in memory.trail.steps if each.attempted or each.turn < move.turn)
-    latest = max((memory.entries[each.number].offset for each in taken), default=0)
+def _behind(job: Job, request: StepRequest, labels: list[str]) -> list[str]:
+    """The labels that the agent has acted since. Going back to any other would change nothing."""
+    memory, offsets = job.memory, job.run.checkpoints
+    taken = (each for each in memory.branch.steps if each.attempted or each.turn < request.turn)
+    latest = max((memory.step_events[each.number].offset for each in taken), default=0)
     return [each for each in labels if offsets[each] < latest]
 
 
-def plan(desk: Desk, move: Move, proposed: Plan) -> Flow[Draft]:
-    memory = desk.memory
-    if desk.setup.plan:
+def plan(job: Job, request: StepRequest, proposed: Plan) -> Flow[StepDraft]:
+    memory = job.memory
+    if job.setup.plan:
         return refusal("You were given a plan, and cannot replace it. If it cannot work, say so.")
-    if problem := misfit(proposed._parts(), desk.vocabulary()):
+    if problem := why_unmatchable(proposed._parts(), job.argument_names()):
         return refusal(problem)
-    added = yield from advisers.criticise(desk, proposed)
+    added = yield from advisers.criticise(job, proposed)
     broken = [
         each
         for each in memory.constraints.values()
@@ -110,69 +112,69 @@ def plan(desk: Desk, move: Move, proposed: Plan) -> Flow[Draft]:
     ]
     if broken:
         lines = dict.fromkeys(map(briefing.constraint_line, [*broken, *added]))
-        made = refusal("\n".join(["The plan is refused. Make one that keeps to these:", *lines]))
+        draft = refusal("\n".join(["The plan is refused. Make one that keeps to these:", *lines]))
     else:
         lines = dict.fromkeys(map(briefing.constraint_line, added))
-        made = Draft(
+        draft = StepDraft(
             "\n".join(["The plan is set.", *["These bind you too:"] * bool(lines), *lines])
         )
-    if desk.policy.loops:
-        memory.habits.judge_alternation(move, made)
-    return made
+    if job.policy.loops:
+        memory.detector.label_alternation(request, draft)
+    return draft
 
 
-def fact(desk: Desk, asked: controls.Record) -> Draft:
-    step = desk.memory.by_number.get(asked.step)
+def fact(job: Job, asked: controls.Record) -> StepDraft:
+    step = job.memory.by_number.get(asked.step)
     if step is None or not step.attempted:
         return refusal(f"Step {asked.step} observed nothing. Cite the step whose result showed it.")
-    return Draft("Recorded.")
+    return StepDraft("Recorded.")
 
 
-def hypothesis(desk: Desk, asked: controls.Suppose) -> Draft:
-    memory = desk.memory
+def hypothesis(job: Job, asked: controls.Suppose) -> StepDraft:
+    memory = job.memory
     if memory.left.exploring == 0:
         return refusal(_EXPLORED)
     if asked.prediction.tool is None:
         return refusal("A prediction must name the tool whose result will test it.")
     parts = [asked.prediction, *([asked.action] if asked.action else [])]
-    if problem := misfit(parts, desk.vocabulary()):
+    if problem := why_unmatchable(parts, job.argument_names()):
         return refusal(problem)
-    made = Draft("Adopted, provisionally.")
-    if (known := memory.inquiry.hypotheses.get(asked.key)) and known.refuted_by:
+    draft = StepDraft("Adopted, provisionally.")
+    if (known := memory.beliefs.hypotheses.get(asked.key)) and known.refuted_by:
         back = f"This is {quote(known.claim)} again, which step {known.refuted_by[-1]} refuted."
-        if memory.inquiry.evidence_at_refutation[asked.key] == memory.habits.evidence:
+        if memory.beliefs.evidence_at_refutation[asked.key] == memory.detector.evidence:
             return refusal(
                 f"{back} Nothing is new since. Change its action or prediction.", "amnesia"
             )
-        made.text += f" {back}"
-    if desk.has_room_for_checkpoint():
-        made.checkpoint = f"hypothesis-{memory.next_number}"
-        made.text += f" Checkpoint {quote(made.checkpoint)} is set."
-    return made
+        draft.text += f" {back}"
+    if job.has_room_for_checkpoint():
+        draft.checkpoint = f"hypothesis-{memory.next_number}"
+        draft.text += f" Checkpoint {quote(draft.checkpoint)} is set."
+    return draft
 
 
-def reconsider(desk: Desk, move: Move, note: controls.Reconsider) -> Flow[Draft]:
-    memory, test = desk.memory, note.test
+def reconsider(job: Job, request: StepRequest, note: controls.Reconsider) -> Flow[StepDraft]:
+    memory, test = job.memory, note.test
     if memory.left.exploring == 0:
         return refusal(_EXPLORED)
-    trigger, previous = memory.inquiry.trigger, memory.habits.previous
+    trigger, previous = memory.beliefs.trigger, memory.detector.previous
     failed = previous.trace.call if previous and previous.outcome == "failure" else None
-    bars = trigger.trace.bars if trigger else memory.inquiry.barred or failed
+    bars = trigger.trace.bars if trigger else memory.beliefs.barred or failed
     reversible = [
-        *(e.name for e in desk.tools.values() if e.read_only or e.undoable or e.outbox),
-        *desk.crew.helpers,
-        *(name for name in _HARMLESS if name in desk.controls),
+        *(e.name for e in job.tools.values() if e.read_only or e.undoable or e.outbox),
+        *job.config.helpers,
+        *(name for name in _HARMLESS if name in job.controls),
     ]
     if test.tool not in reversible:
         return refusal(f"The test must be reversible. Use one of {', '.join(reversible)}.")
     try:
-        tool = desk.tools.get(test.tool)
+        tool = job.tools.get(test.tool)
         args = tool.validate(test.args).values if tool else test.args
     except BadArguments as error:
         return refusal(f"Bad arguments for the test, {test.tool}. {error}")
-    if call_of(test.tool, desk.run.redact(args)) == bars:
+    if call_of(test.tool, job.run.redact(args)) == bars:
         return refusal("That test is the call that just went wrong. Choose one that differs.")
     text = "Noted. Your next action must differ from the last."
-    if reading := (yield from advisers.read_afresh(desk, note)):
+    if reading := (yield from advisers.ask_reader(job, note)):
         text += f"\nA fresh reader of the observations advises: {quote(reading, 4000)}"
-    return Draft(text, cost=Spent(exploring=1), trace={"bars": bars})
+    return StepDraft(text, cost=Spent(exploring=1), trace={"bars": bars})

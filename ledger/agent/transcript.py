@@ -1,18 +1,15 @@
 """From the branch's context to messages that any provider accepts.
 
 A fork can fall anywhere, even between a call and its result, and other code may log messages in
-the middle of a turn. So the pairing is made good here, in the same way every time, and between
-forks and rewrites the transcript only grows at the end.
+the middle of a turn. So each call is paired with a result here, in the same way every time. Between
+forks and rewrites, the transcript only grows at the end.
 """
 
 import json
 import re
 from typing import Any
 
-from ledger import (
-    ModelError,
-    RunView,
-)
+from ledger import ModelError, RunView
 from ledger.agent.data import as_text, compact
 from ledger.agent.model import Message, Reply
 

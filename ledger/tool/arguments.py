@@ -29,7 +29,8 @@ class BadArguments(LedgerError):
 class ValidArguments:
     """What `tool.validate` returns. `run.call` takes it, and then uses exactly these `values`.
 
-    Validating twice might give others, since a default may be new each time.
+    Validating twice might give others, since a default may be new each time. Treat it as
+    read-only.
     """
 
     values: Json

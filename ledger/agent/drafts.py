@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ledger import (
-    Effect,
-)
+from ledger import Effect
 from ledger.agent.conditions import StepOutcome
 from ledger.agent.data import digest_of
 from ledger.agent.events import Loop, Trigger
@@ -23,8 +21,8 @@ def world_after(world: str, call: str) -> str:
 
 
 @dataclass
-class Move:
-    """One call of a reply. A reply without calls is one move, which has no `id`."""
+class StepRequest:
+    """One call that the model asked for. A reply without calls counts as one, with no `id`."""
 
     turn: int
     index: int
@@ -35,12 +33,12 @@ class Move:
     writes: bool = False
     polls: bool = False
     is_helper: bool = False
-    as_logged: Callable[[Any], Any] | None = None
+    redact: Callable[[Any], Any] | None = None
 
     @cached_property
     def call(self) -> str:
-        """Ask for it only once the arguments are validated."""
-        return call_of(self.tool, self.as_logged(self.args) if self.as_logged else self.args)
+        """A digest of the tool and arguments. It is cached, so validate the arguments first."""
+        return call_of(self.tool, self.redact(self.args) if self.redact else self.args)
 
     @property
     def call_id(self) -> str:
@@ -48,8 +46,15 @@ class Move:
 
 
 @dataclass
-class Draft:
-    """The step's record, with `text` and `remarks` for the model, and events to log after it."""
+class StepDraft:
+    """What came of a request, before it is logged as a step.
+
+    Attributes:
+        text: With `remarks`, what the model is told.
+        fields: More fields of the `Step`, as `trace` has those of its `Trace`.
+        note: With `checkpoint`, what to log together with the step.
+        events: The offsets of events that it copies from. `sources` are those of other runs.
+    """
 
     text: str
     outcome: StepOutcome = "success"
@@ -68,13 +73,13 @@ class Draft:
 
 def refusal(
     why: str, loop: Loop | None = None, trigger: Trigger | None = None, **trace: Any
-) -> Draft:
-    return Draft(why, "failure", why, loop=loop, trigger=trigger, trace=trace)
+) -> StepDraft:
+    return StepDraft(why, "failure", why, loop=loop, trigger=trigger, trace=trace)
 
 
 @dataclass(frozen=True)
 class Pause:
-    """The move stays open, and is taken up again when the run is resumed."""
+    """The run stops without a step, and takes the request up again when it is resumed."""
 
     reason: str
     for_approval: bool = False
@@ -82,8 +87,8 @@ class Pause:
 
 
 @dataclass(frozen=True)
-class Answer:
-    """A person's. If it `is_repeat` of an earlier one, it counts only if it names its question."""
+class HumanAnswer:
+    """A person's answer. If it repeats an earlier one, it counts only if it names its question."""
 
     text: str
     question: str | None

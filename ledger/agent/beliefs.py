@@ -1,4 +1,4 @@
-"""What the agent knows, what it only supposes, and whether it owes a reconsideration."""
+"""What the agent knows, what it only supposes, and whether it must reconsider."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,7 +10,7 @@ from ledger.agent.events import Step
 
 @dataclass(frozen=True)
 class Fact:
-    """`event` is the offset of the event that showed it, in the step of that number."""
+    """Something that a step showed. `event` is the offset of the event that holds the result."""
 
     text: str
     step: int
@@ -19,7 +19,7 @@ class Fact:
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """It is known by its action and prediction, whatever words its claim is in.
+    """A provisional explanation. Two with the same action and prediction are the same one.
 
     `adopted`, `support` and `refuted_by` are the numbers of steps.
     """
@@ -33,7 +33,7 @@ class Hypothesis:
     refuted_by: tuple[int, ...] = ()
 
 
-class Inquiry:
+class Beliefs:
     def __init__(self) -> None:
         self.facts: list[Fact] = []
         self.hypotheses: dict[str, Hypothesis] = {}

@@ -4,10 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ledger import (
-    RunView,
-    Status,
-)
+from ledger import RunView, Status
 from ledger.agent.conditions import Condition, StepOutcome
 from ledger.agent.events import Step
 
@@ -19,13 +16,13 @@ def observation(view: RunView, step: Step) -> Any:
     return step.trace.said
 
 
-class Trail:
+class BranchSteps:
     def __init__(self, view: RunView, steps: Iterable[Step] = (), compacted: int = 0) -> None:
         self._view = view
         self.steps: list[Step] = []
         self.numbers: set[int] = set()
         self.compacted = compacted
-        """The number of the last step that a rewrite took out of the model's sight."""
+        """The number of the last step that a rewrite took out of the context."""
         self.world = ""
         self.finish: Step | None = None
         self._doubted: list[Step] = []
@@ -45,11 +42,11 @@ class Trail:
         if step.effect and step.outcome == "partial":
             self._doubted.append(step)
 
-    def is_in_sight(self, step: Step) -> bool:
+    def is_in_context(self, step: Step) -> bool:
         return step.number in self.numbers and step.number > self.compacted
 
     def meets(self, condition: Condition, since: int) -> bool:
-        """A write counts whenever it was made. What was only seen counts after step `since`."""
+        """A write counts whenever it was made. Any other step counts only after step `since`."""
         key = condition._key
         if key not in self._met:
             fresh, self._scanned[key] = self.steps[self._scanned.get(key, 0) :], len(self.steps)
@@ -62,7 +59,7 @@ class Trail:
         return key in self._met
 
     def _outcome(self, step: Step) -> StepOutcome:
-        """A doubt may have been settled since."""
+        """The step's outcome as of now, since an effect in doubt may have been settled."""
         if step.effect and step.event is not None and step.outcome == "partial":
             now = self._view.outcome(step.event)
             return "success" if now and now.status == Status.APPLIED else "partial"

@@ -4,17 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ledger import (
-    RunView,
-)
+from ledger import RunView
+from ledger.agent.branch_steps import observation
 from ledger.agent.events import Step
-from ledger.agent.trail import observation
 
 _NAMES_AN_ID = re.compile(r"(.*_)?(id|ID|uuid)s?|.*[a-z](Id|ID)s?")
 
 
-class Grounds:
-    """The words that the model has been given. Results are read only once an id is in question."""
+class IdChecker:
+    """Knows the words that the model was given. It reads results only when it must check an id."""
 
     def __init__(self, view: RunView, steps: Sequence[Step], given: object) -> None:
         self._view, self._steps, self._read = view, steps, 0

@@ -1,0 +1,144 @@
+"""What one call of `Agent.run` works with: the agent's arguments, the run and the memory."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ledger import Run, Tool, Transaction
+from ledger.agent import controls
+from ledger.agent.drafts import HumanAnswer
+from ledger.agent.events import AgentEvent, Configured, Step
+from ledger.agent.id_checker import IdChecker
+from ledger.agent.memory import Memory
+from ledger.agent.model import Model, ToolSpec
+from ledger.agent.policy import Policy, Spent
+
+START = "start"
+"""The label of the checkpoint that follows the task."""
+
+_TASK = controls.spec_of("", controls.Delegate).schema
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    """An `Agent`'s arguments, once they are checked."""
+
+    model: Model
+    tools: Mapping[str, Tool] | None
+    policy: Policy | None
+    instructions: str
+    description: str
+    verify: Callable[[str, Run], Any] | None
+    critic: Any
+    reader: Model | None
+    helpers: Mapping[str, "AgentConfig"]
+    on_step: Callable[[Step], object] | None
+
+    def all_tools(self) -> Iterable[Tool]:
+        yield from (self.tools or {}).values()
+        for each in self.helpers.values():
+            yield from each.all_tools()
+
+    def all_helper_names(self) -> Iterable[str]:
+        for name, each in self.helpers.items():
+            yield from (name, *each.all_helper_names())
+
+
+class Job:
+    """One agent at work on one run. A helper gets its own."""
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        run: Run,
+        tools: Mapping[str, Tool],
+        default_policy: Policy,
+        *,
+        is_async: bool,
+    ) -> None:
+        self.config, self.run, self.tools = config, run, tools
+        self.is_async = is_async
+        self.memory = Memory(run.view)
+        logged = self.memory.setup
+        self.policy = config.policy or (logged.policy if logged else default_policy)
+        self.answer: HumanAnswer | None = None
+        """A person's answer to the question that the run stopped at."""
+        self.path = ""
+        """In a helper, the numbers of the steps that led to it. Questions' ids start with it."""
+        self._clock = run.now()
+        self._id_checker: IdChecker | None = None
+
+        self.needs_plan = self.policy.plan == "required" or config.critic is not None
+        plans = self.needs_plan or self.policy.plan == "optional"
+        self.controls = list(controls.offered(self.policy, plans=plans))
+        self.system = "\n\n".join(filter(None, [self.policy.prompt, config.instructions]))
+        self.specs = [
+            *(ToolSpec(each.name, each.description, each.schema) for each in tools.values()),
+            *(ToolSpec(name, each.description, _TASK) for name, each in config.helpers.items()),
+            *(controls.spec_of(name, controls.CONTROLS[name]) for name in self.controls),
+        ]
+        self.preamble_chars = len(self.system) + len(str(self.specs))
+
+    @property
+    def setup(self) -> Configured:
+        assert self.memory.setup is not None
+        return self.memory.setup
+
+    @property
+    def may_trigger(self) -> bool:
+        """Whether a step may still make the model reconsider."""
+        return self.policy.reconsider and self.memory.left.exploring != 0
+
+    @property
+    def id_checker(self) -> IdChecker:
+        if self._id_checker is None:
+            before = [message for _, message in self.run.view.context(at=self.start)]
+            brief = self.setup.model_dump(include={"goal", "plan", "constraints"})
+            tools = [vars(each) for each in self.specs if each.name in self.tools]
+            given = [before, brief, self.system, tools]
+            self._id_checker = IdChecker(self.run.view, self.memory.steps, given)
+        return self._id_checker
+
+    def argument_names(self) -> dict[str, Collection[str]]:
+        """The tools that a condition may name, with their arguments."""
+        tools = [*self.tools.values(), *self.config.all_tools()]
+        return {
+            **{each.name: list(each.schema.get("properties", ())) for each in tools},
+            **{name: ["task"] for name in self.config.all_helper_names()},
+            "ask_human": ["question"],
+        }
+
+    @property
+    def start(self) -> int:
+        """The offset of the checkpoint that follows the task."""
+        return self.memory.set_up_at + 1
+
+    def checkpoints(self) -> list[str]:
+        """The labels that the model can go back to, oldest first. None is behind a barrier."""
+        view, labels = self.run.view, self.run.checkpoints
+        barriers = [at for at in labels.values() if view.event(at).kind == "barrier_set"]
+        floor = max([self.start, *barriers])
+        return sorted((e for e in labels if labels[e] >= floor), key=labels.__getitem__)
+
+    def has_room_for_checkpoint(self) -> bool:
+        most = self.policy.checkpoints
+        return "backtrack" in self.controls and (most is None or len(self.checkpoints()) < most)
+
+    def sources(self, offsets: Iterable[int | None], steps: Sequence[Step] = ()) -> list[Any]:
+        """These events and those of these steps, as the `sources` that an erasure follows."""
+        every = {at for at in offsets if at is not None}
+        every.update(self.memory.step_events[each.number].offset for each in steps)
+        return [[self.run.view.id, at] for at in sorted(every)]
+
+    def elapsed(self) -> Spent:
+        """The time since this was last asked."""
+        then, self._clock = self._clock, self.run.now()
+        return Spent(seconds=round(max(0.0, (self._clock - then).total_seconds()), 3))
+
+    def log(self, event: AgentEvent) -> None:
+        self.write(lambda tx: tx.log(event))
+
+    def write(self, write: Callable[[Transaction], object]) -> None:
+        """Log one transaction, and bring the memory up to date with it."""
+        self.run.transact(write)
+        self.memory.catch_up()
