@@ -36,8 +36,11 @@ def test_every_method_that_does_io_has_a_twin_with_its_parameters(owner):
         "iter_runs",
         "iter_effects",
         "iter_events",
+        "now",
+        "redact",
         "register",
         "state_at",
+        "targets",
     } | ({"fold"} if owner is Run else set())
     for name in twins - {"aeffects"}:
         assert inspect.signature(getattr(owner, name)) == inspect.signature(
