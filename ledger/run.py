@@ -11,14 +11,16 @@ from typing import Any, Self, TypeVar
 from ledger.engine.attempts import outbox, recovery
 from ledger.engine.attempts.discard import discard
 from ledger.engine.branches import notices
-from ledger.engine.branches.backtrack import Report, backtrack, preview
+from ledger.engine.branches.backtrack import Report, backtrack
+from ledger.engine.branches.preview import preview
 from ledger.engine.branches.undo import undo
-from ledger.engine.calls.call import Call
+from ledger.engine.calls.call import make_call
 from ledger.engine.calls.targets import targets_of
-from ledger.engine.session import Services, Session, register
+from ledger.engine.calls.validate import validate
+from ledger.engine.session import Services, Session
 from ledger.engine.transaction import Sources, Transaction, check_sources, transact
 from ledger.engine.view import RunView
-from ledger.engine.writer import Operator, Writer, check_not_abandoned, tie_child
+from ledger.engine.writer import Operator, Writer, check_not_abandoned, start_child
 from ledger.errors import InvalidValue, RunClosed, UnknownEffect
 from ledger.flow import (
     Flow,
@@ -42,6 +44,7 @@ from ledger.store import restores
 from ledger.store.audit import as_it_stands, check_tags
 from ledger.tool.arguments import ValidArguments
 from ledger.tool.declare import Tool
+from ledger.tool.registry import register
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)
@@ -89,9 +92,9 @@ class Run:
                 if self._writer.closed:
                     raise RunClosed(f"Run {self.name!r} is closed. Resume it with ledger.run().")
                 if self._opened is None:
-                    restores.notice(self._writer.services.store)
+                    restores.detect(self._writer.services.store)
                     if self._parent is not None:
-                        tie_child((yield from self._parent._open()), self.name)
+                        start_child((yield from self._parent._open()), self.name)
                     self._opened = yield from self._writer.open(self._wait)
             finally:
                 self._opening.release()
@@ -287,10 +290,16 @@ class Run:
         """
         sources = check_sources(sources)
         session = yield from self._open()
-        call = Call(
-            session, tool, args, call_id=call_id, again=again, handler=handler, sources=sources
+        call = validate(
+            session.services,
+            tool,
+            args,
+            call_id=call_id,
+            again=bool(again),
+            handler=handler,
+            sources=sources,
         )
-        return (yield from call.make())
+        return (yield from make_call(session, call))
 
     def targets(
         self,

@@ -1,4 +1,4 @@
-"""One party's work on one run: a writer's, a worker's or a person's."""
+"""The work of one writer, worker or person on one run."""
 
 import logging
 import time
@@ -6,11 +6,13 @@ import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar
 
+from ledger.backoff import pause_after
 from ledger.engine.telemetry import Attributes, in_span
-from ledger.errors import InvalidTool, InvalidValue, NotAllowed, RunClosed
-from ledger.flow import ENCLOSING, Flow, Invoke, Reply, Sleep, is_async
+from ledger.errors import InvalidValue, NotAllowed, RunClosed
+from ledger.flow import ENCLOSING, Flow, Invoke, Returned, Sleep, is_async
 from ledger.log import contents as c
 from ledger.log.effect import Effect, EffectResources, snapshot
 from ledger.log.records import Record
@@ -20,8 +22,8 @@ from ledger.store import audit
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
 from ledger.store.store import Store
-from ledger.tool.arguments import Hook
 from ledger.tool.declare import Tool
+from ledger.tool.hooks import Hook
 
 logger = logging.getLogger("ledger")
 
@@ -62,16 +64,6 @@ class Services:
         logger.log(level, "%s\n%s", what, trace.rstrip())
 
 
-def register(tools: dict[str, Tool], tool: Tool) -> None:
-    if not isinstance(tool, Tool):
-        raise InvalidTool(f"{tool!r} is not a tool. Decorate it with @tool.")
-    if tools.setdefault(tool.name, tool) is not tool:
-        raise InvalidTool(
-            f"Two different tools are named {tool.name!r}, and the log knows a tool by its name. "
-            "Give one of them another name=."
-        )
-
-
 @dataclass
 class Session:
     services: Services
@@ -80,8 +72,8 @@ class Session:
     patience: float
     """How long to wait for someone else's attempt."""
     authorise: Callable[[], None] = lambda: None
-    """Raises if this party has lost the right to act."""
-    kin: Collection[int] = ()
+    """Raises if the session may no longer act, as after a takeover."""
+    undone_with: Collection[int] = ()
     """The runs whose abandoned effects are undone in one order with this one's."""
     _deps: dict[int, Any] = field(default_factory=dict)
 
@@ -121,13 +113,13 @@ class Session:
         if not self.replay.abandoned_children:
             return [self]
         journals = list(_with_abandoned(self.journal))
-        kin = {journal.run for journal in journals}
-        return [replace(self, journal=journal, kin=kin) for journal in journals]
+        runs = {journal.run for journal in journals}
+        return [replace(self, journal=journal, undone_with=runs) for journal in journals]
 
     def visit(self, run: int) -> "Session":
         """A session in another run, to do what a worker would."""
-        (journal := Journal(self.services.store, run)).refresh()
-        return replace(self, journal=journal, kin=(), _deps={})
+        journal = Journal.loaded(self.services.store, run)
+        return replace(self, journal=journal, undone_with=(), _deps={})
 
     def traced(
         self, name: str, flow: Flow[T], about: Attributes, outcome: Callable[[T], Attributes]
@@ -142,23 +134,26 @@ class Session:
         records = sorted((self.record(id) for id in ids if id), key=lambda each: each.offset)
         return [self.journal.effect(each) for each in records if each.revision >= offset]
 
-    # Other parties' attempts.
+    def backoff(self, tries: int) -> float:
+        """The seconds to pause after this many tries of a tool."""
+        return pause_after(tries, self.services.store.settings.backoff_seconds, 10)
 
-    def reap(self) -> None:
+    # Attempts that others are making.
+
+    def doubt_orphans(self) -> None:
         """Catch up with the log, and log a doubt for each attempt whose holder is gone."""
-        self.write_evidence(partial(audit.reap, self.services.leases))
+        self.write_evidence(partial(audit.doubt_orphans, self.services.leases))
 
     def wait_until(self, ready: Callable[[Replay], bool], seconds: float) -> Flow[bool]:
-        deadline, pause = time.monotonic() + seconds, 0.001
+        deadline, looks = time.monotonic() + seconds, count(1)
         while not self.look(ready):
-            self.reap()
+            self.doubt_orphans()
             if self.look(ready):
                 break
             if time.monotonic() >= deadline:
                 return False
             self.authorise()
-            yield Sleep(pause)
-            pause = min(pause * 1.5, 0.1)
+            yield Sleep(pause_after(next(looks), 0.001, 0.1))
         return True
 
     def wait_for_attempt(self, id: str) -> Flow[bool]:
@@ -174,10 +169,10 @@ class Session:
         if build is not None and self.journal.run not in self._deps:
             self.check_deps()
             bound = partial(build, self.replay.name, dict(self.replay.profile.tags))
-            reply: Reply = yield Invoke(bound, is_async(build))
-            if reply.error is not None:
-                raise reply.error
-            self._deps.setdefault(self.journal.run, reply.value)
+            returned: Returned = yield Invoke(bound, is_async(build))
+            if returned.error is not None:
+                raise returned.error
+            self._deps.setdefault(self.journal.run, returned.value)
         return self._deps.get(self.journal.run)
 
     def check_deps(self) -> None:

@@ -1,4 +1,4 @@
-"""Becoming a run's one writer, and ceasing to be."""
+"""Opening a run as its one writer, closing it, and starting a child run."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ledger.engine.attempts.recovery import recover
-from ledger.engine.branches.backtrack import Fork
+from ledger.engine.branches.rewind import rewind
 from ledger.engine.session import Services, Session
 from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
 from ledger.flow import Flow, HandOver, Sleep, store_threads
@@ -32,7 +32,7 @@ class _NameTaken(Exception):
 
 
 class Operator(NamedTuple):
-    """A person who takes the writer's role in a run that exists, and sets nothing off unasked."""
+    """A person who is the writer of an existing run. Opening it for them sends nothing."""
 
     name: str
     reason: str
@@ -54,8 +54,8 @@ class Writer(forks.Participant):
         try:
             session = yield from self._wait_and_claim(wait)
             if self._operator:
-                session.reap()
-            else:  # Opening does not wait for a worker's attempt. Those are in good hands.
+                session.doubt_orphans()
+            else:  # A worker will finish its own attempts, so opening does not wait for them.
                 yield from recover(replace(session, patience=0), insist=True)
             yield HandOver()
             return session
@@ -73,7 +73,7 @@ class Writer(forks.Participant):
             store = self.services.store
             run = audit.run_id(store, self.name) if self._operator else store.find_run(self.name)
             if journal is None or journal.run != run:
-                journal = Journal(store, run or store.mint_run(), lean=False)
+                journal = Journal(store, run or store.new_run_id(), lean=False)
             try:
                 self._claim(journal)
             except _NameTaken:
@@ -153,7 +153,7 @@ class Writer(forks.Participant):
 
         try:
             if self.session is not None and session.replay.effects.live:
-                session.reap()
+                session.doubt_orphans()
             if self._opened_at >= 0:
                 session.write_evidence(decide)
         except StoreError:
@@ -178,7 +178,7 @@ def _check_no_writer_elsewhere(services: Services, replay: Replay) -> None:
         )
 
 
-def tie_child(session: Session, name: str) -> None:
+def start_child(session: Session, name: str) -> None:
     """Make `name` a child run at the head, unless it is one on this branch already."""
     services, store = session.services, session.services.store
 
@@ -199,7 +199,7 @@ def tie_child(session: Session, name: str) -> None:
         replay = batch.replay
         check_not_abandoned(replay)
         if (run := store.find_run(name)) is None:
-            journal = Journal(store, store.mint_run())
+            journal = Journal(store, store.new_run_id())
             child = batch.join(journal)
             tags = dict(replay.profile.tags)
             child.add(c.Started(name=name, tags=tags, sources=((replay.run, 0),) if tags else ()))
@@ -219,6 +219,6 @@ def tie_child(session: Session, name: str) -> None:
                 raise _busy_here(name)
             _check_no_writer_elsewhere(services, child.replay)
             tie(batch, child)
-            Fork(child, 0, "The parent run backtracked past the start of this one.")
+            rewind(child, 0, "The parent run backtracked past the start of this one.")
 
     session.write(decide)

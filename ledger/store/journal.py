@@ -10,7 +10,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from ledger.errors import StoreError
 from ledger.log import contents as c
@@ -22,8 +22,8 @@ from ledger.log.replay import Replay
 from ledger.log.sharing import is_filed
 from ledger.store import derived
 from ledger.store.database import Conflict
+from ledger.store.side_file import ends_a_wait, is_cancelled
 from ledger.store.store import Changes, Premise, Store
-from ledger.store.witness import is_cancelled, is_spent
 
 logger = logging.getLogger("ledger")
 
@@ -43,6 +43,13 @@ class Journal:
         """Effects whose `.prepare` is running in this process. Their targets are taken."""
         self._tail = (-1, b"")
         self._relatives: dict[int, Journal] = {}
+
+    @classmethod
+    def loaded(cls, store: Store, run: int, *, lean: bool = True) -> Self:
+        """A journal that has read its run's log."""
+        journal = cls(store, run, lean=lean)
+        journal.refresh()
+        return journal
 
     @property
     def replay(self) -> Replay:
@@ -117,11 +124,11 @@ class Journal:
         changes, family = Changes(), batch.family
         tails = [each.seal(changes, each.journal.last_hash()) for each in family]
         previous = next(each for each in family if each.drafts).journal.last_hash()
-        witness = self.store.witness
-        seen = witness.vouch() if any(each.spends for each in family) else None
+        side_file = self.store.side_file
+        seen = side_file.check_not_restored() if any(each.ends_a_wait for each in family) else None
         if seen and not any(entry.attempt for entry, _, _ in batch.drafts):
             # An attempt can be stopped after its commit. A discard is final, so it looks within.
-            batch.premises.append(Premise((), (), witness.misses))
+            batch.premises.append(Premise((), (), side_file.shows_restore))
         try:
             self.store.append(changes, previous, batch.premises)
         except Conflict as conflict:
@@ -136,7 +143,7 @@ class Journal:
         if seen:
             run, offset, *rest = changes.events[-1]
             cancels = any(each.cancels for each in family)
-            witness.note(seen, run, offset, Seal(*rest[-len(Seal._fields) :]).id, cancels=cancels)
+            side_file.note(seen, run, offset, Seal(*rest[-len(Seal._fields) :]).id, cancels=cancels)
         for each, tail in zip(family, tails, strict=True):
             each.journal.fold(each.drafts)
             each.journal._tail = (len(each.replay.entries) - 1, tail)
@@ -170,7 +177,7 @@ def _log_changes(batch: "Batch") -> None:
             logger.info("Effect %s (%s) of run %r: %s by %r, now %s", *said, record.status)
 
 
-class Rehearsal(Journal):
+class PreviewJournal(Journal):
     """A journal that reads the log once, and then keeps what it is given to itself."""
 
     def refresh(self) -> bool:
@@ -191,7 +198,7 @@ class Batch:
         self.drafts: list[Draft] = []
         self.head = self.replay.head
         self.premises: list[Premise] = []
-        self.spends = self.cancels = False
+        self.ends_a_wait = self.cancels = False
         self._profile, self._redactor = self.replay.profile, journal.store.redactor
         self._records: dict[str, Record] = {}
         self._blobs: dict[str, bytes] = {}
@@ -241,7 +248,7 @@ class Batch:
         record = self._records[effect] = evolve(before, entry, content)
         if before:
             self.cancels |= is_cancelled(before, record)
-            self.spends |= self.cancels or is_spent(before, content, record)
+            self.ends_a_wait |= self.cancels or ends_a_wait(before, content, record)
         self._draft(Entry(*entry[:-2], str(record.status), entry.content), content, record)
         return record
 
@@ -296,7 +303,9 @@ class Batch:
                 changes.targets += derived.target_rows(run, families, record) - filed
             if before is None or before.revision != record.revision:
                 changes.effects.append(derived.effect_row(run, record))
-            if record.call.once and (before is None or before.marks != record.marks):
+            if record.call.once and (
+                before is None or before.guarded_targets != record.guarded_targets
+            ):
                 changes.claims += derived.claim_rows(run, record)
         if self._blobs:
             changes.blobs += [(run, digest, data) for digest, data in self._blobs.items()]

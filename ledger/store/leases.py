@@ -22,7 +22,7 @@ from ledger.log.events import MICROS
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store import forks
-from ledger.store.database import Database
+from ledger.store.database import StoreDatabase
 from ledger.store.lockfile import LockFile
 from ledger.store.schema import holders, visits
 from ledger.store.store import Store
@@ -34,13 +34,13 @@ class Leases(forks.Participant):
     def __init__(self, store: Store) -> None:
         self._store = store
         self._micros = round(store.settings.lease_seconds * MICROS)
-        self.holder = store.mint(8)
+        self.holder = store.new_id(8)
         self._renewed_at: int | None = None
         self._heartbeat: _Heartbeat | None = None
         self._starting = threading.Lock()
         self.closing = threading.Event()
 
-        # Of its own runs and attempts, a holder knows better than any lease.
+        # For its own runs and attempts, a holder trusts these over any lease.
         self._own = threading.Lock()
         self._writing: dict[int, object] = {}
         self._attempting: dict[str, int] = {}
@@ -56,7 +56,7 @@ class Leases(forks.Participant):
     # This holder.
 
     def keep(self) -> None:
-        """Make sure of the lease, before putting this holder's name to anything.
+        """Renew the lease if it may have ended, before logging anything under this holder's id.
 
         A process that wakes from a freeze must not start an attempt that others would take
         for a dead one.
@@ -84,7 +84,7 @@ class Leases(forks.Participant):
         except BaseException as error:
             self._renewed_at = self._heartbeat = None
             heartbeat.stop()
-            if not isinstance(error, StoreError):  # That has waited for the store long enough.
+            if not isinstance(error, StoreError):  # The renewal has already waited for the store.
                 _end_lease(database, self.holder, lock)
             elif lock is not None:
                 lock.remove()
@@ -206,7 +206,7 @@ class _Heartbeat(threading.Thread):
     """Renews a lease without keeping its `Leases` alive, and ends the lease if that is dropped."""
 
     def __init__(
-        self, leases: Leases, database: Database, lock: LockFile | None, seconds: float
+        self, leases: Leases, database: StoreDatabase, lock: LockFile | None, seconds: float
     ) -> None:
         super().__init__(name="ledger-lease", daemon=True)
         self._leases, self._holder = weakref.ref(leases, self._dropped), leases.holder
@@ -245,7 +245,7 @@ class _Heartbeat(threading.Thread):
         return True
 
 
-def _acquire(lock: LockFile, database: Database) -> None:
+def _acquire(lock: LockFile, database: StoreDatabase) -> None:
     try:
         lock.acquire(database.file)
     except OSError as error:
@@ -253,7 +253,7 @@ def _acquire(lock: LockFile, database: Database) -> None:
         lock.remove()  # An unlocked file would say that this holder had died.
 
 
-def _end_lease(database: Database, holder: str, lock: LockFile | None) -> None:
+def _end_lease(database: StoreDatabase, holder: str, lock: LockFile | None) -> None:
     try:
         # If the row stays, so does the file. Unlocked, it tells this machine not to wait.
         with suppress(StoreError):
@@ -265,5 +265,5 @@ def _end_lease(database: Database, holder: str, lock: LockFile | None) -> None:
             lock.release()
 
 
-def _forget(database: Database, which: sa.ColumnElement[bool]) -> None:
+def _forget(database: StoreDatabase, which: sa.ColumnElement[bool]) -> None:
     database.run(lambda connection: connection.execute(holders.delete().where(which)))

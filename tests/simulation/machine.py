@@ -21,6 +21,7 @@ from collections import deque, namedtuple
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from random import Random
 from unittest.mock import patch
 
 from greenlet import GreenletExit, getcurrent
@@ -28,8 +29,8 @@ from greenlet import GreenletExit, getcurrent
 from ledger import Ledger, Settings, StoreError
 from ledger.store.database import driver_of
 from ledger.store.leases import Leases
+from ledger.store.side_file import SideFile
 from ledger.store.store import Store
-from ledger.store.witness import Witness
 from ledger.tools import Workspace
 from tests.simulation.scheduler import LEASE_SECONDS
 
@@ -69,7 +70,7 @@ class Machine(ExitStack):
         home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ledger-sim-")))
         self.folder, self.side_file = home / "work", home / "agent.db-sent"
         self.folder.mkdir()
-        self.store.database.witness_file = lambda store: self.side_file
+        self.store.database.side_file_path = lambda store: self.side_file
         self.write_file = Workspace(self.folder)["write_file"]
 
     @contextmanager
@@ -85,6 +86,7 @@ class Machine(ExitStack):
             patch("ledger.ledger.Store", lambda _, settings, **how: _View(self, settings)),
             _in_this_thread("sleep", scheduler.doze),
             _in_this_thread("monotonic", lambda: scheduler.now),
+            patch("tenacity.wait.random", Random(0)),  # The pauses' jitter must replay too.
             patch("os.fsync", lambda descriptor: None),
             patch.object(self.store.database, "close"),  # All processes share the one connection.
             patch.object(Leases, "keep", lambda leases: None),
@@ -159,7 +161,7 @@ class _View(Store):
 
     def __init__(self, machine, settings):
         vars(self).update(vars(machine.store), settings=settings)
-        self._machine, self.witness = machine, Witness(self.database)
+        self._machine, self.side_file = machine, SideFile(self.database)
 
     def append(self, *changes):
         task = getcurrent()

@@ -9,14 +9,17 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
+from ledger.backoff import pause_after
 from ledger.engine.session import Session
 from ledger.errors import NotAllowed
 from ledger.flow import ENCLOSING, Flow, Sleep, loop_is_running
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.log.sharing import Reach
+from ledger.log.sharing import TargetKeys
 from ledger.log.targets import meet
 from ledger.store import audit, neighbours
 from ledger.store.journal import Batch, Journal
@@ -25,14 +28,22 @@ from ledger.store.neighbours import Neighbour, Survey
 from ledger.store.store import Store
 
 LEAST_PATIENCE = 2
-"""Even a party that leaves its own run's attempts alone waits this long for another run's."""
+"""Even a worker, which never waits for its own run's attempts, waits this long for another's."""
 
 _HOLDING: set[str] = set()
 """The effects with targets whose tools are running in this process, under any `Ledger`."""
 
 
+@dataclass(frozen=True)
+class NoTurn:
+    """The wait for the targets was given up."""
+
+    behind: Neighbour | None
+    """The attempt that has them, if it is another run's."""
+
+
 class Turn:
-    """One party's wait for the targets of one effect."""
+    """The wait for the targets of one effect, and then the hold on them."""
 
     def __init__(self, session: Session, destination: str | None) -> None:
         self._session, self._destination = session, destination
@@ -40,21 +51,21 @@ class Turn:
         self._read_before_preparing = self._taken = 0
         self._own: set[int] = set()
         self._since: float | None = None
-        self.behind: Neighbour | None = None
-        """The other run's attempt that it is waiting for, or gave up on."""
+        self._behind: Neighbour | None = None
+        """The other run's attempt that it is waiting for."""
 
     def is_free(self, replay: Replay, record: Record) -> bool:
-        self.behind = None
+        self._behind = None
         return not self._in_own_run(replay, record) and self._is_free_elsewhere(record)
 
     def take(self, batch: Batch, record: Record) -> int:
         """The number of this turn. The batch is stored only if the targets are still free."""
-        if not (reach := self._reach(record)):
+        if not (keys := self._keys(record)):
             return 0
         # A run's turns rise even if the clock is set back, so that a family's fall into one order.
         after = max(self._seen.latest, batch.replay.effects.last_turn)
         self._taken = max(batch.journal.store.stamp(), after + 1)
-        batch.premises.append(neighbours.nobody_since(reach, self._seen, self._taken))
+        batch.premises.append(neighbours.nobody_since(keys, self._seen, self._taken))
         return self._taken
 
     def begin(self) -> None:
@@ -63,11 +74,10 @@ class Turn:
         if self._taken and not self._was_passed():
             self._own.add(self._taken)
         self._since = None
-        self.release()
 
     @contextmanager
     def held(self, record: Record) -> Iterator[None]:
-        """Surrounds the tool."""
+        """While the tool runs, calls made from inside it can tell that it holds targets."""
         if self._taken and (record.targets or record.call.locks):
             _HOLDING.add(record.id)
         try:
@@ -79,7 +89,7 @@ class Turn:
         """The attempt's end may not have been logged, and other runs would wait for it for ever."""
         if self._taken:
             journal = self._session.journal
-            chore = partial(_reap, journal.store, journal.run, self._session.actor)
+            chore = partial(_doubt_orphans, journal.store, journal.run, self._session.actor)
             self._session.services.leases.chores.append(chore)
 
     # A `.prepare` runs before its attempt is logged. Its own run's calls wait for it. Other runs
@@ -95,7 +105,7 @@ class Turn:
                 del journal.preparing[self]
 
     def is_stale(self, replay: Replay, record: Record) -> bool:
-        """Whether another party has been at the targets since they were reserved."""
+        """Whether another attempt has been made on the targets since they were reserved."""
         since = replay.entries[self._read_before_preparing :]
         others = {each.effect for each in since if each.attempt} - {record.id}
         touched = (_overlap(replay.effects.by_id[id], record) for id in others if id)
@@ -107,10 +117,9 @@ class Turn:
 
     # Waiting.
 
-    def wait(self, record: Record, *, for_caller: bool) -> Flow[bool]:
-        """A call has nothing to return until its turn comes. Anything else can be left."""
-        self.release()
-        if self.behind:
+    def wait(self, record: Record, *, for_caller: bool) -> Flow[NoTurn | None]:
+        """A caller waits as long as it takes, unless that may be a deadlock. Others give up."""
+        if self._behind:
             return (yield from self._wait_elsewhere(record, for_caller))
         in_the_way = partial(self._in_own_run, record=record)
         for other in self._session.look(in_the_way):
@@ -120,22 +129,22 @@ class Turn:
                     "target, so each would wait for the other. Call it afterwards."
                 )
         seconds = math.inf if for_caller else self._session.patience
-        return (yield from self._session.wait_until(lambda now: not in_the_way(now), seconds))
+        is_free = yield from self._session.wait_until(lambda now: not in_the_way(now), seconds)
+        return None if is_free else NoTurn(None)
 
-    def _wait_elsewhere(self, record: Record, for_caller: bool) -> Flow[bool]:
-        session, pause = self._session, 0.001
+    def _wait_elsewhere(self, record: Record, for_caller: bool) -> Flow[NoTurn | None]:
+        session, looks = self._session, count(1)
         self._since = self._since or time.monotonic()
-        while other := self.behind:
+        while other := self._behind:
             if session.services.leases.is_orphan(other.record):
-                session.visit(other.run).reap()
+                session.visit(other.run).doubt_orphans()
             elif time.monotonic() - self._since >= self._patience(other, for_caller):
-                return False
+                return NoTurn(other)
             else:
                 session.authorise()
-                yield Sleep(pause)
-                pause = min(pause * 1.5, 0.05)
+                yield Sleep(pause_after(next(looks), 0.001, 0.05))
             self._is_free_elsewhere(record)
-        return True
+        return None
 
     def _patience(self, other: Neighbour, for_caller: bool) -> float:
         session = self._session
@@ -152,8 +161,8 @@ class Turn:
             return True  # A blocking call has stopped the event loop that its tool may need.
         replay = self._session.replay
         parent, opened = replay.profile.parent, replay.writer and replay.writer.offset
-        is_elder = parent is not None and other.run in (parent[0], replay.profile.root)
-        return is_elder and other.record.attempts[-1].at <= replay.entries[opened or 0].at
+        is_ancestor = parent is not None and other.run in (parent[0], replay.profile.root)
+        return is_ancestor and other.record.attempts[-1].at <= replay.entries[opened or 0].at
 
     # Who is in the way.
 
@@ -164,22 +173,28 @@ class Turn:
 
     def _is_free_elsewhere(self, record: Record) -> bool:
         """A tool may hand its targets on to another run, by calling from inside itself."""
-        if reach := self._reach(record):
+        if keys := self._keys(record):
             journal = self._session.journal
-            self._seen = neighbours.survey(journal.store, journal.run, reach)
+            self._seen = neighbours.survey(journal.store, journal.run, keys)
             others = (each for each in self._seen.busy if each.record.id not in ENCLOSING.get())
-            self.behind = next(others, None)
-        return self.behind is None
+            self._behind = next(others, None)
+        return self._behind is None
 
-    def _reach(self, record: Record) -> Reach | None:
+    def _keys(self, record: Record) -> TargetKeys | None:
         families = self._session.replay.families
-        return Reach(record, self._destination, families) if self._destination or families else None
+        return (
+            TargetKeys(record, self._destination, families)
+            if self._destination or families
+            else None
+        )
 
 
-def _reap(store: Store, run: int, actor: str, leases: Leases) -> None:
-    (journal := Journal(store, run)).refresh()
-    journal.write(actor, partial(audit.reap, leases))
+def _doubt_orphans(store: Store, run: int, actor: str, leases: Leases) -> None:
+    journal = Journal.loaded(store, run)
+    journal.write(actor, partial(audit.doubt_orphans, leases))
 
 
 def _overlap(one: Record, other: Record) -> bool:
-    return meet(one.call.destination, one.turf, other.call.destination, other.turf)
+    return meet(
+        one.call.destination, one.locked_targets, other.call.destination, other.locked_targets
+    )

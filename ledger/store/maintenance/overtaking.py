@@ -8,7 +8,7 @@ from ledger.log import contents as c
 from ledger.log.lifecycle import IN_THE_WAY
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.log.sharing import Reach
+from ledger.log.sharing import TargetKeys
 from ledger.store import neighbours
 from ledger.store.journal import Batch, Journal
 from ledger.store.store import Store
@@ -17,7 +17,7 @@ from ledger.store.store import Store
 def mark_those_under(
     store: Store, replay: Replay, going: Iterable[Record], actor: str, spare: Container[int] = ()
 ) -> None:
-    """Say so in the log of each effect that these came after, unless its run is in `spare`."""
+    """Log each effect that one of these came after as overtaken, unless its run is in `spare`."""
     last: dict[tuple[object, ...], Record] = {}
     for record in sorted(going, key=lambda each: max(each.landings, default=0)):
         if record.status in IN_THE_WAY and record.landings:
@@ -25,15 +25,15 @@ def mark_those_under(
 
     under: defaultdict[int, set[str]] = defaultdict(set)
     for record in last.values():
-        reach = Reach(record, record.destination, replay.families)
+        keys = TargetKeys(record, record.destination, replay.families)
         for run, earlier in neighbours.standing_before(
-            store, replay.run, reach, max(record.landings)
+            store, replay.run, keys, max(record.landings)
         ):
             if run not in spare and _may_be_undone(earlier):
                 under[run].add(earlier.id)
 
     for run, ids in under.items():
-        (journal := Journal(store, run)).refresh()
+        journal = Journal.loaded(store, run)
         journal.write(actor, partial(_mark, sorted(ids)))
 
 

@@ -1,0 +1,152 @@
+"""What is logged again after an erasure, which must not make the ledger more willing to act.
+
+Contents hold facts that decisions rest on, such as that a key is spent or that a caller never
+heard. Those are restated. Where a target has to go, the effect counts as being on every target.
+"""
+
+import re
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from ledger.log import contents as c
+from ledger.log.codec import dumps, load_all
+from ledger.log.lifecycle import DOUBTFUL, UNSENT, VOID, Evidence, Status
+from ledger.log.records import Record
+from ledger.log.replay import Profile, Replay, key_of
+
+Spares = Callable[[str], bool]
+"""Whether a name may be logged again, because it is not part of what is being erased."""
+
+_DIGEST_IN_ID = re.compile(r"[^/]+/[0-9a-f]{12}:")
+"""In format 1, LangGraph's call ids hold a digest of the arguments."""
+
+_HOOKS_WORK_FROM = {
+    each.kind for each in (c.Called, c.Attempted, c.UndoAttempted, c.Happened, c.PartlyHappened)
+}
+
+
+def loses_hook_input(record: Record, offsets: Collection[int]) -> bool:
+    """Whether the effect loses something that its hooks work from."""
+    lost = (each.kind for each in record.history if each.offset in offsets)
+    return not record.erased and not _HOOKS_WORK_FROM.isdisjoint(lost)
+
+
+def is_needed(record: Record) -> bool:
+    """Whether a delivery, check or undo of it is still to come."""
+    if record.status in UNSENT or (record.status == Status.FAILED and record.in_outbox):
+        return True
+    doubtful = record.live or (record.status in DOUBTFUL and not record.acknowledged)
+    return doubtful or (record.to_undo and record.call.undoable)
+
+
+class Sparing(NamedTuple):
+    targets: Spares
+    call_ids: Spares
+    destinations: Spares
+    claim: bool
+    """Its targets stay in any case, because `once="ledger"` rests on them."""
+
+
+def of_effect(
+    before: Replay, blank: Record, offsets: Collection[int], sparing: Sparing
+) -> c.EffectErased:
+    """`blank` is the record as the log reads once those offsets are erased."""
+    targets, call_ids, destinations, keeps_claim = sparing
+    record = before.effects.by_id[blank.id]
+    call, loses_input = record.call, loses_hook_input(record, offsets)
+    stranded = loses_input and is_needed(record)
+    gone = (each for each in record.targets if each not in blank.targets)
+    spared = tuple(each for each in gone if keeps_claim or targets(each))
+    turns = tuple(each.terms.turn for each in record.attempts)
+    # If its writer has died, the next one would have learnt from these events that it is unheard.
+    lost_with_writer = record.id in before.unfollowed
+    # Without its call id, a replay would pass for a new call.
+    loses_id = record.offset in offsets or record.call_erased
+    if (id := call.call_id) is not None:
+        is_digest = before.entries[record.offset].version == 1 and _DIGEST_IN_ID.match(id)
+        loses_id &= bool(is_digest) or not call_ids(id)
+    else:
+        loses_id = False
+    # A digest of the arguments goes with them, unless a `once` rests on it and is to be kept.
+    keeps_scope = call.scope == f"tool {call.tool}" or keeps_claim
+    outline = c.Called(
+        tool=call.tool,
+        destination=call.destination if destinations(call.destination or "") else None,
+        call_id=None if loses_id else call.call_id,
+        scope=call.scope if keeps_scope else None,
+        outbox=call.outbox,
+        approval=call.approval,
+        undoable=call.undoable,
+        once=call.once,
+    )
+    return c.EffectErased(
+        call=outline if record.call_erased or record.offset in offsets else None,
+        targets=spared,
+        anywhere=record.anywhere or not {*record.targets} <= {*blank.targets, *spared},
+        erased=record.erased or loses_input,
+        stranded=record.stranded or stranded,
+        acknowledged=record.acknowledged and not stranded,
+        delivery=record.delivery,
+        transient=record.transient and not loses_input,
+        not_before=record.not_before,
+        key_spent=record.key_spent,
+        unheard=record.unheard or ((lost_with_writer or loses_id) and record.status not in VOID),
+        doubts=tuple(each.number for each in record.attempts if each.evidence == Evidence.UNKNOWN),
+        closed=tuple(each.number for each in record.attempts if each.closed),
+        accepted=tuple(each.number for each in record.attempts if each.accepted),
+        turns=turns if any(turns) else (),
+    )
+
+
+def of_run(before: Profile, blank: Profile, spares: Spares) -> c.Tagged | None:
+    """What became of the run's name and tags.
+
+    Those that went only because they shared an event with what was erased are said again.
+    """
+    if before == blank:
+        return None
+    name = before.name if before.name != blank.name and spares(before.name or "") else None
+    taken = {key: value for key, value in before.tags.items() if blank.tags.get(key) != value}
+    tags = {key: value for key, value in taken.items() if spares(key) and spares(value)}
+    missing = (taken.keys() - tags.keys()) | (before.lost - blank.lost)
+    lost = {key for key in missing if key in blank.tags or spares(key)}
+    stripped = before.stripped or lost != missing or before.name != (name or blank.name)
+    return c.Tagged(name=name, tags=tags, lost=tuple(sorted(lost)), stripped=stripped)
+
+
+def of_context(before: Replay, offsets: Collection[int], spares: Spares) -> c.Rewritten | None:
+    """The rest of the context, if it goes only because a rewrite has it all in one event."""
+    branch = before.branch
+    rewrite = c.decode(before.entries[start]) if (start := branch.rewritten_at) else None
+    if start not in offsets or not isinstance(rewrite, c.Rewritten):
+        return None
+    pairs = zip(branch.context_offsets, branch.context_texts, strict=True)
+    # A notice may hold only part of the text, where it has cut a quotation short.
+    gone = (c.decode(before.entries[at]) for _, at in rewrite.sources if at in offsets)
+    notices = {
+        dumps(each.text)[1:-1] for each in gone if isinstance(each, c.Notified) and each.text
+    }
+
+    def stays(at: int, text: str) -> bool:
+        if at != start:
+            return at not in offsets
+        return spares(text) and not any(notice in text for notice in notices)
+
+    kept = [pair for pair in pairs if stays(*pair)]
+    origins = {*(at for _, at in rewrite.sources), *(at for at, _ in kept)}.difference(offsets)
+    sources = tuple((before.run, at) for at in sorted(origins))
+    return c.Rewritten(messages=load_all([text for _, text in kept]), sources=sources)
+
+
+def of_values(before: Replay, offsets: Collection[int]) -> tuple[tuple[int, int], ...]:
+    """Pairs each erased value with an earlier one for its key, which must not take its place."""
+    first: dict[str, int] = {}
+    unset = []
+    for entry in before.entries:
+        if (key := before.unset.get(entry.offset, key_of(entry))) is None:
+            continue
+        if entry.content is not None and entry.offset not in offsets:
+            first.setdefault(key, entry.offset)
+        elif key in first:
+            unset.append((entry.offset, first[key]))
+    return tuple(unset)
