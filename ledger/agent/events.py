@@ -1,19 +1,19 @@
 """The agent's events. This is a stored format, and defaults are part of it.
 
-None of them rewinds. A step belongs to the branch that holds the message that it hangs from.
+None of them rewinds. A step belongs to the branches that hold its parent, the message before it.
 
-A digest confirms a guess at its text. So one is logged only of text that has been redacted, and
-only in an event that holds that text too, or has it among its `sources`: they are erased together.
+Anyone can test a guess at a text against its digest. So a digest is logged only of redacted text,
+and only in an event that is erased with that text: one that holds it or has it in its `sources`.
 """
 
 from typing import Any, Literal
 
 from pydantic import Field
 
-from ledger.agent.conditions import Constraint, Outcome, Plan
+from ledger import TypedEvent
+from ledger.agent.conditions import Constraint, Plan, StepOutcome
 from ledger.agent.model import Stop
 from ledger.agent.policy import Budget, Frozen, Policy, Spent
-from ledger.log.typed import TypedEvent
 
 Loop = Literal["amnesia", "disagreement", "optimism", "ungrounded"]
 Trigger = Literal["same_failure", "contradiction", "variant", "alternation"]
@@ -25,6 +25,12 @@ class AgentEvent(TypedEvent):
     cost: Spent = Spent()
     sources: list[tuple[int, int]] = Field(default_factory=list)
     """The (run, offset) of each event this one copies from, for erasure to follow."""
+
+    def to_content(self) -> dict[str, Any]:
+        # A policy is logged whole, so that it means the same when a release changes the defaults.
+        is_whole = isinstance(self, Configured)
+        data = self.model_dump(exclude={"sources"}, exclude_defaults=not is_whole)
+        return data | {"sources": [list(each) for each in self.sources]} if self.sources else data
 
 
 class Inheritance(Frozen):
@@ -40,7 +46,7 @@ class Configured(AgentEvent, kind="ledger.agent.configured", version=2, rewinds=
     goal: str
     policy: Policy
     preamble: str
-    """A digest of the system prompt and the tools. Thinking is bound to those."""
+    """A digest of the system prompt and the tools. A model's thinking is valid only with those."""
     instructions: str = ""
     """They are part of the preamble, so an erasure must be able to find them here."""
     plan: Plan | None = None
@@ -55,8 +61,8 @@ class Briefed(AgentEvent, kind="ledger.agent.briefed", rewinds=False):
     """The model was told that this cap has run out, and that its next reply must answer."""
 
 
-class Replied(AgentEvent, kind="ledger.agent.replied", rewinds=False):
-    """It hangs from the model's message."""
+class ModelReplied(AgentEvent, kind="ledger.agent.replied", rewinds=False):
+    """Logged just after the model's message, which is its parent."""
 
     ids: list[str] = Field(default_factory=list)
     stop: Stop = "end"
@@ -73,8 +79,8 @@ class Consulted(AgentEvent, kind="ledger.agent.consulted", rewinds=False):
 class Trace(Frozen):
     """The loop's own bookkeeping for a step.
 
-    `call`, `world` and `bars` would outlive the texts behind them. Version 1 of a step holds them,
-    and for a later one `Memory` works them out.
+    `call`, `world` and `bars` are digests that would survive the erasure of their texts. So they
+    are logged only in version 1 of a step, and for later versions `Memory` works them out.
     """
 
     call: str = Field(default="", exclude=True)
@@ -126,7 +132,7 @@ class Step(AgentEvent, kind="ledger.agent.step", version=2, rewinds=False):
     turn: int
     tool: str
     args: Any = None
-    outcome: Outcome
+    outcome: StepOutcome
     attempted: bool = False
     summary: str = ""
     blocker: str | None = None
@@ -140,6 +146,6 @@ class Step(AgentEvent, kind="ledger.agent.step", version=2, rewinds=False):
     trace: Trace = Field(default=Trace(), repr=False)
 
 
-BY_KIND: dict[str | None, type[AgentEvent]] = {
-    each.__kind__: each for each in (Configured, Briefed, Replied, Consulted, Step)
+BY_KIND: dict[str, type[AgentEvent]] = {
+    str(each.__kind__): each for each in (Configured, Briefed, ModelReplied, Consulted, Step)
 }

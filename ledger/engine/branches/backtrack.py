@@ -1,7 +1,7 @@
 """`run.backtrack`: rewind the branch, undo what that abandons, and report."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ledger.engine.branches import notices
@@ -12,6 +12,7 @@ from ledger.engine.telemetry import Attributes
 from ledger.flow import Flow
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import Status
+from ledger.store.journal import Batch
 
 logger = logging.getLogger("ledger")
 
@@ -39,11 +40,23 @@ class Report:
         return not self.flagged
 
 
-def backtrack(session: Session, where: str | int, reason: str, keep: Sequence[str]) -> Flow[Report]:
+def backtrack(
+    session: Session,
+    where: str | int,
+    reason: str,
+    keep: Sequence[str],
+    first: Callable[[Batch], object],
+) -> Flow[Report]:
+    """`first` drafts the caller's own events, which are stored together with the rewind."""
+
+    def decide(batch: Batch) -> Rewind:
+        first(batch)
+        return rewind(batch, where, reason, keep)
+
     # Log a doubt for each attempt whose process has died, so that none is waited for.
     session.doubt_orphans()
     # Move the head, and abandon what is left behind, in one transaction.
-    rewound = session.write(lambda batch: rewind(batch, where, reason, keep))
+    rewound = session.write(decide)
     # Undo it, last sent first. After a kill here, the next writer or a worker finishes that.
     yield from undo_abandoned(session, rewound)
     return report_of(session, rewound)

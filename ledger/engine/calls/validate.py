@@ -7,7 +7,7 @@ from typing import Any
 from ledger.engine.session import Services
 from ledger.errors import InvalidTool
 from ledger.log import codec
-from ledger.tool.arguments import BadArguments, as_json
+from ledger.tool.arguments import BadArguments, ValidArguments, as_json
 from ledger.tool.declare import Tool
 from ledger.tool.hooks import Hook
 from ledger.tool.registry import register
@@ -61,8 +61,11 @@ def validate(
 
     valid = raw = problem = None
     try:
-        valid = raw = as_json({} if args is None else args)
-        valid = known._arguments.normalise(raw) if known else raw
+        if known and isinstance(args, ValidArguments):
+            valid, raw = known.validate(args).values, args._given
+        else:
+            valid = raw = as_json({} if args is None else args)
+            valid = known._arguments.normalise(raw) if known else raw
     except BadArguments as error:
         problem = f"Bad arguments for {name}. {error}"
     if known is None:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from ledger.agent.conditions import Outcome
+from ledger import Effect
+from ledger.agent.conditions import StepOutcome
+from ledger.agent.data import digest_of
 from ledger.agent.events import Loop, Trigger
 from ledger.agent.policy import Spent
-from ledger.log.codec import digest_of
-from ledger.log.contents import Content
-from ledger.log.effect import Effect
 
 
 def call_of(tool: str, args: Any) -> str:
@@ -22,8 +21,8 @@ def world_after(world: str, call: str) -> str:
 
 
 @dataclass
-class Move:
-    """One call of a reply. A reply without calls is one move, which has no `id`."""
+class StepRequest:
+    """One call that the model asked for. A reply without calls counts as one, with no `id`."""
 
     turn: int
     index: int
@@ -34,12 +33,12 @@ class Move:
     writes: bool = False
     polls: bool = False
     is_helper: bool = False
-    as_logged: Callable[[Any], Any] | None = None
+    redact: Callable[[Any], Any] | None = None
 
     @cached_property
     def call(self) -> str:
-        """Ask for it only once the arguments are validated."""
-        return call_of(self.tool, self.as_logged(self.args) if self.as_logged else self.args)
+        """A digest of the tool and arguments. It is cached, so validate the arguments first."""
+        return call_of(self.tool, self.redact(self.args) if self.redact else self.args)
 
     @property
     def call_id(self) -> str:
@@ -47,11 +46,18 @@ class Move:
 
 
 @dataclass
-class Draft:
-    """The step's record, with `text` and `remarks` for the model, and events to log after it."""
+class StepDraft:
+    """What came of a request, before it is logged as a step.
+
+    Attributes:
+        text: With `remarks`, what the model is told.
+        fields: More fields of the `Step`, as `trace` has those of its `Trace`.
+        note: With `checkpoint`, what to log together with the step.
+        events: The offsets of events that it copies from. `sources` are those of other runs.
+    """
 
     text: str
-    outcome: Outcome = "success"
+    outcome: StepOutcome = "success"
     blocker: str | None = None
     remarks: list[str] = field(default_factory=list)
     loop: Loop | None = None
@@ -59,19 +65,21 @@ class Draft:
     cost: Spent = field(default_factory=Spent)
     fields: dict[str, Any] = field(default_factory=dict)
     trace: dict[str, Any] = field(default_factory=dict)
-    then: list[Content] = field(default_factory=list)
+    note: str | None = None
+    checkpoint: str | None = None
+    events: list[int] = field(default_factory=list)
     sources: list[tuple[int, int]] = field(default_factory=list)
 
 
 def refusal(
     why: str, loop: Loop | None = None, trigger: Trigger | None = None, **trace: Any
-) -> Draft:
-    return Draft(why, "failure", why, loop=loop, trigger=trigger, trace=trace)
+) -> StepDraft:
+    return StepDraft(why, "failure", why, loop=loop, trigger=trigger, trace=trace)
 
 
 @dataclass(frozen=True)
 class Pause:
-    """The move stays open, and is taken up again when the run is resumed."""
+    """The run stops without a step, and takes the request up again when it is resumed."""
 
     reason: str
     for_approval: bool = False
@@ -79,8 +87,8 @@ class Pause:
 
 
 @dataclass(frozen=True)
-class Answer:
-    """A person's. If it `is_repeat` of an earlier one, it counts only if it names its question."""
+class HumanAnswer:
+    """A person's answer. If it repeats an earlier one, it counts only if it names its question."""
 
     text: str
     question: str | None
