@@ -24,10 +24,19 @@ from ledger import (
 )
 from ledger.adapters.bridge import gaps, unseen
 from ledger.adapters.bridge.calls import Answer, acall, call_id
-from ledger.adapters.bridge.controls import Args, Backtrack, Checkpoint, Steered, asteer
 from ledger.adapters.bridge.declared import Errors, adopt, detach
 from ledger.adapters.bridge.options import Controls
-from ledger.adapters.bridge.task import START, check_alone, check_in_task, checkpoint_of
+from ledger.controls import (
+    START,
+    Args,
+    BacktrackCall,
+    CheckpointCall,
+    ControlResult,
+    asteer,
+    label_set_by,
+    labels_since,
+    parse_call,
+)
 
 _LOOSE = {Status.QUEUED, Status.RUNNING, Status.IN_DOUBT}
 _NOTHING_TO_TELL = {Status.FAILED, Status.REFUSED, Status.DISCARDED}
@@ -156,9 +165,8 @@ class Conversation:
         if self._position().task_is_new:
             await self.run.acheckpoint(START)
         for each in calls:
-            if self.controls.get(each.tool) is Checkpoint:
-                with suppress(InvalidValue):  # The call's answer will say what is wrong.
-                    await self.run.acheckpoint(checkpoint_of(each.args).label)
+            if each.tool in self.controls and (label := label_set_by(each.tool, each.args)):
+                await self.run.acheckpoint(label)
         await self.run.alog(Replied(calls=[(each.id, each.tool) for each in calls]))
 
     # Calls.
@@ -206,7 +214,7 @@ class Conversation:
 
     async def steer(
         self, call: Asked, *, leaving: Callable[[], Awaitable[object]] | None = None
-    ) -> Steered:
+    ) -> ControlResult:
         """Answer a call of a control. With a `report`, the history must be read again.
 
         `leaving` is awaited just before a backtrack, while the head is on the old branch.
@@ -215,15 +223,13 @@ class Conversation:
             calls = self._position().calls
             if (call.id, call.tool) not in calls:
                 raise InvalidValue(f"Call {call.tool} directly, not through another tool.")
-            if call.tool == Checkpoint.name:
-                return checkpoint_of(call.args).done()
-            check_alone(call.tool, len(calls))
-            if call.tool == Backtrack.name:
-                offsets = self.run.checkpoints
-                usable = [each for each, offset in offsets.items() if offset >= offsets[START]]
-                check_in_task(Backtrack.parse(call.args).to, usable)
+            control = parse_call(call.tool, call.args, calls_in_reply=len(calls))
+            if isinstance(control, CheckpointCall):
+                return control.result()  # `replied` has set it already.
+            if isinstance(control, BacktrackCall):
+                control.check_target(labels_since(self.run, self.run.checkpoints[START]))
         except InvalidValue as mistake:
-            return Steered(str(mistake), is_error=True)
-        if leaving is not None and call.tool == Backtrack.name:
+            return ControlResult(str(mistake), is_error=True)
+        if leaving is not None and isinstance(control, BacktrackCall):
             await leaving()
         return await asteer(self.run, call.tool, call.args)

@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping
 
 from ledger import InvalidTool, InvalidValue, Ledger, Run, Tool
-from ledger.adapters.bridge.controls import CONTROLS, Control
 from ledger.adapters.bridge.declared import Declared
+from ledger.controls import CONTROLS, ControlCall
 
-Controls = Mapping[str, type[Control]]
+Controls = Mapping[str, type[ControlCall]]
 
+ADAPTER_CONTROLS = ("checkpoint", "backtrack", "commit")
+"""The controls that an adapter can offer. Only the agent loop offers "note"."""
 USUAL_CONTROLS = ("checkpoint", "backtrack")
-"""Without "commit", so that nothing leaves the outbox unless the application has said so."""
+"""The default omits "commit", so that nothing leaves the outbox until the application says so."""
 
 
 def check_arguments(ledger: object, run: object = "") -> None:
@@ -22,17 +24,17 @@ def check_arguments(ledger: object, run: object = "") -> None:
 def choose_controls(names: Iterable[str]) -> Controls:
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     for name in listed:
-        if not (isinstance(name, str) and name in CONTROLS):
-            raise InvalidValue(
-                f"There is no control {name!r}. controls= takes a list of {', '.join(CONTROLS)}."
-            )
+        if name not in ADAPTER_CONTROLS:
+            known = ", ".join(ADAPTER_CONTROLS)
+            raise InvalidValue(f"There is no control {name!r}. controls= takes a list of {known}.")
     return {name: control for name, control in CONTROLS.items() if name in listed}
 
 
 def name_clash(name: str) -> InvalidTool:
+    option = "controls" if name in ADAPTER_CONTROLS else "tools"
     return InvalidTool(
         f"The agent has a tool named {name!r}, and the ledger offers one too. Rename the "
-        f"agent's, or leave the ledger's out of {'controls' if name in CONTROLS else 'tools'}=."
+        f"agent's, or leave the ledger's out of {option}=."
     )
 
 

@@ -22,6 +22,7 @@ from ledger.adapters.langgraph.steering import Steering
 from ledger.adapters.langgraph.threads import Thread
 from ledger.adapters.langgraph.tools import StandIn, adopt
 from ledger.adapters.langgraph.workers import in_thread, on_callers_loop
+from ledger.controls import asteer, steer
 
 
 class LedgerMiddleware(AgentMiddleware[Any, Any]):
@@ -177,12 +178,12 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                 steering.mark_turn(asked)
             if not isinstance(tool, StandIn) or tool.own:
                 return Call(place, request, thread.ledger.tools[tool.name], self._saver.serde)
-            if steered := steering.steer(asked):
-                return message_for(asked, steered.text, is_error=steered.is_error)
+            if result := steering.steer(asked):
+                return message_for(asked, result.text, is_error=result.is_error)
             run = thread.run
         # A commit runs the agent's tools, so the thread must not be locked meanwhile.
-        steered = on_callers_loop(bridge.steer, bridge.asteer, run, tool.name, asked["args"])
-        return message_for(asked, steered.text, is_error=steered.is_error)
+        result = on_callers_loop(steer, asteer, run, tool.name, asked["args"])
+        return message_for(asked, result.text, is_error=result.is_error)
 
 
 def _is_trimmed(request: ModelRequest[Any]) -> bool:

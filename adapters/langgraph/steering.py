@@ -4,7 +4,6 @@ A backtrack settles its effects when it is called, since the graph may end befor
 another turn. The messages are cut back before that turn, between two whole turns.
 """
 
-from contextlib import suppress
 from typing import cast
 
 from langchain_core.messages import (
@@ -18,16 +17,22 @@ from langchain_core.messages import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from ledger import BehindBarrier, InvalidValue
-from ledger.adapters.bridge import Steered
-from ledger.adapters.bridge.controls import Backtrack, Checkpoint
-from ledger.adapters.bridge.task import START, check_alone, check_in_task, checkpoint_of
 from ledger.adapters.langgraph import calls, notices, recaps, travel
 from ledger.adapters.langgraph.events import Marked, Rewinding
 from ledger.adapters.langgraph.place import Place
 from ledger.adapters.langgraph.values import ERASED, Draft
+from ledger.controls import (
+    MISTAKES,
+    START,
+    BacktrackCall,
+    CheckpointCall,
+    ControlResult,
+    label_set_by,
+    parse_call,
+)
 
 _ACCEPTED = "The backtrack is accepted."
+"""Stored threads hold these exact words, by which the next turn knows to cut the messages back."""
 _CUT_SHORT = "This call was cut short. If it had begun, a notice says what came of it."
 
 
@@ -44,10 +49,8 @@ class Steering:
         """Log the checkpoints of this call's turn. Whichever of its calls comes first does so."""
         index, reply = self._turn_of(call)
         for each in reply.tool_calls if reply else ():
-            if each["name"] == Checkpoint.name:
-                with suppress(InvalidValue):  # The call's answer will say what is wrong.
-                    label = checkpoint_of(each["args"]).label
-                    self._mark(label, self._causes(reply, each), self._messages[:index])
+            if label := label_set_by(each["name"], each["args"]):
+                self._mark(label, self._causes(reply, each), self._messages[:index])
 
     def _causes(self, reply: AIMessage | None, call: ToolCall) -> list[str]:
         """What the log may know this call as. The first is logged."""
@@ -84,27 +87,28 @@ class Steering:
         return self._thread.history.marks.get((self._scope, label), [])
 
     def _find(self, label: str) -> Marked:
-        known = [each for scope, each in self._thread.history.marks if scope == self._scope]
-        check_in_task(label, known)
         marks = self._marks(label)
         on_branch = self._run.checkpoints.get(label)
         return next((each for each in marks if each.offset == on_branch), marks[-1])
 
-    def steer(self, call: ToolCall) -> Steered | None:
+    def steer(self, call: ToolCall) -> ControlResult | None:
         """Answer a call of a control. None is for a commit that may go ahead."""
         _, reply = self._turn_of(call)
         try:
-            if call["name"] == Checkpoint.name:
-                return checkpoint_of(call["args"]).done()
-            check_alone(call["name"], len(reply.tool_calls) if reply else 1)
-            if call["name"] != Backtrack.name:
-                return None
-            self._backtrack(Backtrack.parse(call["args"]), self._causes(reply, call))
-        except (InvalidValue, BehindBarrier) as mistake:
-            return Steered(str(mistake), is_error=True)
-        return Steered(_ACCEPTED)
+            count = len(reply.tool_calls) if reply else 1
+            match control := parse_call(call["name"], call["args"], calls_in_reply=count):
+                case CheckpointCall():
+                    return control.result()  # `mark_turn` has set it already.
+                case BacktrackCall():
+                    self._backtrack(control, self._causes(reply, call))
+                    return ControlResult(_ACCEPTED)
+        except MISTAKES as mistake:
+            return ControlResult(str(mistake), is_error=True)
+        return None
 
-    def _backtrack(self, asked: Backtrack, causes: list[str]) -> None:
+    def _backtrack(self, asked: BacktrackCall, causes: list[str]) -> None:
+        known = self._thread.history.marks
+        asked.check_target([label for scope, label in known if scope == self._scope])
         mark, last = self._find(asked.to), self._thread.history.rewinding
         if last and last.cause in causes:  # A crash lost the answer, and the call is made again.
             return
@@ -173,8 +177,8 @@ class Steering:
                 accepted.add(message.tool_call_id)
             elif isinstance(message, AIMessage):
                 for call in message.tool_calls:
-                    if call["name"] == Backtrack.name and call["id"] in accepted:
-                        label = Backtrack.parse(call["args"]).to
+                    if call["name"] == BacktrackCall.name and call["id"] in accepted:
+                        label = BacktrackCall.parse(call["args"]).to
                         return self._find(label) if self._marks(label) else None
                 break
         return None

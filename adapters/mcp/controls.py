@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterable
 
-from ledger import BehindBarrier, Effect, InvalidValue, Ledger, Outcome, Run, Status
-from ledger.adapters.bridge import CONTROLS, asteer
+from ledger import Effect, InvalidValue, Ledger, Outcome, Run, Status
+from ledger.adapters.bridge.options import ADAPTER_CONTROLS
 from ledger.adapters.mcp.wire import Json, Reply
 from ledger.adapters.views.words import arguments, brief
+from ledger.controls import CONTROLS, MISTAKES, START, BacktrackCall, asteer
 
 AUDIT = "audit"
 LONGEST_AUDIT = 100
@@ -19,7 +20,7 @@ _WHERE_TO = (
 def names_beside(taken: Collection[str]) -> dict[str, str]:
     """The controls, by the names that the host sees. The server's tools keep theirs."""
     names = {}
-    for control in (*CONTROLS, AUDIT):
+    for control in (*ADAPTER_CONTROLS, AUDIT):
         name = control
         while name in taken:
             name = f"ledger_{name}"
@@ -64,25 +65,25 @@ class Controls:
                 return Reply.saying(_audit(await self._run.aeffects(), self._run.checkpoints))
             if control == "backtrack" and (reply := await self._backtrack(args)):
                 return reply
-        except (InvalidValue, BehindBarrier) as mistake:
+        except MISTAKES as mistake:
             return Reply.saying(str(mistake), is_error=True)
-        steered = await asteer(self._run, control, args)
-        return Reply.saying(steered.text, is_error=steered.is_error)
+        result = await asteer(self._run, control, args)
+        return Reply.saying(result.text, is_error=result.is_error)
 
     async def _backtrack(self, args: Json) -> Reply | None:
         """Deal with the targets that are not plain checkpoints."""
-        asked = dict(CONTROLS["backtrack"].parse(args))
+        asked = BacktrackCall.parse(args)
         on_branch = {each.id: each for each in await self._run.aeffects() if not each.abandoned}
         old = [e for e in on_branch.values() if e.id in self._earlier and not e.status.is_void]
-        if asked["to"] == "start" and old:
+        if asked.to == START and old:
             raise InvalidValue(
                 f"That would also take back what was written before this connection ({len(old)} "
                 f"in all), perhaps for another task. Give another target. {_WHERE_TO}"
             )
-        if (first := on_branch.get(asked["to"])) is None:
+        if (first := on_branch.get(asked.to)) is None:
             return None
         before = (await self._ledger.aevents(self._run.name))[first.offset].parent
-        await self._run.abacktrack(before or 0, reason=asked["reason"])
+        await self._run.abacktrack(before or 0, reason=asked.reason)
         return Reply.saying(f"You are back before effect {first.id}.")
 
     async def briefing(self) -> str | None:
@@ -117,7 +118,7 @@ def _line(effect: Effect) -> str:
 def _audit(effects: list[Effect], checkpoints: Iterable[str]) -> str:
     older, recent = effects[:-LONGEST_AUDIT], effects[-LONGEST_AUDIT:]
     shown = [*filter(_is_open, older), *recent]
-    lines = [f"Checkpoints: {brief(list(dict.fromkeys(['start', *checkpoints])), 5000)}"]
+    lines = [f"Checkpoints: {brief(list(dict.fromkeys([START, *checkpoints])), 5000)}"]
     if left_out := len(effects) - len(shown):
         lines.append(f"{left_out} earlier effects are settled, and not shown.")
     return "\n".join([*lines, *map(_line, shown)] if effects else [*lines, "Nothing was written."])

@@ -74,10 +74,10 @@ class History:
 
     async def steer(self, call: Asked) -> str:
         # The runner adds a turn once it is over. By then, a backtrack has left this one behind.
-        steered = await self._conversation.steer(call, leaving=lambda: self._append(self._reply))
-        if steered.report is not None:
+        result = await self._conversation.steer(call, leaving=lambda: self._append(self._reply))
+        if result.report is not None:
             self._backtracked_by = call.id
-        return steered.text
+        return result.text
 
     async def align(self, given: list[Item]) -> list[Item]:
         """The runner's input for the model, less abandoned branches and with the notices.

@@ -17,10 +17,11 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
 from ledger import Effect, InDoubt, NotAllowed, NotApplied, Outcome, PartlyApplied, Status, Tool
-from ledger.adapters.bridge import Answer, Control, adopt, current_effect
+from ledger.adapters.bridge import Answer, adopt, current_effect
 from ledger.adapters.bridge.conversation import Asked, Conversation
 from ledger.adapters.openai_agents.mcp import server_of, unless_error
 from ledger.adapters.served import calling, note_server
+from ledger.controls import ControlCall
 
 _WITHHELD = "[not logged here, because the tool has output guardrails]"
 
@@ -125,7 +126,7 @@ def offered(conversation: Conversation, tool: Tool) -> FunctionTool:
     )
 
 
-def control(kind: type[Control], steer: Callable[[Asked], Awaitable[str]]) -> FunctionTool:
+def control(kind: type[ControlCall], steer: Callable[[Asked], Awaitable[str]]) -> FunctionTool:
     async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> str:
         return await steer(Asked(ctx.tool_call_id, kind.name, arguments))
 

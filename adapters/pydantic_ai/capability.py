@@ -186,11 +186,11 @@ class _Following(_Innermost):
         return args
 
     async def _steer(self, call: Asked) -> str:
-        steered = await self._conversation.steer(call)
-        if steered.is_error:
-            raise ToolFailed(steered.text)
-        self._rewound = self._rewound or steered.report is not None
-        return steered.text
+        result = await self._conversation.steer(call)
+        if result.is_error:
+            raise ToolFailed(result.text)
+        self._rewound = self._rewound or result.report is not None
+        return result.text
 
 
 def _out_of_reach(**args: Any) -> None:

@@ -21,9 +21,9 @@ from pydantic_core import to_jsonable_python
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Status, Tool
 from ledger.adapters.bridge import Answer, adopt
-from ledger.adapters.bridge.controls import Args
 from ledger.adapters.bridge.conversation import Asked, Conversation
 from ledger.adapters.served import calling, note_server, server_at
+from ledger.controls import Args
 
 _APPROVED = " approved"
 """An approved call has an id of its own, since whoever approves may change its arguments."""

@@ -1,18 +1,19 @@
-"""The controls: the tools by which the model steers the loop. It reads these docstrings."""
+"""The loop's controls: those of `ledger.controls`, and its own. The model reads the docstrings."""
 
 from collections.abc import Iterator
 from functools import cache, cached_property
 from inspect import cleandoc
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, StringConstraints, ValidationError
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from ledger.agent.conditions import Action, Condition, Constraint, Plan
 from ledger.agent.model import ToolSpec
 from ledger.agent.policy import Frozen, Policy
+from ledger.controls import BacktrackCall, CheckpointCall, NoteCall
 from ledger.tool.arguments import BadArguments, problems_in
 
-F = TypeVar("F", bound=Frozen)
+F = TypeVar("F", bound=BaseModel)
 Short = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 
 
@@ -41,27 +42,15 @@ class Wait(Frozen):
     seconds: float = Field(ge=1, le=600)
 
 
-class Backtrack(Frozen):
-    """Go back to a checkpoint, and undo what was done since. Give `to` or `steps`."""
+class BacktrackBySteps(Frozen):
+    __doc__ = f"{BacktrackCall.description(parallel=False)} Give `to` or `steps`."
 
     to: str | None = Field(None, description="A checkpoint's label.")
     steps: int | None = Field(None, description="How many checkpoints back. 1 is the latest.")
     reason: Short = Field(description="Why this branch is wrong.")
 
 
-class Checkpoint(Frozen):
-    """Name this point, before a choice that you may want to take back."""
-
-    label: str = Field(pattern=r"^[^\x00-\x1f\x7f]{1,80}$")
-
-
-class Note(Frozen):
-    """Keep something that you learned. Notes outlast every backtrack and compaction."""
-
-    text: Short
-
-
-class Record(Frozen):
+class RecordFact(Frozen):
     """Record a fact, citing the step whose result showed it. A guess is not a fact."""
 
     text: Short
@@ -108,23 +97,27 @@ class Constrain(Frozen):
     constraints: list[Constraint] = Field(max_length=20)
 
 
-CONTROLS: dict[str, type[Frozen]] = {
+CONTROLS: dict[str, type[BaseModel]] = {
     "finish": Finish,
     "ask_human": AskHuman,
     "read_artifact": ReadArtifact,
     "wait": Wait,
-    "backtrack": Backtrack,
-    "checkpoint": Checkpoint,
-    "note": Note,
+    "backtrack": BacktrackBySteps,
+    "checkpoint": CheckpointCall,
+    "note": NoteCall,
     "plan": Plan,
-    "fact": Record,
+    "fact": RecordFact,
     "hypothesis": Suppose,
     "reconsider": Reconsider,
 }
 
 
 def offered(policy: Policy, *, plans: bool) -> Iterator[str]:
-    """One that is used up is still offered, since a change of tools would void all thinking."""
+    """The names of the controls that the model gets.
+
+    One whose budget is used up is still offered, because providers discard a model's earlier
+    thinking when its tools change.
+    """
     yield from ("finish", "ask_human", "read_artifact", "note")
     if policy.budget.backtracks != 0:
         yield from ("backtrack", "checkpoint")
@@ -137,7 +130,7 @@ def offered(policy: Policy, *, plans: bool) -> Iterator[str]:
 
 
 @cache
-def spec_of(name: str, arguments: type[Frozen]) -> ToolSpec:
+def spec_of(name: str, arguments: type[BaseModel]) -> ToolSpec:
     schema = arguments.model_json_schema()
     for part in (schema, *schema.get("$defs", {}).values()):
         for each in (part, *part["properties"].values()):

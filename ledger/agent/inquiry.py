@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ledger.agent.conditions import Action, Condition
-from ledger.agent.controls import Record, Suppose
+from ledger.agent.controls import RecordFact, Suppose
 from ledger.agent.events import Step
 
 
@@ -55,7 +55,7 @@ class Inquiry:
         if step.attempted:
             self._add_action(step, evidence)
         elif step.outcome == "success" and step.tool == "fact":
-            fact = Record(**step.args)
+            fact = RecordFact(**step.args)
             event = steps[fact.step].event if fact.step in steps else None
             self.facts.append(Fact(fact.text, fact.step, event))
         elif step.outcome == "success" and step.tool == "hypothesis":

@@ -13,6 +13,7 @@ from ledger.agent.memory import Turn
 from ledger.agent.moves import Draft, Move, Pause, refusal
 from ledger.agent.prompting import take_turn
 from ledger.agent.transcript import Transcript
+from ledger.controls import CheckpointCall, NoteCall
 from ledger.engine.attempts.recovery import recover
 from ledger.engine.writer import check_not_abandoned
 from ledger.errors import InvalidValue, NotAllowed
@@ -198,7 +199,7 @@ def _steer(desk: Desk, move: Move, asked: object) -> Flow[Draft | Pause | None]:
     match asked:
         case controls.Finish():
             return (yield from ending.finish(desk, move, asked.answer))
-        case controls.Backtrack():
+        case controls.BacktrackBySteps():
             return (yield from steering.backtrack(desk, move, asked))
         case controls.Reconsider():
             return (yield from steering.reconsider(desk, move, asked))
@@ -210,11 +211,11 @@ def _steer(desk: Desk, move: Move, asked: object) -> Flow[Draft | Pause | None]:
             return (yield from steering.wait(desk, asked))
         case controls.ReadArtifact():
             return steering.read_artifact(desk, asked)
-        case controls.Checkpoint():
+        case CheckpointCall():
             return steering.checkpoint(desk, asked)
-        case controls.Note():
+        case NoteCall():
             return steering.note(desk, asked)
-        case controls.Record():
+        case controls.RecordFact():
             return steering.fact(desk, asked)
     assert isinstance(asked, controls.Suppose)
     return steering.hypothesis(desk, asked)

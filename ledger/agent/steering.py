@@ -7,11 +7,11 @@ from ledger.agent.desk import Desk, draft
 from ledger.agent.moves import Draft, Move, Pause, call_of, refusal
 from ledger.agent.policy import Spent
 from ledger.agent.trail import observation
+from ledger.controls import BacktrackCall, CheckpointCall, NoteCall
 from ledger.engine.branches.backtrack import Fork, follow_through
-from ledger.errors import BehindBarrier, NotAllowed
+from ledger.errors import BehindBarrier, InvalidValue, NotAllowed
 from ledger.flow import Flow, Sleep
 from ledger.log import contents as c
-from ledger.log.branch import START
 from ledger.log.codec import quote
 from ledger.store.journal import Batch
 from ledger.tool.arguments import BadArguments
@@ -54,23 +54,19 @@ def read_artifact(desk: Desk, asked: controls.ReadArtifact) -> Draft:
     return Draft(shown, fields={"event": step.event})
 
 
-def note(desk: Desk, asked: controls.Note) -> Draft:
+def note(desk: Desk, asked: NoteCall) -> Draft:
     assert desk.memory.turn is not None
     said = ((desk.session.journal.run, desk.memory.turn.offset),)
-    return Draft("Noted.", then=[c.Noted(text=asked.text, sources=said)])
+    return Draft(asked.result().text, then=[c.Noted(text=asked.text, sources=said)])
 
 
-def checkpoint(desk: Desk, asked: controls.Checkpoint) -> Draft:
-    if asked.label == START:
-        return refusal(f"{quote(START)} always means the start. Choose another label.")
+def checkpoint(desk: Desk, asked: CheckpointCall) -> Draft:
     if not desk.has_room_for_checkpoint():
         return refusal(f"There is no room for another. You have {quote(desk.checkpoints())}.")
-    return Draft(
-        f"Checkpoint {quote(asked.label)} is set.", then=[c.Checkpointed(label=asked.label)]
-    )
+    return Draft(asked.result().text, then=[c.Checkpointed(label=asked.label)])
 
 
-def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft | None]:
+def backtrack(desk: Desk, move: Move, asked: controls.BacktrackBySteps) -> Flow[Draft | None]:
     """The step and the fork are one transaction. The model hears of it by the notice."""
     labels, session = desk.checkpoints(), desk.session
     if desk.memory.left.backtracks == 0:
@@ -80,16 +76,16 @@ def backtrack(desk: Desk, move: Move, asked: controls.Backtrack) -> Flow[Draft |
     if not (label := asked.to) and labels:
         behind = _behind(desk, move, labels) or labels[:1]
         label = behind[-min(max(asked.steps or 1, 1), len(behind))]
-    if label not in labels:
-        return refusal(
-            f"There is no such checkpoint to go back to. Use one of {quote(labels, 2000)}."
-        )
-    assert label is not None
-    step = desk.step_of(move, Draft(f"Went back to {quote(label)}.", cost=Spent(backtracks=1)))
+    call = BacktrackCall.model_construct(to=label or "", reason=asked.reason)
+    try:
+        call.check_target(labels, since="the start or the last barrier")
+    except InvalidValue as mistake:
+        return refusal(str(mistake))
+    step = desk.step_of(move, Draft(call.result().text, cost=Spent(backtracks=1)))
 
     def decide(batch: Batch) -> Fork:
         draft(batch, step)
-        return Fork(batch, label, asked.reason)
+        return Fork(batch, call.to, asked.reason)
 
     session.reap()
     try:
@@ -137,7 +133,7 @@ def plan(desk: Desk, move: Move, proposed: Plan) -> Flow[Draft]:
     return made
 
 
-def fact(desk: Desk, asked: controls.Record) -> Draft:
+def fact(desk: Desk, asked: controls.RecordFact) -> Draft:
     step = desk.memory.by_number.get(asked.step)
     if step is None or not step.attempted:
         return refusal(f"Step {asked.step} observed nothing. Cite the step whose result showed it.")
@@ -163,7 +159,7 @@ def hypothesis(desk: Desk, asked: controls.Suppose) -> Draft:
         made.text += f" {back}"
     if desk.has_room_for_checkpoint():
         made.then = [c.Checkpointed(label=(label := f"hypothesis-{memory.next_number}"))]
-        made.text += f" Checkpoint {quote(label)} is set."
+        made.text += f" {CheckpointCall(label=label).result().text}"
     return made
 
 

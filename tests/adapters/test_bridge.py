@@ -6,7 +6,7 @@ import pytest
 
 from ledger import InvalidTool, Ledger, NotAllowed, NotApplied, Settings, tool
 from ledger.adapters import bridge
-from ledger.adapters.bridge import CONTROLS, adopt, current_effect, declare
+from ledger.adapters.bridge import adopt, current_effect, declare
 
 
 @pytest.fixture
@@ -26,13 +26,6 @@ def call(run, mode):
         return asyncio.run(bridge.acall(run, tool, args, call_id=id, invoke=invoke, **more))
 
     return make
-
-
-@pytest.fixture
-def steer(run, mode):
-    if mode == "sync":
-        return lambda name, args: bridge.steer(run, name, args)
-    return lambda name, args: asyncio.run(bridge.asteer(run, name, args))
 
 
 def raising(error):
@@ -131,42 +124,6 @@ def test_mistakes_in_a_declaration_are_named(ledger):
         declare("pay", not_applied="KeyError")
     with pytest.raises(InvalidTool, match="takes the name"):
         declare(print)
-
-
-def test_the_controls(run, steer):
-    mail = tool(lambda: None, name="mail", outbox=True)
-    assert steer("checkpoint", '{"label": "here"}').text == 'You can backtrack to "here".'
-    run.call(mail)
-    back = steer("backtrack", {"to": "here", "reason": "no"})
-    assert back.text == (
-        'You are back at "here". Undone: 0. Never sent: 1. Still standing, or may be: 0.'
-    )
-    assert back.report.notice == run.take_notice()
-    assert steer("commit", None).text == "Nothing was staged."
-    id = run.call(mail).effect.id
-    assert steer("commit", "").text == f"Committed.\n- mail (effect {id}): applied: It happened."
-
-
-@pytest.mark.parametrize(
-    ("args", "says"),
-    [
-        ({"to": "nowhere", "reason": "no"}, 'Use one of "start", "wall"'),
-        ({"to": "start", "reason": "no"}, "cross the barrier 'wall'"),
-        ({"to": "wall"}, "reason: Field required"),
-        ("{", "Invalid JSON"),
-    ],
-)
-def test_a_models_mistake_is_an_answer_and_moves_nothing(run, steer, args, says):
-    head = run.checkpoint("wall", barrier=True)
-    steered = steer("backtrack", args)
-    assert (steered.is_error, run.head) == (True, head)
-    assert says in steered.text
-
-
-def test_each_control_describes_itself_and_its_arguments():
-    for control in CONTROLS.values():
-        assert control.description().endswith(".")
-        assert all(each["description"] for each in control.parameters()["properties"].values())
 
 
 def test_a_declaration_that_nearly_fits_is_warned_of(caplog):
