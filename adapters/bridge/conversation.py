@@ -22,10 +22,11 @@ from ledger import (
     TypedEvent,
     UnknownRun,
 )
-from ledger.adapters.bridge import gaps, unseen
+from ledger.adapters.bridge import gaps
 from ledger.adapters.bridge.calls import Answer, acall, call_id
 from ledger.adapters.bridge.declared import Errors, adopt, detach
 from ledger.adapters.bridge.options import Controls
+from ledger.adapters.bridge.reminder import reminder
 from ledger.controls import (
     START,
     Args,
@@ -117,8 +118,8 @@ class Conversation:
         # If only the last message is gone, its turn may be unfinished. Nothing can follow that.
         if ids and places != [len(context) - 1]:
             effects = await self.run.aeffects()
-            if reminder := unseen.reminder(each for each in effects if each.id in ids):
-                context.insert(places[-1] + 1, reminder)
+            if message := reminder(each for each in effects if each.id in ids):
+                context.insert(places[-1] + 1, message)
         return context
 
     async def _loose_ends(self) -> list[Effect]:

@@ -74,6 +74,10 @@ class Declared(Tool):
         copy.waits = self.waits or copy.outbox or bool(options.get("approval"))
         return copy
 
+    def has_agent_for(self, run: str) -> bool:
+        """Whether an agent in this process can still send the tool's calls for that run."""
+        return run in self._senders
+
     async def _send(self, effect: Effect) -> Any:
         """Send it outside its call: from the outbox, after an approval, or again by its key."""
         sender = self._senders.get(effect.run) or self._senders.get(None)

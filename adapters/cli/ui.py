@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ledger.adapters.cli.options import By, Db
-from ledger.adapters.extras import require
+from ledger.extras import require
 
 
 def ui(

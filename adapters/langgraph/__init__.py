@@ -1,6 +1,6 @@
 """LangGraph on a ledger: a checkpointer, and a middleware for its tools. A thread is a run."""
 
-from ledger.adapters.extras import require
+from ledger.extras import require
 
 require("langgraph.graph", "langgraph")
 require("langchain.agents", "langgraph")

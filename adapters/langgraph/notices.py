@@ -9,8 +9,8 @@ from typing import Any
 from langchain_core.messages import AnyMessage, HumanMessage
 
 from ledger import Run
-from ledger.adapters.bridge.unseen import is_restated
 from ledger.adapters.langgraph.threads import Thread
+from ledger.messages import is_restated_notice
 
 _COMPACTED = "The graph has dropped messages that held calls."
 _RECAP = "ledger-recap-"
@@ -69,7 +69,9 @@ def as_messages(thread: Thread, heard: int) -> list[AnyMessage]:
 def replaced(messages: list[AnyMessage]) -> set[str | None]:
     """The ids of the notices that the last recap among these says again."""
     last = max(index for index, each in enumerate(messages) if recapped(each))
-    return {each.id for each in messages[:last] if is_restated(each.content)} - {messages[last].id}
+    return {each.id for each in messages[:last] if is_restated_notice(each.content)} - {
+        messages[last].id
+    }
 
 
 def recapped(message: AnyMessage) -> str | None:

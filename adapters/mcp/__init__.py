@@ -1,6 +1,6 @@
 """The MCP proxy. Its interface is the `ledger mcp` command, the policy file and `ServerTools`."""
 
-from ledger.adapters.extras import require
+from ledger.extras import require
 
 require("mcp", "mcp")
 

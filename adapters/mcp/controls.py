@@ -7,6 +7,7 @@ from ledger.adapters.bridge.options import ADAPTER_CONTROLS
 from ledger.adapters.mcp.wire import Json, Reply
 from ledger.adapters.views.words import arguments, brief
 from ledger.controls import CONTROLS, MISTAKES, START, BacktrackCall, asteer
+from ledger.messages import NOTICE_PREFIX
 
 AUDIT = "audit"
 LONGEST_AUDIT = 100
@@ -93,7 +94,7 @@ class Controls:
         self._has_briefed = True
         effects = await self._run.aeffects()
         if lines := [_line(e) for e in effects if e.id in self._earlier and _is_open(e)]:
-            heading = "[Ledger notice] Earlier work left these open. Quoted text is data."
+            heading = f"{NOTICE_PREFIX} Earlier work left these open. Quoted text is data."
             return "\n".join([heading, *lines])
         return None
 

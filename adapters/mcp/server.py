@@ -6,13 +6,12 @@ proxy's own requests travel between them, under ids that no host would choose.
 
 import asyncio
 import importlib.metadata
-import itertools
 import os
-import secrets
 import shlex
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from uuid import uuid4
 
 import anyio
 from mcp import StdioServerParameters, stdio_client
@@ -21,7 +20,9 @@ from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
 from ledger import InDoubt, InvalidValue, NotApplied
 from ledger.adapters.mcp.wire import Json, Peer, Reply
-from ledger.adapters.upstream import Upstream, databases_among
+from ledger.adapters.upstream.command import ServerCommand
+from ledger.adapters.upstream.destination import databases_among, destination_of
+from ledger.adapters.upstream.secrets import scrub
 
 HANDSHAKE_SECONDS = 120
 """Long enough for `npx` or `uvx` to fetch the server first."""
@@ -48,10 +49,9 @@ class Server:
         env = {name: value for name, value in os.environ.items() if name != "LEDGER_DB"}
         self._launch = StdioServerParameters(command=command[0], args=list(command[1:]), env=env)
         located_by = databases_among(env) if located_by is None else located_by
-        self._upstream = Upstream(command, env, located_by=located_by)
-        self.destination = self._upstream.destination if destination is None else destination
+        self._command = ServerCommand(command, env, located_by=located_by)
+        self.destination = destination_of(self._command) if destination is None else destination
         self._to_host = to_host or self._refuse
-        self._ids = map(f"ledger-{secrets.token_hex(4)}-{{}}".format, itertools.count())
         self._peer: Peer | None = None
         self._lives: set[asyncio.Task[None]] = set()
         self._listening = anyio.CancelScope()
@@ -108,7 +108,7 @@ class Server:
         elif (answer := self._asked.get(id)) and not answer.done():
             reply = Reply(message.get("result", {}), message.get("error"))
             if reply.error or reply.result.get("isError"):  # A result stays exact, for the undo.
-                reply = Reply(*self._upstream.scrub([reply.result, reply.error]))
+                reply = Reply(*scrub([reply.result, reply.error], self._command.secrets))
             answer.set_result(reply)
 
     async def _running(self) -> Peer:
@@ -192,7 +192,7 @@ class Server:
         return self._peer is None or self._starting.locked()
 
     async def _ask(self, peer: Peer, method: str, params: Json, seconds: float) -> Reply:
-        id = next(self._ids)
+        id = f"ledger-{uuid4()}"
         self._asked[id] = answer = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(seconds):

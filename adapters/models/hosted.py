@@ -10,8 +10,8 @@ from inspect import iscoroutinefunction
 from typing import Any, ClassVar
 
 from ledger import InvalidValue, ModelError
-from ledger.adapters.extras import require
 from ledger.agent import Prompt, Reply
+from ledger.extras import require
 
 SILENCE = "(no reply)"
 """Providers refuse an assistant's message that holds nothing."""

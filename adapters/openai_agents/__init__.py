@@ -1,6 +1,6 @@
 """Durable history, audited tools and backtracking for the OpenAI Agents SDK."""
 
-from ledger.adapters.extras import require
+from ledger.extras import require
 
 require("agents", "openai-agents")
 

@@ -15,7 +15,8 @@ from pydantic_core import to_jsonable_python
 from ledger import InvalidValue
 from ledger.adapters.bridge.conversation import Asked, Conversation
 from ledger.adapters.bridge.gaps import GAP
-from ledger.adapters.bridge.unseen import NOTICE, is_restated, reminder
+from ledger.adapters.bridge.reminder import reminder
+from ledger.messages import is_notice, is_restated_notice, is_tool_output, user_text
 
 Item = Any
 
@@ -41,7 +42,7 @@ class History:
         conversation = self._conversation
         await conversation.open()
         items = without_old_notices(items)  # A compaction clears the session, and adds them back.
-        answered = [each["call_id"] for each in items if _is_output(each)]
+        answered = [each["call_id"] for each in items if is_tool_output(each)]
         if self._backtracked_by in answered:  # This turn belongs to the branch that it left.
             self._backtracked_by = None
             return
@@ -67,7 +68,7 @@ class History:
 
     async def replied(self, items: list[Item]) -> None:
         self._reply = items
-        calls = (each for each in items if "call_id" in each and not _is_output(each))
+        calls = (each for each in items if "call_id" in each and not is_tool_output(each))
         await self._conversation.replied(
             [Asked(each["call_id"] or "", _tool_of(each), each.get("arguments")) for each in calls]
         )
@@ -115,26 +116,15 @@ class History:
 
 
 def without_old_notices(items: Sequence[Item]) -> list[Item]:
-    def is_old(item: Item) -> bool:
-        match item:
-            case {"role": "user", "content": [{"text": text}] | text}:
-                return is_restated(text)
-        return False
-
-    return [each for each in items if not is_old(each)]
+    return [each for each in items if not is_restated_notice(user_text(each))]
 
 
 def _flatten(messages: Iterable[Any]) -> list[Item]:
     return [item for each in messages for item in (each if isinstance(each, list) else [each])]
 
 
-def _is_output(item: Item) -> bool:
-    return "call_id" in item and str(item.get("type")).endswith("_output")
-
-
 def _is_notice(item: Item) -> bool:
-    content = item.get("content")
-    return item.get("role") == "user" and isinstance(content, str) and content.startswith(NOTICE)
+    return item.get("role") == "user" and is_notice(item.get("content"))
 
 
 def _tool_of(call: Item) -> str:
@@ -148,4 +138,4 @@ def _family(item: Item) -> str:
 
 
 def _key(item: Item) -> tuple[bool, str]:
-    return _is_output(item), _family(item)
+    return is_tool_output(item), _family(item)

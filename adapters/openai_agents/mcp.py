@@ -12,7 +12,7 @@ from agents import FunctionTool
 from agents.mcp import MCPToolCustomDataContext
 
 from ledger import InDoubt
-from ledger.adapters.served import server_at
+from ledger.adapters.upstream.destination import server_at
 
 _ERRORS = ContextVar[list[bool]]("ledger_mcp_errors")
 

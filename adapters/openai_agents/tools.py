@@ -19,8 +19,8 @@ from agents.util._approvals import evaluate_function_tool_approval
 from ledger import Effect, InDoubt, NotAllowed, NotApplied, Outcome, PartlyApplied, Status, Tool
 from ledger.adapters.bridge import Answer, adopt, current_effect
 from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.bridge.mcp_tools import calling, note_server
 from ledger.adapters.openai_agents.mcp import server_of, unless_error
-from ledger.adapters.served import calling, note_server
 from ledger.controls import ControlCall
 
 _WITHHELD = "[not logged here, because the tool has output guardrails]"

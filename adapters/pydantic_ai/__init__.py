@@ -1,6 +1,6 @@
 """Durable history, audited tools and backtracking for a pydantic-ai agent."""
 
-from ledger.adapters.extras import require
+from ledger.extras import require
 
 require("pydantic_ai", "pydantic-ai")
 

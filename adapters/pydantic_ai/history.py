@@ -26,8 +26,8 @@ from pydantic_ai.messages import (
 from ledger import InvalidValue
 from ledger.adapters.bridge.conversation import Asked, Conversation
 from ledger.adapters.bridge.gaps import GAP, GONE
-from ledger.adapters.bridge.unseen import is_restated
 from ledger.adapters.pydantic_ai.dumps import Dumps, dump
+from ledger.messages import is_restated_notice
 
 
 class History:
@@ -188,7 +188,7 @@ def _opening(requests: list[ModelMessage]) -> list[object]:
 
 
 def _is_old_notice(part: object) -> bool:
-    return isinstance(part, UserPromptPart) and is_restated(part.content)
+    return isinstance(part, UserPromptPart) and is_restated_notice(part.content)
 
 
 def _result_id(part: object) -> str | None:

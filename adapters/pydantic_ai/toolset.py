@@ -22,7 +22,8 @@ from pydantic_core import to_jsonable_python
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Status, Tool
 from ledger.adapters.bridge import Answer, adopt
 from ledger.adapters.bridge.conversation import Asked, Conversation
-from ledger.adapters.served import calling, note_server, server_at
+from ledger.adapters.bridge.mcp_tools import calling, note_server
+from ledger.adapters.upstream.destination import server_at
 from ledger.controls import Args
 
 _APPROVED = " approved"

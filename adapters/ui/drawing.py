@@ -2,16 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from ledger import Event, Ledger, UnknownCheckpoint
 from ledger.adapters.ui.search import has
 from ledger.adapters.ui.text import standing
-from ledger.adapters.views import conversation, tree
+from ledger.adapters.views import tree
 from ledger.adapters.views.tree import Line
-from ledger.adapters.views.words import brief
 
 BLOCK = 100
 """A window holds the block of the chosen line and one each side, so it seldom has to move."""
@@ -40,7 +38,7 @@ class Window(NamedTuple):
 class Drawing:
     def __init__(self, ledger: Ledger, run: str) -> None:
         self.events = ledger.events(run)
-        self.lines = [_in_words(line) for line in tree.lines(ledger, run, self.events)]
+        self.lines = list(tree.lines(ledger, run, self.events))
         self.effects = {line.effect.id: line.effect for line in self.lines if line.effect}
         self.tally = Counter(word for each in self.effects.values() for word in standing(each))
         self.head = self.position(len(self.events) - 1)
@@ -98,15 +96,6 @@ class Drawing:
             lines[start - 1] if start else None,
             lines[stop] if stop < len(lines) else None,
         )
-
-
-def _in_words(line: Line) -> Line:
-    """The tree gives a framework's message as its JSON, which begins with ids and times."""
-    if line.event.kind != "appended" or line.caption.label != "message":
-        return line
-    first = conversation.turns(line.event)[0]
-    caption = tree.Caption(f"{brief(first.role, 20)}:", f" {brief(first.parts[0])}")
-    return line if first.role == "message" else replace(line, caption=caption)
 
 
 def _x(depth: int) -> int:

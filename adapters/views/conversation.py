@@ -1,23 +1,19 @@
-"""The messages and notices on one path, in the few shapes that providers and frameworks log."""
+"""The messages and notices on one path, as a person reads them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from ledger import Event
+from ledger.messages import MessagePart, parts_of
 
 KINDS = ("appended", "notified", "rewritten")
-_ROLES = {
-    "system-prompt": "system",
-    "user-prompt": "user",
-    "text": "assistant",
-    "tool-return": "tool",
-}
+UNKNOWN_ROLE = "message"
 
 
-class Turn(NamedTuple):
-    """Each part is text, or else data that is shown as JSON."""
+class ShownTurn(NamedTuple):
+    """What one speaker says. Each part is text, or else data that is shown as JSON."""
 
     offset: int
     role: str
@@ -29,60 +25,30 @@ def spoken(path: Sequence[Event]) -> list[Event]:
     return [e for e in said if e.kind != "notified" or e.erased or e.content.get("text")]
 
 
-def turns(event: Event) -> list[Turn]:
-    """At least one. A framework may log a call and its result as one event."""
+def turns(event: Event) -> list[ShownTurn]:
+    """An event's turns. There may be several, since a call and its result can be one event."""
     if event.erased:
-        return [Turn(event.offset, "erased", [])]
+        return [ShownTurn(event.offset, "erased", [])]
     match event.kind, event.content:
         case "notified", {"text": text}:
-            return [Turn(event.offset, "notice", [text])]
+            return [ShownTurn(event.offset, "notice", [text])]
         case "rewritten", content:
             note = "From here on, the model is sent this in place of all that is above."
-            return [Turn(event.offset, "rewrite", [note, content.get("messages", [])])]
-    said = list(_said(event.content))
-    if all(role == "message" for role, _ in said):
-        return [Turn(event.offset, "message", [event.content])]
-    by_role = groupby(said, key=lambda each: each[0])
-    return [Turn(event.offset, role, [part for _, part in group]) for role, group in by_role]
+            return [ShownTurn(event.offset, "rewrite", [note, content.get("messages", [])])]
+    parts = list(parts_of(event.content))
+    if all(part.role is None and not part.is_amended for part in parts):
+        return [ShownTurn(event.offset, UNKNOWN_ROLE, [event.content])]
+    by_role = groupby(parts, key=_role)
+    return [ShownTurn(event.offset, role, [*map(_shown, group)]) for role, group in by_role]
 
 
-def _said(message: Any) -> Iterator[tuple[str, Any]]:
-    """Each part with its role. What has no known shape is given whole, so nothing is hidden."""
-    match message:
-        case {"role": str(role)}:
-            parts = [*_parts(message.get("content")), *_parts(message.get("tool_calls"))]
-            yield from ((role, part) for part in parts or [message])
-        # OpenAI Agents.
-        case {"type": "function_call"}:
-            yield "assistant", _part(message)
-        case {"type": "function_call_output", "output": output}:
-            yield "tool", output
-        # pydantic-ai.
-        case {"part_kind": "tool-call", "tool_name": tool, "args": args}:
-            yield "assistant", _call(tool, args)
-        case {"part_kind": str(kind), "content": content}:
-            yield _ROLES.get(kind, kind), content
-        case {"amended": [*requests]}:
-            yield from ((f"{role}, amended", part) for role, part in _said(requests))
-        case [*several] | {"kind": "request" | "response", "parts": [*several]}:
-            for each in several:
-                yield from _said(each)
-        case _:
-            yield "message", message
+def _role(part: MessagePart) -> str:
+    return (part.role or UNKNOWN_ROLE) + (", amended" if part.is_amended else "")
 
 
-def _parts(found: Any) -> list[Any]:
-    return [_part(each) for each in (found if isinstance(found, list) else [found]) if each]
-
-
-def _part(part: Any) -> Any:
-    match part:
-        case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
-            return text
-        case {"name": tool, "arguments": args} | {"function": {"name": tool, "arguments": args}}:
-            return _call(tool, args)
-    return part
-
-
-def _call(tool: Any, args: Any) -> str:
-    return f"→ {tool} {args if isinstance(args, str) else json.dumps(args, ensure_ascii=False)}"
+def _shown(part: MessagePart) -> Any:
+    if part.tool is None:
+        return part.content
+    args = part.content
+    text = args if isinstance(args, str) else json.dumps(args, ensure_ascii=False)
+    return f"→ {part.tool} {text}"

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ledger import Effect, Event, Ledger, Status
+from ledger.adapters.views import conversation
 from ledger.adapters.views.words import arguments, brief, printable
 
 
@@ -95,7 +96,7 @@ def _caption(
         case "started":
             return Caption("start")
         case "appended":
-            return _message(content)
+            return _message(event)
         case "value_set":
             return _says("set", arguments({content.get("key"): content.get("value")}))
         case "checkpointed":
@@ -133,14 +134,15 @@ def _says(label: str, text: Any, verdict: str = "") -> Caption:
     return Caption(printable(label), f" {brief(text)}".rstrip(), printable(verdict))
 
 
-def _message(message: Any) -> Caption | None:
-    if not (isinstance(message, dict) and message.get("role")):
-        return _says("message", message)
-    if "sources" in message or ("turn" in message and not message.get("content")):
+def _message(event: Event) -> Caption | None:
+    message = event.content
+    fields = message if isinstance(message, dict) and message.get("role") else {}
+    if "sources" in fields or ("turn" in fields and not fields.get("content")):
         return None  # The agent loop's own. Its steps say the same in fewer words.
-    if not message.get("content"):
+    first = conversation.turns(event)[0]
+    if first.role == conversation.UNKNOWN_ROLE:
         return _says("message", message)
-    return _says(f"{brief(message['role'], 20)}:", message["content"])
+    return _says(f"{brief(first.role, 20)}:", first.parts[0])
 
 
 def _step(step: Mapping[str, Any]) -> Caption | None:

@@ -6,12 +6,13 @@ and counts too: it is resumed in the same way.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ledger.log import contents as c
 from ledger.log.events import Entry
 from ledger.log.replay import Replay
+from ledger.messages import parts_of
 
 Reread = Callable[[int], Iterable[Entry]]
 """Gives the run's entries from an offset on, with the messages that a lean replay lacks."""
@@ -52,10 +53,11 @@ def _has_question(entries: Sequence[Entry], reread: Reread) -> bool:
             is_over = any(each.get("trace", {}).get("ends") for each in steps)
             if is_over or len(steps) >= max(len(reply.get("ids", ())), 1):
                 return False
-            calls = _data(next(iter(reread(entry.parent or 0)))).get("tool_calls", ())
+            message = _data(next(iter(reread(entry.parent or 0))))
+            calls = [part.tool for part in parts_of(message) if part.tool is not None]
             if not calls:  # A person is asked what to do about a model that refuses.
                 return bool(reply.get("stop") == "refused")
-            asked = sum(each["name"] == "ask_human" for each in calls)
+            asked = calls.count("ask_human")
             return asked > sum(each.get("tool") == "ask_human" for each in steps)
     return False
 
@@ -124,29 +126,8 @@ def _has_open_calls(replay: Replay, reread: Reread) -> bool:
 
 
 def _waiting_after(waiting: set[str], message: Any) -> set[str]:
-    asked, answered, has_spoken = set(), set(), False
-    for part in _parts(message):
-        match part:
-            case {"part_kind": "tool-call", "tool_call_id": id}:
-                asked.add(id)
-            case {"part_kind": "tool-return" | "retry-prompt", "tool_call_id": id}:
-                answered.add(id)
-            case {"type": "mcp_approval_request", "id": id}:
-                asked.add(id)
-            case {"type": "mcp_approval_response", "approval_request_id": id}:
-                answered.add(id)
-            case {"type": str(kind), "call_id": str(id)}:
-                (answered if kind.endswith("_output") else asked).add(id)
-            case {"part_kind": "text"} | {"role": "assistant"}:
-                has_spoken = True
-    # A reply without calls shows that the model has gone on, as it does after a kill.
-    return set() if has_spoken and not asked else (waiting | asked) - answered
-
-
-def _parts(message: Any) -> Iterator[Any]:
-    match message:
-        case [*several] | {"amended": [*several]} | {"kind": str(), "parts": [*several]}:
-            for each in several:
-                yield from _parts(each)
-        case _:
-            yield message
+    parts = list(parts_of(message))
+    asked = {part.asks for part in parts if isinstance(part.asks, str)}
+    if not asked and any(part.role == "assistant" for part in parts):
+        return set()  # A reply without calls shows that the model went on, as it does after a kill.
+    return (waiting | asked) - {part.answers for part in parts if isinstance(part.answers, str)}

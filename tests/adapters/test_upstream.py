@@ -5,12 +5,13 @@ import shlex
 
 import pytest
 
-from ledger.adapters.served import server_at
-from ledger.adapters.upstream import Upstream
+from ledger.adapters.upstream.command import ServerCommand
+from ledger.adapters.upstream.destination import destination_of, server_at
+from ledger.adapters.upstream.secrets import scrub
 
 
 def name_of(command):
-    return Upstream(shlex.split(command)).destination
+    return destination_of(ServerCommand(shlex.split(command)))
 
 
 def test_a_usual_command_can_be_read():
@@ -34,9 +35,9 @@ def test_a_usual_command_can_be_read():
     ],
 )
 def test_a_secret_that_is_named_plays_no_part_and_is_not_repeated(command):
-    one, other = (Upstream(shlex.split(command.format(e))) for e in ("plum-tart", "fig-roll"))
-    assert one.destination == other.destination
-    assert "plum" not in str(one.scrub({"said": ["Refused: -plum-tart"]}))
+    one, other = (ServerCommand(shlex.split(command.format(e))) for e in ("plum-tart", "fig-roll"))
+    assert destination_of(one) == destination_of(other)
+    assert "plum" not in str(scrub({"said": ["Refused: -plum-tart"]}, one.secrets))
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,9 @@ def test_an_upgrade_or_another_spelling_is_no_move(one, other):
 def test_a_relative_path_is_where_it_leads(tmp_path, path):
     for each in "ab":
         (tmp_path / each / "in" / "notes").mkdir(parents=True)
-    names = {Upstream(["shop", path], cwd=tmp_path / each / "in").destination for each in "ab"}
+    names = {
+        destination_of(ServerCommand(["shop", path], cwd=tmp_path / each / "in")) for each in "ab"
+    }
     assert len(names) == 2
 
 

@@ -4,29 +4,13 @@ Its declaration is registered before any agent exists, so it learns the server w
 out to have the tool. Until then it has no destination, and the server's effects wait.
 """
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 from ledger.adapters.bridge.declared import Declared
-from ledger.adapters.upstream import Upstream, places_among
 
 _CALLING = ContextVar[tuple[Declared, str | None] | None]("ledger_calling", default=None)
-
-
-def server_at(parameters: Any) -> str | None:
-    """The destination for a client's parameters: a `url`, or a `command` with its `args`."""
-    given = parameters if isinstance(parameters, Mapping) else getattr(parameters, "__dict__", {})
-    if url := given.get("url"):
-        return Upstream([str(url)]).destination
-    if not (command := given.get("command")):
-        return None
-    words, env = [command, *(given.get("args") or ())], given.get("env") or {}
-    return Upstream(
-        [*map(os.fspath, words)], env, located_by=places_among(env), cwd=given.get("cwd")
-    ).destination
 
 
 class _Servers:
@@ -40,7 +24,7 @@ class _Servers:
     def note(self, run: str, server: str) -> None:
         self._of_run[run] = self._latest = server
         for each in [*self._of_run]:
-            if each != run and each not in self._tool._senders:
+            if each != run and not self._tool.has_agent_for(each):
                 self._of_run.pop(each, None)
 
     def __call__(self, deps: object, run: str) -> str:
@@ -50,7 +34,7 @@ class _Servers:
 
 
 def note_server(tool: Declared, run: str, server: str | None) -> None:
-    """The run's agent has the tool from this server. A declared `destination=` overrides that."""
+    """Record which server gives the run's agent this tool, unless it declares a `destination=`."""
     if server is not None and tool.destination is None:
         tool.destination = _Servers(tool)
     if server is not None and isinstance(tool.destination, _Servers):

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from ledger import MissingExtra
+from ledger.errors import MissingExtra
 
 
 def require(module: str, extra: str) -> ModuleType:
