@@ -153,7 +153,7 @@ class ModelError(LedgerError):
 
 
 class MissingExtra(LedgerError, ImportError):
-    """An optional dependency is not installed."""
+    """An optional dependency is not installed, or its version is not supported."""
 
 
 class NotAllowed(LedgerError):

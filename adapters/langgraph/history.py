@@ -23,6 +23,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from ledger import Ledger, NotAllowed, Run, TypedEvent
 from ledger.adapters.bridge.gaps import was_erased
 from ledger.adapters.langgraph import events as e
+from ledger.adapters.langgraph.internals import NO_WRITES, RESUME, TASKS
 from ledger.adapters.langgraph.values import ERASED, Values, message_id
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ T = TypeVar("T")
 ROOT = ""
 """The namespace of the graph itself. Each subgraph has another."""
 
-_BY_POSITION = ("__resume__", "__pregel_tasks")
+_BY_POSITION = (RESUME, TASKS)
 """In these lists, answers and tasks are known by their places."""
 
 
@@ -174,7 +175,7 @@ class History:
             if (value := self._load(channel, ref, serde)) is not ERASED:
                 pending.append((task, channel, value))
             elif channel not in WRITES_IDX_MAP:  # Those say that a task has not finished.
-                pending.append((task, "__no_writes__", None))  # Or it would be run again.
+                pending.append((task, NO_WRITES, None))  # Or it would be run again.
                 if not _accumulates(channel, channels.get(channel)):
                     channels.pop(channel, None)
         checkpoint = {**deepcopy(saved.rest), "id": saved.id, "channel_values": channels}

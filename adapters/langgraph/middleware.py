@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
@@ -16,6 +15,7 @@ from ledger.adapters import bridge
 from ledger.adapters.bridge import Declared
 from ledger.adapters.bridge.options import USUAL_CONTROLS, choose_controls, name_clash
 from ledger.adapters.langgraph.calls import Call, Reply, message_for, messages_of
+from ledger.adapters.langgraph.internals import leads_to_another_middleware
 from ledger.adapters.langgraph.place import arrive
 from ledger.adapters.langgraph.saver import LedgerSaver, thread_of
 from ledger.adapters.langgraph.steering import Steering
@@ -193,8 +193,7 @@ def _is_trimmed(request: ModelRequest[Any]) -> bool:
 
 
 def _check_is_last(handler: object) -> None:
-    """The last middleware gets the node's own handler, and any other one from `create_agent`."""
-    if getattr(handler, "__module__", None) == create_agent.__module__:
+    if leads_to_another_middleware(handler):
         raise NotAllowed(
             "A middleware after LedgerMiddleware could repeat, change or skip a call without the "
             "log knowing. Put LedgerMiddleware last in create_agent(middleware=...)."

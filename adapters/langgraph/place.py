@@ -11,6 +11,7 @@ from langgraph.runtime import ExecutionInfo
 from ledger import NotAllowed
 from ledger.adapters.langgraph import travel
 from ledger.adapters.langgraph.history import ROOT, Point
+from ledger.adapters.langgraph.internals import CONFIG_KEY_CHECKPOINT_MAP, CONFIG_KEY_DURABILITY
 from ledger.adapters.langgraph.saver import LedgerSaver, thread_of
 from ledger.adapters.langgraph.threads import Thread
 
@@ -38,12 +39,12 @@ def arrive(
     to a reply that nobody remembers, and the model would ask for it again under a new id.
     """
     name, where = thread_of(config), config["configurable"]
-    if where.get("__pregel_durability") == "exit":
+    if where.get(CONFIG_KEY_DURABILITY) == "exit":
         raise NotAllowed(
             "With durability='exit' a crash loses the calls that the model made, so their effects "
             "could be repeated. Leave durability out, or use 'sync'."
         )
-    ids: dict[str, str] = where.get("checkpoint_map") or {}
+    ids: dict[str, str] = where.get(CONFIG_KEY_CHECKPOINT_MAP) or {}
     with saver._writing(name) as thread:
         saved = {
             ns: id

@@ -16,6 +16,7 @@ from ledger import InvalidValue, Status, TypedEvent
 from ledger.adapters.langgraph import events as e
 from ledger.adapters.langgraph import notices, travel
 from ledger.adapters.langgraph.history import ROOT, History, Point
+from ledger.adapters.langgraph.internals import CONFIG_KEY_CHECKPOINT_MAP
 from ledger.adapters.langgraph.threads import Thread
 from ledger.adapters.langgraph.values import Draft
 
@@ -91,7 +92,7 @@ def _start(
         root = history.point(ROOT, (metadata.get("parents") or {}).get(ROOT))
         return (root, before) if root else None
     # A fork restarts each subgraph, unless that has a lasting namespace: one with no task's id.
-    named: dict[str, str] = where.get("checkpoint_map") or {}
+    named: dict[str, str] = where.get(CONFIG_KEY_CHECKPOINT_MAP) or {}
     if metadata.get("source") == "fork" and named.get(ROOT) == before.saved.id:
         inner = (history.point(ns, id) for ns, id in named.items() if ":" not in ns)
         return before, max(filter(None, inner), key=lambda each: len(each.saved.ns))

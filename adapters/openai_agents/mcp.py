@@ -12,6 +12,7 @@ from agents import FunctionTool
 from agents.mcp import MCPToolCustomDataContext
 
 from ledger import InDoubt
+from ledger.adapters.openai_agents.internals import mcp_server_of
 from ledger.adapters.upstream.destination import server_at
 
 _ERRORS = ContextVar[list[bool]]("ledger_mcp_errors")
@@ -30,13 +31,12 @@ class _Witness:
 
 def server_of(tool: FunctionTool) -> str | None:
     """The destination of a function tool that an MCP server serves."""
-    server = tool._mcp_server_ref and tool._mcp_server_ref()
-    return server_at(getattr(server, "params", None))
+    return server_at(getattr(mcp_server_of(tool), "params", None))
 
 
 async def unless_error(tool: FunctionTool, call: Awaitable[Any]) -> Any:
     """The result of a call of any function tool. Raises if it is an MCP server's error."""
-    server: Any = tool._mcp_server_ref and tool._mcp_server_ref()
+    server = mcp_server_of(tool)
     if server is None:
         return await call
     if not isinstance(theirs := getattr(server, "custom_data_extractor", None), _Witness):

@@ -7,19 +7,13 @@ from functools import partial
 from typing import Any, cast
 
 from agents import FunctionTool, ModelBehaviorError, RunContextWrapper
-from agents.tool import (
-    ToolOriginType,
-    get_function_tool_origin,
-    maybe_invoke_function_tool_failure_error_function,
-    set_function_tool_failure_error_function,
-)
 from agents.tool_context import ToolContext
-from agents.util._approvals import evaluate_function_tool_approval
 
 from ledger import Effect, InDoubt, NotAllowed, NotApplied, Outcome, PartlyApplied, Status, Tool
-from ledger.adapters.bridge import Answer, adopt, current_effect
+from ledger.adapters.bridge import adopt, current_effect
 from ledger.adapters.bridge.conversation import Asked, Conversation
 from ledger.adapters.bridge.mcp_tools import calling, note_server
+from ledger.adapters.openai_agents import internals
 from ledger.adapters.openai_agents.mcp import server_of, unless_error
 from ledger.controls import ControlCall
 
@@ -43,16 +37,15 @@ def logged(
 ) -> FunctionTool:
     """A copy of the tool that goes through the ledger. Deliveries run it with this `context`."""
     # By default the SDK turns an exception into text, which the ledger would take for success.
-    raising = set_function_tool_failure_error_function(copy.copy(tool), None)
+    raising = internals.make_raise(copy.copy(tool))
     schema = tool.params_json_schema
-    origin = get_function_tool_origin(tool)
-    is_agent = origin is not None and origin.type == ToolOriginType.AGENT_AS_TOOL
+    is_agent = internals.is_agent_as_tool(tool)
 
     async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
         try:
             return await unless_error(tool, raising.on_invoke_tool(ctx, arguments))
         except ModelBehaviorError as error:
-            if str(error).partition(":")[0] == f"Invalid JSON input for tool {ctx.tool_name}":
+            if internals.is_bad_arguments(error, ctx.tool_name):
                 raise _BadArguments(str(error)) from error
             raise
 
@@ -91,26 +84,20 @@ def logged(
         if isinstance(error, _BadArguments):
             error = cast(Exception, error.__cause__)
         if error is None or isinstance(error, NotApplied | PartlyApplied | InDoubt):
-            return _pass_on(answer)
-        text = await maybe_invoke_function_tool_failure_error_function(
-            function_tool=tool, context=ctx, error=error
-        )
+            return answer.value if answer.fresh else answer.text
+        text = await internals.error_text(tool, ctx, error)
         if text is None:
             raise error
         # The exception's own words are left to the tool's error function, which may hide them.
         status = answer.outcome.status
         return text if status == Status.FAILED else f"{text}\n{Outcome(status)}"
 
-    async def needs_approval(ctx: RunContextWrapper[Any], args: dict[str, Any], id: str) -> bool:
-        # The SDK also asks a person if validation would change what the rule saw, but it can
-        # tell that only of the original tool.
-        verdict = await evaluate_function_tool_approval(tool, ctx, json.dumps(args), id)
-        return verdict.outcome == "require_approval"
-
     wrapped = copy.copy(tool)
     wrapped.on_invoke_tool = on_invoke_tool
     if callable(tool.needs_approval):
-        wrapped.needs_approval = needs_approval
+        # The SDK also asks a person if validation would change what the rule saw, but it can
+        # tell that only of the original tool.
+        wrapped.needs_approval = partial(internals.needs_approval, tool)
     return wrapped
 
 
@@ -131,7 +118,3 @@ def control(kind: type[ControlCall], steer: Callable[[Asked], Awaitable[str]]) -
         return await steer(Asked(ctx.tool_call_id, kind.name, arguments))
 
     return FunctionTool(kind.name, kind.description(), kind.parameters(), on_invoke_tool)
-
-
-def _pass_on(answer: Answer) -> Any:
-    return answer.value if answer.fresh else answer.text

@@ -1,7 +1,6 @@
 """Copies of agents whose tools go through the ledger. The originals may serve other sessions."""
 
 import copy
-import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from agents import Tool as AgentTool
 from ledger import Tool
 from ledger.adapters.bridge.conversation import Conversation
 from ledger.adapters.bridge.options import name_clash
-from ledger.adapters.openai_agents import local, tools
+from ledger.adapters.openai_agents import internals, local, tools
 from ledger.adapters.openai_agents.history import History
 
 OnReply = Callable[[ModelResponse], Awaitable[None]]
@@ -85,8 +84,8 @@ class Wrapper:
         wrapped = copy.copy(handoff)
         wrapped.on_invoke_handoff = on_invoke_handoff
         # A saved RunState finds its agent by this, and must not find the original.
-        if isinstance(target := handoff._agent_ref and handoff._agent_ref(), Agent):
-            wrapped._agent_ref = weakref.ref(self.wrap(target))
+        if isinstance(target := internals.target_of(handoff), Agent):
+            internals.set_target(wrapped, self.wrap(target))
         return wrapped
 
     async def _all_tools(

@@ -23,6 +23,7 @@ from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Status, Tool
 from ledger.adapters.bridge import Answer, adopt
 from ledger.adapters.bridge.conversation import Asked, Conversation
 from ledger.adapters.bridge.mcp_tools import calling, note_server
+from ledger.adapters.pydantic_ai.internals import original_of
 from ledger.adapters.upstream.destination import server_at
 from ledger.controls import Args
 
@@ -134,10 +135,8 @@ class LedgerToolset(WrapperToolset[Any]):
 
 def _server_of(tool: ToolsetTool[Any]) -> str | None:
     """The destination of a tool of an `MCPToolset`, whose library may not be installed."""
-    while source := getattr(tool, "source_tool", None):  # Through each combination of toolsets.
-        tool = source
     leaves: list[Any] = []
-    tool.toolset.apply(leaves.append)
+    original_of(tool).toolset.apply(leaves.append)
     client = getattr(leaves[0], "client", None) if len(leaves) == 1 else None
     return server_at(getattr(client, "transport", None))
 
