@@ -6,10 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from ledger import Effect, Outcome, Run, Status, Tool
+from ledger import Effect, InDoubt, NotApplied, Outcome, PartlyApplied, Run, Status, Tool
 from ledger.adapters.bridge.declared import Declared, Errors, entered
 
 _GOING_WELL = {Status.APPLIED, Status.STAGED, Status.AWAITING_APPROVAL, Status.QUEUED}
+
+VERDICT_ERRORS = (NotApplied, PartlyApplied, InDoubt)
+"""A tool raises these to tell the ledger what it did, so they never reach the framework."""
 
 
 def call_id(turn: int | str, id: str) -> str:
@@ -21,8 +24,13 @@ def call_id(turn: int | str, id: str) -> str:
     return f"{turn}:{id}"
 
 
+def provider_id(effect: Effect) -> str:
+    """The provider's id for an effect's call, which `call_id` was given."""
+    return (effect.call_id or "").partition(":")[2]
+
+
 @dataclass(frozen=True)
-class Answer:
+class CallResult:
     """What to give the framework for a call: `value` if it is `fresh`, and otherwise `text`.
 
     Attributes:
@@ -45,7 +53,7 @@ class Answer:
         return self.outcome.status not in _GOING_WELL
 
 
-class _Passage:
+class _ToolCapture:
     """Keeps what the tool itself returned or raised, since the log holds only JSON."""
 
     def __init__(self, tool: Tool, keep: Callable[[Any], Any] | None, not_applied: Errors) -> None:
@@ -69,11 +77,13 @@ class _Passage:
         self._returned = [value]
         return kept
 
-    def answer(self, outcome: Outcome) -> Answer:
+    def answer(self, outcome: Outcome) -> CallResult:
         # A read whose result the log cannot hold counts as failed, but the agent can still use it.
         if self._returned and outcome.status in (Status.APPLIED, Status.FAILED):
-            return Answer(outcome, fresh=True, value=self._returned[0])
-        return Answer(outcome, raised=None if outcome.status == Status.APPLIED else self._raised)
+            return CallResult(outcome, fresh=True, value=self._returned[0])
+        return CallResult(
+            outcome, raised=None if outcome.status == Status.APPLIED else self._raised
+        )
 
 
 def _with_defaults(tool: Tool, args: Any, schema: Mapping[str, Any] | None) -> Any:
@@ -101,7 +111,7 @@ def call(
     schema: Mapping[str, Any] | None = None,
     keep: Callable[[Any], Any] | None = None,
     not_applied: Errors = (),
-) -> Answer:
+) -> CallResult:
     """Make a call, or get its logged outcome if it was made before.
 
     Args:
@@ -111,15 +121,15 @@ def call(
             error, it raises as a tool would.
         not_applied: The framework's exceptions that mean that the tool did nothing.
     """
-    passage = _Passage(tool, keep, not_applied)
+    capture = _ToolCapture(tool, keep, not_applied)
 
     def handler(effect: Effect) -> Any:
         assert invoke is not None
-        with passage.inside(effect):
-            return passage.returned(invoke())
+        with capture.inside(effect):
+            return capture.returned(invoke())
 
     args = _with_defaults(tool, args, schema)
-    return passage.answer(run.call(tool, args, call_id=call_id, handler=invoke and handler))
+    return capture.answer(run.call(tool, args, call_id=call_id, handler=invoke and handler))
 
 
 async def acall(
@@ -132,14 +142,14 @@ async def acall(
     schema: Mapping[str, Any] | None = None,
     keep: Callable[[Any], Any] | None = None,
     not_applied: Errors = (),
-) -> Answer:
+) -> CallResult:
     """`call`, for an async framework."""
-    passage = _Passage(tool, keep, not_applied)
+    capture = _ToolCapture(tool, keep, not_applied)
 
     async def handler(effect: Effect) -> Any:
         assert invoke is not None
-        with passage.inside(effect):
-            return passage.returned(await invoke())
+        with capture.inside(effect):
+            return capture.returned(await invoke())
 
     args = _with_defaults(tool, args, schema)
-    return passage.answer(await run.acall(tool, args, call_id=call_id, handler=invoke and handler))
+    return capture.answer(await run.acall(tool, args, call_id=call_id, handler=invoke and handler))

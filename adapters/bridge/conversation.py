@@ -23,7 +23,7 @@ from ledger import (
     UnknownRun,
 )
 from ledger.adapters.bridge import gaps
-from ledger.adapters.bridge.calls import Answer, acall, call_id
+from ledger.adapters.bridge.calls import CallResult, acall, call_id
 from ledger.adapters.bridge.declared import Errors, adopt, detach
 from ledger.adapters.bridge.options import Controls
 from ledger.adapters.bridge.reminder import reminder
@@ -43,7 +43,7 @@ _LOOSE = {Status.QUEUED, Status.RUNNING, Status.IN_DOUBT}
 _NOTHING_TO_TELL = {Status.FAILED, Status.REFUSED, Status.DISCARDED}
 
 
-class Asked(NamedTuple):
+class AskedCall(NamedTuple):
     """One tool call in a model's reply."""
 
     id: str
@@ -55,7 +55,7 @@ class Prompted(TypedEvent, kind="ledger.conversation.prompted"):
     """A user's message follows. It begins a task, and the model cannot go back past it."""
 
 
-class Replied(TypedEvent, kind="ledger.conversation.replied"):
+class CallsAsked(TypedEvent, kind="ledger.conversation.replied"):
     """The model has asked for these calls: the id and the tool of each."""
 
     calls: list[tuple[str, str]]
@@ -67,7 +67,7 @@ class _Position(NamedTuple):
     task_is_new: bool = True
 
     def after(self, event: TypedEvent) -> "_Position":
-        if isinstance(event, Replied):
+        if isinstance(event, CallsAsked):
             return _Position(self.turn + 1, event.calls, task_is_new=False)
         return self._replace(task_is_new=True)
 
@@ -84,15 +84,16 @@ class Conversation:
         self._owns_run = self.run is not run
         self.is_open = self._must_recover = False
         self.was_erased = False
-        """Nothing is erased while a run is open, so this holds until it closes."""
+        """Whether the run has erased events. This cannot change while the run is open."""
         self._erased_turns = 0
         self._unsaved: dict[str, Effect] = {}
 
     async def open(self) -> None:
         if self.is_open:
             return
-        # Opening recovers. An undeclared tool is not registered yet, which is nobody's mistake.
-        for effect in await self._loose_ends():
+        # Opening recovers unfinished effects, and needs their tools. An undeclared one is not
+        # registered until the agent runs, so it is registered here.
+        for effect in await self._unfinished_effects():
             self._must_recover = True
             if effect.tool not in self.ledger.tools:
                 adopt(self.ledger, effect.tool)
@@ -104,10 +105,10 @@ class Conversation:
     async def _count_erased_turns(self) -> None:
         if self.was_erased:
             path = await asyncio.to_thread(gaps.path_of, self.ledger, self.run)
-            self._erased_turns = sum(e.erased and e.kind == Replied.__kind__ for e in path)
+            self._erased_turns = sum(e.erased and e.kind == CallsAsked.__kind__ for e in path)
 
     async def context(self, *, notify: bool = False) -> list[Any]:
-        """The run's context, with `gaps.GAP` for each erased message, and word of their calls."""
+        """The run's context, with `gaps.GAP` for each erased message, and their calls listed."""
         await self.open()
         context = await self.run.acontext(notify=notify)
         if not self.was_erased:
@@ -115,21 +116,22 @@ class Conversation:
         path = await asyncio.to_thread(gaps.path_of, self.ledger, self.run)
         context, ids = gaps.with_gaps(context, path), gaps.effects_beside_gaps(path)
         places = [index for index, each in enumerate(context) if each is gaps.GAP]
-        # If only the last message is gone, its turn may be unfinished. Nothing can follow that.
+        # If only the last message is erased, calls may still await their results, and providers
+        # allow no other message in between.
         if ids and places != [len(context) - 1]:
             effects = await self.run.aeffects()
             if message := reminder(each for each in effects if each.id in ids):
                 context.insert(places[-1] + 1, message)
         return context
 
-    async def _loose_ends(self) -> list[Effect]:
+    async def _unfinished_effects(self) -> list[Effect]:
         try:
             return await self.ledger.aeffects(self.run.name, status=_LOOSE)
         except UnknownRun:
             return []
 
     async def tools_are_ready(self) -> None:
-        """Send what recovery could not, while the agent's tools were out of its reach."""
+        """Recover again, since opening the run could not yet send with the agent's tools."""
         await self.open()
         if self._must_recover:
             self._must_recover = False
@@ -150,7 +152,7 @@ class Conversation:
     # Turns.
 
     def _position(self) -> _Position:
-        position = self.run.fold((Prompted, Replied), _Position.after, _Position())
+        position = self.run.fold((Prompted, CallsAsked), _Position.after, _Position())
         # An erased turn still counts. Otherwise later calls would take the ids of earlier ones.
         return position._replace(turn=position.turn + self._erased_turns)
 
@@ -158,7 +160,7 @@ class Conversation:
         """Call this before logging a user's message."""
         await self.run.alog(Prompted())
 
-    async def replied(self, calls: Sequence[Asked]) -> None:
+    async def replied(self, calls: Sequence[AskedCall]) -> None:
         """Call this before logging a model's reply, and before making any of its calls."""
         if not calls:
             return
@@ -168,7 +170,7 @@ class Conversation:
         for each in calls:
             if each.tool in self.controls and (label := label_set_by(each.tool, each.args)):
                 await self.run.acheckpoint(label)
-        await self.run.alog(Replied(calls=[(each.id, each.tool) for each in calls]))
+        await self.run.alog(CallsAsked(calls=[(each.id, each.tool) for each in calls]))
 
     # Calls.
 
@@ -182,7 +184,7 @@ class Conversation:
         schema: Mapping[str, Any] | None = None,
         keep: Callable[[Any], Any] | None = None,
         not_applied: Errors = (),
-    ) -> Answer:
+    ) -> CallResult:
         """`acall`, in the current turn. Without an `id`, it is never answered from the log."""
         await self.open()
         answer = await acall(
@@ -201,12 +203,12 @@ class Conversation:
         return answer
 
     def saved(self, ids: Iterable[str] | None = None) -> None:
-        """The results of these calls, or of all, are in the logged history."""
+        """Record that the results of these calls, or of all calls, are in the logged history."""
         for id in list(self._unsaved) if ids is None else ids:
             self._unsaved.pop(id, None)
 
     def give_up_on_results(self, ids: Iterable[str] | None = None) -> None:
-        """The model will not get these results, or any that are unsaved. A notice will tell it."""
+        """Log these results, or all unsaved ones, as lost. A notice will then tell the model."""
         for id in list(self._unsaved) if ids is None else ids:
             if effect := self._unsaved.pop(id, None):
                 self.run.hand_over(effect, lost=True)
@@ -214,7 +216,7 @@ class Conversation:
     # Controls.
 
     async def steer(
-        self, call: Asked, *, leaving: Callable[[], Awaitable[object]] | None = None
+        self, call: AskedCall, *, leaving: Callable[[], Awaitable[object]] | None = None
     ) -> ControlResult:
         """Answer a call of a control. With a `report`, the history must be read again.
 

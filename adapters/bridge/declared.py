@@ -39,7 +39,7 @@ def current_effect() -> Effect:
 
 @contextmanager
 def entered(effect: Effect, not_applied: Errors) -> Iterator[None]:
-    """Surrounds a framework's tool, and puts its errors into the ledger's language."""
+    """Surrounds a framework's tool. It sets `current_effect`, and maps errors to `NotApplied`."""
     token = _CURRENT.set(effect)
     try:
         yield
@@ -55,7 +55,7 @@ def entered(effect: Effect, not_applied: Errors) -> Iterator[None]:
 class _Sender:
     send: Send
     owes: set[str] = field(default_factory=set)
-    """Once its agent has left: the ids of the calls for whose sake it is kept."""
+    """The ids of the unsent effects for which it is kept after its agent has finished."""
 
 
 class Declared(Tool):
@@ -63,9 +63,9 @@ class Declared(Tool):
 
     not_applied: Errors
     waits: bool
-    """A call may be sent later, from its logged arguments."""
+    """Whether a call may be sent later, from its logged arguments."""
     adopted = False
-    """An agent has turned out to have a tool of this name."""
+    """Whether an agent with a tool of this name has been seen."""
     _senders: dict[str | None, _Sender]
 
     def replace(self, *, name: str | None = None, **options: Any) -> Self:
@@ -198,7 +198,7 @@ def adopt(
 
 
 def _warn_of_near_misses(ledger: Ledger, name: str) -> None:
-    """Only a warning: the declaration may be for a tool of another agent, or one yet to come."""
+    """Warn of a likely typo. It is no error, since the declaration may be for another agent."""
     for each in list(ledger.tools.values()):
         if isinstance(each, Declared) and not each.adopted:
             is_near = difflib.SequenceMatcher(None, name.lower(), each.name.lower()).ratio() > 0.85

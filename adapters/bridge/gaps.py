@@ -7,7 +7,9 @@ from ledger import Event, Ledger, Run
 GAP: Any = object()
 """Stands in a context for a message that was erased."""
 
-GONE = "The result of this call was erased. The call may have been made, so do not repeat it."
+ERASED_RESULT = (
+    "The result of this call was erased. The call may have been made, so do not repeat it."
+)
 
 
 def was_erased(ledger: Ledger, run: str) -> bool:

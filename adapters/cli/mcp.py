@@ -34,9 +34,9 @@ def mcp(
     With no input (< /dev/null), check the policy, recover the run and list the tools.
     """
     # The SDK is an extra, and would slow every other command.
-    from ledger.adapters.mcp.policy import Policy
+    from ledger.adapters.mcp.policy import ServerPolicy
     from ledger.adapters.mcp.stdio import serve
 
     with redirect_stdout(sys.stderr):  # What a module prints must not reach the host.
         function = load_optional(redact)
-    asyncio.run(serve(db, run, Policy(policy), command, function, destination))
+    asyncio.run(serve(db, run, ServerPolicy(policy), command, function, destination))

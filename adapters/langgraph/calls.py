@@ -1,4 +1,4 @@
-"""One call of a LangChain tool: into the ledger's language, and back into LangGraph's."""
+"""One call of a LangChain tool, with its result translated for the ledger and back again."""
 
 import json
 from collections.abc import Iterator
@@ -14,19 +14,20 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from ledger import InDoubt, NotApplied, Outcome, PartlyApplied, Status, Tool
+from ledger import InDoubt, NotApplied, Outcome, Status, Tool
 from ledger.adapters import bridge
+from ledger.adapters.bridge.calls import VERDICT_ERRORS
 from ledger.adapters.langgraph import ids, tools
 from ledger.adapters.langgraph.events import Returned
 from ledger.adapters.langgraph.ids import CallId
 from ledger.adapters.langgraph.place import Place
 from ledger.adapters.langgraph.threads import Thread
-from ledger.adapters.langgraph.values import ERASED, Draft
+from ledger.adapters.langgraph.values import ERASED, ValueBatch
 
-Reply = ToolMessage | Command[Any]
+ToolReply = ToolMessage | Command[Any]
 
 
-class _Witness(BaseCallbackHandler):
+class _ErrorListener(BaseCallbackHandler):
     """Sees a tool's exception before `handle_tool_errors` makes text of it."""
 
     run_inline = True
@@ -40,8 +41,8 @@ class _Witness(BaseCallbackHandler):
             self.error = error
 
 
-_WITNESS = ContextVar[BaseCallbackHandler | None]("ledger_langgraph_witness", default=None)
-register_configure_hook(_WITNESS, inheritable=False)
+_LISTENER = ContextVar[BaseCallbackHandler | None]("ledger_langgraph_errors", default=None)
+register_configure_hook(_LISTENER, inheritable=False)
 
 
 def messages_of(state: Any) -> list[AnyMessage]:
@@ -70,7 +71,8 @@ def _made_before(thread: Thread, id: CallId, old: str) -> str | None:
     def is_same(logged: str | None) -> bool:
         if logged == old or not thread.history.has_gaps:
             return logged == old
-        # With a reply erased, a node has lost the one that asked, or takes up the one before.
+        # After an erasure, the reply that asked may be gone, or the node may be rerunning an
+        # earlier reply. So the id cannot be compared whole.
         other = CallId.parse(logged)
         is_alike = (other.maker, other.asked) == (id.maker, id.asked)
         return is_alike and (other.reply == id.reply if id.reply else other.step == id.step)
@@ -85,7 +87,7 @@ def message_for(call: ToolCall, text: str, *, is_error: bool = False) -> ToolMes
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status=status)
 
 
-class Call:
+class GraphCall:
     def __init__(
         self, place: Place, request: ToolCallRequest, tool: Tool, serde: SerializerProtocol
     ) -> None:
@@ -99,14 +101,14 @@ class Call:
         self._is_handled = False
 
     def take_as_edited(self) -> None:
-        """Its id names a call with other arguments. One that a person has edited is another."""
+        """Take a new id, because a person has edited the arguments that were logged under this."""
         if self.id == str(self._id):
             self._id = self._id._replace(edits=self._id.edits + 1)
         self.id = str(self._id)
 
     @property
     def options(self) -> dict[str, Any]:
-        """For `bridge.call`. LangGraph runs an interrupted tool again from its first line."""
+        """For `bridge.call`. An interrupt counts as not applied, as LangGraph reruns the tool."""
         schema = self.request.tool and tools.schema_of(self.request.tool)
         return {"call_id": self.id, "schema": schema, "not_applied": (GraphBubbleUp,)}
 
@@ -114,26 +116,28 @@ class Call:
     def entering(self) -> Iterator[None]:
         """Surrounds the framework's handler, whose reply goes in `reply`. Raises if that failed."""
         self.reply, self._is_handled = None, False
-        token = _WITNESS.set(witness := _Witness(self.call["id"]))
+        token = _LISTENER.set(listener := _ErrorListener(self.call["id"]))
         try:
             yield
         except ParentCommand as handoff:  # It has finished, and says where the graph goes next.
             self.reply = handoff
         except Exception as error:
-            if self._is_misfit() and not isinstance(error, GraphBubbleUp):
+            if self._has_bad_arguments() and not isinstance(error, GraphBubbleUp):
                 self.reply = error
                 raise NotApplied(f"Bad arguments. {error}") from error
             raise
         finally:
-            _WITNESS.reset(token)
+            _LISTENER.reset(token)
         if failure := tools.error_in(self.reply):
             self._is_handled = True
-            if self._is_misfit():
+            if self._has_bad_arguments():
                 raise NotApplied(failure.text)
-            raise witness.error if isinstance(witness.error, Exception) else InDoubt(failure.text)
+            raise listener.error if isinstance(listener.error, Exception) else InDoubt(failure.text)
 
-    def _is_misfit(self) -> bool:
-        return bool(self.request.tool and tools.is_misfit(self.request.tool, self.call["args"]))
+    def _has_bad_arguments(self) -> bool:
+        return bool(
+            self.request.tool and tools.has_bad_arguments(self.request.tool, self.call["args"])
+        )
 
     def keep(self) -> Any:
         """Return the result for the log. A reply that this would not rebuild is logged first."""
@@ -144,16 +148,16 @@ class Call:
             thread = self.place.thread
             key = self.id if self.tool.read_only else bridge.current_effect().id
             with thread.lock:
-                draft = Draft(thread.history.values, self._serde)
+                batch = ValueBatch(thread.history.values, self._serde)
                 try:
-                    ref = draft.store(reply)
+                    ref = batch.store(reply)
                 except TypeError:  # The tool has worked. LangGraph reports what it cannot save.
                     return result
-                kept = Returned(key=key, reply=ref, raised=raised, numbers=draft.count)
-                thread.log(*draft.events, kept)
+                kept = Returned(key=key, reply=ref, raised=raised, numbers=batch.count)
+                thread.log(*batch.events, kept)
         return result
 
-    def conclude(self, answer: bridge.Answer) -> Reply:
+    def conclude(self, answer: bridge.CallResult) -> ToolReply:
         """Return or raise what the graph would have had from the tool, plus what the log knows."""
         outcome, thread = answer.outcome, self.place.thread
         effect = None if outcome.status == Status.REFUSED else outcome.effect
@@ -161,9 +165,7 @@ class Call:
             with thread.lock:
                 thread.made[effect.id] = effect.call_id, effect.tool
         error = self.reply if answer.raised and isinstance(self.reply, Exception) else answer.raised
-        if error and not (
-            self._is_handled or isinstance(error, NotApplied | PartlyApplied | InDoubt)
-        ):
+        if error and not (self._is_handled or isinstance(error, VERDICT_ERRORS)):
             if effect and outcome.status != Status.FAILED:
                 # Whoever catches this will not tell the model that it may have happened.
                 self.run.hand_over(effect, lost=True)
@@ -178,10 +180,10 @@ class Call:
         if self._is_handled and outcome.status != Status.FAILED:
             _append(tools.messages_in(self.reply)[-1], str(Outcome(outcome.status)))
         if answer.fresh or self._is_handled:
-            return cast(Reply, self.reply)
+            return cast(ToolReply, self.reply)
         return message_for(self.call, answer.text, is_error=answer.is_error)
 
-    def _replay(self, outcome: Outcome) -> Reply:
+    def _replay(self, outcome: Outcome) -> ToolReply:
         with self.place.thread.lock:
             history = self.place.thread.history
             kept = history.returned.get(outcome.effect.id if outcome.effect else self.id)
@@ -191,7 +193,7 @@ class Call:
             return message_for(self.call, _text_of(outcome.result) if is_plain else str(outcome))
         if kept and kept.raised:
             raise ParentCommand(reply)
-        return cast(Reply, reply)
+        return cast(ToolReply, reply)
 
 
 def _text_of(result: Any) -> str:

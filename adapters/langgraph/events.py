@@ -31,8 +31,10 @@ class Items(TypedEvent, kind="ledger.langgraph.items", rewinds=False):
 
 
 class Referring(TypedEvent):
+    """An event that refers to values by their numbers."""
+
     numbers: int
-    """How many numbers are taken, so that none is given out again after an erasure."""
+    """How many value numbers are in use, so that none is given out again after an erasure."""
 
 
 class Saved(Referring, kind="ledger.langgraph.saved", version=2, rewinds=False):
@@ -78,7 +80,7 @@ class Returned(Referring, kind="ledger.langgraph.returned", rewinds=False):
     raised: bool
 
 
-class Marked(Referring, kind="ledger.langgraph.marked", rewinds=False):
+class ModelCheckpoint(Referring, kind="ledger.langgraph.checkpoint", rewinds=False):
     """A model's checkpoint: the offset of its label, and the messages that go with it."""
 
     scope: str
@@ -127,4 +129,15 @@ class Gap(TypedEvent):
     of: type[TypedEvent]
 
 
-EVENTS = (Value, Items, Saved, Wrote, Returned, Marked, Rewinding, Rewound, Hidden, Cleared)
+EVENTS = (
+    Value,
+    Items,
+    Saved,
+    Wrote,
+    Returned,
+    ModelCheckpoint,
+    Rewinding,
+    Rewound,
+    Hidden,
+    Cleared,
+)

@@ -32,7 +32,7 @@ ROOT = ""
 """The namespace of the graph itself. Each subgraph has another."""
 
 _BY_POSITION = (RESUME, TASKS)
-"""In these lists, answers and tasks are known by their places."""
+"""LangGraph finds the items of these channels by index, so an erased one leaves a None."""
 
 
 @dataclass
@@ -64,7 +64,7 @@ class Point:
         return self.saved.metadata.get("parents") or {}
 
 
-class History:
+class ThreadHistory:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         """Keeps readers from a batch that is half folded in. It is never held across I/O, so a
@@ -77,14 +77,14 @@ class History:
         self.writes: dict[tuple[str, str], dict[tuple[str, int], tuple[str, str, e.Ref]]] = {}
         self.message_ids: dict[int, str] = {}
         self.returned: dict[str, e.Returned] = {}
-        self.marks: dict[tuple[str, str], list[e.Marked]] = {}
+        self.model_checkpoints: dict[tuple[str, str], list[e.ModelCheckpoint]] = {}
         self.rewinding: e.Rewinding | None = None
         self.is_rewinding = False
         self.cut_off: set[str] = set()
         """The namespaces whose last step may be among what was erased."""
         self.has_gaps = False
 
-    def after(self, event: TypedEvent) -> "History":
+    def after(self, event: TypedEvent) -> "ThreadHistory":
         match event:
             case e.Value() | e.Items():
                 self.values.add(event)
@@ -98,8 +98,8 @@ class History:
                         writes[event.task, index] = event.path, channel, ref
             case e.Returned():
                 self.returned[event.key] = event
-            case e.Marked():
-                self.marks.setdefault((event.scope, event.label), []).append(event)
+            case e.ModelCheckpoint():
+                self.model_checkpoints.setdefault((event.scope, event.label), []).append(event)
             case e.Rewinding():
                 self.rewinding, self.is_rewinding = event, True
                 self.at |= event.at
@@ -112,7 +112,7 @@ class History:
                     if point := self.point(ns, id):
                         point.hidden = True
             case e.Cleared() | e.Gap(of=e.Cleared):
-                return History()
+                return ThreadHistory()
             case e.Gap():
                 self._lose(event.of)
         if isinstance(event, e.Referring):
@@ -125,8 +125,8 @@ class History:
         if kind in (e.Saved, e.Wrote, e.Hidden):
             self.cut_off.update(self.points)
             self.at = dict.fromkeys(self.at, "")  # Going on from any of them is a backtrack.
-        elif kind is e.Marked:
-            self.marks.clear()
+        elif kind is e.ModelCheckpoint:
+            self.model_checkpoints.clear()
         elif kind in (e.Rewinding, e.Rewound):
             self.rewinding, self.is_rewinding = None, False
 
@@ -155,7 +155,7 @@ class History:
     def latest(self, ns: str) -> Point | None:
         return max(self.visible(ns), key=lambda point: point.saved.id, default=None)
 
-    def check_whole(self, thread: str, ns: str) -> None:
+    def check_not_cut_off(self, thread: str, ns: str) -> None:
         if ns in self.cut_off and self.latest(ns):
             raise NotAllowed(
                 f"The last step of thread {thread!r} was erased, so going on would repeat older "
@@ -166,7 +166,7 @@ class History:
     def is_current(self, point: Point) -> bool:
         return self.at[point.saved.ns] == point.saved.id
 
-    # As LangGraph wants it. Each is a copy, which the graph is free to change.
+    # These give copies in LangGraph's own types, which the graph is free to change.
 
     def checkpoint(self, thread: str, point: Point, serde: SerializerProtocol) -> CheckpointTuple:
         saved = point.saved
@@ -175,7 +175,7 @@ class History:
             if (value := self._load(channel, ref, serde)) is not ERASED:
                 pending.append((task, channel, value))
             elif channel not in WRITES_IDX_MAP:  # Those say that a task has not finished.
-                pending.append((task, NO_WRITES, None))  # Or it would be run again.
+                pending.append((task, NO_WRITES, None))  # So the task is not run again.
                 if not _accumulates(channel, channels.get(channel)):
                     channels.pop(channel, None)
         checkpoint = {**deepcopy(saved.rest), "id": saved.id, "channel_values": channels}

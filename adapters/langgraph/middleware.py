@@ -14,14 +14,14 @@ from ledger import CallMismatch, InvalidTool, InvalidValue, NotAllowed, Tool
 from ledger.adapters import bridge
 from ledger.adapters.bridge import Declared
 from ledger.adapters.bridge.options import USUAL_CONTROLS, choose_controls, name_clash
-from ledger.adapters.langgraph.calls import Call, Reply, message_for, messages_of
+from ledger.adapters.langgraph.calls import GraphCall, ToolReply, message_for, messages_of
 from ledger.adapters.langgraph.internals import leads_to_another_middleware
-from ledger.adapters.langgraph.place import arrive
+from ledger.adapters.langgraph.offload import in_thread, on_callers_loop
+from ledger.adapters.langgraph.place import enter_node
 from ledger.adapters.langgraph.saver import LedgerSaver, thread_of
 from ledger.adapters.langgraph.steering import Steering
 from ledger.adapters.langgraph.threads import Thread
 from ledger.adapters.langgraph.tools import StandIn, adopt
-from ledger.adapters.langgraph.workers import in_thread, on_callers_loop
 from ledger.controls import asteer, steer
 
 
@@ -81,10 +81,10 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     # The model's turn.
 
     def before_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        with arrive(self._saver, get_config(), runtime.execution_info) as place:
+        with enter_node(self._saver, get_config(), runtime.execution_info) as place:
             steering = Steering(place, messages_of(state), self._saver.serde)
             if "backtrack" in self._controls:
-                steering.mark_start()
+                steering.set_start_checkpoint()
             return {"messages": update} if (update := steering.update()) else None
 
     async def abefore_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
@@ -109,20 +109,20 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
             return await handler(request)
 
     def _with_recap(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        with arrive(self._saver, get_config(), request.runtime.execution_info) as place:
+        with enter_node(self._saver, get_config(), request.runtime.execution_info) as place:
             recap = Steering(place, request.messages, self._saver.serde).recap()
         return request.override(messages=[*request.messages, *recap]) if recap else request
 
     # The tools' turn.
 
     def wrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]
-    ) -> Reply:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolReply]
+    ) -> ToolReply:
         _check_is_last(handler)
         if request.tool is None:  # LangGraph tells the model which tools there are.
             return handler(request)
         with self._saver._threads.using(thread_of(request.runtime.config)) as thread:
-            if not isinstance(call := self._begin(thread, request), Call):
+            if not isinstance(call := self._begin(thread, request), GraphCall):
                 return call
 
             def invoke() -> Any:
@@ -142,13 +142,13 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                     return call.conclude(answer)
 
     async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
-    ) -> Reply:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolReply]]
+    ) -> ToolReply:
         _check_is_last(handler)
         if request.tool is None:
             return await handler(request)
         with self._saver._threads.using(thread_of(request.runtime.config)) as thread:
-            if not isinstance(call := await in_thread(self._begin, thread, request), Call):
+            if not isinstance(call := await in_thread(self._begin, thread, request), GraphCall):
                 return call
 
             async def invoke() -> Any:
@@ -167,17 +167,17 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                 else:
                     return await in_thread(call.conclude, answer)
 
-    def _begin(self, thread: Thread, request: ToolCallRequest) -> Call | ToolMessage:
+    def _begin(self, thread: Thread, request: ToolCallRequest) -> GraphCall | ToolMessage:
         """Get a call ready, or carry it out if it is a control."""
         runtime, tool, asked = request.runtime, request.tool, request.tool_call
         assert tool is not None
         self._adopt(thread, [*runtime.tools, tool])
-        with arrive(self._saver, runtime.config, runtime.execution_info) as place:
+        with enter_node(self._saver, runtime.config, runtime.execution_info) as place:
             steering = Steering(place, messages_of(request.state), self._saver.serde)
             if "checkpoint" in self._controls:
-                steering.mark_turn(asked)
+                steering.set_checkpoints_of_turn(asked)
             if not isinstance(tool, StandIn) or tool.own:
-                return Call(place, request, thread.ledger.tools[tool.name], self._saver.serde)
+                return GraphCall(place, request, thread.ledger.tools[tool.name], self._saver.serde)
             if result := steering.steer(asked):
                 return message_for(asked, result.text, is_error=result.is_error)
             run = thread.run

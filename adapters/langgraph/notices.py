@@ -24,17 +24,17 @@ def read(run: Run) -> list[str | None]:
     return texts
 
 
-def _mark(run: Run) -> dict[str, Any]:
+def _recap_header(run: Run) -> dict[str, Any]:
     """What the last recap's rewrite began with."""
     return next((each for each in run.context(notify=False) if "dropped" in each), {})
 
 
 def recap(run: Run, through: str, heard: int) -> None:
     """Log a recap that covers the effects up to that one. Notices that are still unheard stay."""
-    texts, replaced = read(run), _mark(run).get("recap_at")
+    texts, replaced = read(run), _recap_header(run).get("recap_at")
     kept = [None if at < heard or at == replaced else text for at, text in enumerate(texts)]
-    mark = {"dropped": 0, "recap_at": len(texts), "through": through}
-    messages: list[dict[str, Any]] = [{"role": "system", "content": _COMPACTED, **mark}]
+    header = {"dropped": 0, "recap_at": len(texts), "through": through}
+    messages: list[dict[str, Any]] = [{"role": "system", "content": _COMPACTED, **header}]
     for text in kept:
         if text is not None:
             messages.append({"role": "user", "content": text})
@@ -43,24 +43,26 @@ def recap(run: Run, through: str, heard: int) -> None:
         else:
             messages.append({"dropped": 1})
     run.rewrite(messages)
-    if run.take_notice() is None:  # The notices that stay say it all. The next is no recap.
+    if run.take_notice() is None:  # There was nothing to add, so the next notice is no recap.
         del messages[0]["recap_at"]
         run.rewrite(messages)
         run.take_notice()
 
 
 def as_messages(thread: Thread, heard: int) -> list[AnyMessage]:
-    """Each has its own id, so an agent and a subagent that share their messages add it once."""
+    """The unheard notices. Their ids are stable, so agents that share messages add each once."""
     if not any(texts := read(thread.run)[heard:]):
         return []
-    mark = _mark(thread.run)
+    header = _recap_header(thread.run)
     logged = thread.ledger.iter_events(thread.name, kinds=["notified"])
     offsets = {each.content.get("text"): each.offset for each in logged if not each.erased}
     messages: list[AnyMessage] = []
     for index, text in enumerate(texts, heard):
         if text is not None:
             kind = (
-                f"{_RECAP}{mark['through']}" if mark.get("recap_at") == index else "ledger-notice"
+                f"{_RECAP}{header['through']}"
+                if header.get("recap_at") == index
+                else "ledger-notice"
             )
             messages.append(HumanMessage(text, id=f"{kind}-{offsets.get(text, index)}"))
     return messages

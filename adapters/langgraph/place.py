@@ -15,12 +15,12 @@ from ledger.adapters.langgraph.internals import CONFIG_KEY_CHECKPOINT_MAP, CONFI
 from ledger.adapters.langgraph.saver import LedgerSaver, thread_of
 from ledger.adapters.langgraph.threads import Thread
 
-_PATIENCE_SECONDS = 60
+_SAVE_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Place:
-    """`point` is the innermost checkpoint. It is not `own` in a subgraph that keeps none."""
+    """`point` is the innermost checkpoint. `own` is false in a subgraph that keeps none itself."""
 
     thread: Thread
     point: Point
@@ -30,10 +30,10 @@ class Place:
 
 
 @contextmanager
-def arrive(
+def enter_node(
     saver: LedgerSaver, config: RunnableConfig, info: ExecutionInfo | None
 ) -> Iterator[Place]:
-    """Lock the thread, once the node's checkpoints are in the log and the branch is under them.
+    """Lock the thread, once the node's checkpoints are logged and the run is on their branch.
 
     LangGraph saves in the background. A tool that ran ahead of that would, after a crash, belong
     to a reply that nobody remembers, and the model would ask for it again under a new id.
@@ -57,7 +57,8 @@ def arrive(
                 "Compile it with checkpointer=saver."
             )
         if not thread.lock.wait_for(
-            lambda: all(thread.history.point(*each) for each in saved.items()), _PATIENCE_SECONDS
+            lambda: all(thread.history.point(*each) for each in saved.items()),
+            _SAVE_TIMEOUT_SECONDS,
         ):
             raise NotAllowed(
                 f"The checkpoint of this step of thread {name!r} was not saved, so the step cannot "
@@ -66,7 +67,7 @@ def arrive(
         travel.finish(thread)
         root = thread.history.points[ROOT][saved[ROOT]]
         own = thread.history.by_id.get(info.checkpoint_id)
-        if due := travel.plan(thread, root, own or root, partial(saver._sought.take, name)):
+        if due := travel.plan(thread, root, own or root, partial(saver._read_when_old.take, name)):
             thread.log(due)
             travel.finish(thread)
         graph, _, task = info.checkpoint_ns.rpartition("|")

@@ -1,4 +1,4 @@
-"""Seeing that the model can no longer read some of its own calls.
+"""Detecting that the model can no longer see some of its own calls.
 
 LangGraph has no hook for compaction. A summary, a `RemoveMessage`, a trimmed request and an erasure
 all show in the same way: an effect stands, and the messages hold neither its call nor a recap.
@@ -44,7 +44,7 @@ def due(place: Place, messages: Sequence[AnyMessage], serde: SerializerProtocol)
 
 
 def _calls_in(messages: Sequence[AnyMessage], *, need_results: bool) -> set[tuple[str, str]]:
-    """Each call by its reply and its id. Format 1 does not name the reply, so by its tool too."""
+    """Each call as (reply, id), and as (tool, id) too, since format 1 does not name the reply."""
     found: set[tuple[str, str]] = set()
     answered: set[str] = set()
     for message in reversed(messages):
@@ -60,7 +60,7 @@ def _calls_in(messages: Sequence[AnyMessage], *, need_results: bool) -> set[tupl
 
 
 def _node(ns: str) -> str:
-    """A subgraph has a new namespace each time that it runs."""
+    """A namespace without its task ids, which are new each time that a subgraph runs."""
     return re.sub(r":[^|]*", "", ns)
 
 

@@ -21,9 +21,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from ledger import InvalidValue, Ledger, Run, TypedEvent, UnknownRun
 from ledger.adapters.bridge.options import check_arguments
 from ledger.adapters.langgraph import saving, travel
-from ledger.adapters.langgraph.history import ROOT, History, Point, config_of, fold
+from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory, config_of, fold
+from ledger.adapters.langgraph.offload import in_thread
 from ledger.adapters.langgraph.threads import Thread, Threads
-from ledger.adapters.langgraph.workers import in_thread
 
 
 class LedgerSaver(BaseCheckpointSaver[int]):
@@ -51,12 +51,12 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         super().__init__(serde=serde)
         self.ledger = ledger
         self._threads = Threads(ledger, idle, wait)
-        self._sought = travel.Recent()
-        """Checkpoints that were old when they were read."""
-        self._named = travel.Recent()
-        """Namespaces that have lost their last step, and of which an older one was read."""
-        self._namespaces = travel.Recent()
-        """A graph reads its namespace before it starts, unless it keeps no checkpoints."""
+        self._read_when_old = travel.RecentReads()
+        """Checkpoints that were already old when read. Going on from one is time travel."""
+        self._read_by_id = travel.RecentReads()
+        """Namespaces whose last step was erased, and from which a checkpoint was read by id."""
+        self._namespaces = travel.RecentReads()
+        """Namespaces that were read. A graph that keeps checkpoints reads its own at the start."""
 
     @contextmanager
     def run(self, thread_id: object) -> Iterator[Run]:
@@ -93,18 +93,18 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         self._namespaces.add(name, ns)
 
         # Having read a named checkpoint, LangGraph looks at the latest only to compare their ids.
-        compares = not id and "checkpoint_id" in where and self._named.take(name, ns)
+        compares = not id and "checkpoint_id" in where and self._read_by_id.take(name, ns)
 
-        def look(history: History) -> CheckpointTuple | None:
+        def look(history: ThreadHistory) -> CheckpointTuple | None:
             if id and ns in history.cut_off:
-                self._named.add(name, ns)
+                self._read_by_id.add(name, ns)
             elif not (id or compares):
-                history.check_whole(name, ns)
+                history.check_not_cut_off(name, ns)
             point = history.point(ns, id) if id else history.latest(ns)
             if point is None or point.hidden:
                 return None
             if not history.is_current(point) or (id and point.root != history.at.get(ROOT)):
-                self._sought.add(name, point.saved.id)
+                self._read_when_old.add(name, point.saved.id)
             return history.checkpoint(name, point, self.serde)
 
         return self._threads.read(name, look)
@@ -121,12 +121,14 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         ns, id = where.get("checkpoint_ns"), where.get("checkpoint_id")
         bound = (before or {}).get("configurable", {}).get("checkpoint_id")
 
-        def matches(history: History, point: Point) -> bool:
+        def matches(history: ThreadHistory, point: Point) -> bool:
             saved, metadata = point.saved, history.metadata(point, self.serde) if filter else {}
             has_all = all(metadata.get(key) == each for key, each in (filter or {}).items())
             return has_all and id in (None, saved.id) and (not bound or saved.id < bound)
 
-        def look(name: str, history: History) -> builtins.list[tuple[str, History, Point]]:
+        def look(
+            name: str, history: ThreadHistory
+        ) -> builtins.list[tuple[str, ThreadHistory, Point]]:
             return [(name, history, e) for e in history.visible(ns) if matches(history, e)]
 
         names = [str(where["thread_id"])] if "thread_id" in where else self._threads.names()
@@ -138,7 +140,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
             with history.lock:
                 checkpoint = history.checkpoint(name, point, self.serde)
                 if ns and bound and limit == 1 and not history.is_current(point):
-                    self._sought.add(name, point.saved.id)  # How a subgraph follows a fork.
+                    self._read_when_old.add(name, point.saved.id)  # How a subgraph follows a fork.
             yield checkpoint
 
     def get_delta_channel_history(
@@ -147,7 +149,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         where = config["configurable"]
         ns, id = where.get("checkpoint_ns", ROOT), where.get("checkpoint_id")
 
-        def look(history: History) -> dict[str, DeltaChannelHistory]:
+        def look(history: ThreadHistory) -> dict[str, DeltaChannelHistory]:
             point = history.point(ns, id) if id else history.latest(ns)
             return {channel: history.deltas(point, channel, self.serde) for channel in channels}
 
@@ -165,7 +167,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         name, where = thread_of(config), config["configurable"]
         metadata, sought = (
             get_checkpoint_metadata(config, metadata),
-            partial(self._sought.take, name),
+            partial(self._read_when_old.take, name),
         )
         with self._writing(name) as thread:
             saving.save(thread, where, checkpoint, metadata, new_versions, self.serde, sought)
@@ -187,11 +189,15 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         """Copy the checkpoints. The effects stay with the source, so the copy cannot undo them."""
         events = builtins.list[TypedEvent]()
         with suppress(UnknownRun):
-            events = fold(self.ledger, str(source_thread_id), saving.portable, builtins.list)
+            events = fold(
+                self.ledger, str(source_thread_id), saving.collect_for_copy, builtins.list
+            )
         if events:
-            reduce(History.after, events, History()).check_whole(str(source_thread_id), ROOT)
+            reduce(ThreadHistory.after, events, ThreadHistory()).check_not_cut_off(
+                str(source_thread_id), ROOT
+            )
             with self._writing(str(target_thread_id)) as thread:
-                saving.paste(thread, events)
+                saving.save_copy(thread, events)
 
     # Deleting hides checkpoints and undoes nothing. The log keeps them until it is erased.
 
@@ -204,7 +210,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         ids = set(map(str, run_ids))
 
-        def pick(history: History) -> builtins.list[Point]:
+        def pick(history: ThreadHistory) -> builtins.list[Point]:
             return [each for each in history.visible() if each.saved.metadata.get("run_id") in ids]
 
         for name in self._threads.names() if ids else ():
@@ -214,7 +220,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         if strategy not in ("keep_latest", "delete"):
             raise InvalidValue(f"strategy= must be 'keep_latest' or 'delete', not {strategy!r}.")
 
-        def pick(history: History) -> builtins.list[Point]:
+        def pick(history: ThreadHistory) -> builtins.list[Point]:
             latest = {ns: history.latest(ns) for ns in history.points}
             return [each for each in history.visible() if each is not latest[each.saved.ns]]
 
@@ -224,7 +230,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
             else:
                 self._hide(name, pick)
 
-    def _hide(self, name: str, pick: Callable[[History], Sequence[Point]]) -> None:
+    def _hide(self, name: str, pick: Callable[[ThreadHistory], Sequence[Point]]) -> None:
         if self._threads.read(name, pick):
             with self._writing(name) as thread:
                 saving.hide(thread, pick(thread.history))

@@ -15,10 +15,10 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from ledger import InvalidValue, Status, TypedEvent
 from ledger.adapters.langgraph import events as e
 from ledger.adapters.langgraph import notices, travel
-from ledger.adapters.langgraph.history import ROOT, History, Point
+from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory
 from ledger.adapters.langgraph.internals import CONFIG_KEY_CHECKPOINT_MAP
 from ledger.adapters.langgraph.threads import Thread
-from ledger.adapters.langgraph.values import Draft
+from ledger.adapters.langgraph.values import ValueBatch
 
 
 def save(
@@ -28,7 +28,7 @@ def save(
     metadata: Mapping[str, Any],
     changed: ChannelVersions,
     serde: SerializerProtocol,
-    was_sought: Callable[[str], bool],
+    was_read_when_old: Callable[[str], bool],
 ) -> None:
     """Log a checkpoint, and backtrack if it does not follow the last."""
     history, run, id = thread.history, thread.run, checkpoint["id"]
@@ -40,7 +40,7 @@ def save(
     rewinding = None
     if before and not history.point(ns, id) and (start := _start(history, before, where, metadata)):
         root, point = start
-        due = travel.plan(thread, root, point, lambda at: was_sought(at) or source == "fork")
+        due = travel.plan(thread, root, point, lambda at: was_read_when_old(at) or source == "fork")
         # A subgraph that follows its graph back finds its effects settled already.
         if due and (due.within == ROOT or travel.made_since(thread, point.head, due.within)):
             rewinding = due.model_copy(update={"cause": id, "at": {ROOT: root.saved.id, ns: id}})
@@ -51,8 +51,8 @@ def save(
 
     heard = before.saved.heard if before else len(notices.read(run))
     told = thread.told.pop(before.saved.id, heard) if before else heard
-    draft = Draft(history.values, serde)
-    channels = _store_channels(draft, parent, checkpoint, changed)
+    batch = ValueBatch(history.values, serde)
+    channels = _store_channels(batch, parent, checkpoint, changed)
     rest = {key: each for key, each in checkpoint.items() if key not in ("id", "channel_values")}
     own = _as_json(metadata, "A checkpoint's metadata")
     labels = {
@@ -68,14 +68,14 @@ def save(
         channels=channels,
         rest=_as_json(rest, "A checkpoint's versions"),
         metadata=own,
-        labels=draft.store(labels or None, parent.saved.labels if parent else None),
-        numbers=draft.count,
+        labels=batch.store(labels or None, parent.saved.labels if parent else None),
+        numbers=batch.count,
     )
-    thread.log(*draft.events, saved, *filter(None, [rewinding]))
+    thread.log(*batch.events, saved, *filter(None, [rewinding]))
     travel.finish(thread)
     if before and (answered := thread.answered.pop(before.saved.id, None)) and source == "loop":
         for effect in answered:
-            # One that has moved on since is news, and handing it over would swallow the notice.
+            # If its status has changed since, handing it over would suppress the notice of that.
             if (
                 effect.status == Status.APPLIED
                 or thread.ledger.effect(effect.id).status == effect.status
@@ -84,11 +84,11 @@ def save(
 
 
 def _start(
-    history: History, before: Point, where: Mapping[str, Any], metadata: Mapping[str, Any]
+    history: ThreadHistory, before: Point, where: Mapping[str, Any], metadata: Mapping[str, Any]
 ) -> tuple[Point, Point] | None:
     """The graph's checkpoint from which the work goes on, and the innermost one."""
     if before.saved.ns != ROOT:
-        # If the graph's own is still on its way, it will bring any backtrack with it.
+        # If the graph's own checkpoint is not saved yet, saving it will make any backtrack.
         root = history.point(ROOT, (metadata.get("parents") or {}).get(ROOT))
         return (root, before) if root else None
     # A fork restarts each subgraph, unless that has a lasting namespace: one with no task's id.
@@ -100,14 +100,14 @@ def _start(
 
 
 def _original(
-    history: History,
+    history: ThreadHistory,
     ns: str,
     parent: Point | None,
     checkpoint: Checkpoint,
     metadata: Mapping[str, Any],
     serde: SerializerProtocol,
 ) -> Point | None:
-    """What `update_state(as_node="__copy__")` has copied. It is a sibling, and a step behind."""
+    """What `update_state(as_node="__copy__")` has copied. It is a sibling, one step earlier."""
     if metadata.get("source") != "fork":
         return None
     alike = [
@@ -124,14 +124,14 @@ def _original(
 
 
 def _store_channels(
-    draft: Draft, parent: Point | None, checkpoint: Checkpoint, changed: ChannelVersions
+    batch: ValueBatch, parent: Point | None, checkpoint: Checkpoint, changed: ChannelVersions
 ) -> dict[str, e.Ref]:
     had = parent.saved.channels if parent else {}
     old = parent.saved.rest.get("channel_versions", {}) if parent else {}
     new = checkpoint["channel_versions"]
     same = {name for name in had.keys() & new.keys() - changed.keys() if old.get(name) == new[name]}
     return {
-        name: had[name] if name in same else draft.store(value, had.get(name))
+        name: had[name] if name in same else batch.store(value, had.get(name))
         for name, value in checkpoint["channel_values"].items()
     }
 
@@ -152,17 +152,17 @@ def save_writes(
     path: str,
     serde: SerializerProtocol,
 ) -> None:
-    draft = Draft(thread.history.values, serde)
+    batch = ValueBatch(thread.history.values, serde)
     stored = [
-        (WRITES_IDX_MAP.get(channel, index), channel, draft.store(value))
+        (WRITES_IDX_MAP.get(channel, index), channel, batch.store(value))
         for index, (channel, value) in enumerate(writes)
     ]
     ns, id = where.get("checkpoint_ns", ROOT), where["checkpoint_id"]
-    messages = tuple(pair for _, value in writes for pair in draft.messages_in(value))
+    messages = tuple(pair for _, value in writes for pair in batch.messages_in(value))
     wrote = e.Wrote(
-        ns=ns, id=id, task=task, path=path, writes=stored, messages=messages, numbers=draft.count
+        ns=ns, id=id, task=task, path=path, writes=stored, messages=messages, numbers=batch.count
     )
-    thread.log(*draft.events, wrote)
+    thread.log(*batch.events, wrote)
 
 
 def hide(thread: Thread, points: Sequence[Point]) -> None:
@@ -171,7 +171,7 @@ def hide(thread: Thread, points: Sequence[Point]) -> None:
 
 
 def clear(thread: Thread) -> None:
-    """What was done stays done. What is only staged must not ride on a later commit."""
+    """Delete a thread. Nothing is undone, but staged effects are discarded so none is sent."""
     run = thread.run
     for effect in run.effects:
         if effect.status == Status.STAGED:
@@ -181,7 +181,7 @@ def clear(thread: Thread) -> None:
     thread.told.clear()
 
 
-def portable(events: list[TypedEvent], event: TypedEvent) -> list[TypedEvent]:
+def collect_for_copy(events: list[TypedEvent], event: TypedEvent) -> list[TypedEvent]:
     """A reducer for the events that a copy of a thread takes: its state, and not its effects."""
     kind = event.of if isinstance(event, e.Gap) else type(event)
     if kind is e.Cleared:
@@ -191,7 +191,7 @@ def portable(events: list[TypedEvent], event: TypedEvent) -> list[TypedEvent]:
     return events
 
 
-def paste(thread: Thread, events: Sequence[TypedEvent]) -> None:
+def save_copy(thread: Thread, events: Sequence[TypedEvent]) -> None:
     if thread.history.visible():
         raise InvalidValue(
             f"Thread {thread.name!r} has checkpoints already. Delete it, or copy to another."

@@ -18,9 +18,9 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from ledger.adapters.langgraph import calls, notices, recaps, travel
-from ledger.adapters.langgraph.events import Marked, Rewinding
+from ledger.adapters.langgraph.events import ModelCheckpoint, Rewinding
 from ledger.adapters.langgraph.place import Place
-from ledger.adapters.langgraph.values import ERASED, Draft
+from ledger.adapters.langgraph.values import ERASED, ValueBatch
 from ledger.controls import (
     MISTAKES,
     START,
@@ -37,7 +37,7 @@ _CUT_SHORT = "This call was cut short. If it had begun, a notice says what came 
 
 
 class Steering:
-    """Use it while the thread is locked."""
+    """The controls and notices of one node. Use it only while the thread is locked."""
 
     def __init__(self, place: Place, messages: list[AnyMessage], serde: SerializerProtocol) -> None:
         self._place, self._messages, self._serde = place, messages, serde
@@ -45,51 +45,52 @@ class Steering:
         # A label belongs to one task of one agent, so no backtrack drops what a user said since.
         self._scope = place.point.task if place.own else f"{place.point.step}|{place.graph}"
 
-    def mark_turn(self, call: ToolCall) -> None:
+    def set_checkpoints_of_turn(self, call: ToolCall) -> None:
         """Log the checkpoints of this call's turn. Whichever of its calls comes first does so."""
         index, reply = self._turn_of(call)
         for each in reply.tool_calls if reply else ():
             if label := label_set_by(each["name"], each["args"]):
-                self._mark(label, self._causes(reply, each), self._messages[:index])
+                self._set_checkpoint(label, self._causes(reply, each), self._messages[:index])
 
     def _causes(self, reply: AIMessage | None, call: ToolCall) -> list[str]:
-        """What the log may know this call as. The first is logged."""
+        """The ids that the log may have for this call. New events use the first."""
         return [str(each) for each in calls.ids_of(self._place, reply, call)]
 
     def _turn_of(self, call: ToolCall) -> tuple[int, AIMessage | None]:
         index = calls.asked_in(self._messages, call)
         return (0, None) if index is None else (index, cast(AIMessage, self._messages[index]))
 
-    def mark_start(self) -> None:
-        if not self._marks(START):
-            self._mark(START, [""], self._messages)
+    def set_start_checkpoint(self) -> None:
+        if not self._checkpoints_named(START):
+            self._set_checkpoint(START, [""], self._messages)
 
-    def _mark(self, label: str, causes: list[str], messages: list[AnyMessage]) -> None:
+    def _set_checkpoint(self, label: str, causes: list[str], messages: list[AnyMessage]) -> None:
         on_branch = self._run.checkpoints.get(label, -1)
         if any(
-            each.cause in causes and each.offset <= on_branch for each in self._marks(label)[-1:]
+            each.cause in causes and each.offset <= on_branch
+            for each in self._checkpoints_named(label)[-1:]
         ):
             return
-        draft = Draft(self._thread.history.values, self._serde)
-        ref = draft.store(list(messages))
-        marked = Marked(
+        batch = ValueBatch(self._thread.history.values, self._serde)
+        ref = batch.store(list(messages))
+        checkpoint = ModelCheckpoint(
             scope=self._scope,
             label=label,
             cause=causes[0],
             offset=self._run.checkpoint(label),
             messages=ref,
             heard=self._place.point.saved.heard,
-            numbers=draft.count,
+            numbers=batch.count,
         )
-        self._thread.log(*draft.events, marked)
+        self._thread.log(*batch.events, checkpoint)
 
-    def _marks(self, label: str) -> list[Marked]:
-        return self._thread.history.marks.get((self._scope, label), [])
+    def _checkpoints_named(self, label: str) -> list[ModelCheckpoint]:
+        return self._thread.history.model_checkpoints.get((self._scope, label), [])
 
-    def _find(self, label: str) -> Marked:
-        marks = self._marks(label)
+    def _find(self, label: str) -> ModelCheckpoint:
+        named = self._checkpoints_named(label)
         on_branch = self._run.checkpoints.get(label)
-        return next((each for each in marks if each.offset == on_branch), marks[-1])
+        return next((each for each in named if each.offset == on_branch), named[-1])
 
     def steer(self, call: ToolCall) -> ControlResult | None:
         """Answer a call of a control. None is for a commit that may go ahead."""
@@ -98,7 +99,7 @@ class Steering:
             count = len(reply.tool_calls) if reply else 1
             match control := parse_call(call["name"], call["args"], calls_in_reply=count):
                 case CheckpointCall():
-                    return control.result()  # `mark_turn` has set it already.
+                    return control.result()  # `set_checkpoints_of_turn` has set it already.
                 case BacktrackCall():
                     self._backtrack(control, self._causes(reply, call))
                     return ControlResult(_ACCEPTED)
@@ -107,17 +108,17 @@ class Steering:
         return None
 
     def _backtrack(self, asked: BacktrackCall, causes: list[str]) -> None:
-        known = self._thread.history.marks
+        known = self._thread.history.model_checkpoints
         asked.check_target([label for scope, label in known if scope == self._scope])
-        mark, last = self._find(asked.to), self._thread.history.rewinding
+        checkpoint, last = self._find(asked.to), self._thread.history.rewinding
         if last and last.cause in causes:  # A crash lost the answer, and the call is made again.
             return
-        self._run.backtrack(mark.offset, reason=asked.reason, dry_run=True)
-        is_named = self._run.checkpoints.get(mark.label) == mark.offset
+        self._run.backtrack(checkpoint.offset, reason=asked.reason, dry_run=True)
+        is_named = self._run.checkpoints.get(checkpoint.label) == checkpoint.offset
         due = Rewinding(
             cause=causes[0],
             left=self._run.head,
-            target=mark.label if is_named else mark.offset,
+            target=checkpoint.label if is_named else checkpoint.offset,
             reason=asked.reason,
             within=self._place.point.saved.ns,
             at={},
@@ -129,10 +130,12 @@ class Steering:
         """What to add to the messages before the model's turn."""
         history, messages = self._thread.history, self._messages
         heard = self._place.point.saved.heard
-        if mark := self._rewound_to():
-            kept = history.values.load(mark.messages, self._serde)
-            messages, heard = [] if kept is ERASED else kept, mark.heard
-        whole = _whole(_without_strays(messages) if history.has_gaps else messages)
+        if checkpoint := self._rewound_to():
+            kept = history.values.load(checkpoint.messages, self._serde)
+            messages, heard = [] if kept is ERASED else kept, checkpoint.heard
+        repaired = _with_all_calls_answered(
+            _without_orphan_results(messages) if history.has_gaps else messages
+        )
 
         # A notice that was taken just before a crash is in the run, and not counted as heard.
         heard = min(heard, len(notices.read(self._run)))
@@ -143,14 +146,14 @@ class Steering:
             news = notices.as_messages(self._thread, heard)
         if self._place.own:
             self._thread.told[self._place.point.saved.id] = len(notices.read(self._run))
-        # Time travel in a thread that has only ever read needs no words.
-        if news and not (mark or self._run.notes or self._run.effects):
+        # If the thread has no effects or notes, the model need not hear of time travel.
+        if news and not (checkpoint or self._run.notes or self._run.effects):
             news = []
 
         old = notices.replaced([*messages, *news]) if any(map(notices.recapped, news)) else set()
         news = [each for each in news if each.id not in old]
-        if mark or whole != messages:
-            rest = (each for each in whole if each.id not in old)
+        if checkpoint or repaired != messages:
+            rest = (each for each in repaired if each.id not in old)
             return [RemoveMessage(REMOVE_ALL_MESSAGES), *rest, *news]
         return [*(RemoveMessage(e.id) for e in messages if e.id and e.id in old), *news]
 
@@ -169,7 +172,7 @@ class Steering:
         outer = (history.point(*each) for each in point.parents.items())
         notices.recap(self._run, through, min([heard, *(e.saved.heard for e in outer if e)]))
 
-    def _rewound_to(self) -> Marked | None:
+    def _rewound_to(self) -> ModelCheckpoint | None:
         """Where the model's last reply went back to, unless it has been given a new task since."""
         accepted = set[str | None]()
         for message in reversed(self._messages):
@@ -179,12 +182,12 @@ class Steering:
                 for call in message.tool_calls:
                     if call["name"] == BacktrackCall.name and call["id"] in accepted:
                         label = BacktrackCall.parse(call["args"]).to
-                        return self._find(label) if self._marks(label) else None
+                        return self._find(label) if self._checkpoints_named(label) else None
                 break
         return None
 
 
-def _whole(messages: list[AnyMessage]) -> list[AnyMessage]:
+def _with_all_calls_answered(messages: list[AnyMessage]) -> list[AnyMessage]:
     """Answer the calls that a new input has cut short. Providers refuse a call with no result."""
     backwards: list[AnyMessage] = []
     answered, has_moved_on = set[str | None](), False
@@ -201,7 +204,7 @@ def _whole(messages: list[AnyMessage]) -> list[AnyMessage]:
     return backwards[::-1]
 
 
-def _without_strays(messages: list[AnyMessage]) -> list[AnyMessage]:
+def _without_orphan_results(messages: list[AnyMessage]) -> list[AnyMessage]:
     """Leave out the results of calls that were erased. Providers refuse those too."""
     kept: list[AnyMessage] = []
     unanswered: list[str | None] = []

@@ -27,8 +27,8 @@ from ledger import (
     UnknownRun,
 )
 from ledger.adapters.bridge import detach
-from ledger.adapters.langgraph.history import History, fold
-from ledger.adapters.langgraph.workers import on_callers_loop
+from ledger.adapters.langgraph.history import ThreadHistory, fold
+from ledger.adapters.langgraph.offload import on_callers_loop
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Thread:
         self.ledger, self.name, self.wait = ledger, name, wait
         self.lock = threading.Condition()
         self.users, self.used_at = 0, time.monotonic()
-        self.history = History()
+        self.history = ThreadHistory()
         self.adopted: dict[str, BaseTool] = {}
         self.answered: dict[str, list[Effect]] = {}
         """By checkpoint: outcomes that the graph has been given, and the next one will hold."""
@@ -65,7 +65,7 @@ class Thread:
                 run = self.ledger.arun(self.name, tags=TAGS, wait=self.wait)
                 on_callers_loop(run.__enter__, run.__aenter__)
                 try:
-                    self.history = fold(self.ledger, run, History.after, History)
+                    self.history = fold(self.ledger, run, ThreadHistory.after, ThreadHistory)
                     self.made = {each.id: (each.call_id, each.tool) for each in run.effects}
                 except BaseException:
                     run.close()
@@ -77,7 +77,7 @@ class Thread:
         with self.lock:
             self.run.log(*events)
             with self.history.lock:
-                self.history = reduce(History.after, events, self.history)
+                self.history = reduce(ThreadHistory.after, events, self.history)
             self.lock.notify_all()
 
     def close(self) -> None:
@@ -135,14 +135,14 @@ class Threads:
                 self._close(thread)  # What it remembers may be stale. The next use reads the log.
                 raise
 
-    def read(self, name: str, look: Callable[[History], T]) -> T:
+    def read(self, name: str, look: Callable[[ThreadHistory], T]) -> T:
         if (thread := self._threads.get(name)) and thread.is_open:
             with (history := thread.history).lock:
                 return look(history)
         try:
-            history = fold(self.ledger, name, History.after, History)
+            history = fold(self.ledger, name, ThreadHistory.after, ThreadHistory)
         except UnknownRun:
-            history = History()
+            history = ThreadHistory()
         return look(history)
 
     def names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tools from each side, as the other sees them."""
+"""The ledger's tools as LangChain sees them, and LangChain's tools as the ledger does."""
 
 import json
 from collections.abc import Mapping
@@ -68,7 +68,7 @@ def _delivered(reply: Any) -> Any:
     return result_of(reply)
 
 
-def is_misfit(tool: BaseTool, args: Mapping[str, Any]) -> bool:
+def has_bad_arguments(tool: BaseTool, args: Mapping[str, Any]) -> bool:
     """Whether the model's arguments are such that the tool's code cannot have been entered."""
     return any(each and each[0] in tool.args for each in _errors(tool, args))
 

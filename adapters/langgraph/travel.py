@@ -1,20 +1,22 @@
-"""Keeping the run's branch under the graph's.
+"""Backtracking the run when the graph travels in time.
 
 LangGraph has no hook for time travel. It shows only as work that goes on from a checkpoint other
 than the last: a new checkpoint with an older parent, or a tool call under an older checkpoint.
-The same is seen of an invocation that another has overtaken, which must undo nothing. What tells
-them apart is that a traveller first read the checkpoint when it was old already.
+An invocation that another has overtaken looks the same, but must undo nothing. The difference is
+that in time travel the checkpoint was already old when it was read.
 """
 
 import threading
 from collections.abc import Callable
 
+from cachetools import LRUCache
+
 from ledger import Effect, RunBusy, Status
 from ledger.adapters.langgraph.events import Rewinding, Rewound
-from ledger.adapters.langgraph.history import ROOT, History, Point
+from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory
 from ledger.adapters.langgraph.ids import CallId
+from ledger.adapters.langgraph.offload import on_callers_loop
 from ledger.adapters.langgraph.threads import Thread
-from ledger.adapters.langgraph.workers import on_callers_loop
 
 REASON = "The application took this conversation back to an earlier step."
 
@@ -27,39 +29,36 @@ _TAKEN_BACK = {
 }
 
 
-class Recent:
-    """The last things that were read, by thread. Only an invocation in progress needs its own."""
+class RecentReads:
+    """A bounded set of what each thread has read. Only invocations in progress consult it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._keys: dict[tuple[str, str], None] = {}
+        self._keys = LRUCache[tuple[str, str], bool](10_000)
 
     def add(self, thread: str, key: str) -> None:
         with self._lock:
-            self._keys.pop((thread, key), None)
-            self._keys[thread, key] = None
-            if len(self._keys) > 10_000:
-                del self._keys[next(iter(self._keys))]
+            self._keys[thread, key] = True
 
     def has(self, thread: str, key: str) -> bool:
         return (thread, key) in self._keys
 
     def take(self, thread: str, key: str) -> bool:
         with self._lock:
-            return self._keys.pop((thread, key), False) is None
+            return self._keys.pop((thread, key), False)
 
 
 def plan(
-    thread: Thread, root: Point, point: Point, is_meant: Callable[[str], bool]
+    thread: Thread, root: Point, point: Point, was_read_when_old: Callable[[str], bool]
 ) -> Rewinding | None:
     """The backtrack that must come before work goes on from `point`, under the graph's `root`."""
     history, ns = thread.history, point.saved.ns
     target, within = max(root.head, point.head), ROOT
     if history.at[ROOT] == root.saved.id:
-        if history.at[ns] == point.saved.id or not is_meant(point.saved.id):
+        if history.at[ns] == point.saved.id or not was_read_when_old(point.saved.id):
             return None  # Parallel calls of one subgraph may share a namespace.
         within = ns
-    elif not any([is_meant(root.saved.id), is_meant(point.saved.id)]):
+    elif not any([was_read_when_old(root.saved.id), was_read_when_old(point.saved.id)]):
         raise RunBusy(
             f"Thread {thread.name!r} has moved on from checkpoint {root.saved.id} since this "
             "invocation read it. Run one invocation at a time on a thread."
@@ -94,6 +93,6 @@ def _live(thread: Thread) -> list[Effect]:
     return [e for e in thread.run.effects if not (e.abandoned or e.status in _TAKEN_BACK)]
 
 
-def _is_within(history: History, effect: Effect, ns: str) -> bool:
+def _is_within(history: ThreadHistory, effect: Effect, ns: str) -> bool:
     point = history.by_id.get(CallId.parse(effect.call_id).step)
     return point.is_within(ns) if point else ns == ROOT

@@ -14,6 +14,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from cachetools import FIFOCache
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -40,11 +41,11 @@ class Values:
         self._texts: dict[int, list[str]] = {}
         self._blobs: dict[int, Blob] = {}
         self._collections: dict[int, Items] = {}
-        self._recent: dict[int, list[int]] = {}
+        self._recent = FIFOCache[int, list[int]](_RECENT)
         self._messages: dict[str, tuple[object, Blob]] = {}
 
     def serialise(self, value: Any, serde: SerializerProtocol) -> Blob:
-        """Comparing a message with a copy of its fields is many times quicker than dumping it."""
+        """A message is dumped again only if it differs from a copy, which is quicker to check."""
         if type(value) not in _MESSAGES or value.id is None:
             return serde.dumps_typed(value)
         fields = [type(value), vars(value), value.__pydantic_extra__]
@@ -99,10 +100,8 @@ class Values:
             members = self._recent.get(at, []).copy()
             for change in reversed(changes):
                 members = _apply(change.items, members)
-            self._recent.pop(ref, None)
+            self._recent.pop(ref, None)  # So that `base_for` finds it as the newest.
             self._recent[ref] = members
-            if len(self._recent) > _RECENT:
-                del self._recent[next(iter(self._recent))]
             return members
 
     def base_for(self, members: list[int], was: Ref) -> Items | None:
@@ -110,11 +109,11 @@ class Values:
         if isinstance(was, int) and was in self._collections:
             return self._collections[was]
         with self._recent_lock:
-            alike = (n for n, each in reversed(self._recent.items()) if each[:1] == members[:1])
-            return self._collections.get(next(alike, -1))
+            alike = [n for n, each in self._recent.items() if each[:1] == members[:1]]
+            return self._collections.get(alike[-1]) if alike else None
 
 
-class Draft:
+class ValueBatch:
     """The events that would add some values. `Values` learns of them once they are logged."""
 
     def __init__(self, values: Values, serde: SerializerProtocol) -> None:
@@ -206,7 +205,7 @@ def _is_large(value: Any) -> bool:
 
 
 def _is_list_of_things(value: Any) -> bool:
-    """A number is smaller than its event would be, so a vector stays in one piece."""
+    """Whether to store the list item by item. A list of numbers is smaller in one piece."""
     return type(value) is list and not (value and isinstance(value[0], int | float))
 
 

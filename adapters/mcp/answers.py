@@ -1,12 +1,12 @@
-"""A tool's result as the host gets it: an outcome in words, with any notice on its back."""
+"""A tool's result as the host gets it: an outcome in words, with any notice attached."""
 
 from ledger import Outcome, Status
-from ledger.adapters.bridge import Answer
-from ledger.adapters.mcp.catalog import NOTICE_FIELD, misfit
-from ledger.adapters.mcp.wire import Json, Reply
+from ledger.adapters.bridge import CallResult
+from ledger.adapters.mcp.catalog import NOTICE_FIELD, schema_error
+from ledger.adapters.mcp.wire import Json, RpcReply
 
 
-def of_call(outcome: Outcome, reply: Reply | None, offered: Json) -> Reply:
+def of_call(outcome: Outcome, reply: RpcReply | None, offered: Json) -> RpcReply:
     """The server's own reply where that is the whole truth, and otherwise the ledger's words."""
     effect, status = outcome.effect, outcome.status
     if reply and (effect is None or (status == Status.APPLIED and reply.failure is None)):
@@ -14,19 +14,19 @@ def of_call(outcome: Outcome, reply: Reply | None, offered: Json) -> Reply:
     text = str(outcome) if status != Status.APPLIED else str(Outcome(status, outcome.result, ""))
     if effect is not None and status != Status.REFUSED:
         text += f" (Effect {effect.id})"
-    is_error = Answer(outcome).is_error
+    is_error = CallResult(outcome).is_error
     if is_error or not (schema := offered.get("outputSchema")):
-        return Reply.saying(text, is_error=is_error)
-    if misfit(outcome.result, schema):  # As a success, the client would drop it unread.
-        return Reply.saying(text, is_error=True)
-    return Reply(Reply.saying(text).result | {"structuredContent": outcome.result})
+        return RpcReply.saying(text, is_error=is_error)
+    if schema_error(outcome.result, schema):  # As a success, the client would drop it unread.
+        return RpcReply.saying(text, is_error=True)
+    return RpcReply(RpcReply.saying(text).result | {"structuredContent": outcome.result})
 
 
-def with_notice(reply: Reply, notice: str, offered: Json) -> Reply:
+def with_notice(reply: RpcReply, notice: str, offered: Json) -> RpcReply:
     result = reply.result | {"content": [*reply.blocks, {"type": "text", "text": notice}]}
     # A host may show its model the structured form in place of the text.
     if isinstance(structured := result.get("structuredContent"), dict):
         both = structured | {NOTICE_FIELD: notice}
-        if not misfit(both, offered.get("outputSchema") or {}):
+        if not schema_error(both, offered.get("outputSchema") or {}):
             result["structuredContent"] = both
-    return Reply(result)
+    return RpcReply(result)

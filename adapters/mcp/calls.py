@@ -7,9 +7,9 @@ from mcp.types import INTERNAL_ERROR
 from ledger import Effect, Ledger, NotApplied, Run, Tool
 from ledger.adapters.mcp import answers
 from ledger.adapters.mcp.catalog import Catalog
-from ledger.adapters.mcp.controls import Controls, names_beside
+from ledger.adapters.mcp.controls import ProxyControls, names_beside
 from ledger.adapters.mcp.exchange import Exchange
-from ledger.adapters.mcp.wire import Json, Reply
+from ledger.adapters.mcp.wire import Json, RpcReply
 
 READS = {
     method: Tool.from_schema(method.replace("/", ":"), {}, read_only=True, attempts=1)
@@ -18,7 +18,7 @@ READS = {
 
 
 class Calls:
-    def __init__(self, ledger: Ledger, run: Run, catalog: Catalog, controls: Controls) -> None:
+    def __init__(self, ledger: Ledger, run: Run, catalog: Catalog, controls: ProxyControls) -> None:
         self._ledger, self._run, self._catalog, self._controls = ledger, run, catalog, controls
         self._undelivered: list[str] = []
         """Notices that were taken for an answer which the host did not wait for."""
@@ -32,7 +32,9 @@ class Calls:
 
         args = {key: each for key, each in exchange.params.items() if key != "_meta"}
         outcome = await self._run.acall(READS[exchange.method], args, handler=handler)
-        await exchange.answer(exchange.reply or Reply.refusing(INTERNAL_ERROR, str(outcome.error)))
+        await exchange.answer(
+            exchange.reply or RpcReply.refusing(INTERNAL_ERROR, str(outcome.error))
+        )
 
     async def call(self, exchange: Exchange) -> None:
         catalog, name = self._catalog, str(exchange.params.get("name"))
@@ -41,11 +43,11 @@ class Calls:
             await catalog.refresh()
         effect, offered = None, {}
         if control := names_beside(catalog.entries).get(name):
-            exchange.must_finish = True  # Half a backtrack serves nobody.
+            exchange.must_finish = True  # A control must not be cancelled halfway.
             reply = await self._controls.use(control, args)
         elif entry := catalog.entries.get(name):
 
-            async def send(name: str, args: Json) -> Reply:
+            async def send(name: str, args: Json) -> RpcReply:
                 return await exchange.ask({"arguments": args}, entry.rule.timeout)
 
             handler = partial(entry.hooks.call, send=send)
@@ -56,11 +58,11 @@ class Calls:
             # The ledger still knows a tool that the server has withdrawn, and would stage it.
             if name not in self._ledger.tools:
                 await self._run.acall(name, args)
-            reply = Reply.saying(f"There is no tool {name!r}.", is_error=True)
+            reply = RpcReply.saying(f"There is no tool {name!r}.", is_error=True)
         await self._hand_over(exchange, reply, effect, offered)
 
     async def _hand_over(
-        self, exchange: Exchange, reply: Reply, effect: Effect | None, offered: Json
+        self, exchange: Exchange, reply: RpcReply, effect: Effect | None, offered: Json
     ) -> None:
         exchange.must_finish = True
         notices: list[str] = []
@@ -68,7 +70,7 @@ class Calls:
         if exchange.is_awaited and not reply.error:
             notices, self._undelivered = self._undelivered, []
             notices += filter(None, [await self._run.atake_notice()])
-            notices += filter(None, [await self._controls.briefing()])
+            notices += filter(None, [await self._controls.earlier_work_notice()])
         if notices:
             reply = answers.with_notice(reply, "\n\n".join(notices), offered)
         if not (heard := await exchange.answer(reply)):

@@ -11,23 +11,23 @@ from referencing import Registry
 
 from ledger import NotApplied, Tool
 from ledger.adapters.mcp.hooks import Hooks
-from ledger.adapters.mcp.policy import Policy
+from ledger.adapters.mcp.policy import ServerPolicy
 from ledger.adapters.mcp.rules import Rule
 from ledger.adapters.mcp.server import Server
-from ledger.adapters.mcp.wire import Json, Reply
+from ledger.adapters.mcp.wire import Json, RpcReply
 from ledger.adapters.views.words import brief
 
 NOTICE_FIELD = "ledger_notice"
 
 
-class Entry(NamedTuple):
+class CatalogEntry(NamedTuple):
     rule: Rule
     hooks: Hooks
     tool: Tool
     offered: Json
 
 
-def misfit(value: Any, schema: Json) -> str | None:
+def schema_error(value: Any, schema: Json) -> str | None:
     """Why the value does not fit the schema. A schema that cannot be read objects to nothing."""
     try:
         # With a registry of its own, the validator fetches no address that a schema names.
@@ -39,10 +39,12 @@ def misfit(value: Any, schema: Json) -> str | None:
 
 
 class Catalog:
-    def __init__(self, policy: Policy, server: Server, register: Callable[[Tool], object]) -> None:
+    def __init__(
+        self, policy: ServerPolicy, server: Server, register: Callable[[Tool], object]
+    ) -> None:
         self._policy, self._server, self._register = policy, server, register
         self._tools: dict[str, Tool] = {}
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, CatalogEntry] = {}
         self.is_stale = True
 
     async def refresh(self, *, check: bool = False) -> None:
@@ -60,7 +62,7 @@ class Catalog:
         """How each tool is treated, for a person who is trying a policy out."""
         return "\n".join(f"{brief(name)}: {_treatment(e.rule)}" for name, e in self.entries.items())
 
-    def _enter(self, name: str, spec: Json) -> Entry:
+    def _enter(self, name: str, spec: Json) -> CatalogEntry:
         rule = self._policy.rule(spec)
         hooks = Hooks(name, rule, self._send, self._rule_of)
         logged = re.sub(r"[^\w.-]", lambda odd: f":{ord(odd[0]):x}:", name)[:120] or ":"
@@ -72,20 +74,20 @@ class Catalog:
                 logged, self._server.destination, partial(self._validate, name)
             )
             self._register(tools[logged])
-        return Entry(rule, hooks, tools[logged], _offer(spec, rule))
+        return CatalogEntry(rule, hooks, tools[logged], _offer(spec, rule))
 
     def _rule_of(self, name: str) -> Rule:
         return self.entries[name].rule if name in self.entries else Rule()
 
-    async def _send(self, name: str, args: Json) -> Reply:
+    async def _send(self, name: str, args: Json) -> RpcReply:
         if name not in self.entries:
             raise NotApplied(f"The server no longer has the tool {name}.")
         params = {"name": name, "arguments": args}
         return await self._server.request("tools/call", params, self._rule_of(name).timeout)
 
     def _validate(self, name: str, args: Json) -> None:
-        """Left to the server, a slip would be a doubt, and in a staged call would show too late."""
-        if problem := misfit(args, self.entries[name].offered.get("inputSchema") or {}):
+        """Check the arguments here. The server's error would be a doubt, or come after a commit."""
+        if problem := schema_error(args, self.entries[name].offered.get("inputSchema") or {}):
             raise ValueError(problem)
 
 

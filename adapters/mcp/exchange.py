@@ -5,7 +5,7 @@ import secrets
 
 from ledger import InDoubt
 from ledger.adapters.mcp.server import Server
-from ledger.adapters.mcp.wire import Json, Peer, Reply
+from ledger.adapters.mcp.wire import Json, Peer, RpcReply
 
 _TASKS = "io.modelcontextprotocol/tasks"
 
@@ -18,7 +18,7 @@ class Exchange:
         self.id: object = request["id"]
         self.method: str = request["method"]
         self.params: Json = request.get("params") or {}
-        self.reply: Reply | None = None
+        self.reply: RpcReply | None = None
         """What the server last answered."""
         self.awaits: str | None = None
         """The `requestState` under which the host is to bring the input."""
@@ -31,7 +31,7 @@ class Exchange:
     def is_awaited(self) -> bool:
         return self.id is not None and not self._host.has_left
 
-    async def ask(self, changes: Json, seconds: float) -> Reply:
+    async def ask(self, changes: Json, seconds: float) -> RpcReply:
         """Put the request to the server. Its progress token goes along, so progress comes back."""
         self.reply, self.must_finish = None, False
         # A task would be reported as done when it has only been accepted.
@@ -39,7 +39,8 @@ class Exchange:
         while True:
             reply = await self._server.request(self.method, params, seconds)
             if reply.result.get("resultType") != "input_required":
-                self.reply, self.must_finish = reply, True  # Or a known outcome would be a doubt.
+                # Cancelling now would turn a known outcome into a doubt.
+                self.reply, self.must_finish = reply, True
                 return reply
             brought = await self._get_input(reply.result, seconds)
             params = first | _only(brought, "_meta", "inputResponses")
@@ -48,7 +49,7 @@ class Exchange:
     async def _get_input(self, question: Json, seconds: float) -> Json:
         self.awaits = secrets.token_hex(16)
         try:
-            await self.answer(Reply(question | {"requestState": self.awaits}))
+            await self.answer(RpcReply(question | {"requestState": self.awaits}))
             return await asyncio.wait_for(self._next.get(), seconds)
         except TimeoutError:
             raise InDoubt("The server asked for input, and the host brought none.") from None
@@ -59,11 +60,11 @@ class Exchange:
         self.id, self.awaits = request["id"], None
         self._next.put_nowait(request["params"])
 
-    async def answer(self, reply: Reply) -> bool:
+    async def answer(self, reply: RpcReply) -> bool:
         """Say whether the host was still waiting for it."""
         was_awaited, id, self.id = self.is_awaited, self.id, None
         if self._server.envelope and not reply.error:
-            reply = Reply({"resultType": "complete"} | reply.result)
+            reply = RpcReply({"resultType": "complete"} | reply.result)
         return id is not None and await self._host.send(reply.to(id)) and was_awaited
 
 

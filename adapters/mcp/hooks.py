@@ -8,9 +8,9 @@ from typing import Any
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Tool, UndoConflict
 from ledger.adapters.mcp.expressions import Names, Unanswerable
 from ledger.adapters.mcp.rules import Check, Look, Rule
-from ledger.adapters.mcp.wire import Json, Reply
+from ledger.adapters.mcp.wire import Json, RpcReply
 
-Send = Callable[[str, Json], Awaitable[Reply]]
+Send = Callable[[str, Json], Awaitable[RpcReply]]
 """Calls one of the server's tools, by name and arguments."""
 
 _AFTER = "ledger.after"
@@ -109,7 +109,7 @@ class Hooks:
                 raise UndoConflict("What it changed has been changed again, so it was left alone.")
             writes = [(each.tool, each.args(names)) for each in (undo, *undo.then)]
         except Unanswerable as error:
-            # Seen any later than its answer, `after` might hold someone else's work.
+            # `after` is not read again now, since it might then include someone else's work.
             lost = isinstance(cause := error.__cause__, NameError) and cause.name == "after"
             raise NotApplied(_NO_AFTER if lost else str(error)) from error
         for done, (tool, args) in enumerate(writes):
@@ -145,8 +145,8 @@ def _is_named(failure: str, patterns: Iterable[re.Pattern[str]]) -> bool:
     return any(each.search(failure) for each in patterns)
 
 
-def _value(reply: Reply, rule: Rule) -> Any:
-    """An error says nothing of what a writer did first, unless the policy knows that error."""
+def _value(reply: RpcReply, rule: Rule) -> Any:
+    """The reply's value. A write's error is a doubt, unless the policy lists it as not applied."""
     if (failure := reply.failure) is None:
         return reply.value
     certain = rule.read_only or _is_named(failure, rule.not_applied)

@@ -10,9 +10,9 @@ from anyio.from_thread import start_blocking_portal
 
 from ledger import InvalidValue, Tool
 from ledger.adapters.mcp.catalog import Catalog
-from ledger.adapters.mcp.policy import Policy
+from ledger.adapters.mcp.policy import ServerPolicy
 from ledger.adapters.mcp.server import Server
-from ledger.adapters.mcp.wire import Json, Reply
+from ledger.adapters.mcp.wire import Json, RpcReply
 
 
 class ServerTools:
@@ -27,7 +27,7 @@ class ServerTools:
     ) -> None:
         if isinstance(command, str) or not command:
             raise InvalidValue('Give the command as a list, such as ["uvx", "mcp-server-git"].')
-        rules = Policy(policy)
+        rules = ServerPolicy(policy)
         with ExitStack() as stack:
             portal = stack.enter_context(start_blocking_portal())
             server = portal.call(_SharedServer, command, rules, destination)
@@ -48,10 +48,12 @@ class ServerTools:
 class _SharedServer(Server):
     """A blocking ledger runs each hook in a new event loop, and the pipes belong to one."""
 
-    def __init__(self, command: Sequence[str], policy: Policy, destination: str | None) -> None:
+    def __init__(
+        self, command: Sequence[str], policy: ServerPolicy, destination: str | None
+    ) -> None:
         super().__init__(command, located_by=policy.located_by, destination=destination)
         self._loop = asyncio.get_running_loop()
 
-    async def request(self, method: str, params: Json, seconds: float) -> Reply:
+    async def request(self, method: str, params: Json, seconds: float) -> RpcReply:
         asking = super().request(method, params, seconds)
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asking, self._loop))

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ledger import InvalidValue
 from ledger.adapters.mcp import rules
 from ledger.adapters.mcp.expressions import Expression, Template, suggest
-from ledger.adapters.mcp.rules import Check, Document, Look, Rule, Table, Undo, Write
+from ledger.adapters.mcp.rules import Check, Document, Look, PolicyTable, Rule, Undo, Write
 
 Json = dict[str, Any]
 Key = tuple[str | int, ...]
@@ -23,7 +23,7 @@ SHIPPED = {
     each.name.removesuffix(".toml"): each
     for each in (files("ledger.adapters.mcp") / "policies").iterdir()
 }
-_TABLES: dict[str | int, type[Table]] = {
+_TABLES: dict[str | int, type[PolicyTable]] = {
     "defaults": rules.Defaults,
     "prepare": Look,
     "look": Look,
@@ -43,7 +43,7 @@ _EXPECTED = {
 }
 
 
-class Policy:
+class ServerPolicy:
     """The rules in a file, or in a shipped policy of that name. With neither, there are none."""
 
     def __init__(self, source: str | None = None) -> None:
@@ -76,14 +76,14 @@ class Policy:
 
     def check_against(self, specs: Mapping[str, Json]) -> None:
         """Raise unless every tool and argument that the policy names is the server's."""
-        self._refuse(self._misfits(specs))
+        self._refuse(self._mismatches(specs))
 
     def _refuse(self, mistakes: Mistakes) -> None:
         if found := list(mistakes):
             raise self._error(found)
 
     def _error(self, mistakes: Iterable[tuple[Key, str]]) -> InvalidValue:
-        lines = dict.fromkeys(f"{_spell(key, self._data)}: {what}" for key, what in mistakes)
+        lines = dict.fromkeys(f"{_dotted(key, self._data)}: {what}" for key, what in mistakes)
         return InvalidValue(f"The policy {self._source} cannot be used. {' '.join(lines)}")
 
     # Mistakes that show in the file alone.
@@ -97,7 +97,7 @@ class Policy:
 
     # Mistakes that show beside the server's tools.
 
-    def _misfits(self, specs: Mapping[str, Json]) -> Mistakes:
+    def _mismatches(self, specs: Mapping[str, Json]) -> Mistakes:
         if approval := self._document.defaults.approval:
             for spec in specs.values():
                 if self.rule(spec).approval is approval:
@@ -174,7 +174,7 @@ def _explain(error: Mapping[str, Any]) -> tuple[Key, str]:
     return key, "It is missing." if kind == "missing" else f"{error['msg']}."
 
 
-def _spell(key: Key, data: Any) -> str:
+def _dotted(key: Key, data: Any) -> str:
     """The key as the file has it, where one item may stand for a list of one."""
     text = ""
     for part in key:
@@ -188,7 +188,7 @@ def _spell(key: Key, data: Any) -> str:
 
 def _parts(part: object, key: Key) -> Iterator[tuple[Key, object]]:
     yield key, part
-    if isinstance(part, Table | list):
+    if isinstance(part, PolicyTable | list):
         for name, each in enumerate(part) if isinstance(part, list) else part:
             yield from _parts(each, (*key, name))
 
@@ -203,7 +203,7 @@ def _contradictions(rule: Rule) -> Mistakes:
         yield ("check_undo",), "There is no undo to check."
     if rule.check_undo and rule.check_undo.result:
         yield ("check_undo", "result"), "An undo has no result. Drop it."
-    if rule.idempotent and rule.undo and _repeats_blindly(rule.undo):
+    if rule.idempotent and rule.undo and _is_unsafe_to_repeat(rule.undo):
         yield (
             ("undo", "args"),
             (
@@ -231,7 +231,7 @@ def _contradictions(rule: Rule) -> Mistakes:
                 yield from ((key, lacks[each]) for each in sorted(part.names & lacks.keys()))
 
 
-def _repeats_blindly(undo: Undo) -> bool:
+def _is_unsafe_to_repeat(undo: Undo) -> bool:
     tests = [undo.unchanged, undo.needless, *(each.when for each in undo.cannot)]
     looks = any(each and "now" in each.names for each in tests)
     return not (looks or all("undo_key" in each.args.names for each in (undo, *undo.then)))

@@ -1,4 +1,4 @@
-"""The proxy: every message passes, but for the calls, which go through the run.
+"""The proxy: calls go through the run, and every other message is passed on unchanged.
 
 Host and server make their own handshake, so each sees what the other can do. Only then are the
 server's tools known, and so only then is the policy checked against them and the run opened.
@@ -18,9 +18,9 @@ from ledger.adapters.mcp import controls
 from ledger.adapters.mcp.calls import READS, Calls
 from ledger.adapters.mcp.catalog import Catalog
 from ledger.adapters.mcp.exchange import Exchange, with_tools
-from ledger.adapters.mcp.policy import Policy
+from ledger.adapters.mcp.policy import ServerPolicy
 from ledger.adapters.mcp.server import HANDSHAKE_SECONDS, Server
-from ledger.adapters.mcp.wire import Json, Peer, Reply
+from ledger.adapters.mcp.wire import Json, Peer, RpcReply
 
 logger = logging.getLogger("ledger")
 
@@ -35,7 +35,7 @@ class Proxy:
         self,
         ledger: Ledger,
         run: str,
-        policy: Policy,
+        policy: ServerPolicy,
         command: list[str],
         host: Peer,
         destination: str | None = None,
@@ -46,7 +46,7 @@ class Proxy:
         )
         self._catalog = Catalog(policy, self._server, ledger.register)
         self._exchanges: dict[asyncio.Task[None], Exchange] = {}
-        self._chores: list[asyncio.Task[Any]] = []
+        self._tasks: list[asyncio.Task[Any]] = []
         self._opening: asyncio.Task[Calls] | None = None
         self._failed: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self._leaving = threading.Event()
@@ -55,7 +55,7 @@ class Proxy:
         """Go on until the host leaves, or raise what makes that impossible."""
         await self._server.start()
         try:
-            listening = self._chore(self._listen())
+            listening = self._start_task(self._listen())
             await asyncio.wait([listening, self._failed], return_when=asyncio.FIRST_COMPLETED)
             if self._exchanges:
                 await asyncio.wait(self._exchanges, timeout=GRACE_SECONDS)
@@ -63,20 +63,20 @@ class Proxy:
                 raise self._failed.result()
         finally:
             self._leaving.set()
-            tasks = [*self._exchanges, *self._chores]
+            tasks = [*self._exchanges, *self._tasks]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             await self._server.close()
 
-    def _chore(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    def _start_task(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Start something without which the proxy cannot go on."""
 
         def ended(task: asyncio.Task[Any]) -> None:
             if not task.cancelled() and (error := task.exception()):
                 self._fail(error)
 
-        self._chores.append(task := asyncio.create_task(work))
+        self._tasks.append(task := asyncio.create_task(work))
         task.add_done_callback(ended)
         return task
 
@@ -87,7 +87,7 @@ class Proxy:
     # Opening the run.
 
     def _open(self) -> asyncio.Future[Calls]:
-        self._opening = self._opening or self._chore(self._resume())
+        self._opening = self._opening or self._start_task(self._resume())
         return self._opening
 
     async def _resume(self) -> Calls:
@@ -99,9 +99,9 @@ class Proxy:
                 f"Run {self._name!r} is in use, perhaps by another window of the host. Each "
                 "proxy needs a --run of its own."
             ) from None
-        own = controls.Controls(self._ledger, run, await run.aeffects())
+        own = controls.ProxyControls(self._ledger, run, await run.aeffects())
         # It carries out what people decide. Other runs have proxies or workers of their own.
-        self._chore(self._ledger.awork(stop=self._leaving, run=self._name))
+        self._start_task(self._ledger.awork(stop=self._leaving, run=self._name))
         return Calls(self._ledger, run, self._catalog, own)
 
     async def _go_without_host(self) -> None:
@@ -164,7 +164,7 @@ class Proxy:
             calls = await asyncio.shield(self._open())
             if exchange.params.get("requestState") is not None:
                 over = "The call that asked for this input is over. See the audit for its fate."
-                await exchange.answer(Reply.refusing(INVALID_PARAMS, over))
+                await exchange.answer(RpcReply.refusing(INVALID_PARAMS, over))
             elif exchange.method == "tools/list":
                 await exchange.answer(await self._list_tools())
             elif exchange.method == "tools/call":
@@ -174,9 +174,9 @@ class Proxy:
         except Exception as error:
             if not isinstance(error, LedgerError):
                 logger.exception("The proxy failed on %s.", exchange.method)
-            await exchange.answer(Reply.refusing(INTERNAL_ERROR, f"ledger: {error}"))
+            await exchange.answer(RpcReply.refusing(INTERNAL_ERROR, f"ledger: {error}"))
 
-    async def _greet(self, method: str, params: Json) -> Reply:
+    async def _greet(self, method: str, params: Json) -> RpcReply:
         server = self._server
         try:
             if method == "initialize":
@@ -193,12 +193,12 @@ class Proxy:
         agreed = reply.result.get("supportedVersions") or ()
         if server.envelope.get(PROTOCOL_VERSION_META_KEY) in agreed:
             self._open()
-        return Reply(with_tools(reply.result))
+        return RpcReply(with_tools(reply.result))
 
-    async def _list_tools(self) -> Reply:
+    async def _list_tools(self) -> RpcReply:
         await self._catalog.refresh()
         entries = self._catalog.entries
         staged = [name for name, each in entries.items() if each.rule.staged]
         own = [controls.offer(*each, staged) for each in controls.names_beside(entries).items()]
         caching = {"ttlMs": 0, "cacheScope": "private"} if self._server.envelope else {}
-        return Reply({"tools": [*(each.offered for each in entries.values()), *own], **caching})
+        return RpcReply({"tools": [*(each.offered for each in entries.values()), *own], **caching})

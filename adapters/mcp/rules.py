@@ -42,7 +42,7 @@ def _pattern(value: Any) -> re.Pattern[str]:
     return pattern
 
 
-def _knowing(names: str, make: Callable[[Any], Expression | Template]) -> PlainValidator:
+def _using_only(names: str, make: Callable[[Any], Expression | Template]) -> PlainValidator:
     def validate(value: Any) -> Expression | Template:
         made = make(value)
         for name in sorted(made.names - set(names.split())):
@@ -58,28 +58,28 @@ _UNDOING = f"{_CHECKING} result after undo_key"
 
 Several = Annotated[list[T], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]
 Errors = Several[Annotated[re.Pattern[str], PlainValidator(_pattern)]]
-Approval = Annotated[Expression, _knowing("args", _expression)]
-Condition = Annotated[Expression, _knowing(f"{_UNDOING} now", _expression)]
+Approval = Annotated[Expression, _using_only("args", _expression)]
+Condition = Annotated[Expression, _using_only(f"{_UNDOING} now", _expression)]
 
 
-class Table(BaseModel):
+class PolicyTable(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Look(Table):
+class Look(PolicyTable):
     """A call of a read-only tool, and the value to take from its reply."""
 
     tool: str
-    args: Annotated[Template, _knowing(_UNDOING, _table)] = Template({})
-    value: Annotated[Expression, _knowing(f"{_UNDOING} reply", _expression)] | None = None
+    args: Annotated[Template, _using_only(_UNDOING, _table)] = Template({})
+    value: Annotated[Expression, _using_only(f"{_UNDOING} reply", _expression)] | None = None
     absent: Errors = []
 
 
-class Check(Table):
+class Check(PolicyTable):
     look: Several[Look] = []
     applied: Condition | None = None
     not_applied: Condition | None = None
-    result: Annotated[Template, _knowing(f"{_CHECKING} now", Template)] | None = None
+    result: Annotated[Template, _using_only(f"{_CHECKING} now", Template)] | None = None
 
     @model_validator(mode="after")
     def _can_tell(self) -> Self:
@@ -88,12 +88,12 @@ class Check(Table):
         return self
 
 
-class Write(Table):
+class Write(PolicyTable):
     tool: str
-    args: Annotated[Template, _knowing(f"{_UNDOING} now", _table)] = Template({})
+    args: Annotated[Template, _using_only(f"{_UNDOING} now", _table)] = Template({})
 
 
-class Obstacle(Table):
+class Obstacle(PolicyTable):
     when: Condition
     reason: str
 
@@ -101,13 +101,13 @@ class Obstacle(Table):
 class Undo(Write):
     then: Several[Write] = []
     look: Several[Look] = []
-    after: Annotated[Expression, _knowing(f"{_CHECKING} result now", _expression)] | None = None
+    after: Annotated[Expression, _using_only(f"{_CHECKING} result now", _expression)] | None = None
     cannot: Several[Obstacle] = []
     needless: Condition | None = None
     unchanged: Condition
 
 
-class Defaults(Table):
+class Defaults(PolicyTable):
     read_only: bool | None = None
     staged: bool = False
     approval: Approval | None = None
@@ -118,11 +118,11 @@ class Defaults(Table):
 
 
 class Rule(Defaults):
-    target: Several[Annotated[Template, _knowing("args", _target)]] = []
+    target: Several[Annotated[Template, _using_only("args", _target)]] = []
     once: bool = False
     repeatable: bool = False
     idempotent: bool = False
-    add_args: Annotated[Template, _knowing(_SENDING, _table)] = Template({})
+    add_args: Annotated[Template, _using_only(_SENDING, _table)] = Template({})
     prepare: Several[Look] = []
     check: Check | None = None
     undo: Undo | None = None
@@ -138,7 +138,7 @@ class Rule(Defaults):
         return sorted(self.model_fields_set - {"read_only", "timeout"})
 
 
-class Document(Table):
+class Document(PolicyTable):
     extends: str | None = None
     located_by: list[str] | None = None
     defaults: Defaults = Defaults()

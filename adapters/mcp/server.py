@@ -19,7 +19,7 @@ from mcp.types import CONNECTION_CLOSED, METHOD_NOT_FOUND, PROTOCOL_VERSION_META
 from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
 from ledger import InDoubt, InvalidValue, NotApplied
-from ledger.adapters.mcp.wire import Json, Peer, Reply
+from ledger.adapters.mcp.wire import Json, Peer, RpcReply
 from ledger.adapters.upstream.command import ServerCommand
 from ledger.adapters.upstream.destination import databases_among, destination_of
 from ledger.adapters.upstream.secrets import scrub
@@ -31,7 +31,7 @@ _GONE = "The server stopped before it answered."
 
 
 class Server:
-    """`request` speaks a tool's language: `NotApplied` if nothing was sent, else `InDoubt`."""
+    """A failed `request` raises as a tool does: `NotApplied` if nothing was sent, or `InDoubt`."""
 
     def __init__(
         self,
@@ -53,29 +53,33 @@ class Server:
         self.destination = destination_of(self._command) if destination is None else destination
         self._to_host = to_host or self._refuse
         self._peer: Peer | None = None
-        self._lives: set[asyncio.Task[None]] = set()
+        self._processes: set[asyncio.Task[None]] = set()
         self._listening = anyio.CancelScope()
         """Cancelling it ends the latest process, in the orderly way."""
         self._is_closed = False
         self._starting = asyncio.Lock()
         self._handshake: Json | None = None
-        self._asked: dict[object, asyncio.Future[Reply | None]] = {}
+        self._asked: dict[object, asyncio.Future[RpcReply | None]] = {}
         self._passed: set[object] = set()
 
     async def start(self) -> Peer:
         started = asyncio.get_running_loop().create_future()
         self._listening = anyio.CancelScope()
-        self._lives.add(life := asyncio.create_task(self._live(started, self._listening)))
-        life.add_done_callback(self._lives.discard)
+        self._processes.add(
+            process := asyncio.create_task(self._run_process(started, self._listening))
+        )
+        process.add_done_callback(self._processes.discard)
         peer: Peer = await asyncio.shield(started)
         return peer
 
     async def close(self) -> None:
         self._is_closed = True
         self._listening.cancel()
-        await asyncio.gather(*self._lives, return_exceptions=True)
+        await asyncio.gather(*self._processes, return_exceptions=True)
 
-    async def _live(self, started: asyncio.Future[Peer], listening: anyio.CancelScope) -> None:
+    async def _run_process(
+        self, started: asyncio.Future[Peer], listening: anyio.CancelScope
+    ) -> None:
         try:
             async with stdio_client(self._launch, sys.stderr) as streams:
                 self._peer = peer = Peer(*streams)
@@ -91,7 +95,7 @@ class Server:
                             answer.set_result(None)
                 unanswered, self._passed = self._passed, set()
                 for id in unanswered:
-                    await self._to_host(Reply.refusing(CONNECTION_CLOSED, _GONE).to(id))
+                    await self._to_host(RpcReply.refusing(CONNECTION_CLOSED, _GONE).to(id))
         except (OSError, ValueError) as error:
             if started.done():
                 raise
@@ -106,9 +110,9 @@ class Server:
             self._passed.discard(id)
             await self._to_host(message)
         elif (answer := self._asked.get(id)) and not answer.done():
-            reply = Reply(message.get("result", {}), message.get("error"))
-            if reply.error or reply.result.get("isError"):  # A result stays exact, for the undo.
-                reply = Reply(*scrub([reply.result, reply.error], self._command.secrets))
+            reply = RpcReply(message.get("result", {}), message.get("error"))
+            if reply.error or reply.result.get("isError"):  # An undo needs a success unchanged.
+                reply = RpcReply(*scrub([reply.result, reply.error], self._command.secrets))
             answer.set_result(reply)
 
     async def _running(self) -> Peer:
@@ -125,7 +129,7 @@ class Server:
                         raise InDoubt(reply.failure)
                     await peer.send({"method": "notifications/initialized"})
             except (InvalidValue, InDoubt) as error:
-                self._peer = None  # One that was never greeted must not be asked.
+                self._peer = None  # Without a handshake, it must get no requests.
                 self._listening.cancel()
                 raise NotApplied(f"The server is down. {error}", retry=True) from error
             return peer
@@ -142,7 +146,9 @@ class Server:
             try:
                 peer = await self._running()
             except NotApplied as error:
-                await self._to_host(Reply.refusing(CONNECTION_CLOSED, str(error)).to(message["id"]))
+                await self._to_host(
+                    RpcReply.refusing(CONNECTION_CLOSED, str(error)).to(message["id"])
+                )
                 return
             self._passed.add(message["id"])
             await peer.send(message)
@@ -165,7 +171,7 @@ class Server:
 
     async def _refuse(self, message: Json) -> None:
         if "id" in message:
-            refusal = Reply.refusing(METHOD_NOT_FOUND, "There is no host.")
+            refusal = RpcReply.refusing(METHOD_NOT_FOUND, "There is no host.")
             await self.pass_on(refusal.to(message["id"]))
 
     # The proxy's own requests.
@@ -173,17 +179,17 @@ class Server:
     def did_not_start(self, error: Exception) -> InvalidValue:
         return InvalidValue(f"{self.name} did not start as an MCP server. {error}")
 
-    async def initialize(self, params: Json) -> Reply:
+    async def initialize(self, params: Json) -> RpcReply:
         self.envelope = {}
         reply = await self.request("initialize", params, HANDSHAKE_SECONDS)
         if reply.failure is None:
             self._handshake = params
         return reply
 
-    async def request(self, method: str, params: Json, seconds: float) -> Reply:
+    async def request(self, method: str, params: Json, seconds: float) -> RpcReply:
         if self.envelope:
             params = params | {"_meta": self.envelope | (params.get("_meta") or {})}
-        # A restart goes on to its end, or the next request would find a server half greeted.
+        # A restart is never cancelled, or the next request could find a handshake half done.
         peer = await asyncio.shield(self._running()) if self._is_down() else self._peer
         assert peer is not None
         return await self._ask(peer, method, params, seconds)
@@ -191,7 +197,7 @@ class Server:
     def _is_down(self) -> bool:
         return self._peer is None or self._starting.locked()
 
-    async def _ask(self, peer: Peer, method: str, params: Json, seconds: float) -> Reply:
+    async def _ask(self, peer: Peer, method: str, params: Json, seconds: float) -> RpcReply:
         id = f"ledger-{uuid4()}"
         self._asked[id] = answer = asyncio.get_running_loop().create_future()
         try:
@@ -200,7 +206,7 @@ class Server:
                     {"id": id, "method": method, "params": params}
                 ):
                     raise NotApplied("The server stopped before it was asked.", retry=True)
-                reply: Reply | None = await answer
+                reply: RpcReply | None = await answer
         except (TimeoutError, asyncio.CancelledError) as error:
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):  # A server that hangs may not be reading either.

@@ -12,7 +12,7 @@ import anyio
 from mcp import stdio_server
 
 from ledger import Ledger
-from ledger.adapters.mcp.policy import Policy
+from ledger.adapters.mcp.policy import ServerPolicy
 from ledger.adapters.mcp.proxy import Proxy
 from ledger.adapters.mcp.wire import Peer
 
@@ -44,7 +44,7 @@ class _Input(anyio.AsyncFile[str]):
 async def serve(
     db: str,
     run: str,
-    policy: Policy,
+    policy: ServerPolicy,
     command: list[str],
     redact: Callable[[str], str] | None,
     destination: str | None,

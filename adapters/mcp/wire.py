@@ -46,18 +46,18 @@ class Peer:
 
 
 @dataclass(frozen=True)
-class Reply:
+class RpcReply:
     """The answer to a request: a `result`, or else the protocol's `error`."""
 
     result: Json
     error: Json | None = None
 
     @classmethod
-    def saying(cls, text: str, *, is_error: bool = False) -> "Reply":
+    def saying(cls, text: str, *, is_error: bool = False) -> "RpcReply":
         return cls({"content": [{"type": "text", "text": text}], "isError": is_error})
 
     @classmethod
-    def refusing(cls, code: int, text: str) -> "Reply":
+    def refusing(cls, code: int, text: str) -> "RpcReply":
         return cls({}, {"code": code, "message": text})
 
     def to(self, id: object) -> Json:

@@ -13,7 +13,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from ledger import InvalidValue
-from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.bridge.calls import provider_id
+from ledger.adapters.bridge.conversation import AskedCall, Conversation
 from ledger.adapters.bridge.gaps import GAP
 from ledger.adapters.bridge.reminder import reminder
 from ledger.messages import is_notice, is_restated_notice, is_tool_output, user_text
@@ -21,7 +22,7 @@ from ledger.messages import is_notice, is_restated_notice, is_tool_output, user_
 Item = Any
 
 
-class History:
+class SessionHistory:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._run = conversation, conversation.run
         self._ever_logged: set[str] | None = None
@@ -56,24 +57,27 @@ class History:
         if items:
             data = to_jsonable_python(items)
             await self._run.aappend(data if len(data) > 1 else data[0])
-            (await self._known()).update(map(_family, data))
+            (await self._known()).update(map(_identity, data))
 
     async def _known(self) -> set[str]:
         """What has been logged on any branch."""
         if self._ever_logged is None:
             events = await self._conversation.ledger.aevents(self._run.name)
             items = _flatten(each.content for each in events if each.kind == "appended")
-            self._ever_logged = {_family(each) for each in items if isinstance(each, dict)}
+            self._ever_logged = {_identity(each) for each in items if isinstance(each, dict)}
         return self._ever_logged
 
     async def replied(self, items: list[Item]) -> None:
         self._reply = items
         calls = (each for each in items if "call_id" in each and not is_tool_output(each))
         await self._conversation.replied(
-            [Asked(each["call_id"] or "", _tool_of(each), each.get("arguments")) for each in calls]
+            [
+                AskedCall(each["call_id"] or "", _tool_of(each), each.get("arguments"))
+                for each in calls
+            ]
         )
 
-    async def steer(self, call: Asked) -> str:
+    async def steer(self, call: AskedCall) -> str:
         # The runner adds a turn once it is over. By then, a backtrack has left this one behind.
         result = await self._conversation.steer(call, leaving=lambda: self._append(self._reply))
         if result.report is not None:
@@ -92,7 +96,7 @@ class History:
 
         def is_abandoned(item: Item) -> bool:
             # A user's message may be yet to be logged, and the model cannot go back past one.
-            return _is_notice(item) or (item.get("role") != "user" and _family(item) in known)
+            return _is_notice(item) or (item.get("role") != "user" and _identity(item) in known)
 
         keys, live = [_key(each) for each in given], [_key(each) for each in branch]
         on_branch, aligned = set(live), []
@@ -110,7 +114,7 @@ class History:
         start = next((each.b for each in matcher.get_matching_blocks() if each.size), len(branch))
         if cut := {e["call_id"] for e in branch[:start] if "call_id" in e} - {k for _, k in keys}:
             effects = await self._run.aeffects()
-            if said := reminder(e for e in effects if (e.call_id or "").partition(":")[2] in cut):
+            if said := reminder(e for e in effects if provider_id(e) in cut):
                 aligned.insert(0, said)
         return aligned
 
@@ -131,11 +135,11 @@ def _tool_of(call: Item) -> str:
     return ".".join(filter(None, [call.get("namespace"), call.get("name") or call["type"]]))
 
 
-def _family(item: Item) -> str:
+def _identity(item: Item) -> str:
     """Equal for a call and its output. It leaves out `id`, which the runner may strip."""
     said = [item.get(field) for field in ("type", "role", "content", "summary")]
     return item.get("call_id") or json.dumps(said, sort_keys=True, default=str)
 
 
 def _key(item: Item) -> tuple[bool, str]:
-    return is_tool_output(item), _family(item)
+    return is_tool_output(item), _identity(item)

@@ -11,8 +11,9 @@ from agents import ApplyPatchTool, ComputerTool, CustomTool, LocalShellTool, She
 from agents import Tool as AgentTool
 from agents.editor import ApplyPatchOperation
 
-from ledger import CallFailed, InDoubt, InvalidTool, NotApplied, PartlyApplied
+from ledger import CallFailed, InvalidTool
 from ledger.adapters.bridge import adopt
+from ledger.adapters.bridge.calls import VERDICT_ERRORS
 from ledger.adapters.bridge.conversation import Conversation
 from ledger.adapters.openai_agents.tools import is_nested
 
@@ -37,7 +38,7 @@ def logged(conversation: Conversation, tool: AgentTool) -> AgentTool:
             raise CallFailed(answer.outcome) from answer.raised  # The SDK tells the model.
         # Whatever a local shell raises ends the run, so only its own errors may.
         error = answer.raised
-        if error is None or isinstance(error, NotApplied | PartlyApplied | InDoubt):
+        if error is None or isinstance(error, VERDICT_ERRORS):
             return answer.text
         raise error
 

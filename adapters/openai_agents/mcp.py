@@ -18,8 +18,8 @@ from ledger.adapters.upstream.destination import server_at
 _ERRORS = ContextVar[list[bool]]("ledger_mcp_errors")
 
 
-class _Witness:
-    """Stands in front of the server's own extractor, and changes nothing for other callers."""
+class _ErrorRecorder:
+    """Records whether a result is an error, then calls the server's own extractor."""
 
     def __init__(self, theirs: Any) -> None:
         self._theirs = theirs
@@ -39,8 +39,8 @@ async def unless_error(tool: FunctionTool, call: Awaitable[Any]) -> Any:
     server = mcp_server_of(tool)
     if server is None:
         return await call
-    if not isinstance(theirs := getattr(server, "custom_data_extractor", None), _Witness):
-        server.custom_data_extractor = _Witness(theirs)
+    if not isinstance(theirs := getattr(server, "custom_data_extractor", None), _ErrorRecorder):
+        server.custom_data_extractor = _ErrorRecorder(theirs)
     errors: list[bool] = []
     token = _ERRORS.set(errors)
     try:

@@ -19,14 +19,18 @@ from agents.run_config import CallModelData, ModelInputData
 Items = list[TResponseInputItem]
 
 
-class Options(TypedDict):
+class RunnerOptions(TypedDict):
     session: Session
     run_config: RunConfig
     hooks: RunHooks[Any]
 
 
-class Served:
-    """The session as `options()` gives it. It takes no `wrapper`, so the session is sent none."""
+class RunnerSession:
+    """The session as `options()` gives it.
+
+    The runner passes `wrapper` only to methods that take it. These do not, which is how the
+    session tells this use from a bare `session=`, and refuses that one.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -45,17 +49,22 @@ class Served:
         await self._session.clear_session()
 
 
-class Guard(RunHooks[Any]):
-    """The user's hooks, after a look at each tool's agent.
+def forward_hooks(ours: object, theirs: object) -> None:
+    """Send each hook that our class does not define straight to the user's hooks."""
+    for name in dir(ours):
+        if name.startswith("on_") and name not in vars(type(ours)):
+            setattr(ours, name, getattr(theirs, name))
+
+
+class CheckingHooks(RunHooks[Any]):
+    """The user's hooks, after a check that each tool's agent is wrapped.
 
     A `RunState` brings its own agent, and its approved calls run before anything else is asked.
     """
 
     def __init__(self, theirs: RunHooks[Any] | None, check: Callable[[Agent[Any]], None]) -> None:
         self._theirs, self._check = theirs or RunHooks(), check
-        for name in dir(RunHooks()):
-            if name.startswith("on_") and name != "on_tool_start":
-                setattr(self, name, getattr(self._theirs, name))
+        forward_hooks(self, self._theirs)
 
     async def on_tool_start(
         self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool

@@ -22,10 +22,16 @@ from ledger.adapters.bridge.options import (
     choose_controls,
     register_own,
 )
-from ledger.adapters.openai_agents.history import History, without_old_notices
-from ledger.adapters.openai_agents.running import Guard, Items, Options, Served, filtering
+from ledger.adapters.openai_agents.history import SessionHistory, without_old_notices
+from ledger.adapters.openai_agents.running import (
+    CheckingHooks,
+    Items,
+    RunnerOptions,
+    RunnerSession,
+    filtering,
+)
 from ledger.adapters.openai_agents.tools import is_nested
-from ledger.adapters.openai_agents.wrapping import Wrapper
+from ledger.adapters.openai_agents.wrapping import AgentWrapper
 
 Context = TypeVar("Context")
 
@@ -59,8 +65,8 @@ class LedgerSession:
         self._conversation = Conversation(ledger, run, choose_controls(controls))
         self.run = self._conversation.run
         self.session_id, self.session_settings = self.run.name, session_settings
-        self._history = History(self._conversation)
-        self._wrapper = Wrapper(self._conversation, self._history, self._on_reply)
+        self._history = SessionHistory(self._conversation)
+        self._wrapper = AgentWrapper(self._conversation, self._history, self._on_reply)
         self._has_aligned = False
 
     # What the runner is given.
@@ -77,16 +83,16 @@ class LedgerSession:
 
     def options(
         self, *, run_config: RunConfig | None = None, hooks: RunHooks[Any] | None = None
-    ) -> Options:
+    ) -> RunnerOptions:
         """The runner's `session`, `run_config` and `hooks`, to be passed with `**`.
 
         They keep abandoned branches from the model, give it the notices, and stop an agent that
         is not wrapped. Your own configuration and hooks go in here, and still apply.
         """
         return {
-            "session": Served(self),
+            "session": RunnerSession(self),
             "run_config": filtering(run_config, self._align),
-            "hooks": Guard(hooks, self._check_wrapped),
+            "hooks": CheckingHooks(hooks, self._check_wrapped),
         }
 
     def _check_wrapped(self, agent: Agent[Any]) -> None:

@@ -9,9 +9,10 @@ from typing import Any, cast
 from agents import FunctionTool, ModelBehaviorError, RunContextWrapper
 from agents.tool_context import ToolContext
 
-from ledger import Effect, InDoubt, NotAllowed, NotApplied, Outcome, PartlyApplied, Status, Tool
+from ledger import Effect, NotAllowed, NotApplied, Outcome, Status, Tool
 from ledger.adapters.bridge import adopt, current_effect
-from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.bridge.calls import VERDICT_ERRORS
+from ledger.adapters.bridge.conversation import AskedCall, Conversation
 from ledger.adapters.bridge.mcp_tools import calling, note_server
 from ledger.adapters.openai_agents import internals
 from ledger.adapters.openai_agents.mcp import server_of, unless_error
@@ -61,7 +62,7 @@ def logged(
         return keep(await invoke(ctx, arguments))
 
     def keep(result: Any) -> Any:
-        """A notice may quote what is logged, and output guardrails have not seen it yet."""
+        """The result to log. Output guardrails have not seen it yet, and a notice may quote it."""
         return _WITHHELD if tool.tool_output_guardrails and not declared.undoable else result
 
     name, run = tool.qualified_name, conversation.run.name
@@ -83,7 +84,7 @@ def logged(
         error = answer.raised
         if isinstance(error, _BadArguments):
             error = cast(Exception, error.__cause__)
-        if error is None or isinstance(error, NotApplied | PartlyApplied | InDoubt):
+        if error is None or isinstance(error, VERDICT_ERRORS):
             return answer.value if answer.fresh else answer.text
         text = await internals.error_text(tool, ctx, error)
         if text is None:
@@ -113,8 +114,8 @@ def offered(conversation: Conversation, tool: Tool) -> FunctionTool:
     )
 
 
-def control(kind: type[ControlCall], steer: Callable[[Asked], Awaitable[str]]) -> FunctionTool:
+def control(kind: type[ControlCall], steer: Callable[[AskedCall], Awaitable[str]]) -> FunctionTool:
     async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> str:
-        return await steer(Asked(ctx.tool_call_id, kind.name, arguments))
+        return await steer(AskedCall(ctx.tool_call_id, kind.name, arguments))
 
     return FunctionTool(kind.name, kind.description(), kind.parameters(), on_invoke_tool)

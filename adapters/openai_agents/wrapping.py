@@ -12,19 +12,18 @@ from ledger import Tool
 from ledger.adapters.bridge.conversation import Conversation
 from ledger.adapters.bridge.options import name_clash
 from ledger.adapters.openai_agents import internals, local, tools
-from ledger.adapters.openai_agents.history import History
+from ledger.adapters.openai_agents.history import SessionHistory
+from ledger.adapters.openai_agents.running import forward_hooks
 
 OnReply = Callable[[ModelResponse], Awaitable[None]]
 
 
-class _Hooks(AgentHooks[Any]):
-    """The agent's own hooks, and then word of each reply before any of its calls is made."""
+class _ReplyHooks(AgentHooks[Any]):
+    """The agent's own hooks, and then a callback for each reply, before its calls are made."""
 
     def __init__(self, theirs: AgentHooks[Any] | None, on_reply: OnReply) -> None:
         self._theirs, self._on_reply = theirs or AgentHooks(), on_reply
-        for name in dir(AgentHooks()):
-            if name.startswith("on_") and name != "on_llm_end":
-                setattr(self, name, getattr(self._theirs, name))
+        forward_hooks(self, self._theirs)
 
     async def on_llm_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
@@ -33,8 +32,10 @@ class _Hooks(AgentHooks[Any]):
         await self._on_reply(response)
 
 
-class Wrapper:
-    def __init__(self, conversation: Conversation, history: History, on_reply: OnReply) -> None:
+class AgentWrapper:
+    def __init__(
+        self, conversation: Conversation, history: SessionHistory, on_reply: OnReply
+    ) -> None:
         self._conversation, self._on_reply = conversation, on_reply
         self._controls = [
             tools.control(each, history.steer) for each in conversation.controls.values()
@@ -55,9 +56,9 @@ class Wrapper:
 
     def _copy(self, agent: Agent[Any]) -> Agent[Any]:
         theirs = agent.hooks
-        while isinstance(theirs, _Hooks):  # An earlier session's copy, as `last_agent` is.
+        while isinstance(theirs, _ReplyHooks):  # An earlier session's copy, as `last_agent` is.
             theirs = theirs._theirs
-        wrapped = type(agent).clone(agent, hooks=_Hooks(theirs, self._on_reply))
+        wrapped = type(agent).clone(agent, hooks=_ReplyHooks(theirs, self._on_reply))
         self._copies[id(agent)] = (agent, wrapped)
         wrapped.handoffs = [self._handoff(each) for each in agent.handoffs]
         return self._route(wrapped, id(wrapped))

@@ -21,19 +21,19 @@ from pydantic_ai.messages import repair_messages
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from ledger import Ledger, NotAllowed, Run, Tool
-from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger.adapters.bridge.conversation import AskedCall, Conversation
 from ledger.adapters.bridge.options import (
     USUAL_CONTROLS,
     check_arguments,
     choose_controls,
     register_own,
 )
-from ledger.adapters.pydantic_ai.history import History
-from ledger.adapters.pydantic_ai.toolset import LedgerToolset, Wording, as_data
+from ledger.adapters.pydantic_ai.history import MessageHistory
+from ledger.adapters.pydantic_ai.toolset import CallArguments, LedgerToolset, as_data
 
 
 class _Innermost(AbstractCapability[Any]):
-    """So that the log has what the model was sent, after other capabilities have had their say."""
+    """Runs after all other capabilities, so that the log has what the model was really sent."""
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
@@ -69,19 +69,19 @@ class LedgerCapability(_Innermost):
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         run = (ctx.conversation_id or "") if self._run is None else self._run
-        return _Following(Conversation(self._ledger, run, self._controls), self._tools)
+        return _RunCapability(Conversation(self._ledger, run, self._controls), self._tools)
 
 
-class _Following(_Innermost):
+class _RunCapability(_Innermost):
     def __init__(self, conversation: Conversation, tools: list[Tool]) -> None:
-        self._conversation, self._history = conversation, History(conversation)
+        self._conversation, self._history = conversation, MessageHistory(conversation)
         self._own = {each.name: each for each in tools}
-        self._wording = Wording()
+        self._arguments = CallArguments()
         self._saving = asyncio.Lock()
         self._reply: ModelResponse | None = None
         self._has_replied = False
         self._rewound = False
-        """The framework still holds the branch that a backtrack has left. None of it is logged."""
+        """True while the framework still holds an abandoned branch, which must not be logged."""
 
     # The run.
 
@@ -166,26 +166,26 @@ class _Following(_Innermost):
         controls = self._conversation.controls.values()
         offered = [(each.name, each.description(), each.parameters()) for each in controls]
         offered += [(each.name, each.description, each.schema) for each in self._own.values()]
-        return FunctionToolset([AgentTool.from_schema(_out_of_reach, *each) for each in offered])
+        return FunctionToolset([AgentTool.from_schema(_refuse_renamed, *each) for each in offered])
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return LedgerToolset(
-            toolset, self._conversation, self._own, self._wording, self._save_reply, self._steer
+            toolset, self._conversation, self._own, self._arguments, self._save_reply, self._steer
         )
 
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any
     ) -> Any:
-        self._wording.given[call.tool_call_id] = args
+        self._arguments.given[call.tool_call_id] = args
         return args
 
     async def after_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any
     ) -> Any:
-        self._wording.validated[call.tool_call_id] = as_data(args)
+        self._arguments.validated[call.tool_call_id] = as_data(args)
         return args
 
-    async def _steer(self, call: Asked) -> str:
+    async def _steer(self, call: AskedCall) -> str:
         result = await self._conversation.steer(call)
         if result.is_error:
             raise ToolFailed(result.text)
@@ -193,6 +193,6 @@ class _Following(_Innermost):
         return result.text
 
 
-def _out_of_reach(**args: Any) -> None:
+def _refuse_renamed(**args: Any) -> None:
     """`LedgerToolset` answers these calls, unless something beneath it has renamed the tool."""
     raise NotAllowed("The tools of a LedgerCapability cannot be renamed or prefixed.")

@@ -18,7 +18,7 @@ def dump(messages: Sequence[ModelMessage]) -> list[Any]:
     return dumped
 
 
-class Dumps:
+class DumpCache:
     """An older message is dumped again only if a field of it, or of a part, has been replaced."""
 
     def __init__(self) -> None:

@@ -24,19 +24,19 @@ from pydantic_ai.messages import (
 )
 
 from ledger import InvalidValue
-from ledger.adapters.bridge.conversation import Asked, Conversation
-from ledger.adapters.bridge.gaps import GAP, GONE
-from ledger.adapters.pydantic_ai.dumps import Dumps, dump
+from ledger.adapters.bridge.conversation import AskedCall, Conversation
+from ledger.adapters.bridge.gaps import ERASED_RESULT, GAP
+from ledger.adapters.pydantic_ai.dumps import DumpCache, dump
 from ledger.messages import is_restated_notice
 
 
-class History:
-    """Keeps the log level with the framework's list of messages."""
+class MessageHistory:
+    """Keeps the log in step with the framework's list of messages."""
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._run = conversation, conversation.run
         self._logged: list[Any] = []
-        self._dumps = Dumps()
+        self._dumps = DumpCache()
         self._ends_in_gap = False
 
     async def load(self) -> list[ModelMessage]:
@@ -48,11 +48,13 @@ class History:
                 case _ if entry is GAP:
                     # Calls of the last turn are answered from the log. Older ones would be made.
                     if index < len(context) - 1:
-                        messages = _with_gone_results(messages)
+                        messages = _with_erased_results(messages)
                     floor = len(messages)
                 case {"amended": requests}:
-                    start, amended = _settled(messages), self._parse(requests)
-                    if start < floor and _opening(messages[start:]) != _opening(amended):
+                    start, amended = _count_to_last_response(messages), self._parse(requests)
+                    if start < floor and _first_content(messages[start:]) != _first_content(
+                        amended
+                    ):
                         start = floor  # It amends what followed a response that was erased.
                     messages[start:] = amended
                 case {"role": "user", "content": str(text)}:
@@ -60,7 +62,7 @@ class History:
                 case _:
                     messages += self._parse([entry])
         if self._conversation.was_erased:
-            messages = _without_strays(messages)
+            messages = _without_orphan_results(messages)
         self._logged = self._dumps.of(messages)
         return messages
 
@@ -78,7 +80,7 @@ class History:
         logged = await self.load()
         if not given:
             return logged
-        ours, theirs = _gist(logged), _gist(given)
+        ours, theirs = _comparable_parts(logged), _comparable_parts(given)
         if theirs == ours:
             return logged
         if theirs[: len(ours)] != ours:
@@ -93,28 +95,30 @@ class History:
     def ready_for(
         self, messages: list[ModelMessage], results: DeferredToolResults
     ) -> list[ModelMessage]:
-        """The calls beside the deferred ones had results. The framework will not go on without."""
+        """Fill in erased results beside the deferred calls. The framework needs one for each."""
         deferred = {*results.approvals, *results.calls}
-        return _with_gone_results(messages, deferred) if self._ends_in_gap else messages
+        return _with_erased_results(messages, deferred) if self._ends_in_gap else messages
 
     def tidied(self, messages: Sequence[ModelMessage]) -> None:
         """The framework tidies a history each time that it takes one up. That needs no logging."""
-        settled = _settled(messages)
-        self._logged[: _settled_in(self._logged)] = self._dumps.of(messages[:settled])
+        closed = _count_to_last_response(messages)
+        self._logged[: _count_to_last_dumped_response(self._logged)] = self._dumps.of(
+            messages[:closed]
+        )
 
     async def save(self, messages: Sequence[ModelMessage]) -> None:
         """Log what is new. If the last message is a new reply, that begins a turn."""
         last = messages[-1]
         if isinstance(last, ModelResponse) and not self._ends_with(last):
             await self._log(messages[:-1])
-            calls = [Asked(c.tool_call_id, c.tool_name, c.args) for c in last.tool_calls]
+            calls = [AskedCall(c.tool_call_id, c.tool_name, c.args) for c in last.tool_calls]
             await self._conversation.replied(calls)
             await self._append(dump([last]))
         else:
             await self._log(messages)
 
     def _ends_with(self, reply: ModelResponse) -> bool:
-        """A hook may have edited it since. As a new turn, its calls would be made again."""
+        """Whether the reply is logged, even if a hook has edited it. A new turn repeats calls."""
         return any(
             isinstance(each, ModelResponse) and _identity(each) == _identity(reply)
             for each in self._parse(self._logged[-1:])
@@ -122,8 +126,8 @@ class History:
 
     def without_old_notices(self, messages: list[ModelMessage]) -> list[ModelMessage]:
         """If these are going to be logged as a rewrite, a new notice takes the others' place."""
-        settled = _settled_in(self._logged)
-        if self._dumps.of(messages)[:settled] == self._logged[:settled]:
+        closed = _count_to_last_dumped_response(self._logged)
+        if self._dumps.of(messages)[:closed] == self._logged[:closed]:
             return messages
         kept: list[ModelMessage] = []
         for each in messages[:-1]:
@@ -141,12 +145,16 @@ class History:
         return messages
 
     async def _log(self, messages: Sequence[ModelMessage]) -> None:
-        now, known, settled = self._dumps.of(messages), self._logged, _settled_in(self._logged)
+        now, known, closed = (
+            self._dumps.of(messages),
+            self._logged,
+            _count_to_last_dumped_response(self._logged),
+        )
         if now[: len(known)] == known:
             await self._append(now[len(known) :])
-        elif now[:settled] == known[:settled]:
-            end = next((n for n in range(settled, len(now)) if _is_response(now[n])), len(now))
-            await self._run.aappend({"amended": now[settled:end]})
+        elif now[:closed] == known[:closed]:
+            end = next((n for n in range(closed, len(now)) if _is_response(now[n])), len(now))
+            await self._run.aappend({"amended": now[closed:end]})
             self._logged = now[:end]
             await self._append(now[end:])
         else:  # A history processor has trimmed or summarised it.
@@ -167,12 +175,12 @@ def _is_response(dumped: Any) -> bool:
     return bool(dumped["kind"] == "response")
 
 
-def _settled(messages: Sequence[ModelMessage]) -> int:
+def _count_to_last_response(messages: Sequence[ModelMessage]) -> int:
     """How many messages there are up to and including the last response."""
     return max((n for n, m in enumerate(messages, 1) if isinstance(m, ModelResponse)), default=0)
 
 
-def _settled_in(dumped: Sequence[Any]) -> int:
+def _count_to_last_dumped_response(dumped: Sequence[Any]) -> int:
     return max((n for n, each in enumerate(dumped, 1) if _is_response(each)), default=0)
 
 
@@ -183,7 +191,7 @@ def _with_text(messages: list[ModelMessage], text: str) -> list[ModelMessage]:
     return [*messages, ModelRequest([part])]
 
 
-def _opening(requests: list[ModelMessage]) -> list[object]:
+def _first_content(requests: list[ModelMessage]) -> list[object]:
     return [getattr(part, "content", None) for each in requests for part in each.parts][:1]
 
 
@@ -196,22 +204,22 @@ def _result_id(part: object) -> str | None:
     return getattr(part, "tool_call_id", None) if is_result else None
 
 
-def _with_gone_results(
+def _with_erased_results(
     messages: list[ModelMessage], spared: Collection[str] = ()
 ) -> list[ModelMessage]:
     """Answer the calls of the last response that have no result."""
-    settled = _settled(messages)
-    answered = {_result_id(part) for each in messages[settled:] for part in each.parts}
-    last = messages[settled - 1] if settled else None
+    closed = _count_to_last_response(messages)
+    answered = {_result_id(part) for each in messages[closed:] for part in each.parts}
+    last = messages[closed - 1] if closed else None
     gone = [
-        ToolReturnPart(call.tool_name, GONE, call.tool_call_id)
+        ToolReturnPart(call.tool_name, ERASED_RESULT, call.tool_call_id)
         for call in (last.tool_calls if isinstance(last, ModelResponse) else ())
         if call.tool_call_id not in answered and call.tool_call_id not in spared
     ]
     return [*messages, ModelRequest(gone)] if gone else messages
 
 
-def _without_strays(messages: list[ModelMessage]) -> list[ModelMessage]:
+def _without_orphan_results(messages: list[ModelMessage]) -> list[ModelMessage]:
     """Leave out the results of erased calls. One with a reused id would pass for another's."""
     kept: list[ModelMessage] = []
     unanswered: list[str] = []
@@ -231,7 +239,7 @@ def _without_strays(messages: list[ModelMessage]) -> list[ModelMessage]:
     return kept
 
 
-def _gist(messages: Sequence[ModelMessage]) -> list[Any]:
+def _comparable_parts(messages: Sequence[ModelMessage]) -> list[Any]:
     """What was said, however it is split into messages and whenever it was stamped."""
     tidy = dump(repair_messages(messages, repair_last_response=False))
     return [part | {"timestamp": None} for message in tidy for part in message["parts"]]

@@ -19,9 +19,10 @@ from pydantic_ai.messages import ToolReturn
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_core import to_jsonable_python
 
-from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Status, Tool
-from ledger.adapters.bridge import Answer, adopt
-from ledger.adapters.bridge.conversation import Asked, Conversation
+from ledger import Effect, NotApplied, Status, Tool
+from ledger.adapters.bridge import CallResult, adopt
+from ledger.adapters.bridge.calls import VERDICT_ERRORS, provider_id
+from ledger.adapters.bridge.conversation import AskedCall, Conversation
 from ledger.adapters.bridge.mcp_tools import calling, note_server
 from ledger.adapters.pydantic_ai.internals import original_of
 from ledger.adapters.upstream.destination import server_at
@@ -35,7 +36,7 @@ _FRAMEWORKS_OWN = ("tool-search", "capability-load")
 
 
 @dataclass
-class Wording:
+class CallArguments:
     """Each call's arguments as the model gave them. Validation may add to them or mask them."""
 
     given: dict[str, Args] = field(default_factory=dict)
@@ -55,9 +56,9 @@ def as_data(args: Mapping[str, Any]) -> dict[str, Any]:
 class LedgerToolset(WrapperToolset[Any]):
     conversation: Conversation
     own: Mapping[str, Tool]
-    wording: Wording
+    arguments: CallArguments
     before_call: Callable[[RunContext[Any]], Awaitable[None]]
-    steer: Callable[[Asked], Awaitable[str]]
+    steer: Callable[[AskedCall], Awaitable[str]]
 
     def _is_the_agents(self, name: str, tool: ToolsetTool[Any]) -> bool:
         return not (
@@ -86,11 +87,11 @@ class LedgerToolset(WrapperToolset[Any]):
         if name in self.own:
             return _pass_on(await conversation.call(self.own[name], tool_args, id=id))
         if name in conversation.controls:
-            return await self.steer(Asked(id, name, tool_args))
+            return await self.steer(AskedCall(id, name, tool_args))
         if not self._is_the_agents(name, tool):
             return await invoke()
 
-        declared, args = adopt(conversation.ledger, name), self.wording.for_the_log(id, tool_args)
+        declared, args = adopt(conversation.ledger, name), self.arguments.for_the_log(id, tool_args)
         if ctx.tool_call_approved:
             id += _APPROVED
         with calling(declared, _server_of(tool)):
@@ -103,16 +104,15 @@ class LedgerToolset(WrapperToolset[Any]):
                 keep=_result,
                 not_applied=(ApprovalRequired,),
             )
-        match error := answer.raised:
-            case None | NotApplied() | PartlyApplied() | InDoubt():
-                return _pass_on(answer)
-            case ModelRetry() | ToolFailed() if answer.outcome.status != Status.FAILED:
-                # A timeout is a ModelRetry too. The model must hear that it may have worked.
-                kind = ModelRetry if isinstance(error, ModelRetry) else ToolFailed
-                raise kind(answer.text) from error
-            case _:
-                await asyncio.to_thread(conversation.give_up_on_results, [id])
-                raise error
+        error = answer.raised
+        if error is None or isinstance(error, VERDICT_ERRORS):
+            return _pass_on(answer)
+        if isinstance(error, ModelRetry | ToolFailed) and answer.outcome.status != Status.FAILED:
+            # A timeout is a ModelRetry too. The model must hear that it may have worked.
+            kind = ModelRetry if isinstance(error, ModelRetry) else ToolFailed
+            raise kind(answer.text) from error
+        await asyncio.to_thread(conversation.give_up_on_results, [id])
+        raise error
 
     async def _send(
         self, name: str, ctx: RunContext[Any], tool: ToolsetTool[Any], effect: Effect
@@ -154,7 +154,7 @@ async def _deliver(
         )
     except ValidationError as error:
         raise NotApplied(f"Its arguments no longer fit the tool. {error}") from error
-    id = (effect.call_id or "").partition(":")[2]
+    id = provider_id(effect)
     ctx = replace(
         ctx,
         tool_name=name,
@@ -174,7 +174,7 @@ def _result(value: Any) -> Any:
     return value.return_value if isinstance(value, ToolReturn) else value
 
 
-def _pass_on(answer: Answer) -> Any:
+def _pass_on(answer: CallResult) -> Any:
     if answer.fresh:
         return answer.value
     if answer.is_error:

@@ -21,7 +21,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 
 from ledger import InvalidValue, Ledger, RunBusy
 from ledger.adapters.langgraph import LedgerSaver
-from ledger.adapters.langgraph.values import Draft, Values
+from ledger.adapters.langgraph.values import ValueBatch, Values
 from tests.adapters.langgraph.support import ASK, THREAD, Script, before, charging
 
 SERDE = JsonPlusSerializer()
@@ -81,7 +81,7 @@ TABLES = st.dictionaries(st.sampled_from([*"abcdefghijkl", (1, 2)]), ROWS | SCAL
 def test_each_version_of_a_channel_comes_back_as_the_serialiser_would_give_it(versions):
     written, read, refs = Values(), Values(), [None]
     for version in versions:
-        draft = Draft(written, SERDE)
+        draft = ValueBatch(written, SERDE)
         refs.append(draft.store(version, refs[-1]))
         for event in draft.events:
             written.add(event)
@@ -103,12 +103,12 @@ def test_each_version_of_a_channel_comes_back_as_the_serialiser_would_give_it(ve
 )
 def test_a_small_change_to_a_long_list_is_a_small_event(change):
     values, rows = Values(), [f"row {n}" for n in range(500)]
-    first = Draft(values, SERDE)
+    first = ValueBatch(values, SERDE)
     ref = first.store(rows)
     for event in first.events:
         values.add(event)
     values.load(ref, SERDE)
-    second = Draft(values, SERDE)
+    second = ValueBatch(values, SERDE)
     changed = change(rows)
     second.store(changed, ref if isinstance(changed, list) else None)
     assert 0 < sum(len(event.model_dump_json()) for event in second.events) < 300

@@ -11,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
 from ledger import Ledger, Settings
-from ledger.adapters.mcp.policy import Policy
+from ledger.adapters.mcp.policy import ServerPolicy
 from ledger.adapters.mcp.proxy import Proxy
 from ledger.adapters.mcp.wire import Peer
 from tests.adapters.mcp import unreliable
@@ -31,7 +31,7 @@ async def _proxy_here(db, policy, command):
     to_host, from_proxy = anyio.create_memory_object_stream(100)
     settings = Settings(backoff_seconds=0, poll_seconds=0.02)
     async with Ledger(db, settings=settings) as ledger, from_host, to_host, from_proxy:
-        proxy = Proxy(ledger, RUN, Policy(policy), command, Peer(from_host, to_host))
+        proxy = Proxy(ledger, RUN, ServerPolicy(policy), command, Peer(from_host, to_host))
         serving = asyncio.create_task(proxy.serve())
         async with to_proxy:
             yield from_proxy, to_proxy

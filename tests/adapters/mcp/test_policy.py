@@ -6,7 +6,7 @@ import pytest
 
 from ledger import InvalidValue
 from ledger.adapters.mcp.expressions import Expression, Template, Unanswerable
-from ledger.adapters.mcp.policy import Policy
+from ledger.adapters.mcp.policy import ServerPolicy
 from tests.adapters.mcp import unreliable
 
 SHOP = {each.__name__: unreliable.describe(each) for each in unreliable.shop(Path())}
@@ -74,39 +74,39 @@ IN_THE_FILE = [
 )
 def test_a_mistake_is_reported_with_its_key(site, toml, said):
     with pytest.raises(InvalidValue) as raised:
-        Policy(site.policy(toml)).check_against(SHOP)
+        ServerPolicy(site.policy(toml)).check_against(SHOP)
     assert f" {said}" in str(raised.value)
 
 
 def test_an_idempotent_tools_undo_may_carry_its_own_key(site):
     toml = f"[tools.charge]\nidempotent = true\n{REFUND}undo.args.reference = '{{{{ undo_key }}}}'"
-    assert Policy(site.policy(toml)).rule(SHOP["charge"]).idempotent
+    assert ServerPolicy(site.policy(toml)).rule(SHOP["charge"]).idempotent
 
 
 def test_a_file_reads_as_windows_saves_it_or_says_why_not(tmp_path):
     path, toml = tmp_path / "policy.toml", "[tools.charge]\r\nnot_applied = 'refusée'\r\n"
     with pytest.raises(InvalidValue, match=r"No such file.* one of: filesystem, git, memory"):
-        Policy(str(path))
+        ServerPolicy(str(path))
     path.write_bytes(toml.encode("utf-8-sig"))
-    assert Policy(str(path)).rule(SHOP["charge"]).not_applied[0].pattern == "refusée"
+    assert ServerPolicy(str(path)).rule(SHOP["charge"]).not_applied[0].pattern == "refusée"
     for encoding in ("utf-16", "cp1252"):
         path.write_bytes(toml.encode(encoding))
         with pytest.raises(InvalidValue, match="is not UTF-8"):
-            Policy(str(path))
+            ServerPolicy(str(path))
 
 
 def test_extending_replaces_a_rules_keys_and_keeps_the_rest(site):
     toml = "extends = 'filesystem'\ndefaults.lag = 9\ntools.write_file.approval = true"
-    rule = Policy(site.policy(toml)).rule({"name": "write_file"})
+    rule = ServerPolicy(site.policy(toml)).rule({"name": "write_file"})
     assert (rule.may_need_approval, rule.lag, rule.serial) == (True, 9, True)
     assert rule.undo.tool == "write_file"
 
 
 def test_a_hint_does_not_make_a_reader_of_a_tool_that_the_policy_treats_as_a_writer(site):
-    assert Policy().rule(SHOP["list_charges"]).read_only
-    assert not Policy().rule(SHOP["charge"]).read_only
+    assert ServerPolicy().rule(SHOP["list_charges"]).read_only
+    assert not ServerPolicy().rule(SHOP["charge"]).read_only
     for toml in ("tools.list_charges.staged = true", "defaults.read_only = false"):
-        assert not Policy(site.policy(toml)).rule(SHOP["list_charges"]).read_only
+        assert not ServerPolicy(site.policy(toml)).rule(SHOP["list_charges"]).read_only
 
 
 def test_data_keeps_its_type_and_is_never_a_template():

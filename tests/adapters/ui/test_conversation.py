@@ -3,7 +3,7 @@
 from pydantic_ai import messages as ai
 
 from ledger import Ledger
-from ledger.adapters.bridge.conversation import Prompted, Replied
+from ledger.adapters.bridge.conversation import CallsAsked, Prompted
 from ledger.adapters.langgraph.events import Rewound, Value
 from ledger.adapters.pydantic_ai.dumps import dump
 from ledger.adapters.ui.drawing import Drawing
@@ -60,7 +60,7 @@ def test_any_other_shape_is_shown_as_it_was_logged(tmp_path):
 
 def test_the_adapters_bookkeeping_is_not_drawn(tmp_path):
     with Ledger(tmp_path / "agent.db") as ledger, ledger.run("trip") as run:
-        run.log(Prompted(), Replied(calls=[("1", "charge")]), Rewound(head=0))
+        run.log(Prompted(), CallsAsked(calls=[("1", "charge")]), Rewound(head=0))
         run.log(Value(number=0, type="json", tree="A user's text.", texts=[]))
         kinds = [line.event.kind for line in Drawing(ledger, "trip").lines]
     assert kinds == ["started", "ledger.langgraph.value"]
