@@ -7,22 +7,13 @@ require("langchain.agents", "langgraph")
 
 with private_names("langgraph", oldest="1.3", newest="1.3"):
     from langchain.agents import create_agent
-    from langgraph._internal._constants import (
-        CONFIG_KEY_CHECKPOINT_MAP,
-        CONFIG_KEY_DURABILITY,
-        NO_WRITES,
-        RESUME,
-        TASKS,
-    )
+    from langgraph._internal import _constants
 
-__all__ = [
-    "CONFIG_KEY_CHECKPOINT_MAP",
-    "CONFIG_KEY_DURABILITY",
-    "NO_WRITES",
-    "RESUME",
-    "TASKS",
-    "leads_to_another_middleware",
-]
+    CONFIG_KEY_CHECKPOINT_MAP = _constants.CONFIG_KEY_CHECKPOINT_MAP
+    CONFIG_KEY_DURABILITY = _constants.CONFIG_KEY_DURABILITY
+    NO_WRITES = _constants.NO_WRITES
+    RESUME = _constants.RESUME
+    TASKS = _constants.TASKS
 
 
 def leads_to_another_middleware(handler: object) -> bool:

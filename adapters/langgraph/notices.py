@@ -59,11 +59,8 @@ def as_messages(thread: Thread, heard: int) -> list[AnyMessage]:
     messages: list[AnyMessage] = []
     for index, text in enumerate(texts, heard):
         if text is not None:
-            kind = (
-                f"{_RECAP}{header['through']}"
-                if header.get("recap_at") == index
-                else "ledger-notice"
-            )
+            is_recap = header.get("recap_at") == index
+            kind = f"{_RECAP}{header['through']}" if is_recap else "ledger-notice"
             messages.append(HumanMessage(text, id=f"{kind}-{offsets.get(text, index)}"))
     return messages
 

@@ -138,7 +138,7 @@ def _message(event: Event) -> Caption | None:
     message = event.content
     fields = message if isinstance(message, dict) and message.get("role") else {}
     if "sources" in fields or ("turn" in fields and not fields.get("content")):
-        return None  # The agent loop's own. Its steps say the same in fewer words.
+        return None  # The agent loop wrote it, and its steps say the same in fewer words.
     first = conversation.turns(event)[0]
     if first.role == conversation.UNKNOWN_ROLE:
         return _says("message", message)

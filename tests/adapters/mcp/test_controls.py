@@ -95,6 +95,7 @@ def test_bad_arguments_make_no_effect(site):
         assert "$.cents: '5000' is not of type" in host.error("charge", order="a", cents="5000")
         assert "'subject' is a required property" in host.error("send_mail")
         assert "reason: Field required" in host.error("backtrack", to="start")
+        assert "Choose another label" in host.error("checkpoint", label="start")
         assert "nowhere" in host.error("backtrack", to="nowhere", reason="Lost.")
     assert site.effects() == []
 
