@@ -80,7 +80,7 @@ class Returned(Referring, kind="ledger.langgraph.returned", rewinds=False):
     raised: bool
 
 
-class ModelCheckpoint(Referring, kind="ledger.langgraph.checkpoint", rewinds=False):
+class ModelCheckpoint(Referring, kind="ledger.langgraph.marked", rewinds=False):
     """A model's checkpoint: the offset of its label, and the messages that go with it."""
 
     scope: str
