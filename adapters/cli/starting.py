@@ -17,7 +17,7 @@ from ledger.adapters.cli.loading import load_optional
 from ledger.adapters.cli.options import By, Db, Redact
 from ledger.adapters.cli.toolkit import Toolkit
 from ledger.adapters.experiment.tasks import TASKS
-from ledger.adapters.extras import require
+from ledger.extras import require
 
 
 def demo(
@@ -96,12 +96,12 @@ def mcp(
 
     With no input (< /dev/null), check the policy, recover the run and list the tools.
     """
-    from ledger.adapters.mcp.policy import Policy
+    from ledger.adapters.mcp.policy import ServerPolicy
     from ledger.adapters.mcp.stdio import serve
 
     with redirect_stdout(sys.stderr):  # What a module prints must not reach the host.
         function = load_optional(redact)
-    asyncio.run(serve(db, run, Policy(policy), command, function, destination))
+    asyncio.run(serve(db, run, ServerPolicy(policy), command, function, destination))
 
 
 def experiment(

@@ -12,13 +12,14 @@ from agents import FunctionTool
 from agents.mcp import MCPToolCustomDataContext
 
 from ledger import InDoubt
-from ledger.adapters.served import server_at
+from ledger.adapters.openai_agents.internals import mcp_server_of
+from ledger.adapters.upstream.destination import server_at
 
 _ERRORS = ContextVar[list[bool]]("ledger_mcp_errors")
 
 
-class _Witness:
-    """Stands in front of the server's own extractor, and changes nothing for other callers."""
+class _ErrorRecorder:
+    """Records whether a result is an error, then calls the server's own extractor."""
 
     def __init__(self, theirs: Any) -> None:
         self._theirs = theirs
@@ -30,17 +31,16 @@ class _Witness:
 
 def server_of(tool: FunctionTool) -> str | None:
     """The destination of a function tool that an MCP server serves."""
-    server = tool._mcp_server_ref and tool._mcp_server_ref()
-    return server_at(getattr(server, "params", None))
+    return server_at(getattr(mcp_server_of(tool), "params", None))
 
 
 async def unless_error(tool: FunctionTool, call: Awaitable[Any]) -> Any:
     """The result of a call of any function tool. Raises if it is an MCP server's error."""
-    server: Any = tool._mcp_server_ref and tool._mcp_server_ref()
+    server = mcp_server_of(tool)
     if server is None:
         return await call
-    if not isinstance(theirs := getattr(server, "custom_data_extractor", None), _Witness):
-        server.custom_data_extractor = _Witness(theirs)
+    if not isinstance(theirs := getattr(server, "custom_data_extractor", None), _ErrorRecorder):
+        server.custom_data_extractor = _ErrorRecorder(theirs)
     errors: list[bool] = []
     token = _ERRORS.set(errors)
     try:

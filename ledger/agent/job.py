@@ -13,9 +13,6 @@ from ledger.agent.memory import Memory
 from ledger.agent.model import Model, ToolSpec
 from ledger.agent.policy import Policy, Spent
 
-START = "start"
-"""The label of the checkpoint that follows the task."""
-
 _TASK = controls.spec_of("", controls.Delegate).schema
 
 

@@ -11,10 +11,11 @@ from ledger.agent.data import as_json, digest_of
 from ledger.agent.drafts import Pause, StepDraft, StepRequest, refusal
 from ledger.agent.ending import Ending, Result
 from ledger.agent.events import Check, Configured, Inheritance
-from ledger.agent.job import START, AgentConfig, Job
+from ledger.agent.job import AgentConfig, Job
 from ledger.agent.memory import OpenTurn
 from ledger.agent.prompting import take_turn
 from ledger.agent.transcript import Transcript
+from ledger.controls import START, CheckpointCall, NoteCall
 from ledger.flow import Flow, nested
 
 _LAST = ("backtrack", "finish")
@@ -192,7 +193,7 @@ def _steer(job: Job, request: StepRequest, asked: object) -> Flow[StepDraft | Pa
     match asked:
         case controls.Finish():
             return (yield from ending.finish(job, request, asked.answer))
-        case controls.Backtrack():
+        case controls.BacktrackBySteps():
             return (yield from steering.backtrack(job, request, asked))
         case controls.Reconsider():
             return (yield from steering.reconsider(job, request, asked))
@@ -204,11 +205,11 @@ def _steer(job: Job, request: StepRequest, asked: object) -> Flow[StepDraft | Pa
             return (yield from steering.wait(job, asked))
         case controls.ReadArtifact():
             return steering.read_artifact(job, asked)
-        case controls.Checkpoint():
+        case CheckpointCall():
             return steering.checkpoint(job, asked)
-        case controls.Note():
+        case NoteCall():
             return steering.note(job, asked)
-        case controls.Record():
+        case controls.RecordFact():
             return steering.fact(job, asked)
     assert isinstance(asked, controls.Suppose)
     return steering.hypothesis(job, asked)

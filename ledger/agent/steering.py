@@ -1,14 +1,15 @@
 """What each control does, apart from `finish`."""
 
-from ledger import BadArguments, BehindBarrier, NotAllowed, quote
+from ledger import BadArguments, BehindBarrier, InvalidValue, NotAllowed, quote
 from ledger.agent import advisers, briefing, controls, recording, rules
 from ledger.agent.acting import Observation, assess, page
 from ledger.agent.branch_steps import observation
 from ledger.agent.conditions import Plan, why_unmatchable
 from ledger.agent.data import as_text
 from ledger.agent.drafts import Pause, StepDraft, StepRequest, call_of, refusal
-from ledger.agent.job import START, Job
+from ledger.agent.job import Job
 from ledger.agent.policy import Spent
+from ledger.controls import BacktrackCall, CheckpointCall, NoteCall
 from ledger.flow import Flow, Sleep, nested
 
 _HARMLESS = ("backtrack", "ask_human", "read_artifact", "wait")
@@ -49,19 +50,19 @@ def read_artifact(job: Job, asked: controls.ReadArtifact) -> StepDraft:
     return StepDraft(shown, fields={"event": step.event})
 
 
-def note(job: Job, asked: controls.Note) -> StepDraft:
-    return StepDraft("Noted.", note=asked.text)
+def note(job: Job, asked: NoteCall) -> StepDraft:
+    return StepDraft(asked.result().text, note=asked.text)
 
 
-def checkpoint(job: Job, asked: controls.Checkpoint) -> StepDraft:
-    if asked.label == START:
-        return refusal(f"{quote(START)} always means the start. Choose another label.")
+def checkpoint(job: Job, asked: CheckpointCall) -> StepDraft:
     if not job.has_room_for_checkpoint():
         return refusal(f"There is no room for another. You have {quote(job.checkpoints())}.")
-    return StepDraft(f"Checkpoint {quote(asked.label)} is set.", checkpoint=asked.label)
+    return StepDraft(asked.result().text, checkpoint=asked.label)
 
 
-def backtrack(job: Job, request: StepRequest, asked: controls.Backtrack) -> Flow[StepDraft | None]:
+def backtrack(
+    job: Job, request: StepRequest, asked: controls.BacktrackBySteps
+) -> Flow[StepDraft | None]:
     """The step and the fork are one transaction. The model hears of it by the notice."""
     labels = job.checkpoints()
     if job.memory.left.backtracks == 0:
@@ -71,16 +72,14 @@ def backtrack(job: Job, request: StepRequest, asked: controls.Backtrack) -> Flow
     if not (label := asked.to) and labels:
         behind = _behind(job, request, labels) or labels[:1]
         label = behind[-min(max(asked.steps or 1, 1), len(behind))]
-    if label not in labels:
-        return refusal(
-            f"There is no such checkpoint to go back to. Use one of {quote(labels, 2000)}."
-        )
-    assert label is not None
-    step = recording.step_of(
-        job, request, StepDraft(f"Went back to {quote(label)}.", cost=Spent(backtracks=1))
-    )
+    call = BacktrackCall.model_construct(to=label or "", reason=asked.reason)
     try:
-        yield from nested(job.run.backtrack)(label, reason=asked.reason, log=[step])
+        call.check_target(labels, since="the start or the last barrier")
+    except InvalidValue as mistake:
+        return refusal(str(mistake))
+    step = recording.step_of(job, request, StepDraft(call.result().text, cost=Spent(backtracks=1)))
+    try:
+        yield from nested(job.run.backtrack)(call.to, reason=asked.reason, log=[step])
     except BehindBarrier as error:  # One that a child run set.
         return refusal(str(error))
     yield from recording.announce(job)
@@ -123,7 +122,7 @@ def plan(job: Job, request: StepRequest, proposed: Plan) -> Flow[StepDraft]:
     return draft
 
 
-def fact(job: Job, asked: controls.Record) -> StepDraft:
+def fact(job: Job, asked: controls.RecordFact) -> StepDraft:
     step = job.memory.by_number.get(asked.step)
     if step is None or not step.attempted:
         return refusal(f"Step {asked.step} observed nothing. Cite the step whose result showed it.")
@@ -149,7 +148,7 @@ def hypothesis(job: Job, asked: controls.Suppose) -> StepDraft:
         draft.text += f" {back}"
     if job.has_room_for_checkpoint():
         draft.checkpoint = f"hypothesis-{memory.next_number}"
-        draft.text += f" Checkpoint {quote(draft.checkpoint)} is set."
+        draft.text += f" {CheckpointCall(label=draft.checkpoint).result().text}"
     return draft
 
 
