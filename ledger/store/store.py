@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -31,6 +31,9 @@ SEAL = [_events[name] for name in Seal._fields]
 _to_entry = partial(tuple.__new__, Entry)
 
 Query = sa.Select[*tuple[Any, ...]]
+
+_COMPILED: dict[str, dict[Query | str, str]] = {}
+"""For each kind of database, the SQL of a query, or of an insert by its table's name."""
 
 
 def _of_a_span(*columns: sa.ColumnElement[Any]) -> Query:
@@ -94,8 +97,17 @@ class Store:
 
         self.side_file = SideFile(self.database)
         # The statements that every open or append needs are compiled once and run on the driver.
-        self._insert = cache(partial(_insert_sql, self.database))
-        self._sql = cache(lambda query: str(query.compile(self.database.engine)))
+        self._compiled = _COMPILED.setdefault(self.database.engine.name, {})
+
+    def _insert(self, table: str) -> str:
+        if table not in self._compiled:
+            self._compiled[table] = _insert_sql(self.database, table)
+        return self._compiled[table]
+
+    def _sql(self, query: Query) -> str:
+        if query not in self._compiled:
+            self._compiled[query] = str(query.compile(self.database.engine))
+        return self._compiled[query]
 
     @cached_property
     def _insert_effect_and_event(self) -> str | None:

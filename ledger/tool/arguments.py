@@ -5,7 +5,7 @@ import json
 import sys
 import typing
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from inspect import Parameter
 from types import SimpleNamespace
 from typing import Annotated, Any
@@ -78,19 +78,10 @@ class SignatureArguments(SchemaArguments):
                 raise InvalidTool(f"{tool} takes {each.name}. Use tool(instance.{tool}) instead.")
         try:
             hints = _hints(function, parameters)
-            # The fields are numbered, so that an argument may be called `schema` or `_id`.
-            fields: dict[str, Any] = {
-                f"field_{number}": (
-                    Annotated[hints.get(each.name, Any), pydantic.Field(alias=each.name)],
-                    ... if each.default is Parameter.empty else each.default,
-                )
-                for number, each in enumerate(parameters)
-            }
-            config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
-            self._model: type[pydantic.BaseModel] = pydantic.create_model(
-                tool, __config__=config, **fields
-            )
-            super().__init__(self._model.model_json_schema())
+            fields = tuple((e.name, hints.get(e.name, Any), e.default) for e in parameters)
+            build = _kept_model if _is_hashable(fields) else _kept_model.__wrapped__
+            self._model, schema = build(tool, fields, repr(fields))
+            super().__init__(schema)
         except Exception as error:
             raise InvalidTool(
                 f"The arguments of {tool} must have types that JSON can carry, defined at module "
@@ -126,6 +117,35 @@ class SignatureArguments(SchemaArguments):
             raise BadArguments(problems_in(error)) from error
         except Exception as error:  # From a validator.
             raise BadArguments(f"{type(error).__name__}: {error}") from error
+
+
+@lru_cache(maxsize=256)
+def _kept_model(
+    tool: str, fields: tuple[tuple[str, Any, Any], ...], spelling: str
+) -> tuple[type[pydantic.BaseModel], Json]:
+    """A model and its schema take milliseconds, and kits declare the same tools again and again.
+
+    `spelling` keeps apart the fields that are equal but not alike, as with defaults of 1 and True.
+    """
+    # The fields are numbered, so that an argument may be called `schema` or `_id`.
+    numbered: dict[str, Any] = {
+        f"field_{number}": (
+            Annotated[hint, pydantic.Field(alias=name)],
+            ... if default is Parameter.empty else default,
+        )
+        for number, (name, hint, default) in enumerate(fields)
+    }
+    config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, validate_default=True)
+    model = pydantic.create_model(tool, __config__=config, **numbered)
+    return model, model.model_json_schema()
+
+
+def _is_hashable(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _loosely(value: Any) -> Any:

@@ -143,3 +143,11 @@ def test_an_argument_that_the_log_would_change_is_refused(run, kind):
     def send(value: kind): ...
 
     assert "would not come back equal" in run.call(tool(send), {"value": "a"}).error
+
+
+def test_tools_of_one_name_keep_their_own_defaults():
+    def declared(default):
+        return tool(lambda amount=default: None, name="pay").schema["properties"]["amount"]
+
+    defaults = [1, True, 1.0, [1], [2], 1]
+    assert repr([declared(each)["default"] for each in defaults]) == repr(defaults)

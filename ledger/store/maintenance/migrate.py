@@ -57,7 +57,7 @@ def _upgrade(database: StoreDatabase, connection: sa.Connection) -> None:
     # Two processes may both have found work to do. The second waits here, looks again and
     # finds none. The DDL is in this one transaction, so a crash leaves the old schema whole.
     database.exclude(connection, "migration")
-    if _revision(database, connection) == schema.REVISION:
+    if (revision := _revision(database, connection)) == schema.REVISION:
         return
 
     from alembic import command, config  # Slow to import, and seldom needed.
@@ -69,7 +69,8 @@ def _upgrade(database: StoreDatabase, connection: sa.Connection) -> None:
     )
     settings.set_main_option("script_location", str(files("ledger.migrations")).replace("%", "%%"))
     command.upgrade(settings, "head")
-    _derive_targets(connection)
+    if revision is not None:  # A new store has no runs.
+        _derive_targets(connection)
 
 
 def _derive_targets(connection: sa.Connection) -> None:
