@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 NODE_SERVERS := $(if $(shell command -v npm),$(VENV)/.installed-node)
 
-.PHONY: help demo test soak drill lint format bench fixture
+.PHONY: help demo test quick soak drill lint format bench fixture
 
 help:  ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /make \1: /p' Makefile
@@ -13,6 +13,9 @@ demo: $(VENV)/.installed  ## Watch an agent get killed, resume and backtrack
 
 test: $(VENV)/.installed-dev $(NODE_SERVERS)  ## Run the tests, with PostgreSQL and Node if installed
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+quick: $(VENV)/.installed-dev $(NODE_SERVERS)  ## Run one case of each test, on SQLite and without the slow ones
+	$(BIN)/pytest -n auto --dist worksteal --quick $(ARGS)
 
 soak: $(VENV)/.installed-dev  ## Simulate faults for MINUTES=20, then send KILLS=1000; or replay a SEED=
 	@$(BIN)/python -m tests.simulation $(if $(MINUTES),--minutes $(MINUTES)) \

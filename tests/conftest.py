@@ -1,15 +1,15 @@
 """Fixtures. A test that uses `where` runs on both databases, and with `connect` also async."""
 
+import gc
 import os
-import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger, Settings
-from tests.support import chromium, node, postgres
+from tests.support import chromium, node, postgres, processes, stores, temporary
 from tests.support.backups import back_up
 from tests.support.shop import Clock, Shop
 from tests.support.twins import Loop, ThroughTwins
@@ -31,16 +31,58 @@ os.environ.update(
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail if any test is skipped.")
+    parser.addoption("--quick", action="store_true", help="Run the subset of `make quick`.")
     parser.addoption("--pgbouncer", action="store_true", help="Reach PostgreSQL through PgBouncer.")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
-    # The workers of a parallel run inherit the URL, and share the one server.
-    if POSTGRES not in os.environ and (binaries := postgres.find_binaries()):
+    # The workers of a parallel run inherit the folder and the URL, and share the one server.
+    config.add_cleanup((stack := ExitStack()).close)
+    if temporary.FOLDER not in os.environ:
+        stack.enter_context(temporary.folder_for_all())
+    is_wanted = POSTGRES not in os.environ and not config.getoption("--quick")
+    if is_wanted and (binaries := postgres.find_binaries()):
         server = postgres.Server(binaries)
-        server.start()
-        config.add_cleanup(server.stop)
+        server.start("autovacuum=off")  # It would take locks on tables that tests use again.
+        stack.callback(server.stop)
         os.environ[POSTGRES] = server.url
+
+
+@pytest.hookimpl(optionalhook=True, wrapper=True)
+def pytest_xdist_auto_num_workers(config):
+    """One more than there are cores, since some slow tests only wait for a lease to end."""
+    return (yield) + (0 if config.getoption("--quick") else 1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from walking, again and again, all that the imports make."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
+
+
+def pytest_collection_modifyitems(config, items):
+    """`--quick` keeps the first case of each test that is not slow and needs no PostgreSQL."""
+    if not config.getoption("--quick"):
+        return
+    first = {}
+    for item in items:
+        if not (item.get_closest_marker("slow") or _needs_postgres(item)):
+            first.setdefault((item.parent, item.originalname), item)
+    kept = set(first.values())
+    config.hook.pytest_deselected(items=[each for each in items if each not in kept])
+    items[:] = first.values()
+
+
+def _needs_postgres(item):
+    where = item.callspec.params.get("where") if hasattr(item, "callspec") else None
+    return where == "postgres" or not {"schemas", "binaries"}.isdisjoint(item.fixturenames)
 
 
 def pytest_sessionfinish(session):
@@ -50,7 +92,7 @@ def pytest_sessionfinish(session):
 
 
 def pytest_terminal_summary(terminalreporter):
-    if not os.environ.get(POSTGRES):
+    if not (os.environ.get(POSTGRES) or terminalreporter.config.getoption("--quick")):
         terminalreporter.write_line(NO_POSTGRES, yellow=True, bold=True)
     if not postgres.PGBOUNCER:
         terminalreporter.write_line(postgres.NO_PGBOUNCER, yellow=True, bold=True)
@@ -62,34 +104,59 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line("Failed: tests were skipped under --no-skips.", red=True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _fork_servers():
+    with processes.serving():
+        yield
+
+
+@pytest.fixture(scope="session")
+def _copier():
+    return stores.Copier()
+
+
+@pytest.fixture(autouse=True)
+def _quick_stores(request, _copier):
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("migrates"):
+            patch.setattr("alembic.command.upgrade", _copier)
+            patch.setattr("sqlalchemy.create_engine", stores.create_sharing_engine)
+        yield
+
+
+@pytest.fixture(scope="session")
+def schemas(_copier):
+    if not os.environ.get(POSTGRES):
+        pytest.skip(NO_POSTGRES)
+    with closing(stores.Schemas(os.environ[POSTGRES])) as _copier.schemas:
+        yield _copier.schemas
+
+
+@pytest.fixture
+def quick_kills(monkeypatch):
+    """The processes that `ledger.testing` kills find their imports made."""
+    monkeypatch.setattr("multiprocessing.get_context", processes.get_context)
+
+
 @pytest.fixture
 def through_pgbouncer(request):
     return request.config.getoption("--pgbouncer")
 
 
 @pytest.fixture
-def new_postgres(through_pgbouncer):
+def new_postgres(through_pgbouncer, schemas):
     """Makes URLs of empty PostgreSQL schemas."""
-    if not os.environ.get(POSTGRES):
-        pytest.skip(NO_POSTGRES)
     if through_pgbouncer and not postgres.PGBOUNCER:
         pytest.skip(postgres.NO_PGBOUNCER)
-    admin = sa.create_engine(os.environ[POSTGRES], poolclass=sa.NullPool)
-    schemas = []
 
     def create():
-        schemas.append(name := f"test_{uuid.uuid4().hex}")
-        with admin.begin() as connection:
-            connection.exec_driver_sql(f"CREATE SCHEMA {name}")
+        stack.callback(schemas.release, name := schemas.create())
         if through_pgbouncer:
-            return bouncers.enter_context(postgres.bouncer(os.environ[POSTGRES], name))
-        return f"{os.environ[POSTGRES]}?options=-csearch_path%3D{name}"
+            return stack.enter_context(postgres.bouncer(schemas.url, name))
+        return schemas.url_of(name)
 
-    with ExitStack() as bouncers:
+    with ExitStack() as stack:
         yield create
-    with admin.begin() as connection:
-        for name in schemas:
-            connection.exec_driver_sql(f"DROP SCHEMA {name} CASCADE")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -101,9 +168,15 @@ def where(request, tmp_path):
 
 
 @pytest.fixture
-def sql(where):
+def sql_pool():
+    """`sql` keeps no connection, which a test might count, or find in its way."""
+    return sa.NullPool
+
+
+@pytest.fixture
+def sql(where, sql_pool):
     """Runs SQL on that database behind the ledger's back."""
-    engine = sa.create_engine(where, poolclass=sa.NullPool)
+    engine = sa.create_engine(where, poolclass=sql_pool)
 
     def execute(statement, **values):
         with engine.begin() as connection:
@@ -111,7 +184,8 @@ def sql(where):
             return result.all() if result.returns_rows else None
 
     execute.engine = engine
-    return execute
+    yield execute
+    engine.dispose()
 
 
 @pytest.fixture

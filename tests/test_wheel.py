@@ -8,6 +8,10 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 FOLDERS = {
     "ledger": "ledger",
@@ -18,7 +22,8 @@ FOLDERS = {
 
 
 def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", **options)
+    env = os.environ | {"PYTHONPATH": ""}  # It might lead to the checkout.
+    done = subprocess.run(command, env=env, capture_output=True, encoding="utf-8", **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -13,6 +13,7 @@ from ledger import Ledger, Settings, tool
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent, Policy
 from ledger.store.audit import RUNS_AT_ONCE
+from tests.support import processes
 from tests.support.command import PROGRAM, ledger_command
 from tests.support.script import call
 from tests.support.shop import LOST_REPLY, Clock, Shop, order
@@ -213,12 +214,13 @@ def test_a_closed_pipe_is_no_error_to_report(tmp_path, flags):
         for _ in range(800):
             run.append("x" * 200)
     command = [PROGRAM, "log", "long", "--db", path, *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    with processes.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "listing", ["runs", "runs --json", "audit", "audit --csv", "audit --unresolved --json"]
 )
@@ -232,7 +234,7 @@ def test_a_listing_prints_before_it_has_read_everything(tmp_path, listing):
                 for each in range(5):
                     run.call(pay, order(f"{each}{long}"))
         command = [PROGRAM, *listing.split(), "--db", db]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        with processes.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             assert process.stdout.read(100)
             with ledger.run(long, tags={"added": "meanwhile"}) as run:
                 run.call(pay, order("meanwhile"))

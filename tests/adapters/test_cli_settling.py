@@ -11,7 +11,7 @@ import pytest
 
 from ledger import Ledger
 from ledger.tools import Workspace
-from tests.support import oncall
+from tests.support import oncall, processes
 from tests.support.command import PROGRAM, ledger_command
 from tests.support.oncall import TOOLS, saw
 from tests.support.shop import eventually
@@ -40,6 +40,7 @@ def trip(store):
         return [run.call(*each).effect for each in calls]
 
 
+@pytest.mark.slow
 def test_the_printed_commands_settle_everything(where, command):
     oncall.leave_trouble(where)
     listed = json.loads(ledger_command("audit", "--unresolved", "--json", "--db", where, code=1))
@@ -101,7 +102,7 @@ def test_a_backtrack_previews_asks_and_then_acts(store, trip, command):
 def test_a_backtrack_does_no_more_than_it_showed(where, store, trip):
     words = [PROGRAM, "backtrack", "trip", "choose", "--db", where, *WHY, *TOOLS]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(words, text=True, **pipes) as asking:
+    with processes.Popen(words, text=True, **pipes) as asking:
         assert asking.stderr.read(10) == "Backtrack?"
         with store.run("trip") as run:
             run.call("charge", {"order": "8"})
@@ -137,7 +138,7 @@ def test_reconcile_reports_drift(trip, command):
 
 def test_a_worker_delivers_until_it_is_told_to_stop(where, store, trip):
     words = [PROGRAM, "worker", "--db", where, *TOOLS]
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as worker:
+    with processes.Popen(words, stderr=subprocess.PIPE, text=True) as worker:
         with store.run("trip") as run:
             run.commit(wait=False)
         eventually(lambda: "mail ada" in saw())

@@ -316,6 +316,7 @@ def test_mistakes_are_named(agent, shop):
         agent.ask("Book.", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "extra"), [("pydantic_ai", "pydantic-ai"), ("agents", "openai-agents")]
 )

@@ -1,6 +1,7 @@
 """The demo, checked against its folder rather than against what it says."""
 
 import shlex
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -11,6 +12,8 @@ from ledger import Ledger
 from ledger.adapters.demo.runner import compare
 from ledger.adapters.demo.world import World
 from tests.support.command import ledger_command
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +41,8 @@ def test_the_commands_that_it_suggests_work(demo):
         assert b"LX34" in subprocess.check_output(shlex.split(command))
 
 
-def test_its_comparison_would_show_a_ghost(tmp_path):
-    ledger_command("demo", tmp_path)
+def test_its_comparison_would_show_a_ghost(demo, tmp_path):
+    shutil.copytree(demo[0], tmp_path, dirs_exist_ok=True)
     world = World(tmp_path)
     world.sql("INSERT INTO charges VALUES ('ghost', 'LX34', 1)")
     with Ledger(tmp_path / "agent.db", read_only=True) as ledger:

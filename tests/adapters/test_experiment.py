@@ -83,6 +83,7 @@ def test_each_reconsideration_is_judged(trial):
     )
 
 
+@pytest.mark.slow
 def test_the_command_reports_every_arm_and_labels_the_simulation():
     report = json.loads(ledger_command("experiment", "--trials", 1, "--json"))
     assert {(e["task"], e["arm"]) for e in report["trials"]} == {

@@ -46,6 +46,7 @@ def serve(request):
         yield start
 
 
+@pytest.mark.slow
 def test_a_whole_run(serve, run, shop, mode):
     server, model = serve(
         [call("book", order="A")],

@@ -404,6 +404,7 @@ def test_a_sandbox_agents_tools_are_logged(run, fake, ledger, charge, saw):
     assert (saw, flagged) == ([5], ["exec_command", "charge"])
 
 
+@pytest.mark.slow
 def test_an_mcp_servers_tools_are_logged_and_an_error_result_is_a_doubt(ledger, tmp_path, saw):
     (server := tmp_path / "server.py").write_text(
         "from mcp.server.mcpserver import MCPServer\n"

@@ -4,6 +4,8 @@ from tests.support.command import ledger_command
 from tests.support.providers import OpenAIServer
 from tests.support.script import call
 
+pytestmark = pytest.mark.slow
+
 OWN = """
 from ledger import tool
 from ledger.adapters.models import ScriptedModel

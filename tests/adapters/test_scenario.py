@@ -1,26 +1,37 @@
 """Each adapter, with its real framework, through a kill and a backtrack. See `scenario.py`."""
 
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from ledger import Ledger
+from tests.adapters.mcp.host import PROXY
 from tests.adapters.scenario import PROMPT, RUN, SCRIPT, World
+from tests.support import processes
 from tests.support.node import needs_node
+
+pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 DRIVERS = [
     pytest.param(each, id=each.stem, marks=[needs_node] if each.stem == "mcp_proxy" else [])
     for each in sorted(HERE.glob("drivers/[!_]*.py"))
 ]
+FRAMEWORKS = {
+    "langgraph": ("langchain.agents", "ledger.adapters.langgraph"),
+    "mcp_proxy": PROXY,
+    "openai_agents_agent": ("ledger.adapters.openai_agents",),
+    "pydantic_ai_agent": ("ledger.adapters.pydantic_ai",),
+}
+"""What to preload for each driver."""
 
 
 def drive(driver, world):
     command = [sys.executable, "-m", f"tests.adapters.drivers.{driver.stem}", world.folder]
-    return subprocess.run(command, cwd=HERE.parent.parent, capture_output=True, text=True)
+    options = {"cwd": HERE.parent.parent, "capture_output": True, "text": True}
+    return processes.run(command, preload=FRAMEWORKS.get(driver.stem, ()), **options)
 
 
 def seen_after(world, tool):

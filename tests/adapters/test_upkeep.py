@@ -202,6 +202,7 @@ class Compactor:
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["clear", "pop", "limit", "compact"])
 def test_after_a_session_is_cut_the_model_is_told_what_was_sent(ledger, how):
     fake = OpenAIAgents(ledger)

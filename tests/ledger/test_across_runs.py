@@ -48,6 +48,7 @@ def test_a_call_waits_for_another_runs_attempt_on_its_target_only(pair, shop, ba
     assert shop.saw == ["charge b/1", "charge a/1", "charge a"]
 
 
+@pytest.mark.slow
 def test_processes_with_crossed_targets_lose_no_update_and_never_deadlock(where, tmp_path):
     Ledger(where).close()
     orders = ["x y", "y x", "x y"]

@@ -148,6 +148,7 @@ def test_a_lost_commit_reply_appends_nothing_twice(new_postgres):
         assert ledger.verify().ok
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_line_of_the_fold_leaves_the_run_usable(tmp_path):
     def interrupt_at(line):
         def trace(frame, event, _):

@@ -1,19 +1,21 @@
 """Pre-forking servers, `multiprocessing`, and tools that fork."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support import processes
+
+pytestmark = pytest.mark.slow
+
 
 def check(program, where, folder):
     where = "agent.db" if where.startswith("sqlite") else where
     root = str(Path(__file__).parents[2])
-    done = subprocess.run(
-        # From 3.12, Python warns of every fork in a process with threads.
-        [sys.executable, "-Wignore:This process", "-m", "tests.support.forking", program, where],
+    done = processes.run(
+        [sys.executable, "-m", "tests.support.forking", program, where],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": root},
         capture_output=True,

@@ -1,13 +1,13 @@
 """SIGKILL before and after each charge, refund and mail. The log is compared with the world."""
 
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from ledger import Ledger
+from tests.support import processes
 from tests.support.victim import Destination, job
 
 ROOT = Path(__file__).parents[2]
@@ -44,9 +44,10 @@ def check_log_against_world(store, world):
 @pytest.mark.parametrize("moment", ["before", "after"])
 @pytest.mark.parametrize("action", WHOLE_JOB)
 def test_a_killed_job_resumes_with_no_duplicate_ghost_or_lie(where, tmp_path, action, moment, kind):
+    Ledger(where).close()
     world = Destination(tmp_path / "world.db", kind)
     command = [sys.executable, "-m", "tests.support.victim", where, world.path, kind]
-    assert subprocess.run([*command, f"{action}:{moment}"], cwd=ROOT).returncode == -signal.SIGKILL
+    assert processes.run([*command, f"{action}:{moment}"], cwd=ROOT).returncode == -signal.SIGKILL
 
     (doubt,) = check_log_against_world(where, world)
     assert doubt.status == ("undo_in_doubt" if action == "refund:A" else "in_doubt")

@@ -14,6 +14,7 @@ import pytest
 import ledger as package
 from ledger import Ledger, RunBusy, Settings, tool
 from ledger.store import sqlite
+from tests.support import stores
 from tests.support.shop import eventually
 
 # A descriptor that an interruption catches between two lines is closed as it is freed.
@@ -93,6 +94,7 @@ def held(where, tmp_path, monkeypatch):
     return lambda: everything() - before
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_opening_a_ledger(where, held, sql, tmp_path):
     for point in itertools.count(1):
         with ctrl_c_at(point) as caught:
@@ -109,11 +111,14 @@ def test_ctrl_c_while_opening_a_ledger(where, held, sql, tmp_path):
     assert point > 30
 
 
-def test_ctrl_c_while_creating_a_store(tmp_path):
+@pytest.mark.slow
+def test_ctrl_c_while_creating_a_store(tmp_path, monkeypatch):
     Ledger(tmp_path / "first.db").close()
     for point in itertools.count(1, 3):
-        with ctrl_c_at(point) as caught:
-            ledger = Ledger(tmp_path / f"{point}.db")
+        with monkeypatch.context() as patch:
+            patch.setattr("alembic.command.upgrade", stores.upgrade)  # The real one.
+            with ctrl_c_at(point) as caught:
+                ledger = Ledger(tmp_path / f"{point}.db")
         if not caught:
             break
         with Ledger(tmp_path / f"{point}.db") as again:
@@ -122,6 +127,7 @@ def test_ctrl_c_while_creating_a_store(tmp_path):
     assert point > 30
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_opening_a_run(where, held, sql):
     def heartbeats():
         return [each.name for each in threading.enumerate()].count("ledger-lease")
@@ -171,6 +177,7 @@ for thread in set(threading.enumerate()) - {threading.current_thread()}:
 """
 
 
+@pytest.mark.slow
 def test_the_async_threads_end_with_the_last_ledger():
     subprocess.run([sys.executable, "-c", DROPPED], check=True, timeout=60)
 

@@ -18,8 +18,11 @@ from ledger import (
     StoreError,
     StoreNotFound,
 )
+from tests.support import processes
 from tests.support.postgres import free_port
 from tests.support.shop import order
+
+pytestmark = pytest.mark.migrates
 
 
 @pytest.mark.parametrize("read_only", [False, True])
@@ -161,7 +164,7 @@ with ledger.Ledger(sys.argv[1]) as store, store.run(sys.argv[2]) as run:
 def test_processes_may_create_one_store_at_once(where):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     crowd = [
-        subprocess.Popen([sys.executable, "-c", CROWD, where, name], text=True, **pipes)
+        processes.Popen([sys.executable, "-c", CROWD, where, name], text=True, **pipes)
         for name in "abcd"
     ]
     assert [each.stdout.readline() for each in crowd] == ["ready\n"] * 4

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledger import Ledger, NotApplied, Run, StoreError
+from ledger import Ledger, NotApplied, Run, Settings, StoreError
 from ledger.store.store import Store
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, Shop, order, statuses
 
@@ -211,6 +211,7 @@ def test_a_resend_does_not_make_a_stale_prepare_fresh(ledger, shop):
     assert (effect.status, effect.saved) == ("applied", 1)
 
 
+@pytest.mark.slow
 def test_processes_that_could_not_log_an_outcome_do_not_wait_for_each_other(
     where, shop, background, around_next_commit
 ):
@@ -218,7 +219,8 @@ def test_processes_that_could_not_log_an_outcome_do_not_wait_for_each_other(
         raise StoreError("The disk is full.")
 
     charge = shop.tool(destination="bank", check=True)
-    with Ledger(where) as one, Ledger(where) as other:
+    brisk = Settings(lease_seconds=6)  # The outcomes are logged at a heartbeat.
+    with Ledger(where, settings=brisk) as one, Ledger(where, settings=brisk) as other:
         runs = {"x": one.run("a"), "y": other.run("b")}
         for name, run in runs.items():
             around_next_commit(after=lambda: around_next_commit(before=refuse))

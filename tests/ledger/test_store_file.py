@@ -12,6 +12,7 @@ import pytest
 from ledger import Ledger, StoreError
 from ledger.store import sqlite
 from ledger.store.database import driver_of
+from tests.support import processes
 from tests.support.shop import Shop, order, statuses
 
 DISPLACED = "was moved, replaced or deleted"
@@ -39,7 +40,7 @@ def ledger(path):
 def in_another_process(path, *before):
     code = "import sys, ledger; ledger.Ledger(sys.argv[1]).close()"
     command = [*before, sys.executable, "-c", code, path]
-    return subprocess.run(command, capture_output=True, text=True).stderr
+    return processes.run(command, capture_output=True, text=True).stderr
 
 
 def back_up(path):
@@ -144,6 +145,7 @@ def test_symbolic_links_lead_to_one_store(ledger, run, shop, path, tmp_path):
     assert statuses(ledger.effects()) == ["applied"] * 2
 
 
+@pytest.mark.slow
 def test_a_mounted_folder_works_and_a_mounted_file_is_refused(run, path, tmp_path):
     unshare = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:

@@ -24,6 +24,7 @@ def folder_for(folder, name, tags):
     return folder
 
 
+@pytest.mark.slow
 def test_a_tool_of_a_module_may_be_async_need_approval_and_have_a_lag(tmp_path):
     deps = partial(folder_for, tmp_path)
     assert_survives_kills(touch, {}, observe=lambda: set(tmp_path.iterdir()), deps=deps)
@@ -68,6 +69,7 @@ def flawed(path, flaw):
         ("blind check_undo", "(?s)Kill.AFTER_UNDO: .*Expected: 0.Observed: -1"),
     ],
 )
+@pytest.mark.usefixtures("quick_kills")
 def test_a_flawed_tool_is_caught(tmp_path, flaw, message):
     (path := tmp_path / "tally").touch()
     with pytest.raises(AssertionError, match=message):

@@ -2,12 +2,12 @@
 
 import os
 import signal
-import subprocess
 import time
 from collections import Counter
 from pathlib import Path
 
 from tests.load import destination
+from tests.support import processes
 from tests.support.command import PROGRAM
 
 ROOT = Path(__file__).parents[2]
@@ -29,7 +29,7 @@ class Fleet:
         env = os.environ | {"TMPDIR": str(machine), destination.FOLDER: str(self.folder)}
         path = self.folder / f"worker-{len(self.logs)}.log"
         with path.open("w") as log:
-            worker = subprocess.Popen(self.command, env=env, cwd=ROOT, stdout=log, stderr=log)
+            worker = processes.Popen(self.command, env=env, cwd=ROOT, stdout=log, stderr=log)
         self.logs[worker] = path
         return worker
 

@@ -5,6 +5,8 @@ import pytest
 from ledger import Ledger, tool
 from tests.load.drill import FAULTS, Drill, Plan
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(300)
 @pytest.mark.usefixtures("binaries")

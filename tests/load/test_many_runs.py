@@ -4,11 +4,14 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger, tool
 from ledger.store.database import StoreDatabase
 from ledger.store.postgres import POOL_SIZE
+
+pytestmark = pytest.mark.slow
 
 RUNS = 1000
 

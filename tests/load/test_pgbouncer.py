@@ -4,16 +4,9 @@ import pytest
 
 from tests.ledger.test_outbox import *  # noqa: F403
 from tests.ledger.test_takeover import *  # noqa: F403
+from tests.support.postgres import ONLY_THROUGH_PGBOUNCER
 
-
-@pytest.fixture
-def through_pgbouncer():
-    return True
-
-
-@pytest.fixture
-def where(new_postgres):
-    return new_postgres()
+pytestmark = ONLY_THROUGH_PGBOUNCER
 
 
 def test_one_client_is_passed_among_several_sessions(sql):

@@ -11,6 +11,9 @@ import pytest
 from ledger import Ledger, StoreError
 from ledger.store import sqlite
 from ledger.store.database import driver_of
+from tests.support import processes
+
+pytestmark = pytest.mark.slow
 
 WRITER = """
 import sys, ledger
@@ -33,7 +36,7 @@ def test_eight_processes_write_at_once(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with Ledger(path) as ledger:
         crowd = [
-            subprocess.Popen([sys.executable, "-c", WRITER, path, name], text=True, **pipes)
+            processes.Popen([sys.executable, "-c", WRITER, path, name], text=True, **pipes)
             for name in names
         ]
         assert [each.stdout.readline() for each in crowd] == ["ready\n"] * 8

@@ -1,7 +1,6 @@
 """How workers share runs out, and what it costs them to look."""
 
 import os
-import subprocess
 import threading
 import time
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from ledger.flow import run_blocking
 from ledger.store.store import Store
 from tests.load import destination
 from tests.load.fleet import ROOT
+from tests.support import processes
 from tests.support.command import PROGRAM
 from tests.support.shop import eventually, order, statuses
 
@@ -108,6 +108,7 @@ def test_a_visit_that_was_never_ended_runs_out(connect, shop, mail, clock):
     assert statuses(rival.work(once=True)) == ["applied"]
 
 
+@pytest.mark.slow
 def test_a_tool_that_outlasts_its_lease_three_times_is_entered_once(connect, shop, working):
     mail = shop.mail(idempotent=True)  # So a rival would be free to resend.
     ledgers, gate = [connect(mail, lease_seconds=1.5) for _ in range(2)], shop.gate("mail")
@@ -209,7 +210,7 @@ def test_a_run_that_kills_every_worker_stops_no_other(tmp_path):
         command += ["--deps", f"{destination.__name__}:deps"]
         env = os.environ | {destination.FOLDER: str(tmp_path)}
         for _ in range(2):
-            assert subprocess.run(command, env=env, cwd=ROOT, capture_output=True).returncode == -9
+            assert processes.run(command, env=env, cwd=ROOT, capture_output=True).returncode == -9
             next(tmp_path.glob("died-*")).unlink()
         assert statuses(ledger.effects()) == ["in_doubt", "applied", "applied"]
 
@@ -226,6 +227,7 @@ def test_a_run_that_a_worker_died_in_goes_last_though_nothing_was_logged(
     assert shop.saw == ["mail 1", "mail 0"]
 
 
+@pytest.mark.slow
 def test_a_check_that_hangs_catches_one_worker_and_no_more(connect, run, shop, working):
     shop.fail("charge", TimeoutError())
     shop.fail("find", ConnectionError())

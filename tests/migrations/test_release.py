@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 import sqlite3
-import subprocess
 import sys
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -22,8 +21,11 @@ from ledger.store import schema
 from ledger.tools import Workspace
 from tests.adapters.langgraph import support as graphs
 from tests.migrations.make_release import AGENT, ROOT, SCHEMA, files_in, kits, own_tools, reading
+from tests.support import processes
 from tests.support.script import DONE, call
 from tests.support.shop import Shop, order
+
+pytestmark = pytest.mark.migrates
 
 KEPT = Path(__file__).parent / "stores" / "6439b51"
 LEFT = json.loads((KEPT / "left.json").read_text())
@@ -189,7 +191,7 @@ def test_a_migration_that_is_killed_after_any_statement_leaves_the_store_whole(w
     tables = sa.inspect(sql.engine).get_table_names()
     for statements in count(1):
         command = [sys.executable, "-c", MIGRATE_AND_DIE, where, str(statements)]
-        if (code := subprocess.run(command).returncode) == 0:
+        if (code := processes.run(command).returncode) == 0:
             break
         assert code == -signal.SIGKILL
         assert sql(f"SELECT * FROM {schema.VERSION_TABLE}") == [("0001",)]

@@ -1,11 +1,14 @@
 """The migrations arrive at the schema that the code declares."""
 
+import pytest
 import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 
 import ledger.migrations
 from ledger import Ledger
 from ledger.store import schema
+
+pytestmark = pytest.mark.migrates
 
 
 def describe(engine):

@@ -18,6 +18,8 @@ from tests.migrations.make_fixture import STORES, reading
 from tests.support.frameworks import OpenAIAgents, PydanticAI
 from tests.support.shop import Clock, Shop, order
 
+pytestmark = pytest.mark.migrates
+
 
 def copy_to_postgres(store, engine):
     """The same rows, in the tables that PostgreSQL had in that format."""

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 import threading
 import time
@@ -16,6 +15,7 @@ from tests.simulation.bugs import BUGS
 from tests.simulation.kills import Broken, compare
 from tests.simulation.machine import Machine
 from tests.simulation.schedule import Seed, simulate, sweep
+from tests.support import processes
 from tests.support.victim import Destination
 
 ROOT = Path(__file__).parents[2]
@@ -28,6 +28,28 @@ FAULTS = {
     *("refusal", "partial", "undo fails", "check fails", "outside edit"),
     *(f"restore {how}" for how in ("under live processes", "after a stop", "with no side file")),
 }
+# Where to look first for the bugs that the early seeds miss. If a change to the core makes one of
+# these miss too, the test searches on, and only takes longer. `pytest -rP` shows what it found.
+LIKELY_SEEDS = {
+    "trust_a_check_before_its_lag": 23,
+    "drop_a_late_outcome": 31,
+    "resend_after_the_key_expires": 128,
+    "forget_child_runs": 18,
+    "never_finish_an_interrupted_backtrack": 91,
+    "keep_flags_from_the_model": 7,
+    "undo_without_comparing": 55,
+    "undo_in_the_wrong_order": 7,
+    "deliver_in_the_wrong_order": 18,
+    "take_no_turns_with_other_runs": 13,
+    "take_a_turn_without_looking_again": 45,
+    "write_back_a_stale_read": 56,
+    "ignore_another_runs_doubt": 13,
+    "undo_from_under_another_run": 18,
+    "stop_an_undo_for_an_earlier_effect": 240,
+    "share_targets_between_destinations": 37,
+    "keep_no_side_file": 219,
+    "ignore_the_operators_word": 79,
+}
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +60,12 @@ def machine():
 
 def soak(*arguments, **environment):
     command = [sys.executable, "-m", "tests.simulation", *arguments]
-    return subprocess.run(
+    return processes.run(
         command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
     )
 
 
+@pytest.mark.slow
 def test_every_promise_holds_under_every_fault(machine):
     faults, statuses = Counter(), Counter()
     for number in range(300):
@@ -53,6 +76,7 @@ def test_every_promise_holds_under_every_fault(machine):
     assert set(Status) - set(statuses) == {Status.REFUSED}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [1, 2, 4])
 def test_every_promise_holds_with_a_crash_at_each_commit_boundary(machine, number):
     results = list(sweep(machine, simulate(machine, Seed(number))))
@@ -66,10 +90,12 @@ def test_every_promise_holds_with_a_crash_at_each_commit_boundary(machine, numbe
 def test_a_planted_bug_is_caught(machine, name):
     bug = BUGS[name]
     with bug.planted():
-        seeds = (seed for seed in map(Seed, range(3000)) if seed.restores == bug.restores)
+        numbers = sorted(range(3000), key=lambda number: number != LIKELY_SEEDS.get(name))
+        seeds = (seed for seed in map(Seed, numbers) if seed.restores == bug.restores)
         results = (simulate(machine, seed) for seed in seeds)
         caught = next((e for e in results if e.violation and e.violation[0] == bug.breaks), None)
     assert caught, f"No schedule found that {name} breaks {bug.breaks!r}."
+    print(f"Seed {caught.seed} catches {name}.")
     assert not simulate(machine, caught.seed).violation
 
 
@@ -88,6 +114,7 @@ def test_another_threads_sleep_is_not_simulated(machine, background):
     idling.result()
 
 
+@pytest.mark.slow
 def test_a_seed_replays_exactly_whatever_ran_before_it(machine):
     forwards = [simulate(machine, Seed(number)).story() for number in range(20)]
     backwards = [simulate(machine, Seed(number)).story() for number in reversed(range(20))]
@@ -95,6 +122,7 @@ def test_a_seed_replays_exactly_whatever_ran_before_it(machine):
     assert len(set(forwards)) == 20
 
 
+@pytest.mark.slow
 def test_a_failed_soak_prints_a_seed_that_replays_it_in_another_process():
     bug = ("--bug", "resend_in_doubt")
     failed = soak(*bug, "--minutes", "1", "--cores", "1", "--first", "1", PYTHONHASHSEED="1")
@@ -106,6 +134,7 @@ def test_a_failed_soak_prints_a_seed_that_replays_it_in_another_process():
     assert f"VIOLATION of {promise}" in replayed.stdout.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_short_soak_passes_with_real_kills():
     done = soak("--minutes", "0.005", "--cores", "2", "--first", "1", "--kills", "25")
     assert (done.returncode, done.stderr) == (0, "")

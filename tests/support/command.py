@@ -1,15 +1,14 @@
 """Running the `ledger` command as a user does."""
 
 import os
-import subprocess
-import sys
-from pathlib import Path
 
-PROGRAM = Path(sys.executable).with_name("ledger")
+from tests.support import processes
+
+PROGRAM = processes.PROGRAM
 
 
 def ledger_command(*args, code=0, env=None, cwd=None, input=""):
-    done = subprocess.run(
+    done = processes.run(
         [PROGRAM, *map(str, args)],
         capture_output=True,
         encoding="utf-8",

@@ -3,12 +3,12 @@
 python -m tests.support.counter STORE FOLDER RUN "NAME..." TIMES
 """
 
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 from ledger import Ledger, NotApplied, tool
+from tests.support import processes
 
 
 def tool_in(folder):
@@ -34,7 +34,7 @@ def tool_in(folder):
 
 
 def start(*args):
-    return subprocess.Popen([sys.executable, "-m", __name__, *map(str, args)])
+    return processes.Popen([sys.executable, "-m", __name__, *map(str, args)])
 
 
 if __name__ == "__main__":

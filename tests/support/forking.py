@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import traceback
+import warnings
 from pathlib import Path
 
 import pytest
@@ -291,5 +292,7 @@ def a_graph_that_was_warmed_up_serves_in_a_child(where):
 
 
 if __name__ == "__main__":
+    # From 3.12, Python warns of every fork in a process with threads.
+    warnings.filterwarnings("ignore", "This process")
     signal.alarm(100)
     globals()[sys.argv[1]](sys.argv[2])

@@ -5,12 +5,11 @@ Commands load it as `--tools tests.support.oncall:tools`.
 
 import os
 import signal
-import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from ledger import Effect, Ledger, NotApplied, tool
+from tests.support import processes
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ("--tools", f"{__name__}:tools")
@@ -69,9 +68,8 @@ tools = [charge, mail, pay, notify]
 def leave_trouble(where):
     """One run for each way of needing a person."""
     killed = f"Ledger({where!r}).run('doubt').call(charge, dict(order='killed'))"
-    with suppress(subprocess.CalledProcessError):
-        program = f"from {__name__} import *; {killed}"
-        subprocess.run([sys.executable, "-c", program], env={"PYTHONPATH": ROOT}, check=True)
+    program = f"from {__name__} import *; {killed}"
+    processes.run([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": ROOT})
     with Ledger(where, tools) as ledger:
         with ledger.run("flag", tags={"customer": "7"}) as run:
             run.call(notify, {"text": "hi"})

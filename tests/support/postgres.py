@@ -10,10 +10,19 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
 import sqlalchemy as sa
+
+from tests.support import temporary
 
 PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 NO_PGBOUNCER = "PgBouncer is not installed (no pgbouncer found), so its tests were skipped."
+ONLY_THROUGH_PGBOUNCER = [
+    pytest.mark.usefixtures("through_pgbouncer"),
+    pytest.mark.parametrize("where", ["postgres"], indirect=True),
+    pytest.mark.parametrize("through_pgbouncer", [True], ids=["pgbouncer"]),
+]
+"""The `pytestmark` of a module whose tests all use `where`."""
 
 
 def find_binaries():
@@ -29,13 +38,9 @@ def free_port():
         return probe.getsockname()[1]
 
 
-TEMPORARY = tempfile.gettempdir()
-"""As it is before any test moves it to a folder that only this user may enter."""
-
-
 def own_folder(prefix):
     """A new folder, and who to run as in it. Neither program will run as root."""
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=TEMPORARY))
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=os.environ.get(temporary.FOLDER)))
     if os.geteuid() != 0:
         return folder, {}
     user = pwd.getpwnam("nobody")
@@ -56,10 +61,11 @@ class Server:
         )
         assert done.returncode == 0, done.stdout + done.stderr
 
-    def start(self, *, durable=False):
+    def start(self, *settings, durable=False):
         self._run("initdb", "-U", "ledger", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
         # The tests kill clients and never cut the power, so syncing would only slow them.
         self.options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={'on' if durable else 'off'}"
+        self.options += "".join(f" -c {each}" for each in settings)
         self.recover()
 
     def crash(self):

@@ -4,6 +4,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+from tests.support import processes
 from tests.support.command import PROGRAM
 
 
@@ -11,12 +12,11 @@ from tests.support.command import PROGRAM
 def viewer(db, *options):
     """Gives the address that it prints. Ctrl+C must then stop it, with no complaint."""
     command = [PROGRAM, "ui", "--db", db, *options]
-    with subprocess.Popen(
+    with processes.Popen(
         command,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A shell's & ignores it.
     ) as process:
         try:
             address = process.stdout.readline().strip()

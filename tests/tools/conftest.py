@@ -1,6 +1,7 @@
 """The ledger's own contract is tested elsewhere. Here the store is always a SQLite file."""
 
 import pytest
+import sqlalchemy as sa
 
 from ledger import Ledger, Settings
 from ledger.tools import Workspace
@@ -10,6 +11,12 @@ from tests.support.folders import git
 @pytest.fixture(autouse=True)
 def no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture
+def sql_pool(where, through_pgbouncer):
+    """These tests send many statements, and each new PostgreSQL session takes milliseconds."""
+    return sa.NullPool if where.startswith("sqlite") or through_pgbouncer else sa.QueuePool
 
 
 @pytest.fixture

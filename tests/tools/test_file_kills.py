@@ -1,14 +1,16 @@
 """Real processes, killed around and inside each file tool."""
 
 import json
-import subprocess
 import sys
 from functools import partial
 
 import pytest
 
 from ledger.testing import Kill, assert_survives_kills
+from tests.support import processes
 from tests.support.folders import tree, workspace_tool
+
+pytestmark = pytest.mark.slow
 
 CALLS = {
     "write_file": {"path": "new/deeper/n.txt", "content": "new"},
@@ -20,6 +22,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.usefixtures("quick_kills")
 def test_it_survives_kills(root, name):
     assert_survives_kills(
         partial(workspace_tool, root, name),
@@ -39,6 +42,6 @@ def test_it_survives_a_kill_at_every_step(root, name):
         name,
         json.dumps(CALLS[name]),
     ]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = processes.run(command, capture_output=True, text=True)
     assert done.stderr == ""
     assert min(map(int, done.stdout.split())) >= 3

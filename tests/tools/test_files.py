@@ -251,6 +251,7 @@ def test_a_write_that_fails_midway_leaves_the_old_file(root, call, monkeypatch):
     assert tree(root) == before
 
 
+@pytest.mark.slow
 def test_only_touched_files_are_stored(root, tmp_path, call, back):
     with (root / "huge").open("wb") as huge:
         huge.truncate(2**30)

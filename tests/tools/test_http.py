@@ -35,11 +35,14 @@ def closed_port():
 
 
 @pytest.mark.parametrize(("keys", "doubts"), [("ietf", []), (None, list(Kill))])
+@pytest.mark.usefixtures("quick_kills")
 def test_it_survives_kills(server, keys, doubts):
     tool = partial(charge_tool, server.url, keys)
     assert_survives_kills(tool, {}, observe=lambda: server.balance, doubts=doubts)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick_kills")
 def test_a_stripe_charge_and_refund_survive_kills():
     with localstripe() as url, httpx.Client(base_url=url, headers=STRIPE_KEY, timeout=60) as stripe:
         card = {"number": "4242424242424242", "exp_month": 12, "exp_year": 2099, "cvc": "123"}

@@ -77,6 +77,7 @@ def send(run):
     return send
 
 
+@pytest.mark.usefixtures("quick_kills")
 def test_it_survives_kills_by_staying_in_doubt(office):
     tool, doubts = partial(mail_tool, office.port), [Kill.BEFORE, Kill.AFTER]
     assert_survives_kills(tool, MAIL, observe=lambda: len(office.delivered), doubts=doubts)

@@ -1,7 +1,6 @@
 """The shell tool: what it captures, what it admits to leaving, and what it kills."""
 
 import json
-import multiprocessing
 import os
 import sqlite3
 import struct
@@ -16,6 +15,7 @@ import pytest
 from ledger import Ledger, StoreError
 from ledger.testing import Kill, assert_survives_kills
 from ledger.tools import Workspace
+from tests.support import processes
 from tests.support.folders import tree
 from tests.support.shop import eventually, statuses
 
@@ -226,7 +226,7 @@ def start_a_long_command(root):
 
 
 def test_a_command_dies_with_its_agent_and_stays_in_doubt(root, ledger, workspace):
-    agent = multiprocessing.get_context("spawn").Process(target=start_a_long_command, args=[root])
+    agent = processes.Process(target=start_a_long_command, args=[root])
     agent.start()
     eventually((root / "pid").exists)
     agent.kill()
@@ -245,6 +245,7 @@ def unvouched_shell(root):
     return Workspace(root, shell=True)["shell"]
 
 
+@pytest.mark.usefixtures("quick_kills")
 def test_a_command_that_nobody_vouches_for_survives_kills_too(root):
     assert_survives_kills(
         partial(unvouched_shell, root),

@@ -35,11 +35,13 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.usefixtures("quick_kills")
 def test_it_survives_kills(where, sql, name):
     tool = partial(database_tool, where, name)
     assert_survives_kills(tool, CALLS[name], observe=partial(dump, sql))
 
 
+@pytest.mark.usefixtures("quick_kills")
 def test_a_users_own_function_survives_kills_and_spares_others(where, sql):
     trial = partial(credit_tool, where), {"code": "A", "cents": 5}
     assert_survives_kills(*trial, observe=partial(dump, sql))

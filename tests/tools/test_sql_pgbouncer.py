@@ -4,16 +4,9 @@ import pytest
 import sqlalchemy as sa
 
 from ledger.tools import Database, Receipts
+from tests.support.postgres import ONLY_THROUGH_PGBOUNCER
 
-
-@pytest.fixture
-def through_pgbouncer():
-    return True
-
-
-@pytest.fixture
-def where(new_postgres):
-    return new_postgres()
+pytestmark = ONLY_THROUGH_PGBOUNCER
 
 
 @pytest.fixture(params=["url", "engine"])

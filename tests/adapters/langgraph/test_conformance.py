@@ -2,10 +2,13 @@
 
 import asyncio
 
+import pytest
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 from ledger import Ledger
 from ledger.adapters.langgraph import LedgerSaver
+
+pytestmark = pytest.mark.slow
 
 
 def test_all_81_conformance_tests_pass(where):

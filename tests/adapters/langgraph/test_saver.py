@@ -43,6 +43,7 @@ def say(graph, text):
     return [each.text for each in graph.invoke({"messages": [("user", text)]}, THREAD)["messages"]]
 
 
+@pytest.mark.slow
 def test_a_growing_list_takes_at_most_five_times_its_payload(tmp_path):
     noise, steps = random.Random(0), 300
 
@@ -76,6 +77,7 @@ ROWS = st.lists(st.sampled_from("abcdefghijklmnop"), min_size=7, max_size=14)
 TABLES = st.dictionaries(st.sampled_from([*"abcdefghijkl", (1, 2)]), ROWS | SCALARS, max_size=12)
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(DATA | ROWS | TABLES, max_size=6))
 def test_each_version_of_a_channel_comes_back_as_the_serialiser_would_give_it(versions):
@@ -278,6 +280,7 @@ def test_reading_a_thread_creates_no_run(ledger):
     assert ledger.runs() == []
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['langgraph'] = None; import ledger.adapters.langgraph"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

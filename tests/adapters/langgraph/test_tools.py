@@ -427,6 +427,7 @@ def test_a_cancelled_call_is_in_doubt_and_is_not_repeated(ledger, shop):
     assert app.audit == [("wire", "in_doubt")]
 
 
+@pytest.mark.slow
 def test_many_async_threads_work_at_once(ledger, shop):
     async def book(order):
         agent = app.agent(Script(MARK, charging(order), BACK, "Done."))

@@ -284,6 +284,7 @@ def trimming_the_request():
     return trim
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["sync"])
 @pytest.mark.parametrize("compaction", [summarising, removing, trimming_the_request])
 def test_after_a_compaction_the_model_is_told_what_was_sent_in_bounded_space(app, compaction):

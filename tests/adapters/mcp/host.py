@@ -1,8 +1,8 @@
 """A host for the tests: the SDK's own client, driven from plain functions."""
 
 import asyncio
-import subprocess
 import sys
+import tempfile
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 
@@ -15,9 +15,12 @@ from ledger.adapters.mcp.policy import Policy
 from ledger.adapters.mcp.proxy import Proxy
 from ledger.adapters.mcp.wire import Peer
 from tests.adapters.mcp import unreliable
+from tests.support import processes
 from tests.support.command import PROGRAM
 
 RUN = "trip"
+PROXY = ("ledger.adapters.mcp.*",)
+"""What to preload for `ledger mcp`."""
 
 
 def text(result):
@@ -65,7 +68,8 @@ class Site:
     def connect(self, command, policy=None, *, as_command=False, **options):
         if as_command:
             args = self.arguments(command, policy)
-            server = StdioServerParameters(command=str(PROGRAM), args=args)
+            env = {"TMPDIR": tempfile.gettempdir()}  # Where lock files go. The SDK would drop it.
+            server = StdioServerParameters(command=str(PROGRAM), args=args, env=env)
         else:
             server = _proxy_here(self.db, policy, list(map(str, command)))
         with Host.of(server, **options) as host:
@@ -76,7 +80,7 @@ class Site:
     def run_alone(self, command, policy=None):
         """The exit code and the messages of the command, when it has no host."""
         command = [PROGRAM, *self.arguments(command, policy)]
-        done = subprocess.run(command, input="", capture_output=True, text=True)
+        done = processes.run(command, input="", capture_output=True, text=True, preload=PROXY)
         assert done.stdout == ""
         return done.returncode, done.stderr
 

@@ -11,9 +11,12 @@ import pytest
 
 from ledger import InvalidValue, Ledger, RunBusy
 from ledger.adapters.mcp import ServerTools, proxy
-from tests.adapters.mcp.host import RUN
+from tests.adapters.mcp.host import PROXY, RUN
+from tests.support import processes
 from tests.support.command import PROGRAM
 from tests.support.shop import eventually
+
+pytestmark = pytest.mark.slow
 
 US = {"name": "host", "version": "1"}
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": US}
@@ -24,7 +27,7 @@ CHARGE = {"name": "charge", "arguments": {"order": "athens", "cents": 500}}
 def greeted(site, policy=None, *options):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     command = [PROGRAM, *site.arguments(site.unreliable(), policy, *options)]
-    with subprocess.Popen(command, text=True, **pipes) as process:
+    with processes.Popen(command, text=True, preload=PROXY, **pipes) as process:
         say(process, id=1, method="initialize", params=HELLO)
         assert "result" in json.loads(process.stdout.readline())
         say(process, method="notifications/initialized")

@@ -1,13 +1,14 @@
 """A proxy's effects belong to its server."""
 
-import subprocess
-
 import pytest
 
 from ledger import Ledger
 from ledger.adapters.mcp import ServerTools
-from tests.adapters.mcp.host import RUN, Site
+from tests.adapters.mcp.host import PROXY, RUN, Site
+from tests.support import processes
 from tests.support.command import PROGRAM
+
+pytestmark = pytest.mark.slow
 
 ORDER = {"order": "athens", "cents": 500}
 
@@ -24,7 +25,7 @@ def test_an_approved_call_waits_for_its_server_or_for_one_that_claims_its_name(s
     assert (waiting.status, str(folder) in waiting.error) == ("queued", True)
 
     claiming = other.arguments(other.unreliable(), policy, "--destination", effect.destination)
-    subprocess.run([PROGRAM, *claiming], input=b"", capture_output=True, check=True)
+    processes.run([PROGRAM, *claiming], input=b"", capture_output=True, check=True, preload=PROXY)
     assert (site.statuses(), site.saw("charge"), other.saw("charge")) == (["applied"], [], [ORDER])
 
 

@@ -105,6 +105,7 @@ def test_what_the_server_cannot_take_back_is_flagged_with_the_reason(server, pla
     assert "The file is new, and this server cannot delete one." in server.told
 
 
+@pytest.mark.slow
 def test_a_file_too_large_to_send_back_is_flagged_and_not_sent(server, plan):
     plan.write_bytes(b"\0" * 1_800_000)  # As JSON, it is 10.8 MB.
     server.call("write_file", path=str(plan), content="Athens")
@@ -157,6 +158,7 @@ def test_a_notice_reaches_a_host_that_shows_only_the_structured_result(server, p
     assert "A person has accepted it" in result.structured_content["ledger_notice"]
 
 
+@pytest.mark.slow
 def test_the_server_gets_its_folders_from_the_hosts_roots(site, plan, folder):
     async def roots(context):
         return ListRootsResult(roots=[Root(uri=folder.as_uri())])

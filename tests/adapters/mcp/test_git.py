@@ -8,6 +8,8 @@ import pytest
 
 from tests.adapters.mcp.reference import Reference
 
+pytestmark = pytest.mark.slow
+
 NO_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 
+import pytest
 from mcp import StdioServerParameters
 
 from ledger.adapters.mcp import rules
@@ -11,6 +12,8 @@ from tests.adapters.mcp.host import Host
 from tests.support import node
 from tests.support.command import PROGRAM, ledger_command
 from tests.test_docs import ROOT, blocks
+
+pytestmark = pytest.mark.slow
 
 PAGE = ROOT / "docs/how-to/proxy-an-mcp-server.md"
 REFERENCE = ROOT / "docs/reference/mcp.md"

@@ -12,6 +12,8 @@ from mcp.types import ElicitResult, PromptReference
 
 from tests.adapters.mcp.host import Host, Site
 
+pytestmark = pytest.mark.slow
+
 LIBRARY = [sys.executable, str(Path(__file__).with_name("library.py"))]
 VERSIONS = {"auto": "2026-07-28", "legacy": "2025-11-25"}
 

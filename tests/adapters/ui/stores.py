@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from ledger import Ledger, NotApplied, tool
 from ledger.tools import Workspace
+from tests.support import processes
 
 ITINERARY = "# Lisbon, 14 to 18 May\n\nFlight: to be booked\nHotel: Casa do Rio\nBudget: 600 EUR\n"
 HOSTILE = (
@@ -128,9 +129,7 @@ Ledger(sys.argv[1]).run(sys.argv[2]).call(hang, {})
 @contextmanager
 def hanging(db, run):
     """A process that is in the middle of a write."""
-    with subprocess.Popen(
-        [sys.executable, "-c", _HANG, db, run], stdout=subprocess.PIPE
-    ) as process:
+    with processes.Popen([sys.executable, "-c", _HANG, db, run], stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout.readline()
             yield process

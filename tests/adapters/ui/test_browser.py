@@ -14,8 +14,11 @@ from tests.adapters.ui import stores
 from tests.support import chromium
 from tests.support.viewer import viewer
 
-pytestmark = pytest.mark.skipif(not chromium.PROGRAM, reason=chromium.MISSING)
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not chromium.PROGRAM, reason=chromium.MISSING)]
 expect.set_options(timeout=30_000)
+
+# For a test that sets the clock or stores a theme, which all pages of a context share.
+own_context = pytest.mark.parametrize("context", ["own"], indirect=True)
 
 TRIP = "run?name=trip-lisbon"
 CHOSEN = ".line[aria-current]"
@@ -81,12 +84,28 @@ def browser():
         yield browser
 
 
+@pytest.fixture(scope="module")
+def shared_context(browser, address):
+    """Each context opens a window, which takes longer than most tests."""
+    with closing(browser.new_context(base_url=address)) as context:
+        context.new_page()  # The window would close with its last page.
+        yield context
+
+
 @pytest.fixture
-def page(browser, address):
+def context(request, browser, address):
+    if getattr(request, "param", "shared") == "shared":
+        yield request.getfixturevalue("shared_context")
+        return
+    with closing(browser.new_context(base_url=address)) as context:
+        yield context
+
+
+@pytest.fixture
+def page(context):
     """No script may fail, break the content policy, open a dialog or ask another server."""
     troubles = []
-    with closing(browser.new_context(base_url=address)) as context:
-        page = context.new_page()
+    with closing(context.new_page()) as page:
         page.on("pageerror", troubles.append)
         page.on("dialog", lambda dialog: (troubles.append(dialog), dialog.dismiss()))
         page.on("console", lambda said: "Policy" in said.text and troubles.append(said.text))
@@ -211,21 +230,24 @@ def test_a_page_says_when_its_server_has_gone(page, db):
     expect(page.locator("#offline")).to_be_visible()
 
 
+@own_context
 def test_a_page_says_when_its_store_hangs_and_soon_follows_it_again(page):
-    page.clock.install()
+    page.clock.install(time=0)
+    page.clock.pause_at(1000)  # From here, only the test moves the clock.
     page.goto("")
     held = []
     page.route("**/", lambda route: held.append(route), times=1)
     with page.expect_request("**/"):
         page.clock.run_for(1000)
     page.clock.run_for(60_000)
-    expect(page.locator("#offline")).to_be_visible(timeout=3000)
+    expect(page.locator("#offline")).to_be_visible()
     held[0].continue_()
     expect(page.locator("#offline")).to_be_hidden()
-    with page.expect_request("**/", timeout=3000):
+    with page.expect_request("**/"):
         page.clock.run_for(10_000)
 
 
+@own_context
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_both_themes_are_legible_at_any_width(page, scheme):
     def is_dark():
@@ -250,15 +272,15 @@ def test_blank_and_long_names_can_be_opened_and_leave_room(page, db):
         write(db, name, lambda run: None)
         page.goto("")
         assert page.locator("tbody tr").first.bounding_box()["height"] < 60
-        page.locator(".name").first.click(timeout=3000)
+        page.locator(".name").first.click()
         assert page.locator("h1").text_content() == name
-        expect(page.locator(CHOSEN)).to_be_in_viewport(timeout=3000)
+        expect(page.locator(CHOSEN)).to_be_in_viewport()
 
 
 def test_enter_goes_to_the_form_of_a_line_that_the_address_chose(page):
     page.goto("run?name=refund-1182")
     press(page, "Enter")
-    expect(page.get_by_label("Why?")).to_be_focused(timeout=3000)
+    expect(page.get_by_label("Why?")).to_be_focused()
 
 
 def test_statuses_and_abandoned_branches_are_told_in_words(page, db):

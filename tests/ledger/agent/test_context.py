@@ -66,6 +66,7 @@ def test_a_long_result_is_cut_between_characters_and_can_be_read_on(rig):
     assert result.steps[4].outcome == "failure"
 
 
+@pytest.mark.slow
 def test_a_long_run_compacts_without_losing_notes_or_flags(rig):
     with rig.ledger.run("job") as run:
         run.append({"role": "user", "content": "A house rule."})

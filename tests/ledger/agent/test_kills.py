@@ -1,7 +1,6 @@
 """An agent is really killed after each of its commits in turn, and resumed."""
 
 import itertools
-import multiprocessing
 import os
 import signal
 
@@ -11,8 +10,11 @@ from ledger import Ledger
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent
 from ledger.store.store import Store
+from tests.support import processes
 from tests.support.script import DONE, call, check_transcript
 from tests.support.victim import Destination
+
+pytestmark = pytest.mark.slow
 
 PARENT = (
     [call("charge", order="A"), call("mail", order="A")],
@@ -57,17 +59,15 @@ def work(folder, kill_after):
 
 @pytest.mark.parametrize("stride", range(2))
 def test_no_reply_is_asked_for_twice_and_no_effect_repeated(tmp_path, stride):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-
     def exit_code(*args):
-        process = context.Process(target=work, args=args)
+        process = processes.Process(target=work, args=args)
         process.start()
         process.join()
         return process.exitcode
 
     for kill_after in itertools.count(stride, 2):
         (folder := tmp_path / str(kill_after)).mkdir()
+        Ledger(folder / "agent.db").close()
         if (code := exit_code(folder, kill_after)) == 0:
             break
         assert (code, exit_code(folder, None)) == (-signal.SIGKILL, 0)
