@@ -96,8 +96,12 @@ def test_an_idempotent_write_is_sent_again_under_its_key(site):
     policy = site.policy("tools.charge = { idempotent = true, add_args.reference = '{{ key }}' }")
     with site.connect(site.unreliable(), policy) as host:
         assert "reference" not in host.tools()["charge"].input_schema["properties"]
-        assert host.call("charge", **ATHENS, reference="the model's own") == "receipt-athens"
-    assert [each["reference"] for each in site.saw("charge")] == [site.effects()[0].key] * 2
+        said = host.call("charge", **ATHENS, reference="the model's own")
+    # If the proxy's worker was the quicker to resend, the host gets the result from the log.
+    [effect] = site.effects()
+    from_the_log = f'applied: It happened. Result: "receipt-athens" (Effect {effect.id})'
+    assert said in ("receipt-athens", from_the_log)
+    assert [each["reference"] for each in site.saw("charge")] == [effect.key] * 2
 
 
 def test_an_undo_that_goes_wrong_is_flagged_and_not_repeated(site):
