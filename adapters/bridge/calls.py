@@ -8,8 +8,7 @@ from typing import Any
 
 from ledger import Effect, InDoubt, NotApplied, Outcome, PartlyApplied, Run, Status, Tool
 from ledger.adapters.bridge.declared import Declared, Errors, entered
-
-_GOING_WELL = {Status.APPLIED, Status.STAGED, Status.AWAITING_APPROVAL, Status.QUEUED}
+from ledger.log.lifecycle import CLEAR_CUT, GOING_WELL
 
 VERDICT_ERRORS = (NotApplied, PartlyApplied, InDoubt)
 """A tool raises these to tell the ledger what it did, so they never reach the framework."""
@@ -50,7 +49,7 @@ class CallResult:
 
     @property
     def is_error(self) -> bool:
-        return self.outcome.status not in _GOING_WELL
+        return self.outcome.status not in GOING_WELL
 
 
 class _ToolCapture:
@@ -79,7 +78,7 @@ class _ToolCapture:
 
     def answer(self, outcome: Outcome) -> CallResult:
         # A read whose result the log cannot hold counts as failed, but the agent can still use it.
-        if self._returned and outcome.status in (Status.APPLIED, Status.FAILED):
+        if self._returned and outcome.status in CLEAR_CUT:
             return CallResult(outcome, fresh=True, value=self._returned[0])
         return CallResult(
             outcome, raised=None if outcome.status == Status.APPLIED else self._raised

@@ -16,7 +16,6 @@ from ledger import (
     Ledger,
     Run,
     RunClosed,
-    Status,
     StoreError,
     Tool,
     TypedEvent,
@@ -38,9 +37,7 @@ from ledger.controls import (
     labels_since,
     parse_call,
 )
-
-_LOOSE = {Status.QUEUED, Status.RUNNING, Status.IN_DOUBT}
-_NOTHING_TO_TELL = {Status.FAILED, Status.REFUSED, Status.DISCARDED}
+from ledger.log.lifecycle import NOT_MADE, ON_ITS_WAY
 
 
 class AskedCall(NamedTuple):
@@ -126,7 +123,7 @@ class Conversation:
 
     async def _unfinished_effects(self) -> list[Effect]:
         try:
-            return await self.ledger.aeffects(self.run.name, status=_LOOSE)
+            return await self.ledger.aeffects(self.run.name, status=ON_ITS_WAY)
         except UnknownRun:
             return []
 
@@ -198,7 +195,7 @@ class Conversation:
             not_applied=not_applied,
         )
         outcome = answer.outcome
-        if id is not None and outcome.effect and outcome.status not in _NOTHING_TO_TELL:
+        if id is not None and outcome.effect and outcome.status not in NOT_MADE:
             self._unsaved[id] = outcome.effect
         return answer
 

@@ -18,7 +18,7 @@ from ledger import InDoubt, NotApplied, Outcome, Status, Tool
 from ledger.adapters import bridge
 from ledger.adapters.bridge.calls import VERDICT_ERRORS
 from ledger.adapters.langgraph import ids, tools
-from ledger.adapters.langgraph.events import Returned
+from ledger.adapters.langgraph.events import ToolReturned
 from ledger.adapters.langgraph.ids import CallId
 from ledger.adapters.langgraph.place import Place
 from ledger.adapters.langgraph.threads import Thread
@@ -153,7 +153,7 @@ class GraphCall:
                     ref = batch.store(reply)
                 except TypeError:  # The tool has worked. LangGraph reports what it cannot save.
                     return result
-                kept = Returned(key=key, reply=ref, raised=raised, numbers=batch.count)
+                kept = ToolReturned(key=key, reply=ref, raised=raised, numbers=batch.count)
                 thread.log(*batch.events, kept)
         return result
 

@@ -72,7 +72,7 @@ class Wrote(Referring, kind="ledger.langgraph.wrote", version=2, rewinds=False):
     """The number and id of each message. One that is erased still hides those that it replaced."""
 
 
-class Returned(Referring, kind="ledger.langgraph.returned", rewinds=False):
+class ToolReturned(Referring, kind="ledger.langgraph.returned", rewinds=False):
     """A tool's reply that is more than text, such as a `Command`, kept for a replay of its call."""
 
     key: str
@@ -134,7 +134,7 @@ EVENTS = (
     Items,
     Saved,
     Wrote,
-    Returned,
+    ToolReturned,
     ModelCheckpoint,
     Rewinding,
     Rewound,

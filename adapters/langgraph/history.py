@@ -76,7 +76,7 @@ class ThreadHistory:
         """The checkpoint from which each namespace can go on without a backtrack."""
         self.writes: dict[tuple[str, str], dict[tuple[str, int], tuple[str, str, e.Ref]]] = {}
         self.message_ids: dict[int, str] = {}
-        self.returned: dict[str, e.Returned] = {}
+        self.returned: dict[str, e.ToolReturned] = {}
         self.model_checkpoints: dict[tuple[str, str], list[e.ModelCheckpoint]] = {}
         self.rewinding: e.Rewinding | None = None
         self.is_rewinding = False
@@ -96,7 +96,7 @@ class ThreadHistory:
                 for index, channel, ref in event.writes:
                     if index < 0 or (event.task, index) not in writes:
                         writes[event.task, index] = event.path, channel, ref
-            case e.Returned():
+            case e.ToolReturned():
                 self.returned[event.key] = event
             case e.ModelCheckpoint():
                 self.model_checkpoints.setdefault((event.scope, event.label), []).append(event)

@@ -11,22 +11,15 @@ from collections.abc import Callable
 
 from cachetools import LRUCache
 
-from ledger import Effect, RunBusy, Status
+from ledger import Effect, RunBusy
 from ledger.adapters.langgraph.events import Rewinding, Rewound
 from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory
 from ledger.adapters.langgraph.ids import CallId
 from ledger.adapters.langgraph.offload import on_callers_loop
 from ledger.adapters.langgraph.threads import Thread
+from ledger.log.lifecycle import MAY_BE_TAKEN_BACK
 
 REASON = "The application took this conversation back to an earlier step."
-
-_TAKEN_BACK = {
-    Status.DISCARDED,
-    Status.UNDOING,
-    Status.UNDONE,
-    Status.PARTLY_UNDONE,
-    Status.UNDO_IN_DOUBT,
-}
 
 
 class RecentReads:
@@ -90,7 +83,7 @@ def made_since(thread: Thread, offset: int, ns: str) -> list[Effect]:
 
 
 def _live(thread: Thread) -> list[Effect]:
-    return [e for e in thread.run.effects if not (e.abandoned or e.status in _TAKEN_BACK)]
+    return [e for e in thread.run.effects if not (e.abandoned or e.status in MAY_BE_TAKEN_BACK)]
 
 
 def _is_within(history: ThreadHistory, effect: Effect, ns: str) -> bool:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ledger import InvalidValue
 from ledger.adapters.mcp import rules
 from ledger.adapters.mcp.expressions import Expression, Template, suggest
-from ledger.adapters.mcp.rules import Check, Document, Look, PolicyTable, Rule, Undo, Write
+from ledger.adapters.mcp.rules import Check, Document, Look, PolicyTable, Rule, Undo, UndoStep
 
 Json = dict[str, Any]
 Key = tuple[str | int, ...]
@@ -30,7 +30,7 @@ _TABLES: dict[str | int, type[PolicyTable]] = {
     "check": Check,
     "check_undo": Check,
     "undo": Undo,
-    "then": Write,
+    "then": UndoStep,
     "cannot": rules.Obstacle,
 }
 _EXPECTED = {
@@ -110,17 +110,17 @@ class ServerPolicy:
             for key, part in _parts(rule, ("tools", name)):
                 if isinstance(part, Expression | Template):
                     yield from _unknown(key, part.arguments, specs[name])
-                elif isinstance(part, Look | Write):
+                elif isinstance(part, Look | UndoStep):
                     yield from self._bad_call(key, part, specs)
 
-    def _bad_call(self, key: Key, call: Look | Write, specs: Mapping[str, Json]) -> Mistakes:
+    def _bad_call(self, key: Key, call: Look | UndoStep, specs: Mapping[str, Json]) -> Mistakes:
         if (spec := specs.get(name := call.tool)) is None:
             yield (*key, "tool"), f"The server has no tool {name}. {suggest(name, specs)}"
             return
         reads = self.rule(spec).read_only
         if isinstance(call, Look) and not reads:
             yield (*key, "tool"), f"{name} may write. If it does not, give it read_only = true."
-        if isinstance(call, Write) and reads:
+        if isinstance(call, UndoStep) and reads:
             yield (*key, "tool"), f"{name} is read-only, so it can undo nothing."
         yield from _unknown((*key, "args"), call.args.data, spec)
         for needed in (spec.get("inputSchema") or {}).get("required") or ():

@@ -88,7 +88,7 @@ class Check(PolicyTable):
         return self
 
 
-class Write(PolicyTable):
+class UndoStep(PolicyTable):
     tool: str
     args: Annotated[Template, _using_only(f"{_UNDOING} now", _table)] = Template({})
 
@@ -98,8 +98,8 @@ class Obstacle(PolicyTable):
     reason: str
 
 
-class Undo(Write):
-    then: Several[Write] = []
+class Undo(UndoStep):
+    then: Several[UndoStep] = []
     look: Several[Look] = []
     after: Annotated[Expression, _using_only(f"{_CHECKING} result now", _expression)] | None = None
     cannot: Several[Obstacle] = []

@@ -8,12 +8,13 @@ from typing import Any
 
 from flask import render_template
 
-from ledger import Event, Ledger, LedgerError, RunInfo, Status
+from ledger import Event, Ledger, LedgerError, RunInfo
 from ledger.adapters.ui import query
 from ledger.adapters.ui.drawing import Drawing
 from ledger.adapters.views import conversation, filediff
 from ledger.adapters.views.needs import count_by_run, with_need
 from ledger.adapters.views.preview import preview
+from ledger.log.lifecycle import UNDER_WAY
 
 VIEWS = ("event", "conversation", "state", "backtrack")
 MAX_FILES, TURNS_A_PAGE, VALUES_A_PAGE = 50, 50, 100
@@ -38,7 +39,7 @@ class RunPage:
     def version(self, family: list[RunInfo]) -> str:
         """Changes when the page would. A death logs nothing, so live attempts are counted too."""
         run, events = family[0], sum(each.events for each in family)
-        under_way = self.ledger.iter_effects(run.name, status=[Status.RUNNING, Status.UNDOING])
+        under_way = self.ledger.iter_effects(run.name, status=UNDER_WAY)
         return f"{run.id}.{events}.{sum(1 for _ in under_way)}"
 
     def render(self, family: list[RunInfo], version: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ledger import Effect, Ledger, RunInfo, Status
 from ledger.adapters.views import commands
 from ledger.adapters.views.references import pin
+from ledger.log.lifecycle import HOLDS_OUTBOX, NOT_UNDONE, RELEASED, UNDER_WAY
 
 Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
 Action = Literal[
@@ -25,8 +26,6 @@ Action = Literal[
     "release",
     "show",
 ]
-_RELEASED = (Status.QUEUED, Status.AWAITING_APPROVAL)
-_HOLDING = (*_RELEASED, Status.IN_DOUBT, Status.PARTIAL, Status.FAILED)
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,13 @@ def count_by_run(ledger: Ledger, **filters: Any) -> Counter[str]:
 
 
 def _is_in_the_outbox(effect: Effect) -> bool:
-    was_released = any(change.status in _RELEASED for change in effect.history)
-    return was_released and effect.status in _HOLDING and not effect.abandoned
+    was_released = any(change.status in RELEASED for change in effect.history)
+    return (
+        was_released
+        and effect.status in HOLDS_OUTBOX
+        and effect.status != Status.RUNNING
+        and not effect.abandoned
+    )
 
 
 def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action, ...]]:
@@ -96,7 +100,7 @@ def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action
         return "in doubt", why, ("resolve --applied", "resolve --not-applied")
     if status == Status.AWAITING_APPROVAL:
         return "waiting", "It waits for approval.", ("approve", "reject")
-    if status in (Status.RUNNING, Status.UNDOING):
+    if status in UNDER_WAY:
         return "flagged" if effect.flagged else "held", "It is still under way.", ("show",)
     if status == Status.FAILED:
         if effect.erased:
@@ -104,7 +108,7 @@ def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action
         return kind, "It failed, and later deliveries wait behind it.", ("retry", "discard")
 
     is_undo_due = effect.undoable and (effect.abandoned or _undo_was_asked_for(effect))
-    is_undo_due &= status in (Status.APPLIED, Status.PARTIAL, Status.UNDO_FAILED)
+    is_undo_due &= status in NOT_UNDONE
     if on_hold and (status == Status.QUEUED or is_undo_due):
         return "held", "Its run is on hold.", ("release",)
     if status == Status.QUEUED:

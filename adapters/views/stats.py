@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ledger import Event, Ledger, Status
 from ledger.adapters.views.references import LABELLING
+from ledger.log.lifecycle import MAY_HAVE_FAILED
 
 NONE = "(none)"
 _KINDS = (*LABELLING, "backtracked", "called", "answered", "ledger.agent.step")
@@ -56,7 +57,7 @@ def gather(
     tags: Mapping[str, str] | None = None,
     since: datetime | None = None,
 ) -> Stats:
-    bad = ledger.iter_effects(tags=tags, status=[Status.FAILED, Status.IN_DOUBT])
+    bad = ledger.iter_effects(tags=tags, status=MAY_HAVE_FAILED)
     failed = {effect.id for effect in bad}
     tables: tuple[dict[str, Totals], ...] = ({}, {}, {})
     for run in ledger.iter_runs(tags=tags):

@@ -93,6 +93,14 @@ CAN_BE_HURRIED = frozenset({S.QUEUED, S.UNDO_FAILED})
 """A person's retry only makes its next try due."""
 NEEDS_A_PERSON = DOUBTFUL | {S.AWAITING_APPROVAL, S.UNDO_FAILED}
 WENT_WRONG = DOUBTFUL | {S.FAILED, S.UNDO_FAILED}
+MAY_BE_TAKEN_BACK = TAKEN_BACK | MAY_BE_UNDONE | {S.PARTLY_UNDONE}
+
+# What the outcome of a call tells its caller.
+GOING_WELL = UNSENT | {S.APPLIED}
+CLEAR_CUT = frozenset({S.APPLIED, S.FAILED})
+ON_ITS_WAY = MAY_LAND | {S.QUEUED}
+MAY_HAVE_FAILED = frozenset({S.FAILED, S.IN_DOUBT})
+NOT_MADE = WRITTEN_OFF | {S.REFUSED}
 
 # A late verdict can reach an effect that was taken not to have happened.
 _NOT_LANDED = WRITTEN_OFF | {S.QUEUED}

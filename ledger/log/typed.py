@@ -19,7 +19,7 @@ E = TypeVar("E", bound="TypedEvent")
 class TypedEvent(BaseModel):
     """The base of an application's events, which `run.log` writes and `run.fold` reads.
 
-        class Spent(TypedEvent, kind="shop.spent", version=2, rewinds=False):
+        class Paid(TypedEvent, kind="shop.paid", version=2, rewinds=False):
             cents: int
 
             @classmethod

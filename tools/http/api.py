@@ -14,6 +14,7 @@ import httpx
 from pydantic_core import to_jsonable_python
 
 from ledger import Effect, InDoubt, InvalidTool, NotApplied, Status, Tool, UndoConflict, tool
+from ledger.log.lifecycle import WRITTEN_OFF
 from ledger.tools.addresses import address_of
 from ledger.tools.http.evidence import Keys, classify
 from ledger.tools.http.request import Headers, Request, forms_of, scrub
@@ -25,7 +26,6 @@ MAX_BODY_BYTES = 8 * 2**20
 MAX_ERROR_CHARS = 1000
 
 _TOO_LARGE = f"[The body is over {MAX_BODY_BYTES >> 20} MiB, and was not kept.]"
-_WRITTEN_OFF = (Status.FAILED, Status.DISCARDED)
 
 
 class _Received(NamedTuple):
@@ -184,7 +184,7 @@ class Api:
         said = f"The look-up was answered {answer.status}."
         if answer.status == 410:
             said += " What it asks for was there once, and is gone."
-            is_unproven = effect.status.is_doubtful or effect.status in _WRITTEN_OFF
+            is_unproven = effect.status.is_doubtful or effect.status in WRITTEN_OFF
             raise InDoubt(said) if is_unproven else UndoConflict(said)
         raise NotApplied(said)
 
