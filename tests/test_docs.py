@@ -15,6 +15,7 @@ import ledger
 from docs import draw_statuses
 from ledger.log import contents
 from ledger.log.lifecycle import moves
+from tests.support import processes
 
 ROOT = Path(__file__).parent.parent
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
@@ -35,7 +36,7 @@ def blocks(page, language):
 )
 def test_examples_print_what_the_page_shows(page, tmp_path):
     (script := tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
-    done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    done = processes.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stderr == ""
     assert done.stdout == "".join(blocks(page, "text"))
 

@@ -78,11 +78,18 @@ class Session:
     _deps: dict[int, Any] = field(default_factory=dict)
 
     @property
+    def store(self) -> Store:
+        return self.services.store
+
+    @property
     def replay(self) -> Replay:
         return self.journal.replay
 
     def record(self, id: str) -> Record:
         return self.replay.effects.by_id[id]
+
+    def effect(self, id: str) -> Effect:
+        return self.journal.effect(self.record(id))
 
     def look(self, at: Callable[[Replay], T]) -> T:
         """Read the replay as it is in memory, while no other thread adds to it."""
@@ -118,7 +125,7 @@ class Session:
 
     def visit(self, run: int) -> "Session":
         """A session in another run, to do what a worker would."""
-        journal = Journal.loaded(self.services.store, run)
+        journal = Journal.loaded(self.store, run)
         return replace(self, journal=journal, undone_with=(), _deps={})
 
     def traced(
@@ -136,7 +143,7 @@ class Session:
 
     def backoff(self, tries: int) -> float:
         """The seconds to pause after this many tries of a tool."""
-        return pause_after(tries, self.services.store.settings.backoff_seconds, 10)
+        return pause_after(tries, self.store.settings.backoff_seconds, 10)
 
     # Attempts that others are making.
 
@@ -196,7 +203,7 @@ class Session:
         if earlier:
             resources = EffectResources(earlier.get_blob, earlier.store_file, earlier.name_run)
         resources.deps, resources.in_hook = self._deps.get(self.journal.run), True
-        resources.redactor, resources.verbatim = self.services.store.redactor, record.call.undoable
+        resources.redactor, resources.verbatim = self.store.redactor, record.call.undoable
         function = hook.bind(
             lambda: tool._arguments.load(record.call.args),
             lambda: snapshot(record, self.replay.name, resources),

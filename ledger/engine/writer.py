@@ -180,7 +180,7 @@ def _check_no_writer_elsewhere(services: Services, replay: Replay) -> None:
 
 def start_child(session: Session, name: str) -> None:
     """Make `name` a child run at the head, unless it is one on this branch already."""
-    services, store = session.services, session.services.store
+    services, store = session.services, session.store
 
     def tie(batch: Batch, child: Batch) -> None:
         if batch.replay.profile.on_hold:

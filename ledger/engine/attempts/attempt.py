@@ -240,7 +240,7 @@ class Sender:
     def _key(self, record: Record) -> str:
         if not record.key_spent:
             return record.undo_key if self.undoing else record.key
-        self._new_key = self._new_key or self.session.services.store.new_key()
+        self._new_key = self._new_key or self.session.store.new_key()
         return self._new_key
 
     def _must_prepare(self, record: Record) -> bool:

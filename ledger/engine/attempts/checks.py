@@ -23,11 +23,11 @@ def check(sender: Sender) -> Flow[None]:
     if hook is None or not doubts or lacks_saved(tool, record):
         return
     yield from session.load_deps()
-    asked_at = session.services.store.now()
+    asked_at = session.store.now()
     invoke, resources = session.bind(tool, hook, record)
     verdict = verdict_of_check((yield invoke), resources, heard=sender.for_caller)
     if isinstance(verdict, c.Doubted):
-        redactor = session.services.store.redactor
+        redactor = session.store.redactor
         said = (redactor.content(verdict) if redactor else verdict).error
         logger.warning("The check of effect %s (%s) failed: %r", record.id, tool.name, said)
         return

@@ -25,7 +25,7 @@ def commit(
     deliveries = session.write(release)
     if wait:
         yield from deliver(session)
-    return [session.journal.effect(session.record(id)) for id in deliveries]
+    return [session.effect(id) for id in deliveries]
 
 
 def deliver(session: Session) -> Flow[None]:

@@ -52,4 +52,4 @@ def _key_holds(sender: Sender, record: Record) -> bool:
     # The resend must arrive, and not merely leave, while the key is remembered.
     seconds = min(lifetimes) - min(sender.tool.lag, min(lifetimes) / 10)
     first_sent = min(each.at for each in tries if each.terms.key == key)
-    return sender.session.services.store.now() < first_sent + seconds * MICROS
+    return sender.session.store.now() < first_sent + seconds * MICROS

@@ -76,7 +76,7 @@ def _back_off(sender: Sender, insist: bool) -> Flow[bool]:
         return False
     if not session.look(partial(is_due, sender, insist=insist)):
         return False
-    asked = (session.record(sender.id).not_before - session.services.store.stamp()) / MICROS
+    asked = (session.record(sender.id).not_before - session.store.stamp()) / MICROS
     if asked > session.patience:
         return False
     if sender.tries or asked > 0:

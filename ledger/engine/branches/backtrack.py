@@ -64,7 +64,7 @@ def backtrack(
 
 def undo_abandoned(session: Session, rewound: Rewind) -> Flow[None]:
     """The second half of a backtrack."""
-    redactor = session.services.store.redactor
+    redactor = session.store.redactor
     reason = redactor.text(rewound.reason) if redactor else rewound.reason
     said = (session.replay.name, rewound.where, rewound.target, reason)
     logger.info("Run %r backtracked to %r (offset %d): %r", *said)

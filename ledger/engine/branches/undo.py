@@ -38,14 +38,13 @@ def undo_unwanted(session: Session, *, insist: bool = False, only: str | None = 
         if member.record(id).status == Status.UNDOING:
             yield from member.wait_for_attempt(id)
         record = member.record(id)
-        if record.live or record.status == Status.IN_DOUBT or not record.to_undo:
-            pass
-        elif record.status in LANDED and not is_undoable(member, record):
-            continue
-        elif held and record.status in LANDED:
-            stall(member, id, held)
-        else:
-            yield from settle(member, id, undoing=True, insist=insist, send=not held)
+        if record.to_undo and not (record.live or record.status == Status.IN_DOUBT):
+            if record.status in LANDED and not is_undoable(member, record):
+                continue
+            if record.status in LANDED and held:
+                stall(member, id, held)
+            else:
+                yield from settle(member, id, undoing=True, insist=insist, send=not held)
         # Someone else is still undoing it. Going on beside them would break the order.
         if member.record(id).status == Status.UNDOING and not member.patience:
             return
@@ -65,4 +64,4 @@ def undo(session: Session, id: str, reason: str, *, force: bool) -> Flow[Effect]
     session.journal.refresh()
     session.write(request)
     yield from undo_unwanted(session, only=id)
-    return session.journal.effect(session.record(id))
+    return session.effect(id)

@@ -80,10 +80,10 @@ class Caller:
         if answer.earlier:
             run, id = answer.earlier
             if run == session.journal.run:
-                earlier = session.journal.effect(session.record(id))
+                earlier = session.effect(id)
             else:
                 with suppress(UnknownEffect):  # Its run may have been purged.
-                    earlier = audit.effect(session.services.store, session.services.leases, id, run)
+                    earlier = audit.effect(session.store, session.services.leases, id, run)
         result = session.journal.resources().load(answer.result)
         return Outcome(Status(answer.status), result, answer.error, earlier, answer.transient)
 

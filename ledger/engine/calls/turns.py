@@ -148,7 +148,7 @@ class Turn:
 
     def _patience(self, other: Neighbour, for_caller: bool) -> float:
         session = self._session
-        patience = session.services.store.settings.patience_seconds
+        patience = session.store.settings.patience_seconds
         if not for_caller:
             return max(session.patience, min(patience, LEAST_PATIENCE))
         return patience if self._may_wait_for_us(other) else math.inf

@@ -29,7 +29,7 @@ class Write:
 
 def draft(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[Write | Outcome]:
     """The new effect, which is not logged yet, or the failure that says why there is none."""
-    store = session.services.store
+    store = session.store
     try:
         found = yield from locate(session, tool)
         effect = provisional_effect(session, call, found.destination)
@@ -84,7 +84,7 @@ def provisional_effect(
 
 
 def new_record(session: Session, called: c.Called) -> Record:
-    while (id := session.services.store.new_id(6)) in session.replay.effects.by_id:
+    while (id := session.store.new_id(6)) in session.replay.effects.by_id:
         pass
     record = Record(id, len(session.replay.entries), called, targets=called.targets)
     record.key, record.undo_key = called.key, called.undo_key
