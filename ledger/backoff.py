@@ -1,16 +1,20 @@
 """How long to pause before trying or looking again."""
 
-from tenacity import RetryCallState, Retrying, wait_exponential, wait_random_exponential
-from tenacity.wait import wait_base
+from collections.abc import Callable
+from random import SystemRandom
+
+from tenacity import RetryCallState, Retrying, wait_exponential
+
+# Tenacity's own jitter would draw from the application's generator, which may be seeded.
+_random = SystemRandom()
 
 
-def jittered(first: float, longest: float) -> wait_base:
+def jittered(first: float, longest: float) -> Callable[[RetryCallState], float]:
     """Pauses that double from `first` to `longest` seconds, each cut by up to half at random.
 
     Without the random part, processes that failed together would all come back together.
     """
-    half = (first / 2, longest / 2)
-    return wait_exponential(*half) + wait_random_exponential(*half)
+    return lambda state: wait_exponential(first, longest)(state) * _random.uniform(0.5, 1)
 
 
 def pause_after(tries: int, first: float, longest: float) -> float:

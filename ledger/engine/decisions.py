@@ -15,7 +15,7 @@ from ledger.log import contents as c
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import (
     CAN_BE_DISCARDED,
-    CAN_BE_HURRIED,
+    CAN_BE_RETRIED_NOW,
     DOUBTFUL,
     UNSENT,
     Evidence,
@@ -122,7 +122,7 @@ def retry(batch: Batch, record: Record, evidence: str) -> None:
         rule = "Only what failed, on the current branch or in its undo, can be retried."
         if record.status in DOUBTFUL:
             rule = "Sending it again could repeat it. Resolve it first."
-        _require(record.status in CAN_BE_HURRIED, record, rule)
+        _require(record.status in CAN_BE_RETRIED_NOW, record, rule)
     batch.add_to(record.id, c.Retried(reason=evidence))
 
 

@@ -62,15 +62,15 @@ def find_tool(session: Session, record: Record) -> Flow[LocatedTool]:
         session.check_deps()
     except NoDeps as error:
         raise NoTool(str(error)) from None
-    found = yield from locate(session, tool)
-    if wanted not in (None, found.destination):
+    located = yield from locate(session, tool)
+    if wanted not in (None, located.destination):
         here = "names no destination" if tool.destination is None else None
         raise NoTool(
             f"It belongs to {wanted!r}, but here the tool {name!r} "
-            f"{here or f'acts on {found.destination!r}'}. Use a process whose tool acts there. "
+            f"{here or f'acts on {located.destination!r}'}. Use a process whose tool acts there. "
             "If that system has moved, give the tool its old name as destination=."
         )
-    return found
+    return located
 
 
 def lacks_saved(tool: Tool, record: Record) -> bool:

@@ -57,7 +57,7 @@ S = Status
 # Before it is sent.
 RELEASED = frozenset({S.AWAITING_APPROVAL, S.QUEUED})
 UNSENT = RELEASED | {S.STAGED}
-NOT_BEGUN = frozenset({S.QUEUED, S.FAILED})
+NEEDS_PREPARING = frozenset({S.QUEUED, S.FAILED})
 """No attempt can have reached the target, so the next one is prepared afresh."""
 CAN_BE_DELIVERED = frozenset({S.QUEUED, S.IN_DOUBT})
 CAN_BE_DISCARDED = UNSENT | {S.FAILED}
@@ -89,7 +89,7 @@ HOLDS_OUTBOX = RELEASED | MAY_LAND | {S.PARTIAL, S.FAILED}
 STOPS_OUTBOX = frozenset({S.PARTIAL, S.FAILED})
 """Later deliveries wait until a person deals with it."""
 CAN_BE_KEPT = CAN_BE_DISCARDED | MAY_LAND | NOT_UNDONE
-CAN_BE_HURRIED = frozenset({S.QUEUED, S.UNDO_FAILED})
+CAN_BE_RETRIED_NOW = frozenset({S.QUEUED, S.UNDO_FAILED})
 """A person's retry only makes its next try due."""
 NEEDS_A_PERSON = DOUBTFUL | {S.AWAITING_APPROVAL, S.UNDO_FAILED}
 WENT_WRONG = DOUBTFUL | {S.FAILED, S.UNDO_FAILED}

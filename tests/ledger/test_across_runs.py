@@ -337,3 +337,14 @@ def test_a_redacted_target_does_not_make_one_customer_of_all(connect, shop):
     calls = [order("ann@example.com"), order("bob@example.com", cents=1), order("ann@example.com")]
     outcomes = [ledger.run(f"run-{n}").call(mail, each) for n, each in enumerate(calls)]
     assert statuses(outcomes) == ["in_doubt", "applied", "refused"]
+
+
+def test_approval_is_asked_again_once_another_runs_doubt_is_settled(runs, shop):
+    def is_over_the_limit():
+        return len(shop.saw) >= 1
+
+    charge = shop.tool(idempotent=True, attempts=1, approval=is_over_the_limit, **BANK)
+    shop.fail("charge", LOST_REQUEST)
+    assert runs[0].call(charge, order(7, cents=80)).status == "in_doubt"
+    assert runs[1].call(charge, order(7, cents=70)).status == "awaiting_approval"
+    assert shop.saw == ["charge 7"]

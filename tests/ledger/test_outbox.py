@@ -200,3 +200,16 @@ def test_one_poisoned_run_stops_no_other(connect, ledger, shop, caplog):
             run.commit(wait=False)
     connect(mail, deps=lambda name, tags: tags["tenant"]).work(once=True)
     assert (shop.saw, "failed on run 'poisoned'" in caplog.text) == (["mail sound"], True)
+
+
+def test_a_failed_delivery_is_requeued_while_its_target_is_busy(connect, shop, background):
+    run, mail = connect(patience_seconds=0).run("trip"), shop.mail()
+    shop.fail("mail", NotApplied("No such mailbox."))
+    run.call(mail, order(7), call_id="a")
+    assert statuses(run.commit()) == ["failed"]
+    gate = shop.gate("charge")
+    slow = background(run.call, shop.tool(), order(7))
+    gate.wait()
+    assert run.call(mail, order(7), call_id="a").status == "queued"
+    gate.open()
+    assert statuses([slow.result(), *run.commit()]) == ["applied", "applied"]

@@ -86,7 +86,7 @@ class Machine(ExitStack):
             patch("ledger.ledger.Store", lambda _, settings, **how: _View(self, settings)),
             _in_this_thread("sleep", scheduler.doze),
             _in_this_thread("monotonic", lambda: scheduler.now),
-            patch("tenacity.wait.random", Random(0)),  # The pauses' jitter must replay too.
+            patch("ledger.backoff._random", Random(0)),  # The pauses' jitter must replay too.
             patch("os.fsync", lambda descriptor: None),
             patch.object(self.store.database, "close"),  # All processes share the one connection.
             patch.object(Leases, "keep", lambda leases: None),

@@ -21,7 +21,7 @@ from ledger.errors import InvalidValue, NotApplied, StoreError
 from ledger.flow import Flow, Invoke, Returned
 from ledger.log import contents as c
 from ledger.log.effect import EffectResources
-from ledger.log.lifecycle import NOT_BEGUN
+from ledger.log.lifecycle import NEEDS_PREPARING
 from ledger.log.records import Record
 from ledger.store.journal import Batch
 from ledger.tool.hooks import Hook
@@ -68,7 +68,7 @@ class Sender:
     def __init__(
         self,
         session: Session,
-        found: LocatedTool,
+        located: LocatedTool,
         record: Record,
         *,
         undoing: bool = False,
@@ -80,12 +80,12 @@ class Sender:
 
         `args` are the caller's own, for a call that is logged with redacted ones.
         """
-        self.session, self.found, self.id, self.tool = session, found, record.id, found.tool
+        self.session, self.located, self.id, self.tool = session, located, record.id, located.tool
         self.undoing, self.for_caller = undoing, for_caller
         self.hook = handler or self.tool._hooks.get("undo" if undoing else "call")
         self.tries = 0
         self._draft, self._args = record, args
-        self._leases, self._turn = session.services.leases, Turn(session, found.destination)
+        self._leases, self._turn = session.services.leases, Turn(session, located.destination)
         self._is_attempting = False
         self._prepared: _Prepared | None = None
         self._new_key: str | None = None
@@ -158,7 +158,7 @@ class Sender:
             key_seconds=idempotent.total_seconds() if isinstance(idempotent, timedelta) else None,
             saved=prepared.saved if prepared else None,
             turn=self._turn.take(batch, record),
-            destination=None if record.call.destination else self.found.destination,
+            destination=None if record.call.destination else self.located.destination,
             blobs=() if is_new else blobs,
             heard=self.for_caller and not is_new,
         )
@@ -244,7 +244,7 @@ class Sender:
         return self._new_key
 
     def _must_prepare(self, record: Record) -> bool:
-        return "prepare" in self.tool._hooks and record.status in NOT_BEGUN
+        return "prepare" in self.tool._hooks and record.status in NEEDS_PREPARING
 
     def _run_prepare(self, record: Record) -> Flow[None]:
         invoke, resources = self._bind(self.tool._hooks["prepare"], record)

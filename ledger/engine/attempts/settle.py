@@ -30,11 +30,11 @@ def settle(
     if record.unreadable or record.incomplete or session.replay.profile.on_hold:
         return
     try:
-        found = yield from find_tool(session, record)
+        located = yield from find_tool(session, record)
     except NoTool as error:
         stall(session, id, str(error))
         return
-    sender, name = Sender(session, found, record, undoing=undoing), record.call.tool
+    sender, name = Sender(session, located, record, undoing=undoing), record.call.tool
     try:
         yield from session.traced(
             "undo" if undoing else "deliver" if record.status == Status.QUEUED else "check",
@@ -91,7 +91,7 @@ def _attempt(sender: Sender, insist: bool, elsewhere: "OtherRuns") -> Flow[None]
     def decide(batch: Batch) -> Begun | NotYet | NoAttempt | Objection:
         return (
             sender.wait_for_turn(batch)
-            or _obstacle(sender, batch, insist, elsewhere)
+            or _obstacle(sender, batch, insist)
             or sender.prepare(batch)
             or sender.log_attempt(batch)
         )
@@ -101,6 +101,9 @@ def _attempt(sender: Sender, insist: bool, elsewhere: "OtherRuns") -> Flow[None]
         if isinstance(decided, Begun):
             sender.finish(decided, (yield from sender.enter(decided)))
             return
+    if isinstance(decided, Objection) and elsewhere.can_settle(decided):
+        yield from elsewhere.settle(decided)
+        return (yield from _attempt(sender, insist, elsewhere))
     if isinstance(decided, NoTurn) and decided.behind and session.patience:
         run, other = decided.behind.run, decided.behind.record.id
         reason = f"It waits for effect {other} of another run, on the same target."
@@ -109,19 +112,17 @@ def _attempt(sender: Sender, insist: bool, elsewhere: "OtherRuns") -> Flow[None]
         stall(session, sender.id, decided)
 
 
-def _obstacle(
-    sender: Sender, batch: Batch, insist: bool, elsewhere: "OtherRuns"
-) -> NotYet | NoAttempt | Objection | None:
+def _obstacle(sender: Sender, batch: Batch, insist: bool) -> NoAttempt | Objection | None:
     if not is_due(sender, batch.replay, insist=insist):
         return NoAttempt()
-    record, destination, objection = batch.record(sender.id), sender.found.destination, None
+    record, destination = batch.record(sender.id), sender.located.destination
     if sender.undoing:
-        objection = overtaken(sender.session, record, destination)
-    elif record.status == Status.FAILED and guard.screen(batch, record, sender.found):
+        return overtaken(sender.session, record, destination)
+    if record.status == Status.FAILED and guard.screen(batch, record, sender.located):
         return NoAttempt()  # The guard ignored it while it had failed, and let another call by.
-    elif record.status == Status.QUEUED and guard.applies(record, sender.tool):
-        objection = guard.doubt_elsewhere(batch, record, destination)
-    return objection and (elsewhere.settle_first(objection) or objection)
+    if record.status == Status.QUEUED and guard.applies(record, sender.tool):
+        return guard.doubt_elsewhere(batch, record, destination)
+    return None
 
 
 class OtherRuns:
@@ -133,13 +134,12 @@ class OtherRuns:
         self.settled: list[tuple[int, Record]] = []
         """Each effect that it tried to settle, with its run, as it stood afterwards."""
 
-    def settle_first(self, objection: Objection) -> NotYet | None:
+    def can_settle(self, objection: Objection) -> bool:
         """Each doubt gets one try. After that, the objection stands."""
-        if objection.may_settle and objection.effect not in self._tried:
-            return NotYet(partial(self._settle, objection.run, objection.effect))
-        return None
+        return objection.may_settle and objection.effect not in self._tried
 
-    def _settle(self, run: int, id: str) -> Flow[None]:
+    def settle(self, objection: Objection) -> Flow[None]:
+        run, id = objection.run, objection.effect
         self._tried.add(id)
         other = self._session.visit(run)
         if (record := other.replay.effects.by_id.get(id)) is None:

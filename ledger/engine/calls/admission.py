@@ -1,14 +1,14 @@
 """The steps that can stop a call's write, inside the transaction that would log its attempt."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ledger.engine.attempts.attempt import NoAttempt, NotYet
+from ledger.engine.attempts.attempt import NoAttempt
 from ledger.engine.attempts.settle import OtherRuns
 from ledger.engine.calls import guard
 from ledger.engine.calls.caller import Caller
+from ledger.engine.calls.guard import Objection
 from ledger.engine.calls.validate import Call
 from ledger.engine.calls.writes import Write
-from ledger.engine.session import Session
 from ledger.engine.writer import check_not_abandoned
 from ledger.log import contents as c
 from ledger.log.events import Entry
@@ -24,47 +24,50 @@ class Requeued:
     """A failed delivery is back in the outbox."""
 
 
+@dataclass(frozen=True)
 class Admission:
     """Each step returns None to let the write go on, and otherwise what became of it."""
 
-    def __init__(
-        self, session: Session, call: Call, write: Write, caller: Caller, earlier: Entry | None
-    ) -> None:
-        self._call, self._write, self._caller, self._earlier = call, write, caller, earlier
-        self._elsewhere = OtherRuns(session)
+    call: Call
+    write: Write
+    caller: Caller
+    earlier: Entry | None
+    """The event that the call id named when the call began."""
+    elsewhere: OtherRuns
 
     def still_wanted(self, batch: Batch) -> c.Answered | CallIdTaken | NoAttempt | None:
         """The run may have moved on while the call waited for its turn."""
-        if self._write.is_retry:
-            now = batch.record(self._write.record.id)
+        if self.write.is_retry:
+            now = batch.record(self.write.record.id)
             # A rejection stands until a person says otherwise.
             if now.status != Status.FAILED or now.unwanted or now.needs_approval or now.unreadable:
                 return NoAttempt()
-        elif self._caller.has_backtracked(batch.replay):
+        elif self.caller.has_backtracked(batch.replay):
             error = "The run backtracked while this call was waiting its turn."
-            return self._caller.draft(batch, Status.DISCARDED, error, under_call_id=False)
-        elif batch.replay.find_call(self._call.call_id) != self._earlier:
+            return self.caller.draft(batch, Status.DISCARDED, error, under_call_id=False)
+        elif batch.replay.find_call(self.call.call_id) != self.earlier:
             return CallIdTaken()
         return None
 
-    def guard(self, batch: Batch) -> c.Answered | NotYet | None:
-        """Refuse the write if its run is on hold, or if the repeat guard objects to it."""
+    def guard(self, batch: Batch) -> c.Answered | Objection | None:
+        """Refuse the write if its run is on hold, or if the repeat guard objects to it.
+
+        An objection is returned as it is if settling another run's doubt might lift it.
+        """
         check_not_abandoned(batch.replay)
         if batch.replay.profile.on_hold:
             error = "The run is on hold. A person must release it before it can act."
-            return self._caller.draft(batch, Status.REFUSED, error, under_call_id=False)
+            return self.caller.draft(batch, Status.REFUSED, error, under_call_id=False)
 
-        write = self._write
+        write = self.write
         record = batch.record(write.record.id) if write.is_retry else write.record
         record = replace(record, targets=write.aliases) if write.aliases else record
-        objection = guard.found_done(record, self._elsewhere.settled) or guard.screen(
-            batch, record, write.found, again=self._call.again
+        objection = guard.found_done(record, self.elsewhere.settled) or guard.screen(
+            batch, record, write.located, again=self.call.again
         )
-        if objection is None:
-            return None
-        if not_yet := self._elsewhere.settle_first(objection):
-            return not_yet
-        refusal = self._caller.draft(
+        if objection is None or self.elsewhere.can_settle(objection):
+            return objection
+        refusal = self.caller.draft(
             batch,
             Status.REFUSED,
             objection.reason,
@@ -77,8 +80,8 @@ class Admission:
 
     def leave_to_outbox(self, batch: Batch) -> NoAttempt | Requeued | None:
         """A write that is staged or needs approval is logged now, and delivered later."""
-        record = self._write.record
-        if self._write.is_retry and record.delivery:
+        record = self.write.record
+        if self.write.is_requeue:
             batch.add_to(record.id, c.Retried(heard=True))
             return Requeued()
         if record.call.outbox or record.call.approval:

@@ -4,15 +4,16 @@ from contextlib import suppress
 
 from ledger.engine.attempts.attempt import Begun, NoAttempt, NotYet, Sender
 from ledger.engine.attempts.outbox import deliver
-from ledger.engine.attempts.settle import follow_up
+from ledger.engine.attempts.settle import OtherRuns, follow_up
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.calls.admission import Admission, CallIdTaken, Requeued
 from ledger.engine.calls.caller import Caller
+from ledger.engine.calls.guard import Objection
 from ledger.engine.calls.reads import read
 from ledger.engine.calls.replay import replay
 from ledger.engine.calls.turns import NoTurn
 from ledger.engine.calls.validate import Call
-from ledger.engine.calls.writes import draft
+from ledger.engine.calls.writes import new_write
 from ledger.engine.session import Session
 from ledger.engine.telemetry import Attributes
 from ledger.errors import RunClosed
@@ -22,7 +23,7 @@ from ledger.log.effect import Outcome
 from ledger.log.lifecycle import Status
 from ledger.store.journal import Batch
 
-Decided = Begun | c.Answered | CallIdTaken | Requeued | NoAttempt
+Decided = Begun | c.Answered | Objection | CallIdTaken | Requeued | NoAttempt
 
 
 def make_call(session: Session, call: Call) -> Flow[Outcome]:
@@ -32,7 +33,7 @@ def make_call(session: Session, call: Call) -> Flow[Outcome]:
         session.authorise()
         caller = Caller(session, call)
         try:
-            outcome = yield from _phases(session, call, caller)
+            outcome = yield from _phases(session, call, caller, OtherRuns(session))
             yield HandOver()
         except GeneratorExit:
             raise
@@ -48,31 +49,32 @@ def make_call(session: Session, call: Call) -> Flow[Outcome]:
     return session.traced("call", answer(), {"tool": call.name if call.tool else None}, describe)
 
 
-def _phases(session: Session, call: Call, caller: Caller) -> Flow[Outcome]:
+def _phases(session: Session, call: Call, caller: Caller, elsewhere: OtherRuns) -> Flow[Outcome]:
     # Replay. A call id that was seen before gets its earlier outcome, or a retry if that failed.
     earlier = session.look(lambda now: now.find_call(call.call_id))
-    write = yield from replay(session, call, caller, earlier)
-    if isinstance(write, Outcome):
-        return write
+    replayed = yield from replay(session, call, caller, earlier)
+    if isinstance(replayed, Outcome):
+        return replayed
 
     # What cannot be called is answered at once, and so is a read. The rest is a write.
     if call.tool is None or call.problem:
         return caller.answer(Status.FAILED, call.problem)
     if call.tool.read_only:
         return (yield from read(session, call, call.tool, caller))
-    write = write or (yield from draft(session, call, call.tool, caller))
-    if isinstance(write, Outcome):
+    write = replayed or (yield from new_write(session, call, call.tool, caller))
+    if isinstance(write, Outcome):  # Its destination or its targets could not be worked out.
         return write
 
-    admission = Admission(session, call, write, caller, earlier)
+    admission = Admission(call, write, caller, earlier, elsewhere)
     sender = Sender(
-        session, write.found, write.record, for_caller=True, handler=call.hook, args=call.args
+        session, write.located, write.record, for_caller=True, handler=call.hook, args=call.args
     )
 
-    # Guard, take the turn and log, in one transaction. The first step with a result ends it.
+    # Once the targets are free: guard, take the turn and log the attempt, in one transaction.
+    # The first of these steps that returns something decides the matter.
     def decide(batch: Batch) -> Decided | NotYet:
         return (
-            sender.wait_for_turn(batch)
+            (None if write.is_requeue else sender.wait_for_turn(batch))
             or admission.still_wanted(batch)
             or admission.guard(batch)
             or admission.leave_to_outbox(batch)
@@ -88,16 +90,20 @@ def _phases(session: Session, call: Call, caller: Caller) -> Flow[Outcome]:
             sender.finish(decided, verdict)
 
     match decided:
-        case c.Answered():
+        case c.Answered():  # A refusal.
             return caller.outcome_of(decided)
-        case CallIdTaken():
-            return (yield from _phases(session, call, caller))
         case NoTurn(behind=other) if other and not write.is_retry:
             return caller.answer_busy(other.record)
+        case CallIdTaken():
+            return (yield from _phases(session, call, caller, elsewhere))
+        case Objection():  # Settling may change the world, so approval and targets are asked again.
+            yield from elsewhere.settle(decided)
+            return (yield from _phases(session, call, caller, elsewhere))
         case Requeued():
             yield from deliver(session)
         case Begun():
             yield from _follow_up(sender)
+    # In every other case the effect is in the log, and its status is the outcome.
     return caller.tell(write.record.id)
 
 

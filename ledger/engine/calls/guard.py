@@ -30,10 +30,10 @@ def applies(record: Record, tool: Tool) -> bool:
 
 
 def screen(
-    batch: Batch, record: Record, found: LocatedTool, *, again: bool = False
+    batch: Batch, record: Record, located: LocatedTool, *, again: bool = False
 ) -> Objection | None:
     """The reason to refuse this effect, if there is one."""
-    tool, destination = found
+    tool, destination = located
     if again or not applies(record, tool):
         return None
     return (

@@ -20,19 +20,24 @@ from ledger.tool.declare import Tool
 class Write:
     """An effect that a call wants to send: a new one, or a failed one that it retries."""
 
-    found: LocatedTool
+    located: LocatedTool
     record: Record
     is_retry: bool = False
     aliases: tuple[str, ...] = ()
     """Its targets in every spelling that an earlier effect may have: redacted and not."""
 
+    @property
+    def is_requeue(self) -> bool:
+        """A failed delivery is retried by putting it back in the outbox. It takes no turn here."""
+        return self.is_retry and self.record.delivery
 
-def draft(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[Write | Outcome]:
+
+def new_write(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[Write | Outcome]:
     """The new effect, which is not logged yet, or the failure that says why there is none."""
     store = session.store
     try:
-        found = yield from locate(session, tool)
-        effect = provisional_effect(session, call, found.destination)
+        located = yield from locate(session, tool)
+        effect = provisional_effect(session, call, located.destination)
         targets = tool._targets(call.args, effect)
         approval = tool._needs_approval(call.args, effect)
     except BadArguments as error:
@@ -45,7 +50,7 @@ def draft(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[Writ
     hidden = redacted and not tool.once  # `once` must tell one target from another for good.
     called = c.Called(
         tool=call.name,
-        destination=found.destination,
+        destination=located.destination,
         args=call.logged,
         redacted=redacted,
         sources=call.sources,
@@ -66,7 +71,7 @@ def draft(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[Writ
     )
     record = new_record(session, called)
     caller.awaits(record.id)
-    return Write(found, record, aliases=masked and targets + masked)
+    return Write(located, record, aliases=masked and targets + masked)
 
 
 def provisional_effect(
