@@ -29,7 +29,8 @@ def preload(name):
     if name.endswith(".*"):
         for each in pkgutil.iter_modules(module.__path__):
             if not each.name.startswith("_"):
-                importlib.import_module(f"{module.__name__}.{each.name}")
+                with suppress(ImportError):  # A program that needs the module will report it.
+                    importlib.import_module(f"{module.__name__}.{each.name}")
 
 
 def serve(requests):
