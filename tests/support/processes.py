@@ -81,9 +81,11 @@ class _Server:
 
 
 def _read_at_start(environment):
-    """The variables that Python reads only as it starts."""
+    """What Python reads only as it starts: some variables, and a `sitecustomize` on the path."""
     names = (each for each in environment if each.startswith(("PYTHON", "LANG", "LC_", "TZ")))
-    return {name: environment[name] for name in names if name != "PYTHONPATH"}
+    folders = os.fspath(environment.get("PYTHONPATH", "")).split(os.pathsep)
+    custom = [each for each in folders if Path(each, "sitecustomize.py").exists()]
+    return {name: environment[name] for name in names if name != "PYTHONPATH"}, custom
 
 
 def _python_arguments(command):
