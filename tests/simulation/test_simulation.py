@@ -66,6 +66,7 @@ def soak(*arguments, **environment):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_every_promise_holds_under_every_fault(machine):
     faults, statuses = Counter(), Counter()
     for number in range(300):

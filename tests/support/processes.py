@@ -81,9 +81,11 @@ class _Server:
 
 
 def _read_at_start(environment):
-    """The variables that Python reads only as it starts."""
+    """The variables that Python reads only as it starts, and the files that it runs then."""
     names = (each for each in environment if each.startswith(("PYTHON", "LANG", "LC_", "TZ")))
-    return {name: environment[name] for name in names if name != "PYTHONPATH"}
+    variables = {name: environment[name] for name in names if name != "PYTHONPATH"}
+    folders = os.fspath(environment.get("PYTHONPATH", "")).split(os.pathsep)
+    return variables, [each for each in folders if Path(each, "sitecustomize.py").exists()]
 
 
 def _python_arguments(command):
