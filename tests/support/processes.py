@@ -81,11 +81,11 @@ class _Server:
 
 
 def _read_at_start(environment):
-    """What Python reads only as it starts: some variables, and a `sitecustomize` on the path."""
+    """The variables that Python reads only as it starts, and the files that it runs then."""
     names = (each for each in environment if each.startswith(("PYTHON", "LANG", "LC_", "TZ")))
+    variables = {name: environment[name] for name in names if name != "PYTHONPATH"}
     folders = os.fspath(environment.get("PYTHONPATH", "")).split(os.pathsep)
-    custom = [each for each in folders if Path(each, "sitecustomize.py").exists()]
-    return {name: environment[name] for name in names if name != "PYTHONPATH"}, custom
+    return variables, [each for each in folders if Path(each, "sitecustomize.py").exists()]
 
 
 def _python_arguments(command):
