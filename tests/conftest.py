@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger, Settings
-from tests.support import chromium, node, postgres, processes, stores, temporary
+from tests.support import cases, chromium, node, postgres, processes, stores, temporary
 from tests.support.backups import back_up
 from tests.support.shop import Clock, Shop
 from tests.support.twins import Loop, ThroughTwins
@@ -32,6 +32,7 @@ os.environ.update(
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail if any test is skipped.")
     parser.addoption("--quick", action="store_true", help="Run the subset of `make quick`.")
+    parser.addoption("--every-pair", action="store_true", help="Sync and async on each database.")
     parser.addoption("--pgbouncer", action="store_true", help="Reach PostgreSQL through PgBouncer.")
 
 
@@ -68,21 +69,14 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(config, items):
-    """`--quick` keeps the first case of each test that is not slow and needs no PostgreSQL."""
-    if not config.getoption("--quick"):
+    if config.getoption("--quick"):
+        kept = cases.quick(items)
+    elif os.environ.get(POSTGRES) and not config.getoption("--every-pair"):
+        kept = cases.paired(items)
+    else:
         return
-    first = {}
-    for item in items:
-        if not (item.get_closest_marker("slow") or _needs_postgres(item)):
-            first.setdefault((item.parent, item.originalname), item)
-    kept = set(first.values())
-    config.hook.pytest_deselected(items=[each for each in items if each not in kept])
-    items[:] = first.values()
-
-
-def _needs_postgres(item):
-    where = item.callspec.params.get("where") if hasattr(item, "callspec") else None
-    return where == "postgres" or not {"schemas", "binaries"}.isdisjoint(item.fixturenames)
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    items[:] = kept
 
 
 def pytest_sessionfinish(session):

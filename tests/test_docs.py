@@ -80,6 +80,7 @@ def without_ids_and_times(text):
     return re.sub(r"^[0-9a-f]{12}  [\d-]{10} [\d:]{8}", "ID  TIME", text, flags=re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_a_reader_who_follows_the_tutorial_sees_what_it_shows(tmp_path):
     block = r"(?:`(\S+)`:\n\n)?^```(\w+)\n(.*?)^```$"
     install, *steps = re.findall(block, TUTORIAL.read_text(), re.MULTILINE | re.DOTALL)
