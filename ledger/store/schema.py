@@ -15,6 +15,8 @@
 The triggers that keep the log append-only are in the migrations.
 """
 
+from typing import Any
+
 import sqlalchemy as sa
 
 REVISION = "0002"
@@ -23,42 +25,45 @@ VERSION_TABLE = "ledger_version"
 metadata = sa.MetaData()
 
 
+def _table(name: str, *parts: sa.schema.SchemaItem, long_rows: bool = False) -> sa.Table:
+    """SQLite keeps short rows in the index of their key, and long ones apart from it."""
+    return sa.Table(name, metadata, *parts, sqlite_with_rowid=long_rows)
+
+
+def _key(name: str, kind: Any, *foreign: sa.ForeignKey) -> sa.Column[Any]:
+    return sa.Column(name, kind, *foreign, primary_key=True, autoincrement=False)
+
+
 def _run() -> sa.Column[int]:
-    belongs = sa.ForeignKey("ledger_runs.id", ondelete="CASCADE")
-    return sa.Column("run", sa.BigInteger, belongs, primary_key=True, autoincrement=False)
+    return _key("run", sa.BigInteger, sa.ForeignKey("ledger_runs.id", ondelete="CASCADE"))
 
 
-runs = sa.Table(
+runs = _table(
     "ledger_runs",
-    metadata,
-    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    _key("id", sa.BigInteger),
     sa.Column("name", sa.Text, unique=True),
     sa.Column("parent_run", sa.BigInteger),
     sa.Column("parent_offset", sa.Integer),
     sa.Column("started_at", sa.BigInteger, nullable=False),
     sa.Column("on_hold", sa.Boolean, nullable=False),
     sa.Column("abandoned", sa.Boolean, nullable=False),
-    sqlite_with_rowid=False,
 )
 
-tags = sa.Table(
+tags = _table(
     "ledger_tags",
-    metadata,
     _run(),
-    sa.Column("key", sa.Text, primary_key=True),
+    _key("key", sa.Text),
     sa.Column("value", sa.Text, nullable=False),
     sa.Index("ledger_tags_by_value", "value"),
-    sqlite_with_rowid=False,
 )
 
 # Widest numbers first, so that PostgreSQL pads none. The content last, so that SQLite need not
 # read through a long one to reach the rest.
-events = sa.Table(
+events = _table(
     "ledger_events",
-    metadata,
     _run(),
     sa.Column("at", sa.BigInteger, nullable=False),
-    sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
+    _key("offset", sa.Integer),
     sa.Column("parent", sa.Integer),
     sa.Column("attempt", sa.Integer),
     sa.Column("version", sa.SmallInteger, nullable=False),
@@ -72,23 +77,23 @@ events = sa.Table(
     sa.Column("digest", sa.LargeBinary),
     sa.Column("hash", sa.LargeBinary, nullable=False),
     sa.Column("content", sa.Text),
+    long_rows=True,
 )
 
-blobs = sa.Table(
+blobs = _table(
     "ledger_blobs",
-    metadata,
     _run(),
-    sa.Column("digest", sa.Text, primary_key=True),
+    _key("digest", sa.Text),
     sa.Column("data", sa.LargeBinary, nullable=False),
+    long_rows=True,
 )
 
 UNSETTLED = sa.text("unresolved OR pending")
 
-effects = sa.Table(
+effects = _table(
     "ledger_effects",
-    metadata,
     _run(),
-    sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
+    _key("offset", sa.Integer),
     sa.Column("id", sa.Text, nullable=False),
     sa.Column("tool", sa.Text, nullable=False),
     sa.Column("status", sa.Text, nullable=False),
@@ -97,26 +102,22 @@ effects = sa.Table(
     sa.Column("unresolved", sa.Boolean, nullable=False),
     sa.Column("pending", sa.Boolean, nullable=False),
     sa.Index("ledger_effects_unsettled", "run", sqlite_where=UNSETTLED, postgresql_where=UNSETTLED),
-    sqlite_with_rowid=False,
 )
 
-claims = sa.Table(
+claims = _table(
     "ledger_claims",
-    metadata,
-    sa.Column("fingerprint", sa.LargeBinary, primary_key=True),
+    _key("fingerprint", sa.LargeBinary),
     _run(),
-    sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
-    sqlite_with_rowid=False,
+    _key("offset", sa.Integer),
 )
 
 CONTESTED = sa.text("busy OR doubt")
 
-targets = sa.Table(
+targets = _table(
     "ledger_targets",
-    metadata,
     _run(),
-    sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("key", sa.BigInteger, primary_key=True, autoincrement=False),
+    _key("offset", sa.Integer),
+    _key("key", sa.BigInteger),
     sa.Column("turn", sa.BigInteger, nullable=False),
     sa.Column("stands", sa.BigInteger),
     sa.Column("busy", sa.Boolean, nullable=False),
@@ -128,40 +129,31 @@ targets = sa.Table(
         sqlite_where=CONTESTED,
         postgresql_where=CONTESTED,
     ),
-    sqlite_with_rowid=False,
 )
 
-spent = sa.Table(
+spent = _table(
     "ledger_spent",
-    metadata,
-    sa.Column("fingerprint", sa.LargeBinary, primary_key=True),
-    sa.Column("effect", sa.Text, primary_key=True),
+    _key("fingerprint", sa.LargeBinary),
+    _key("effect", sa.Text),
     sa.Column("tool", sa.Text, nullable=False),
     sa.Column("place", sa.Text, nullable=False),
-    sqlite_with_rowid=False,
 )
 
-store = sa.Table(
+store = _table(
     "ledger_store",
-    metadata,
-    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    _key("id", sa.BigInteger),
     sa.Column("epoch", sa.BigInteger, nullable=False),
-    sqlite_with_rowid=False,
 )
 
-holders = sa.Table(
+holders = _table(
     "ledger_holders",
-    metadata,
-    sa.Column("id", sa.Text, primary_key=True),
+    _key("id", sa.Text),
     sa.Column("expires_at", sa.BigInteger, nullable=False),
-    sqlite_with_rowid=False,
 )
 
-visits = sa.Table(
+visits = _table(
     "ledger_visits",
-    metadata,
-    sa.Column("run", sa.BigInteger, primary_key=True, autoincrement=False),
+    _key("run", sa.BigInteger),
     sa.Column("holder", sa.Text, nullable=False),
     sa.Column("expires_at", sa.BigInteger, nullable=False),
-    sqlite_with_rowid=False,
 )
