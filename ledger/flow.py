@@ -136,7 +136,7 @@ def _capture(function: Callable[[], Any]) -> Returned:
 
 
 def _in_thread(function: Callable[[], Returned]) -> Future[Returned]:
-    """A thread of its own: in a pool, slow tools would make quick ones wait."""
+    """Start a thread for the function. In a pool, slow tools would make quick ones wait."""
     future = Future[Returned]()
     future.set_running_or_notify_cancel()
 
@@ -188,7 +188,7 @@ _STORE_THREADS = WeakValueDictionary[int, ThreadPoolExecutor]()
 
 
 def store_threads() -> ThreadPoolExecutor:
-    """Not the loop's own, where outcomes would wait to be logged behind the application's work.
+    """The pool for store work. In the loop's own pool, it would wait behind the application's.
 
     There is one for each process, since its threads do not survive a fork. They start when they
     are first needed, and end when no `Ledger` or `Run` is left to hold it.

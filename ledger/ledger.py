@@ -44,8 +44,7 @@ from ledger.store.maintenance.families import Families
 from ledger.store.maintenance.purge import Purge, purge
 from ledger.store.maintenance.verify import Progress, Verification, rebuild, verify
 from ledger.store.store import Store
-from ledger.tool.declare import Tool
-from ledger.tool.registry import register
+from ledger.tool.declare import Tool, register
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)
@@ -375,11 +374,8 @@ class Ledger:
         What a delivery, check or undo still needs is refused, or with `force` erased and flagged.
         So is the target of a `once="ledger"` effect, until `once` says to "keep" or "forget" it.
         """
-        request = ErasureRequest(
-            run, offset, tags, containing, force, once, decisions.actor(by), reason
-        )
-        if not dry_run:
-            self._store.database.check_writable()
+        actor = decisions.actor(by)
+        request = ErasureRequest(run, offset, tags, containing, force, once, actor, reason)
         erasure = erase(self._store, self._services.leases, request, dry_run=dry_run)
         if not dry_run:
             self._scrub()
@@ -404,9 +400,7 @@ class Ledger:
         if (cutoff := audit.moment(before, "before")) is None:
             raise InvalidValue("purge() needs the datetime before which runs count as old.")
         old = [each.id for each in self.iter_runs(tags=tags) if to_micros(each.changed_at) < cutoff]
-        done = purge(
-            self._store, self._services.leases, old, once=once, paused=paused, dry_run=dry_run
-        )
+        done = purge(self._store, self._services.leases, old, once, paused, dry_run)
         if done.runs and not dry_run:
             self._scrub()
         return done

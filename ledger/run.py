@@ -43,8 +43,7 @@ from ledger.settings import is_seconds
 from ledger.store import restores
 from ledger.store.audit import as_it_stands, check_tags
 from ledger.tool.arguments import ValidArguments
-from ledger.tool.declare import Tool
-from ledger.tool.registry import register
+from ledger.tool.declare import Tool, register
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)

@@ -52,6 +52,7 @@ class Kill(StrEnum):
 
 
 _OF_UNDO = (Kill.BEFORE_UNDO, Kill.AFTER_UNDO)
+_LANDED = (Kill.AFTER, Kill.AFTER_UNDO)
 
 
 def assert_survives_kills(
@@ -84,11 +85,8 @@ def assert_survives_kills(
         with tempfile.TemporaryDirectory(prefix="ledger-trial-") as folder:
             trial_run = _TrialRun(Path(folder), args, deps)
             trial = _Trial(trial_run, made, observe, f"Kill.{kill.name}", undone)
-            die = partial(trial.die, build, kill)
-            if kill in _OF_UNDO:
-                trial.kill_undo(die, landed=kill == Kill.AFTER_UNDO, doubt=kill in doubts)
-            else:
-                trial.kill_call(die, landed=kill == Kill.AFTER, doubt=kill in doubts)
+            check = trial.kill_undo if kill in _OF_UNDO else trial.kill_call
+            check(partial(trial.die, build, kill), landed=kill in _LANDED, doubt=kill in doubts)
 
 
 def assert_undo_spares(
@@ -153,8 +151,8 @@ class _TrialRun:
 
     def die(self, build: Callable[[], Tool], kill: Kill) -> None:
         def killing(function: Callable[..., Any]) -> Callable[..., Any]:
-            after = kill in (Kill.AFTER, Kill.AFTER_UNDO)
-            return wraps(function)(partial(_die_after, function) if after else partial(_die))
+            fatal = partial(_die_after, function) if kill in _LANDED else partial(_die)
+            return wraps(function)(fatal)
 
         tool = build().wrap("undo" if kill in _OF_UNDO else "call", killing)
         with self.open(tool) as (ledger, run):

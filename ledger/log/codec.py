@@ -105,9 +105,9 @@ def one_or_several(given: Any) -> list[Any]:
     return [] if given is None else [given]
 
 
-def check_name(name: object, what: str, *, may_be_empty: bool = False) -> str:
+def check_name(name: object, what: str) -> str:
     """Names go into plain columns and command lines, so they are short and printable."""
-    if not isinstance(name, str) or not (name or may_be_empty):
+    if not isinstance(name, str) or not name:
         raise InvalidValue(f"{what} must be a non-empty string, not {name!r}.")
     if len(name) > MAX_NAME_CHARS:
         raise InvalidValue(f"{what} is over {MAX_NAME_CHARS} characters long. Shorten it.")

@@ -17,24 +17,20 @@ MAX_BLOB_BYTES = 512 * 2**20
 INLINE_BYTES = 16 * 2**10
 
 
+@dataclass(eq=False, repr=False)
 class EffectResources:
     """What an `Effect` can reach beside its record, and what a hook adds to it as it runs."""
 
-    def __init__(
-        self,
-        read_blob: Callable[[str], bytes | None],
-        store_file: str | None,
-        name_run: Callable[[int], str | None],
-    ) -> None:
-        self._read_blob = read_blob
-        self.store_file, self.name_run = store_file, name_run
-        self.deps: Any = None
-        self.in_hook = False
-        self.redactor: Redactor | None = None
-        self.verbatim = False
-        """Results are not redacted, because an undo works from them."""
-        self.blobs: dict[str, bytes] = {}
-        self.targets: list[str] = []
+    read_blob: Callable[[str], bytes | None]
+    store_file: str | None
+    name_run: Callable[[int], str | None]
+    deps: Any = None
+    in_hook: bool = False
+    redactor: Redactor | None = None
+    verbatim: bool = False
+    """Results are not redacted, because an undo works from them."""
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    targets: list[str] = field(default_factory=list)
 
     def put_blob(self, data: bytes) -> str:
         if len(data) > MAX_BLOB_BYTES:
@@ -44,7 +40,7 @@ class EffectResources:
         return digest
 
     def get_blob(self, digest: str) -> bytes:
-        data = self.blobs[digest] if digest in self.blobs else self._read_blob(digest)
+        data = self.blobs[digest] if digest in self.blobs else self.read_blob(digest)
         if data is None:
             raise BlobMissing(f"The run has no blob {digest}. It may have been erased.")
         return data
@@ -147,10 +143,8 @@ class Effect:
         return resources
 
     def _hook_resources(self, what: str) -> EffectResources:
-        if not (
-            isinstance(resources := vars(self).get("_resources"), EffectResources)
-            and resources.in_hook
-        ):
+        resources = vars(self).get("_resources")
+        if not (isinstance(resources, EffectResources) and resources.in_hook):
             raise NotAllowed(f"effect.{what} is only there for the effect given to a tool or hook.")
         return resources
 

@@ -236,7 +236,7 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
         # An undo must work from the key and saved value of the attempt that landed.
         record.result, record.key = verdict.result, judged.terms.key or record.key
         record.saved = judged.terms.saved or record.saved
-    if not undoing and record.attempts[-1].undoing:  # Old news: its undo has begun since.
+    if not undoing and record.attempts[-1].undoing:  # A late verdict: its undo has begun.
         return record.status
     if not was_known:
         record.error = verdict.error

@@ -65,7 +65,7 @@ class ByTarget:
             place.pop(record.id, None)
 
     def over(self, record: Record) -> list[Record]:
-        """Those that may have touched one of its targets. Some may come twice."""
+        """The records that may have touched one of this one's targets. Some may come twice."""
         if not (names := bare(record.targets)):
             return []
         places = [*map(self._within.get, names), *map(self._on.get, [*names, *folders_of(names)])]
@@ -135,7 +135,7 @@ class Effects:
 
 
 def is_known_to_count(record: Record) -> bool:
-    """It stands, or awaits delivery."""
+    """Whether the effect is known to stand, or is waiting to be delivered."""
     return record.status in UNSENT or not (
         record.status in VOID or record.status in DOUBTFUL or record.live
     )

@@ -145,7 +145,7 @@ class Record:
 
     @property
     def digest(self) -> str:
-        """Of its arguments."""
+        """The digest of its arguments."""
         self.known_digest = self.known_digest or digest_of(self.call.args)
         return self.known_digest
 
@@ -185,7 +185,7 @@ class Record:
 
     @property
     def to_undo(self) -> bool:
-        """It should not be in the world, may be, and has not been given up on."""
+        """It is unwanted and may stand, and nobody has acknowledged that."""
         return self.unwanted and self.status in IN_THE_WAY and not self.acknowledged
 
     @property

@@ -5,7 +5,7 @@ heard. Those are restated. Where a target has to go, the effect counts as being 
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ledger.log import contents as c
@@ -13,9 +13,7 @@ from ledger.log.codec import dumps, load_all
 from ledger.log.lifecycle import DOUBTFUL, UNSENT, VOID, Evidence, Status
 from ledger.log.records import Record
 from ledger.log.replay import Profile, Replay, key_of
-
-Spares = Callable[[str], bool]
-"""Whether a name may be logged again, because it is not part of what is being erased."""
+from ledger.log.search import Search
 
 _DIGEST_IN_ID = re.compile(r"[^/]+/[0-9a-f]{12}:")
 """In format 1, LangGraph's call ids hold a digest of the arguments."""
@@ -40,38 +38,50 @@ def is_needed(record: Record) -> bool:
 
 
 class Sparing(NamedTuple):
-    targets: Spares
-    call_ids: Spares
-    destinations: Spares
-    claim: bool
-    """Its targets stay in any case, because `once="ledger"` rests on them."""
+    """What may be logged again: whatever lacks the text to erase, or little if a whole run goes."""
+
+    search: Search | None
+    said: Collection[str] | None
+    """The texts of the event to erase, if just one event was asked for."""
+
+    def text(self, text: str) -> bool:
+        return self.search is not None and not self.search.is_in(text)
+
+    def call_id(self, id: str) -> bool:
+        return self.said is not None or self.text(id)
+
+    def name(self, name: str) -> bool:
+        return self.text(name) if self.said is None else name not in self.said
+
+    def destination(self, destination: str) -> bool:
+        return self.search is None or self.text(destination)
 
 
 def of_effect(
-    before: Replay, blank: Record, offsets: Collection[int], sparing: Sparing
+    before: Replay, blank: Record, offsets: Collection[int], spares: Sparing, keeps_claim: bool
 ) -> c.EffectErased:
-    """`blank` is the record as the log reads once those offsets are erased."""
-    targets, call_ids, destinations, keeps_claim = sparing
+    """`blank` is the record as the log reads once those offsets are erased.
+
+    With `keeps_claim` its targets stay in any case, because `once="ledger"` rests on them.
+    """
     record = before.effects.by_id[blank.id]
     call, loses_input = record.call, loses_hook_input(record, offsets)
     stranded = loses_input and is_needed(record)
     gone = (each for each in record.targets if each not in blank.targets)
-    spared = tuple(each for each in gone if keeps_claim or targets(each))
+    spared = tuple(each for each in gone if keeps_claim or spares.text(each))
     turns = tuple(each.terms.turn for each in record.attempts)
     # If its writer has died, the next one would have learnt from these events that it is unheard.
     lost_with_writer = record.id in before.unfollowed
     # Without its call id, a replay would pass for a new call.
-    loses_id = record.offset in offsets or record.call_erased
-    if (id := call.call_id) is not None:
+    loses_call, loses_id = record.call_erased or record.offset in offsets, False
+    if loses_call and (id := call.call_id) is not None:
         is_digest = before.entries[record.offset].version == 1 and _DIGEST_IN_ID.match(id)
-        loses_id &= bool(is_digest) or not call_ids(id)
-    else:
-        loses_id = False
+        loses_id = bool(is_digest) or not spares.call_id(id)
     # A digest of the arguments goes with them, unless a `once` rests on it and is to be kept.
     keeps_scope = call.scope == f"tool {call.tool}" or keeps_claim
     outline = c.Called(
         tool=call.tool,
-        destination=call.destination if destinations(call.destination or "") else None,
+        destination=call.destination if spares.destination(call.destination or "") else None,
         call_id=None if loses_id else call.call_id,
         scope=call.scope if keeps_scope else None,
         outbox=call.outbox,
@@ -80,7 +90,7 @@ def of_effect(
         once=call.once,
     )
     return c.EffectErased(
-        call=outline if record.call_erased or record.offset in offsets else None,
+        call=outline if loses_call else None,
         targets=spared,
         anywhere=record.anywhere or not {*record.targets} <= {*blank.targets, *spared},
         erased=record.erased or loses_input,
@@ -98,23 +108,23 @@ def of_effect(
     )
 
 
-def of_run(before: Profile, blank: Profile, spares: Spares) -> c.Tagged | None:
+def of_run(before: Profile, blank: Profile, spares: Sparing) -> c.Tagged | None:
     """What became of the run's name and tags.
 
     Those that went only because they shared an event with what was erased are said again.
     """
     if before == blank:
         return None
-    name = before.name if before.name != blank.name and spares(before.name or "") else None
+    name = before.name if before.name != blank.name and spares.name(before.name or "") else None
     taken = {key: value for key, value in before.tags.items() if blank.tags.get(key) != value}
-    tags = {key: value for key, value in taken.items() if spares(key) and spares(value)}
+    tags = {key: value for key, value in taken.items() if spares.name(key) and spares.name(value)}
     missing = (taken.keys() - tags.keys()) | (before.lost - blank.lost)
-    lost = {key for key in missing if key in blank.tags or spares(key)}
+    lost = {key for key in missing if key in blank.tags or spares.name(key)}
     stripped = before.stripped or lost != missing or before.name != (name or blank.name)
     return c.Tagged(name=name, tags=tags, lost=tuple(sorted(lost)), stripped=stripped)
 
 
-def of_context(before: Replay, offsets: Collection[int], spares: Spares) -> c.Rewritten | None:
+def of_context(before: Replay, offsets: Collection[int], spares: Sparing) -> c.Rewritten | None:
     """The rest of the context, if it goes only because a rewrite has it all in one event."""
     branch = before.branch
     rewrite = c.decode(before.entries[start]) if (start := branch.rewritten_at) else None
@@ -130,7 +140,7 @@ def of_context(before: Replay, offsets: Collection[int], spares: Spares) -> c.Re
     def stays(at: int, text: str) -> bool:
         if at != start:
             return at not in offsets
-        return spares(text) and not any(notice in text for notice in notices)
+        return spares.text(text) and not any(notice in text for notice in notices)
 
     kept = [pair for pair in pairs if stays(*pair)]
     origins = {*(at for _, at in rewrite.sources), *(at for at, _ in kept)}.difference(offsets)

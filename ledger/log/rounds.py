@@ -24,9 +24,8 @@ class Rounds:
         if self._messages:
             self._begin()
         self._calls += 1
-        if (
-            entry.effect is not None and call.call_id is None
-        ):  # Replaying its call id gives its outcome.
+        # A call with an id needs no watching, since replaying that id gives its outcome.
+        if entry.effect is not None and call.call_id is None:
             self._effects[entry.effect] = None
 
     def told(self, effect: str) -> None:

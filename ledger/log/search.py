@@ -74,13 +74,9 @@ def has_text(entry: Entry) -> bool:
         return False
     if (content := c.decode(entry)) is None:
         return True
-    # What an earlier erasure restated holds no digest that could give a text away.
-    handling = (
-        Handling.ERASED | Handling.SEARCHED
-        if isinstance(content, c.EffectErased)
-        else Handling.ERASED
-    )
-    return any(content.marked(handling))
+    if isinstance(content, c.EffectErased):  # It restates no digest that could give a text away.
+        return any(content.marked(Handling.ERASED | Handling.SEARCHED))
+    return any(content.marked(Handling.ERASED))
 
 
 def _texts(value: Any) -> Iterator[str]:

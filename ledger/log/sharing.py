@@ -53,9 +53,8 @@ class TargetKeys:
         return {_key("in", each) for each in _above(self._outermost)}
 
     def doubts(self) -> set[int]:
-        anywhere = {
-            _key("anywhere", (space, "")) for space in self._spaces if self._record.guarded_targets
-        }
+        spaces = self._spaces if self._record.guarded_targets else ()
+        anywhere = {_key("anywhere", (space, "")) for space in spaces}
         return _sought(self._places(self._guarded(), self._spaces)) | self._tool() | anywhere
 
     def targets(self) -> set[int]:
@@ -72,10 +71,8 @@ class TargetKeys:
         record, own = self._record, self._own
         if not (own and record.attempts):
             return {}
-        targets, locks = (
-            _filed(self._places(self._targets(), own)),
-            self._places(record.call.locks, own),
-        )
+        targets = _filed(self._places(self._targets(), own))
+        locks = self._places(record.call.locks, own)
         guarded = _filed(self._places(self._guarded(), own))
         locked = guarded | _filed(locks)
         guarded |= self._tool()
@@ -101,7 +98,7 @@ class TargetKeys:
         return [each for each in self._record.targets if each not in self._record.call.blurred]
 
     def _guarded(self) -> list[str]:
-        """With no target only equal calls meet, or one customer would hold up all the others."""
+        """Calls with no target meet only if they are equal, so one customer holds up no other."""
         record = self._record
         if record.call_erased or not (record.call.scope or record.call.blurred):
             return self._targets()

@@ -34,7 +34,7 @@ class Tree:
         ]
 
     def landmarks_only_on(self, this: int, that: int) -> list[Entry]:
-        """The same, less the messages, and at no cost for them."""
+        """Like `only_on`, but it leaves out the messages and spends no time on them."""
         landmarks = self._landmarks
         return [
             self._entries[offset]

@@ -4,7 +4,6 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from itertools import chain, groupby
 from typing import Any, TypedDict
 
@@ -13,7 +12,7 @@ import sqlalchemy as sa
 from ledger.errors import InvalidValue, UnknownEffect, UnknownRun
 from ledger.log import codec
 from ledger.log import contents as c
-from ledger.log.effect import Effect, EffectResources, snapshot
+from ledger.log.effect import Effect, snapshot
 from ledger.log.events import MICROS, Entry, to_datetime, to_micros
 from ledger.log.evolve import evolve
 from ledger.log.lifecycle import UNDER_WAY, Status
@@ -187,7 +186,7 @@ def effects(
                 wanted = not unresolved or record.unresolved or waits
                 held |= record.in_outbox and record.unresolved
                 if wanted and matches(record):
-                    yield _snapshot(store, row, record)
+                    yield snapshot(record, name_of(row.run, row.name), store.resources(row.run))
 
     if unresolved:  # What holds a delivery back must be read too, whatever the other filters say.
         conditions.append(sa.literal_column(f"({schema.UNSETTLED.text})"))
@@ -200,7 +199,7 @@ def effects(
 
 
 def _is_overdue(store: Store, record: Record) -> bool:
-    """It could have been sent long ago, so no worker or writer is seeing to it."""
+    """Whether it has been queued for so long that no worker or writer can be sending it."""
     if record.status != Status.QUEUED:
         return False
     return store.stamp() - to_micros(record.history[-1].at) > OVERDUE_SECONDS * MICROS
@@ -222,7 +221,8 @@ def effect(store: Store, leases: Leases, id: str, run: int | None = None) -> Eff
     if run is not None:
         conditions.append(_effects.run == run)
     for row, records in _select(store, conditions):
-        return _snapshot(store, row, as_it_stands(next(records), leases))
+        record = as_it_stands(next(records), leases)
+        return snapshot(record, name_of(row.run, row.name), store.resources(row.run))
     raise UnknownEffect(
         f"There is no effect {id!r} in {store.database.name}. The audit has the ids."
     )
@@ -260,11 +260,6 @@ def _statuses(status: str | Iterable[str] | None) -> set[Status]:
     except ValueError as error:
         known = ", ".join(each for each in Status if each != Status.REFUSED)
         raise InvalidValue(f"{error}. An effect's status is one of: {known}.") from None
-
-
-def _snapshot(store: Store, row: Any, record: Record) -> Effect:
-    resources = EffectResources(partial(store.blob, row.run), store.database.file, store.name_run)
-    return snapshot(record, name_of(row.run, row.name), resources)
 
 
 def _select(

@@ -46,7 +46,7 @@ def check_choice(once: object) -> None:
 
 
 def holds(record: Record) -> bool:
-    """Whether it keeps every other run from its targets."""
+    """Whether the effect stops its tool from acting on its targets in any other run."""
     return record.call.once == "ledger" and record.status not in VOID
 
 

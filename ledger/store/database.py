@@ -7,7 +7,7 @@ Anything longer gets an explicit transaction from `write` or `snapshot`.
 import os
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,6 +38,7 @@ class KeptOpen:
 class StoreDatabase(forks.Participant, ABC):
     insert: Callable[[sa.Table], sqlite.Insert | postgresql.Insert]
     """The dialect's own INSERT, which knows ON CONFLICT."""
+    dialect: sa.Dialect
     file: str | None = None
     current_schema = "''"
     """The SQL expression for the current schema's name."""
@@ -95,6 +96,9 @@ class StoreDatabase(forks.Participant, ABC):
         """Run several reads that all see the same moment."""
         return self.run(lambda connection: self._transact(connection, self._begin_snapshot, work))
 
+    def execute(self, statement: sa.Executable, values: Mapping[str, Any] | None = None) -> None:
+        self.run(lambda connection: connection.execute(statement, values))
+
     def execute_often(self, sql: str, values: tuple[Any, ...], connection: sa.Connection) -> None:
         """Run one of the few statements that are on the path of every append."""
         driver_of(connection).execute(sql, values)
@@ -123,6 +127,17 @@ class StoreDatabase(forks.Participant, ABC):
 
     def fuse(self, later: str, first: str) -> str | None:
         """Two writes as one statement, if the database can. It takes `later`'s values first."""
+        return None
+
+    def evict_frozen(self) -> int:
+        """End the transactions of frozen processes that others wait for, and count them.
+
+        Nobody can take SQLite's lock from a process, so there the others give up after a time.
+        """
+        return 0
+
+    def now(self) -> float | None:
+        """The server's time in seconds, or None if it is this machine's."""
         return None
 
     def close(self) -> None:
@@ -161,14 +176,6 @@ class StoreDatabase(forks.Participant, ABC):
     @abstractmethod
     def prioritise_thread(self) -> None:
         """Let this thread's work go ahead even when all other threads' work is blocked."""
-
-    @abstractmethod
-    def evict_frozen(self) -> int:
-        """End the transactions of frozen processes that others wait for, and count them."""
-
-    @abstractmethod
-    def now(self) -> float | None:
-        """The server's time in seconds, or None if it is this machine's."""
 
     @abstractmethod
     def lock_file(self, holder: str) -> Path | None:

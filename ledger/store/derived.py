@@ -32,13 +32,9 @@ def effect_row(run: int, record: Record) -> Row:
 
 
 def claim_rows(run: int, record: Record) -> list[Row]:
-    targets, destination = (
-        record.guarded_targets if record.call.once else (),
-        record.call.destination,
-    )
-    return [
-        (key, run, record.offset) for target in targets for key in claim_keys(target, destination)
-    ]
+    targets = record.guarded_targets if record.call.once else ()
+    keys = (key for target in targets for key in claim_keys(target, record.call.destination))
+    return [(key, run, record.offset) for key in keys]
 
 
 def target_rows(run: int, families: Collection[int], record: Record) -> set[Row]:

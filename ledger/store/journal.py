@@ -29,6 +29,8 @@ logger = logging.getLogger("ledger")
 
 T = TypeVar("T")
 Draft = tuple[Entry, c.Content | None, Record | None]
+Header = tuple[int, int | None, str, int, bool, int, str]
+"""The fields of an `Entry` that come before its effect."""
 
 
 class Journal:
@@ -97,7 +99,7 @@ class Journal:
                     if batch.drafts or any(each.drafts for each in batch.joined):
                         if self._commit(batch):
                             return result
-                    elif not self.refresh():  # No write will show whether it saw everything.
+                    elif not self.refresh():  # With no write to conflict, look for newer events.
                         return result
                 finally:
                     for joined in batch.joined:
@@ -112,10 +114,7 @@ class Journal:
             return self._relatives[run]
 
     def resources(self) -> EffectResources:
-        return EffectResources(self._read_blob, self.store.database.file, self.store.name_run)
-
-    def _read_blob(self, digest: str) -> bytes | None:
-        return self.store.blob(self.run, digest)
+        return self.store.resources(self.run)
 
     def effect(self, record: Record) -> Effect:
         return snapshot(record, self.replay.name, self.resources())
@@ -127,7 +126,7 @@ class Journal:
         side_file = self.store.side_file
         seen = side_file.check_not_restored() if any(each.ends_a_wait for each in family) else None
         if seen and not any(entry.attempt for entry, _, _ in batch.drafts):
-            # An attempt can be stopped after its commit. A discard is final, so it looks within.
+            # A discard is final, unlike an attempt, so its own transaction checks for a restore.
             batch.premises.append(Premise((), (), side_file.shows_restore))
         try:
             self.store.append(changes, previous, batch.premises)
@@ -222,34 +221,30 @@ class Batch:
         """Draft an event and return its offset. `aside` keeps even a branch's event off it."""
         on_branch = content.on_branch and not aside
         content = self._redactor.content(content) if self._redactor else content
-        entry = self._entry(content.kind, content.version, on_branch, content.encode(), parent)
+        header = self._header(content.kind, content.version, on_branch, parent)
+        entry = Entry(*header, None, None, None, content.encode())
         self._profile = self._profile.after(entry, content)
         return self._draft(entry, content)
 
     def add_text(self, kind: str, version: int, text: str, *, on_branch: bool) -> int:
         """Draft a message or an application's event, from JSON that is checked already."""
         text = self._redactor.json(text) if self._redactor else text
-        return self._draft(self._entry(kind, version, on_branch, text, None), None)
+        header = self._header(kind, version, on_branch, None)
+        return self._draft(Entry(*header, None, None, None, text), None)
 
     def add_to(self, effect: str, content: c.EffectContent, attempt: int | None = None) -> Record:
         """Draft an event about an effect, and return the record as that leaves it."""
         content = self._redactor.content(content) if self._redactor else content
         before = self._records.get(effect) or self.replay.effects.by_id.get(effect)
         parent = before.offset if before and not content.on_branch else None
-        entry = self._entry(
-            content.kind,
-            content.version,
-            content.on_branch,
-            content.encode(),
-            parent,
-            effect,
-            attempt,
-        )
+        header = self._header(content.kind, content.version, content.on_branch, parent)
+        entry = Entry(*header, effect, attempt, None, content.encode())
         record = self._records[effect] = evolve(before, entry, content)
         if before:
             self.cancels |= is_cancelled(before, record)
             self.ends_a_wait |= self.cancels or ends_a_wait(before, content, record)
-        self._draft(Entry(*entry[:-2], str(record.status), entry.content), content, record)
+        with_status = Entry(*header, effect, attempt, str(record.status), entry.content)
+        self._draft(with_status, content, record)
         return record
 
     def record(self, effect: str) -> Record:
@@ -259,21 +254,11 @@ class Batch:
         self._blobs.update(blobs)
         return tuple(blobs)
 
-    def _entry(
-        self,
-        kind: str,
-        version: int,
-        on_branch: bool,
-        text: str,
-        parent: int | None,
-        effect: str | None = None,
-        attempt: int | None = None,
-    ) -> Entry:
+    def _header(self, kind: str, version: int, on_branch: bool, parent: int | None) -> Header:
         offset = len(self.replay.entries) + len(self.drafts)
         if parent is None and offset:
             parent = self.head
-        header = (offset, parent, kind, version, on_branch, self.journal.store.stamp(), self.actor)
-        return Entry(*header, effect, attempt, None, text)
+        return offset, parent, kind, version, on_branch, self.journal.store.stamp(), self.actor
 
     def _draft(self, entry: Entry, content: c.Content | None, record: Record | None = None) -> int:
         self.drafts.append((entry, content, record))

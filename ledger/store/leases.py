@@ -99,11 +99,11 @@ class Leases(forks.Participant):
         lease = {"expires_at": now + self._micros}
         insert = self._store.database.insert(holders).values(id=self.holder, **lease)
         upsert = insert.on_conflict_do_update(index_elements=[holders.c.id], set_=lease)
-        self._store.database.run(lambda connection: connection.execute(upsert))
+        self._store.database.execute(upsert)
         self._renewed_at = now
         if runs := list(self.visiting):
             ours = visits.update().where(visits.c.holder == self.holder, visits.c.run.in_(runs))
-            self._store.database.run(lambda connection: connection.execute(ours.values(**lease)))
+            self._store.database.execute(ours.values(**lease))
 
     def beat(self, *, failing: bool) -> bool:
         """Renew the lease, and say whether that worked. An outage is reported only once."""
@@ -197,7 +197,7 @@ class Leases(forks.Participant):
         for holder, expires_at in self._store.fetch(sa.select(holders)):
             if (died := self._died_here(holder)) or expires_at <= now:
                 which = (holders.c.id == holder) & (holders.c.expires_at == expires_at)
-                _forget(self._store.database, which)
+                self._store.database.execute(holders.delete().where(which))
             if died and (lock := self._lock_of(holder)):
                 lock.remove()
 
@@ -257,13 +257,9 @@ def _end_lease(database: StoreDatabase, holder: str, lock: LockFile | None) -> N
     try:
         # If the row stays, so does the file. Unlocked, it tells this machine not to wait.
         with suppress(StoreError):
-            _forget(database, holders.c.id == holder)
+            database.execute(holders.delete().where(holders.c.id == holder))
             if lock is not None:
                 lock.remove()
     finally:
         if lock is not None:
             lock.release()
-
-
-def _forget(database: StoreDatabase, which: sa.ColumnElement[bool]) -> None:
-    database.run(lambda connection: connection.execute(holders.delete().where(which)))

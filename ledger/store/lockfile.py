@@ -17,7 +17,7 @@ class LockFile(forks.Participant):
         self._file: FileIO | None = None
 
     def acquire(self, store_file: str | None) -> None:
-        """Beside a SQLite file, it is shared as that is, and says which file that is."""
+        """For a SQLite store, the file gets the store's permissions and records its inode."""
         with forks.no_fork:
             forks.join(self)
             self._file = file = FileIO(self.path, "x", opener=private)
@@ -45,7 +45,7 @@ class LockFile(forks.Participant):
         self.release()
 
     def is_abandoned(self) -> bool:
-        """False too if there is no such file: the holder is elsewhere, and this cannot tell."""
+        """Whether its holder has died. With no such file, the holder may be alive elsewhere."""
         try:
             with forks.no_fork, FileIO(self.path) as file:
                 return lock_descriptor(file.fileno(), blocking=False)

@@ -66,7 +66,7 @@ def _split(rows: list[Row]) -> tuple[dict[int, int], list[Row]]:
 
 
 def nobody_since(target_keys: TargetKeys, seen: Survey, turn: int) -> Premise:
-    """That nobody has been at the targets since the survey, and that `turn` is still the latest."""
+    """The premise that the targets are as they were surveyed, and that `turn` is the latest."""
     alone, shared = target_keys.locks()
     limits = dict.fromkeys(target_keys.folders(), turn - 1) | seen.last
     later = f"SELECT 1 FROM {_sought(limits)} WHERE {_LAST_TURN} > column2"
@@ -77,20 +77,16 @@ def nobody_since(target_keys: TargetKeys, seen: Survey, turn: int) -> Premise:
     return Premise([*map(str, alone)], [*map(str, shared)], has_later)
 
 
-def in_doubt(store: Store, run: int, target_keys: TargetKeys) -> Iterator[Neighbour]:
-    return _find(store, run, target_keys.doubts(), _IN_DOUBT)
+def in_doubt(store: Store, run: int, keys: TargetKeys) -> Iterator[Neighbour]:
+    return _find(store, run, keys.doubts(), _IN_DOUBT)
 
 
-def standing_after(
-    store: Store, run: int, target_keys: TargetKeys, turn: int
-) -> Iterator[Neighbour]:
-    return _find(store, run, target_keys.targets(), f"turn > {turn:d} AND stands > {turn:d}")
+def standing_after(store: Store, run: int, keys: TargetKeys, turn: int) -> Iterator[Neighbour]:
+    return _find(store, run, keys.targets(), f"turn > {turn:d} AND stands > {turn:d}")
 
 
-def standing_before(
-    store: Store, run: int, target_keys: TargetKeys, turn: int
-) -> Iterator[Neighbour]:
-    return _find(store, run, target_keys.targets(), f"stands < {turn:d}")
+def standing_before(store: Store, run: int, keys: TargetKeys, turn: int) -> Iterator[Neighbour]:
+    return _find(store, run, keys.targets(), f"stands < {turn:d}")
 
 
 def _among(keys: Collection[int]) -> str:

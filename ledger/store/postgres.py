@@ -82,6 +82,7 @@ class _Lane(threading.local):
 
 class Postgres(StoreDatabase):
     insert = staticmethod(postgresql.insert)
+    dialect = postgresql.psycopg.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
     current_schema = "current_schema()"
     _list_tables = (
         "SELECT relname FROM pg_class WHERE starts_with(relname, 'ledger_') "
@@ -214,10 +215,8 @@ class Postgres(StoreDatabase):
         return len(self.run(lambda connection: connection.execute(EVICT, values).all()))
 
     def now(self) -> float:
-        return float(self._ask("SELECT extract(epoch FROM clock_timestamp())"))
-
-    def _ask(self, sql: str) -> Any:
-        return self.run(lambda connection: driver_of(connection).execute(sql).fetchone()[0])
+        sql = "SELECT extract(epoch FROM clock_timestamp())"
+        return float(self.run(lambda connection: driver_of(connection).execute(sql).fetchone()[0]))
 
     def lock_file(self, holder: str) -> Path:
         return Path(tempfile.gettempdir(), f"ghostless-ledger-{holder}.lock")
@@ -302,7 +301,7 @@ def _check_parameters(names: Iterable[str]) -> None:
 
 
 def _allow_preparing(connection: Any, record: object) -> None:
-    """Only where it is asked for, and only if the session is this connection's alone.
+    """Prepare the statements that ask for it, unless a pooler shares the server's session.
 
     A pooler announces a process id of its own making, since it has no one server process to name.
     """

@@ -41,7 +41,7 @@ def detect(store: Store) -> None:
 
 def doubt_what_was_due(store: Store, actor: str) -> int:
     """Returns the number of new doubts. Killed half way, it is safe to do again."""
-    cancellations = store.database.run(store.side_file.shows_lost_discard)
+    presumed = c.Restored(cancellations=store.database.run(store.side_file.shows_lost_discard))
 
     def decide(batch: Batch) -> int:
         records = batch.replay.effects.by_id.values()
@@ -50,15 +50,12 @@ def doubt_what_was_due(store: Store, actor: str) -> int:
                 batch.add_to(record.id, c.Restored())
         due = [record for record in records if record.is_due]
         for record in due:
-            batch.add_to(
-                record.id, c.Restored(cancellations=cancellations), len(record.attempts) + 1
-            )
+            batch.add_to(record.id, presumed, len(record.attempts) + 1)
         return len(due)
 
     effects, doubts = schema.effects.c, 0
     is_open = effects.unresolved | effects.pending | (effects.status == Status.STAGED.value)
     for (run,) in store.fetch(sa.select(effects.run).where(is_open).distinct().order_by("run")):
-        journal = Journal.loaded(store, run)
-        doubts += journal.write(actor, decide)
+        doubts += Journal.loaded(store, run).write(actor, decide)
     store.side_file.void_notes(store.now())
     return doubts

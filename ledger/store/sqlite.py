@@ -40,6 +40,7 @@ class Sqlite(StoreDatabase):
     and queueing on a lock here is far quicker than its sleep-and-retry."""
 
     insert = staticmethod(sqlite.insert)
+    dialect = sqlite.dialect()
     # A deferred transaction that reads and then writes fails at once if another wrote between.
     _begin_write = "BEGIN IMMEDIATE"
     _begin_snapshot = "BEGIN"
@@ -75,18 +76,14 @@ class Sqlite(StoreDatabase):
         forks.join(self)
 
     def _check_no_stranger(self, file: SqliteFile) -> None:
-        """With no `-shm` beside the file, nobody is using it by this name, or should by any."""
+        """With no `-shm` file nobody uses the store by this name, so any lock is a stranger's."""
 
         def take_alone() -> None:
             if file.has_shm():
                 return
-            with self._lock:
-                alone = sqlite3.connect(self._uri("rw"), timeout=0, uri=True)
-                try:
-                    alone.execute("PRAGMA locking_mode=EXCLUSIVE")
-                    alone.execute("PRAGMA schema_version").fetchall()
-                finally:
-                    alone.close()
+            with self._lock, closing(sqlite3.connect(self._uri("rw"), timeout=0, uri=True)) as raw:
+                raw.execute("PRAGMA locking_mode=EXCLUSIVE")
+                raw.execute("PRAGMA schema_version").fetchall()
 
         try:
             retrying(_is_busy, STRANGER_SECONDS, longest_pause=0.02)(take_alone)
@@ -266,13 +263,6 @@ class Sqlite(StoreDatabase):
 
     def prioritise_thread(self) -> None:
         """Whatever blocks one writer blocks them all."""
-
-    def evict_frozen(self) -> int:
-        """Nobody can take SQLite's lock from a process. Others give up after `BUSY_SECONDS`."""
-        return 0
-
-    def now(self) -> None:
-        return None
 
     def lock_file(self, holder: str) -> Path | None:
         # Beside the store, where every process that can open it sees the same lock.

@@ -1,22 +1,23 @@
 """Appending to logs and reading them back, with the clock and the ids that events carry."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
 import sqlalchemy as sa
 
 from ledger.log import contents as c
+from ledger.log.effect import EffectResources
 from ledger.log.events import MICROS, Entry, Seal
 from ledger.log.redaction import Redactor
 from ledger.log.replay import Replay, id_in, name_of
 from ledger.settings import Settings
 from ledger.store import derived, schema
 from ledger.store.connect import connect
-from ledger.store.database import Conflict, StoreDatabase, Where, driver_of
+from ledger.store.database import Conflict, StoreDatabase, Where, Work, driver_of
 from ledger.store.derived import Row
 from ledger.store.maintenance.migrate import ensure_schema
 from ledger.store.side_file import SideFile
@@ -25,15 +26,12 @@ PAGE = 500
 """Events are read this many at a time, so that no reader keeps the connection for long.
 With many more, PostgreSQL would rather scan and sort a small table for each page."""
 
-_events = schema.events.c
+_runs, _events = schema.runs.c, schema.events.c
 ENTRY = [_events[name] for name in Entry._fields]
 SEAL = [_events[name] for name in Seal._fields]
 _to_entry = partial(tuple.__new__, Entry)
 
 Query = sa.Select[*tuple[Any, ...]]
-
-_COMPILED: dict[str, dict[Query | str, str]] = {}
-"""For each kind of database, the SQL of a query, or of an insert by its table's name."""
 
 
 def _of_a_span(*columns: sa.ColumnElement[Any]) -> Query:
@@ -49,7 +47,7 @@ _LEAN_ENTRIES = _of_a_span(*ENTRY[:-1], sa.case((~_is_bulky, _events.content)))
 _SEALED_ENTRIES = _of_a_span(*ENTRY, *SEAL)
 _SEALS = _of_a_span(*SEAL)
 _LINKS = _of_a_span(_events.at, _events.hash)
-_NAMED_RUN = sa.select(schema.runs.c.id).where(schema.runs.c.name == sa.bindparam("name"))
+_NAMED_RUN = sa.select(_runs.id).where(_runs.name == sa.bindparam("name"))
 
 
 class Premise(NamedTuple):
@@ -76,9 +74,6 @@ class Changes:
     claims: list[Row] = field(default_factory=list)
     targets: list[Row] = field(default_factory=list)
 
-    def by_table(self) -> dict[str, list[Row]]:
-        return {f"ledger_{name}": rows for name, rows in vars(self).items() if rows}
-
 
 class Store:
     def __init__(
@@ -96,18 +91,7 @@ class Store:
             raise
 
         self.side_file = SideFile(self.database)
-        # The statements that every open or append needs are compiled once and run on the driver.
-        self._compiled = _COMPILED.setdefault(self.database.engine.name, {})
-
-    def _insert(self, table: str) -> str:
-        if table not in self._compiled:
-            self._compiled[table] = _insert_sql(self.database, table)
-        return self._compiled[table]
-
-    def _sql(self, query: Query) -> str:
-        if query not in self._compiled:
-            self._compiled[query] = str(query.compile(self.database.engine))
-        return self._compiled[query]
+        self._insert = partial(_insert_sql, type(self.database))
 
     @cached_property
     def _insert_effect_and_event(self) -> str | None:
@@ -115,8 +99,8 @@ class Store:
 
     @cached_property
     def _insert_next_event(self) -> str:
-        """It also takes the (run, offset, hash) that the event follows, and fails without that."""
-        mark = "?" if self.database.engine.dialect.paramstyle == "qmark" else "%s"
+        """This insert also takes the (run, offset, hash) before it, and fails if that is gone."""
+        mark = "?" if self.database.dialect.paramstyle == "qmark" else "%s"
         start, _, end = self._insert("ledger_events").rpartition(mark)
         follows = f'run = {mark} AND "offset" = {mark} AND hash = {mark}'
         return f"{start}(SELECT {mark} FROM ledger_events WHERE {follows}){end}"
@@ -188,13 +172,29 @@ class Store:
         shared = [name for premise in premises for name in premise.shared]
         if alone or shared:
             self.database.exclude(connection, *alone, shared=shared)
-        driver = driver_of(connection)
         if any(premise.is_refuted(connection) for premise in premises):
             raise Conflict
-        tables = changes.by_table() | {schema.events.name: changes.events[1:]}
+        tables = {f"ledger_{name}": rows for name, rows in vars(changes).items() if rows}
         self.put(connection, {schema.runs.name: tables.pop(schema.runs.name, [])})
-        driver.execute(*first)
-        self.put(connection, tables)
+        driver_of(connection).execute(*first)
+        self.put(connection, tables | {schema.events.name: changes.events[1:]})
+
+    def write_if_unchanged(self, replays: Iterable[Replay], work: Work[None]) -> bool:
+        """Do `work` in a transaction, unless one of these runs has grown. Say if it was done.
+
+        Every insert into the log locks its run's row, through the foreign key. Holding that row
+        keeps what was decided from an earlier reading from overwriting something newer.
+        """
+        lasts = sorted((each.run, len(each.entries) - 1) for each in replays)
+
+        def write(connection: sa.Connection) -> bool:
+            for run, _ in lasts:
+                connection.execute(schema.runs.select().where(_runs.id == run).with_for_update())
+            if unchanged := all(last_offset(connection, run) == last for run, last in lasts):
+                work(connection)
+            return unchanged
+
+        return self.database.write(write)
 
     def put(self, connection: sa.Connection, tables: Mapping[str, Collection[Row]]) -> None:
         """Insert events, and insert or replace rows of the other tables, in the order given."""
@@ -220,7 +220,7 @@ class Store:
         return self.database.run(lambda connection: connection.execute(query).all())
 
     def _read(self, query: Query, *values: object) -> list[Row]:
-        sql = self._sql(query)
+        sql = _query_sql(self.database.dialect, query)
         return self.database.run(lambda each: list(driver_of(each).execute(sql, values).fetchall()))
 
     def ask(self, sql: str) -> list[Row]:
@@ -238,8 +238,8 @@ class Store:
         for page in self._pages(_LEAN_ENTRIES if lean else _ENTRIES, run, first):
             yield from map(_to_entry, page)
 
-    def sealed(self, run: int, first: int = 0) -> Iterator[tuple[Entry, Seal]]:
-        for page in self._pages(_SEALED_ENTRIES, run, first):
+    def sealed(self, run: int) -> Iterator[tuple[Entry, Seal]]:
+        for page in self._pages(_SEALED_ENTRIES, run, 0):
             yield from map(_split, page)
 
     def sealed_of_kinds(self, run: int, kinds: Collection[str]) -> Iterator[tuple[Entry, Seal]]:
@@ -264,34 +264,43 @@ class Store:
         rows = self.fetch(sa.select(blobs.data).where(blobs.run == run, blobs.digest == digest))
         return rows[0].data if rows else None
 
+    def resources(self, run: int) -> EffectResources:
+        return EffectResources(partial(self.blob, run), self.database.file, self.name_run)
+
     def find_run(self, name: str) -> int | None:
         rows: Sequence[Sequence[int]] = self._read(_NAMED_RUN, name)
         if not rows and (id := id_in(name)) is not None:
-            runs = schema.runs.c
-            rows = self.fetch(sa.select(runs.id).where(runs.name.is_(None), runs.id == id))
+            rows = self.fetch(sa.select(_runs.id).where(_runs.name.is_(None), _runs.id == id))
         return rows[0][0] if rows else None
 
     def name_run(self, run: int) -> str | None:
-        rows = self.fetch(sa.select(schema.runs.c.name).where(schema.runs.c.id == run))
+        rows = self.fetch(sa.select(_runs.name).where(_runs.id == run))
         return name_of(run, rows[0].name) if rows else None
 
     def parent_of(self, run: int) -> int | None:
-        rows = self.fetch(sa.select(schema.runs.c.parent_run).where(schema.runs.c.id == run))
+        rows = self.fetch(sa.select(_runs.parent_run).where(_runs.id == run))
         return rows[0].parent_run if rows else None
 
 
-def _insert_sql(database: StoreDatabase, name: str) -> str:
-    """It takes a row in the table's order, or for an event the run, an Entry and a Seal."""
+# The statements that every opening or append needs are compiled once, and run on the driver.
+@cache
+def _query_sql(dialect: sa.Dialect, query: Query) -> str:
+    return str(query.compile(dialect=dialect))
+
+
+@cache
+def _insert_sql(database: type[StoreDatabase], name: str) -> str:
+    """The SQL takes a row in the table's order, or for an event its run, Entry and Seal."""
     if (table := schema.metadata.tables[name]) is schema.events:
         columns = (sa.column(each.name, each.type) for each in (_events.run, *ENTRY, *SEAL))
-        return str(sa.table(name, *columns).insert().compile(database.engine))
+        return str(sa.table(name, *columns).insert().compile(dialect=database.dialect))
     insert = database.insert(table)
     if table in (schema.blobs, schema.claims, schema.spent):
         insert = insert.on_conflict_do_nothing()
     else:
         rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
         insert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
-    return str(insert.compile(database.engine))
+    return str(insert.compile(dialect=database.dialect))
 
 
 def _split(row: Sequence[Any]) -> tuple[Entry, Seal]:
@@ -301,14 +310,3 @@ def _split(row: Sequence[Any]) -> tuple[Entry, Seal]:
 def last_offset(connection: sa.Connection, run: int) -> int:
     last = connection.scalar(sa.select(sa.func.max(_events.offset)).where(_events.run == run))
     return -1 if last is None else int(last)
-
-
-def lock_unchanged(connection: sa.Connection, lengths: Mapping[int, int]) -> bool:
-    """Keep these runs from growing until the transaction ends, and say if they are this long.
-
-    Every insert into the log locks its run's row, through the foreign key. Holding that row
-    keeps what was decided from an earlier reading from overwriting something newer.
-    """
-    for run in sorted(lengths):
-        connection.execute(schema.runs.select().where(schema.runs.c.id == run).with_for_update())
-    return all(last_offset(connection, run) == length - 1 for run, length in lengths.items())

@@ -156,5 +156,4 @@ class Visits:
 
     def _delete(self, visit: Visit) -> None:
         with suppress(StoreError):  # The visit ends with its lease instead.
-            which = {"run": visit.run, "holder": visit.holder}
-            self._store.database.run(lambda connection: connection.execute(_END, which))
+            self._store.database.execute(_END, {"run": visit.run, "holder": visit.holder})

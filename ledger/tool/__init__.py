@@ -1,1 +1,1 @@
-"""Declaring a tool: its options, hooks and arguments, and the registry that finds it by name."""
+"""Declaring a tool: its options, hooks and arguments."""

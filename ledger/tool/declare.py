@@ -1,7 +1,7 @@
 """Declaring tools. A mistake in a declaration is an error here, long before any call."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from ledger.errors import InvalidTool
@@ -169,7 +169,7 @@ class Tool:
         return hook
 
     def _named(self, target: str | Sequence[str]) -> list[str]:
-        names = [target] if isinstance(target, str) else list(target)
+        names: list[str] = codec.one_or_several(target)
         for name in names:
             if name not in self._arguments.names:
                 raise InvalidTool(
@@ -198,10 +198,8 @@ class Tool:
                 f"{k}:{v if isinstance(v, str) else codec.canonical(v)}" for k, v in values
             )
         found = self._ask(self._target, args, effect)
-        names = (
-            list(found) if isinstance(found, Iterable) and not isinstance(found, str) else [found]
-        )
-        if not all(isinstance(name, str) for name in names):
+        names = codec.one_or_several(found)
+        if found is None or not all(isinstance(name, str) for name in names):
             raise InvalidTool(
                 f"The target function of {self.name} must return a string or several, "
                 f"not {found!r}."
@@ -221,6 +219,16 @@ class Tool:
         if isinstance(self._arguments, SignatureArguments):
             return f"tool {self.name}"
         return f"tool {self.name} {codec.digest_of(args)}"
+
+
+def register(tools: dict[str, Tool], tool: Tool) -> None:
+    if not isinstance(tool, Tool):
+        raise InvalidTool(f"{tool!r} is not a tool. Decorate it with @tool.")
+    if tools.setdefault(tool.name, tool) is not tool:
+        raise InvalidTool(
+            f"Two different tools are named {tool.name!r}, and the log knows a tool by its name. "
+            "Give one of them another name=."
+        )
 
 
 @overload

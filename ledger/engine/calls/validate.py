@@ -8,9 +8,8 @@ from ledger.engine.session import Services
 from ledger.errors import InvalidTool
 from ledger.log import codec
 from ledger.tool.arguments import BadArguments, ValidArguments, as_json
-from ledger.tool.declare import Tool
+from ledger.tool.declare import Tool, register
 from ledger.tool.hooks import Hook
-from ledger.tool.registry import register
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,17 +13,24 @@ from ledger.log import contents as c
 from ledger.log.events import Entry, digest_of
 from ledger.log.lifecycle import MAY_STAND
 from ledger.log.records import Record
-from ledger.log.replay import Replay
 from ledger.log.search import Search, has_text, is_sources, texts_of
 from ledger.store import audit, claims, schema
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
 from ledger.store.maintenance import overtaking
 from ledger.store.maintenance.families import Families
-from ledger.store.store import Changes, Store, lock_unchanged
+from ledger.store.store import Changes, Store
 
 _CHAINED = ("ledger.agent.step", 1)
 """Each of these holds a digest of all the writes before it."""
+
+_events, _blobs, _run = schema.events.c, schema.blobs.c, sa.bindparam("of", type_=sa.BigInteger)
+_BLANK = (
+    schema.events.update()
+    .where(_events.run == _run, _events.offset == sa.bindparam("number"))
+    .values(content=None, salt=None, digest=sa.bindparam("kept"))
+)
+_DROP = schema.blobs.delete().where(_blobs.run == _run, _blobs.digest == sa.bindparam("name"))
 
 
 @dataclass
@@ -79,14 +85,15 @@ class ErasureRequest:
 
 
 def erase(store: Store, leases: Leases, request: ErasureRequest, *, dry_run: bool) -> Erasure:
+    if not dry_run:
+        store.database.check_writable()
     runs, families = audit.choose(store, request.run, request.tags), Families(store)
     chosen = set(families.with_descendants(runs) if request.offset is None else runs)
 
     # Look at everything first, so that a refusal leaves everything as it was.
     erasure, affected = Erasure(), []
     for family in families.of(runs):
-        if (plan := _Plan(store, family, chosen, request)).changing:
-            plan.add_to(erasure)
+        if (plan := _Plan(store, family, chosen, request, erasure)).drafts:
             affected.append(family)
             if not dry_run:
                 plan.check(leases)
@@ -96,7 +103,7 @@ def erase(store: Store, leases: Leases, request: ErasureRequest, *, dry_run: boo
         return erasure
     _check_claims(erasure.claimed, request)
     for family in affected:
-        while not _Plan(store, family, chosen, request).carry_out(leases):
+        while not _Plan(store, family, chosen, request, Erasure()).carry_out(leases):
             pass  # A run of the family grew meanwhile, so plan again.
     if spent and request.once == "forget":
         store.database.write(lambda connection: claims.forget(connection, spent))
@@ -124,8 +131,8 @@ class _RunErasure:
     """One run of a family, and the offsets that it is to lose."""
 
     def __init__(self, store: Store, run: int, search: Search | None) -> None:
-        self.journal, self._search = Journal(store, run, lean=False), search
-        self.replay = self.journal.read(lambda replay: replay)
+        self.journal, self._search = Journal.loaded(store, run, lean=False), search
+        self.replay = self.journal.replay
         self.to_erase: set[int] = set()
         self.sources: dict[int, list[list[int]]] = {}
         self.blobs: dict[int, list[str]] = {}
@@ -161,32 +168,37 @@ class _RunErasure:
 
     @property
     def blobs_to_erase(self) -> set[str]:
-        kept = {
-            d for offset, some in self.blobs.items() if offset not in self.to_erase for d in some
-        }
-        return {d for offset in self.to_erase for d in self.blobs.get(offset, ())} - kept
+        kept = {d for at, some in self.blobs.items() if at not in self.to_erase for d in some}
+        return {d for at in self.to_erase for d in self.blobs.get(at, ())} - kept
 
     @property
     def touched(self) -> list[Record]:
         ids = {self.replay.entries[offset].effect for offset in self.to_erase}
         return [each for each in self.replay.effects.by_id.values() if each.id in ids]
 
-    def blanked(self) -> Journal:
-        """The log as it will read."""
-        journal = Journal(self.journal.store, self.replay.run)
+    def draft(self, request: ErasureRequest, spares: restate.Sparing, keep_claims: bool) -> Batch:
+        """The events that log the erasure. The batch's replay is the log as it will then read."""
+        before, offsets = self.replay, self.to_erase
+        journal = Journal(self.journal.store, before.run)
         journal.replay.load(
-            each._replace(content=None) if each.offset in self.to_erase else each
-            for each in self.replay.entries
+            each._replace(content=None) if each.offset in offsets else each
+            for each in before.entries
         )
-        return journal
-
-    def digests(self) -> list[dict[str, Any]]:
-        run = self.replay.run
-        return [
-            {"of": run, "number": entry.offset, "kept": digest_of(seal.salt, entry.content)}
-            for entry, seal in self.journal.store.sealed(run)
-            if entry.offset in self.to_erase and entry.content and seal.salt
-        ]
+        batch = Batch(journal, request.actor)
+        for record in self.touched:
+            blank, keeps_claim = batch.record(record.id), keep_claims and claims.holds(record)
+            batch.add_to(record.id, restate.of_effect(before, blank, offsets, spares, keeps_claim))
+        if tagged := restate.of_run(before.profile, batch.replay.profile, spares):
+            batch.add(tagged)
+        rewrites = (before.entries[each].kind == c.Rewritten.kind for each in offsets)
+        is_part = request.search is not None and any(rewrites)
+        if is_part and (rest := restate.of_context(before, offsets, spares)):
+            batch.add(rest)
+        total = sum(each.content is None for each in batch.replay.entries)
+        unset = restate.of_values(before, offsets)
+        batch.add(c.Erased(total=total, unset=unset, reason=request.reason))
+        journal.fold(batch.drafts)
+        return batch
 
 
 def _label_of(entry: Entry) -> str | None:
@@ -199,15 +211,19 @@ def _place(record: Record) -> object:
 
 
 class _Plan:
-    """The erasure of one family, which is one transaction."""
+    """The erasure of one family, which is one transaction. What it takes is added to `report`."""
 
     def __init__(
-        self, store: Store, family: list[int], chosen: Collection[int], request: ErasureRequest
+        self,
+        store: Store,
+        family: list[int],
+        chosen: Collection[int],
+        request: ErasureRequest,
+        report: Erasure,
     ) -> None:
-        self.store, self.request = store, request
+        self.store, self.request, self.report = store, request, report
         self.members = {run: _RunErasure(store, run, request.search) for run in family}
-        self._said: set[str] = set()
-        """The texts of the one event that was asked for."""
+        self._spares = restate.Sparing(request.search, said=None)
         copies: dict[tuple[int, ...], list[tuple[int, int]]] = {}
         for run, member in self.members.items():
             for offset, sources in member.sources.items():
@@ -219,7 +235,7 @@ class _Plan:
             run, offset = todo.pop()
             for each in self.members[run].add(offset):
                 todo += copies.get((run, each), ())
-        self.changing = [each for each in self.members.values() if each.to_erase]
+        self.drafts = {each: self._draft(each) for each in self.members.values() if each.to_erase}
 
     def _picked(self, run: int) -> list[int]:
         member, offset, search = self.members[run], self.request.offset, self.request.search
@@ -230,7 +246,7 @@ class _Plan:
                     f"Run {member.replay.name!r} has no event {offset!r}. Its offsets go from 0 "
                     f"to {len(entries) - 1}."
                 )
-            self._said.update(texts_of(entries[offset]))
+            self._spares = restate.Sparing(search, said={*texts_of(entries[offset])})
             return [offset]
         if search is None:  # The record of an earlier erasure stays, unless it is asked for.
             return [each.offset for each in entries if each.kind != c.Erased.kind]
@@ -242,66 +258,28 @@ class _Plan:
             if search.is_in_event(each) or blobs & {*member.blobs.get(each.offset, ())}
         ]
 
-    # What may be logged again: whatever lacks the text to erase, or nothing if a whole run goes.
-
-    def _spares_target(self, target: str) -> bool:
-        return self.request.search is not None and not self.request.search.is_in(target)
-
-    def _spares_call_id(self, id: str) -> bool:
-        return self.request.offset is not None or self._spares_target(id)
-
-    def _spares_name(self, name: str) -> bool:
-        return self._spares_call_id(name) and name not in self._said
-
-    def _spares_destination(self, destination: str) -> bool:
-        return self.request.search is None or not self.request.search.is_in(destination)
-
-    def _claimed(self, member: _RunErasure) -> list[str]:
-        if not (holders := [record for record in member.touched if claims.holds(record)]):
-            return []
-        after = self._draft(member, "forget").replay.effects.by_id
-        return [
-            each.id
-            for each in holders
-            if not {*each.guarded_targets} <= {*after[each.id].guarded_targets}
-        ]
-
-    def _draft(self, member: _RunErasure, once: claims.Once) -> Batch:
-        before, batch = member.replay, Batch(member.blanked(), self.request.actor)
+    def _draft(self, member: _RunErasure) -> Batch:
+        """Draft one run's erasure, and report what it takes."""
+        report, name = self.report, member.replay.name
+        batch = member.draft(self.request, self._spares, keep_claims=False)
         for record in member.touched:
-            spares = (self._spares_target, self._spares_call_id, self._spares_destination)
-            sparing = restate.Sparing(*spares, claim=once == "keep" and claims.holds(record))
-            restated = restate.of_effect(before, batch.record(record.id), member.to_erase, sparing)
-            batch.add_to(record.id, restated)
-        if tagged := restate.of_run(before.profile, batch.replay.profile, self._spares_name):
-            batch.add(tagged)
-        rewrites = (before.entries[each].kind == c.Rewritten.kind for each in member.to_erase)
-        is_part = self.request.search is not None and any(rewrites)
-        if is_part and (rest := restate.of_context(before, member.to_erase, self._spares_target)):
-            batch.add(rest)
-        total = sum(each.content is None for each in batch.replay.entries)
-        unset = restate.of_values(before, member.to_erase)
-        batch.add(c.Erased(total=total, unset=unset, reason=self.request.reason))
-        batch.journal.fold(batch.drafts)
+            left = batch.record(record.id).guarded_targets
+            if claims.holds(record) and not {*record.guarded_targets} <= {*left}:
+                report.claimed.append(record.id)
+            if restate.loses_hook_input(record, member.to_erase):
+                if restate.is_needed(record):
+                    report.needed.append(record.id)
+                elif record.call.undoable and record.status in MAY_STAND:
+                    report.irreversible.append(record.id)
+        report.events[name] = sorted(member.to_erase)
+        report.blobs += len(member.blobs_to_erase)
+        if batch.replay.name != name:
+            report.renamed[name] = batch.replay.name
+        if self.request.once == "keep":
+            return member.draft(self.request, self._spares, keep_claims=True)
         return batch
 
-    def add_to(self, erasure: Erasure) -> None:
-        for member in self.changing:
-            erasure.events[name := member.replay.name] = sorted(member.to_erase)
-            erasure.blobs += len(member.blobs_to_erase)
-            erasure.claimed += self._claimed(member)
-            if (new_name := self._draft(member, self.request.once).replay.name) != name:
-                erasure.renamed[name] = new_name
-            for record in member.touched:
-                if not restate.loses_hook_input(record, member.to_erase):
-                    continue
-                if restate.is_needed(record):
-                    erasure.needed.append(record.id)
-                elif record.call.undoable and record.status in MAY_STAND:
-                    erasure.irreversible.append(record.id)
-
     def check(self, leases: Leases) -> None:
-        needed = []
         for member in self.members.values():
             if leases.has_writer(member.replay):
                 raise RunBusy(
@@ -311,60 +289,40 @@ class _Plan:
             for record in member.touched:
                 if record.live and not leases.is_orphan(record):
                     raise RunBusy(f"Effect {record.id} is under way. Erase once it has ended.")
-                if restate.loses_hook_input(record, member.to_erase) and restate.is_needed(record):
-                    needed.append(record.id)
-        if needed and not self.request.force:
+        if (needed := self.report.needed) and not self.request.force:
             raise NotAllowed(
                 f"That is still needed to deliver, check or undo effect {', '.join(needed)}. "
                 "Settle that first. Or force the erasure, which flags it for a person."
             )
 
     def carry_out(self, leases: Leases) -> bool:
+        """Returns False if a run has grown since it was read, and so must be planned again."""
         self.check(leases)
-        if orphaned := [e for e in self.changing if any(record.live for record in e.touched)]:
+        if orphaned := [e for e in self.drafts if any(record.live for record in e.touched)]:
             for member in orphaned:  # Afterwards nobody could tell whose attempt it was.
                 member.journal.write(self.request.actor, partial(audit.doubt_orphans, leases))
             return False
+        _check_claims(self.report.claimed, self.request)
 
-        _check_claims([id for each in self.changing for id in self._claimed(each)], self.request)
-
-        changes, replays = Changes(), []
-        for member in self.changing:
-            batch = self._draft(member, self.request.once)
-            after = batch.replay.effects.by_id
-            going = [each for each in member.touched if _place(each) != _place(after[each.id])]
+        changes, blanks, drops = Changes(), [], []
+        for member, batch in self.drafts.items():
+            going = [e for e in member.touched if _place(e) != _place(batch.record(e.id))]
             overtaking.mark_those_under(self.store, member.replay, going, self.request.actor)
             batch.seal(changes, member.journal.last_hash())
-            replays.append(batch.replay)
-        digests = {each: each.digests() for each in self.changing}
-        lengths = {run: len(each.replay.entries) for run, each in self.members.items()}
-        return self.store.database.write(
-            lambda connection: (
-                lock_unchanged(connection, lengths)
-                and self._write(connection, digests, changes, replays)
-            )
-        )
+            run = member.replay.run
+            drops += [{"of": run, "name": name} for name in member.blobs_to_erase]
+            blanks += [
+                {"of": run, "number": entry.offset, "kept": digest_of(seal.salt, entry.content)}
+                for entry, seal in self.store.sealed(run)
+                if entry.offset in member.to_erase and entry.content and seal.salt
+            ]
 
-    def _write(
-        self,
-        connection: sa.Connection,
-        digests: Mapping[_RunErasure, list[dict[str, Any]]],
-        changes: Changes,
-        replays: list[Replay],
-    ) -> bool:
-        events, blobs = schema.events, schema.blobs
-        of = sa.bindparam("of", type_=sa.BigInteger)
-        blank = (
-            events.update()
-            .where(events.c.run == of, events.c.offset == sa.bindparam("number"))
-            .values(content=None, salt=None, digest=sa.bindparam("kept"))
-        )
-        drop = blobs.delete().where(blobs.c.run == of, blobs.c.digest == sa.bindparam("name"))
-        for member, rows in digests.items():
-            connection.execute(blank, rows)
-            if names := member.blobs_to_erase:
-                connection.execute(drop, [{"of": member.replay.run, "name": n} for n in names])
-        self.store.put(connection, {events.name: changes.events})
-        for replay in replays:
-            self.store.derive(connection, replay)
-        return True
+        def write(connection: sa.Connection) -> None:
+            for statement, rows in ((_BLANK, blanks), (_DROP, drops)):
+                if rows:
+                    connection.execute(statement, rows)
+            self.store.put(connection, {schema.events.name: changes.events})
+            for batch in self.drafts.values():
+                self.store.derive(connection, batch.replay)
+
+        return self.store.write_if_unchanged([e.replay for e in self.members.values()], write)

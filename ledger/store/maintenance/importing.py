@@ -110,10 +110,8 @@ class _Import:
         self, store: Store, connection: sa.Connection, actor: str, reason: str, progress: Progress
     ) -> None:
         self.store, self.connection, self.progress = store, connection, progress
-        self.actor, self.held = (
-            actor,
-            c.Held(reason=store.redactor.text(reason) if store.redactor else reason),
-        )
+        self.actor = actor
+        self.held = c.Held(reason=store.redactor.text(reason) if store.redactor else reason)
         self.number = self.events = 0
         self.names: list[str] = []
 
@@ -163,11 +161,7 @@ class _Import:
 
     def _take_run(self, chain: Chain, lines: Iterator[_AnyLine]) -> _AnyLine:
         """Store a run, and return the line that follows it."""
-        runs = schema.runs.c
-        if taken := self.connection.execute(
-            sa.select(runs.name).where(runs.id == chain.run)
-        ).first():
-            raise _clash(name_of(chain.run, taken.name))
+        self._check_free(schema.runs.c.id == chain.run)
         self._put(schema.runs, [derived.run_row(chain.run, chain.profile)])
 
         line, rows, size = _next(lines), [], 0
@@ -203,20 +197,27 @@ class _Import:
 
     def _finish(self, chain: Chain, rows: list[derived.Row]) -> None:
         """Its original may still be acting, so the copy does nothing until a person says so."""
-        name, runs = chain.profile.name, schema.runs.c
+        name = chain.profile.name
         try:
             for text in (name, *chain.profile.tags, *chain.profile.tags.values()):
                 codec.check_name(text or "-", "A name or tag of the run before it")
         except InvalidValue as error:
             raise _Unfit(str(error).rstrip(".")) from None
-        if name and self.connection.execute(sa.select(runs.id).where(runs.name == name)).first():
-            raise _clash(name)
+        if name:
+            self._check_free(schema.runs.c.name == name)
         header = (chain.length, chain.head, c.Held.kind, c.Held.version, False, self.store.stamp())
         entry = Entry(*header, self.actor, None, None, None, self.held.encode())
         seal = seal_of(chain.hash, chain.run, entry, self.store.settings.random)
         self._put(schema.events, [*rows, _row(chain, entry, seal)])
         self.store.put(self.connection, derived.rows_of(chain.run, chain.profile, chain.records))
         self.names.append(name_of(chain.run, name))
+
+    def _check_free(self, which: sa.ColumnElement[bool]) -> None:
+        if run := self.connection.execute(schema.runs.select().where(which)).first():
+            raise NotAllowed(
+                f"This store has a run {name_of(run.id, run.name)!r} already. Nothing was "
+                "imported. Leave that run out of the export, or import into another store."
+            )
 
     def _put(self, table: sa.Table, rows: list[derived.Row]) -> None:
         self.store.put(self.connection, {table.name: rows})
@@ -262,10 +263,3 @@ def _row(chain: Chain, entry: Entry, seal: Seal) -> derived.Row:
     if problem := chain.extend(entry, seal):
         raise _Unfit(problem)
     return (chain.run, *entry, *seal)
-
-
-def _clash(name: str) -> NotAllowed:
-    return NotAllowed(
-        f"This store has a run {name!r} already. Nothing was imported. Leave that run out of the "
-        "export, or import into another store."
-    )

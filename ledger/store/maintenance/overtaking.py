@@ -26,19 +26,17 @@ def mark_those_under(
     under: defaultdict[int, set[str]] = defaultdict(set)
     for record in last.values():
         keys = TargetKeys(record, record.destination, replay.families)
-        for run, earlier in neighbours.standing_before(
-            store, replay.run, keys, max(record.landings)
-        ):
+        turn = max(record.landings)
+        for run, earlier in neighbours.standing_before(store, replay.run, keys, turn):
             if run not in spare and _may_be_undone(earlier):
                 under[run].add(earlier.id)
 
     for run, ids in under.items():
-        journal = Journal.loaded(store, run)
-        journal.write(actor, partial(_mark, sorted(ids)))
+        Journal.loaded(store, run).write(actor, partial(_mark, sorted(ids)))
 
 
 def _may_be_undone(record: Record) -> bool:
-    """Its tool may have gained an undo since it was called."""
+    """This ignores `undoable`, since the tool may have gained an undo after the call."""
     return not (record.erased or record.overtaken)
 
 

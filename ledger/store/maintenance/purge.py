@@ -16,7 +16,7 @@ from ledger.store.journal import Journal
 from ledger.store.leases import Leases
 from ledger.store.maintenance import overtaking
 from ledger.store.maintenance.families import Families
-from ledger.store.store import Store, lock_unchanged
+from ledger.store.store import Store
 
 logger = logging.getLogger("ledger")
 
@@ -39,13 +39,7 @@ class Purge:
 
 
 def purge(
-    store: Store,
-    leases: Leases,
-    old: Sequence[int],
-    *,
-    once: claims.Once,
-    dry_run: bool,
-    paused: bool = False,
+    store: Store, leases: Leases, old: Sequence[int], once: claims.Once, paused: bool, dry_run: bool
 ) -> Purge:
     """`old` are the runs that qualify by age and tags. A family goes only if all of it does."""
     claims.check_choice(once)
@@ -89,18 +83,18 @@ def _obstacle(
 
 
 def _delete(store: Store, replays: Sequence[Replay], once: claims.Once) -> bool:
-    lengths = {each.run: len(each.entries) for each in replays}
-    family = schema.runs.c.id.in_(lengths)
+    runs = {each.run for each in replays}
+    family = schema.runs.c.id.in_(runs)
     spent: list[claims.PurgedClaim] = []
     for each in replays:
         records = each.effects.by_id.values()
-        overtaking.mark_those_under(store, each, records, ACTOR, spare=lengths)
+        overtaking.mark_those_under(store, each, records, ACTOR, spare=runs)
         spent += () if once == "forget" else claims.left_by(records)
 
-    def write(connection: sa.Connection) -> bool:
-        if lock_unchanged(connection, lengths):
-            claims.keep(store, connection, spent)
-            connection.execute(schema.runs.delete().where(family))
-        return not connection.execute(schema.runs.select().where(family)).first()
+    def write(connection: sa.Connection) -> None:
+        claims.keep(store, connection, spent)
+        connection.execute(schema.runs.delete().where(family))
 
-    return store.database.write(write)
+    # After a lost commit reply the write is repeated, and finds the runs gone already.
+    is_deleted = store.write_if_unchanged(replays, write)
+    return is_deleted or not store.fetch(schema.runs.select().where(family))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 
 import sqlalchemy as sa
@@ -11,7 +12,7 @@ from ledger.log.chain import Chain
 from ledger.log.replay import Replay, name_of
 from ledger.store import derived, schema
 from ledger.store.journal import Journal
-from ledger.store.store import Store, last_offset, lock_unchanged
+from ledger.store.store import Store, last_offset
 
 Progress = Callable[[int], object]
 """Called with the number of events that were done since the last call."""
@@ -56,7 +57,7 @@ def verify(store: Store, kept: Mapping[str, str] | None, progress: Progress) -> 
 
 
 def _parse_heads(kept: Mapping[str, str]) -> dict[bytes, str]:
-    """By hash, since a run may have grown since, or lost its name to an erasure."""
+    """Index the heads by hash, since a run may have grown or lost its name to an erasure."""
     try:
         parsed = {bytes.fromhex(hash): name for name, hash in kept.items()}
         if all(len(hash) == sha256().digest_size for hash in parsed):
@@ -75,20 +76,17 @@ def _runs(store: Store) -> list[tuple[int, str]]:
     unlisted = sa.select(events.run, sa.null()).where(
         events.offset == 0, events.run.not_in(sa.select(runs.id))
     )
-    return [
-        (run, name_of(run, name)) for run, name in [*store.fetch(listed), *store.fetch(unlisted)]
-    ]
+    rows = [*store.fetch(listed), *store.fetch(unlisted)]
+    return [(run, name_of(run, name)) for run, name in rows]
 
 
 def _check(
     store: Store, chain: Chain, unseen: dict[bytes, str], progress: Progress
 ) -> Iterator[str]:
     def read_tables(connection: sa.Connection) -> tuple[int, dict[str, set[derived.Row]]]:
-        def rows(table: sa.Table) -> set[derived.Row]:
-            found = connection.execute(table.select().where(derived.of_run(table, chain.run)))
-            return {tuple(row) for row in found}
-
-        return last_offset(connection, chain.run), {e.name: rows(e) for e in present}
+        asked = {e.name: e.select().where(derived.of_run(e, chain.run)) for e in present}
+        rows = {name: {*map(tuple, connection.execute(query))} for name, query in asked.items()}
+        return last_offset(connection, chain.run), rows
 
     present = [table for table in derived.TABLES if table.name in store.tables]
     # A writer may be adding to the run, so compare the tables with the log as it was then.
@@ -119,12 +117,8 @@ def _check(
 
 def rebuild(store: Store) -> None:
     def rewrite(replay: Replay) -> bool:
-        def work(connection: sa.Connection) -> bool:
-            if unchanged := lock_unchanged(connection, {replay.run: len(replay.entries)}):
-                store.derive(connection, replay)
-            return unchanged
-
-        return not replay.entries or store.database.write(work)
+        derive = partial(store.derive, replay=replay)
+        return not replay.entries or store.write_if_unchanged([replay], derive)
 
     store.database.check_writable()
     for run, _ in _runs(store):
