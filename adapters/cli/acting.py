@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Annotated
@@ -14,7 +14,6 @@ import typer
 from ledger import (
     Effect,
     EffectMovedOn,
-    Finding,
     InvalidValue,
     Ledger,
     NotAllowed,
@@ -25,8 +24,8 @@ from ledger import (
 from ledger.adapters.cli import listings, options, output, terminal
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, EffectId, Reason, RunName, Yes
 from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
-from ledger.adapters.views import references
-from ledger.adapters.views.references import read_pinned
+from ledger.adapters.views.references import position, read_pinned
+from ledger.log.lifecycle import UNSENT
 
 
 @with_toolkit
@@ -49,23 +48,23 @@ def backtrack(
     Exits 1 if anything is left flagged.
     """
     options.check_reason(reason, dry_run=dry_run)
+    draw = partial(listings.print_report, done=False)
     with kit.open(db, run, read_only=dry_run) as ledger:
-        target, kept = references.position(ledger, run, to), keep or ()
+        target, kept = position(ledger, run, to), keep or ()
         foreseen = ledger.preview(run, target, reason=reason, keep=kept)
         if dry_run:
-            _print_report(foreseen, done=False, as_json=as_json)
+            output.show(foreseen, draw, as_json, clean=foreseen.clean, dry_run=True)
             return
         _check_not_held(ledger, run)
         require_tools(ledger, [*foreseen.undone, *filter(_may_yet_be_undone, foreseen.flagged)])
         if not yes:
-            listings.print_report(foreseen, done=False, aside=as_json)
-            output.confirm("Backtrack?")
+            output.confirm(foreseen, draw, as_json, "Backtrack?")
         with ledger.operate(run, reason=reason, by=by) as opened:
             now = opened.backtrack(target, reason=reason, keep=kept, dry_run=True)
             if _what_it_touches(now) != _what_it_touches(foreseen):
                 raise NotAllowed("The run has changed since the preview. Run this again.")
             report = opened.backtrack(target, reason=reason, keep=kept)
-    _print_report(report, done=True, as_json=as_json)
+    output.show(report, partial(draw, done=True), as_json, clean=report.clean, dry_run=False)
     raise typer.Exit(int(not report.clean))
 
 
@@ -76,11 +75,6 @@ def _may_yet_be_undone(effect: Effect) -> bool:
 def _what_it_touches(report: Report) -> tuple[int, list[set[str]]]:
     groups = (report.undone, report.discarded, report.flagged)
     return report.target, [{each.id for each in group} for group in groups]
-
-
-def _print_report(report: Report, *, done: bool, as_json: bool) -> None:
-    draw = partial(listings.print_report, done=done)
-    output.show(report, draw, as_json, clean=report.clean, dry_run=not done)
 
 
 def _check_not_held(ledger: Ledger, run: str) -> None:
@@ -94,7 +88,8 @@ def _finish(effects: Sequence[Effect], *, as_json: bool, ok: bool, nothing: str 
     if as_json:
         output.print_json(effects)
     elif effects:
-        listings.print_effects(effects)
+        for each in effects:
+            listings.print_summary(each)
     else:
         print(nothing)
     if not ok:
@@ -146,7 +141,7 @@ def commit(
     with kit.open(db, run) as ledger:
         _check_not_held(ledger, run)
         if wait:
-            require_tools(ledger, ledger.effects(run, status=[e for e in Status if e.is_unsent]))
+            require_tools(ledger, ledger.effects(run, status=UNSENT))
         with ledger.operate(run, reason=reason, by=by) as opened:
             effects = opened.commit(wait=wait, reason=reason)
     ok = not wait or all(each.status == Status.APPLIED for each in effects)
@@ -187,10 +182,9 @@ def reconcile(
     """
     if not (kit.tools or kit.workspace):
         raise InvalidValue("The checks are in the tools. Name them with --tools or --workspace.")
-    show: Callable[[Finding], None] = listings.print_finding
     with (
         kit.open(db, run, read_only=True) as ledger,
-        output.json_array() if as_json else nullcontext(show) as report,
+        output.json_array() if as_json else nullcontext(listings.print_finding) as report,
     ):
         findings = ledger.reconcile(run, tags=options.tags_of(tag), on_finding=report)
     counts = Counter(each.verdict for each in findings)

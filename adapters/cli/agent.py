@@ -9,8 +9,8 @@ from rich.text import Text
 
 from ledger import InvalidValue, Ledger, LedgerError, Run
 from ledger.adapters.cli import terminal
-from ledger.adapters.cli.loading import load
-from ledger.adapters.cli.toolkit import Toolkit
+from ledger.adapters.cli.terminal import write, write_fitted
+from ledger.adapters.cli.toolkit import Toolkit, load
 from ledger.adapters.models import AnthropicModel, OpenAIModel
 from ledger.adapters.views.commands import WORKSPACE_TAG
 from ledger.adapters.views.words import arguments, brief, printable
@@ -91,38 +91,38 @@ class _StepPrinter:
     """Prints each step, and after a backtrack what became of the branch's effects."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._out = run, terminal.console()
+        self._run = run
         self._told = {each.id for each in run.effects if each.abandoned}
 
     def __call__(self, step: Step) -> None:
         verdict = Text(step.outcome, _COLOURS[step.outcome])
         verdict.append(f", loop: {step.loop}" if step.loop else "", "bold red")
         call = Text.assemble((printable(step.tool), "bold"), f"({arguments(step.args)})")
-        terminal.print_line(self._out, f"{step.number:>3} ", call, verdict)
+        write_fitted(f"{step.number:>3} ", call, verdict)
         if step.blocker:
-            terminal.print_line(self._out, "    ", Text(brief(step.blocker), "dim"), Text())
+            write_fitted("    ", Text(brief(step.blocker), "dim"), Text())
         for each in reversed(self._run.effects) if step.tool == "backtrack" else ():
             if each.abandoned and each.id not in self._told:
                 self._told.add(each.id)
-                terminal.print_line(self._out, "    ", terminal.call(each), terminal.status(each))
+                write_fitted("    ", terminal.call(each), terminal.status(each))
 
 
 def report(result: Result) -> int:
     """Print how it ended, and return the exit status."""
-    out, spent = terminal.console(), result.spent
-    out.print()
-    out.print(Text.assemble((f"{result.status.title()}. ", "bold"), printable(result.reason or "")))
+    spent = result.spent
+    write()
+    write((f"{result.status.title()}. ", "bold"), printable(result.reason or ""))
     for line in (result.answer or "").splitlines():
-        out.print(printable(line.expandtabs()), soft_wrap=True)
+        write(printable(line.expandtabs()))
     listed = {"Not delivered": result.undelivered, "Needs a person": result.unresolved}
     for title, effects in listed.items():
         for each in effects:
             prefix = f"{title}: {printable(each.id)} "
-            terminal.print_line(out, prefix, terminal.call(each), terminal.status(each))
+            write_fitted(prefix, terminal.call(each), terminal.status(each))
     if result.question:
-        out.print(f"Run this again with --question {result.question} --answer TEXT.")
+        write(f"Run this again with --question {result.question} --answer TEXT.")
     elif advice := _NEXT.get(result.status):
-        out.print(advice)
+        write(advice)
     used = f"Turns: {spent.turns}. Backtracks: {spent.backtracks}. Tokens: {spent.tokens:,}."
-    out.print(Text(f"{used} Seconds: {spent.seconds:.1f}.", "dim"))
+    write(f"{used} Seconds: {spent.seconds:.1f}.", style="dim")
     return int(result.status != Ending.DONE or bool(result.undelivered))

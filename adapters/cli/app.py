@@ -2,6 +2,7 @@
 
 import gc
 import importlib.metadata
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import Annotated
 import typer
 
 from ledger import LedgerError
-from ledger.adapters.cli import acting, deciding, maintenance, reading, starting, terminal
+from ledger.adapters.cli import acting, deciding, maintenance, reading, starting
 from ledger.adapters.views.words import printable
 
 app = typer.Typer(
@@ -61,7 +62,8 @@ class _PrintableFormatter(logging.Formatter):
 
 def main() -> None:
     gc.freeze()  # Searching the imports for garbage at exit would take a fifth of a short command.
-    terminal.tolerate_any_encoding()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     handler = logging.StreamHandler()
     handler.setFormatter(_PrintableFormatter("%(asctime)s %(message)s"))
     (logger := logging.getLogger("ledger")).addHandler(handler)

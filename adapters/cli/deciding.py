@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -19,20 +18,8 @@ Every = Annotated[
 ]
 
 
-def _decide(
-    decision: Callable[..., Effect],
-    reference: str,
-    db: str,
-    reason: str,
-    by: str | None,
-    as_json: bool,
-) -> None:
-    with open_existing(db) as ledger:
-        effect = decision(ledger, read_pinned(ledger, reference), evidence=reason, by=by)
-    if as_json:
-        print(output.as_json(effect))
-        return
-    listings.print_effects([effect])
+def _print_decided(effect: Effect) -> None:
+    listings.print_summary(effect)
     if effect.status == Status.QUEUED or effect.history[-1].kind == "retried":
         print("The run's agent takes it from here, or with its tools a worker or `ledger recover`.")
 
@@ -41,7 +28,9 @@ def _command(decision: Callable[..., Effect], help: str) -> Callable[..., None]:
     def command(
         effect: EffectId, db: Db, reason: Reason, by: By = None, as_json: AsJson = False
     ) -> None:
-        _decide(decision, effect, db, reason, by, as_json)
+        with open_existing(db) as ledger:
+            decided = decision(ledger, read_pinned(ledger, effect), evidence=reason, by=by)
+        output.show(decided, _print_decided, as_json)
 
     command.__name__, command.__doc__ = decision.__name__, help
     return command
@@ -78,8 +67,10 @@ def resolve(
         parsed = None if result is None else json.loads(result)
     except (ValueError, RecursionError) as error:
         raise InvalidValue(f"""--result must be JSON, such as '{{"id": 7}}': {error}.""") from None
-    verdict = partial(Ledger.resolve, applied=applied, result=parsed)
-    _decide(verdict, effect, db, reason, by, as_json)
+    with open_existing(db) as ledger:
+        seen = read_pinned(ledger, effect)
+        decided = ledger.resolve(seen, applied=applied, result=parsed, evidence=reason, by=by)
+    output.show(decided, _print_decided, as_json)
 
 
 def _hold_command(change: Callable[..., None], on_hold: bool, help: str) -> Callable[..., None]:

@@ -9,7 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ledger import Ledger
-from ledger.adapters.cli import listings, terminal
+from ledger.adapters.cli import listings
+from ledger.adapters.cli.terminal import console, write
 from ledger.adapters.demo.agent import RUN
 from ledger.adapters.demo.runner import compare, empty_folder, run_agent
 from ledger.adapters.demo.world import World
@@ -20,48 +21,45 @@ def show_demo(folder: Path | None) -> bool:
     """Run the demo, and say whether all went as it should."""
     world = World(empty_folder(folder))
     world.create()
-    out = terminal.console()
-
-    def heading(text: str) -> None:
-        out.print(Text(f"\n{text}", "bold"))
-
-    out.print("A scripted agent (no model is called) books a flight.")
-    out.print("Its files, database, payment and mail servers (on loopback) and its death are real.")
+    write("A scripted agent (no model is called) books a flight.")
+    write("Its files, database, payment and mail servers (on loopback) and its death are real.")
     with world.serve() as ports:
-        heading("1. The agent starts")
+        _heading("1. The agent starts")
         code = run_agent(world, ports, kill_after_charge=True)
         charges = world.sql("SELECT count(*) FROM charges")[0][0]
-        out.print(
-            f"  Killed just after charging (exit status {code}). The shop has {charges} charge."
-        )
-        heading("2. A new process resumes the run")
+        write(f"  Killed just after charging (exit status {code}). The shop has {charges} charge.")
+        _heading("2. A new process resumes the run")
         if code >= 0 or run_agent(world, ports) != 0:
-            out.print("The agent did not run as scripted.")
+            write("The agent did not run as scripted.")
             return False
 
     with Ledger(store := world.folder / "agent.db", read_only=True) as ledger:
-        heading("3. The branch tree")
+        _heading("3. The branch tree")
         listings.print_tree(ledger, RUN)
-        heading("4. The audit")
+        _heading("4. The audit")
         effects = ledger.effects(RUN)
         listings.print_audit(effects)
         verified = ledger.verify()
 
-    heading("5. The world, read back and compared with the log")
+    _heading("5. The world, read back and compared with the log")
     comparisons = list(compare(effects, world))
     table = Table("", "the log says", "the world has", "", box=None, header_style="dim")
     for each in comparisons:
         verdict = Text("agree", "green") if each.agrees else Text("DIFFER", "bold red")
         table.add_row(each.what, ", ".join(each.logged), ", ".join(each.found), verdict)
-    out.print(table)
+    console(sys.stdout).print(table)
     chain = "is intact" if verified.ok else "IS BROKEN"
-    out.print(f"The hash chain of its {verified.events} events {chain}.")
+    write(f"The hash chain of its {verified.events} events {chain}.")
 
-    heading("Look for yourself")
+    _heading("Look for yourself")
     for command in (["log", RUN], ["audit"], ["audit", "--json"]):
         line = shlex.join([_program(), *command, "--db", str(store)])
-        out.print(f"  {printable(line)}", soft_wrap=True)
+        write(f"  {printable(line)}")
     return verified.ok and all(each.agrees for each in comparisons)
+
+
+def _heading(text: str) -> None:
+    write(f"\n{text}", style="bold")
 
 
 def _program() -> str:

@@ -1,18 +1,18 @@
 """What the commands print for people. Logged text is never taken for markup or escapes."""
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from ledger import Effect, Event, Finding, Ledger, Report, RunInfo, State
 from ledger.adapters.cli import terminal
-from ledger.adapters.cli.terminal import console
+from ledger.adapters.cli.terminal import write
 from ledger.adapters.views import tree
 from ledger.adapters.views.diff import Diff
 from ledger.adapters.views.needs import Need
@@ -33,18 +33,13 @@ def _json(value: Any) -> str:
 
 
 def print_runs(runs: Iterator[RunInfo], unresolved: Mapping[str, int]) -> None:
-    out = console()
     if not (first := list(islice(runs, _RUNS_MEASURED))):
-        out.print("No runs.")
+        write("No runs.")
         return
     width = min(max(len("run"), *(len(printable(each.name)) for each in first)), 40)
     heading = f"{'run':<{width}}  {'last change (UTC)':<19}  {'events':>7}  {'effects':>7}  notes"
-    out.print(Text(heading, "dim"))
+    write(heading, style="dim")
     for each in chain(first, runs):
-        line = Text(f"{printable(each.name):<{width}}", "bold")
-        line = Text.assemble(
-            line, f"  {when(each.changed_at)}  {each.events:>7}  {each.effects:>7}"
-        )
         notes = (
             (unresolved[each.name] and f"{unresolved[each.name]} UNRESOLVED", "bold red"),
             (each.on_hold and "on hold", "yellow"),
@@ -52,45 +47,41 @@ def print_runs(runs: Iterator[RunInfo], unresolved: Mapping[str, int]) -> None:
             (each.parent and f"child of {each.parent}", ""),
             *((f"{key}={value}", "dim") for key, value in each.tags.items()),
         )
-        for note, style in notes:
-            line.append(f"  {printable(note)}" if note else "", style)
-        out.print(line)
+        write(
+            (f"{printable(each.name):<{width}}", "bold"),
+            f"  {when(each.changed_at)}  {each.events:>7}  {each.effects:>7}",
+            *((f"  {printable(note)}", style) for note, style in notes if note),
+        )
 
 
-def _print_block(out: Console, prefix: str, text: str, style: str = "") -> None:
-    for line in text.splitlines() or [""]:
-        out.print(Text(prefix + printable(line.expandtabs()), style))
-
-
-def _print_message(out: Console, message: Any, sign: str = "", style: str = "") -> None:
+def _print_message(message: Any, sign: str = "", style: str = "") -> None:
     if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
-        out.print(Text(sign + _json(message), style))
+        write(sign + _json(message), style=style)
         return
     rest = {key: value for key, value in message.items() if key not in ("role", "sources")}
-    out.print(Text(f"{sign}{brief(message['role'], 40)}:", f"bold {style}"))
-    if isinstance(rest.get("content"), str) and (text := rest.pop("content")):
-        _print_block(out, f"{sign}    ", text, style)
+    write(f"{sign}{brief(message['role'], 40)}:", style=f"bold {style}")
+    if isinstance(rest.get("content"), str):
+        for line in rest.pop("content").splitlines():
+            write(f"{sign}    {printable(line.expandtabs())}", style=style)
     if rest:
-        out.print(Text(f"{sign}    {_json(rest)}", style or "dim"))
+        write(f"{sign}    {_json(rest)}", style=style or "dim")
 
 
 def print_state(run: str, state: State, event: Event) -> None:
-    out = console()
-    out.print(Text(f"Run {printable(run)} at offset {event.offset}", "bold"))
-    out.print(printable(f"{event.kind}, by {event.actor} at {when(event.at)} UTC"), style="dim")
+    write(f"Run {printable(run)} at offset {event.offset}", style="bold")
+    write(printable(f"{event.kind}, by {event.actor} at {when(event.at)} UTC"), style="dim")
     if event.erased or event.kind != "appended":
-        out.print("(erased)" if event.erased else _json(event.content), style="dim")
-    out.print(Text(f"\n{count(len(state.messages), 'message')}", "bold"))
+        write("(erased)" if event.erased else _json(event.content), style="dim")
+    write(f"\n{count(len(state.messages), 'message')}", style="bold")
     for message in state.messages:
-        _print_message(out, message)
-    out.print(Text(f"\n{count(len(state.values), 'value')}", "bold"))
+        _print_message(message)
+    write(f"\n{count(len(state.values), 'value')}", style="bold")
     for key, value in state.values.items():
-        out.print(f"{printable(key)} = {_json(value)}")
+        write(f"{printable(key)} = {_json(value)}")
 
 
 def print_effect(effect: Effect) -> None:
-    out = console()
-    out.print(Text.assemble((f"Effect {printable(effect.id)}  ", "bold"), terminal.status(effect)))
+    write((f"Effect {printable(effect.id)}  ", "bold"), terminal.status(effect))
     facts = {
         "run": f"{effect.run}, offset {effect.offset}{', abandoned' * effect.abandoned}",
         "tool": effect.tool,
@@ -105,23 +96,22 @@ def print_effect(effect: Effect) -> None:
     }
     for name, value in facts.items():
         if value:
-            out.print(Text.assemble((f"{name:<13}", "dim"), printable(value)))
-    out.print(Text("\nHistory (UTC)", "bold"))
+            write((f"{name:<13}", "dim"), printable(value))
+    write("\nHistory (UTC)", style="bold")
     digits = len(str(effect.history[-1].offset))
     for each in effect.history:
         attempt = f" (attempt {each.attempt})" if each.attempt else ""
         said = f"{each.kind}{attempt} by {each.actor} → {each.status}"
-        line = Text.assemble(
-            (f"{each.offset:>{digits}}  {when(each.at)}  ", "dim"), printable(said)
-        )
-        out.print(line.append(f"  {printable(each.detail)}" if each.detail else "", "dim"))
+        stamp = f"{each.offset:>{digits}}  {when(each.at)}  "
+        detail = f"  {printable(each.detail)}" if each.detail else ""
+        write((stamp, "dim"), printable(said), (detail, "dim"))
 
     from ledger.adapters.views.filediff import diffs  # It would slow every other listing.
 
     for diff in diffs(effect):
-        out.print()
+        write()
         for text in unified(diff):
-            out.print(text, style={"+": "green", "-": "red"}.get(text[:1]))
+            write(text, style={"+": "green", "-": "red"}.get(text[:1], ""))
 
 
 def unified(diff: "FileDiff") -> list[str]:
@@ -132,83 +122,75 @@ def unified(diff: "FileDiff") -> list[str]:
 
 
 def print_diff(diff: Diff) -> None:
-    out = console()
     title = f"From offset {diff.old.offset} (-) to {diff.new.offset} (+). They part at {diff.fork}."
-    out.print(Text(title, "bold"))
+    write(title, style="bold")
     sides = (("- ", "red", diff.old), ("+ ", "green", diff.new))
     for sign, style, side in sides:
         for message in side.messages:
-            _print_message(out, message, sign, style)
+            _print_message(message, sign, style)
         for key, value in side.values.items():
-            out.print(Text(f"{sign}{printable(key)} = {_json(value)}", style))
+            write(f"{sign}{printable(key)} = {_json(value)}", style=style)
         for effect in side.effects:
             prefix = Text(f"{sign}effect {printable(effect.id)} ", style)
-            out.print(Text.assemble(prefix, terminal.call(effect), " → ", terminal.status(effect)))
+            write(prefix, terminal.call(effect), " → ", terminal.status(effect))
     if not any(side.messages or side.values or side.effects for _, _, side in sides):
-        out.print("No message, value or effect differs.")
+        write("No message, value or effect differs.")
 
 
-def print_effects(effects: Iterable[Effect]) -> None:
-    out = console()
-    for effect in effects:
-        (verdict := terminal.status(effect)).pad_right(max(_STATUS_CELLS - verdict.cell_len, 0))
-        stamp = f"{printable(effect.id)}  {when(effect.history[-1].at)}  "
-        out.print(Text.assemble((stamp, "dim"), verdict, "  ", terminal.call(effect)))
-        if effect.error:
-            out.print(f"{'':{len(stamp)}}{brief(effect.error)}", style="dim")
+def print_summary(effect: Effect) -> None:
+    (verdict := terminal.status(effect)).pad_right(max(_STATUS_CELLS - verdict.cell_len, 0))
+    stamp = f"{printable(effect.id)}  {when(effect.history[-1].at)}  "
+    write((stamp, "dim"), verdict, "  ", terminal.call(effect))
+    if effect.error:
+        write(f"{'':{len(stamp)}}{brief(effect.error)}", style="dim")
 
 
 def print_audit(effects: Iterable[Effect]) -> None:
-    out, counts, flagged = console(), Counter[str](), 0
-
-    def counted(effect: Effect) -> Effect:
-        nonlocal flagged
-        counts[effect.status] += 1
-        flagged += effect.flagged
-        return effect
-
-    for run, group in groupby(map(counted, effects), key=lambda effect: effect.run):
-        out.print(Text.assemble((f"Effects of run {printable(run)}", "bold"), " (times in UTC)"))
-        print_effects(group)
-        out.print()
-    out.print(f"In all: {terminal.tally(counts)}. Flagged: {flagged}." if counts else "No effects.")
+    counts, flagged = Counter[str](), 0
+    for run, group in groupby(effects, key=lambda effect: effect.run):
+        write((f"Effects of run {printable(run)}", "bold"), " (times in UTC)")
+        for effect in group:
+            print_summary(effect)
+            counts[effect.status] += 1
+            flagged += effect.flagged
+        write()
+    write(f"In all: {terminal.tally(counts)}. Flagged: {flagged}." if counts else "No effects.")
 
 
 def print_tree(ledger: Ledger, run: str) -> None:
-    out, digits = console(), len(str(ledger.runs(run)[0].events - 1))
-    out.print(Text(f"Run {printable(run)}", "bold"))
+    digits = len(str(ledger.runs(run)[0].events - 1))
+    write(f"Run {printable(run)}", style="bold")
     for line in tree.lines(ledger, run):
         indent = "│ " * min(line.depth, _DEEPEST_INDENT)
         if line.opens_branch:
-            out.print(Text(f"{'':>{digits}} {indent[:-2]}├─┐ abandoned", "dim"))
+            write(f"{'':>{digits}} {indent[:-2]}├─┐ abandoned", style="dim")
         mark = "·" if not line.event.on_branch else "○" if line.abandoned else "●"
         label, text, said = line.caption
         body = Text.assemble((label, "bold"), text, style="dim" if line.abandoned else "")
         verdict = terminal.status(line.effect) if line.effect else Text(said)
-        terminal.print_line(out, f"{line.event.offset:>{digits}} {indent}{mark} ", body, verdict)
+        terminal.write_fitted(f"{line.event.offset:>{digits}} {indent}{mark} ", body, verdict)
 
 
 def print_needs(needs: Iterable[Need], options: Sequence[str]) -> None:
-    out, counts = console(), Counter[str]()
+    counts = Counter[str]()
     for need in needs:
         effect = need.effect
         counts[need.kind] += 1
-        out.print(Text.assemble((f"{need.kind.upper()}  ", "bold red"), terminal.call(effect)))
+        write((f"{need.kind.upper()}  ", "bold red"), terminal.call(effect))
         about = f"effect {effect.id} of run {effect.run}, {effect.status}"
-        out.print(f"  {printable(about)} since {when(effect.history[-1].at)} UTC", style="dim")
+        write(f"  {printable(about)} since {when(effect.history[-1].at)} UTC", style="dim")
         if effect.error:
-            out.print(f"  {brief(effect.error, 500)}")
-        out.print(f"  {need.why}")
+            write(f"  {brief(effect.error, 500)}")
+        write(f"  {need.why}")
         for command in need.commands(*options):
-            out.print(f"    {printable(command)}", style="cyan")
-        out.print()
-    out.print(f"Unresolved: {terminal.tally(counts)}." if counts else "Nothing is unresolved.")
+            write(f"    {printable(command)}", style="cyan")
+        write()
+    write(f"Unresolved: {terminal.tally(counts)}." if counts else "Nothing is unresolved.")
 
 
-def print_report(report: Report, *, done: bool, aside: bool = False) -> None:
-    out = console(stderr=aside)
+def print_report(report: Report, *, done: bool) -> None:
     verb = "Backtracked" if done else "This would backtrack"
-    out.print(Text(f"{verb} to offset {report.target}.", "bold"))
+    write(f"{verb} to offset {report.target}.", style="bold")
     groups = (
         ("Undone:", "It would undo:", report.undone),
         ("Discarded:", "It would discard, unsent:", report.discarded),
@@ -220,34 +202,32 @@ def print_report(report: Report, *, done: bool, aside: bool = False) -> None:
     )
     for past, future, effects in groups:
         if effects:
-            out.print(past if done else future)
+            write(past if done else future)
         for each in effects:
-            out.print(Text.assemble(f"  {printable(each.id)}  ", terminal.call(each)))
+            write(f"  {printable(each.id)}  ", terminal.call(each))
             if each.flagged and each.error:
-                out.print(f"    {each.status}: {brief(each.error)}", style="dim")
+                write(f"    {each.status}: {brief(each.error)}", style="dim")
     if not any(effects for _, _, effects in groups):
-        out.print("No effect is touched.")
+        write("No effect is touched.")
 
 
 def print_finding(finding: Finding) -> None:
     """A finding that agrees with the log is not printed."""
     if finding.verdict in ("drifted", "unknown"):
-        out, effect = console(), finding.effect
-        verdict = Text(f"{finding.verdict.upper()}  ", "bold red")
-        out.print(Text.assemble(verdict, terminal.call(effect)))
+        effect = finding.effect
+        write((f"{finding.verdict.upper()}  ", "bold red"), terminal.call(effect))
         about = f"The log has effect {effect.id} of run {effect.run} as {effect.status}."
-        out.print(f"  {printable(about)}\n  Its check: {brief(finding.detail, 500)}")
+        write(f"  {printable(about)}\n  Its check: {brief(finding.detail, 500)}")
 
 
 def print_stats(stats: Stats) -> None:
-    out = console()
     if not stats.by_tag:
-        out.print("No runs.")
+        write("No runs.")
         return
     tables = (stats.tag, stats.by_tag), ("checkpoint", stats.by_checkpoint), ("tool", stats.by_tool)
     for title, rows in tables:
-        out.print(_table(printable(title), rows), soft_wrap=False)
-        out.print()
+        terminal.console(sys.stdout).print(_table(printable(title), rows), soft_wrap=False)
+        write()
 
 
 def _table(title: str, rows: Sequence[Totals]) -> Table:

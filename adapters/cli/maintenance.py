@@ -13,6 +13,7 @@ import typer
 from ledger import Erasure, InvalidValue, Ledger, Purge
 from ledger.adapters.cli import options, output
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, Tags, Yes
+from ledger.adapters.cli.output import say
 from ledger.adapters.views import references
 from ledger.adapters.views.stores import open_existing
 from ledger.adapters.views.words import count, spans
@@ -45,7 +46,7 @@ def verify(
         print(output.as_json(output.merged(found, ok=found.ok)))
     else:
         for problem in found.problems:
-            output.say(problem)
+            say(problem)
         size = f"{count(found.events, 'event')} in {count(len(found.heads), 'run')}"
         against = "" if kept is None else f", against {count(len(kept), 'kept head')}"
         verdict = "All is well" if found.ok else count(len(found.problems), "problem")
@@ -88,7 +89,7 @@ def restored(db: Db, by: By = None, as_json: AsJson = False) -> None:
         return
     print(f"{count(len(doubts), 'effect')} may have been sent or undone since the backup.")
     for effect in doubts:
-        output.say(f"  {effect.id}  {effect.run}  {effect.tool}  {effect.status}")
+        say(f"  {effect.id}  {effect.run}  {effect.tool}  {effect.status}")
     if doubts:
         print("A worker settles those that it can. `ledger resolve` takes your word on the rest.")
 
@@ -117,7 +118,7 @@ def export(
         total = sum(e.events for e in ledger.runs(tags=tags) if not runs or e.name in runs)
         with output.progress("Exporting", total) as advance:
             names = ledger.export_runs(to or sys.stdout, runs or None, tags=tags, progress=advance)
-    output.say(f"Exported {count(len(names), 'run')}.", aside=True)
+    say(f"Exported {count(len(names), 'run')}.", aside=True)
 
 
 def import_(
@@ -171,8 +172,7 @@ def erase(
         if not (dry_run or yes):
             foreseen = act(dry_run=True)
             if (foreseen.events or foreseen.claimed) and not _is_refused(foreseen, force, once):
-                draw(foreseen, done=False, aside=as_json)
-                output.confirm("Erase? It cannot be undone.")
+                output.confirm(foreseen, draw, as_json, "Erase? It cannot be undone.")
         erasure = act(dry_run=dry_run)
     output.show(erasure, partial(draw, done=not dry_run), as_json, dry_run=dry_run)
     _mention_vacuum(db, is_due=bool(erasure.events) and not dry_run)
@@ -183,8 +183,7 @@ def _is_refused(erasure: Erasure, force: bool, once: str | None) -> bool:
     return bool((erasure.needed and not force) or (erasure.claimed and not once))
 
 
-def _print_erasure(erasure: Erasure, once: str | None, *, done: bool, aside: bool = False) -> None:
-    say = partial(output.say, aside=aside)
+def _print_erasure(erasure: Erasure, once: str | None, *, done: bool = False) -> None:
     total = sum(map(len, erasure.events.values()))
     size = f"{count(total, 'event')} and {count(erasure.blobs, 'blob')}"
     matches = total or erasure.claimed
@@ -224,15 +223,13 @@ def purge(
     with open_existing(db, read_only=dry_run) as ledger:
         act = partial(ledger.purge, before, tags=tags, once=once, paused=paused)
         if not (dry_run or yes) and (foreseen := act(dry_run=True)).runs:
-            _print_purge(foreseen, done=False, aside=as_json)
-            output.confirm("Purge? It cannot be undone.")
+            output.confirm(foreseen, _print_purge, as_json, "Purge? It cannot be undone.")
         purged = act(dry_run=dry_run)
     output.show(purged, partial(_print_purge, done=not dry_run), as_json, dry_run=dry_run)
     _mention_vacuum(db, is_due=bool(purged.runs) and not dry_run)
 
 
-def _print_purge(purged: Purge, *, done: bool, aside: bool = False) -> None:
-    say = partial(output.say, aside=aside)
+def _print_purge(purged: Purge, *, done: bool = False) -> None:
     size = f"{count(len(purged.runs), 'run')} with {count(purged.events, 'event')}"
     say(f"{'Purged' if done else 'This would purge'} {size}.")
     for name in purged.runs:
@@ -243,4 +240,4 @@ def _print_purge(purged: Purge, *, done: bool, aside: bool = False) -> None:
 
 def _mention_vacuum(db: str, *, is_due: bool) -> None:
     if is_due and db.startswith(("postgres://", "postgresql://", "postgresql+")):
-        output.say("PostgreSQL's files keep the old rows until `ledger vacuum`.", aside=True)
+        say("PostgreSQL's files keep the old rows until `ledger vacuum`.", aside=True)

@@ -7,7 +7,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -101,8 +101,10 @@ def progress(verb: str, total: int | None) -> Iterator[Callable[[int], None]]:
         yield partial(bar.advance, bar.add_task(verb, total=total))
 
 
-def confirm(question: str) -> None:
-    """Return only on a yes."""
+def confirm(foreseen: T, draw: Callable[[T], None], wants_json: bool, question: str) -> None:
+    """Draw what would happen, clear of any JSON, and return only on a yes."""
+    with redirect_stdout(sys.stderr if wants_json else sys.stdout):
+        draw(foreseen)
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     if not (answer := sys.stdin.readline()):
         raise InvalidValue("Nobody is there to answer. Pass --yes to go ahead, or --dry-run.")

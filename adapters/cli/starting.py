@@ -13,9 +13,8 @@ import typer
 
 from ledger import Ledger, NotAllowed
 from ledger.adapters.cli import options
-from ledger.adapters.cli.loading import load_optional
 from ledger.adapters.cli.options import By, Db, Redact
-from ledger.adapters.cli.toolkit import Toolkit
+from ledger.adapters.cli.toolkit import Toolkit, load
 from ledger.adapters.experiment.tasks import TASKS
 from ledger.extras import require
 
@@ -100,7 +99,7 @@ def mcp(
     from ledger.adapters.mcp.stdio import serve
 
     with redirect_stdout(sys.stderr):  # What a module prints must not reach the host.
-        function = load_optional(redact)
+        function = load(redact)
     asyncio.run(serve(db, run, ServerPolicy(policy), command, function, destination))
 
 

@@ -1,9 +1,9 @@
 """The console, and the pieces that printed lines are made of."""
 
-import io
 import sys
 from collections.abc import Mapping
-from typing import Any
+from functools import cache
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.text import Text
@@ -21,17 +21,18 @@ _COLOURS = {
 _PIPE_WIDTH = 120
 
 
-def console(*, stderr: bool = False) -> Console:
+@cache
+def console(stream: TextIO) -> Console:
     """It breaks no line, so that a command can be copied and a record found with grep."""
-    width = None if sys.stdout.isatty() else _PIPE_WIDTH
+    width = None if stream.isatty() else _PIPE_WIDTH
     return Console(
-        markup=False, highlight=False, emoji=False, soft_wrap=True, width=width, stderr=stderr
+        file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True, width=width
     )
 
 
-def tolerate_any_encoding() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+def write(*parts: str | Text | tuple[str, str], style: str = "") -> None:
+    """Print one line. A part may be a pair of a text and its own style."""
+    console(sys.stdout).print(Text.assemble(*parts, style=style))
 
 
 def call(effect: Effect) -> Text:
@@ -50,8 +51,9 @@ def tally(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def print_line(out: Console, prefix: str, body: Text, verdict: Text) -> None:
+def write_fitted(prefix: str, body: Text, verdict: Text) -> None:
     """The verdict is what matters most, so it is the body that gets cut to fit."""
     verdict = Text(" → ") + verdict if verdict else verdict
-    body.truncate(max(out.width - len(prefix) - verdict.cell_len, 20), overflow="ellipsis")
-    out.print(Text.assemble((prefix, "dim"), body, verdict), soft_wrap=True)
+    room = console(sys.stdout).width - len(prefix) - verdict.cell_len
+    body.truncate(max(room, 20), overflow="ellipsis")
+    write((prefix, "dim"), body, verdict)

@@ -1,8 +1,10 @@
-"""The options of the commands that run users' tools."""
+"""The options that name users' code, and loading it."""
 
 import dataclasses
 import functools
 import inspect
+import pkgutil
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,26 @@ from typing import Any
 from ledger import Effect, InvalidValue, Ledger, NotAllowed, Tool
 from ledger import tools as ready_made
 from ledger.adapters.cli import options
-from ledger.adapters.cli.loading import load, load_optional
 from ledger.adapters.views import commands
 from ledger.adapters.views.stores import open_existing
+
+
+def load(reference: str | None) -> Any:
+    """What `module:name` names. The current folder is searched first, as by `python -m`."""
+    if reference is None:
+        return None
+    module, _, name = reference.rpartition(":")
+    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+        raise InvalidValue(
+            f"{reference!r} must be a module and a name in it, such as shop:tools for the "
+            "variable `tools` in ./shop.py."
+        )
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    try:
+        return pkgutil.resolve_name(reference)
+    except Exception as error:
+        raise InvalidValue(f"Cannot load {reference}. {type(error).__name__}: {error}") from error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +60,7 @@ class Toolkit:
             if not all(isinstance(each, Tool) for each in found):
                 raise InvalidValue(f"{reference} must be a @tool, a list of them, or a kit.")
             tools += found
-        deps, redact = load_optional(self.deps), load_optional(self.redact)
-        return {"tools": tools, "deps": deps, "redact": redact}
+        return {"tools": tools, "deps": load(self.deps), "redact": load(self.redact)}
 
     def _workspace_tools(self) -> list[Tool]:
         if self.workspace:
