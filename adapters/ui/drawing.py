@@ -1,8 +1,7 @@
 """A run as it is drawn: a window on its tree, with *rails* that join the lines."""
 
 from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ledger import Event, Ledger, UnknownCheckpoint
@@ -26,19 +25,18 @@ class DrawnLine(NamedTuple):
 
 
 class Window(NamedTuple):
-    """`earlier` and `later` count the lines beyond it. `before` and `after` are the nearest."""
+    """`earlier` and `later` are the lines beyond it."""
 
     rows: list[DrawnLine]
-    earlier: int
-    later: int
-    before: Line | None
-    after: Line | None
+    earlier: list[Line]
+    later: list[Line]
 
 
 class Drawing:
     def __init__(self, ledger: Ledger, run: str) -> None:
         self.events = ledger.events(run)
         self.lines = list(tree.lines(ledger, run, self.events))
+        self._by_offset = {line.event.offset: line for line in self.lines}
         self.effects = {line.effect.id: line.effect for line in self.lines if line.effect}
         self.tally = Counter(word for each in self.effects.values() for word in status_words(each))
         self.head = self.position(len(self.events) - 1)
@@ -59,35 +57,29 @@ class Drawing:
             offset -= 1
         return offset
 
+    def path_from(self, offset: int) -> Iterator[Event]:
+        """The event there, then its ancestors."""
+        return self.events[offset].walk_back(self.events)
+
     def line_of(self, event: Event) -> Line:
         """The line that stands for an event: its own, its effect's, or the last before it."""
-        drawn = self._by_offset
-        if event.offset not in drawn and event.effect in self.effects:
-            event = self.events[self.effects[event.effect].offset]
-        return next(drawn[e.offset] for e in event.walk_back(self.events) if e.offset in drawn)
-
-    @cached_property
-    def _by_offset(self) -> dict[int, Line]:
-        return {line.event.offset: line for line in self.lines}
+        drawn, offset = self._by_offset, event.offset
+        if offset not in drawn and event.effect in self.effects:
+            offset = self.effects[event.effect].offset
+        return next(drawn[each.offset] for each in self.path_from(offset) if each.offset in drawn)
 
     def window(self, chosen: Line, words: Sequence[str]) -> Window:
         """With `words`, it holds only the lines that match, and has no rails between them."""
         lines = [each for each in self.lines if matches(each, words)] if words else self.lines
         index = next((index for index, each in enumerate(lines) if each is chosen), 0)
         start = max(index // BLOCK - 1, 0) * BLOCK
-        stop = min(start + 3 * BLOCK, len(lines))
+        stop = start + 3 * BLOCK
         following = [*lines[start + 1 : stop + 1], None]
         rows = [
             DrawnLine(line, _x(0), "", "") if words else _row(line, after)
             for line, after in zip(lines[start:stop], following, strict=False)
         ]
-        return Window(
-            rows,
-            start,
-            len(lines) - stop,
-            lines[start - 1] if start else None,
-            lines[stop] if stop < len(lines) else None,
-        )
+        return Window(rows, lines[:start], lines[stop:])
 
 
 def _x(depth: int) -> int:

@@ -1,7 +1,6 @@
 """One run: its tree, and beside it one of four views of the chosen point."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
@@ -11,9 +10,8 @@ from flask import render_template
 from ledger import Event, Ledger, LedgerError, RunInfo
 from ledger.adapters.ui import query
 from ledger.adapters.ui.drawing import Drawing
-from ledger.adapters.views import conversation, filediff
+from ledger.adapters.views import commands, conversation, filediff, references
 from ledger.adapters.views.needs import count_by_run, with_need
-from ledger.adapters.views.preview import preview
 from ledger.log.lifecycle import UNDER_WAY
 
 VIEWS = ("event", "conversation", "state", "backtrack")
@@ -49,13 +47,11 @@ class RunPage:
         event, following = drawing.event(at, words), at is None and not words
         line = drawing.line_of(event)
         position = drawing.head if following else drawing.position(event.offset)
-        views: dict[str, Callable[[], dict[str, Any]]] = {
+        views = {
             "event": partial(self._event, drawing, event, descendants),
             "conversation": partial(self._conversation, drawing, position),
             "state": partial(self._state, run.name, position),
-            "backtrack": lambda: preview(
-                self.ledger, run, drawing.events, drawing.head, position
-            )._asdict(),
+            "backtrack": partial(self._backtrack, run, drawing, position),
         }
         try:
             shown = views[view]()
@@ -91,19 +87,25 @@ class RunPage:
             return {}
         effect, need = with_need(self.ledger, effect)
         files = list(islice(filediff.diffs(effect), MAX_FILES + 1))
-        return {
-            "effect": effect,
-            "need": need,
-            "files": files[:MAX_FILES],
-            "more": files[MAX_FILES:],
-        }
+        return {"effect": effect, "need": need, "files": files, "most_files": MAX_FILES}
 
     def _conversation(self, drawing: Drawing, position: int) -> dict[str, Any]:
-        newest_first = list(drawing.events[position].walk_back(drawing.events))
-        page = query.page_of(conversation.spoken(newest_first), TURNS_A_PAGE)
+        page = query.page_of(conversation.spoken(drawing.path_from(position)), TURNS_A_PAGE)
         turns = [turn for each in page.items[::-1] for turn in conversation.turns(each)]
         return {"page": page, "turns": turns}
 
     def _state(self, run: str, position: int) -> dict[str, Any]:
         values = self.ledger.state(run, position).values
         return {"page": query.page_of(list(values.items()), VALUES_A_PAGE)}
+
+    def _backtrack(self, run: RunInfo, drawing: Drawing, position: int) -> dict[str, Any]:
+        """What a backtrack would do, to effects and to messages, and the command that does it."""
+        now, then = (
+            {each.offset for each in drawing.path_from(end) if each.kind == "appended"}
+            for end in (drawing.head, position)
+        )
+        report = self.ledger.preview(run.name, position, reason="WHY")
+        offset = references.spell_offset(report.target, references.labels_of(self.ledger, run.name))
+        flags = [*commands.tool_flags(run, [*report.undone, *report.flagged]), "--reason", "WHY"]
+        command = commands.line("backtrack", [run.name, offset], flags)
+        return {"report": report, "dropped": now - then, "regained": then - now, "command": command}

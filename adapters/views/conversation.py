@@ -1,7 +1,7 @@
 """The messages and notices on one path, as a person reads them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ class ShownTurn(NamedTuple):
     parts: list[Any]
 
 
-def spoken(path: Sequence[Event]) -> list[Event]:
+def spoken(path: Iterable[Event]) -> list[Event]:
     said = (each for each in path if each.kind in KINDS)
     return [e for e in said if e.kind != "notified" or e.erased or e.content.get("text")]
 

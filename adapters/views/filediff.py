@@ -5,6 +5,7 @@ they match the digest that was logged, so an erased or redacted text never passe
 """
 
 import difflib
+import io
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,7 +18,7 @@ from pydantic import BaseModel
 from ledger import BlobMissing, Effect, NotApplied, Status
 from ledger.adapters.views.words import printable
 from ledger.tools.files.nodes import Node
-from ledger.tools.files.text import replace_once
+from ledger.tools.files.text import decode, replace_once
 
 ChangeKind = Literal["created", "changed", "deleted", "moved"]
 
@@ -143,8 +144,6 @@ def _hunks(old: bytes, new: bytes) -> list[str]:
 
 def _split(data: bytes) -> list[str]:
     """At line feeds only, as `diff` does, so that a change of line endings shows."""
-    if b"\0" not in data:
-        with suppress(UnicodeError):
-            *whole, rest = data.decode().split("\n")
-            return [f"{line}\n" for line in whole] + ([rest] if rest else [])
+    with suppress(NotApplied):
+        return io.StringIO(decode(data, ""), newline="\n").readlines()
     raise _NoText("not UTF-8 text")

@@ -107,10 +107,8 @@ def _occurrences(log: Iterable[Event], failed: Collection[str]) -> Iterator[_Occ
         elif event.kind == "ledger.agent.step":
             is_failure = content["outcome"] == "failure"
             if content.get("attempted") or is_failure or "loop" in content:
-                tool = content["tool"]
-                yield _Occurrence(
-                    event.at, checkpoint, tool, False, is_failure, content.get("loop")
-                )
+                tool, loop = content["tool"], content.get("loop")
+                yield _Occurrence(event.at, checkpoint, tool, failed=is_failure, loop=loop)
         elif not has_steps:
             tool = content.get("tool", NONE)
             is_failure = event.kind == "answered" and content.get("status") != Status.APPLIED
