@@ -93,7 +93,7 @@ class Smtp(Kit):
             self._sender = _address(address)
         except (TypeError, ValueError) as error:
             raise InvalidTool(f"sender= cannot be {sender!r}: {error}.") from None
-        self._from = formataddr((name, self._sender))
+        self._from, self._domain = formataddr((name, self._sender)), self._sender.partition("@")[2]
         self._host, self._port = host, _PORTS[security] if port is None else port
         check_positive(65535, port=self._port)
         check_positive(timeout=timeout)
@@ -114,21 +114,20 @@ class Smtp(Kit):
             cc: Addresses = [],  # noqa: B006  Pydantic copies it.
         ) -> dict[str, Any]:
             """Send a plain-text mail. It cannot be taken back."""
-            id = f"<{effect.key}@{self._sender.partition('@')[2]}>"
+            id = f"<{effect.key}@{self._domain}>"
             message = self._compose(id, to, cc, subject, body)
             return self._send(id, list(dict.fromkeys([*to, *cc])), message)
 
         self.tools = [send_mail]
 
     def _compose(self, id: str, to: list[str], cc: list[str], subject: str, body: str) -> bytes:
-        is_plain = subject.isascii() and "=?" not in subject
+        if not subject.isascii() or "=?" in subject:
+            subject = Header(subject, "utf-8", header_name="Subject").encode()
         headers = {
             "From": self._from,
             "To": ",\n ".join(to),
             "Cc": ",\n ".join(cc),
-            "Subject": subject
-            if is_plain
-            else Header(subject, "utf-8", header_name="Subject").encode(),
+            "Subject": subject,
             "Date": formatdate(usegmt=True),
             "Message-ID": id,
         }
@@ -179,10 +178,7 @@ class Smtp(Kit):
 
     def _connect(self) -> smtplib.SMTP:
         # Without a local_hostname, smtplib would wait for DNS to find one.
-        common: dict[str, Any] = {
-            "timeout": self._timeout,
-            "local_hostname": self._sender.partition("@")[2],
-        }
+        common: dict[str, Any] = {"timeout": self._timeout, "local_hostname": self._domain}
         if self._security == "tls":
             return smtplib.SMTP_SSL(self._host, self._port, context=self._tls(), **common)
         return smtplib.SMTP(self._host, self._port, **common)

@@ -66,14 +66,5 @@ class Workspace(Kit):
         ]
         if shell:
             baseline = Baseline(top, walker, max_saved_bytes, max_baseline_bytes)
-            tools.append(
-                shell_tool(
-                    top,
-                    baseline,
-                    confined=confined,
-                    timeout=timeout,
-                    env=env,
-                    max_saved_bytes=max_saved_bytes,
-                )
-            )
+            tools.append(shell_tool(top, baseline, confined=confined, timeout=timeout, env=env))
         self.tools = [each.replace(destination=self.destination) for each in tools]

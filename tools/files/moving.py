@@ -3,7 +3,7 @@
 import json
 import operator
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any
 
 from ledger import Effect, NotApplied, Tool, UndoConflict, tool
 from ledger.tools.files import nodes
@@ -17,7 +17,7 @@ from ledger.tools.files.writing import (
     planned_name,
     remove_empty_folders,
 )
-from ledger.tools.kit import COPY_MISSING, failure_is_doubt, is_settled
+from ledger.tools.kit import failure_is_doubt, is_settled
 
 MAX_HASHED_BYTES = 64 * 2**20
 """A larger file is known by its size and time. Logged fingerprints depend on this."""
@@ -30,13 +30,6 @@ class _MovePlan:
     destination: str
     folders: list[str]
     fingerprints: list[str]
-
-    @classmethod
-    def of(cls, root: Root, effect: Effect) -> Self:
-        if effect.saved is None:
-            raise UndoConflict(COPY_MISSING)
-        root.check_same(effect.saved["root"])
-        return cls(**effect.saved)
 
     def __str__(self) -> str:
         return f"Moved {self.source} to {self.destination}."
@@ -76,12 +69,12 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
 
     def to_check(effect: Effect) -> _MovePlan:
         with failure_is_doubt():
-            return _MovePlan.of(root, effect)
+            return _MovePlan(**root.checked(effect.saved))
 
     @tool(target=both_ends, lag=0, decision=True)
     def move_file(source: str, destination: str, effect: Effect) -> str:
         """Move or rename a file, link or folder. Give its whole new path, which must be free."""
-        move = _MovePlan.of(root, effect)
+        move = _MovePlan(**root.checked(effect.saved))
         try:
             with failure_is_not_applied(source):
                 outermost = [*move.folders, move.destination][0]
@@ -124,7 +117,7 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
 
     @move_file.undo
     def move_back(effect: Effect) -> None:
-        move = _MovePlan.of(root, effect)
+        move = _MovePlan(**root.checked(effect.saved))
         with failure_is_not_applied(move.destination):
             is_reachable = root.reaches(move.source)
             if not (is_reachable and is_only_at(move.destination, move.source, move, effect)):

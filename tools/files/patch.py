@@ -16,7 +16,7 @@ from ledger import Effect, InDoubt, NotApplied, Status, UndoConflict
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.root import Root, caseless, lstat
-from ledger.tools.kit import COPY_MISSING, is_settled, read_copy
+from ledger.tools.kit import is_settled, read_copy
 
 Side = Literal["before", "after", "neither"]
 
@@ -46,12 +46,9 @@ class Patch:
 
     @classmethod
     def from_json(cls, root: Root, saved: dict[str, Any] | None) -> Self:
-        if saved is None:
-            raise UndoConflict(COPY_MISSING)
-        root.check_same(saved["root"])
         changes = {
             name: PathChange(*(node and Node(**node) for node in pair))
-            for name, pair in saved["changes"].items()
+            for name, pair in root.checked(saved)["changes"].items()
         }
         return cls(root, changes)
 

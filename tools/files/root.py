@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ledger import Effect, NotApplied, UndoConflict
+from ledger.tools.kit import COPY_MISSING
 
 MAX_PATH_CHARS = 4096
 
@@ -75,11 +77,10 @@ class Root:
         folder, last = (path, "") if follow or path.name == ".." else (path.parent, path.name)
         with failure_is_not_applied(given):
             real = os.path.realpath(folder)
-        if real != os.path.realpath(real) or os.path.islink(real):  # noqa: PTH114
-            raise NotApplied(f"{given!r} goes through a loop of links.")
-        if not (path := Path(real, last)).is_relative_to(self.path):
-            raise NotApplied(f"{given!r} leads outside the workspace. Give a path inside it.")
-        with failure_is_not_applied(given):
+            if real != os.path.realpath(real) or os.path.islink(real):  # noqa: PTH114
+                raise NotApplied(f"{given!r} goes through a loop of links.")
+            if not (path := Path(real, last)).is_relative_to(self.path):
+                raise NotApplied(f"{given!r} leads outside the workspace. Give a path inside it.")
             if StoreFiles(effect).owns(str(path), lstat(path)):
                 raise NotApplied(f"{given!r} is the ledger's own store, which no tool may touch.")
             return self.as_on_disk(self.name_of(path))
@@ -124,12 +125,16 @@ class Root:
             missing.append(folder)
         raise NotApplied("The workspace's folder is gone.")
 
-    def check_same(self, logged: str) -> None:
-        if logged not in (self.destination, str(self.path)):
+    def checked(self, saved: dict[str, Any] | None) -> dict[str, Any]:
+        """What an effect saved, if that is still in the log and was made in this folder."""
+        if saved is None:
+            raise UndoConflict(COPY_MISSING)
+        if saved["root"] not in (self.destination, str(self.path)):
             raise UndoConflict(
-                f"It was made in {logged}. Register a Workspace of that folder, or if the folder "
-                "has moved here, give that path as destination=."
+                f"It was made in {saved['root']}. Register a Workspace of that folder, or if the "
+                "folder has moved here, give that path as destination=."
             )
+        return saved
 
 
 def caseless(name: str) -> str:

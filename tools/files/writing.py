@@ -140,9 +140,8 @@ class _FileWriter:
         if old is not None:
             effect.put_blob(old)
         changes = {folder: PathChange(None, Node("folder")) for folder in folders}
-        changes[name] = PathChange(
-            before, replace(like, size=len(new), digest=nodes.digest_of(new))
-        )
+        after = replace(like, size=len(new), digest=nodes.digest_of(new))
+        changes[name] = PathChange(before, after)
         return Patch(self.root, changes).as_json()
 
     def put(self, effect: Effect, compose: Compose) -> str:
@@ -227,9 +226,8 @@ class _FileWriter:
         if is_settled(effect):
             patch.confirm("after")
             return f"Deleted {name}."
-        if self.root.reaches(name) and (
-            lstat(nodes.temp_path(path, effect.key)) or not lstat(path)
-        ):
+        set_aside = nodes.temp_path(path, effect.key)
+        if self.root.reaches(name) and (lstat(set_aside) or not lstat(path)):
             return self._finish_delete(name, effect)
         if self._is_whole(patch, name):
             raise NotApplied(f"It was interrupted before {name!r} was deleted.")

@@ -122,17 +122,8 @@ class Api:
     def tool(self, function: Callable[..., Request] | None = None, /, **options: Any) -> Any:
         """Like `@tool`, with the same options. The function only builds the request."""
 
-        def write(build: Callable[[], Request], effect: Effect) -> Any:
-            return self._write(build, effect.key, effect, Status.IN_DOUBT)
-
-        def read(build: Callable[[], Request], effect: Effect) -> Any:
-            try:
-                return self._send(build, None).unwrap()
-            except InDoubt as error:  # A read is always safe to repeat.
-                raise NotApplied(str(error), retry=True, after=error.after) from None
-
         def declare(function: Callable[..., Request]) -> Tool:
-            body = read if options.get("read_only") else write
+            body = self._read if options.get("read_only") else self._write
             usual: dict[str, Any] = {
                 "idempotent": self._key_lifetime or False,
                 "destination": self.destination,
@@ -150,11 +141,7 @@ class Api:
                 f"A doubtful undo of {of.name} would be sent again, but this Api does not honour "
                 "keys for as long. Give it keys=, or lower the tool's idempotent=."
             )
-
-        def undo(build: Callable[[], Request], effect: Effect) -> Any:
-            return self._write(build, effect.undo_key, effect, Status.UNDO_IN_DOUBT)
-
-        return _hook(of.undo, undo)
+        return _hook(of.undo, partial(self._write, undoing=True))
 
     def check(self, of: Tool) -> Callable[[F], F]:
         """Like `@tool.check`. A 2xx says that it happened, and a 404 that it did not.
@@ -188,8 +175,15 @@ class Api:
             raise InDoubt(said) if is_unproven else UndoConflict(said)
         raise NotApplied(said)
 
-    def _write(self, build: Callable[[], Request], key: str, effect: Effect, doubt: Status) -> Any:
-        answer = self._send(build, key)
+    def _read(self, build: Callable[[], Request], effect: Effect) -> Any:
+        try:
+            return self._send(build, None).unwrap()
+        except InDoubt as error:  # A read is always safe to repeat.
+            raise NotApplied(str(error), retry=True, after=error.after) from None
+
+    def _write(self, build: Callable[[], Request], effect: Effect, *, undoing: bool = False) -> Any:
+        answer = self._send(build, effect.undo_key if undoing else effect.key)
+        doubt = Status.UNDO_IN_DOUBT if undoing else Status.IN_DOUBT
         may_be_running = any(each.status == doubt for each in effect.history)
         if answer.status == 409 and isinstance(answer.problem, InDoubt) and not may_be_running:
             raise NotApplied(str(answer.problem), retry=True, after=answer.problem.after)
@@ -225,7 +219,7 @@ class Api:
             if response.status_code == 202 and key and self._done_on_202:
                 problem = None
             try:
-                body = scrub(self._read(response), secrets)
+                body = scrub(self._body_of(response), secrets)
             except Exception as error:  # Without the body of a success, no undo could be made.
                 raise problem or InDoubt(
                     f"The server answered {response.status_code}, but its body could not be read "
@@ -251,7 +245,7 @@ class Api:
         url.shown = self._address + request.path
         return built
 
-    def _read(self, response: httpx.Response) -> Any:
+    def _body_of(self, response: httpx.Response) -> Any:
         data, deadline = bytearray(), time.monotonic() + self._timeout
         for chunk in response.iter_bytes():
             data += chunk

@@ -9,10 +9,12 @@ import sqlite3
 import stat
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ledger import Effect
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.root import Root, StoreFiles
@@ -58,8 +60,8 @@ def signature_of(path: Path) -> set[object]:
 class Baseline:
     """The latest scan, and copies of its files. Only one thread may use it at a time."""
 
-    def __init__(self, root: Root, walker: Walker, max_file_bytes: int, max_bytes: int) -> None:
-        self._root, self._walker, self._max_file_bytes = root, walker, max_file_bytes
+    def __init__(self, root: Root, walker: Walker, max_saved_bytes: int, max_bytes: int) -> None:
+        self._root, self._walker, self._max_saved_bytes = root, walker, max_saved_bytes
         self._room = max_bytes
         self._sizes: dict[str, int] = {}
         self._copies = sqlite3.connect("", check_same_thread=False)
@@ -92,7 +94,7 @@ class Baseline:
     def _keep(self, name: str, found: os.stat_result) -> Node:
         path, data = self._root / name, None
         was_read = self.last and name in self.last.seen and self.last.seen[name].node.digest
-        fits = found.st_size <= self._max_file_bytes and (was_read or found.st_size <= self._room)
+        fits = found.st_size <= self._max_saved_bytes and (was_read or found.st_size <= self._room)
         if nodes.kind_of(found) == "file" and fits:
             with suppress(PermissionError):
                 data = nodes.read_bytes(path)
@@ -104,10 +106,28 @@ class Baseline:
             self._room -= node.size
         return node
 
-    def copy_of(self, node: Node) -> bytes | None:
+    def saver(self, effect: Effect) -> Callable[[str, Node], bool]:
+        """A function that puts a file's contents in the log, while the effect has room for them."""
+        room = self._max_saved_bytes
+
+        def save(name: str, node: Node) -> bool:
+            nonlocal room
+            if node.size > room or not node.digest or (data := self._contents(name, node)) is None:
+                return False
+            room -= node.size
+            effect.put_blob(data)
+            return True
+
+        return save
+
+    def _contents(self, name: str, node: Node) -> bytes | None:
         query = "SELECT data FROM copies WHERE digest = ?"
-        row = self._copies.execute(query, (node.digest,)).fetchone()
-        return bytes(row[0]) if row else None
+        if row := self._copies.execute(query, (node.digest,)).fetchone():
+            return bytes(row[0])
+        with suppress(OSError):  # There was no room for a copy, but the file may be unchanged.
+            if nodes.digest_of(data := nodes.read_bytes(self._root / name)) == node.digest:
+                return data
+        return None
 
     def drop_old_copies(self) -> None:
         current = {each.node.digest for each in self.last.seen.values()} if self.last else set()

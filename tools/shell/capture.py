@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
@@ -11,16 +10,13 @@ from ledger.tools.files.root import Root, lstat
 from ledger.tools.shell.baseline import Scan, signature_of, tick_of
 
 
-class Capture(NamedTuple):
-    patch: Patch
-    left: list[str]
-    """What the command is known to have changed, and the patch does not take back."""
-
-
 def capture(
     root: Root, before: Scan, after: Scan, started_ns: int, save: Callable[[str, Node], bool]
-) -> Capture:
-    """`save` puts a file's contents in the log, and says whether it could."""
+) -> tuple[Patch, list[str]]:
+    """The patch, and what the command is known to have changed that the patch does not take back.
+
+    `save` puts a file's contents in the log, and says whether it could.
+    """
     changes = _differences(root, before, after)
     lost = [name for name in before.ignored if _is_damaged(root, name, before, after)]
     for name, (old, _) in sorted(changes.items(), key=lambda each: _size(each[1].before)):
@@ -50,7 +46,7 @@ def capture(
     spared = [name for name in by_size if may_be_only_copy(name, *changes[name])]
     for name in spared:
         del changes[name]
-    return Capture(Patch(root, changes), sorted({*lost, *spared, *repositories}))
+    return Patch(root, changes), sorted({*lost, *spared, *repositories})
 
 
 def _is_damaged(root: Root, name: str, before: Scan, after: Scan) -> bool:

@@ -6,14 +6,11 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Tool, tool
-from ledger.tools.files import nodes
-from ledger.tools.files.nodes import Node
 from ledger.tools.files.patch import Patch, listed
 from ledger.tools.files.root import Root, StoreFiles
 from ledger.tools.kit import failure_is_doubt, read_capture
@@ -39,7 +36,6 @@ def shell_tool(
     confined: Callable[[str], bool] | None,
     timeout: float,
     env: Mapping[str, str] | None,
-    max_saved_bytes: int,
 ) -> Tool:
     turn = threading.Lock()  # The ledger's lock covers one store, and stores may share a workspace.
 
@@ -65,7 +61,8 @@ def shell_tool(
             if not store.is_intact():
                 logger.error(_STORE_LOST, effect.store_file)
                 raise InDoubt(_STORE_LOST % effect.store_file)
-            patch, left = capture(root, before, baseline.scan(store), started, saver(effect))
+            after = baseline.scan(store)
+            patch, left = capture(root, before, after, started, baseline.saver(effect))
 
         changed = sorted([*patch.changes, *left])
         for name in changed if len(changed) <= MAX_TARGETS else ["."]:
@@ -78,24 +75,6 @@ def shell_tool(
             result["changed"].append(f"[and {len(changed) - MAX_NAMED} more]")
         result["capture"] = effect.put_blob(json.dumps(patch.as_json() | {"left": left}).encode())
         return result
-
-    def saver(effect: Effect) -> Callable[[str, Node], bool]:
-        room = max_saved_bytes
-
-        def save(name: str, node: Node) -> bool:
-            nonlocal room
-            if node.size > room or not node.digest:
-                return False
-            if (data := baseline.copy_of(node)) is None:  # The baseline may be full.
-                with suppress(OSError):
-                    data = nodes.read_bytes(root / name)
-                if data is None or nodes.digest_of(data) != node.digest:
-                    return False
-            room -= node.size
-            effect.put_blob(data)
-            return True
-
-        return save
 
     @shell.prepare
     def ask_if_confined(command: str, effect: Effect) -> dict[str, bool]:

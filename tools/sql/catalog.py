@@ -4,6 +4,7 @@ SQLAlchemy reflects neither triggers nor incoming keys, so these ask the catalog
 """
 
 from collections import defaultdict
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -73,29 +74,33 @@ class Reference(NamedTuple):
     columns: dict[str, str]
 
 
-def references(connection: sa.Connection, table: sa.TableClause) -> list[Reference]:
-    keys: defaultdict[tuple[Any, ...], dict[str, str]] = defaultdict(dict)
-    for *key, theirs, ours in _ask(connection, _REFERENCES, table):
-        keys[tuple(key)][theirs] = ours
-    return [Reference._make([*key[1:], pairs]) for key, pairs in keys.items()]
+class TableCatalog:
+    """What the database knows about one table."""
 
+    def __init__(self, connection: sa.Connection, table: sa.TableClause) -> None:
+        self._connection, self._table = connection, table
 
-def triggers(connection: sa.Connection, table: sa.TableClause) -> list[str]:
-    return sorted(name for (name,) in _ask(connection, _TRIGGERS, table))
+    @cached_property
+    def references(self) -> list[Reference]:
+        keys: defaultdict[tuple[Any, ...], dict[str, str]] = defaultdict(dict)
+        for *key, theirs, ours in self._ask(_REFERENCES):
+            keys[tuple(key)][theirs] = ours
+        return [Reference._make([*key[1:], pairs]) for key, pairs in keys.items()]
 
+    def triggers(self) -> list[str]:
+        return sorted(name for (name,) in self._ask(_TRIGGERS))
 
-def has_child_tables(connection: sa.Connection, table: sa.TableClause) -> bool:
-    return bool(_ask(connection, _CHILD_TABLES, table))
+    def has_child_tables(self) -> bool:
+        return bool(self._ask(_CHILD_TABLES))
 
+    def own_name(self) -> str:
+        """One name for the rows, however the table is spelled and through whichever partition."""
+        return next((name for (name,) in self._ask(_OWN_NAME)), self._table.name)
 
-def own_name(connection: sa.Connection, table: sa.TableClause) -> str:
-    """One name for the rows, however the table is spelled and through whichever partition."""
-    return next((name for (name,) in _ask(connection, _OWN_NAME, table)), table.name)
-
-
-def _ask(connection: sa.Connection, queries: dict[str, str], table: sa.TableClause) -> list[Any]:
-    query, name = queries[connection.dialect.name], table.name
-    if connection.dialect.name == "postgresql":
-        parts = [part.replace('"', '""') for part in (table.schema, table.name) if part]
-        query, name = _FAMILY + query, ".".join(f'"{part}"' for part in parts)
-    return list(connection.execute(sa.text(query), {"table": name}))
+    def _ask(self, queries: dict[str, str]) -> list[Any]:
+        dialect, name = self._connection.dialect.name, self._table.name
+        query = queries[dialect]
+        if dialect == "postgresql":
+            parts = [part.replace('"', '""') for part in (self._table.schema, name) if part]
+            query, name = _FAMILY + query, ".".join(f'"{part}"' for part in parts)
+        return list(self._connection.execute(sa.text(query), {"table": name}))

@@ -45,7 +45,7 @@ def delete(table: UserTable, where: Mapping[str, Any]) -> list[RowChange]:
 
 
 def _lock(table: UserTable, where: Mapping[str, Any]) -> list[Row]:
-    rows = table.select(table.matching(where), MAX_ROWS + 1, lock=True)
+    rows = table.select(where, MAX_ROWS + 1, lock=True)
     if len(rows) > MAX_ROWS:
         raise NotApplied(f"That matches over {MAX_ROWS:,} rows. Change fewer at a time.")
     return rows

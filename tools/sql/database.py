@@ -75,10 +75,8 @@ class Database(Kit):
         return name
 
     def _declare(self, layout: str) -> list[Tool]:
-        allowed, listed = (
-            AfterValidator(self._allowed),
-            Field(json_schema_extra={"enum": [*self._tables]}),
-        )
+        allowed = AfterValidator(self._allowed)
+        listed = Field(json_schema_extra={"enum": [*self._tables]})
         # Which rows a write touches is known only afterwards, so it holds the whole database.
         writing = tool(destination=self.destination, lock=f"sql:{self._receipts.name}", lag=0)
 
@@ -96,13 +94,8 @@ class Database(Kit):
             offset: Annotated[int, Field(ge=0)] = 0,
         ) -> dict[str, Any]:
             with transaction(self._engine, read_only=True) as connection:
-                found = UserTable(connection, table)
-                rows = found.select(
-                    found.matching(where or {}),
-                    limit + 1,
-                    columns=columns,
-                    order_by=order_by,
-                    offset=offset,
+                rows = UserTable(connection, table).select(
+                    where or {}, limit + 1, columns=columns, order_by=order_by, offset=offset
                 )
             return {"rows": rows[:limit], "more": len(rows) > limit}
 
@@ -141,15 +134,16 @@ class Database(Kit):
         self, effect: Effect, name: str, change: Callable[[UserTable], list[changes.RowChange]]
     ) -> Any:
         def work(connection: sa.Connection) -> dict[str, Any]:
-            if (table := UserTable(connection, name)).has_child_tables:
+            if (table := UserTable(connection, name)).catalog.has_child_tables():
                 raise NotApplied(
                     f"Other tables inherit from {name}, so an undo could not tell where a row "
                     "belongs. Change those tables by name."
                 )
             made = change(table)
             keys = [list(table.key_of(before or after or {}).values()) for before, after in made]
-            saved = {"table": name, "changes": made, "keys": keys, "triggers": table.triggers}
-            return saved | {"formats": cells.formats(connection), "own_name": table.own_name}
+            triggers, own_name = table.catalog.triggers(), table.catalog.own_name()
+            saved = {"table": name, "changes": made, "keys": keys, "triggers": triggers}
+            return saved | {"formats": cells.formats(connection), "own_name": own_name}
 
         return self._report(effect, self._receipts.once(effect.key, work))
 
@@ -173,7 +167,7 @@ class Database(Kit):
         def work(connection: sa.Connection) -> None:
             cells.use_formats(connection, saved["formats"])
             table = UserTable(connection, saved["table"])
-            triggers = {*saved["triggers"], *table.triggers}
+            triggers = {*saved["triggers"], *table.catalog.triggers()}
             volatile = [column for each in triggers for column in self._vouched.get(each, ())]
             restored = changes.revert(table, saved["changes"], volatile)
             if unknown := sorted(triggers - self._vouched.keys()):

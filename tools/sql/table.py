@@ -2,14 +2,14 @@
 
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import NoSuchTableError
 
 from ledger import NotApplied
-from ledger.tools.sql import catalog, cells
+from ledger.tools.sql import cells
+from ledger.tools.sql.catalog import TableCatalog
 
 Row = dict[str, Any]
 Condition = sa.ColumnElement[bool]
@@ -38,18 +38,7 @@ class UserTable:
             known = ", ".join(inspector.get_table_names()) or "none"
             raise NotApplied(f"There is no table {name!r}. The tables are: {known}.") from None
         self._table = sa.table(bare, *map(sa.column, self.columns), schema=schema or None)
-
-    @cached_property
-    def triggers(self) -> list[str]:
-        return catalog.triggers(self.connection, self._table)
-
-    @property
-    def own_name(self) -> str:
-        return catalog.own_name(self.connection, self._table)
-
-    @property
-    def has_child_tables(self) -> bool:
-        return catalog.has_child_tables(self.connection, self._table)
+        self.catalog = TableCatalog(connection, self._table)
 
     def _column(self, name: str) -> sa.ColumnClause[Any]:
         if name not in self.columns:
@@ -61,7 +50,7 @@ class UserTable:
 
     # Reading.
 
-    def matching(self, where: Mapping[str, Any]) -> list[Condition]:
+    def _matching(self, where: Mapping[str, Any]) -> list[Condition]:
         conditions = []
         for name, wanted in where.items():
             is_test = isinstance(wanted, dict) and not cells.is_tagged(wanted)
@@ -88,7 +77,7 @@ class UserTable:
 
     def select(
         self,
-        conditions: Sequence[Condition],
+        where: Mapping[str, Any],
         limit: int,
         *,
         columns: Sequence[str] = (),
@@ -96,7 +85,7 @@ class UserTable:
         offset: int = 0,
         lock: bool = False,
     ) -> list[Row]:
-        names = columns or list(self.columns)
+        conditions, names = self._matching(where), columns or list(self.columns)
         order = [
             self._column(name[1:]).desc() if name.startswith("-") else self._column(name)
             for name in order_by
@@ -115,21 +104,16 @@ class UserTable:
         return key
 
     def _is(self, row: Row) -> Condition:
-        key = self.key_of(row)
-        return sa.and_(*(self._table.c[name] == self._bound(key[name]) for name in key))
+        return sa.and_(*self._matching(self.key_of(row)))
 
     def current(self, row: Row) -> Row | None:
         """The row with that one's key as it is now, locked until the transaction ends."""
-        return next(iter(self.select([self._is(row)], 1, lock=True)), None)
-
-    @cached_property
-    def _references(self) -> list[catalog.Reference]:
-        return catalog.references(self.connection, self._table)
+        return next(iter(self.select(self.key_of(row), 1, lock=True)), None)
 
     def referrer(self, row: Row, columns: Collection[str]) -> str | None:
         """A table with a row that points at any of these columns of this one."""
         ours = self._table
-        for each in self._references:
+        for each in self.catalog.references:
             if not set(each.columns.values()) & set(columns):
                 continue
             if each.cascades_unseen:
