@@ -7,15 +7,17 @@ from functools import cache
 from typing import Annotated, Any, Literal, TypedDict
 
 import pydantic
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ledger.errors import InvalidTool
+from ledger.settings import is_seconds
 
 MAX_DESTINATION_CHARS = 5000
 _PASSWORD = re.compile(r"://[^/:@\s]*:[^/\s]+@|(?:^|[\s?&;])password=", re.IGNORECASE)
 
 _Flag = Annotated[bool, "True or False"]
-_Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+# Even a strict float lets a Decimal through, which the log could not hold.
+_Seconds = Annotated[float, BeforeValidator(lambda value: value if is_seconds(value) else None)]
 
 
 class ToolOptions(TypedDict, total=False):

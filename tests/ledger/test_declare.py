@@ -3,6 +3,7 @@
 import functools
 import sqlite3
 from datetime import timedelta
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
@@ -58,6 +59,8 @@ def test_the_signature_gives_the_schema_without_the_effect():
         ({"idempotent": 60}, "positive timedelta"),
         ({"idempotent": timedelta(0)}, "positive timedelta"),
         ({"lag": -1}, "seconds, 0 or more"),
+        ({"lag": Decimal(1)}, "seconds, 0 or more"),
+        ({"poll": 0}, "seconds, above 0"),
         ({"attempts": 0}, "1 or more"),
         ({"approval": "yes"}, "True, False or a function"),
         ({"outbx": True}, "no option 'outbx'"),
