@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from ledger import Effect, InvalidValue, Ledger, Outcome, Run, Status
+from ledger import Effect, InvalidValue, Outcome, Run, Status
 from ledger.adapters.bridge.options import ADAPTER_CONTROLS
 from ledger.adapters.mcp.wire import Json, RpcReply
 from ledger.adapters.views.words import arguments, brief
@@ -55,8 +55,8 @@ class ProxyControls:
     be the finished work of other days, of which this model has heard nothing.
     """
 
-    def __init__(self, ledger: Ledger, run: Run, earlier: Iterable[Effect]) -> None:
-        self._ledger, self._run = ledger, run
+    def __init__(self, run: Run, earlier: Iterable[Effect]) -> None:
+        self._run = run
         self._earlier = {each.id for each in earlier}
         self._has_told_earlier_work = False
 
@@ -83,7 +83,7 @@ class ProxyControls:
             )
         if (first := on_branch.get(asked.to)) is None:
             return None
-        before = (await self._ledger.aevents(self._run.name))[first.offset].parent
+        before = self._run.view.events(first.offset)[0].parent
         await self._run.abacktrack(before or 0, reason=asked.reason)
         return RpcReply.saying(f"You are back before effect {first.id}.")
 

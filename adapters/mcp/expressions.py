@@ -9,7 +9,7 @@ import hashlib
 import json
 import os.path
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -155,44 +155,40 @@ class Template:
     def __init__(self, data: Any) -> None:
         self.data = data
         self._slots: dict[str, Expression] = {}
-        for text in _strings(data):
-            self._slots |= {each: Expression(each) for each in _SLOT.findall(text)}
-            # An undo would write such a slip over someone's data, as if it were the old value.
-            if _MEANT_AS_SLOT.search(_SLOT.sub(" ", text)):
-                raise ValueError(
-                    f"{text!r} would be sent as it stands. Write a value as {{{{ args.name }}}}, "
-                    "and such text as {{ 'text' }}."
-                )
+        _map_strings(data, self._compile)
         self.names = {name for each in self._slots.values() for name in each.names}
         self.arguments = {name for each in self._slots.values() for name in each.arguments}
+
+    def _compile(self, text: str) -> None:
+        self._slots |= {each: Expression(each) for each in _SLOT.findall(text)}
+        # An undo would write such a slip over someone's data, as if it were the old value.
+        if _MEANT_AS_SLOT.search(_SLOT.sub(" ", text)):
+            raise ValueError(
+                f"{text!r} would be sent as it stands. Write a value as {{{{ args.name }}}}, "
+                "and such text as {{ 'text' }}."
+            )
 
     def __call__(self, names: Names) -> Any:
         def text_of(slot: re.Match[str]) -> str:
             value = self._slots[slot[1]](names)
             return value if isinstance(value, str) else json.dumps(value)
 
-        def fill(data: Any) -> Any:
-            if isinstance(data, dict):
-                return {key: fill(each) for key, each in data.items()}
-            if isinstance(data, list):
-                return [fill(each) for each in data]
-            if not isinstance(data, str):
-                return data
-            if (slot := _SLOT.search(data)) and slot[0] == data.strip():
+        def fill(text: str) -> Any:
+            if (slot := _SLOT.search(text)) and slot[0] == text.strip():
                 return self._slots[slot[1]](names)
-            return _SLOT.sub(text_of, data)
+            return _SLOT.sub(text_of, text)
 
         try:
-            return json.loads(json.dumps(fill(self.data), allow_nan=False))
+            return json.loads(json.dumps(_map_strings(self.data, fill), allow_nan=False))
         except (TypeError, ValueError) as error:
             raise Unanswerable(f"The policy's {self.data!r} is not JSON: {error}.") from error
 
 
-def _strings(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, dict | list):
-        for each in data.values() if isinstance(data, dict) else data:
-            yield from _strings(each)
-    elif not isinstance(data, int | float):
+def _map_strings(data: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(data, dict):
+        return {key: _map_strings(each, change) for key, each in data.items()}
+    if isinstance(data, list):
+        return [_map_strings(each, change) for each in data]
+    if not isinstance(data, str | int | float):
         raise ValueError(f"JSON has no {type(data).__name__}. Put {data} in quotes.")
+    return change(data) if isinstance(data, str) else data

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Tool, UndoConflict
 from ledger.adapters.mcp.expressions import Names, Unanswerable
-from ledger.adapters.mcp.rules import Check, Look, Rule
+from ledger.adapters.mcp.rules import Check, Look, Rule, Undo
 from ledger.adapters.mcp.wire import Json, RpcReply
 
 Send = Callable[[str, Json], Awaitable[RpcReply]]
@@ -54,9 +55,14 @@ class Hooks:
             idempotent=rule.idempotent,
             lag=rule.lag,
         )
-        for role in ("prepare", "check", "undo", "check_undo"):
-            if getattr(rule, role):
-                getattr(tool, role)(getattr(self, f"_{role}"))
+        if rule.prepare:
+            tool.prepare(self._prepare)
+        if rule.check:
+            tool.check(partial(self._check, rule.check))
+        if rule.undo:
+            tool.undo(partial(self._undo, rule.undo))
+        if rule.check_undo:
+            tool.check_undo(partial(self._check, rule.check_undo))
         return tool
 
     async def call(self, effect: Effect, send: Send) -> Any:
@@ -80,14 +86,7 @@ class Hooks:
         except Unanswerable as error:
             raise NotApplied(str(error)) from error
 
-    async def _check(self, effect: Effect) -> Any:
-        return await self._judge(self._rule.check, effect)
-
-    async def _check_undo(self, effect: Effect) -> Any:
-        return await self._judge(self._rule.check_undo, effect)
-
-    async def _judge(self, check: Check | None, effect: Effect) -> Any:
-        assert check is not None
+    async def _check(self, check: Check, effect: Effect) -> Any:
         names = await self._with_now(check.look, _known(effect))
         if check.applied and check.applied(names):
             return check.result and check.result(names)
@@ -95,9 +94,7 @@ class Hooks:
             raise NotApplied("A look at the server showed that it did not happen.")
         raise InDoubt("What the server shows proves neither that it happened nor that it did not.")
 
-    async def _undo(self, effect: Effect) -> None:
-        undo = self._rule.undo
-        assert undo is not None
+    async def _undo(self, undo: Undo, effect: Effect) -> None:
         try:
             names = await self._with_now(undo.look, _known(effect))
             for obstacle in undo.cannot:

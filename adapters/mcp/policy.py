@@ -14,8 +14,8 @@ from ledger import InvalidValue
 from ledger.adapters.mcp import rules
 from ledger.adapters.mcp.expressions import Expression, Template, suggest
 from ledger.adapters.mcp.rules import Check, Document, Look, PolicyTable, Rule, Undo, UndoStep
+from ledger.adapters.mcp.wire import Json
 
-Json = dict[str, Any]
 Key = tuple[str | int, ...]
 Mistakes = Iterator[tuple[Key, str]]
 
@@ -204,13 +204,11 @@ def _contradictions(rule: Rule) -> Mistakes:
     if rule.check_undo and rule.check_undo.result:
         yield ("check_undo", "result"), "An undo has no result. Drop it."
     if rule.idempotent and rule.undo and _is_unsafe_to_repeat(rule.undo):
-        yield (
-            ("undo", "args"),
-            (
-                "An idempotent tool's undo is sent again after a doubt, so that must be safe. "
-                "Pass it {{ undo_key }}, or say in needless how to tell that it is done."
-            ),
+        why = (
+            "An idempotent tool's undo is sent again after a doubt, so that must be safe. "
+            "Pass it {{ undo_key }}, or say in needless how to tell that it is done."
         )
+        yield ("undo", "args"), why
 
     missing = {}
     if not rule.prepare:

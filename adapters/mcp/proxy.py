@@ -99,7 +99,7 @@ class Proxy:
                 f"Run {self._name!r} is in use, perhaps by another window of the host. Each "
                 "proxy needs a --run of its own."
             ) from None
-        own = controls.ProxyControls(self._ledger, run, await run.aeffects())
+        own = controls.ProxyControls(run, await run.aeffects())
         # It carries out what people decide. Other runs have proxies or workers of their own.
         self._start_task(self._ledger.awork(stop=self._leaving, run=self._name))
         return Calls(self._ledger, run, self._catalog, own)

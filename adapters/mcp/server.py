@@ -63,14 +63,12 @@ class Server:
         self._passed: set[object] = set()
 
     async def start(self) -> Peer:
-        started = asyncio.get_running_loop().create_future()
+        started: asyncio.Future[Peer] = asyncio.get_running_loop().create_future()
         self._listening = anyio.CancelScope()
-        self._processes.add(
-            process := asyncio.create_task(self._run_process(started, self._listening))
-        )
+        process = asyncio.create_task(self._run_process(started, self._listening))
+        self._processes.add(process)
         process.add_done_callback(self._processes.discard)
-        peer: Peer = await asyncio.shield(started)
-        return peer
+        return await asyncio.shield(started)
 
     async def close(self) -> None:
         self._is_closed = True
@@ -146,9 +144,8 @@ class Server:
             try:
                 peer = await self._running()
             except NotApplied as error:
-                await self._to_host(
-                    RpcReply.refusing(CONNECTION_CLOSED, str(error)).to(message["id"])
-                )
+                refusal = RpcReply.refusing(CONNECTION_CLOSED, str(error))
+                await self._to_host(refusal.to(message["id"]))
                 return
             self._passed.add(message["id"])
             await peer.send(message)
@@ -190,29 +187,24 @@ class Server:
         if self.envelope:
             params = params | {"_meta": self.envelope | (params.get("_meta") or {})}
         # A restart is never cancelled, or the next request could find a handshake half done.
-        peer = await asyncio.shield(self._running()) if self._is_down() else self._peer
-        assert peer is not None
+        if (peer := self._peer) is None or self._starting.locked():
+            peer = await asyncio.shield(self._running())
         return await self._ask(peer, method, params, seconds)
-
-    def _is_down(self) -> bool:
-        return self._peer is None or self._starting.locked()
 
     async def _ask(self, peer: Peer, method: str, params: Json, seconds: float) -> RpcReply:
         id = f"ledger-{uuid4()}"
+        request = {"id": id, "method": method, "params": params}
         self._asked[id] = answer = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(seconds):
-                if peer is not self._peer or not await peer.send(
-                    {"id": id, "method": method, "params": params}
-                ):
+                if peer is not self._peer or not await peer.send(request):
                     raise NotApplied("The server stopped before it was asked.", retry=True)
                 reply: RpcReply | None = await answer
         except (TimeoutError, asyncio.CancelledError) as error:
+            cancellation = {"method": "notifications/cancelled", "params": {"requestId": id}}
             with suppress(TimeoutError):
                 async with asyncio.timeout(1):  # A server that hangs may not be reading either.
-                    await peer.send(
-                        {"method": "notifications/cancelled", "params": {"requestId": id}}
-                    )
+                    await peer.send(cancellation)
             if isinstance(error, TimeoutError):
                 raise InDoubt(f"The server did not answer within {seconds:g} s.") from None
             raise

@@ -1,7 +1,7 @@
 """MCP's messages as plain JSON, so that whatever the proxy does not know passes unchanged."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -13,10 +13,6 @@ from mcp.types import jsonrpc_message_adapter
 Json = dict[str, Any]
 
 
-class _Source(Protocol):
-    def __aiter__(self) -> AsyncIterator[SessionMessage | Exception]: ...
-
-
 class _Sink(Protocol):
     async def send(self, item: SessionMessage, /) -> None: ...
 
@@ -24,7 +20,7 @@ class _Sink(Protocol):
 class Peer:
     """The host or the server, at the other end of one of the SDK's transports."""
 
-    def __init__(self, source: _Source, sink: _Sink) -> None:
+    def __init__(self, source: AsyncIterable[SessionMessage | Exception], sink: _Sink) -> None:
         self._source, self._sink = source, sink
         self.has_left = False
 
