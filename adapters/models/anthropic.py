@@ -1,6 +1,6 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from ledger.adapters.models.hosted import SILENCE, Hosted, arguments_of
@@ -20,11 +20,7 @@ _CALL = {"type": "tool_use"}
 class AnthropicModel(Hosted):
     """A Claude model, with prompt caching on. Needs the `anthropic` extra."""
 
-    _provider, _client_name = "anthropic", "Anthropic"
-
-    def _endpoint(self, client: Any) -> Callable[..., Any]:
-        create: Callable[..., Any] = client.messages.create
-        return create
+    _provider, _client_name, _endpoint = "anthropic", "Anthropic", "messages.create"
 
     def _request(self, prompt: Prompt) -> dict[str, Any]:
         messages: list[dict[str, Any]] = []

@@ -3,10 +3,11 @@
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from inspect import iscoroutinefunction
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from ledger import InvalidValue, ModelError
@@ -39,6 +40,8 @@ class Hosted(ABC):
     _provider: ClassVar[str]
     """The name of the SDK's module, and of the extra that installs it."""
     _client_name: ClassVar[str]
+    _endpoint: ClassVar[str]
+    """The dotted name of the client's method that asks for a reply."""
 
     def __init__(
         self,
@@ -69,7 +72,7 @@ class Hosted(ABC):
         if iscoroutinefunction(self._client.close):
             raise ModelError(f"{self} has an async client. Use agent.arun(), or a sync client.")
         with self._errors():
-            return self._read(self._endpoint(self._client)(**self._request(prompt)))
+            return self._read(self._ask(self._client, prompt))
 
     async def areply(self, prompt: Prompt, /) -> Reply:
         if self._owns_client:  # An async client belongs to one event loop, so none is kept.
@@ -85,7 +88,10 @@ class Hosted(ABC):
 
     async def _areply(self, client: Any, prompt: Prompt) -> Reply:
         with self._errors():
-            return self._read(await self._endpoint(client)(**self._request(prompt)))
+            return self._read(await self._ask(client, prompt))
+
+    def _ask(self, client: Any, prompt: Prompt) -> Any:
+        return attrgetter(self._endpoint)(client)(**self._request(prompt))
 
     def _connect(self, prefix: str) -> Any:
         with self._errors():
@@ -119,9 +125,6 @@ class Hosted(ABC):
 
     def _default_key(self, base_url: str | None) -> str | None:
         return None
-
-    @abstractmethod
-    def _endpoint(self, client: Any) -> Callable[..., Any]: ...
 
     @abstractmethod
     def _request(self, prompt: Prompt) -> dict[str, Any]: ...

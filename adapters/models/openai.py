@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from ledger.adapters.models.hosted import SILENCE, Hosted, arguments_of
@@ -23,16 +23,12 @@ class OpenAIModel(Hosted):
     A local server needs only `base_url`, such as "http://localhost:11434/v1".
     """
 
-    _provider, _client_name = "openai", "OpenAI"
+    _provider, _client_name, _endpoint = "openai", "OpenAI", "chat.completions.create"
 
     def _default_key(self, base_url: str | None) -> str | None:
         """The SDK insists on a key, though local servers want none."""
         is_elsewhere = base_url or os.environ.get("OPENAI_BASE_URL")
         return os.environ.get("OPENAI_API_KEY") or ("none" if is_elsewhere else None)
-
-    def _endpoint(self, client: Any) -> Callable[..., Any]:
-        create: Callable[..., Any] = client.chat.completions.create
-        return create
 
     def _request(self, prompt: Prompt) -> dict[str, Any]:
         messages = [{"role": "system", "content": prompt.system}]
@@ -80,12 +76,11 @@ class OpenAIModel(Hosted):
         if isinstance(text, list):  # Some servers answer in parts.
             text = "".join(part.get("text", "") for part in text)
         is_whole = len(calls) == len(message.tool_calls or ()) and not message.function_call
+        reason = choices[0].finish_reason if is_whole else "?"
         return Reply(
             text,
             [ToolCall(e.function.name, e.function.arguments or "", e.id) for e in calls],
             tokens=response.usage.total_tokens if response.usage else None,
-            stop="refused"
-            if message.refusal
-            else _STOPS.get(choices[0].finish_reason if is_whole else "?", "cut"),
+            stop="refused" if message.refusal else _STOPS.get(reason, "cut"),
             native=self._native(thinking if any(thinking) else None),
         )
