@@ -1,13 +1,13 @@
 """One call of a model's, through the ledger and into the framework's tool."""
 
-import json
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from ledger import Effect, InDoubt, NotApplied, Outcome, PartlyApplied, Run, Status, Tool
 from ledger.adapters.bridge.declared import Declared, Errors, entered
+from ledger.controls import Args
 from ledger.log.lifecycle import CLEAR_CUT, GOING_WELL
 
 VERDICT_ERRORS = (NotApplied, PartlyApplied, InDoubt)
@@ -52,103 +52,68 @@ class CallResult:
         return self.outcome.status not in GOING_WELL
 
 
-class _ToolCapture:
-    """Keeps what the tool itself returned or raised, since the log holds only JSON."""
+@dataclass
+class FrameworkCall:
+    """A call to make through a run. If it was made before, its logged outcome is the answer.
 
-    def __init__(self, tool: Tool, keep: Callable[[Any], Any] | None, not_applied: Errors) -> None:
-        self._keep = keep
-        self._not_applied = not_applied + (tool.not_applied if isinstance(tool, Declared) else ())
-        self._returned: list[Any] = []
-        self._raised: Exception | None = None
-
-    @contextmanager
-    def inside(self, effect: Effect) -> Iterator[None]:
-        self._returned, self._raised = [], None
-        with entered(effect, self._not_applied):
-            try:
-                yield
-            except Exception as error:
-                self._raised = error
-                raise
-
-    def returned(self, value: Any) -> Any:
-        kept = self._keep(value) if self._keep else value
-        self._returned = [value]
-        return kept
-
-    def answer(self, outcome: Outcome) -> CallResult:
-        # A read whose result the log cannot hold counts as failed, but the agent can still use it.
-        if self._returned and outcome.status in CLEAR_CUT:
-            return CallResult(outcome, fresh=True, value=self._returned[0])
-        return CallResult(
-            outcome, raised=None if outcome.status == Status.APPLIED else self._raised
-        )
-
-
-def _with_defaults(tool: Tool, args: Any, schema: Mapping[str, Any] | None) -> Any:
-    """A hook may name an argument that the model left to its default."""
-    if not (schema and isinstance(tool, Declared)):
-        return args
-    try:
-        given = json.loads(args) if args and isinstance(args, str) else args or {}
-    except (ValueError, RecursionError):
-        return args  # The ledger will say what is wrong with them.
-    if not isinstance(given, Mapping):
-        return args
-    used, has = tool.schema["properties"], schema.get("properties", {})
-    left_out = [name for name in used if name not in given and "default" in has.get(name, ())]
-    return {**given, **{name: has[name]["default"] for name in left_out}} if left_out else args
-
-
-def call(
-    run: Run,
-    tool: Tool,
-    args: Mapping[str, Any] | str | None,
-    *,
-    call_id: str | None,
-    invoke: Callable[[], Any] | None = None,
-    schema: Mapping[str, Any] | None = None,
-    keep: Callable[[Any], Any] | None = None,
-    not_applied: Errors = (),
-) -> CallResult:
-    """Make a call, or get its logged outcome if it was made before.
-
-    Args:
-        invoke: Runs the framework's tool. A ledger's own tool needs none.
+    Attributes:
+        invoke: Runs the framework's tool, and is async for `amake`. A ledger's own tool has none.
         schema: The framework's schema for the tool, which knows the defaults of its arguments.
         keep: Turns what `invoke` returns into the JSON data for the log. If that stands for an
             error, it raises as a tool would.
         not_applied: The framework's exceptions that mean that the tool did nothing.
     """
-    capture = _ToolCapture(tool, keep, not_applied)
 
-    def handler(effect: Effect) -> Any:
-        assert invoke is not None
-        with capture.inside(effect):
-            return capture.returned(invoke())
+    tool: Tool
+    args: Args
+    invoke: Callable[[], Any] | None = None
+    schema: Mapping[str, Any] | None = None
+    keep: Callable[[Any], Any] | None = None
+    not_applied: Errors = ()
 
-    args = _with_defaults(tool, args, schema)
-    return capture.answer(run.call(tool, args, call_id=call_id, handler=invoke and handler))
+    def __post_init__(self) -> None:
+        if isinstance(self.tool, Declared):
+            self.args = self.tool.with_defaults(self.args, self.schema or {})
+            self.not_applied += self.tool.not_applied
+        # The log holds only JSON, so what the tool itself returned or raised is kept here.
+        self._returned: list[Any] = []
+        self._raised: Exception | None = None
 
+    def make(self, run: Run, call_id: str | None) -> CallResult:
+        def handler(effect: Effect) -> Any:
+            with self._attempt(effect) as invoke:
+                return self._record(invoke())
 
-async def acall(
-    run: Run,
-    tool: Tool,
-    args: Mapping[str, Any] | str | None,
-    *,
-    call_id: str | None,
-    invoke: Callable[[], Awaitable[Any]] | None = None,
-    schema: Mapping[str, Any] | None = None,
-    keep: Callable[[Any], Any] | None = None,
-    not_applied: Errors = (),
-) -> CallResult:
-    """`call`, for an async framework."""
-    capture = _ToolCapture(tool, keep, not_applied)
+        outcome = run.call(self.tool, self.args, call_id=call_id, handler=self.invoke and handler)
+        return self._result(outcome)
 
-    async def handler(effect: Effect) -> Any:
-        assert invoke is not None
-        with capture.inside(effect):
-            return capture.returned(await invoke())
+    async def amake(self, run: Run, call_id: str | None) -> CallResult:
+        async def handler(effect: Effect) -> Any:
+            with self._attempt(effect) as invoke:
+                return self._record(await invoke())
 
-    args = _with_defaults(tool, args, schema)
-    return capture.answer(await run.acall(tool, args, call_id=call_id, handler=invoke and handler))
+        making = run.acall(self.tool, self.args, call_id=call_id, handler=self.invoke and handler)
+        return self._result(await making)
+
+    @contextmanager
+    def _attempt(self, effect: Effect) -> Iterator[Callable[[], Any]]:
+        assert self.invoke is not None
+        self._returned, self._raised = [], None
+        with entered(effect, self.not_applied):
+            try:
+                yield self.invoke
+            except Exception as error:
+                self._raised = error
+                raise
+
+    def _record(self, value: Any) -> Any:
+        kept = self.keep(value) if self.keep else value
+        self._returned = [value]
+        return kept
+
+    def _result(self, outcome: Outcome) -> CallResult:
+        # A read whose result the log cannot hold counts as failed, but the agent can still use it.
+        if self._returned and outcome.status in CLEAR_CUT:
+            return CallResult(outcome, fresh=True, value=self._returned[0])
+        raised = None if outcome.status == Status.APPLIED else self._raised
+        return CallResult(outcome, raised=raised)

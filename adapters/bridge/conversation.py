@@ -6,26 +6,16 @@ call of its reply. Where the conversation stands is a fold over the branch, so i
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ledger import (
-    Effect,
-    InvalidValue,
-    Ledger,
-    Run,
-    RunClosed,
-    StoreError,
-    Tool,
-    TypedEvent,
-    UnknownRun,
-)
+from ledger import Effect, InvalidValue, Ledger, Run, RunClosed, StoreError, TypedEvent, UnknownRun
 from ledger.adapters.bridge import gaps
-from ledger.adapters.bridge.calls import CallResult, acall, call_id
-from ledger.adapters.bridge.declared import Errors, adopt, detach
+from ledger.adapters.bridge.calls import CallResult, FrameworkCall, call_id
+from ledger.adapters.bridge.declared import adopt, detach
+from ledger.adapters.bridge.mcp_tools import calling
 from ledger.adapters.bridge.options import Controls
-from ledger.adapters.bridge.reminder import reminder
 from ledger.controls import (
     START,
     Args,
@@ -90,42 +80,28 @@ class Conversation:
             return
         # Opening recovers unfinished effects, and needs their tools. An undeclared one is not
         # registered until the agent runs, so it is registered here.
-        for effect in await self._unfinished_effects():
-            self._must_recover = True
-            if effect.tool not in self.ledger.tools:
-                adopt(self.ledger, effect.tool)
+        with suppress(UnknownRun):
+            for effect in await self.ledger.aeffects(self.run.name, status=ON_ITS_WAY):
+                self._must_recover = True
+                if effect.tool not in self.ledger.tools:
+                    adopt(self.ledger, effect.tool)
         await self.run
-        self.was_erased = await asyncio.to_thread(gaps.was_erased, self.ledger, self.run.name)
+        self.was_erased = bool(self.run.view.events(kinds=["erased"]))
         await self._count_erased_turns()
         self.is_open = True
 
     async def _count_erased_turns(self) -> None:
         if self.was_erased:
-            path = await asyncio.to_thread(gaps.path_of, self.ledger, self.run)
+            path = await asyncio.to_thread(gaps.path_of, self.run)
             self._erased_turns = sum(e.erased and e.kind == CallsAsked.__kind__ for e in path)
 
     async def context(self, *, notify: bool = False) -> list[Any]:
         """The run's context, with `gaps.GAP` for each erased message, and their calls listed."""
         await self.open()
         context = await self.run.acontext(notify=notify)
-        if not self.was_erased:
-            return context
-        path = await asyncio.to_thread(gaps.path_of, self.ledger, self.run)
-        context, ids = gaps.with_gaps(context, path), gaps.effects_beside_gaps(path)
-        places = [index for index, each in enumerate(context) if each is gaps.GAP]
-        # If only the last message is erased, calls may still await their results, and providers
-        # allow no other message in between.
-        if ids and places != [len(context) - 1]:
-            effects = await self.run.aeffects()
-            if message := reminder(each for each in effects if each.id in ids):
-                context.insert(places[-1] + 1, message)
+        if self.was_erased:
+            return await asyncio.to_thread(gaps.with_gaps, self.run, context)
         return context
-
-    async def _unfinished_effects(self) -> list[Effect]:
-        try:
-            return await self.ledger.aeffects(self.run.name, status=ON_ITS_WAY)
-        except UnknownRun:
-            return []
 
     async def tools_are_ready(self) -> None:
         """Recover again, since opening the run could not yet send with the agent's tools."""
@@ -171,29 +147,15 @@ class Conversation:
 
     # Calls.
 
-    async def call(
-        self,
-        tool: Tool,
-        args: Args,
-        *,
-        id: str | None,
-        invoke: Callable[[], Awaitable[Any]] | None = None,
-        schema: Mapping[str, Any] | None = None,
-        keep: Callable[[Any], Any] | None = None,
-        not_applied: Errors = (),
-    ) -> CallResult:
-        """`acall`, in the current turn. Without an `id`, it is never answered from the log."""
+    async def call(self, call: FrameworkCall, id: str | None, mcp: str | None = None) -> CallResult:
+        """Make a call in the current turn. Without an `id`, it is never answered from the log.
+
+        `mcp` is the destination of the MCP server that it goes to, if any.
+        """
         await self.open()
-        answer = await acall(
-            self.run,
-            tool,
-            args,
-            call_id=None if id is None else call_id(self._position().turn, id),
-            invoke=invoke,
-            schema=schema,
-            keep=keep,
-            not_applied=not_applied,
-        )
+        turn = self._position().turn
+        with calling(call.tool, mcp):
+            answer = await call.amake(self.run, None if id is None else call_id(turn, id))
         outcome = answer.outcome
         if id is not None and outcome.effect and outcome.status not in NOT_MADE:
             self._unsaved[id] = outcome.effect

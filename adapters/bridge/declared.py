@@ -15,7 +15,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from ledger import Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Tool
+from ledger import BadArguments, Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Tool
+from ledger.controls import Args
 
 logger = logging.getLogger("ledger")
 
@@ -77,6 +78,16 @@ class Declared(Tool):
     def has_agent_for(self, run: str) -> bool:
         """Whether an agent in this process can still send the tool's calls for that run."""
         return run in self._senders
+
+    def with_defaults(self, args: Args, schema: Mapping[str, Any]) -> Args:
+        """A hook may name an argument that the model left to its default in this schema."""
+        try:
+            given = self.validate(args or {}).values
+        except BadArguments:
+            return args  # The ledger will say what is wrong with them.
+        used, has = self.schema["properties"], schema.get("properties", {})
+        left_out = [name for name in used if name not in given and "default" in has.get(name, ())]
+        return given | {name: has[name]["default"] for name in left_out} if left_out else args
 
     async def _send(self, effect: Effect) -> Any:
         """Send it outside its call: from the outbox, after an approval, or again by its key."""

@@ -1,8 +1,10 @@
 """Where a run has lost events to an erasure. Folds and contexts leave those out without a sign."""
 
+from itertools import takewhile
 from typing import Any
 
-from ledger import Event, Ledger, Run
+from ledger import Event, Run
+from ledger.adapters.bridge.reminder import reminder
 
 GAP: Any = object()
 """Stands in a context for a message that was erased."""
@@ -12,24 +14,37 @@ ERASED_RESULT = (
 )
 
 
-def was_erased(ledger: Ledger, run: str) -> bool:
-    return any(True for _ in ledger.iter_events(run, kinds=["erased"]))
-
-
-def path_of(ledger: Ledger, run: Run) -> list[Event]:
+def path_of(run: Run) -> list[Event]:
     """The events of the branch, from its head back to its start."""
-    head, events = run.head, ledger.events(run.name)
+    head, events = run.head, run.view.events()
     return list(events[head].walk_back(events))
 
 
-def effects_beside_gaps(path: list[Event]) -> set[str]:
+def with_gaps(run: Run, context: list[Any]) -> list[Any]:
+    """The run's context, with `GAP` for each erased message, and a reminder of their calls."""
+    path = list(takewhile(lambda event: event.kind != "rewritten", path_of(run)))
+    context, backwards = context.copy(), []
+    for event in path:
+        if event.kind == "appended":
+            backwards.append(GAP if event.erased else context.pop())
+        elif event.kind == "notified" and not event.erased and event.content.get("text"):
+            backwards.append(context.pop())
+    context += reversed(backwards)
+    places = [index for index, each in enumerate(context) if each is GAP]
+    # If only the last message is erased, calls may still await their results, and providers
+    # allow no other message in between.
+    ids = set() if places == [len(context) - 1] else _effects_beside_gaps(path)
+    if ids and (message := reminder(each for each in run.effects if each.id in ids)):
+        context.insert(places[-1] + 1, message)
+    return context
+
+
+def _effects_beside_gaps(path: list[Event]) -> set[str]:
     """A call is logged next to the messages that hold it. These are next to an erased one."""
     found: set[str] = set()
     between: list[str] = []
     is_beside = False
     for event in path:
-        if event.kind == "rewritten":
-            break
         if event.kind == "appended":
             if is_beside or event.erased:
                 found.update(between)
@@ -37,16 +52,3 @@ def effects_beside_gaps(path: list[Event]) -> set[str]:
         elif event.effect:
             between.append(event.effect)
     return found.union(between) if is_beside else found
-
-
-def with_gaps(context: list[Any], path: list[Event]) -> list[Any]:
-    """The context of that path, with `GAP` in the place of each erased message."""
-    rest, backwards = context.copy(), []
-    for event in path:
-        if event.kind == "rewritten":
-            break
-        if event.kind == "appended":
-            backwards.append(GAP if event.erased else rest.pop())
-        elif event.kind == "notified" and not event.erased and event.content.get("text"):
-            backwards.append(rest.pop())
-    return rest + backwards[::-1]

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from ledger import Tool
 from ledger.adapters.bridge.declared import Declared
 
-_CALLING = ContextVar[tuple[Declared, str | None] | None]("ledger_calling", default=None)
+_CALLING = ContextVar[tuple[Tool, str | None] | None]("ledger_calling", default=None)
 
 
 class _Servers:
@@ -42,7 +43,7 @@ def note_server(tool: Declared, run: str, server: str | None) -> None:
 
 
 @contextmanager
-def calling(tool: Declared, server: str | None) -> Iterator[None]:
+def calling(tool: Tool, server: str | None) -> Iterator[None]:
     """Surrounds a call that goes to this server."""
     token = _CALLING.set((tool, server))
     try:

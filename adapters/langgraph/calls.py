@@ -1,22 +1,21 @@
 """One call of a LangChain tool, with its result translated for the ledger and back again."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langchain_core.tools import BaseTool
 from langchain_core.tracers.context import register_configure_hook
-from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.errors import GraphBubbleUp, ParentCommand
-from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from ledger import InDoubt, NotApplied, Outcome, Status, Tool
-from ledger.adapters import bridge
-from ledger.adapters.bridge.calls import VERDICT_ERRORS
+from ledger import InDoubt, NotApplied, Outcome, Status
+from ledger.adapters.bridge import Declared, current_effect
+from ledger.adapters.bridge.calls import VERDICT_ERRORS, CallResult, FrameworkCall
 from ledger.adapters.langgraph import ids, tools
 from ledger.adapters.langgraph.events import ToolReturned
 from ledger.adapters.langgraph.ids import CallId
@@ -51,12 +50,12 @@ def messages_of(state: Any) -> list[AnyMessage]:
     return state.get("messages", []) if isinstance(state, dict) else getattr(state, "messages", [])
 
 
-def asked_in(messages: list[AnyMessage], call: ToolCall) -> int | None:
-    """The index of the model's reply that made this call."""
+def asked_in(messages: list[AnyMessage], call: ToolCall) -> tuple[int, AIMessage | None]:
+    """The model's reply that made this call, after its index. It is None if no reply did."""
     for index in reversed(range(len(messages))):
         if isinstance(reply := messages[index], AIMessage):
-            return index if any(each["id"] == call["id"] for each in reply.tool_calls) else None
-    return None
+            return index, reply if any(e["id"] == call["id"] for e in reply.tool_calls) else None
+    return 0, None
 
 
 def ids_of(place: Place, reply: AnyMessage | None, call: ToolCall) -> tuple[CallId, str]:
@@ -89,13 +88,12 @@ def message_for(call: ToolCall, text: str, *, is_error: bool = False) -> ToolMes
 
 class GraphCall:
     def __init__(
-        self, place: Place, request: ToolCallRequest, tool: Tool, serde: SerializerProtocol
+        self, place: Place, call: ToolCall, graph_tool: BaseTool, messages: list[AnyMessage]
     ) -> None:
-        self.place, self.request, self.tool, self._serde = place, request, tool, serde
-        self.run, self.call = place.thread.run, request.tool_call
-        messages = messages_of(request.state)
-        index = asked_in(messages, self.call)
-        self._id, old = ids_of(place, None if index is None else messages[index], self.call)
+        self.place, self.call, self._graph_tool = place, call, graph_tool
+        self.run, self.tool = place.thread.run, place.thread.ledger.tools[graph_tool.name]
+        _, reply = asked_in(messages, call)
+        self._id, old = ids_of(place, reply, call)
         self.id = _made_before(place.thread, self._id, old) or str(self._id)
         self.reply: Any = None
         self._is_handled = False
@@ -106,11 +104,11 @@ class GraphCall:
             self._id = self._id._replace(edits=self._id.edits + 1)
         self.id = str(self._id)
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """For `bridge.call`. An interrupt counts as not applied, as LangGraph reruns the tool."""
-        schema = self.request.tool and tools.schema_of(self.request.tool)
-        return {"call_id": self.id, "schema": schema, "not_applied": (GraphBubbleUp,)}
+    def using(self, invoke: Callable[[], Any]) -> FrameworkCall:
+        """The call to make. An interrupt counts as not applied, as LangGraph reruns the tool."""
+        ours = invoke if isinstance(self.tool, Declared) else None
+        args, schema = self.call["args"], tools.schema_of(self._graph_tool)
+        return FrameworkCall(self.tool, args, ours, schema, not_applied=(GraphBubbleUp,))
 
     @contextmanager
     def entering(self) -> Iterator[None]:
@@ -135,9 +133,7 @@ class GraphCall:
             raise listener.error if isinstance(listener.error, Exception) else InDoubt(failure.text)
 
     def _has_bad_arguments(self) -> bool:
-        return bool(
-            self.request.tool and tools.has_bad_arguments(self.request.tool, self.call["args"])
-        )
+        return tools.has_bad_arguments(self._graph_tool, self.call["args"])
 
     def keep(self) -> Any:
         """Return the result for the log. A reply that this would not rebuild is logged first."""
@@ -146,9 +142,9 @@ class GraphCall:
         result = tools.result_of(reply)
         if reply != message_for(self.call, _text_of(result)):
             thread = self.place.thread
-            key = self.id if self.tool.read_only else bridge.current_effect().id
+            key = self.id if self.tool.read_only else current_effect().id
             with thread.lock:
-                batch = ValueBatch(thread.history.values, self._serde)
+                batch = ValueBatch(thread.history.values, self.place.serde)
                 try:
                     ref = batch.store(reply)
                 except TypeError:  # The tool has worked. LangGraph reports what it cannot save.
@@ -157,7 +153,7 @@ class GraphCall:
                 thread.log(*batch.events, kept)
         return result
 
-    def conclude(self, answer: bridge.CallResult) -> ToolReply:
+    def conclude(self, answer: CallResult) -> ToolReply:
         """Return or raise what the graph would have had from the tool, plus what the log knows."""
         outcome, thread = answer.outcome, self.place.thread
         effect = None if outcome.status == Status.REFUSED else outcome.effect
@@ -187,7 +183,7 @@ class GraphCall:
         with self.place.thread.lock:
             history = self.place.thread.history
             kept = history.returned.get(outcome.effect.id if outcome.effect else self.id)
-            reply = history.values.load(kept.reply, self._serde) if kept else ERASED
+            reply = history.values.load(kept.reply, self.place.serde) if kept else ERASED
         if reply is ERASED:
             is_plain = outcome.result is not None and outcome.error is None
             return message_for(self.call, _text_of(outcome.result) if is_plain else str(outcome))
@@ -197,9 +193,9 @@ class GraphCall:
 
 
 def _text_of(result: Any) -> str:
-    return (
-        result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
-    )
+    if isinstance(result, str):
+        return result
+    return json.dumps(result, ensure_ascii=False, default=str)
 
 
 def _append(message: ToolMessage, text: str) -> None:

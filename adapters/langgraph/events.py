@@ -6,7 +6,7 @@ value takes it out of every checkpoint and breaks none.
 
 from typing import Any
 
-from ledger import TypedEvent
+from ledger import Event, TypedEvent
 
 Ref = int | list[int] | None
 """The number of a `Value` or of an `Items`, the numbers in a short list, or None itself."""
@@ -129,15 +129,13 @@ class Gap(TypedEvent):
     of: type[TypedEvent]
 
 
-EVENTS = (
-    Value,
-    Items,
-    Saved,
-    Wrote,
-    ToolReturned,
-    ModelCheckpoint,
-    Rewinding,
-    Rewound,
-    Hidden,
-    Cleared,
-)
+STATE_EVENTS = (Value, Items, Saved, Wrote, Hidden)
+"""These hold the graph's state. The others concern its effects, or the thread as a whole."""
+KINDS: dict[str, type[TypedEvent]] = {
+    str(each.__kind__): each
+    for each in (*STATE_EVENTS, ToolReturned, ModelCheckpoint, Rewinding, Rewound, Cleared)
+}
+
+
+def decode(event: Event) -> TypedEvent:
+    return Gap(of=KINDS[event.kind]) if event.erased else KINDS[event.kind].from_event(event)

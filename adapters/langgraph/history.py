@@ -1,11 +1,11 @@
 """The fold over a thread's events: its checkpoints, and where the run stands among them."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
@@ -20,13 +20,10 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ledger import Ledger, NotAllowed, Run, TypedEvent
-from ledger.adapters.bridge.gaps import was_erased
+from ledger import NotAllowed, TypedEvent
 from ledger.adapters.langgraph import events as e
 from ledger.adapters.langgraph.internals import NO_WRITES, RESUME, TASKS
 from ledger.adapters.langgraph.values import ERASED, Values, message_id
-
-T = TypeVar("T")
 
 ROOT = ""
 """The namespace of the graph itself. Each subgraph has another."""
@@ -84,7 +81,10 @@ class ThreadHistory:
         """The namespaces whose last step may be among what was erased."""
         self.has_gaps = False
 
-    def after(self, event: TypedEvent) -> "ThreadHistory":
+    def after_all(self, events: Iterable[TypedEvent]) -> "ThreadHistory":
+        return reduce(ThreadHistory._after, events, self)
+
+    def _after(self, event: TypedEvent) -> "ThreadHistory":
         match event:
             case e.Value() | e.Items():
                 self.values.add(event)
@@ -131,10 +131,8 @@ class ThreadHistory:
             self.rewinding, self.is_rewinding = None, False
 
     def _add(self, saved: e.Saved) -> None:
-        source, before = (
-            saved.metadata.get("source"),
-            self.point(saved.ns, saved.copies or saved.parent),
-        )
+        source = saved.metadata.get("source")
+        before = self.point(saved.ns, saved.copies or saved.parent)
         step = saved.id
         if source in ("fork", "update"):
             step = before.step if before else saved.copies or saved.parent or step
@@ -195,10 +193,8 @@ class ThreadHistory:
         return self.values.load(ref, serde, keep_places=channel in _BY_POSITION)
 
     def channels(self, point: Point, serde: SerializerProtocol) -> dict[str, Any]:
-        loaded = (
-            (name, self._load(name, ref, serde)) for name, ref in point.saved.channels.items()
-        )
-        return {name: value for name, value in loaded if value is not ERASED}
+        loaded = {name: self._load(name, ref, serde) for name, ref in point.saved.channels.items()}
+        return {name: value for name, value in loaded.items() if value is not ERASED}
 
     def deltas(
         self, point: Point | None, channel: str, serde: SerializerProtocol
@@ -249,25 +245,6 @@ def _accumulates(channel: str, older: Any) -> bool:
     which loses its erased items and is never erased whole.
     """
     return channel == "messages" or isinstance(older, list | BaseMessage)
-
-
-def fold(
-    ledger: Ledger, run: Run | str, reducer: Callable[[T, TypedEvent], T], start: Callable[[], T]
-) -> T:
-    """Reduce a thread's events, with a `Gap` for each that was erased."""
-    if isinstance(run, Run):
-        name, folded = run.name, run.fold(e.EVENTS, reducer, start())
-    else:
-        name, folded = run, ledger.fold(run, e.EVENTS, reducer, start())
-    if not was_erased(ledger, name):  # Asked second, so that no erasure can come between.
-        return folded
-    types = {each.__kind__: each for each in e.EVENTS}
-    events = (
-        e.Gap(of=types[each.kind]) if each.erased else types[each.kind](**each.content)
-        for each in ledger.iter_events(name)
-        if each.kind in types
-    )
-    return reduce(reducer, events, start())
 
 
 def config_of(thread: str, ns: str, id: str) -> RunnableConfig:

@@ -11,7 +11,6 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 
 from ledger import CallMismatch, InvalidTool, InvalidValue, NotAllowed, Tool
-from ledger.adapters import bridge
 from ledger.adapters.bridge import Declared
 from ledger.adapters.bridge.options import USUAL_CONTROLS, choose_controls, name_clash
 from ledger.adapters.langgraph.calls import GraphCall, ToolReply, message_for, messages_of
@@ -82,7 +81,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
 
     def before_model(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
         with enter_node(self._saver, get_config(), runtime.execution_info) as place:
-            steering = Steering(place, messages_of(state), self._saver.serde)
+            steering = Steering(place, messages_of(state))
             if "backtrack" in self._controls:
                 steering.set_start_checkpoint()
             return {"messages": update} if (update := steering.update()) else None
@@ -110,7 +109,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
 
     def _with_recap(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         with enter_node(self._saver, get_config(), request.runtime.execution_info) as place:
-            recap = Steering(place, request.messages, self._saver.serde).recap()
+            recap = Steering(place, request.messages).recap()
         return request.override(messages=[*request.messages, *recap]) if recap else request
 
     # The tools' turn.
@@ -130,12 +129,9 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                     call.reply = handler(request)
                 return call.keep()
 
-            ours = invoke if isinstance(call.tool, Declared) else None
             while True:
                 try:
-                    answer = bridge.call(
-                        call.run, call.tool, call.call["args"], invoke=ours, **call.options
-                    )
+                    answer = call.using(invoke).make(call.run, call.id)
                 except CallMismatch:
                     call.take_as_edited()
                 else:
@@ -156,12 +152,9 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                     call.reply = await handler(request)
                 return await in_thread(call.keep)
 
-            ours = invoke if isinstance(call.tool, Declared) else None
             while True:
                 try:
-                    answer = await bridge.acall(
-                        call.run, call.tool, call.call["args"], invoke=ours, **call.options
-                    )
+                    answer = await call.using(invoke).amake(call.run, call.id)
                 except CallMismatch:
                     call.take_as_edited()
                 else:
@@ -173,16 +166,14 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
         assert tool is not None
         self._adopt(thread, [*runtime.tools, tool])
         with enter_node(self._saver, runtime.config, runtime.execution_info) as place:
-            steering = Steering(place, messages_of(request.state), self._saver.serde)
+            steering = Steering(place, messages := messages_of(request.state))
             if "checkpoint" in self._controls:
                 steering.set_checkpoints_of_turn(asked)
             if not isinstance(tool, StandIn) or tool.own:
-                return GraphCall(place, request, thread.ledger.tools[tool.name], self._saver.serde)
-            if result := steering.steer(asked):
-                return message_for(asked, result.text, is_error=result.is_error)
-            run = thread.run
-        # A commit runs the agent's tools, so the thread must not be locked meanwhile.
-        result = on_callers_loop(steer, asteer, run, tool.name, asked["args"])
+                return GraphCall(place, asked, tool, messages)
+            result, run = steering.steer(asked), thread.run
+        if result is None:  # A commit runs the agent's tools, so the thread must not be locked.
+            result = on_callers_loop(steer, asteer, run, tool.name, asked["args"])
         return message_for(asked, result.text, is_error=result.is_error)
 
 

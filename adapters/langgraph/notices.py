@@ -9,7 +9,6 @@ from typing import Any
 from langchain_core.messages import AnyMessage, HumanMessage
 
 from ledger import Run
-from ledger.adapters.langgraph.threads import Thread
 from ledger.messages import is_restated_notice
 
 _COMPACTED = "The graph has dropped messages that held calls."
@@ -49,12 +48,12 @@ def recap(run: Run, through: str, heard: int) -> None:
         run.take_notice()
 
 
-def as_messages(thread: Thread, heard: int) -> list[AnyMessage]:
+def as_messages(run: Run, heard: int) -> list[AnyMessage]:
     """The unheard notices. Their ids are stable, so agents that share messages add each once."""
-    if not any(texts := read(thread.run)[heard:]):
+    if not any(texts := read(run)[heard:]):
         return []
-    header = _recap_header(thread.run)
-    logged = thread.ledger.iter_events(thread.name, kinds=["notified"])
+    header = _recap_header(run)
+    logged = run.view.events(kinds=["notified"])
     offsets = {each.content.get("text"): each.offset for each in logged if not each.erased}
     messages: list[AnyMessage] = []
     for index, text in enumerate(texts, heard):
@@ -68,9 +67,8 @@ def as_messages(thread: Thread, heard: int) -> list[AnyMessage]:
 def replaced(messages: list[AnyMessage]) -> set[str | None]:
     """The ids of the notices that the last recap among these says again."""
     last = max(index for index, each in enumerate(messages) if recapped(each))
-    return {each.id for each in messages[:last] if is_restated_notice(each.content)} - {
-        messages[last].id
-    }
+    restated = {each.id for each in messages[:last] if is_restated_notice(each.content)}
+    return restated - {messages[last].id}
 
 
 def recapped(message: AnyMessage) -> str | None:

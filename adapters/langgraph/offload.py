@@ -9,8 +9,8 @@ import os
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
-from functools import cache, partial
-from typing import Any, ParamSpec, TypeVar
+from functools import cache, partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,6 +40,19 @@ async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
     if cancelled:
         raise cancelled from work.exception()
     return work.result()
+
+
+def async_form(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """A method, or a subclass's override, run `in_thread`. LangGraph reads its signature."""
+
+    @wraps(method)
+    async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        bound: Callable[P, T] = getattr(self, method.__name__)
+        return await in_thread(bound, *args, **kwargs)
+
+    return run
 
 
 def on_callers_loop(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.runtime import ExecutionInfo
 
 from ledger import NotAllowed
@@ -27,6 +28,7 @@ class Place:
     own: bool
     graph: str
     node: str
+    serde: SerializerProtocol
 
 
 @contextmanager
@@ -71,4 +73,5 @@ def enter_node(
             thread.log(due)
             travel.finish(thread)
         graph, _, task = info.checkpoint_ns.rpartition("|")
-        yield Place(thread, own or root, own is not None, graph, task.partition(":")[0])
+        node = task.partition(":")[0]
+        yield Place(thread, own or root, own is not None, graph, node, saver.serde)

@@ -8,7 +8,6 @@ import re
 from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
-from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ledger.adapters.langgraph import ids, notices
 from ledger.adapters.langgraph.history import ROOT
@@ -16,7 +15,7 @@ from ledger.adapters.langgraph.ids import CallId
 from ledger.adapters.langgraph.place import Place
 
 
-def due(place: Place, messages: Sequence[AnyMessage], serde: SerializerProtocol) -> str | None:
+def due(place: Place, messages: Sequence[AnyMessage]) -> str | None:
     """If a recap is due, the id of the last effect that it will cover."""
     thread, ns = place.thread, place.point.saved.ns
     if not (place.own and thread.made):
@@ -36,7 +35,7 @@ def due(place: Place, messages: Sequence[AnyMessage], serde: SerializerProtocol)
             missing[effect] = point.saved.ns
     mine = {effect for effect, its in missing.items() if its == ns}
     earlier = {effect for effect, its in missing.items() if _node(its) == _node(ns)} - mine
-    if earlier and _shares_messages(place, messages, serde):
+    if earlier and _shares_messages(place, messages):
         mine |= earlier
     effects = thread.run.effects if mine else []
     stands = any(e.id in mine and not (e.abandoned or e.status.is_void) for e in effects)
@@ -64,12 +63,10 @@ def _node(ns: str) -> str:
     return re.sub(r":[^|]*", "", ns)
 
 
-def _shares_messages(
-    place: Place, messages: Sequence[AnyMessage], serde: SerializerProtocol
-) -> bool:
+def _shares_messages(place: Place, messages: Sequence[AnyMessage]) -> bool:
     """Whether a subgraph carries on the graph's conversation, and has not been given a new one."""
     history = place.thread.history
     root = history.point(ROOT, place.point.root)
-    theirs = history.values.load(root.saved.channels.get("messages"), serde) if root else None
+    theirs = history.values.load(root.saved.channels.get("messages"), place.serde) if root else None
     ours = {each.id for each in messages if each.id}
     return isinstance(theirs, list) and any(getattr(each, "id", None) in ours for each in theirs)

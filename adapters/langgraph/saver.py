@@ -1,13 +1,13 @@
 """`LedgerSaver`: LangGraph's checkpointer interface."""
 
-import builtins
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial, reduce
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
     BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
@@ -18,12 +18,14 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ledger import InvalidValue, Ledger, Run, TypedEvent, UnknownRun
+from ledger import InvalidValue, Ledger, Run
 from ledger.adapters.bridge.options import check_arguments
 from ledger.adapters.langgraph import saving, travel
-from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory, config_of, fold
-from ledger.adapters.langgraph.offload import in_thread
+from ledger.adapters.langgraph.events import Hidden, Wrote
+from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory, config_of
+from ledger.adapters.langgraph.offload import async_form, in_thread
 from ledger.adapters.langgraph.threads import Thread, Threads
+from ledger.adapters.langgraph.values import ValueBatch
 
 
 class LedgerSaver(BaseCheckpointSaver[int]):
@@ -126,9 +128,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
             has_all = all(metadata.get(key) == each for key, each in (filter or {}).items())
             return has_all and id in (None, saved.id) and (not bound or saved.id < bound)
 
-        def look(
-            name: str, history: ThreadHistory
-        ) -> builtins.list[tuple[str, ThreadHistory, Point]]:
+        def look(name: str, history: ThreadHistory) -> Sequence[tuple[str, ThreadHistory, Point]]:
             return [(name, history, e) for e in history.visible(ns) if matches(history, e)]
 
         names = [str(where["thread_id"])] if "thread_id" in where else self._threads.names()
@@ -165,12 +165,10 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         name, where = thread_of(config), config["configurable"]
-        metadata, sought = (
-            get_checkpoint_metadata(config, metadata),
-            partial(self._read_when_old.take, name),
-        )
+        metadata = get_checkpoint_metadata(config, metadata)
+        was_old = partial(self._read_when_old.take, name)
         with self._writing(name) as thread:
-            saving.save(thread, where, checkpoint, metadata, new_versions, self.serde, sought)
+            saving.save(thread, where, checkpoint, metadata, new_versions, self.serde, was_old)
         return config_of(name, where.get("checkpoint_ns", ROOT), checkpoint["id"])
 
     def put_writes(
@@ -181,21 +179,26 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         task_path: str = "",
     ) -> None:
         with self._writing(thread_of(config)) as thread:
-            saving.save_writes(
-                thread, config["configurable"], writes, task_id, task_path, self.serde
+            where, batch = config["configurable"], ValueBatch(thread.history.values, self.serde)
+            stored = [
+                (WRITES_IDX_MAP.get(channel, index), channel, batch.store(value))
+                for index, (channel, value) in enumerate(writes)
+            ]
+            wrote = Wrote(
+                ns=where.get("checkpoint_ns", ROOT),
+                id=where["checkpoint_id"],
+                task=task_id,
+                path=task_path,
+                writes=stored,
+                messages=tuple(pair for _, value in writes for pair in batch.messages_in(value)),
+                numbers=batch.count,
             )
+            thread.log(*batch.events, wrote)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy the checkpoints. The effects stay with the source, so the copy cannot undo them."""
-        events = builtins.list[TypedEvent]()
-        with suppress(UnknownRun):
-            events = fold(
-                self.ledger, str(source_thread_id), saving.collect_for_copy, builtins.list
-            )
-        if events:
-            reduce(ThreadHistory.after, events, ThreadHistory()).check_not_cut_off(
-                str(source_thread_id), ROOT
-            )
+        if events := saving.state_among(self._threads.events(source := str(source_thread_id))):
+            ThreadHistory().after_all(events).check_not_cut_off(source, ROOT)
             with self._writing(str(target_thread_id)) as thread:
                 saving.save_copy(thread, events)
 
@@ -210,7 +213,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         ids = set(map(str, run_ids))
 
-        def pick(history: ThreadHistory) -> builtins.list[Point]:
+        def pick(history: ThreadHistory) -> Sequence[Point]:
             return [each for each in history.visible() if each.saved.metadata.get("run_id") in ids]
 
         for name in self._threads.names() if ids else ():
@@ -220,7 +223,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         if strategy not in ("keep_latest", "delete"):
             raise InvalidValue(f"strategy= must be 'keep_latest' or 'delete', not {strategy!r}.")
 
-        def pick(history: ThreadHistory) -> builtins.list[Point]:
+        def pick(history: ThreadHistory) -> Sequence[Point]:
             latest = {ns: history.latest(ns) for ns in history.points}
             return [each for each in history.visible() if each is not latest[each.saved.ns]]
 
@@ -233,12 +236,19 @@ class LedgerSaver(BaseCheckpointSaver[int]):
     def _hide(self, name: str, pick: Callable[[ThreadHistory], Sequence[Point]]) -> None:
         if self._threads.read(name, pick):
             with self._writing(name) as thread:
-                saving.hide(thread, pick(thread.history))
+                if picked := [(each.saved.ns, each.saved.id) for each in pick(thread.history)]:
+                    thread.log(Hidden(checkpoints=picked))
 
-    # The same, for async graphs. LangGraph reads these signatures, so they are spelt out.
+    # The same, for async graphs.
 
-    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await in_thread(self.get_tuple, config)
+    aget_tuple = async_form(get_tuple)
+    aget_delta_channel_history = async_form(get_delta_channel_history)
+    aput = async_form(put)
+    aput_writes = async_form(put_writes)
+    acopy_thread = async_form(copy_thread)
+    adelete_thread = async_form(delete_thread)
+    adelete_for_runs = async_form(delete_for_runs)
+    aprune = async_form(prune)
 
     async def alist(
         self,
@@ -251,41 +261,6 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         found = self.list(config, filter=filter, before=before, limit=limit)
         while checkpoint := await in_thread(lambda: next(found, None)):
             yield checkpoint
-
-    async def aget_delta_channel_history(
-        self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
-        return await in_thread(self.get_delta_channel_history, config=config, channels=channels)
-
-    async def aput(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        new_versions: ChannelVersions,
-    ) -> RunnableConfig:
-        return await in_thread(self.put, config, checkpoint, metadata, new_versions)
-
-    async def aput_writes(
-        self,
-        config: RunnableConfig,
-        writes: Sequence[tuple[str, Any]],
-        task_id: str,
-        task_path: str = "",
-    ) -> None:
-        await in_thread(self.put_writes, config, writes, task_id, task_path)
-
-    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await in_thread(self.copy_thread, source_thread_id, target_thread_id)
-
-    async def adelete_thread(self, thread_id: str) -> None:
-        await in_thread(self.delete_thread, thread_id)
-
-    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await in_thread(self.delete_for_runs, run_ids)
-
-    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await in_thread(self.prune, thread_ids, strategy=strategy)
 
 
 def thread_of(config: RunnableConfig) -> str:

@@ -1,15 +1,10 @@
-"""What each of a checkpointer's writes does to a thread, which the caller has locked."""
+"""What saving a checkpoint, copying and deleting do to a thread, which the caller has locked."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from langgraph.checkpoint.base import (
-    WRITES_IDX_MAP,
-    ChannelVersions,
-    Checkpoint,
-    CheckpointMetadata,
-)
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ledger import InvalidValue, Status, TypedEvent
@@ -76,10 +71,8 @@ def save(
     if before and (answered := thread.answered.pop(before.saved.id, None)) and source == "loop":
         for effect in answered:
             # If its status has changed since, handing it over would suppress the notice of that.
-            if (
-                effect.status == Status.APPLIED
-                or thread.ledger.effect(effect.id).status == effect.status
-            ):
+            now = effect if effect.status == Status.APPLIED else thread.ledger.effect(effect.id)
+            if now.status == effect.status:
                 run.hand_over(effect)
 
 
@@ -117,9 +110,8 @@ def _original(
         and each.saved.metadata.get("step") == metadata.get("step", 0) - 1
         and each.saved.rest.get("channel_versions") == checkpoint["channel_versions"]
     ]
-    equal = (
-        each for each in alike if history.channels(each, serde) == checkpoint["channel_values"]
-    )
+    values = checkpoint["channel_values"]
+    equal = (each for each in alike if history.channels(each, serde) == values)
     return next(equal, alike[0]) if len(alike) > 1 else next(iter(alike), None)
 
 
@@ -144,32 +136,6 @@ def _as_json(data: Mapping[str, Any], what: str) -> dict[str, Any]:
     return loaded
 
 
-def save_writes(
-    thread: Thread,
-    where: Mapping[str, Any],
-    writes: Sequence[tuple[str, Any]],
-    task: str,
-    path: str,
-    serde: SerializerProtocol,
-) -> None:
-    batch = ValueBatch(thread.history.values, serde)
-    stored = [
-        (WRITES_IDX_MAP.get(channel, index), channel, batch.store(value))
-        for index, (channel, value) in enumerate(writes)
-    ]
-    ns, id = where.get("checkpoint_ns", ROOT), where["checkpoint_id"]
-    messages = tuple(pair for _, value in writes for pair in batch.messages_in(value))
-    wrote = e.Wrote(
-        ns=ns, id=id, task=task, path=path, writes=stored, messages=messages, numbers=batch.count
-    )
-    thread.log(*batch.events, wrote)
-
-
-def hide(thread: Thread, points: Sequence[Point]) -> None:
-    if points:
-        thread.log(e.Hidden(checkpoints=[(each.saved.ns, each.saved.id) for each in points]))
-
-
 def clear(thread: Thread) -> None:
     """Delete a thread. Nothing is undone, but staged effects are discarded so none is sent."""
     run = thread.run
@@ -181,14 +147,16 @@ def clear(thread: Thread) -> None:
     thread.told.clear()
 
 
-def collect_for_copy(events: list[TypedEvent], event: TypedEvent) -> list[TypedEvent]:
-    """A reducer for the events that a copy of a thread takes: its state, and not its effects."""
-    kind = event.of if isinstance(event, e.Gap) else type(event)
-    if kind is e.Cleared:
-        return []
-    if kind in (e.Value, e.Items, e.Saved, e.Wrote, e.Hidden):
-        events.append(event)
-    return events
+def state_among(events: Iterable[TypedEvent]) -> list[TypedEvent]:
+    """The events that a copy of a thread takes: its state, and not its effects."""
+    state: list[TypedEvent] = []
+    for event in events:
+        kind = event.of if isinstance(event, e.Gap) else type(event)
+        if kind is e.Cleared:
+            state.clear()
+        elif kind in e.STATE_EVENTS:
+            state.append(event)
+    return state
 
 
 def save_copy(thread: Thread, events: Sequence[TypedEvent]) -> None:

@@ -4,8 +4,6 @@ A backtrack settles its effects when it is called, since the graph may end befor
 another turn. The messages are cut back before that turn, between two whole turns.
 """
 
-from typing import cast
-
 from langchain_core.messages import (
     AIMessage,
     AnyMessage,
@@ -14,7 +12,6 @@ from langchain_core.messages import (
     ToolCall,
     ToolMessage,
 )
-from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from ledger.adapters.langgraph import calls, notices, recaps, travel
@@ -39,15 +36,15 @@ _CUT_SHORT = "This call was cut short. If it had begun, a notice says what came 
 class Steering:
     """The controls and notices of one node. Use it only while the thread is locked."""
 
-    def __init__(self, place: Place, messages: list[AnyMessage], serde: SerializerProtocol) -> None:
-        self._place, self._messages, self._serde = place, messages, serde
+    def __init__(self, place: Place, messages: list[AnyMessage]) -> None:
+        self._place, self._messages = place, messages
         self._thread, self._run = place.thread, place.thread.run
         # A label belongs to one task of one agent, so no backtrack drops what a user said since.
         self._scope = place.point.task if place.own else f"{place.point.step}|{place.graph}"
 
     def set_checkpoints_of_turn(self, call: ToolCall) -> None:
         """Log the checkpoints of this call's turn. Whichever of its calls comes first does so."""
-        index, reply = self._turn_of(call)
+        index, reply = calls.asked_in(self._messages, call)
         for each in reply.tool_calls if reply else ():
             if label := label_set_by(each["name"], each["args"]):
                 self._set_checkpoint(label, self._causes(reply, each), self._messages[:index])
@@ -56,22 +53,15 @@ class Steering:
         """The ids that the log may have for this call. New events use the first."""
         return [str(each) for each in calls.ids_of(self._place, reply, call)]
 
-    def _turn_of(self, call: ToolCall) -> tuple[int, AIMessage | None]:
-        index = calls.asked_in(self._messages, call)
-        return (0, None) if index is None else (index, cast(AIMessage, self._messages[index]))
-
     def set_start_checkpoint(self) -> None:
         if not self._checkpoints_named(START):
             self._set_checkpoint(START, [""], self._messages)
 
     def _set_checkpoint(self, label: str, causes: list[str], messages: list[AnyMessage]) -> None:
-        on_branch = self._run.checkpoints.get(label, -1)
-        if any(
-            each.cause in causes and each.offset <= on_branch
-            for each in self._checkpoints_named(label)[-1:]
-        ):
+        on_branch, named = self._run.checkpoints.get(label, -1), self._checkpoints_named(label)
+        if named and named[-1].cause in causes and named[-1].offset <= on_branch:
             return
-        batch = ValueBatch(self._thread.history.values, self._serde)
+        batch = ValueBatch(self._thread.history.values, self._place.serde)
         ref = batch.store(list(messages))
         checkpoint = ModelCheckpoint(
             scope=self._scope,
@@ -94,7 +84,7 @@ class Steering:
 
     def steer(self, call: ToolCall) -> ControlResult | None:
         """Answer a call of a control. None is for a commit that may go ahead."""
-        _, reply = self._turn_of(call)
+        _, reply = calls.asked_in(self._messages, call)
         try:
             count = len(reply.tool_calls) if reply else 1
             match control := parse_call(call["name"], call["args"], calls_in_reply=count):
@@ -131,7 +121,7 @@ class Steering:
         history, messages = self._thread.history, self._messages
         heard = self._place.point.saved.heard
         if checkpoint := self._rewound_to():
-            kept = history.values.load(checkpoint.messages, self._serde)
+            kept = history.values.load(checkpoint.messages, self._place.serde)
             messages, heard = [] if kept is ERASED else kept, checkpoint.heard
         repaired = _with_all_calls_answered(
             _without_orphan_results(messages) if history.has_gaps else messages
@@ -140,10 +130,10 @@ class Steering:
         # A notice that was taken just before a crash is in the run, and not counted as heard.
         heard = min(heard, len(notices.read(self._run)))
         self._run.take_notice()
-        news = notices.as_messages(self._thread, heard)
-        if missed := recaps.due(self._place, [*messages, *news], self._serde):
+        news = notices.as_messages(self._run, heard)
+        if missed := recaps.due(self._place, [*messages, *news]):
             self._log_recap(missed, heard)
-            news = notices.as_messages(self._thread, heard)
+            news = notices.as_messages(self._run, heard)
         if self._place.own:
             self._thread.told[self._place.point.saved.id] = len(notices.read(self._run))
         # If the thread has no effects or notes, the model need not hear of time travel.
@@ -159,12 +149,12 @@ class Steering:
 
     def recap(self) -> list[AnyMessage]:
         """What to add to a request that lacks calls. The state gets it before the next turn."""
-        if not (missed := recaps.due(self._place, self._messages, self._serde)):
+        if not (missed := recaps.due(self._place, self._messages)):
             return []
         heard = min(self._place.point.saved.heard, len(notices.read(self._run)))
         self._run.take_notice()
         self._log_recap(missed, heard)
-        return notices.as_messages(self._thread, heard)
+        return notices.as_messages(self._run, heard)
 
     def _log_recap(self, through: str, heard: int) -> None:
         """The graphs around this one must still get the notices that they have not heard."""

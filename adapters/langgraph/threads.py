@@ -9,8 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import reduce
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 from weakref import WeakSet
 
@@ -27,7 +26,8 @@ from ledger import (
     UnknownRun,
 )
 from ledger.adapters.bridge import detach
-from ledger.adapters.langgraph.history import ThreadHistory, fold
+from ledger.adapters.langgraph.events import KINDS, decode
+from ledger.adapters.langgraph.history import ThreadHistory
 from ledger.adapters.langgraph.offload import on_callers_loop
 
 T = TypeVar("T")
@@ -65,7 +65,8 @@ class Thread:
                 run = self.ledger.arun(self.name, tags=TAGS, wait=self.wait)
                 on_callers_loop(run.__enter__, run.__aenter__)
                 try:
-                    self.history = fold(self.ledger, run, ThreadHistory.after, ThreadHistory)
+                    logged = map(decode, run.view.events(kinds=KINDS))
+                    self.history = ThreadHistory().after_all(logged)
                     self.made = {each.id: (each.call_id, each.tool) for each in run.effects}
                 except BaseException:
                     run.close()
@@ -77,7 +78,7 @@ class Thread:
         with self.lock:
             self.run.log(*events)
             with self.history.lock:
-                self.history = reduce(ThreadHistory.after, events, self.history)
+                self.history = self.history.after_all(events)
             self.lock.notify_all()
 
     def close(self) -> None:
@@ -93,7 +94,10 @@ class Thread:
             except LedgerError:
                 logger.info("Thread %r could not be read on closing.", self.name, exc_info=True)
             finally:
-                run.close()
+                try:
+                    run.close()
+                except StoreError:
+                    logger.warning("Thread %r was not closed cleanly.", self.name, exc_info=True)
 
 
 class Threads:
@@ -132,18 +136,19 @@ class Threads:
                 thread.run  # noqa: B018
                 yield thread
             except (RunClosed, StoreError):
-                self._close(thread)  # What it remembers may be stale. The next use reads the log.
+                thread.close()  # What it remembers may be stale. The next use reads the log.
                 raise
 
     def read(self, name: str, look: Callable[[ThreadHistory], T]) -> T:
         if (thread := self._threads.get(name)) and thread.is_open:
             with (history := thread.history).lock:
                 return look(history)
-        try:
-            history = fold(self.ledger, name, ThreadHistory.after, ThreadHistory)
-        except UnknownRun:
-            history = ThreadHistory()
-        return look(history)
+        return look(ThreadHistory().after_all(self.events(name)))
+
+    def events(self, name: str) -> Iterator[TypedEvent]:
+        """A thread's events from the store. One that was never written to has none."""
+        with suppress(UnknownRun):
+            yield from map(decode, self.ledger.iter_events(name, kinds=KINDS))
 
     def names(self) -> list[str]:
         return [each.name for each in self.ledger.runs(tags=TAGS)]
@@ -158,16 +163,10 @@ class Threads:
             # It stays listed until it is closed, so a newcomer waits on its lock and reopens it.
             with thread.lock:
                 if is_idle(thread):
-                    self._close(thread)
+                    thread.close()
                 with self._lock:
                     if self._threads.get(name) is thread and not (thread.users or thread.is_open):
                         del self._threads[name]
-
-    def _close(self, thread: Thread) -> None:
-        try:
-            thread.close()
-        except StoreError:
-            logger.warning("Thread %r was not closed cleanly.", thread.name, exc_info=True)
 
     def _sweep(self) -> None:
         while True:

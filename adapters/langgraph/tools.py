@@ -78,8 +78,7 @@ def _errors(tool: BaseTool, args: Mapping[str, Any]) -> list[tuple[int | str, ..
         try:
             validate(args)
         except ValidationError as error:
-            found = error.errors()
-            return [e["loc"] for e in found if e["loc"] != ("tool_call_id",)]
+            return [e["loc"] for e in error.errors() if e["loc"] != ("tool_call_id",)]
     return []
 
 

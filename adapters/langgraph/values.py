@@ -150,12 +150,8 @@ class ValueBatch:
         before = self._values.members(base.number) if base else []
         if base and base.is_dict == is_dict and before == members:
             return base.number
-        items = list(_difference(before, members))
-        self.events.append(
-            Items(
-                number=self.count, is_dict=is_dict, base=base.number if base else None, items=items
-            )
-        )
+        items, since = list(_difference(before, members)), base.number if base else None
+        self.events.append(Items(number=self.count, is_dict=is_dict, base=since, items=items))
         return self.count - 1
 
     def _whole(self, value: Any) -> int:

@@ -8,6 +8,7 @@ import asyncio
 import json
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -25,7 +26,6 @@ Item = Any
 class SessionHistory:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation, self._run = conversation, conversation.run
-        self._ever_logged: set[str] | None = None
         self._reply: list[Item] = []
         self._backtracked_by: str | None = None
 
@@ -57,25 +57,19 @@ class SessionHistory:
         if items:
             data = to_jsonable_python(items)
             await self._run.aappend(data if len(data) > 1 else data[0])
-            (await self._known()).update(map(_identity, data))
+            self._ever_logged.update(map(_identity, data))
 
-    async def _known(self) -> set[str]:
-        """What has been logged on any branch."""
-        if self._ever_logged is None:
-            events = await self._conversation.ledger.aevents(self._run.name)
-            items = _flatten(each.content for each in events if each.kind == "appended")
-            self._ever_logged = {_identity(each) for each in items if isinstance(each, dict)}
-        return self._ever_logged
+    @cached_property
+    def _ever_logged(self) -> set[str]:
+        """The identity of each item that has been logged on any branch."""
+        items = _flatten(each.content for each in self._run.view.events(kinds=["appended"]))
+        return {_identity(each) for each in items if isinstance(each, dict)}
 
     async def replied(self, items: list[Item]) -> None:
         self._reply = items
         calls = (each for each in items if "call_id" in each and not is_tool_output(each))
-        await self._conversation.replied(
-            [
-                AskedCall(each["call_id"] or "", _tool_of(each), each.get("arguments"))
-                for each in calls
-            ]
-        )
+        asked = [AskedCall(e["call_id"] or "", _tool_of(e), e.get("arguments")) for e in calls]
+        await self._conversation.replied(asked)
 
     async def steer(self, call: AskedCall) -> str:
         # The runner adds a turn once it is over. By then, a backtrack has left this one behind.
@@ -92,7 +86,7 @@ class SessionHistory:
         replace it. It needs only the log, so it holds for a `RunState` in another process too.
         """
         await asyncio.to_thread(self._conversation.give_up_on_results)
-        branch, known = await self.read(notify=True), await self._known()
+        branch, known = await self.read(notify=True), self._ever_logged
 
         def is_abandoned(item: Item) -> bool:
             # A user's message may be yet to be logged, and the model cannot go back past one.

@@ -13,7 +13,7 @@ from agents.editor import ApplyPatchOperation
 
 from ledger import CallFailed, InvalidTool
 from ledger.adapters.bridge import adopt
-from ledger.adapters.bridge.calls import VERDICT_ERRORS
+from ledger.adapters.bridge.calls import VERDICT_ERRORS, FrameworkCall
 from ledger.adapters.bridge.conversation import Conversation
 from ledger.adapters.openai_agents.tools import is_nested
 
@@ -29,7 +29,7 @@ def logged(conversation: Conversation, tool: AgentTool) -> AgentTool:
             return await value if inspect.isawaitable(value) else value
 
         id = None if is_nested(conversation) else id
-        answer = await conversation.call(declared, args, id=id, invoke=invoke)
+        answer = await conversation.call(FrameworkCall(declared, args, invoke), id)
         if answer.fresh:
             return answer.value
         if not answer.is_error:

@@ -25,30 +25,6 @@ class RunnerOptions(TypedDict):
     hooks: RunHooks[Any]
 
 
-class RunnerSession:
-    """The session as `options()` gives it.
-
-    The runner passes `wrapper` only to methods that take it. These do not, which is how the
-    session tells this use from a bare `session=`, and refuses that one.
-    """
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.session_id, self.session_settings = session.session_id, session.session_settings
-
-    async def get_items(self, limit: int | None = None) -> Items:
-        return await self._session.get_items(limit)
-
-    async def add_items(self, items: Items) -> None:
-        await self._session.add_items(items)
-
-    async def pop_item(self) -> TResponseInputItem | None:
-        return await self._session.pop_item()
-
-    async def clear_session(self) -> None:
-        await self._session.clear_session()
-
-
 def forward_hooks(ours: object, theirs: object) -> None:
     """Send each hook that our class does not define straight to the user's hooks."""
     for name in dir(ours):

@@ -1,6 +1,7 @@
 """The session: the SDK's interface to a run."""
 
 import asyncio
+import copy
 from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
@@ -22,13 +23,7 @@ from ledger.adapters.bridge.options import (
     register_own,
 )
 from ledger.adapters.openai_agents.history import SessionHistory, without_old_notices
-from ledger.adapters.openai_agents.running import (
-    CheckingHooks,
-    Items,
-    RunnerOptions,
-    RunnerSession,
-    filtering,
-)
+from ledger.adapters.openai_agents.running import CheckingHooks, Items, RunnerOptions, filtering
 from ledger.adapters.openai_agents.tools import is_nested
 from ledger.adapters.openai_agents.wrapping import AgentWrapper
 
@@ -66,7 +61,7 @@ class LedgerSession:
         self.session_id, self.session_settings = self.run.name, session_settings
         self._history = SessionHistory(self._conversation)
         self._wrapper = AgentWrapper(self._conversation, self._history, self._on_reply)
-        self._has_aligned = False
+        self._has_aligned = self._is_for_runner = False
 
     # What the runner is given.
 
@@ -88,8 +83,10 @@ class LedgerSession:
         They keep abandoned branches from the model, give it the notices, and stop an agent that
         is not wrapped. Your own configuration and hooks go in here, and still apply.
         """
+        session = copy.copy(self)
+        session._is_for_runner = True
         return {
-            "session": RunnerSession(self),
+            "session": session,
             "run_config": filtering(run_config, self._align),
             "hooks": CheckingHooks(hooks, self._check_wrapped),
         }
@@ -117,23 +114,30 @@ class LedgerSession:
             raise NotAllowed(f"The conversation would not be logged. {_USAGE}")
         await self._history.replied(response.to_input_items())
 
-    # The `Session` protocol. Only a runner passes a `wrapper`.
+    # The `Session` protocol.
+
+    def _check_caller(self, wrapper: object) -> None:
+        """Only a runner passes a `wrapper`, and it must use the copy that `options()` gives."""
+        if wrapper is not None and not self._is_for_runner:
+            raise NotAllowed(
+                f"With session= alone, the agent's calls would not be logged. {_USAGE}"
+            )
 
     async def get_items(self, limit: int | None = None, *, wrapper: object = None) -> Items:
         """The branch's items with the notices so far, or the last `limit` of them."""
-        _refuse_runner(wrapper)
+        self._check_caller(wrapper)
         items = await self._history.read()
         if limit is None and self.session_settings is not None:
             limit = self.session_settings.limit
         return items if limit is None or limit < 0 else items[max(len(items) - limit, 0) :]
 
     async def add_items(self, items: Items, *, wrapper: object = None) -> None:
-        _refuse_runner(wrapper)
+        self._check_caller(wrapper)
         await self._history.add(items)
 
     async def pop_item(self, *, wrapper: object = None) -> TResponseInputItem | None:
         """Take the last item out of the model's sight. It undoes nothing, and stays in the log."""
-        _refuse_runner(wrapper)
+        self._check_caller(wrapper)
         items: Items = await self._history.read()
         if not items:
             return None
@@ -142,7 +146,7 @@ class LedgerSession:
 
     async def clear_session(self, *, wrapper: object = None) -> None:
         """Take every item out of the model's sight. It undoes nothing, and they stay in the log."""
-        _refuse_runner(wrapper)
+        self._check_caller(wrapper)
         await self._conversation.open()
         await self.run.arewrite([])
 
@@ -164,8 +168,3 @@ class LedgerSession:
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         await asyncio.to_thread(self._conversation.close, error)
-
-
-def _refuse_runner(wrapper: object) -> None:
-    if wrapper is not None:
-        raise NotAllowed(f"With session= alone, the agent's calls would not be logged. {_USAGE}")

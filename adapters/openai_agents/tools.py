@@ -11,9 +11,9 @@ from agents.tool_context import ToolContext
 
 from ledger import Effect, NotAllowed, NotApplied, Outcome, Status, Tool
 from ledger.adapters.bridge import adopt, current_effect
-from ledger.adapters.bridge.calls import VERDICT_ERRORS
+from ledger.adapters.bridge.calls import VERDICT_ERRORS, FrameworkCall
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
-from ledger.adapters.bridge.mcp_tools import calling, note_server
+from ledger.adapters.bridge.mcp_tools import note_server
 from ledger.adapters.openai_agents import internals
 from ledger.adapters.openai_agents.mcp import server_of, unless_error
 from ledger.controls import ControlCall
@@ -72,15 +72,9 @@ def logged(
     async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> Any:
         # An agent that paused for approval is invoked again under the same id, and must go on.
         id = None if is_agent or is_nested(conversation) else ctx.tool_call_id
-        with calling(declared, server):
-            answer = await conversation.call(
-                declared,
-                arguments or None,
-                id=id,
-                invoke=partial(invoke, ctx, arguments),
-                schema=schema,
-                keep=keep,
-            )
+        running = partial(invoke, ctx, arguments)
+        call = FrameworkCall(declared, arguments or None, running, schema=schema, keep=keep)
+        answer = await conversation.call(call, id, server)
         error = answer.raised
         if isinstance(error, _BadArguments):
             error = cast(Exception, error.__cause__)
@@ -107,7 +101,7 @@ def offered(conversation: Conversation, tool: Tool) -> FunctionTool:
 
     async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> str:
         id = None if is_nested(conversation) else ctx.tool_call_id
-        return (await conversation.call(tool, arguments or None, id=id)).text
+        return (await conversation.call(FrameworkCall(tool, arguments or None), id)).text
 
     return FunctionTool(
         tool.name, tool.description, tool.schema, on_invoke_tool, strict_json_schema=False

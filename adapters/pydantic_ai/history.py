@@ -52,9 +52,7 @@ class MessageHistory:
                     floor = len(messages)
                 case {"amended": requests}:
                     start, amended = _count_to_last_response(messages), self._parse(requests)
-                    if start < floor and _first_content(messages[start:]) != _first_content(
-                        amended
-                    ):
+                    if start < floor and _opening(messages[start:]) != _opening(amended):
                         start = floor  # It amends what followed a response that was erased.
                     messages[start:] = amended
                 case {"role": "user", "content": str(text)}:
@@ -101,10 +99,8 @@ class MessageHistory:
 
     def tidied(self, messages: Sequence[ModelMessage]) -> None:
         """The framework tidies a history each time that it takes one up. That needs no logging."""
-        closed = _count_to_last_response(messages)
-        self._logged[: _count_to_last_dumped_response(self._logged)] = self._dumps.of(
-            messages[:closed]
-        )
+        closed = messages[: _count_to_last_response(messages)]
+        self._logged[: _count_to_last_response(self._logged)] = self._dumps.of(closed)
 
     async def save(self, messages: Sequence[ModelMessage]) -> None:
         """Log what is new. If the last message is a new reply, that begins a turn."""
@@ -126,7 +122,7 @@ class MessageHistory:
 
     def without_old_notices(self, messages: list[ModelMessage]) -> list[ModelMessage]:
         """If these are going to be logged as a rewrite, a new notice takes the others' place."""
-        closed = _count_to_last_dumped_response(self._logged)
+        closed = _count_to_last_response(self._logged)
         if self._dumps.of(messages)[:closed] == self._logged[:closed]:
             return messages
         kept: list[ModelMessage] = []
@@ -145,11 +141,8 @@ class MessageHistory:
         return messages
 
     async def _log(self, messages: Sequence[ModelMessage]) -> None:
-        now, known, closed = (
-            self._dumps.of(messages),
-            self._logged,
-            _count_to_last_dumped_response(self._logged),
-        )
+        now, known = self._dumps.of(messages), self._logged
+        closed = _count_to_last_response(known)
         if now[: len(known)] == known:
             await self._append(now[len(known) :])
         elif now[:closed] == known[:closed]:
@@ -171,17 +164,14 @@ def _identity(reply: ModelResponse) -> object:
     return reply.timestamp, [each.tool_call_id for each in reply.tool_calls]
 
 
-def _is_response(dumped: Any) -> bool:
-    return bool(dumped["kind"] == "response")
+def _is_response(message: ModelMessage | dict[str, Any]) -> bool:
+    """Whether a message, or its dump, is a response."""
+    return (message["kind"] if isinstance(message, dict) else message.kind) == "response"
 
 
-def _count_to_last_response(messages: Sequence[ModelMessage]) -> int:
+def _count_to_last_response(messages: Sequence[ModelMessage | dict[str, Any]]) -> int:
     """How many messages there are up to and including the last response."""
-    return max((n for n, m in enumerate(messages, 1) if isinstance(m, ModelResponse)), default=0)
-
-
-def _count_to_last_dumped_response(dumped: Sequence[Any]) -> int:
-    return max((n for n, each in enumerate(dumped, 1) if _is_response(each)), default=0)
+    return max((n for n, each in enumerate(messages, 1) if _is_response(each)), default=0)
 
 
 def _with_text(messages: list[ModelMessage], text: str) -> list[ModelMessage]:
@@ -191,7 +181,8 @@ def _with_text(messages: list[ModelMessage], text: str) -> list[ModelMessage]:
     return [*messages, ModelRequest([part])]
 
 
-def _first_content(requests: list[ModelMessage]) -> list[object]:
+def _opening(requests: list[ModelMessage]) -> list[object]:
+    """The content of their first part, if they have one."""
     return [getattr(part, "content", None) for each in requests for part in each.parts][:1]
 
 

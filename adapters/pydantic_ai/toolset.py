@@ -20,10 +20,10 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_core import to_jsonable_python
 
 from ledger import Effect, NotApplied, Status, Tool
-from ledger.adapters.bridge import CallResult, adopt
-from ledger.adapters.bridge.calls import VERDICT_ERRORS, provider_id
+from ledger.adapters.bridge import adopt
+from ledger.adapters.bridge.calls import VERDICT_ERRORS, CallResult, FrameworkCall, provider_id
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
-from ledger.adapters.bridge.mcp_tools import calling, note_server
+from ledger.adapters.bridge.mcp_tools import note_server
 from ledger.adapters.pydantic_ai.internals import original_of
 from ledger.adapters.upstream.destination import server_at
 from ledger.controls import Args
@@ -85,7 +85,7 @@ class LedgerToolset(WrapperToolset[Any]):
         id, conversation = ctx.tool_call_id or "", self.conversation
         invoke = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
         if name in self.own:
-            return _pass_on(await conversation.call(self.own[name], tool_args, id=id))
+            return _pass_on(await conversation.call(FrameworkCall(self.own[name], tool_args), id))
         if name in conversation.controls:
             return await self.steer(AskedCall(id, name, tool_args))
         if not self._is_the_agents(name, tool):
@@ -94,16 +94,9 @@ class LedgerToolset(WrapperToolset[Any]):
         declared, args = adopt(conversation.ledger, name), self.arguments.for_the_log(id, tool_args)
         if ctx.tool_call_approved:
             id += _APPROVED
-        with calling(declared, _server_of(tool)):
-            answer = await conversation.call(
-                declared,
-                args,
-                id=id,
-                invoke=invoke,
-                schema=tool.tool_def.parameters_json_schema,
-                keep=_result,
-                not_applied=(ApprovalRequired,),
-            )
+        schema, pauses = tool.tool_def.parameters_json_schema, (ApprovalRequired,)
+        call = FrameworkCall(declared, args, invoke, schema, keep=_result, not_applied=pauses)
+        answer = await conversation.call(call, id, _server_of(tool))
         error = answer.raised
         if error is None or isinstance(error, VERDICT_ERRORS):
             return _pass_on(answer)

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from ledger import InvalidTool, Ledger, NotAllowed, NotApplied, Settings, tool
-from ledger.adapters import bridge
 from ledger.adapters.bridge import adopt, current_effect, declare
+from ledger.adapters.bridge.calls import FrameworkCall
 
 
 @pytest.fixture
@@ -22,8 +22,8 @@ def call(run, mode):
             return function()
 
         if mode == "sync":
-            return bridge.call(run, tool, args, call_id=id, invoke=function, **more)
-        return asyncio.run(bridge.acall(run, tool, args, call_id=id, invoke=invoke, **more))
+            return FrameworkCall(tool, args, function, **more).make(run, id)
+        return asyncio.run(FrameworkCall(tool, args, invoke, **more).amake(run, id))
 
     return make
 

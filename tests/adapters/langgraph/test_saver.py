@@ -1,5 +1,7 @@
 """What is stored, what comes back, and who has the thread."""
 
+import asyncio
+import inspect
 import operator
 import os
 import random
@@ -41,6 +43,21 @@ def echo(saver):
 
 def say(graph, text):
     return [each.text for each in graph.invoke({"messages": [("user", text)]}, THREAD)["messages"]]
+
+
+def test_an_async_graph_reaches_a_subclasss_method_with_the_task_path(tmp_path):
+    paths = []
+
+    class Watching(LedgerSaver):
+        def put_writes(self, config, writes, task_id, task_path=""):
+            paths.append(task_path)
+            super().put_writes(config, writes, task_id, task_path)
+
+    with Ledger(tmp_path / "agent.db") as ledger:
+        saver = Watching(ledger)
+        assert inspect.iscoroutinefunction(saver.aput_writes)
+        asyncio.run(echo(saver).ainvoke({"messages": [("user", "Hello.")]}, THREAD))
+    assert any(path.endswith("step") for path in paths)
 
 
 @pytest.mark.slow
