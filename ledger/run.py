@@ -15,8 +15,8 @@ from ledger.engine.branches.backtrack import Report, backtrack
 from ledger.engine.branches.preview import preview
 from ledger.engine.branches.undo import undo
 from ledger.engine.calls.call import make_call
-from ledger.engine.calls.targets import targets_of
 from ledger.engine.calls.validate import validate
+from ledger.engine.calls.writes import new_record
 from ledger.engine.session import Services, Session
 from ledger.engine.transaction import Sources, Transaction, check_sources, transact
 from ledger.engine.view import RunView
@@ -301,17 +301,17 @@ class Run:
         )
         return (yield from make_call(session, call))
 
-    def targets(
-        self,
-        tool: Tool,
-        args: Mapping[str, Any] | str | ValidArguments,
-        *,
-        call_id: str | None = None,
-    ) -> tuple[str, ...]:
-        """What such a call would touch. Nothing is called or logged. Raises `BadArguments`."""
-        if not isinstance(tool, Tool):
-            raise InvalidValue(f"targets() takes a Tool, not {tool!r}. See run.tools.")
-        return targets_of(self._session, tool, tool.validate(args).values, call_id)
+    def targets(self, args: ValidArguments, *, call_id: str | None = None) -> tuple[str, ...]:
+        """What a call with these arguments would touch. Nothing is called or logged.
+
+        Raises `BadArguments` if the tool's target function raises.
+        """
+        if not (isinstance(args, ValidArguments) and isinstance(tool := args._tool, Tool)):
+            raise InvalidValue(f"targets() takes what tool.validate() returned, not {args!r:.200}.")
+        session, draft = self._session, c.Called(tool=tool.name, args=args.values, call_id=call_id)
+        return tool._targets(
+            args.values, lambda: session.journal.effect(new_record(session, draft))
+        )
 
     @blocking
     def hand_over(self, effect: Effect | str, *, lost: bool = False) -> Flow[None]:

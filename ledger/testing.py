@@ -156,7 +156,7 @@ class _TrialRun:
             after = kill in (Kill.AFTER, Kill.AFTER_UNDO)
             return wraps(function)(partial(_die_after, function) if after else partial(_die))
 
-        tool = build().wrap("undo" if kill in _OF_UNDO else "call", killing)
+        tool = build()._wrap("undo" if kill in _OF_UNDO else "call", killing)
         with self.open(tool) as (ledger, run):
             if kill in _OF_UNDO:
                 run.backtrack("start", reason="trial")

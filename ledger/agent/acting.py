@@ -12,6 +12,7 @@ from ledger.agent.events import Trace
 from ledger.agent.job import Job
 from ledger.agent.policy import Spent
 from ledger.flow import Flow, Sleep, nested
+from ledger.log.lifecycle import MEANINGS
 
 _OUTCOMES: dict[Status, StepOutcome] = {
     Status.APPLIED: "success",
@@ -51,7 +52,7 @@ def call_tool(job: Job, request: StepRequest, tool: Tool) -> Flow[StepDraft | Pa
     # A call that was made before a kill or a pause needs its outcome, whatever the rules say now.
     was_made = run.view.find_call(request.call_id) is not None
     try:
-        request.targets = run.targets(tool, args, call_id=request.call_id)
+        request.targets = run.targets(args, call_id=request.call_id)
     except BadArguments as error:
         if not was_made:
             return refusal(f"Bad arguments for {tool.name}. {error}")
@@ -78,7 +79,7 @@ def _wait_for_poll(job: Job, request: StepRequest, tool: Tool) -> Flow[None]:
 def _observe(job: Job, request: StepRequest, tool: Tool, outcome: Outcome) -> Observation:
     seen = Observation(_OUTCOMES.get(outcome.status, "partial"), outcome.result, str(outcome))
     if seen.outcome != "success":
-        seen.blocker = outcome.error or outcome.meaning
+        seen.blocker = outcome.error or MEANINGS[outcome.status]
     elif outcome.result is not None and _is_failure(tool, outcome.result):
         seen.outcome, seen.blocker = "failure", seen.text
     if outcome.result is None:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from ledger.errors import InvalidValue, UnknownRun
-from ledger.flow import twin
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.branch import parse_all
@@ -34,7 +33,8 @@ class RunView:
     """A run's log as this process last read it, for a loop that looks at it on every step.
 
     Get one from `run.view`. It changes nothing, and it follows the run: what others have logged
-    shows once the run next writes or reads the store.
+    shows once the run next writes or reads the store. Its methods have no async twins, since they
+    answer from memory unless they say otherwise.
     """
 
     def __init__(self, journal: Journal) -> None:
@@ -140,11 +140,6 @@ class RunView:
         children = self._journal.read(lambda now: now.branch.children | now.abandoned_children)
         found = {each.id: each for id in children for each in self.descendant(id).family()}
         return [self, *found.values()]
-
-    aoutcome = twin(outcome)
-    aeffects = twin(effects)
-    adescendant = twin(descendant)
-    afamily = twin(family)
 
 
 def descends(store: Store, run: int, ancestor: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from ledger.errors import BlobMissing, CallFailed, InvalidValue, NotAllowed, StoreError
 from ledger.log import codec
 from ledger.log.contents import Stored
-from ledger.log.lifecycle import Status
+from ledger.log.lifecycle import MEANINGS, Status
 from ledger.log.records import Change, Record
 from ledger.log.redaction import Redactor
 
@@ -187,25 +187,6 @@ def snapshot(record: Record, run: str, resources: EffectResources) -> Effect:
     return effect
 
 
-MEANINGS = {
-    Status.STAGED: "It has not happened yet. It will be sent when the work is committed.",
-    Status.AWAITING_APPROVAL: "It has not happened yet. It is waiting for a person's approval.",
-    Status.QUEUED: "It has not happened yet. It is waiting to be sent.",
-    Status.DISCARDED: "It was never sent, and will not be.",
-    Status.RUNNING: "It is under way and may happen. Do not repeat it.",
-    Status.APPLIED: "It happened.",
-    Status.PARTIAL: "Only part of it happened.",
-    Status.FAILED: "It did not happen.",
-    Status.IN_DOUBT: "It may or may not have happened. Do not repeat it.",
-    Status.UNDOING: "It happened, and is being undone.",
-    Status.UNDONE: "It happened, and has been undone.",
-    Status.PARTLY_UNDONE: "It happened, and only part of it could be undone.",
-    Status.UNDO_FAILED: "It happened, and could not be undone.",
-    Status.UNDO_IN_DOUBT: "It happened, and may or may not have been undone.",
-    Status.REFUSED: "This call was not made.",
-}
-
-
 @dataclass(frozen=True)
 class Outcome:
     """What came of a call. `str()` gives it in words for the model.
@@ -220,11 +201,6 @@ class Outcome:
     effect: Effect | None = None
     transient: bool = False
 
-    @property
-    def meaning(self) -> str:
-        """What the status means for the call, in a sentence or two for a model."""
-        return MEANINGS[self.status]
-
     def unwrap(self) -> Any:
         """Return the result if the call was applied, and raise `CallFailed` if not."""
         if self.status != Status.APPLIED:
@@ -234,7 +210,7 @@ class Outcome:
     def __str__(self) -> str:
         if self.status == Status.APPLIED and self.result is not None and self.error is None:
             return self.result if isinstance(self.result, str) else codec.quote(self.result, None)
-        parts = [f"{self.status}: {self.meaning}", self.error]
+        parts = [f"{self.status}: {MEANINGS[self.status]}", self.error]
         if self.result is not None:
             parts.append(f"Result: {codec.quote(self.result, None)}")
         elif self.status == Status.REFUSED and self.effect and self.effect.result is not None:

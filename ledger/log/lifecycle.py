@@ -181,3 +181,23 @@ def status_from(evidence: Collection[Evidence], *, undoing: bool) -> Status | No
         if found in evidence:
             return statuses[undoing]
     return None
+
+
+MEANINGS = {
+    Status.STAGED: "It has not happened yet. It will be sent when the work is committed.",
+    Status.AWAITING_APPROVAL: "It has not happened yet. It is waiting for a person's approval.",
+    Status.QUEUED: "It has not happened yet. It is waiting to be sent.",
+    Status.DISCARDED: "It was never sent, and will not be.",
+    Status.RUNNING: "It is under way and may happen. Do not repeat it.",
+    Status.APPLIED: "It happened.",
+    Status.PARTIAL: "Only part of it happened.",
+    Status.FAILED: "It did not happen.",
+    Status.IN_DOUBT: "It may or may not have happened. Do not repeat it.",
+    Status.UNDOING: "It happened, and is being undone.",
+    Status.UNDONE: "It happened, and has been undone.",
+    Status.PARTLY_UNDONE: "It happened, and only part of it could be undone.",
+    Status.UNDO_FAILED: "It happened, and could not be undone.",
+    Status.UNDO_IN_DOUBT: "It happened, and may or may not have been undone.",
+    Status.REFUSED: "This call was not made.",
+}
+"""What each status means for a call, in words for a model."""

@@ -92,7 +92,7 @@ class Tool:
                 copy._attach(role, hook.function)
         return copy
 
-    def wrap(self, role: str, decorator: Callable[[Any], Callable[..., Any]]) -> Self:
+    def _wrap(self, role: str, decorator: Callable[[Any], Callable[..., Any]]) -> Self:
         """A copy in which the function ("call") or one hook, such as "undo", is decorated.
 
         Arguments are passed by name, so the decorator should use `functools.wraps`.

@@ -1,6 +1,5 @@
 """What a loop of one's own is built from: transactions, the view, and looking before a call."""
 
-import asyncio
 import itertools
 from datetime import UTC, datetime
 from functools import wraps
@@ -184,7 +183,7 @@ def test_the_view_gives_a_calls_outcome_as_it_stands(ledger, run):
     run.commit()
     assert run.view.outcome(read) == Outcome(Status.APPLIED, "x" * 50_000)
     now = run.view.outcome(staged.offset)
-    assert (now.result, now.effect.id, now.meaning) == ("sent", staged.id, "It happened.")
+    assert (now.result, now.effect.id, now.status) == ("sent", staged.id, Status.APPLIED)
     assert run.view.outcome(0) is None
     run.close()
     ledger.erase("trip", read)
@@ -218,18 +217,6 @@ def test_the_view_reads_descendants_once_each_and_no_other_run(ledger, run):
     for stranger in (ledger.run("other").view.id, run.view.id, 2**70, "child"):
         with pytest.raises(UnknownRun, match="no descendant"):
             run.view.descendant(stranger)
-
-
-def test_the_view_has_async_twins_where_it_reads_the_store(run):
-    view, child = run.view, run.child("child").view
-    made = run.call(charge, {"order": 1}).effect
-
-    async def read():
-        assert await view.aeffects() == [made]
-        assert (await view.aoutcome(made.offset)).result == "paid"
-        assert await view.afamily() == [view, await view.adescendant(child.id)]
-
-    asyncio.run(read())
 
 
 @pytest.mark.parametrize(
@@ -279,14 +266,14 @@ def test_arguments_and_targets_are_known_without_a_call(run):
 
     start = end_of(run)
     assert charge.validate('{"order": "7"}').values == {"order": 7, "cents": 100}
-    assert run.targets(charge, {"order": "7"}) == ("order:7",)
-    assert run.targets(named, {}, call_id="a") == ("call:a",)
+    assert run.targets(charge.validate({"order": "7"})) == ("order:7",)
+    assert run.targets(named.validate({}), call_id="a") == ("call:a",)
     with pytest.raises(BadArguments, match="order: Field required"):
-        run.targets(charge, {})
+        charge.validate({})
     with pytest.raises(BadArguments, match="not valid JSON"):
         charge.validate("{")
-    with pytest.raises(InvalidValue, match="takes a Tool"):
-        run.targets("charge", {})
+    with pytest.raises(InvalidValue, match=r"takes what tool.validate"):
+        run.targets({"order": 7})
     assert kinds(run, start) == []
 
 
@@ -307,10 +294,10 @@ def test_a_wrapped_tool_is_a_copy_with_one_function_decorated(run):
     def loudly(function):
         return wraps(function)(lambda **arguments: function(**arguments).upper())
 
-    assert run.call(look.wrap("call", loudly), {"size": 2}).result == "XX"
+    assert run.call(look._wrap("call", loudly), {"size": 2}).result == "XX"
     assert look(size=2) == "xx"
     with pytest.raises(InvalidTool, match=r"no 'undo' to wrap. It has: call"):
-        look.wrap("undo", loudly)
+        look._wrap("undo", loudly)
 
 
 def test_quoting_and_comparing_targets():

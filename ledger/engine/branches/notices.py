@@ -13,9 +13,8 @@ from typing import NamedTuple
 from ledger.engine.session import Session
 from ledger.log import contents as c
 from ledger.log.codec import dumps, quote
-from ledger.log.effect import MEANINGS
 from ledger.log.events import Entry
-from ledger.log.lifecycle import LANDED, STANDING, TAKEN_BACK, UNSENT, VOID
+from ledger.log.lifecycle import LANDED, MEANINGS, STANDING, TAKEN_BACK, UNSENT, VOID
 from ledger.log.records import Record, Standing
 from ledger.messages import CHANGES_TITLE, LOST_TITLE, NOTICE_HEADING
 from ledger.store.journal import Batch, Journal
