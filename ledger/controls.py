@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from pydantic_core import PydanticCustomError
 
 from ledger import BehindBarrier, Effect, InvalidValue, Outcome, Report, Run, UnknownCheckpoint
+from ledger.flow import Flow, blocking, nested, twin
 
 Args = Mapping[str, Any] | str | None
 
@@ -75,7 +76,7 @@ class ControlCall(BaseModel):
             raise InvalidValue(f"Bad arguments for {cls.name}. {'; '.join(problems)}.") from None
 
     def pass_to(self, method: Callable[..., Any]) -> Any:
-        """Call the run's method for this control, in its sync or its async form."""
+        """Call the run's method for this control with these arguments."""
         return method(**dict(self))
 
     def result(self, returned: Any = None) -> ControlResult:
@@ -193,22 +194,17 @@ def labels_since(run: Run, offset: int) -> list[str]:
     return sorted((each for each in offsets if offsets[each] >= offset), key=offsets.__getitem__)
 
 
-def steer(run: Run, name: str, args: Args) -> ControlResult:
+@blocking
+def steer(run: Run, name: str, args: Args) -> Flow[ControlResult]:
     """Carry out a control now. Rewinding a history that is kept elsewhere is left to the caller."""
     try:
         call = CONTROLS[name].parse(args)
-        return call.result(call.pass_to(getattr(run, name)))
+        return call.result((yield from call.pass_to(nested(getattr(run, name)))))
     except MISTAKES as mistake:
         return ControlResult(str(mistake), is_error=True)
 
 
-async def asteer(run: Run, name: str, args: Args) -> ControlResult:
-    """The async form of `steer`."""
-    try:
-        call = CONTROLS[name].parse(args)
-        return call.result(await call.pass_to(getattr(run, f"a{name}")))
-    except MISTAKES as mistake:
-        return ControlResult(str(mistake), is_error=True)
+asteer = twin(steer)
 
 
 def _quote(label: str) -> str:

@@ -60,7 +60,11 @@ class HandOver:
     """
 
 
-Flow = Generator[Invoke | Sleep | HandOver, Any, T]
+class IsAsync:
+    """Ask how the flow is being run. Only `run_async` sends back a true value."""
+
+
+Flow = Generator[Invoke | Sleep | HandOver | IsAsync, Any, T]
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -171,6 +175,8 @@ async def run_async(flow: Flow[T]) -> T:
                     returned = await _ainvoke(step)
             elif isinstance(step, Sleep):
                 await asyncio.sleep(step.seconds)
+            elif isinstance(step, IsAsync):
+                returned = Returned(True)
             else:
                 inline = True
         except GeneratorExit:

@@ -308,10 +308,10 @@ class Run:
         """
         if not (isinstance(args, ValidArguments) and isinstance(tool := args._tool, Tool)):
             raise InvalidValue(f"targets() takes what tool.validate() returned, not {args!r:.200}.")
-        session, draft = self._session, c.Called(tool=tool.name, args=args.values, call_id=call_id)
-        return tool._targets(
-            args.values, lambda: session.journal.effect(new_record(session, draft))
-        )
+        session, values = self._session, args.values
+        # A target function that asks for the effect gets a draft of it.
+        draft = c.Called(tool=tool.name, args=values, call_id=call_id)
+        return tool._targets(values, lambda: session.journal.effect(new_record(session, draft)))
 
     @blocking
     def hand_over(self, effect: Effect | str, *, lost: bool = False) -> Flow[None]:

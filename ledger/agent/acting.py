@@ -1,11 +1,10 @@
 """An action: screen it, call the tool, and assess what came back."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from ledger import BadArguments, InvalidTool, Outcome, Status, Tool, quote
 from ledger.agent import rules
-from ledger.agent.conditions import Action, Condition, StepOutcome
+from ledger.agent.conditions import Condition, StepOutcome
 from ledger.agent.data import as_text, digest_of
 from ledger.agent.drafts import Pause, StepDraft, StepRequest, awaiting, refusal, world_after
 from ledger.agent.events import Trace
@@ -23,32 +22,14 @@ _OUTCOMES: dict[Status, StepOutcome] = {
 }
 
 
-@dataclass
-class Observation:
-    """What came back from a tool, a helper or a person."""
-
-    outcome: StepOutcome
-    result: Any
-    text: str
-    blocker: str | None = None
-    changed: bool = False
-    fields: dict[str, Any] = field(default_factory=dict)
-    trace: dict[str, Any] = field(default_factory=dict)
-    events: list[int] = field(default_factory=list)
-
-
 def call_tool(job: Job, request: StepRequest, tool: Tool) -> Flow[StepDraft | Pause]:
     run = job.run
-    asked_in = job.sources([job.memory.turn.offset] if job.memory.turn else [])
     try:
         args = tool.validate(request.args)
     except BadArguments as error:
         return refusal(f"Bad arguments for {tool.name}. {error}")
-    request.args, request.writes, request.polls = (
-        args.values,
-        not tool.read_only,
-        tool.poll is not None,
-    )
+    request.args = args.values
+    request.writes, request.polls = not tool.read_only, tool.poll is not None
     # A call that was made before a kill or a pause needs its outcome, whatever the rules say now.
     was_made = run.view.find_call(request.call_id) is not None
     try:
@@ -63,10 +44,12 @@ def call_tool(job: Job, request: StepRequest, tool: Tool) -> Flow[StepDraft | Pa
             return refused
         yield from _wait_for_poll(job, request, tool)
 
+    asked_in = job.sources([request.turn.offset])
     outcome = yield from nested(run.call)(tool, args, call_id=request.call_id, sources=asked_in)
     if outcome.status == Status.AWAITING_APPROVAL and outcome.effect:
         return Pause(awaiting(outcome.effect), for_approval=True)
-    return assess(job, request, _observe(job, request, tool, outcome))
+    result = outcome.error if outcome.result is None else outcome.result
+    return assess(job, request, _draft_of(job, request, tool, outcome), result)
 
 
 def _wait_for_poll(job: Job, request: StepRequest, tool: Tool) -> Flow[None]:
@@ -76,23 +59,22 @@ def _wait_for_poll(job: Job, request: StepRequest, tool: Tool) -> Flow[None]:
         yield Sleep(max(0, min(tool.poll - since, tool.poll if left is None else left)))
 
 
-def _observe(job: Job, request: StepRequest, tool: Tool, outcome: Outcome) -> Observation:
-    seen = Observation(_OUTCOMES.get(outcome.status, "partial"), outcome.result, str(outcome))
-    if seen.outcome != "success":
-        seen.blocker = outcome.error or MEANINGS[outcome.status]
+def _draft_of(job: Job, request: StepRequest, tool: Tool, outcome: Outcome) -> StepDraft:
+    draft = StepDraft(str(outcome), _OUTCOMES.get(outcome.status, "partial"))
+    if draft.outcome != "success":
+        draft.blocker = outcome.error or MEANINGS[outcome.status]
     elif outcome.result is not None and _is_failure(tool, outcome.result):
-        seen.outcome, seen.blocker = "failure", seen.text
-    if outcome.result is None:
-        seen.result = outcome.error
+        draft.outcome, draft.blocker = "failure", draft.text
     # The repeat guard may lift its refusal, so that is no sign of how the call would end.
-    seen.trace["transient"] = outcome.transient or outcome.status == Status.REFUSED
+    draft.trace["transient"] = outcome.transient or outcome.status == Status.REFUSED
     if (effect := outcome.effect) and outcome.status != Status.REFUSED:
-        seen.fields = {"effect": effect.id, "event": effect.history[-1].offset}
-        seen.events = [each.offset for each in effect.history]  # Any of them may hold its result.
-        seen.changed = not effect.status.is_void and bool(effect.targets or not tool.repeatable)
-    elif (offset := job.run.view.find_call(request.call_id)) is not None:
-        seen.fields = {"event": offset}
-    return seen
+        draft.fields = {"effect": effect.id, "event": effect.history[-1].offset}
+        draft.events = [each.offset for each in effect.history]  # Any of them may hold its result.
+        has_target = bool(effect.targets or not tool.repeatable)
+        draft.trace["changed"] = has_target and not effect.status.is_void
+    else:
+        draft.fields = {"event": job.run.view.find_call(request.call_id)}
+    return draft
 
 
 def _is_failure(tool: Tool, result: Any) -> bool:
@@ -104,33 +86,33 @@ def _is_failure(tool: Tool, result: Any) -> bool:
         ) from error
 
 
-def assess(job: Job, request: StepRequest, seen: Observation) -> StepDraft:
-    """Work out what an observation means for the loops, the hypothesis, the plan and the budget."""
-    memory = job.memory
-    draft = StepDraft(seen.text, seen.outcome, seen.blocker, events=seen.events)
-    world = memory.branch.world
+def assess(job: Job, request: StepRequest, draft: StepDraft, result: Any) -> StepDraft:
+    """Add what the result of a tool, a helper or a person means for the loop's rules."""
+    memory, world = job.memory, job.memory.branch.world
     # Two different calls that fail silently, like searches with no match, are different failures.
-    is_silent = seen.outcome == "failure" and not _has_words(seen.result)
-    observed = request.call if is_silent else job.run.redact(seen.result)
-    draft.trace = seen.trace | {
+    is_silent = draft.outcome == "failure" and not _has_words(result)
+    observed = request.call if is_silent else job.run.redact(result)
+    draft.trace |= {
         "call": request.call,
-        "observed": digest_of({seen.outcome: observed})[:16],
-        "world": world_after(world, request.call) if seen.changed else world,
+        "observed": digest_of({draft.outcome: observed})[:16],
+        "world": world_after(world, request.call) if draft.trace.get("changed") else world,
         "targets": list(request.targets),
         "writes": request.writes,
-        "changed": seen.changed,
     }
-    is_new = memory.detector.is_new(request.tool, seen.outcome, Trace(**draft.trace))
-    draft.fields = seen.fields | {"attempted": True, "new_evidence": is_new}
-    if seen.result is not None:
-        _keep_as_artifact(job, seen, draft)
+    is_new = memory.detector.is_new(request.tool, draft.outcome, Trace(**draft.trace))
+    draft.fields |= {"attempted": True, "new_evidence": is_new}
+    if result is not None:
+        name = f"step-{memory.next_number}"
+        draft.fields["artifacts"] = [name]
+        is_artifact = draft.text == as_text(result)
+        draft.text = page(draft.text, 0, job.policy.result_chars, name, resume=is_artifact)
     if why := rules.ungrounded(job, request):
         draft.loop = "ungrounded"
         draft.remarks.append(why)
     if job.policy.loops:
         memory.detector.label_loop(request, draft, memory.branch)
-    _test_hypothesis(job, request, seen, draft)
-    _mark_progress(job, request, seen, draft)
+    _test_hypothesis(job, request, draft, result)
+    _mark_progress(job, request, draft, result)
     _charge_budget(job, request, draft)
     return draft
 
@@ -149,45 +131,30 @@ def page(text: str, start: int, most: int, name: str, *, resume: bool = True) ->
     return f"{text[start:end]}\n[Cut: {len(text) - end} more characters. Read on with {how}.]"
 
 
-def _keep_as_artifact(job: Job, seen: Observation, draft: StepDraft) -> None:
-    name, most = f"step-{job.memory.next_number}", job.policy.result_chars
-    draft.fields["artifacts"] = [name]
-    if len(seen.text) > most:
-        draft.text = page(seen.text, 0, most, name, resume=seen.text == as_text(seen.result))
-
-
-def _selects(action: Action, request: StepRequest) -> bool:
-    return action._selects(request.tool, request.args, request.targets)
-
-
-def _test_hypothesis(job: Job, request: StepRequest, seen: Observation, draft: StepDraft) -> None:
+def _test_hypothesis(job: Job, request: StepRequest, draft: StepDraft, result: Any) -> None:
     beliefs = job.memory.beliefs
     if not (job.policy.reconsider and (current := beliefs.current)):
         return
-    is_due = beliefs.action_due is None or _selects(beliefs.action_due, request)
-    if not (is_due and _selects(current.prediction, request)):
+    is_due = beliefs.action_due is None or request.fits(beliefs.action_due)
+    if not (is_due and request.fits(current.prediction)):
         return
-    if current.prediction._expects(seen.outcome, lambda: seen.result):
+    if current.prediction._expects(draft.outcome, lambda: result):
         draft.trace["verdict"] = "supported"
         draft.remarks.append("This supports your hypothesis.")
-    elif not (seen.trace.get("transient") or seen.outcome == "partial" or request.polls):
+    elif not (draft.trace.get("transient") or draft.outcome == "partial" or request.polls):
         draft.trace["verdict"], draft.trigger = "refuted", "contradiction"
         draft.remarks.append("This refutes your hypothesis.")
 
 
-def _mark_progress(job: Job, request: StepRequest, seen: Observation, draft: StepDraft) -> None:
+def _mark_progress(job: Job, request: StepRequest, draft: StepDraft, result: Any) -> None:
     memory = job.memory
     if (plan := memory.plan) is None:
         return
 
     def is_newly_met(condition: Condition) -> bool:
-        return not memory.meets(condition) and (
-            condition._key in seen.trace.get("met", ())
-            or (
-                _selects(condition, request)
-                and condition._expects(seen.outcome, lambda: seen.result)
-            )
-        )
+        is_met = request.fits(condition) and condition._expects(draft.outcome, lambda: result)
+        by_helper = condition._key in draft.trace.get("met", ())
+        return not memory.meets(condition) and (is_met or by_helper)
 
     draft.fields["reached"] = [each.name for each in plan.subgoals if is_newly_met(each.milestone)]
     draft.remarks += [f"Milestone reached: {quote(each)}." for each in draft.fields["reached"]]
@@ -196,17 +163,15 @@ def _mark_progress(job: Job, request: StepRequest, seen: Observation, draft: Ste
 
 
 def _charge_budget(job: Job, request: StepRequest, draft: StepDraft) -> None:
-    memory, tries = job.memory, {}
-    if draft.outcome == "failure" and not request.polls:
-        tries[rules.tool_key(request)] = ("this tool", memory.budget.tries_per_tool)
-    if (subgoal := rules.subgoal_of(memory, request)) and not memory.meets(subgoal.milestone):
-        tries[rules.subgoal_key(subgoal)] = ("this subgoal", memory.budget.tries_per_subgoal)
-    for key, (name, cap) in tries.items():
-        if cap is not None:
-            draft.remarks.append(f"Tries left for {name}: {max(0, cap - memory.tries(key) - 1)}.")
+    memory, failed = job.memory, draft.outcome == "failure" and not request.polls
+    tries = [each for each in rules.tries_of(memory, request) if failed or each.of == "subgoal"]
+    for each in tries:
+        if each.cap is not None:
+            tries_left = max(0, each.cap - memory.tries(each.key) - 1)
+            draft.remarks.append(f"Tries left for this {each.of}: {tries_left}.")
     if draft.trace.get("transient") and draft.outcome == "failure":
         draft.remarks.append("This may pass, so it can be tried again.")
     explores = memory.beliefs.is_exploring and not (request.polls or draft.fields.get("reached"))
-    draft.cost = Spent(exploring=int(explores), tries=dict.fromkeys(tries, 1))
+    draft.cost = Spent(exploring=int(explores), tries={each.key: 1 for each in tries})
     if explores and (left := memory.left.exploring) is not None:
         draft.remarks.append(f"Steps of exploring left: {max(0, left - 1)}.")

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ledger import BadArguments, InvalidValue, quote
 from ledger.agent import briefing, controls
 from ledger.agent.conditions import Constraint, Plan, why_unmatchable
-from ledger.agent.data import as_json
 from ledger.agent.events import Consulted, Role, Step
 from ledger.agent.job import Job
 from ledger.agent.model import Model, Prompt, Reply, ToolSpec, ask, invoke, is_model
@@ -105,25 +105,14 @@ def _ask(
     text = "\n\n".join(filter(None, parts))
     turn = 1 + sum(each.role == role for each in job.memory.consulted)
     prompt = Prompt(system, [{"role": "user", "content": text}], tools, turn)
-    reply = yield from ask(model, prompt, prefer_async=job.is_async)
+    reply = yield from ask(model, prompt)
     return reply, tokens_of(reply, len(system + text))
 
 
-def _log(
-    job: Job, role: Role, tokens: int, text: str = "", constraints: Sequence[Constraint] = ()
-) -> None:
-    memory = job.memory
-    asked_by = memory.turn.offset if memory.turn else None
-    job.log(
-        Consulted(
-            role=role,
-            step=memory.next_number,
-            text=text,
-            constraints=list(constraints),
-            cost=Spent(tokens=tokens) + job.elapsed(),
-            sources=job.sources([asked_by], _observations(job)),
-        )
-    )
+def _log(job: Job, role: Role, tokens: int, **advice: Any) -> None:
+    memory, cost = job.memory, Spent(tokens=tokens) + job.elapsed()
+    sources = job.sources([memory.turn.offset] if memory.turn else [], _observations(job))
+    job.log(Consulted(role=role, step=memory.next_number, cost=cost, sources=sources, **advice))
 
 
 def _check(job: Job, answer: object) -> list[Constraint]:
@@ -141,7 +130,7 @@ def _constraints_in(job: Job, reply: Reply) -> list[Constraint]:
     found: list[Constraint] = []
     for call in reply.calls:
         try:
-            found += controls.parse(controls.Constrain, as_json(call.arguments)).constraints
+            found += controls.parse(controls.Constrain, call.arguments).constraints
         except BadArguments as error:
             logger.warning("The critic's constraints were malformed, and bind nothing: %s", error)
     if not reply.calls:

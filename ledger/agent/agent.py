@@ -17,7 +17,7 @@ from ledger.agent.job import AgentConfig, Job
 from ledger.agent.memory import Memory
 from ledger.agent.model import Model, is_model
 from ledger.agent.policy import Policy
-from ledger.flow import Flow, nested, run_async, run_blocking
+from ledger.flow import Flow, blocking, nested, twin
 
 _busy_runs: dict[Run, object] = {}
 
@@ -65,7 +65,7 @@ class Agent:
         _expect(critic, "critic", is_critic, "a function or a model")
         _expect(verify, "verify", verify is None or callable(verify), "a function")
         _expect(on_step, "on_step", on_step is None or callable(on_step), "a function")
-        are_agents = isinstance(helpers, Mapping) and all(map(_is_agent, helpers.values()))
+        are_agents = isinstance(helpers, Mapping) and _are_all(helpers.values(), Agent)
         _expect(helpers, "helpers", are_agents, "a dict of agents by name")
         _expect(instructions, "instructions", isinstance(instructions, str), "a string")
         _expect(description, "description", isinstance(description, str), "a string")
@@ -85,6 +85,7 @@ class Agent:
             on_step=on_step,
         )
 
+    @blocking
     def run(
         self,
         run: Run,
@@ -94,10 +95,11 @@ class Agent:
         question: str | None = None,
         plan: Plan | None = None,
         constraints: Iterable[Constraint] = (),
-    ) -> Result:
+    ) -> Flow[Result]:
         """Work on the run's task until it is done, needs a person or runs out of budget.
 
         A run has one task. Call this again to resume it, after a crash, an approval or an answer.
+        Cancelling `arun`, the async twin, is as safe as a crash.
 
         Args:
             answer: A person's answer to the question that the run is blocked on.
@@ -106,43 +108,13 @@ class Agent:
             plan: A plan that the model must keep to, and cannot replace.
             constraints: They are added to those that the run has.
         """
-        return run_blocking(
-            self._work(run, task, answer, question, plan, constraints, is_async=False)
-        )
-
-    async def arun(
-        self,
-        run: Run,
-        task: str | None = None,
-        *,
-        answer: str | None = None,
-        question: str | None = None,
-        plan: Plan | None = None,
-        constraints: Iterable[Constraint] = (),
-    ) -> Result:
-        """`run`, for async code. Cancelling it is as safe as a crash."""
-        return await run_async(
-            self._work(run, task, answer, question, plan, constraints, is_async=True)
-        )
-
-    def _work(
-        self,
-        run: Run,
-        task: str | None,
-        answer: str | None,
-        question: str | None,
-        plan: Plan | None,
-        constraints: Iterable[Constraint],
-        *,
-        is_async: bool,
-    ) -> Flow[Result]:
         constraints = [constraints] if isinstance(constraints, Constraint) else list(constraints)
         _expect(run, "run", isinstance(run, Run), "a run, from ledger.run(name)")
         _expect(task, "task", isinstance(task, str | None), "text")
         _expect(answer, "answer", isinstance(answer, str | None), "text")
         _expect(question, "question", isinstance(question, str | None), "a Result.question")
         _expect(plan, "plan", isinstance(plan, Plan | None), "a Plan")
-        are_typed = all(isinstance(each, Constraint) for each in constraints)
+        are_typed = _are_all(constraints, Constraint)
         _expect(constraints, "constraints", are_typed, "a list of Constraint")
 
         config = self._config
@@ -153,16 +125,18 @@ class Agent:
             raise RunBusy(f"An agent is working on run {run.name!r} already.")
         try:
             yield from nested(run.ensure_open)()
-            job = Job(config, run, tools, Policy.preset("default"), is_async=is_async)
+            job = Job(config, run, tools, Policy.preset("default"))
             job.answer = None if answer is None else _answer(job, answer, question)
             loop.set_up(job, task, plan, constraints)
             return (yield from loop.work(job))
         finally:
             del _busy_runs[run]
 
+    arun = twin(run)
 
-def _is_agent(value: object) -> bool:
-    return isinstance(value, Agent)
+
+def _are_all(values: Iterable[object], kind: type) -> bool:
+    return all(isinstance(each, kind) for each in values)
 
 
 def _expect(value: object, name: str, is_right: bool, what: str) -> None:
@@ -207,9 +181,7 @@ def _answer(job: Job, text: str, question: str | None) -> HumanAnswer:
     steps = (step for each in job.run.view.family() for step in Memory(each).steps)
     logged = job.run.redact(text)
     is_repeat = any(each.tool == "ask_human" and each.trace.said == logged for each in steps)
-    turn = job.memory.turn
-    if not (
-        is_repeat or (turn and loop.next_request(turn).tool in ("ask_human", *job.config.helpers))
-    ):
+    waits_in = job.memory.turn and loop.next_request(job, job.memory.turn).tool
+    if not (is_repeat or waits_in in ("ask_human", *job.config.helpers)):
         raise NotAllowed(f"Run {job.run.name!r} is not waiting for an answer. Leave it out.")
     return HumanAnswer(text, question, is_repeat)

@@ -102,7 +102,7 @@ class Beliefs:
             self._adopt(self._current if current.adopted in steps_left else None)
 
     def conclude(self) -> None:
-        """Exploring is over. Take up the hypothesis with most support, the latest among equals."""
+        """Exploring is over. Adopt the hypothesis with most support. In a tie, the latest wins."""
         weights = {
             key: (len(each.support), each.adopted)
             for key, each in self.hypotheses.items()

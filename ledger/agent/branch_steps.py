@@ -1,11 +1,10 @@
 """The steps on the branch, and the conditions that they meet. Everything here rewinds."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
 from ledger import RunView, Status
-from ledger.agent.conditions import Condition, StepOutcome
+from ledger.agent.conditions import Condition
 from ledger.agent.events import Step
 
 
@@ -50,24 +49,16 @@ class BranchSteps:
         key = condition._key
         if key not in self._met:
             fresh, self._scanned[key] = self.steps[self._scanned.get(key, 0) :], len(self.steps)
-            for step in (*fresh, *self._doubted):
-                counts = step.attempted and (step.number > since or step.trace.changed)
-                result = partial(observation, self._view, step)
-                if counts and is_met_by(condition, step, self._outcome(step), result):
-                    self._met.add(key)
-                    break
+            counted = (e for e in (*fresh, *self._doubted) if e.number > since or e.trace.changed)
+            if any(each.attempted and self._is_met_by(condition, each) for each in counted):
+                self._met.add(key)
         return key in self._met
 
-    def _outcome(self, step: Step) -> StepOutcome:
-        """The step's outcome as of now, since an effect in doubt may have been settled."""
-        if step.effect and step.event is not None and step.outcome == "partial":
-            now = self._view.outcome(step.event)
-            return "success" if now and now.status == Status.APPLIED else "partial"
-        return step.outcome
-
-
-def is_met_by(
-    condition: Condition, step: Step, outcome: StepOutcome, result: Callable[[], Any]
-) -> bool:
-    is_about = condition._selects(step.tool, step.args, step.trace.targets)
-    return is_about and condition._expects(outcome, result)
+    def _is_met_by(self, condition: Condition, step: Step) -> bool:
+        if not condition._selects(step.tool, step.args, step.trace.targets):
+            return False
+        outcome = step.outcome
+        if step.effect and step.event is not None and outcome == "partial":
+            now = self._view.outcome(step.event)  # An effect in doubt may have been settled since.
+            outcome = "success" if now and now.status == Status.APPLIED else "partial"
+        return condition._expects(outcome, lambda: observation(self._view, step))

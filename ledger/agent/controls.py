@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
 from ledger import BadArguments
 from ledger.agent.conditions import Action, Condition, Constraint, Plan
-from ledger.agent.data import problems_in
+from ledger.agent.data import as_json
 from ledger.agent.model import ToolSpec
 from ledger.agent.policy import Frozen, Policy
 from ledger.controls import BacktrackCall, CheckpointCall, NoteCall
@@ -141,6 +141,7 @@ def spec_of(name: str, arguments: type[BaseModel]) -> ToolSpec:
 
 def parse(arguments: type[F], given: object) -> F:
     try:
-        return arguments.model_validate(given)
+        return arguments.model_validate(as_json(given))
     except ValidationError as error:
-        raise BadArguments(problems_in(error)) from error
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:20])
+        raise BadArguments("; ".join(problems) + ".") from error

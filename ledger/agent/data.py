@@ -4,8 +4,6 @@ import json
 from hashlib import sha256
 from typing import Any
 
-from pydantic import ValidationError
-
 from ledger import Tool, quote
 
 compact = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
@@ -16,11 +14,6 @@ _ANY_ARGUMENTS = Tool.from_schema("any", {"type": "object"})
 def as_json(arguments: Any) -> dict[str, Any]:
     """A call's arguments as an object that can be logged. Raises `BadArguments` if they are not."""
     return _ANY_ARGUMENTS.validate(arguments).values
-
-
-def problems_in(error: ValidationError) -> str:
-    problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:20])
-    return "; ".join(problems) + "."
 
 
 def as_text(result: Any) -> str:

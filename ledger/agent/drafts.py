@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from ledger import Effect
-from ledger.agent.conditions import StepOutcome
+from ledger.agent.conditions import Action, StepOutcome
 from ledger.agent.data import digest_of
-from ledger.agent.events import Loop, Trigger
+from ledger.agent.events import Loop, ModelReplied, Step, Trigger
 from ledger.agent.policy import Spent
 
 
@@ -21,10 +21,28 @@ def world_after(world: str, call: str) -> str:
 
 
 @dataclass
+class OpenTurn:
+    """A reply whose calls do not all have their steps yet. `offset` is that of its message."""
+
+    number: int
+    offset: int
+    reply: ModelReplied
+    message: dict[str, Any]
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def last(self) -> int | None:
+        """The index of the first backtrack or finish. Nothing can follow it, so it is made last."""
+        names = (call["name"] for call in self.message.get("tool_calls", ()))
+        return next((i for i, name in enumerate(names) if name in ("backtrack", "finish")), None)
+
+
+@dataclass
 class StepRequest:
     """One call that the model asked for. A reply without calls counts as one, with no `id`."""
 
-    turn: int
+    turn: OpenTurn
+    redact: Callable[[Any], Any]
     index: int
     id: str | None
     tool: str
@@ -33,16 +51,22 @@ class StepRequest:
     writes: bool = False
     polls: bool = False
     is_helper: bool = False
-    redact: Callable[[Any], Any] | None = None
 
     @cached_property
     def call(self) -> str:
         """A digest of the tool and arguments. It is cached, so validate the arguments first."""
-        return call_of(self.tool, self.redact(self.args) if self.redact else self.args)
+        return call_of(self.tool, self.redact(self.args))
 
     @property
     def call_id(self) -> str:
-        return f"turn-{self.turn}-{self.index + 1}"
+        return f"turn-{self.turn.number}-{self.index + 1}"
+
+    def fits(self, action: Action, *, wide: bool = False) -> bool:
+        return action._selects(self.tool, self.args, self.targets, wide=wide)
+
+    def follows(self, step: Step) -> bool:
+        """Whether the model had seen that step when it asked for this."""
+        return step.turn < self.turn.number
 
 
 @dataclass

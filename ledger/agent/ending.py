@@ -54,8 +54,7 @@ class Result:
 
 def finish(job: Job, request: StepRequest, answer: str) -> Flow[StepDraft | Pause]:
     memory = job.memory
-    assert memory.turn is not None
-    for step in memory.turn.steps:
+    for step in request.turn.steps:
         if step.outcome != "success":
             return refusal(f"Not finished: you had not seen step {step.number}.", "ungrounded")
     if job.run.view.effects("untold"):
@@ -70,7 +69,7 @@ def finish(job: Job, request: StepRequest, answer: str) -> Flow[StepDraft | Paus
         objection = job.run.redact(objection)
         lines = [f"The work did not pass its check: {quote(objection, 4000)}"]
         draft = refusal("\n".join([*lines, *map(briefing.constraint_line, added)]))
-        # Of no more than its message quotes, so that an erasure can find all that went into it.
+        # The digest covers only what the message quotes, so an erasure can find all of its text.
         draft.trace["observed"] = digest_of({"objection": lines[0]})[:16]
         if job.policy.loops:
             memory.detector.label_failed_check(draft)
@@ -115,9 +114,8 @@ def _check_against_log(job: Job, request: StepRequest) -> StepDraft | Pause | No
                     f"Effect {effect.id} ({effect.tool}) of run {effect.run!r} is in doubt. "
                     "Find out whether it happened, and resolve it."
                 )
-            if (
-                effect.status == Status.STAGED and request.id is None
-            ):  # The reply may be a question.
+            # A reply without calls may be a question to the user, and not an answer.
+            if effect.status == Status.STAGED and request.id is None:
                 return refusal(
                     "Not finished: that would send what is staged. To do so, call finish."
                 )

@@ -53,7 +53,7 @@ class Configured(AgentEvent, kind="ledger.agent.configured", version=2, rewinds=
     constraints: list[Constraint] = Field(default_factory=list)
     inherited: Inheritance | None = None
     checks: list[Check] = Field(default_factory=list)
-    """Code cannot be logged, so a resume must bring these again."""
+    """Functions and models cannot be logged, so a resumed run must be given these again."""
 
 
 class Briefed(AgentEvent, kind="ledger.agent.briefed", rewinds=False):

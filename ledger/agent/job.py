@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ledger import Run, Tool, Transaction
@@ -12,6 +13,7 @@ from ledger.agent.id_checker import IdChecker
 from ledger.agent.memory import Memory
 from ledger.agent.model import Model, ToolSpec
 from ledger.agent.policy import Policy, Spent
+from ledger.controls import labels_since
 
 _TASK = controls.spec_of("", controls.Delegate).schema
 
@@ -45,16 +47,9 @@ class Job:
     """One agent at work on one run. A helper gets its own."""
 
     def __init__(
-        self,
-        config: AgentConfig,
-        run: Run,
-        tools: Mapping[str, Tool],
-        default_policy: Policy,
-        *,
-        is_async: bool,
+        self, config: AgentConfig, run: Run, tools: Mapping[str, Tool], default_policy: Policy
     ) -> None:
         self.config, self.run, self.tools = config, run, tools
-        self.is_async = is_async
         self.memory = Memory(run.view)
         logged = self.memory.setup
         self.policy = config.policy or (logged.policy if logged else default_policy)
@@ -63,7 +58,6 @@ class Job:
         self.path = ""
         """In a helper, the numbers of the steps that led to it. Questions' ids start with it."""
         self._clock = run.now()
-        self._id_checker: IdChecker | None = None
 
         self.needs_plan = self.policy.plan == "required" or config.critic is not None
         plans = self.needs_plan or self.policy.plan == "optional"
@@ -86,15 +80,12 @@ class Job:
         """Whether a step may still make the model reconsider."""
         return self.policy.reconsider and self.memory.left.exploring != 0
 
-    @property
+    @cached_property
     def id_checker(self) -> IdChecker:
-        if self._id_checker is None:
-            before = [message for _, message in self.run.view.context(at=self.start)]
-            brief = self.setup.model_dump(include={"goal", "plan", "constraints"})
-            tools = [vars(each) for each in self.specs if each.name in self.tools]
-            given = [before, brief, self.system, tools]
-            self._id_checker = IdChecker(self.run.view, self.memory.steps, given)
-        return self._id_checker
+        before = [message for _, message in self.run.view.context(at=self.start)]
+        brief = self.setup.model_dump(include={"goal", "plan", "constraints"})
+        tools = [vars(each) for each in self.specs if each.name in self.tools]
+        return IdChecker(self.run.view, self.memory.steps, [before, brief, self.system, tools])
 
     def argument_names(self) -> dict[str, Collection[str]]:
         """The tools that a condition may name, with their arguments."""
@@ -114,8 +105,7 @@ class Job:
         """The labels that the model can go back to, oldest first. None is behind a barrier."""
         view, labels = self.run.view, self.run.checkpoints
         barriers = [at for at in labels.values() if view.event(at).kind == "barrier_set"]
-        floor = max([self.start, *barriers])
-        return sorted((e for e in labels if labels[e] >= floor), key=labels.__getitem__)
+        return labels_since(self.run, max([self.start, *barriers]))
 
     def has_room_for_checkpoint(self) -> bool:
         most = self.policy.checkpoints

@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import get_args
 
 from ledger import BadArguments, InvalidValue, NotAllowed, Transaction, quote
 from ledger.agent import acting, controls, ending, recording, rules, steering
-from ledger.agent.conditions import Constraint, Plan, why_unmatchable
+from ledger.agent.conditions import Constraint, Plan, StepOutcome, why_unmatchable
 from ledger.agent.data import as_json, digest_of
-from ledger.agent.drafts import Pause, StepDraft, StepRequest, refusal
+from ledger.agent.drafts import OpenTurn, Pause, StepDraft, StepRequest, refusal
 from ledger.agent.ending import Ending, Result
 from ledger.agent.events import Check, Configured, Inheritance
 from ledger.agent.job import AgentConfig, Job
-from ledger.agent.memory import OpenTurn
 from ledger.agent.prompting import take_turn
 from ledger.agent.transcript import Transcript
 from ledger.controls import START, CheckpointCall, NoteCall
 from ledger.flow import Flow, nested
-
-_LAST = ("backtrack", "finish")
-"""Nothing can follow these, so each waits until the rest of its reply has been answered."""
 
 
 def set_up(
@@ -111,9 +108,8 @@ def work(job: Job) -> Flow[Result]:
             yield from take_turn(job, transcript)
             continue
 
-        request = next_request(memory.turn, only_answer=bool(memory.must_answer))
-        request.redact = job.run.redact
-        draft = yield from _carry_out(job, memory.turn, request)
+        request = next_request(job, memory.turn, only_answer=bool(memory.must_answer))
+        draft = yield from _carry_out(job, request)
         job.answer = None
         if isinstance(draft, Pause):
             status = Ending.WAITING if draft.for_approval else Ending.BLOCKED
@@ -122,47 +118,43 @@ def work(job: Job) -> Flow[Result]:
             yield from recording.record(job, request, draft)
 
 
-def next_request(turn: OpenTurn, *, only_answer: bool = False) -> StepRequest:
+def next_request(job: Job, turn: OpenTurn, *, only_answer: bool = False) -> StepRequest:
     """Calls are made one at a time, in order. A reply without any is taken for the answer."""
     calls, text = list(enumerate(turn.message.get("tool_calls", ()))), turn.message["content"]
-    if (last := _last_of(turn)) is not None:
-        calls.append(calls.pop(last))
+    if turn.last is not None:
+        calls.append(calls.pop(turn.last))
     calls = calls[len(turn.steps) :]
     if only_answer:
         calls = [(index, call) for index, call in calls if call["name"] == "finish"]
+    request_for = partial(StepRequest, turn, job.run.redact)
     if calls:
         index, call = calls[0]
-        request = StepRequest(turn.number, index, call["id"], call["name"], call["arguments"])
+        request = request_for(index, call["id"], call["name"], call["arguments"])
         with suppress(BadArguments):
             request.args = as_json(request.args)
         return request
     if turn.reply.stop == "refused" and not only_answer:
         question = f"The model refused to go on. How should it proceed? {text[:1000]}"
-        return StepRequest(turn.number, 0, None, "ask_human", {"question": question})
-    return StepRequest(turn.number, 0, None, "finish", {"answer": text})
+        return request_for(0, None, "ask_human", {"question": question})
+    return request_for(0, None, "finish", {"answer": text})
 
 
-def _last_of(turn: OpenTurn) -> int | None:
-    calls = turn.message.get("tool_calls", ())
-    return next((index for index, call in enumerate(calls) if call["name"] in _LAST), None)
-
-
-def _carry_out(job: Job, turn: OpenTurn, request: StepRequest) -> Flow[StepDraft | Pause | None]:
+def _carry_out(job: Job, request: StepRequest) -> Flow[StepDraft | Pause | None]:
     memory = job.memory
     if memory.must_answer:
         answer = request.args.get("answer") if isinstance(request.args, dict) else None
-        answer = answer if isinstance(answer, str) else turn.message["content"]
+        answer = answer if isinstance(answer, str) else request.turn.message["content"]
         over = f"The budget of {memory.must_answer} ran out."
         return StepDraft(over, "partial", over, trace={"ends": "exhausted", "said": answer or None})
-    if why := _why_not_now(job, turn, request):
+    if why := _why_not_now(job, request):
         return refusal(why)
     if tool := job.tools.get(request.tool):
         return (yield from acting.call_tool(job, request, tool))
     try:
         if helper := job.config.helpers.get(request.tool):
-            task = controls.parse(controls.Delegate, as_json(request.args)).task
+            task = controls.parse(controls.Delegate, request.args).task
         elif request.tool in job.controls:
-            asked = controls.parse(controls.CONTROLS[request.tool], as_json(request.args))
+            asked = controls.parse(controls.CONTROLS[request.tool], request.args)
         else:
             known = ", ".join(each.name for each in job.specs)
             return refusal(f"There is no tool {quote(request.tool)}. The tools are: {known}.")
@@ -173,12 +165,13 @@ def _carry_out(job: Job, turn: OpenTurn, request: StepRequest) -> Flow[StepDraft
     return (yield from _steer(job, request, asked))
 
 
-def _why_not_now(job: Job, turn: OpenTurn, request: StepRequest) -> str | None:
+def _why_not_now(job: Job, request: StepRequest) -> str | None:
+    turn = request.turn
     if job.memory.exceeded_cap:
         return "Not made: the budget has run out."
     if any(each.tool == "ask_human" and each.attempted for each in turn.steps):
         return "Not made: you asked for it before the person had answered."
-    if (last := _last_of(turn)) is not None and request.index > last and request.tool != "note":
+    if (last := turn.last) is not None and request.index > last and request.tool != "note":
         return f"Not made: it came after {turn.message['tool_calls'][last]['name']}."
     if turn.reply.stop == "cut" and request.index >= len(turn.reply.ids) - 1:
         return "Your reply was cut off, so this was not acted on. Say less."
@@ -208,7 +201,7 @@ def _steer(job: Job, request: StepRequest, asked: object) -> Flow[StepDraft | Pa
         case CheckpointCall():
             return steering.checkpoint(job, asked)
         case NoteCall():
-            return steering.note(job, asked)
+            return StepDraft(asked.result().text, note=asked.text)
         case controls.RecordFact():
             return steering.fact(job, asked)
     assert isinstance(asked, controls.Suppose)
@@ -235,7 +228,7 @@ def _delegate(
     with ending.child_of(job.run, name) as run:
         yield from nested(run.ensure_open)()
         tools = job.tools if helper.tools is None else helper.tools
-        child = Job(helper, run, tools, job.policy, is_async=job.is_async)
+        child = Job(helper, run, tools, job.policy)
         set_up(child, task, memory.plan, memory.in_force(), inherited, memory.origins(tries))
         child.answer, child.path = job.answer, f"{job.path}{memory.next_number}."
         result = yield from work(child)
@@ -247,19 +240,16 @@ def _delegate(
     watched += memory.plan._conditions() if memory.plan else []
     answer = result.answer or ""
     effects = ending.effects_of(run.view.family(), "all")
-    seen = acting.Observation(
-        "success" if result.status == Ending.DONE else "partial",
-        answer,
-        " ".join(filter(None, [result.reason, answer])),
-        result.reason,
-        changed=any(not each.status.is_void for each in effects),
-        trace={
-            "said": answer,
-            "child": name,
-            "met": [e._key for e in watched if child.memory.meets(e)],
-        },
-    )
-    draft = acting.assess(job, request, seen)
+    trace = {
+        "said": answer,
+        "child": name,
+        "changed": any(not each.status.is_void for each in effects),
+        "met": [each._key for each in watched if child.memory.meets(each)],
+    }
+    text = " ".join(filter(None, [result.reason, answer]))
+    outcome: StepOutcome = "success" if result.status == Ending.DONE else "partial"
+    draft = StepDraft(text, outcome, result.reason, trace=trace)
+    draft = acting.assess(job, request, draft, answer)
     draft.cost += memory.spent_by_helper()
     if last := child.memory.branch.finish or child.memory.exhausted_step:
         draft.sources = [(run.view.id, child.memory.step_events[last.number].offset)]

@@ -76,7 +76,7 @@ class LoopDetector:
     def was_held(self, request: StepRequest) -> bool:
         """The model was told to look again, has had the chance, and still wants this."""
         seen = self._refused.get(request.call)
-        return seen is not None and seen.step.trace.held and seen.step.turn < request.turn
+        return seen is not None and seen.step.trace.held and request.follows(seen.step)
 
     def was_just_refused(self, request: StepRequest, why: str | None) -> bool:
         seen = self._refused.get(request.call)
@@ -106,9 +106,9 @@ class LoopDetector:
         if last.outcome == "failure":
             if last.trace.transient:
                 return None
-            trigger: Trigger | None = "same_failure" if last.turn < request.turn else None
+            trigger: Trigger | None = "same_failure" if request.follows(last) else None
             return refusal(f"{same} {_OR_WAIT}", "amnesia", trigger, bars=request.call)
-        if last.trace.changed and last.turn < request.turn and not self.was_held(request):
+        if last.trace.changed and request.follows(last) and not self.was_held(request):
             return refusal(f"{same} Call again only if you want it twice.", "amnesia", held=True)
         if last.loop == "amnesia" and not last.trace.changed and branch.is_in_context(last):
             return refusal(f"{same} Use its result. {_OR_WAIT}", "amnesia")
@@ -120,7 +120,7 @@ class LoopDetector:
         if last is None or last.outcome != "failure" or last.trace.transient:
             return None
         is_alike = last.tool == request.tool and last.trace.targets == list(request.targets)
-        is_later = last.turn < request.turn and last.trace.call != request.call
+        is_later = request.follows(last) and last.trace.call != request.call
         return last if request.targets and is_alike and is_later else None
 
     # After a call.
@@ -132,7 +132,7 @@ class LoopDetector:
             return
         if draft.outcome == "failure":
             earlier = self._failures.get((request.tool, trace.observed))
-            if earlier and earlier.evidence == self.evidence and earlier.step.turn < request.turn:
+            if earlier and earlier.evidence == self.evidence and request.follows(earlier.step):
                 draft.trigger = "same_failure"
                 draft.remarks.append(f"Step {earlier.step.number} failed in just this way.")
             if self._failed_variant(request) or (draft.trigger and request.call not in self._made):

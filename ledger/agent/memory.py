@@ -1,8 +1,6 @@
 """All that the loop remembers, as a fold over the log. A resumed run has exactly the same."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
 
 from ledger import Event, RunView
 from ledger.agent import events
@@ -10,7 +8,7 @@ from ledger.agent.beliefs import Beliefs
 from ledger.agent.branch_steps import BranchSteps
 from ledger.agent.conditions import Condition, Constraint, Plan
 from ledger.agent.data import digest_of
-from ledger.agent.drafts import call_of, world_after
+from ledger.agent.drafts import OpenTurn, call_of, world_after
 from ledger.agent.events import Briefed, Configured, Consulted, ModelReplied, Step
 from ledger.agent.loop_detector import LoopDetector
 from ledger.agent.policy import Budget, Spent
@@ -19,17 +17,6 @@ SUBGOAL = "subgoal "
 """A subgoal's tries are counted under this prefix and the key of its milestone."""
 
 _KINDS = (*events.BY_KIND, "backtracked", "child_started", "rewritten")
-
-
-@dataclass
-class OpenTurn:
-    """A reply whose calls do not all have their steps yet."""
-
-    number: int
-    offset: int
-    reply: ModelReplied
-    message: dict[str, Any]
-    steps: list[Step] = field(default_factory=list)
 
 
 class Memory:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Literal, Protocol, get_args
 
 from ledger import ModelError
-from ledger.flow import Flow, Invoke, is_async
+from ledger.flow import Flow, Invoke, IsAsync, is_async
 
 Message = Mapping[str, Any]
 Stop = Literal["end", "cut", "refused"]
@@ -87,8 +87,8 @@ def is_model(candidate: object) -> bool:
     return callable(getattr(candidate, "reply", None)) and not isinstance(candidate, type)
 
 
-def ask(model: Model, prompt: Prompt, *, prefer_async: bool) -> Flow[Reply]:
-    method = getattr(model, "areply", model.reply) if prefer_async else model.reply
+def ask(model: Model, prompt: Prompt) -> Flow[Reply]:
+    method = getattr(model, "areply", model.reply) if (yield IsAsync()) else model.reply
     reply = yield from invoke(method, prompt)
     if not isinstance(reply, Reply):
         raise ModelError(f"{type(model).__name__} must return a Reply, not {type(reply).__name__}.")

@@ -22,7 +22,7 @@ def take_turn(job: Job, transcript: Transcript) -> Flow[None]:
 
     turn = memory.turns + 1
     prompt = Prompt(job.system, tuple(transcript.messages), job.specs, turn)
-    reply = yield from ask(job.config.model, prompt, prefer_async=job.is_async)
+    reply = yield from ask(job.config.model, prompt)
     message = message_of(reply, turn, memory.call_ids)
     calls = message.get("tool_calls", ())
     label = _checkpoint_for(job, [each["name"] for each in calls], turn)

@@ -16,7 +16,6 @@ MAX_BLOCKER_CHARS = 1000
 
 def step_of(job: Job, request: StepRequest, draft: StepDraft) -> Step:
     memory = job.memory
-    assert memory.turn is not None
     if draft.outcome == "failure" and job.policy.loops and not draft.fields.get("attempted"):
         was_told = memory.detector.was_just_refused(request, _cut(draft.blocker, MAX_BLOCKER_CHARS))
         draft.loop = draft.loop or ("amnesia" if was_told else None)
@@ -26,11 +25,11 @@ def step_of(job: Job, request: StepRequest, draft: StepDraft) -> Step:
     if bars := trace.get("bars"):
         alike = (each.number for each in reversed(memory.steps) if each.trace.call == bars)
         trace["bars_step"] = next(alike, memory.next_number)
-    copied = [memory.turn.offset, draft.fields.get("event"), *draft.events]
+    copied = [request.turn.offset, draft.fields.get("event"), *draft.events]
     foreign = [*draft.sources, *memory.origins([*draft.cost.tries, *trace.get("met", ())])]
     return Step(
         number=memory.next_number,
-        turn=request.turn,
+        turn=request.turn.number,
         tool=request.tool,
         args=request.args,
         outcome=draft.outcome,
@@ -48,8 +47,6 @@ def step_of(job: Job, request: StepRequest, draft: StepDraft) -> Step:
 def record(job: Job, request: StepRequest, draft: StepDraft) -> Flow[None]:
     step = step_of(job, request, draft)
     message = _message_of(job, request, draft, step)
-    assert job.memory.turn is not None
-    asked_in = job.sources([job.memory.turn.offset])
 
     def write(tx: Transaction) -> None:
         at = tx.append(message)
@@ -61,7 +58,7 @@ def record(job: Job, request: StepRequest, draft: StepDraft) -> Flow[None]:
             logged = step.model_copy(update={"sources": [*step.sources, *job.sources([at])]})
         tx.log(logged)
         if draft.note is not None:
-            tx.note(draft.note, sources=asked_in)
+            tx.note(draft.note, sources=job.sources([request.turn.offset]))
         if draft.checkpoint is not None:
             tx.checkpoint(draft.checkpoint)
 
@@ -79,7 +76,6 @@ def announce(job: Job) -> Flow[None]:
 def _message_of(job: Job, request: StepRequest, draft: StepDraft, step: Step) -> dict[str, Any]:
     """The loop's own words come first, so that no result can pass for them."""
     memory, brief = job.memory, briefing.Brief(job.memory)
-    assert memory.turn is not None
     left = memory.budget._less(memory.spent + step.cost)
     outcome = step.outcome if step.outcome == "success" else step.outcome.upper()
     head = [
@@ -88,7 +84,7 @@ def _message_of(job: Job, request: StepRequest, draft: StepDraft, step: Step) ->
         *draft.remarks,
         f"Left: {briefing.remaining(left, backtracks='backtrack' in job.controls)}.",
     ]
-    if request.index == 0 and (label := memory.turn.reply.checkpoint):
+    if request.index == 0 and (label := request.turn.reply.checkpoint):
         head.insert(-1, f"Checkpoint {quote(label)} is just before this turn.")
     parts = [f"[{' '.join(filter(None, head))}]", draft.text]
     if step.outcome == "failure" and "backtrack" in job.controls:
@@ -98,7 +94,7 @@ def _message_of(job: Job, request: StepRequest, draft: StepDraft, step: Step) ->
     if request.id is not None:
         message |= {"role": "tool", "tool_call_id": request.id}
         message |= {"failed": True} if step.outcome == "failure" else {}
-    sources = job.sources([memory.turn.offset, step.event], brief.quoted)
+    sources = job.sources([request.turn.offset, step.event], brief.quoted)
     return message | {"sources": [*sources, *map(list, draft.sources)]}
 
 

@@ -1,6 +1,7 @@
 """Whether an action may be made: the budget, constraints, plan, reconsideration and loops."""
 
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from ledger import quote
 from ledger.agent.briefing import constraint_line
@@ -16,30 +17,33 @@ def screen(job: Job, request: StepRequest) -> StepDraft | None:
     return next((found for rule in rules for found in rule(job, request)), None)
 
 
-def tool_key(request: StepRequest) -> str:
-    return f"tool {request.tool}"
+class Tries(NamedTuple):
+    """A cap on tries. They are counted under `key`, and `name` is for the model."""
+
+    of: Literal["tool", "subgoal"]
+    key: str
+    name: str
+    cap: int | None
 
 
-def subgoal_key(subgoal: Subgoal) -> str:
-    """Tries are counted by milestone, so that a new name or plan does not restart the count."""
-    return SUBGOAL + subgoal.milestone._key
+def tries_of(memory: Memory, request: StepRequest) -> Iterator[Tries]:
+    """A subgoal's tries are counted by milestone, so a new name or plan does not restart them."""
+    yield Tries("tool", f"tool {request.tool}", request.tool, memory.budget.tries_per_tool)
+    if (subgoal := _subgoal_of(memory, request)) and not memory.meets(subgoal.milestone):
+        key, name = SUBGOAL + subgoal.milestone._key, f"the subgoal {quote(subgoal.name)}"
+        yield Tries("subgoal", key, name, memory.budget.tries_per_subgoal)
 
 
-def subgoal_of(memory: Memory, request: StepRequest) -> Subgoal | None:
+def _subgoal_of(memory: Memory, request: StepRequest) -> Subgoal | None:
     """The subgoal that allows this write: the first that is still open, if there is one."""
-    fitting = [
-        each
-        for each in (memory.plan.subgoals if memory.plan and request.writes else ())
-        if any(
-            action._selects(request.tool, request.args, request.targets) for action in each.actions
-        )
-    ]
+    subgoals = memory.plan.subgoals if memory.plan and request.writes else []
+    fitting = [each for each in subgoals if any(map(request.fits, each.actions))]
     return min(fitting, key=lambda each: memory.meets(each.milestone), default=None)
 
 
 def constraints(job: Job, request: StepRequest) -> Iterator[StepDraft]:
     for each in job.memory.in_force():
-        if each.forbid._selects(request.tool, request.args, request.targets, wide=True):
+        if request.fits(each.forbid, wide=True):
             yield refusal(f"Not made: a constraint forbids it.\n{constraint_line(each)}")
 
 
@@ -49,7 +53,7 @@ def _plan(job: Job, request: StepRequest) -> Iterator[StepDraft]:
     if job.memory.plan is None:
         if job.needs_plan:
             yield refusal("Not made: a plan is required before any write. Call plan first.")
-    elif not request.is_helper and subgoal_of(job.memory, request) is None:
+    elif not request.is_helper and _subgoal_of(job.memory, request) is None:
         fix = "The plan is fixed." if job.setup.plan else "Keep to the plan, or replace it."
         touches = f" It touches {quote(request.targets)}." if request.targets else ""
         yield refusal(f"Not made: it fits no action of the plan.{touches} {fix}")
@@ -63,12 +67,9 @@ def _reconsideration(job: Job, request: StepRequest) -> Iterator[StepDraft]:
         yield refusal(f"Not made: step {beliefs.trigger.number} calls for reconsider first.")
     if beliefs.barred == request.call:
         yield refusal("Not made: after reconsidering, the next action must differ.", "amnesia")
-    if beliefs.must_act and not request.polls:
-        due = beliefs.action_due
-        if not (
-            due._selects(request.tool, request.args, request.targets) if due else request.writes
-        ):
-            yield refusal("Not made: exploring is over. Act on the strongest evidence, or finish.")
+    acts = request.fits(beliefs.action_due) if beliefs.action_due else request.writes
+    if beliefs.must_act and not (acts or request.polls):
+        yield refusal("Not made: exploring is over. Act on the strongest evidence, or finish.")
 
 
 def _loops(job: Job, request: StepRequest) -> Iterator[StepDraft]:
@@ -95,11 +96,7 @@ def _grounding(job: Job, request: StepRequest) -> Iterator[StepDraft]:
 
 
 def _tries(job: Job, request: StepRequest) -> Iterator[StepDraft]:
-    memory = job.memory
-    caps = [(f"tries for {request.tool}", tool_key(request), memory.budget.tries_per_tool)]
-    if (subgoal := subgoal_of(memory, request)) and not memory.meets(subgoal.milestone):
-        name = f"tries for the subgoal {quote(subgoal.name)}"
-        caps.append((name, subgoal_key(subgoal), memory.budget.tries_per_subgoal))
-    for name, key, cap in caps:
-        if cap is not None and memory.tries(key) >= cap:
+    for each in tries_of(job.memory, request):
+        if each.cap is not None and job.memory.tries(each.key) >= each.cap:
+            name = f"tries for {each.name}"
             yield refusal(f"Not made: there are no {name} left.", ran_out=name)

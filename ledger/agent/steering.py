@@ -2,14 +2,14 @@
 
 from ledger import BadArguments, BehindBarrier, InvalidValue, NotAllowed, quote
 from ledger.agent import advisers, briefing, controls, recording, rules
-from ledger.agent.acting import Observation, assess, page
+from ledger.agent.acting import assess, page
 from ledger.agent.branch_steps import observation
 from ledger.agent.conditions import Plan, why_unmatchable
 from ledger.agent.data import as_text
 from ledger.agent.drafts import Pause, StepDraft, StepRequest, call_of, refusal
 from ledger.agent.job import Job
 from ledger.agent.policy import Spent
-from ledger.controls import BacktrackCall, CheckpointCall, NoteCall
+from ledger.controls import BacktrackCall, CheckpointCall
 from ledger.flow import Flow, Sleep, nested
 
 _HARMLESS = ("backtrack", "ask_human", "read_artifact", "wait")
@@ -28,7 +28,7 @@ def ask_human(job: Job, request: StepRequest, asked: controls.AskHuman) -> StepD
             f"{quote(asked.question, None)}. To answer it in the same words, name it as well."
         )
     said = job.run.redact(answer.text)
-    return assess(job, request, Observation("success", said, said, trace={"said": said}))
+    return assess(job, request, StepDraft(said, trace={"said": said}), said)
 
 
 def wait(job: Job, asked: controls.Wait) -> Flow[StepDraft]:
@@ -48,10 +48,6 @@ def read_artifact(job: Job, asked: controls.ReadArtifact) -> StepDraft:
         return refusal(f"{step.artifacts[0]} has only {len(text)} characters.")
     shown = page(text, asked.start, job.policy.result_chars, step.artifacts[0])
     return StepDraft(shown, fields={"event": step.event})
-
-
-def note(job: Job, asked: NoteCall) -> StepDraft:
-    return StepDraft(asked.result().text, note=asked.text)
 
 
 def checkpoint(job: Job, asked: CheckpointCall) -> StepDraft:
@@ -89,7 +85,7 @@ def backtrack(
 def _behind(job: Job, request: StepRequest, labels: list[str]) -> list[str]:
     """The labels that the agent has acted since. Going back to any other would change nothing."""
     memory, offsets = job.memory, job.run.checkpoints
-    taken = (each for each in memory.branch.steps if each.attempted or each.turn < request.turn)
+    taken = (each for each in memory.branch.steps if each.attempted or request.follows(each))
     latest = max((memory.step_events[each.number].offset for each in taken), default=0)
     return [each for each in labels if offsets[each] < latest]
 
@@ -109,14 +105,12 @@ def plan(job: Job, request: StepRequest, proposed: Plan) -> Flow[StepDraft]:
         if each.until is None
         and each.forbid._selects(action.tool, action.args, [action.target or ""], wide=True)
     ]
+    lines = dict.fromkeys(map(briefing.constraint_line, [*broken, *added]))
     if broken:
-        lines = dict.fromkeys(map(briefing.constraint_line, [*broken, *added]))
         draft = refusal("\n".join(["The plan is refused. Make one that keeps to these:", *lines]))
     else:
-        lines = dict.fromkeys(map(briefing.constraint_line, added))
-        draft = StepDraft(
-            "\n".join(["The plan is set.", *["These bind you too:"] * bool(lines), *lines])
-        )
+        binding = ["These bind you too:", *lines] if lines else []
+        draft = StepDraft("\n".join(["The plan is set.", *binding]))
     if job.policy.loops:
         memory.detector.label_alternation(request, draft)
     return draft

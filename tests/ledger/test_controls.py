@@ -16,6 +16,7 @@ def ledger(tmp_path):
 
 @pytest.fixture
 def steer(run, mode):
+    run = getattr(run, "inner", run)
     if mode == "sync":
         return lambda name, args: controls.steer(run, name, args)
     return lambda name, args: asyncio.run(controls.asteer(run, name, args))
