@@ -270,6 +270,8 @@ def test_arguments_and_targets_are_known_without_a_call(run):
     assert run.targets(named.validate({}), call_id="a") == ("call:a",)
     with pytest.raises(BadArguments, match="order: Field required"):
         charge.validate({})
+    with pytest.raises(BadArguments, match="division by zero"):
+        run.targets(named.replace(target=lambda: 1 / 0).validate({}))
     with pytest.raises(BadArguments, match="not valid JSON"):
         charge.validate("{")
     with pytest.raises(InvalidValue, match=r"takes what tool.validate"):

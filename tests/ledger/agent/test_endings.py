@@ -1,3 +1,4 @@
+import asyncio
 from functools import partial
 
 import pytest
@@ -220,3 +221,17 @@ def test_a_broken_failure_test_is_named(rig):
     rig.ledger.register(rig.shop.tool("pay", failure=lambda result: result["error"]))
     with pytest.raises(InvalidTool, match="failure= function of pay"):
         rig.go(call("pay", order="7"))
+
+
+def test_only_an_async_run_uses_a_models_areply(every_rig):
+    class Both:
+        def reply(self, prompt):
+            return Reply("sync")
+
+        async def areply(self, prompt):
+            return Reply("async")
+
+    agent, mode = Agent(Both()), every_rig.mode
+    with every_rig.ledger.run("job") as run:
+        result = asyncio.run(agent.arun(run, "Go.")) if mode == "async" else agent.run(run, "Go.")
+    assert result.answer == mode
