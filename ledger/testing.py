@@ -154,7 +154,7 @@ class _TrialRun:
             fatal = partial(_die_after, function) if kill in _LANDED else partial(_die)
             return wraps(function)(fatal)
 
-        tool = build().wrap("undo" if kill in _OF_UNDO else "call", killing)
+        tool = build()._wrap("undo" if kill in _OF_UNDO else "call", killing)
         with self.open(tool) as (ledger, run):
             if kill in _OF_UNDO:
                 run.backtrack("start", reason="trial")
