@@ -23,7 +23,7 @@ soak: $(VENV)/.installed-dev  ## Simulate faults for MINUTES=20, then send KILLS
 
 drill: $(VENV)/.installed-dev  ## Kill and freeze 8 workers, then test the store through PgBouncer
 	$(BIN)/python -m tests.load $(ARGS)
-	$(BIN)/pytest -n auto --no-skips --every-pair --pgbouncer -k 'not sqlite' tests/ledger tests/migrations
+	$(BIN)/pytest -n auto --no-skips --thorough --pgbouncer -k 'not sqlite' tests/ledger tests/migrations
 
 lint: $(VENV)/.installed-dev  ## Check style, types and imports
 	$(BIN)/ruff check .

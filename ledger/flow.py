@@ -28,7 +28,7 @@ ENCLOSING = contextvars.ContextVar[frozenset[str]]("ledger_enclosing", default=f
 
 
 class Returned(NamedTuple):
-    """How a user's function ended. Interruptions are not replies: they are thrown into the flow."""
+    """How a user's function ended. An interruption is instead thrown into the flow."""
 
     value: Any = None
     error: BaseException | None = None

@@ -1,5 +1,6 @@
 """`Run`: an agent's history and effects, for its one writer."""
 
+import inspect
 import math
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
@@ -18,10 +19,10 @@ from ledger.engine.calls.call import make_call
 from ledger.engine.calls.validate import validate
 from ledger.engine.calls.writes import new_record
 from ledger.engine.session import Services, Session
-from ledger.engine.transaction import Sources, Transaction, check_sources, transact
+from ledger.engine.transaction import MISUSED, Sources, Transaction, check_sources, transact
 from ledger.engine.view import RunView
 from ledger.engine.writer import Operator, Writer, check_not_abandoned, start_child
-from ledger.errors import InvalidValue, RunClosed, UnknownEffect
+from ledger.errors import InvalidValue, NotAllowed, RunClosed, UnknownEffect
 from ledger.flow import (
     Flow,
     Sleep,
@@ -74,6 +75,8 @@ class Run:
         self._opening = threading.Lock()
         self._opened: Session | None = None
         self._view: RunView | None = None
+        self._transacting: int | None = None
+        """The thread that is inside the function of `transact`."""
 
     # Opening and closing.
 
@@ -82,6 +85,8 @@ class Run:
         return self if loop_is_running() else self.__enter__()
 
     def _open(self) -> Flow[Session]:
+        if self._transacting == threading.get_ident():  # A tool could wait for ever for our lock.
+            raise NotAllowed(MISUSED)
         while self._opened is None:
             if not self._opening.acquire(blocking=False):
                 self._writer.services.store.database.check_not_inherited()
@@ -180,11 +185,19 @@ class Run:
         If a worker or a person logs something first, the function is called again. So it should
         do nothing else.
         """
-        if not callable(write) or is_async(write):
+        if not callable(write) or is_async(write) or inspect.isgeneratorfunction(write):
             raise InvalidValue(
                 f"transact() takes a plain function of a Transaction, not {write!r}."
             )
-        return self._transact(write)
+
+        def alone(tx: Transaction) -> T:
+            self._transacting = threading.get_ident()
+            try:
+                return write(tx)
+            finally:
+                self._transacting = None
+
+        return self._transact(alone)
 
     @blocking
     def append(self, message: Any) -> Flow[int]:

@@ -32,7 +32,7 @@ os.environ.update(
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail if any test is skipped.")
     parser.addoption("--quick", action="store_true", help="Run the subset of `make quick`.")
-    parser.addoption("--every-pair", action="store_true", help="Sync and async on each database.")
+    parser.addoption("--thorough", action="store_true", help="Leave no case of any test out.")
     parser.addoption("--pgbouncer", action="store_true", help="Reach PostgreSQL through PgBouncer.")
 
 
@@ -71,7 +71,7 @@ def pytest_collection():
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         kept = cases.quick(items)
-    elif os.environ.get(POSTGRES) and not config.getoption("--every-pair"):
+    elif os.environ.get(POSTGRES) and not config.getoption("--thorough"):
         kept = cases.paired(items)
     else:
         return
@@ -130,6 +130,12 @@ def schemas(_copier):
 def quick_kills(monkeypatch):
     """The processes that `ledger.testing` kills find their imports made."""
     monkeypatch.setattr("multiprocessing.get_context", processes.get_context)
+
+
+@pytest.fixture
+def thorough(request):
+    """Whether a test that explores many points or seeds is to try them all, or a sample."""
+    return request.config.getoption("--thorough")
 
 
 @pytest.fixture

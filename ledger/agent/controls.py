@@ -15,6 +15,7 @@ from ledger.agent.policy import Frozen, Policy
 from ledger.controls import BacktrackCall, CheckpointCall, NoteCall
 
 F = TypeVar("F", bound=BaseModel)
+Label = Annotated[str, StringConstraints(strip_whitespace=True)]
 Short = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 
 
@@ -46,7 +47,7 @@ class Wait(Frozen):
 class BacktrackBySteps(Frozen):
     __doc__ = f"{BacktrackCall.description(parallel=False)} Give `to` or `steps`."
 
-    to: str | None = Field(None, description="A checkpoint's label.")
+    to: Label | None = Field(None, description="A checkpoint's label.")
     steps: int | None = Field(None, description="How many checkpoints back. 1 is the latest.")
     reason: Short = Field(description="Why this branch is wrong.")
 

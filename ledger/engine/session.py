@@ -91,6 +91,9 @@ class Session:
     def effect(self, id: str) -> Effect:
         return self.journal.effect(self.record(id))
 
+    def redact(self, text: str) -> str:
+        return self.store.redactor.text(text) if self.store.redactor else text
+
     def look(self, at: Callable[[Replay], T]) -> T:
         """Read the replay as it is in memory, while no other thread adds to it."""
         with self.journal.lock:

@@ -15,6 +15,11 @@ T = TypeVar("T")
 Sources = Iterable[tuple[int, int]]
 """The (run id, offset) of each event in the run's family that something was copied from."""
 
+MISUSED = (
+    "The run was used inside its own transaction, so that was not logged. In the function, use "
+    "only the Transaction's methods, and none of the run's that log or read the store."
+)
+
 _Number = Annotated[int, Field(strict=True, ge=0)]
 _SOURCES = TypeAdapter(tuple[tuple[_Number, _Number], ...])
 
@@ -92,8 +97,5 @@ def transact(write: Callable[[Transaction], T], batch: Batch) -> T:
     finally:
         transaction._open_batch = None
     if len(batch.replay.entries) != known:  # The drafts would follow a head that has moved.
-        raise NotAllowed(
-            "The run moved on inside its own transaction, so that was not logged. In the function, "
-            "use only the Transaction's methods, and none of the run's that log or read the store."
-        )
+        raise NotAllowed(MISUSED)
     return result

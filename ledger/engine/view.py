@@ -92,7 +92,7 @@ class RunView:
     def find_call(self, call_id: str) -> int | None:
         """The offset of the event that this call id names on the branch, if there is one."""
         with self._journal.lock:
-            entry = self._journal.replay.branch.calls.get(codec.check_text(call_id, "call_id"))
+            entry = self._journal.replay.find_call(codec.check_text(call_id, "call_id"))
         return entry.offset if entry else None
 
     def outcome(self, offset: int) -> Outcome | None:

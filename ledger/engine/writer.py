@@ -188,12 +188,8 @@ def start_child(session: Session, name: str) -> None:
                 f"Run {batch.replay.name!r} is on hold, so it cannot start a child. Release it."
             )
         offset = batch.add(c.ChildStarted(run=child.replay.run))
-        child.add(
-            c.Tied(
-                parent=(batch.replay.run, offset),
-                root=(*batch.replay.families, batch.replay.run)[0],
-            )
-        )
+        root = (*batch.replay.families, batch.replay.run)[0]
+        child.add(c.Tied(parent=(batch.replay.run, offset), root=root))
 
     def decide(batch: Batch) -> None:
         replay = batch.replay

@@ -95,8 +95,8 @@ def held(where, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_ctrl_c_while_opening_a_ledger(where, held, sql, tmp_path):
-    for point in itertools.count(1):
+def test_ctrl_c_while_opening_a_ledger(where, held, sql, tmp_path, thorough):
+    for point in itertools.count(1, 1 if thorough else 7):
         with ctrl_c_at(point) as caught:
             ledger = Ledger(where)
         if not caught:
@@ -112,9 +112,9 @@ def test_ctrl_c_while_opening_a_ledger(where, held, sql, tmp_path):
 
 
 @pytest.mark.slow
-def test_ctrl_c_while_creating_a_store(tmp_path, monkeypatch):
+def test_ctrl_c_while_creating_a_store(tmp_path, monkeypatch, thorough):
     Ledger(tmp_path / "first.db").close()
-    for point in itertools.count(1, 3):
+    for point in itertools.count(1, 3 if thorough else 21):
         with monkeypatch.context() as patch:
             patch.setattr("alembic.command.upgrade", stores.upgrade)  # The real one.
             with ctrl_c_at(point) as caught:
@@ -128,14 +128,14 @@ def test_ctrl_c_while_creating_a_store(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_ctrl_c_while_opening_a_run(where, held, sql):
+def test_ctrl_c_while_opening_a_run(where, held, sql, thorough):
     def heartbeats():
         return [each.name for each in threading.enumerate()].count("ledger-lease")
 
     with Ledger(where) as other:
         other.run("first")
         before = heartbeats()
-        for point in itertools.count(1):
+        for point in itertools.count(1, 1 if thorough else 7):
             with Ledger(where) as ledger:
                 with ctrl_c_at(point) as caught:
                     ledger.run(name := str(point))

@@ -135,10 +135,10 @@ class History(RuleBasedStateMachine):
         assert self.shop.saw == self.world
 
 
-def test_the_ledger_agrees_with_a_copying_model(where):
+def test_the_ledger_agrees_with_a_copying_model(where, thorough):
     names = (f"run-{number}" for number in itertools.count())
     limits = settings(
-        max_examples=30,
+        max_examples=30 if thorough else 6,
         stateful_step_count=40,
         deadline=None,
         database=None,

@@ -105,15 +105,26 @@ def test_misusing_a_transaction_is_an_error(run):
     async def later(tx):
         pass
 
-    for wrong in (later, "text"):
+    def lazily(tx):
+        yield tx.append("never")
+
+    for wrong in (later, lazily, "text"):
         with pytest.raises(InvalidValue, match="plain function"):
             run.transact(wrong)
     with pytest.raises(NotAllowed, match="is over"):
         run.transact(lambda tx: tx).append("late")
     plain = getattr(run, "inner", run)
-    with pytest.raises(NotAllowed, match="inside its own transaction"):
-        run.transact(lambda tx: [plain.append("direct"), tx.append("drafted")])
-    assert run.state.messages == ["direct"]
+    for direct in (lambda: plain.append("direct"), lambda: plain.call(charge, {"order": 1})):
+        with pytest.raises(NotAllowed, match="inside its own transaction"):
+            run.transact(lambda tx, direct=direct: [tx.append("drafted"), direct()])
+    assert (run.state.messages, run.effects) == ([], [])
+
+
+def test_the_view_finds_an_erased_call_as_a_replay_would(ledger, run):
+    effect = run.call(charge, {"order": 1}, call_id="a").effect
+    run.close()
+    ledger.erase("trip", effect.offset)
+    assert ledger.run("trip").view.find_call("a") == effect.offset
 
 
 def test_erasure_follows_sources(ledger, run):

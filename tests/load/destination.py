@@ -31,7 +31,7 @@ def send(number: int, effect: Effect, die: str = ""):
     def pass_point(point):
         time.sleep(0.004)  # So that kills and freezes from outside often fall in here too.
         with suppress(FileExistsError):
-            if die == point:
+            if die == point and FOLDER in os.environ:  # Only a worker has that variable.
                 (effect.deps / f"died-{effect.id}").touch(exist_ok=False)
                 os.kill(os.getpid(), signal.SIGKILL)
 

@@ -97,7 +97,8 @@ class Drill(ExitStack):
             for index, run in enumerate(runs):
                 for number in numbers[first : first + BATCH]:
                     # Whatever else the kills hit, each destination gets one on each side of a send.
-                    side = index // len(self.plan.tools) if number == self.length // 2 else None
+                    # They come first, or a doubt could hold them back for this process to send.
+                    side = index // len(self.plan.tools) if number == 0 else None
                     args = {"number": number, "die": {0: "before", 1: "after"}.get(side, "")}
                     run.call(self.tool_of[run.name], args)
                 run.commit(wait=False)

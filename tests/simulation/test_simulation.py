@@ -67,12 +67,14 @@ def soak(*arguments, **environment):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_every_promise_holds_under_every_fault(machine):
+def test_every_promise_holds_under_every_fault(machine, thorough):
     faults, statuses = Counter(), Counter()
     for number in range(300):
         result = simulate(machine, Seed(number))
         assert not result.violation, result.complaint()
         faults, statuses = faults + result.faults, statuses + result.statuses
+        if not thorough and set(faults) >= FAULTS and len(statuses) == len(Status) - 1:
+            break
     assert FAULTS - set(faults) == set()
     assert set(Status) - set(statuses) == {Status.REFUSED}
 

@@ -90,19 +90,14 @@ class Reconciler:
         return "drifted", found.error or "Its check did not find it."
 
     def _overtaker(self, record: Record) -> str | None:
-        since = record.attempts[-1].at
-        later = (each for at, each in self._touches if at >= since and each[0] != record.id)
-        here = (record.call.destination, record.targets)
-        return next((id for id, there, targets in later if meet(*here, there, targets)), None)
+        since, here = record.attempts[-1].at, (record.call.destination, record.targets)
+        later = (e for e in self._landed if e.attempts[-1].at >= since and e.id != record.id)
+        return next((e.id for e in later if meet(*here, e.call.destination, e.targets)), None)
 
     @cached_property
-    def _touches(self) -> list[tuple[int, tuple[str, str | None, tuple[str, ...]]]]:
-        """When each effect in the store last reached its targets, if it did."""
-        return [
-            (record.attempts[-1].at, (record.id, record.call.destination, record.targets))
-            for record in audit.all_records(self._services.store)
-            if record.targets and record.status in MAY_HAVE_LANDED
-        ]
+    def _landed(self) -> list[Record]:
+        every = audit.all_records(self._services.store)
+        return [record for record in every if record.targets and record.status in MAY_HAVE_LANDED]
 
 
 def _is_a_claim(record: Record) -> bool:

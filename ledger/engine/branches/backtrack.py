@@ -57,23 +57,16 @@ def backtrack(
     session.doubt_orphans()
     # Move the head, and abandon what is left behind, in one transaction.
     rewound = session.write(decide)
-    # Undo it, last sent first. After a kill here, the next writer or a worker finishes that.
-    yield from undo_abandoned(session, rewound)
-    return report_of(session, rewound)
-
-
-def undo_abandoned(session: Session, rewound: Rewind) -> Flow[None]:
-    """The second half of a backtrack."""
-    redactor = session.store.redactor
-    reason = redactor.text(rewound.reason) if redactor else rewound.reason
-    said = (session.replay.name, rewound.where, rewound.target, reason)
+    said = (session.replay.name, where, rewound.target, session.redact(reason))
     logger.info("Run %r backtracked to %r (offset %d): %r", *said)
 
     def count_flags(_: None) -> Attributes:
         return {"flagged": sum(len(e.replay.effects.flagged.records) for e in session.family())}
 
+    # Undo it, last sent first. After a kill here, the next writer or a worker finishes that.
     about = {"target": rewound.target, "abandoned": len(rewound.abandoned)}
     yield from session.traced("backtrack", undo_unwanted(session), about, count_flags)
+    return report_of(session, rewound)
 
 
 def report_of(session: Session, rewound: Rewind) -> Report:

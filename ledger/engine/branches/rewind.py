@@ -15,8 +15,6 @@ Abandoned = tuple[Journal, Record]
 
 
 class Rewind(NamedTuple):
-    where: str | int
-    reason: str
     target: int
     abandoned: list[Abandoned]
 
@@ -43,7 +41,7 @@ def rewind(batch: Batch, where: str | int, reason: str, keep: Sequence[str] = ()
         if record.abandoned or record.id not in on_new_path:
             _keep(batch, record, must=record.id in keep)
     abandoned += _abandon_children(batch, leaving)
-    return Rewind(where, reason, target, abandoned)
+    return Rewind(target, abandoned)
 
 
 def _check_barriers(batch: Batch, leaving: Sequence[Entry]) -> None:

@@ -82,9 +82,9 @@ def test_the_model_names_its_own_checkpoints(rig):
     result = rig.go(
         call("charge", order="A"),
         call("checkpoint", label="start"),
-        call("checkpoint", label="paid"),
+        call("checkpoint", label=" paid "),
         call("charge", order="B"),
-        call("backtrack", to="paid", reason="B was a mistake."),
+        call("backtrack", to=" paid ", reason="B was a mistake."),
         "Done.",
     )
     assert result.steps[1].outcome == "failure"
