@@ -5,7 +5,6 @@ Anything longer gets an explicit transaction from `write` or `snapshot`.
 """
 
 import os
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -31,10 +30,6 @@ class Conflict(Exception):
     """Another process wrote first. The caller reads what is new, and decides again."""
 
 
-class KeptOpen:
-    """A database is closed when the last reference to this is gone."""
-
-
 class StoreDatabase(forks.Participant, ABC):
     insert: Callable[[sa.Table], sqlite.Insert | postgresql.Insert]
     """The dialect's own INSERT, which knows ON CONFLICT."""
@@ -50,15 +45,7 @@ class StoreDatabase(forks.Participant, ABC):
         self.engine, self.name, self.read_only = engine, name, read_only
         self._driver = engine.dialect.loaded_dbapi
         self._pid = os.getpid()
-        self._kept_open: Callable[[], KeptOpen | None] = lambda: None
         self.closed = False
-
-    def kept_open(self) -> KeptOpen:
-        """Each user of the database holds this. When the last is gone, the database is closed."""
-        if (token := self._kept_open()) is None:
-            self._kept_open = weakref.ref(token := KeptOpen())
-            weakref.finalize(token, self.close).atexit = False
-        return token
 
     @property
     def is_inherited(self) -> bool:

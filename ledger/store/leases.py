@@ -74,7 +74,7 @@ class Leases(forks.Participant):
         database.check_writable()
         self._sweep()
         lock = self._lock_of(self.holder)
-        heartbeat = _Heartbeat(self, database, lock, self._store.settings.lease_seconds / 3)
+        heartbeat = _Heartbeat(self, self._store, lock)
         try:
             if lock is not None:
                 _acquire(lock, database)
@@ -205,13 +205,12 @@ class Leases(forks.Participant):
 class _Heartbeat(threading.Thread):
     """Renews a lease without keeping its `Leases` alive, and ends the lease if that is dropped."""
 
-    def __init__(
-        self, leases: Leases, database: StoreDatabase, lock: LockFile | None, seconds: float
-    ) -> None:
+    def __init__(self, leases: Leases, store: Store, lock: LockFile | None) -> None:
         super().__init__(name="ledger-lease", daemon=True)
         self._leases, self._holder = weakref.ref(leases, self._dropped), leases.holder
-        self._database, self.lock, self._seconds = database, lock, seconds
-        self._kept_open: object = database.kept_open()
+        self._database, self.lock = store.database, lock
+        self._seconds = store.settings.lease_seconds / 3
+        self._kept_open: object = store.kept_open
         self._wake = SimpleQueue[None]()  # Unlike an Event, it is safe in the garbage collector.
 
     def _dropped(self, leases: object) -> None:

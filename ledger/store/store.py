@@ -1,6 +1,7 @@
 """Appending to logs and reading them back, with the clock and the ids that events carry."""
 
 import time
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -75,6 +76,10 @@ class Changes:
     targets: list[Row] = field(default_factory=list)
 
 
+class KeptOpen:
+    """A store and its heartbeat each hold this. When both have let go, the database is closed."""
+
+
 class Store:
     def __init__(
         self, where: Where, settings: Settings, *, read_only: bool, redactor: Redactor | None = None
@@ -83,7 +88,8 @@ class Store:
         self.database: StoreDatabase = connect(where, settings, read_only=read_only)
         self._skew = 0.0
         try:
-            self._kept_open = self.database.kept_open()
+            self.kept_open = KeptOpen()
+            weakref.finalize(self.kept_open, self.database.close).atexit = False
             self.tables = ensure_schema(self.database)
             self.now()
         except BaseException:
