@@ -76,23 +76,21 @@ class Leases(forks.Participant):
         lock = self._lock_of(self.holder)
         heartbeat = _Heartbeat(self, self._store, lock)
         try:
-            if lock is not None:
-                _acquire(lock, database)
+            lock.acquire(database.file)
             self._renew()  # Only now can others learn of this holder, and look at its lock.
             heartbeat.start()
             self._heartbeat = heartbeat
         except BaseException as error:
             self._renewed_at = self._heartbeat = None
             heartbeat.stop()
-            if not isinstance(error, StoreError):  # The renewal has already waited for the store.
-                _end_lease(database, self.holder, lock)
-            elif lock is not None:
+            if isinstance(error, StoreError):  # The store just failed, so do not wait for it again.
                 lock.remove()
+            else:
+                _end_lease(database, self.holder, lock)
             raise
 
-    def _lock_of(self, holder: str) -> LockFile | None:
-        path = self._store.database.lock_file(holder) if holder.isalnum() else None
-        return None if path is None else LockFile(path)
+    def _lock_of(self, holder: str) -> LockFile:
+        return LockFile(self._store.database.lock_file(holder) if holder.isalnum() else None)
 
     def _renew(self) -> None:
         now = self._store.now()
@@ -182,30 +180,28 @@ class Leases(forks.Participant):
     def lives(self, holder: str) -> bool:
         if self._store.settings.alive is not None:
             return self._store.settings.alive(holder)
-        if self._died_here(holder):  # Before the row, which is removed before the file.
+        if self._lock_of(holder).is_abandoned():  # Asked first, since the row is removed first.
             return False
         now = self._store.now()  # First, or a pause here would make a live lease look over.
         rows = self._store.fetch(sa.select(holders.c.expires_at).where(holders.c.id == holder))
         return bool(rows) and rows[0].expires_at > now
 
-    def _died_here(self, holder: str) -> bool:
-        return (lock := self._lock_of(holder)) is not None and lock.is_abandoned()
-
     def _sweep(self) -> None:
         """Clear away what dead holders left. The row goes first: without it they stay dead."""
         now = self._store.now()
         for holder, expires_at in self._store.fetch(sa.select(holders)):
-            if (died := self._died_here(holder)) or expires_at <= now:
+            lock = self._lock_of(holder)
+            if (died := lock.is_abandoned()) or expires_at <= now:
                 which = (holders.c.id == holder) & (holders.c.expires_at == expires_at)
                 self._store.database.execute(holders.delete().where(which))
-            if died and (lock := self._lock_of(holder)):
+            if died:
                 lock.remove()
 
 
 class _Heartbeat(threading.Thread):
     """Renews a lease without keeping its `Leases` alive, and ends the lease if that is dropped."""
 
-    def __init__(self, leases: Leases, store: Store, lock: LockFile | None) -> None:
+    def __init__(self, leases: Leases, store: Store, lock: LockFile) -> None:
         super().__init__(name="ledger-lease", daemon=True)
         self._leases, self._holder = weakref.ref(leases, self._dropped), leases.holder
         self._database, self.lock = store.database, lock
@@ -215,8 +211,7 @@ class _Heartbeat(threading.Thread):
 
     def _dropped(self, leases: object) -> None:
         """This can run at any line of any thread, so the store is left to the heartbeat."""
-        if self.lock is not None:
-            self.lock.release()  # From now on this machine takes the holder for dead.
+        self.lock.release()  # From now on this machine takes the holder for dead.
         self._wake.put(None)
 
     def stop(self) -> None:
@@ -244,21 +239,11 @@ class _Heartbeat(threading.Thread):
         return True
 
 
-def _acquire(lock: LockFile, database: StoreDatabase) -> None:
-    try:
-        lock.acquire(database.file)
-    except OSError as error:
-        logger.warning("Cannot lock %s (%s). After a crash, resuming must wait.", lock.path, error)
-        lock.remove()  # An unlocked file would say that this holder had died.
-
-
-def _end_lease(database: StoreDatabase, holder: str, lock: LockFile | None) -> None:
+def _end_lease(database: StoreDatabase, holder: str, lock: LockFile) -> None:
     try:
         # If the row stays, so does the file. Unlocked, it tells this machine not to wait.
         with suppress(StoreError):
             database.execute(holders.delete().where(holders.c.id == holder))
-            if lock is not None:
-                lock.remove()
+            lock.remove()
     finally:
-        if lock is not None:
-            lock.release()
+        lock.release()

@@ -1,5 +1,6 @@
 """The file that a holder keeps locked while it lives. The OS unlocks it when the holder dies."""
 
+import logging
 import sys
 from contextlib import suppress
 from io import FileIO
@@ -10,23 +11,33 @@ from filelock import lock_descriptor
 from ledger.store import forks
 from ledger.store.permissions import private, share_like
 
+logger = logging.getLogger("ledger")
+
 
 class LockFile(forks.Participant):
-    def __init__(self, path: Path) -> None:
+    """With no path, as for a store in memory, it does nothing and is never found abandoned."""
+
+    def __init__(self, path: Path | None) -> None:
         self.path = path
         self._file: FileIO | None = None
 
     def acquire(self, store_file: str | None) -> None:
         """For a SQLite store, the file gets the store's permissions and records its inode."""
-        with forks.no_fork:
-            forks.join(self)
-            self._file = file = FileIO(self.path, "x", opener=private)
-        if store_file:
-            store = Path(store_file).stat()
-            share_like(self.path, store)
-            with suppress(OSError):  # A full disk has room for a lock, if not for its text.
-                file.write(b"%d\n" % store.st_ino)
-        lock_descriptor(file.fileno())
+        if (path := self.path) is None:
+            return
+        try:
+            with forks.no_fork:
+                forks.join(self)
+                self._file = file = FileIO(path, "x", opener=private)
+            if store_file:
+                store = Path(store_file).stat()
+                share_like(path, store)
+                with suppress(OSError):  # On a full disk the file can still be locked while empty.
+                    file.write(b"%d\n" % store.st_ino)
+            lock_descriptor(file.fileno())
+        except OSError as error:
+            logger.warning("Cannot lock %s (%s). After a crash, resuming must wait.", path, error)
+            self.remove()  # An unlocked file would say that this holder had died.
 
     def release(self) -> None:
         if self._file is not None:
@@ -35,8 +46,9 @@ class LockFile(forks.Participant):
     def remove(self) -> None:
         if sys.platform == "win32":  # Windows cannot delete a file that is open.
             self.release()
-        with suppress(OSError):
-            self.path.unlink()
+        if self.path is not None:
+            with suppress(OSError):
+                self.path.unlink()
         self.release()
 
     def after_fork_in_child(self) -> None:
@@ -46,6 +58,8 @@ class LockFile(forks.Participant):
 
     def is_abandoned(self) -> bool:
         """Whether its holder has died. With no such file, the holder may be alive elsewhere."""
+        if self.path is None:
+            return False
         try:
             with forks.no_fork, FileIO(self.path) as file:
                 return lock_descriptor(file.fileno(), blocking=False)
@@ -55,7 +69,7 @@ class LockFile(forks.Participant):
     def is_held_for_another(self, inode: int | None) -> bool:
         """Whether its holder lives, and writes to some other file than this one."""
         try:
-            text = self.path.read_bytes()
+            text = self.path.read_bytes() if self.path else b""
         except OSError:
             return False
         is_other = text.endswith(b"\n") and text != b"%d\n" % (inode or 0)
