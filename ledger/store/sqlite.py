@@ -58,13 +58,11 @@ class Sqlite(StoreDatabase):
         self._is_working = self._closed_for_fork = False
         self._displaced: str | None = None
         self._file: SqliteFile | None = None
-        self.path: Path | None = None
         if where == ":memory:":
             return
         try:
-            self.path = Path(where).expanduser().resolve()
-            self.name = self.file = str(self.path)
-            self._file = SqliteFile(self.path)
+            self._file = SqliteFile(Path(where).expanduser().resolve())
+            self.name = self.file = str(self._file.path)
             self._file.check(read_only=read_only)
             self._check_no_inherited_connection(self._file)
             if not read_only:
@@ -98,7 +96,7 @@ class Sqlite(StoreDatabase):
     # Connections.
 
     def _uri(self, mode: str) -> str:
-        return f"{self.path.as_uri()}?mode={mode}" if self.path else ":memory:"
+        return f"{self._file.path.as_uri()}?mode={mode}" if self._file else ":memory:"
 
     def _connect(self) -> sqlite3.Connection:
         self._raw = raw = self._open("ro" if self.read_only else "rw", TRY_SECONDS)
@@ -266,10 +264,10 @@ class Sqlite(StoreDatabase):
 
     def lock_file(self, holder: str) -> Path | None:
         # Beside the store, where every process that can open it sees the same lock.
-        return self.path and self.path.with_name(f"{self.path.name}-{holder}.lock")
+        return Path(f"{self.file}-{holder}.lock") if self.file else None
 
     def side_file_path(self, store: str) -> Path | None:
-        return self.path and self.path.with_name(f"{self.path.name}-sent")
+        return Path(f"{self.file}-sent") if self.file else None
 
     # Forks. SQLite keeps one record of locks for each file in a process. A child that inherits
     # a connection inherits that record without the locks, even for the connections that it makes
