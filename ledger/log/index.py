@@ -142,7 +142,7 @@ def is_known_to_count(record: Record) -> bool:
 
 
 def is_news(record: Record) -> bool:
-    """The model's idea of it is out of date. An attempt under way is no news until it ends."""
+    """Whether what the model last heard is out of date. A running attempt does not count yet."""
     if record.status in UNDER_WAY and not record.flagged:
         return False
     return record.unheard or record.told != record.standing

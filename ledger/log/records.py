@@ -103,7 +103,7 @@ class Record:
     backed_up_as: Status | None = None
     """While a restore has it in doubt: the status to go back to, if it was never sent."""
     maybe_undone: bool = False
-    """A backup had it as open and unwanted. If it did happen, its undo may have too."""
+    """In a restored backup it was unsettled and unwanted, so it may have been undone since."""
     known_digest: str | None = None
 
     abandoned: bool = False

@@ -51,7 +51,7 @@ class Leases(forks.Participant):
         forks.join(self)
 
     def after_fork_in_child(self) -> None:
-        self._own = threading.Lock()  # A call that the child inherited takes it on its way out.
+        self._own = threading.Lock()  # An inherited call still takes this lock as it ends.
 
     # This holder.
 
@@ -182,12 +182,15 @@ class Leases(forks.Participant):
             return self._store.settings.alive(holder)
         if self._lock_of(holder).is_abandoned():  # Asked first, since the row is removed first.
             return False
-        now = self._store.now()  # First, or a pause here would make a live lease look over.
+        now = self._store.now()  # Read first, or a pause could make a live lease seem expired.
         rows = self._store.fetch(sa.select(holders.c.expires_at).where(holders.c.id == holder))
         return bool(rows) and rows[0].expires_at > now
 
     def _sweep(self) -> None:
-        """Clear away what dead holders left. The row goes first: without it they stay dead."""
+        """Clear away what dead holders left.
+
+        The row goes before the file, since a row with no file could pass for a live holder.
+        """
         now = self._store.now()
         for holder, expires_at in self._store.fetch(sa.select(holders)):
             lock = self._lock_of(holder)
@@ -223,7 +226,7 @@ class _Heartbeat(threading.Thread):
     def run(self) -> None:
         self._database.prioritise_thread()
         failing = False
-        # After an outage every lease looks over, so each is renewed as soon as it can be.
+        # After an outage every lease seems expired, so each is renewed as soon as it can be.
         while self._sleep(min(self._seconds, 0.25) if failing else self._seconds):
             if (leases := self._leases()) is not None:
                 failing = not leases.beat(failing=failing)
@@ -241,7 +244,7 @@ class _Heartbeat(threading.Thread):
 
 def _end_lease(database: StoreDatabase, holder: str, lock: LockFile) -> None:
     try:
-        # If the row stays, so does the file. Unlocked, it tells this machine not to wait.
+        # If the row cannot be deleted, the unlocked file stays to show that its holder is gone.
         with suppress(StoreError):
             database.execute(holders.delete().where(holders.c.id == holder))
             lock.remove()

@@ -60,7 +60,10 @@ def survey(store: Store, run: int, target_keys: TargetKeys) -> Survey:
 
 
 def _split(rows: list[Row]) -> tuple[dict[int, int], list[Row]]:
-    """One statement gives both, so that no attempt can begin between them. Keys come negated."""
+    """Separate the keys' last turns, whose rows start below 0, from the busy effects.
+
+    One statement reads both, so that no attempt can begin between the two readings.
+    """
     last = {-1 - key: turn or 0 for key, turn in rows if key < 0}
     return last, [row for row in rows if row[0] >= 0]
 

@@ -51,7 +51,7 @@ ADVICE = {
     "57014": "Look for a lock or a short statement_timeout, then try again.",
 }
 
-# A commit that has returned must survive a crash of the server. Every other level does.
+# A commit that has returned must survive a crash of the server. Only "off" fails to ensure that.
 SYNCHRONOUS = (
     "SELECT set_config('synchronous_commit', 'on', true) "
     "WHERE current_setting('synchronous_commit') = 'off'"
@@ -159,7 +159,7 @@ class Postgres(StoreDatabase):
         return kept or self.engine.connect()
 
     def _keep_if_alone(self, connection: sa.Connection) -> None:
-        """While only one thread works, skip the pool, which makes an append a tenth slower."""
+        """Keep the connection while only one thread works. The pool slows an append by a tenth."""
         with self._keeping:
             pool: Any = self.engine.pool
             if connection.engine is self.engine and pool.checkedout() == 1 and not self.closed:
@@ -261,7 +261,7 @@ def _lock_key(name: str) -> int:
 
 
 def _pool(url: sa.URL, size: int, connections: WeakSet[Any]) -> sa.Engine:
-    # An engine shows its URL's query in its repr.
+    # An engine's repr shows its URL's query, so the secrets are passed separately.
     query = {**URL_DEFAULTS, **url.query}
     secrets = {name: query.pop(name) for name in SECRET_PARAMETERS if name in query}
     try:

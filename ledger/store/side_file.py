@@ -4,8 +4,8 @@ A backup that has a delivery as unsent would send it again. So before anything l
 or an undo is entered, this machine notes that event in a small file. A store that lacks the
 noted event has gone back in time. A store that was only moved or copied has no note.
 
-Nothing says which of two commits came first, unless one was noted before the other was made. So a
-new note replaces only those, and the file holds as many as there were senders at one moment.
+Two commits are in a known order only if one was noted before the other was made. So a new note
+replaces only the notes that were read before its commit, and the file may hold one for each sender.
 
 A purge may take the noted event, and a restore that was dealt with has lost it for good. Both
 raise the store's *epoch*, which makes older notes void.
@@ -107,7 +107,7 @@ class SideFile:
                 raise self._restored()
 
     def void_notes(self, now: int) -> None:
-        """Void every machine's note. The epochs that the restore took away are below `now`."""
+        """Void every machine's notes, by raising the epoch to `now` or more: past any lost one."""
         self._database.run(self._find_file)
         least = max([now, *(each.epoch + 1 for each in self._read())])  # The clock may be set back.
         epoch = schema.store.c.epoch
@@ -151,7 +151,7 @@ class SideFile:
             notes = [*(each for each in _parse(text) if each not in earlier), note]
             lines = (" ".join(map(str, each)).ljust(_BYTES - 1) + "\n" for each in notes)
             file.seek(0)
-            file.write("".join(lines).encode().ljust(len(text)))  # Never empty, even for a moment.
+            file.write("".join(lines).encode().ljust(len(text)))  # Truncating could show it empty.
 
 
 def _compare(note: SentNote, connection: sa.Connection) -> tuple[int, bool, bool]:

@@ -19,7 +19,7 @@ from ledger.store.sqlite_file import SqliteFile, not_a_database
 logger = logging.getLogger("ledger")
 
 OLDEST_VERSION = (3, 35, 0)
-"""The first with RETURNING, by which a worker takes a run."""
+"""The first version that has RETURNING, which a worker needs to take a run."""
 BUSY_SECONDS = 30
 STRANGER_SECONDS = 5
 """How long a file may be locked with no `-shm` beside it, while others open or close it."""
@@ -31,7 +31,7 @@ PRAGMAS = (
     "foreign_keys=ON",
     "page_size=8192",
     "wal_autocheckpoint=0",  # See `_checkpoint_if_due`.
-    f"journal_size_limit={WAL_BYTES}",  # So a longer file is one that has filled up again.
+    f"journal_size_limit={WAL_BYTES}",  # A WAL longer than this is due for a checkpoint.
 )
 
 
@@ -68,13 +68,16 @@ class Sqlite(StoreDatabase):
             if not read_only:
                 self._file.create()
                 self._check_no_stranger(self._file)
-        except (OSError, ValueError, RuntimeError) as error:  # The last is a loop of links.
+        except (OSError, ValueError, RuntimeError) as error:  # RuntimeError is a symlink loop.
             reason = getattr(error, "strerror", error)
             raise StoreError(f"Cannot use {where[:300]!r}: {reason}. Check the path.") from error
         forks.join(self)
 
     def _check_no_stranger(self, file: SqliteFile) -> None:
-        """With no `-shm` file nobody uses the store by this name, so any lock is a stranger's."""
+        """Refuse a file that is locked but has no `-shm` file beside it.
+
+        Nobody is using the store under this name then, so the lock belongs to something else.
+        """
 
         def take_alone() -> None:
             if file.has_shm():
@@ -153,8 +156,8 @@ class Sqlite(StoreDatabase):
     # Work.
 
     def _run(self, work: Work[T]) -> T:
-        # Left to wait by itself, SQLite soon looks only ten times a second. On a slow disk the
-        # lock is seldom free for long, and a process would starve.
+        # SQLite's own busy timeout soon slows to ten tries a second. On a slow disk the lock is
+        # seldom free for long, so a process would starve. This tries far more often.
         try:
             return self._run_once(work)
         except (DBAPIError, sqlite3.Error) as error:
@@ -177,7 +180,7 @@ class Sqlite(StoreDatabase):
                 self._is_working = True
                 result = work(self._connection)
             except (KeyboardInterrupt, SystemExit):
-                # The traceback keeps a half-read result, and that would keep its transaction.
+                # The traceback refers to any half-read cursor, which keeps its transaction open.
                 for cursor in [] if self.is_inherited else list(self._cursors):
                     with suppress(sqlite3.Error):
                         cursor.close()
@@ -260,7 +263,7 @@ class Sqlite(StoreDatabase):
         """BEGIN IMMEDIATE has excluded every other writer already."""
 
     def prioritise_thread(self) -> None:
-        """Whatever blocks one writer blocks them all."""
+        """There is nothing to do, since whatever blocks one writer blocks them all."""
 
     def lock_file(self, holder: str) -> Path | None:
         # Beside the store, where every process that can open it sees the same lock.
@@ -320,7 +323,7 @@ class Sqlite(StoreDatabase):
 
 
 _INHERITED: list[Sqlite] = []
-"""Those whose connections crossed a fork. They are kept so that new ones can be refused."""
+"""Databases inherited with an open connection, kept so that their files are not opened again."""
 
 
 def _check_version() -> None:
@@ -335,7 +338,7 @@ def _check_version() -> None:
 
 
 def _empty_wal(raw: sqlite3.Connection) -> bool:
-    # Unless it gets the write lock in time, this checkpoint goes ahead without it.
+    # If its wait for the write lock times out, this checkpoint runs without the lock. So wait long.
     raw.execute(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
     try:
         busy, *_ = raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()

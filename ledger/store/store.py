@@ -105,7 +105,7 @@ class Store:
 
     @cached_property
     def _insert_next_event(self) -> str:
-        """This insert also takes the (run, offset, hash) before it, and fails if that is gone."""
+        """An insert that fails unless the previous event, given as (run, offset, hash), exists."""
         mark = "?" if self.database.dialect.paramstyle == "qmark" else "%s"
         start, _, end = self._insert("ledger_events").rpartition(mark)
         follows = f'run = {mark} AND "offset" = {mark} AND hash = {mark}'
@@ -120,7 +120,7 @@ class Store:
         return self.stamp()
 
     def stamp(self) -> int:
-        """The same without a round trip: this machine's time, corrected as of the last `now`."""
+        """Like `now`, with no round trip: this machine's time, plus the skew last measured."""
         clock = self.settings.clock
         return round((clock() if clock else time.time() + self._skew) * MICROS)
 

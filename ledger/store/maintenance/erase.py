@@ -22,7 +22,7 @@ from ledger.store.maintenance.families import Families
 from ledger.store.store import Changes, Store
 
 _CHAINED = ("ledger.agent.step", 1)
-"""Each of these holds a digest of all the writes before it."""
+"""Events of this kind and version hold a digest of all earlier writes, so later ones go too."""
 
 _events, _blobs, _run = schema.events.c, schema.blobs.c, sa.bindparam("of", type_=sa.BigInteger)
 _BLANK = (

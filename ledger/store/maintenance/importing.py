@@ -196,7 +196,7 @@ class _Import:
         return line
 
     def _finish(self, chain: Chain, rows: list[derived.Row]) -> None:
-        """Its original may still be acting, so the copy does nothing until a person says so."""
+        """Store the rest of the run and put it on hold, since its original may still be acting."""
         name = chain.profile.name
         try:
             for text in (name, *chain.profile.tags, *chain.profile.tags.values()):

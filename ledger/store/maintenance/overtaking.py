@@ -1,4 +1,4 @@
-"""An undo stops at another run's later effect. Erasing or purging that must not let it go on."""
+"""Keeping an undo stopped when the later effect that stops it is erased or purged."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
@@ -17,7 +17,7 @@ from ledger.store.store import Store
 def mark_those_under(
     store: Store, replay: Replay, going: Iterable[Record], actor: str, spare: Container[int] = ()
 ) -> None:
-    """Log each effect that one of these came after as overtaken, unless its run is in `spare`."""
+    """Log other runs' earlier effects on these targets as overtaken, except in `spare` runs."""
     last: dict[tuple[object, ...], Record] = {}
     for record in sorted(going, key=lambda each: max(each.landings, default=0)):
         if record.status in IN_THE_WAY and record.landings:
