@@ -1,6 +1,7 @@
 """Appending to logs and reading them back, with the clock and the ids that events carry."""
 
 import time
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -75,6 +76,10 @@ class Changes:
     targets: list[Row] = field(default_factory=list)
 
 
+class KeptOpen:
+    """A store and its heartbeat each hold this. When both have let go, the database is closed."""
+
+
 class Store:
     def __init__(
         self, where: Where, settings: Settings, *, read_only: bool, redactor: Redactor | None = None
@@ -83,7 +88,8 @@ class Store:
         self.database: StoreDatabase = connect(where, settings, read_only=read_only)
         self._skew = 0.0
         try:
-            self._kept_open = self.database.kept_open()
+            self.kept_open = KeptOpen()
+            weakref.finalize(self.kept_open, self.database.close).atexit = False
             self.tables = ensure_schema(self.database)
             self.now()
         except BaseException:
@@ -99,7 +105,7 @@ class Store:
 
     @cached_property
     def _insert_next_event(self) -> str:
-        """This insert also takes the (run, offset, hash) before it, and fails if that is gone."""
+        """An insert that fails unless the previous event, given as (run, offset, hash), exists."""
         mark = "?" if self.database.dialect.paramstyle == "qmark" else "%s"
         start, _, end = self._insert("ledger_events").rpartition(mark)
         follows = f'run = {mark} AND "offset" = {mark} AND hash = {mark}'
@@ -114,7 +120,7 @@ class Store:
         return self.stamp()
 
     def stamp(self) -> int:
-        """The same without a round trip: this machine's time, corrected as of the last `now`."""
+        """Like `now`, with no round trip: this machine's time, plus the skew last measured."""
         clock = self.settings.clock
         return round((clock() if clock else time.time() + self._skew) * MICROS)
 
