@@ -72,7 +72,7 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         kept = cases.quick(items)
     elif os.environ.get(POSTGRES) and not config.getoption("--thorough"):
-        kept = cases.paired(items)
+        kept = cases.alternating(items)
     else:
         return
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))

@@ -28,6 +28,8 @@ FAULTS = {
     *("refusal", "partial", "undo fails", "check fails", "outside edit"),
     *(f"restore {how}" for how in ("under live processes", "after a stop", "with no side file")),
 }
+VARIED_SEEDS = {0, 1, 14, 23, 38, 96, 189, 191, 293}
+"""Between them these are likely to have every fault and status, so they are tried first."""
 # Where to look first for the bugs that the early seeds miss. If a change to the core makes one of
 # these miss too, the test searches on, and only takes longer. `pytest -rP` shows what it found.
 LIKELY_SEEDS = {
@@ -69,7 +71,7 @@ def soak(*arguments, **environment):
 @pytest.mark.timeout(600)
 def test_every_promise_holds_under_every_fault(machine, thorough):
     faults, statuses = Counter(), Counter()
-    for number in range(300):
+    for number in sorted(range(300), key=lambda number: number not in VARIED_SEEDS):
         result = simulate(machine, Seed(number))
         assert not result.violation, result.complaint()
         faults, statuses = faults + result.faults, statuses + result.statuses

@@ -3,10 +3,7 @@
 from collections import defaultdict
 from zlib import crc32
 
-_PAIRINGS = (
-    {("sqlite", "sync"), ("postgres", "async")},
-    {("sqlite", "async"), ("postgres", "sync")},
-)
+_DATABASES = ("sqlite", "postgres")
 
 
 def quick(items):
@@ -20,25 +17,22 @@ def quick(items):
     return list(first.values())
 
 
-def paired(items):
-    """Of a case's four pairs of database and mode, two that still cover both databases and modes.
+def alternating(items):
+    """Half of a test's cases on each database, so that it still has every input and both of them.
 
-    The store's code is the same in both modes, and the async code is the same on both databases.
-    The test's name picks the two, so the suite as a whole has all four.
+    The store's code is the same in both modes and for all inputs, and the rest of the code is the
+    same on both databases. A test with just one input runs on both.
     """
-    grids = defaultdict(dict)
+    tests = defaultdict(lambda: defaultdict(dict))
     for item in items:
-        params = _params(item)
-        if {"where", "mode"} <= params.keys():
-            others = {k: id(v) for k, v in params.items() if k not in ("where", "mode")}
-            case = item.parent, item.originalname, frozenset(others.items())
-            grids[case][params["where"], params["mode"]] = item
-    left_out = {
-        grid[pair]
-        for (_, name, _), grid in grids.items()
-        if grid.keys() == _PAIRINGS[0] | _PAIRINGS[1]
-        for pair in _PAIRINGS[crc32(name.encode()) % 2]
-    }
+        if "where" in (params := _params(item)):
+            others = frozenset((k, id(v)) for k, v in params.items() if k != "where")
+            tests[item.parent, item.originalname][others][params["where"]] = item
+    left_out = set()
+    for (_, name), inputs in tests.items():
+        on_both = [each for each in inputs.values() if each.keys() == set(_DATABASES)]
+        for number, each in enumerate(on_both if on_both[1:] else (), crc32(name.encode())):
+            left_out.add(each[_DATABASES[number % 2]])
     return [each for each in items if each not in left_out]
 
 
