@@ -22,7 +22,7 @@ from ledger import InDoubt, InvalidValue, NotApplied
 from ledger.adapters.mcp.wire import Json, Peer, RpcReply
 from ledger.adapters.upstream.command import ServerCommand
 from ledger.adapters.upstream.destination import databases_among, destination_of
-from ledger.adapters.upstream.secrets import scrub
+from ledger.tools.secrets import scrub
 
 HANDSHAKE_SECONDS = 120
 """Long enough for `npx` or `uvx` to fetch the server first."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl
 
-from ledger.adapters.upstream.secrets import is_secret, secrets_of_url
 from ledger.tools.addresses import address_of
+from ledger.tools.secrets import is_secret, secrets_of_url
 
 _PACKAGE = re.compile(
     r"(@[a-z0-9-]+/[a-z0-9.-]+|(?:[a-z]+[-_/])*(?:mcp|server)(?:[-_/][a-z]+)*)"

@@ -7,7 +7,7 @@ import pytest
 
 from ledger.adapters.upstream.command import ServerCommand
 from ledger.adapters.upstream.destination import destination_of, server_at
-from ledger.adapters.upstream.secrets import scrub
+from ledger.tools.secrets import scrub
 
 
 def name_of(command):

@@ -6,17 +6,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ledger import Effect, NotApplied, Tool, UndoConflict, tool
-from ledger.tools.files import nodes
+from ledger.tools.files import nodes, writing
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.root import Root, StoreFiles, failure_is_not_applied, lstat
 from ledger.tools.files.walk import Walker
-from ledger.tools.files.writing import (
-    cannot_tell,
-    changed_meanwhile,
-    make_folders,
-    planned_name,
-    remove_empty_folders,
-)
 from ledger.tools.kit import failure_is_doubt, is_settled
 
 MAX_HASHED_BYTES = 64 * 2**20
@@ -79,18 +72,20 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
             with failure_is_not_applied(source):
                 outermost = [*move.folders, move.destination][0]
                 if lstat(root / move.destination) or not root.reaches(outermost):
-                    raise changed_meanwhile(destination)
-                make_folders(root, move.folders)
+                    raise writing.changed_meanwhile(destination)
+                writing.make_folders(root, move.folders)
                 (root / move.source).rename(root / move.destination)
         except NotApplied:
-            remove_empty_folders(root, move.folders)
+            writing.remove_empty_folders(root, move.folders)
             raise
         nodes.sync_folders(root / move.source, root / move.destination)
         return str(move)
 
     @move_file.prepare
     def plan(source: str, destination: str, effect: Effect) -> dict[str, Any]:
-        old, new = (planned_name(root, end, effect, follow=False) for end in (source, destination))
+        old, new = (
+            writing.planned_name(root, end, effect, follow=False) for end in (source, destination)
+        )
         with failure_is_not_applied(source):
             if lstat(root / new) or (destination.endswith("/") and not (root / old).is_dir()):
                 raise NotApplied(
@@ -111,9 +106,9 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
         if is_only_at(move.destination, move.source, move, effect):
             return str(move)
         if is_only_at(move.source, move.destination, move, effect):
-            remove_empty_folders(root, move.folders)
+            writing.remove_empty_folders(root, move.folders)
             raise NotApplied(f"It was interrupted before {move.source!r} was moved.")
-        raise cannot_tell(move.source)
+        raise writing.cannot_tell(move.source)
 
     @move_file.undo
     def move_back(effect: Effect) -> None:
@@ -127,7 +122,7 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
                 )
             (root / move.destination).rename(root / move.source)
         nodes.sync_folders(root / move.source, root / move.destination)
-        remove_empty_folders(root, move.folders)
+        writing.remove_empty_folders(root, move.folders)
 
     @move_file.check_undo
     def find_moved_back(effect: Effect) -> None:
@@ -138,7 +133,7 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
         if is_only_at(move.destination, move.source, move, effect):
             raise NotApplied("The undo did not finish.")
         if not is_only_at(move.source, move.destination, move, effect):
-            raise cannot_tell(move.source)
-        remove_empty_folders(root, move.folders)
+            raise writing.cannot_tell(move.source)
+        writing.remove_empty_folders(root, move.folders)
 
     return move_file

@@ -17,8 +17,9 @@ from ledger import Effect, InDoubt, InvalidTool, NotApplied, Status, Tool, UndoC
 from ledger.log.lifecycle import WRITTEN_OFF
 from ledger.tools.addresses import address_of
 from ledger.tools.http.evidence import Keys, classify
-from ledger.tools.http.request import Headers, Request, forms_of, scrub
+from ledger.tools.http.request import Headers, Request, forms_of
 from ledger.tools.kit import check_positive, failure_is_doubt, wrap_function
+from ledger.tools.secrets import scrub
 
 F = TypeVar("F", bound=Callable[..., Request])
 

@@ -9,8 +9,6 @@ from urllib.parse import quote, unquote
 
 from ledger import InvalidValue
 
-MIN_SECRET_CHARS = 6
-
 
 class Request:
     """`Request("POST", "/orders/{}/refunds", order, json={"cents": cents})`
@@ -105,16 +103,4 @@ def forms_of(secret: str) -> set[str]:
         with suppress(ValueError):
             user, _, password = base64.b64decode(token).decode().partition(":")
             forms.add(password or user)
-    return {each for each in forms if len(each) >= MIN_SECRET_CHARS}
-
-
-def scrub(value: Any, secrets: set[str]) -> Any:
-    """The value without any secret that a server has echoed."""
-    if isinstance(value, dict):
-        return {scrub(key, secrets): scrub(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [scrub(item, secrets) for item in value]
-    if isinstance(value, str):
-        for secret in sorted(secrets, key=len, reverse=True):
-            value = value.replace(secret, "[secret]")
-    return value
+    return forms

@@ -1,4 +1,4 @@
-"""Recognising the secrets that an MCP server is given, and removing them from what it says."""
+"""Recognising secrets by their names, and removing them from what a server says."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -31,7 +31,7 @@ def secrets_of_url(url: str) -> Iterator[str]:
 def scrub(value: Any, secrets: Collection[str]) -> Any:
     """JSON data with these secrets replaced, wherever the server has echoed them."""
     if isinstance(value, dict):
-        return {key: scrub(each, secrets) for key, each in value.items()}
+        return {scrub(key, secrets): scrub(each, secrets) for key, each in value.items()}
     if isinstance(value, list):
         return [scrub(each, secrets) for each in value]
     for secret in sorted(secrets, key=len, reverse=True):
