@@ -10,7 +10,6 @@ from types import MappingProxyType, TracebackType
 from typing import Any, Self, TypeVar
 
 from ledger.engine.attempts import outbox, recovery
-from ledger.engine.attempts.discard import discard
 from ledger.engine.branches import notices
 from ledger.engine.branches.backtrack import Report, backtrack
 from ledger.engine.branches.preview import preview
@@ -358,7 +357,8 @@ class Run:
         """
         if not isinstance(effect, Effect):
             raise InvalidValue(f"Expected an Effect, not {effect!r:.200}. Try outcome.effect.")
-        return discard((yield from self._open()), effect, codec.check_text(reason, "A reason"))
+        codec.check_text(reason, "A reason")
+        return outbox.discard((yield from self._open()), effect, reason)
 
     @blocking
     def backtrack(

@@ -1,11 +1,16 @@
-"""Where a run has lost events to an erasure. Folds and contexts leave those out without a sign."""
+"""Gaps that an erasure or a cut leaves in a conversation, and a reminder of the calls in them."""
 
+import json
+from collections import Counter
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
-from ledger import Event, Run
-from ledger.adapters.bridge.reminder import reminder
+from ledger import Effect, Event, Run
+from ledger.messages import NOTICE_HEADING
 
+MAX_CALLS = 20
+MAX_ARGUMENT_CHARS = 300
 GAP: Any = object()
 """Stands in a context for a message that was erased."""
 
@@ -52,3 +57,27 @@ def _effects_beside_gaps(path: list[Event]) -> set[str]:
         elif event.effect:
             between.append(event.effect)
     return found.union(between) if is_beside else found
+
+
+def reminder(effects: Iterable[Effect]) -> dict[str, str] | None:
+    """The message, for when calls were dropped without a rewrite, so that no notice lists them.
+
+    It is made afresh for each request, so it leaves out whatever has been erased since.
+    """
+    made = [each for each in effects if not (each.abandoned or each.status.is_void)]
+    if not made:
+        return None
+    lines = [
+        f"{NOTICE_HEADING}\n",
+        "These calls are no longer in the conversation. Do not repeat them:",
+    ]
+    if earlier := Counter(each.tool for each in made[:-MAX_CALLS]):
+        lines.append("- Earlier: " + ", ".join(f"{n} of {tool}" for tool, n in earlier.items()))
+    lines += [f"- {each.tool}({_arguments(each)}): {each.status}" for each in made[-MAX_CALLS:]]
+    return {"role": "user", "content": "\n".join(lines)}
+
+
+def _arguments(effect: Effect) -> str:
+    """Never cut them short: a framework may log this, and an erasure cannot find half a text."""
+    text = json.dumps(effect.args)
+    return text if effect.args and len(text) <= MAX_ARGUMENT_CHARS else "…"

@@ -16,8 +16,7 @@ from pydantic_core import to_jsonable_python
 from ledger import InvalidValue
 from ledger.adapters.bridge.calls import provider_id
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
-from ledger.adapters.bridge.gaps import GAP
-from ledger.adapters.bridge.reminder import reminder
+from ledger.adapters.bridge.gaps import GAP, reminder
 from ledger.messages import is_notice, is_restated_notice, is_tool_output, user_text
 
 Item = Any

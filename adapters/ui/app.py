@@ -5,10 +5,10 @@ from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
 from ledger import Ledger, LedgerError
-from ledger.adapters.ui import errors, query, text
+from ledger.adapters.ui import query, text
 from ledger.adapters.ui.access import HEADERS
 from ledger.adapters.ui.decisions import CHOICES, DecisionRecorder
-from ledger.adapters.ui.pages import Pages
+from ledger.adapters.ui.pages import Pages, explain
 from ledger.adapters.views import stores, words
 from ledger.adapters.views.references import pin
 
@@ -26,8 +26,8 @@ def create_app(ledger: Ledger, db: str, recorder: DecisionRecorder | None) -> Fl
     app.add_url_rule("/stats", view_func=pages.stats)
 
     app.add_url_rule("/decide", view_func=pages.decide, methods=["POST"])
-    app.register_error_handler(LedgerError, errors.explain)
-    app.register_error_handler(HTTPException, errors.explain)
+    app.register_error_handler(LedgerError, explain)
+    app.register_error_handler(HTTPException, explain)
     app.after_request(_finish)
 
     app.jinja_options = {"finalize": text.legible, "trim_blocks": True, "lstrip_blocks": True}

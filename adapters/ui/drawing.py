@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from ledger import Event, Ledger, UnknownCheckpoint
 from ledger.adapters.views import tree
-from ledger.adapters.views.search import matches
-from ledger.adapters.views.tree import Line
+from ledger.adapters.views.tree import Line, matches
 from ledger.adapters.views.words import status_words
 
 BLOCK = 100

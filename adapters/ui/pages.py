@@ -7,9 +7,21 @@ from typing import Any, get_args
 
 from flask import make_response, redirect, render_template, request, url_for
 from werkzeug import Response
+from werkzeug.exceptions import HTTPException
 
-from ledger import Effect, Ledger, LedgerError, NotAllowed, RunInfo
-from ledger.adapters.ui import errors, query
+from ledger import (
+    Effect,
+    EffectMovedOn,
+    Ledger,
+    LedgerError,
+    NotAllowed,
+    RunInfo,
+    StoreError,
+    UnknownCheckpoint,
+    UnknownEffect,
+    UnknownRun,
+)
+from ledger.adapters.ui import query
 from ledger.adapters.ui.decisions import DecisionRecorder
 from ledger.adapters.ui.run_page import RunPage
 from ledger.adapters.views.needs import Kind, count_by_run, needs, with_need
@@ -18,6 +30,12 @@ from ledger.adapters.views.stats import gather
 
 RUNS_A_PAGE, NEEDS_A_PAGE, MOST_COUNTED = 100, 25, 100
 PERIODS = {"all": "All time", "30d": "30 days", "7d": "7 days", "1d": "24 hours"}
+_CODES = {
+    (UnknownRun, UnknownEffect, UnknownCheckpoint): 404,
+    (EffectMovedOn, NotAllowed): 409,
+    (StoreError,): 503,
+    (LedgerError,): 400,
+}
 
 
 class Pages:
@@ -98,7 +116,7 @@ class Pages:
         with suppress(LedgerError):
             effect = read_latest(self.ledger, pinned)
             shown["effect"], shown["need"] = with_need(self.ledger, effect)
-        return render_template("refused.html", problem=str(error), **shown), errors.code_of(error)
+        return render_template("refused.html", problem=str(error), **shown), _code_of(error)
 
 
 def _address_of(effect: Effect, **more: Any) -> str:
@@ -112,3 +130,13 @@ def _run_matches(run: RunInfo, wanted: list[str], tag: str | None) -> bool:
     return (not tag or tag in tags) and all(
         word in name or (f" {word} " if "=" in word[:-1] else word) in tagged for word in wanted
     )
+
+
+def _code_of(error: LedgerError) -> int:
+    return next(code for kinds, code in _CODES.items() if isinstance(error, kinds))
+
+
+def explain(error: LedgerError | HTTPException) -> tuple[str, int]:
+    if isinstance(error, HTTPException):
+        return render_template("error.html", problem=error.description), error.code or 500
+    return render_template("error.html", problem=str(error)), _code_of(error)

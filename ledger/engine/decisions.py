@@ -10,17 +10,10 @@ from ledger.engine.attempts.verdicts import conclude
 from ledger.engine.calls import guard
 from ledger.engine.session import Services, Session
 from ledger.errors import EffectMovedOn, InvalidValue, NotAllowed, UnknownEffect
-from ledger.log import codec
+from ledger.log import codec, lifecycle
 from ledger.log import contents as c
 from ledger.log.effect import Effect
-from ledger.log.lifecycle import (
-    CAN_BE_DISCARDED,
-    CAN_BE_RETRIED_NOW,
-    DOUBTFUL,
-    UNSENT,
-    Evidence,
-    Status,
-)
+from ledger.log.lifecycle import Evidence, Status
 from ledger.log.records import Record
 from ledger.store import audit
 from ledger.store.journal import Batch, Journal
@@ -81,7 +74,7 @@ def _require(allowed: bool, record: Record, rule: str) -> None:
 
 
 def resolve(batch: Batch, record: Record, evidence: str, *, applied: bool, result: Any) -> None:
-    _require(record.status in DOUBTFUL, record, "Only a doubt can be resolved.")
+    _require(record.status in lifecycle.DOUBTFUL, record, "Only a doubt can be resolved.")
     _require(not record.unreadable, record, "A newer release wrote it. Upgrade first.")
     if not evidence.strip():
         raise InvalidValue("A verdict needs evidence. Say what you looked at, and what it showed.")
@@ -102,7 +95,7 @@ def resolve(batch: Batch, record: Record, evidence: str, *, applied: bool, resul
 
 
 def approve(batch: Batch, record: Record, evidence: str) -> None:
-    waiting = record.status in UNSENT and record.needs_approval
+    waiting = record.status in lifecycle.UNSENT and record.needs_approval
     _require(waiting, record, "It is not waiting for approval.")
     batch.add_to(record.id, c.Approved(reason=evidence))
 
@@ -120,21 +113,23 @@ def retry(batch: Batch, record: Record, evidence: str) -> None:
             raise NotAllowed(f"Effect {record.id} cannot be retried. {objection.reason}")
     else:
         rule = "Only what failed, on the current branch or in its undo, can be retried."
-        if record.status in DOUBTFUL:
+        if record.status in lifecycle.DOUBTFUL:
             rule = "Sending it again could repeat it. Resolve it first."
-        _require(record.status in CAN_BE_RETRIED_NOW, record, rule)
+        _require(record.status in lifecycle.CAN_BE_RETRIED_NOW, record, rule)
     batch.add_to(record.id, c.Retried(reason=evidence))
 
 
 def discard(batch: Batch, record: Record, evidence: str) -> None:
     rule = "Only what is unsent or failed can be discarded. Resolve, undo or acknowledge this one."
-    _require(record.status in CAN_BE_DISCARDED, record, rule)
+    _require(record.status in lifecycle.CAN_BE_DISCARDED, record, rule)
     batch.add_to(record.id, c.Discarded(reason=evidence))
 
 
 def acknowledge(batch: Batch, record: Record, evidence: str) -> None:
     _require(not record.live, record, "Wait for its attempt to end.")
-    _require(record.status not in UNSENT, record, "Approve, deliver or discard it instead.")
+    _require(
+        record.status not in lifecycle.UNSENT, record, "Approve, deliver or discard it instead."
+    )
     _require(record.unresolved, record, "Nothing about it needs acknowledging.")
     batch.add_to(record.id, c.Acknowledged(reason=evidence))
 

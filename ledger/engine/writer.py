@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ledger.engine.attempts.recovery import recover
-from ledger.engine.branches.rewind import rewind
+from ledger.engine.branches.backtrack import rewind
 from ledger.engine.session import Services, Session
 from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
 from ledger.flow import Flow, HandOver, Sleep, store_threads

@@ -2,18 +2,9 @@
 
 from ledger.errors import NotAllowed
 from ledger.log import contents as c
+from ledger.log import lifecycle
 from ledger.log.events import MICROS, Entry, to_datetime, to_micros, unknown
-from ledger.log.lifecycle import (
-    LANDED,
-    MAY_BE_UNDONE,
-    MAY_LAND,
-    STANDING,
-    UNSENT,
-    Evidence,
-    Status,
-    is_legal,
-    status_from,
-)
+from ledger.log.lifecycle import Evidence, Status
 from ledger.log.records import Attempt, Change, Record
 
 _STATUSES = {status.value: status for status in Status}
@@ -47,7 +38,7 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
     old = before.status if before else None
     if entry.status is not None:
         status = _STATUSES.get(entry.status, Status.IN_DOUBT)
-    elif not is_legal(entry.kind, old, status):
+    elif not lifecycle.is_legal(entry.kind, old, status):
         raise NotAllowed(f"Effect {record.id} is {old}, so it cannot be {entry.kind}.")
 
     record.status = status
@@ -59,7 +50,7 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
         record.acknowledged = False
         record.stalled = record.unreadable is not None
         if isinstance(content, c.Verdict) and record.was_doubted:
-            record.unheard |= status in LANDED or status == Status.QUEUED
+            record.unheard |= status in lifecycle.LANDED or status == Status.QUEUED
         if isinstance(content, c.Retried):  # Its caller heard that it failed, and may call again.
             record.unheard = True
     if content.heard:
@@ -125,7 +116,7 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
         case c.Abandoned():
             record.abandoned = True
             record.kept = record.acknowledged = record.approved = False
-            if record.status in UNSENT:
+            if record.status in lifecycle.UNSENT:
                 return Status.DISCARDED
         case c.Kept():
             record.abandoned, record.undo_requested, record.kept = False, False, True
@@ -157,7 +148,7 @@ def _absorb_erasure(record: Record, restated: c.EffectErased) -> Status:
     record.attempts = tuple(_restate(each, restated) for each in record.attempts)
     if record.stranded:
         record.error = "What it needed was erased, so it is left to a person."
-    return Status.FAILED if record.erased and record.status in UNSENT else record.status
+    return Status.FAILED if record.erased and record.status in lifecycle.UNSENT else record.status
 
 
 def _restate(attempt: Attempt, restated: c.EffectErased) -> Attempt:
@@ -175,7 +166,9 @@ def _released(record: Record) -> Status:
 
 
 def _reading(record: Record, *, undoing: bool) -> Status | None:
-    return status_from([each.evidence for each in record.tries(undoing=undoing)], undoing=undoing)
+    return lifecycle.status_from(
+        [each.evidence for each in record.tries(undoing=undoing)], undoing=undoing
+    )
 
 
 def _absorb_attempt(record: Record, entry: Entry, terms: c.Attempted) -> Status:
@@ -190,7 +183,7 @@ def _absorb_attempt(record: Record, entry: Entry, terms: c.Attempted) -> Status:
 
 
 def _absorb_restore(record: Record, entry: Entry, restore: c.Restored) -> Status:
-    undoing = record.status in STANDING
+    undoing = record.status in lifecycle.STANDING
     due_as = record.status
     if restore.cancellations and due_as == Status.QUEUED:
         due_as = Status.FAILED  # If it turns out unsent, a person says whether it is still wanted.
@@ -294,9 +287,9 @@ def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> At
 
 def _after_nothing(record: Record) -> Status:
     """Where an effect rests once all its attempts are known to have done nothing."""
-    if record.status in MAY_BE_UNDONE:
+    if record.status in lifecycle.MAY_BE_UNDONE:
         return Status.UNDO_FAILED
-    if record.status not in MAY_LAND:
+    if record.status not in lifecycle.MAY_LAND:
         return record.status
     if record.backed_up_as:
         return Status.DISCARDED if record.unwanted else record.backed_up_as

@@ -5,22 +5,11 @@ from datetime import datetime
 from operator import attrgetter
 from typing import NamedTuple, Self
 
+from ledger.log import lifecycle
 from ledger.log.codec import digest_of
 from ledger.log.contents import Attempted, Called, Duplicated, Stored
 from ledger.log.events import Entry
-from ledger.log.lifecycle import (
-    DOUBTFUL,
-    HOLDS_OUTBOX,
-    IN_THE_WAY,
-    LANDED,
-    MAY_STAND,
-    NEEDS_A_PERSON,
-    NOT_UNDONE,
-    STOPS_OUTBOX,
-    UNSENT,
-    Evidence,
-    Status,
-)
+from ledger.log.lifecycle import Evidence, Status
 
 Standing = tuple[str, bool]
 """An effect's status and whether it is flagged: what the model is kept informed of."""
@@ -186,7 +175,7 @@ class Record:
     @property
     def to_undo(self) -> bool:
         """It is unwanted and may stand, and nobody has acknowledged that."""
-        return self.unwanted and self.status in IN_THE_WAY and not self.acknowledged
+        return self.unwanted and self.status in lifecycle.IN_THE_WAY and not self.acknowledged
 
     @property
     def flagged(self) -> bool:
@@ -196,8 +185,10 @@ class Record:
             return True
         if self.duplicate is not None:
             # Undoing it takes back one landing. If there were two, the other remains.
-            return self.duplicate.twin is None or self.status in MAY_STAND
-        return self.status == Status.PARTLY_UNDONE or (self.abandoned and self.status in MAY_STAND)
+            return self.duplicate.twin is None or self.status in lifecycle.MAY_STAND
+        return self.status == Status.PARTLY_UNDONE or (
+            self.abandoned and self.status in lifecycle.MAY_STAND
+        )
 
     @property
     def standing(self) -> Standing:
@@ -208,7 +199,7 @@ class Record:
         """It is a delivery that those behind it must wait for."""
         return (
             self.delivery
-            and self.status in HOLDS_OUTBOX
+            and self.status in lifecycle.HOLDS_OUTBOX
             and not (self.abandoned or self.acknowledged)
             and not (self.undo_requested and self.status == Status.FAILED)
         )
@@ -222,9 +213,9 @@ class Record:
         """It has yet to be sent or undone, and nothing else has to happen to it first."""
         if self.status == Status.FAILED:
             return self.in_outbox and not self.needs_approval
-        if self.status in NOT_UNDONE:
+        if self.status in lifecycle.NOT_UNDONE:
             return self.to_undo and self.call.undoable and not self.erased
-        return self.status in UNSENT
+        return self.status in lifecycle.UNSENT
 
     @property
     def unresolved(self) -> bool:
@@ -234,9 +225,9 @@ class Record:
         return (
             self.flagged
             or self.stalled
-            or self.status in NEEDS_A_PERSON
-            or (self.to_undo and self.status in LANDED)
-            or (self.in_outbox and self.status in STOPS_OUTBOX)
+            or self.status in lifecycle.NEEDS_A_PERSON
+            or (self.to_undo and self.status in lifecycle.LANDED)
+            or (self.in_outbox and self.status in lifecycle.STOPS_OUTBOX)
             or (self.status == Status.QUEUED and self.transient)
         )
 
@@ -247,7 +238,7 @@ class Record:
             return True
         if self.erased:
             return False
-        if self.status in DOUBTFUL:
+        if self.status in lifecycle.DOUBTFUL:
             return not self.acknowledged
         if self.status == Status.UNDO_FAILED:
             return self.to_undo and self.transient

@@ -9,8 +9,8 @@ from unittest.mock import patch
 
 from ledger import Ledger, Status
 from ledger.engine import destinations, writer
-from ledger.engine.attempts import attempt, recovery, retries, settle
-from ledger.engine.branches import notices, order, rewind
+from ledger.engine.attempts import attempt, recovery, settle
+from ledger.engine.branches import backtrack, notices, order
 from ledger.engine.calls import guard, turns
 from ledger.log import contents, evolve, index, sharing
 from ledger.store import neighbours, side_file, store
@@ -89,12 +89,12 @@ def skip_the_guard(real, *args, **kwargs):
     return None
 
 
-@bug(REPEAT, retries, "_key_holds")
+@bug(REPEAT, settle, "_key_holds")
 def resend_in_doubt(real, sender, record):
     return True
 
 
-@bug(REPEAT, retries, "_key_holds")
+@bug(REPEAT, settle, "_key_holds")
 def resend_after_the_key_expires(real, sender, record):
     return bool(sender.tool.idempotent)
 
@@ -104,12 +104,12 @@ def resend_under_a_new_key(real, self, record):
     return self.session.services.store.new_key() if record.attempts else real(self, record)
 
 
-@bug(LEFT, rewind, "_abandon")
+@bug(LEFT, backtrack, "_abandon")
 def leave_the_outbox_on_a_backtrack(real, batch, ids):
     return real(batch, [id for id in ids if batch.record(id).status not in UNSENT])
 
 
-@bug(LEFT, rewind, "_abandon_children")
+@bug(LEFT, backtrack, "_abandon_children")
 def forget_child_runs(real, *args):
     return []
 
@@ -136,7 +136,7 @@ def never_check(real, *args):
     yield from ()
 
 
-@bug(STALL, retries, "_key_holds")
+@bug(STALL, settle, "_key_holds")
 def never_resend_under_a_key(real, sender, record):
     return False
 

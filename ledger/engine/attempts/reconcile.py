@@ -11,14 +11,9 @@ from ledger.engine.session import Services, Session
 from ledger.errors import UndoConflict
 from ledger.flow import Flow, Returned
 from ledger.log import contents as c
+from ledger.log import lifecycle
 from ledger.log.effect import Effect
-from ledger.log.lifecycle import (
-    DONE_IN_FULL,
-    MAY_HAVE_LANDED,
-    NOT_UNDONE,
-    WRITTEN_OFF,
-    Status,
-)
+from ledger.log.lifecycle import Status
 from ledger.log.records import Record
 from ledger.log.targets import meet
 from ledger.store import audit
@@ -79,9 +74,9 @@ class Reconciler:
         if isinstance(found := verdict_of_check(returned, resources), c.Doubted):
             return "unknown", found.error or ""
         is_there = isinstance(found, c.Happened)
-        if record.status in WRITTEN_OFF:
+        if record.status in lifecycle.WRITTEN_OFF:
             return ("drifted", "It has happened after all.") if is_there else ("agrees", "")
-        if isinstance(found, c.PartlyHappened) and record.status in DONE_IN_FULL:
+        if isinstance(found, c.PartlyHappened) and record.status in lifecycle.DONE_IN_FULL:
             return "drifted", "Only part of it is there."
         if is_there:
             return "agrees", ""
@@ -97,14 +92,18 @@ class Reconciler:
     @cached_property
     def _landed(self) -> list[Record]:
         every = audit.all_records(self._services.store)
-        return [record for record in every if record.targets and record.status in MAY_HAVE_LANDED]
+        return [
+            record
+            for record in every
+            if record.targets and record.status in lifecycle.MAY_HAVE_LANDED
+        ]
 
 
 def _is_a_claim(record: Record) -> bool:
     """The log says that it stands or was undone, or has written off a request that was lost."""
-    if record.status in WRITTEN_OFF:
+    if record.status in lifecycle.WRITTEN_OFF:
         return record.was_doubted
-    return record.status in NOT_UNDONE or record.status == Status.UNDONE
+    return record.status in lifecycle.NOT_UNDONE or record.status == Status.UNDONE
 
 
 def _moved_on(session: Session, record: Record) -> bool:

@@ -1,25 +1,28 @@
 """Taking a logged effect, or its undo, as far as is safe: check it, try again, or say why not."""
 
 import logging
+from datetime import timedelta
 from functools import partial
 
 from ledger.engine.attempts.attempt import Begun, NoAttempt, NotYet, Sender
-from ledger.engine.attempts.checks import check
-from ledger.engine.attempts.retries import is_due
-from ledger.engine.branches.order import overtaken
+from ledger.engine.attempts.verdicts import conclude, verdict_of_check
+from ledger.engine.branches.order import is_held_back, overtaken
 from ledger.engine.calls import guard
 from ledger.engine.calls.guard import Objection
 from ledger.engine.calls.turns import NoTurn
-from ledger.engine.destinations import NoTool, find_tool
+from ledger.engine.destinations import NoTool, find_tool, lacks_saved
 from ledger.engine.session import Session
 from ledger.errors import RunClosed, StoreError
 from ledger.flow import Flow, Sleep
 from ledger.log import contents as c
 from ledger.log.events import MICROS
-from ledger.log.lifecycle import UNDER_WAY, Status
-from ledger.log.records import Record
+from ledger.log.lifecycle import DOUBTFUL, FOUND_NOTHING, LANDED, UNDER_WAY, Evidence, Status
+from ledger.log.records import Attempt, Record
+from ledger.log.replay import Replay
 from ledger.store.journal import Batch
 from ledger.tool.arguments import BadArguments
+
+logger = logging.getLogger("ledger")
 
 
 def settle(
@@ -59,7 +62,7 @@ def follow_up(sender: Sender, *, insist: bool = False, send: bool = True) -> Flo
         record = session.record(id)
         ended = len(record.attempts) - (record.status in UNDER_WAY)
         if record.status == in_doubt and not record.live:
-            yield from check(sender)
+            yield from _check(sender)
         if send and (yield from _back_off(sender, insist)):
             yield from _attempt(sender, insist, elsewhere)
         if len(session.record(id).attempts) == ended:
@@ -171,3 +174,82 @@ def stall(session: Session, id: str, reason: str | Objection) -> None:
             batch.add_to(id, stalled)
 
     session.write_evidence(decide)
+
+
+def _check(sender: Sender) -> Flow[None]:
+    """Ask whether the effect, or its undo, happened, and log the answer if it is a sure one."""
+    session, tool, record = sender.session, sender.tool, sender.session.record(sender.id)
+    hook = tool._hooks.get("check_undo" if sender.undoing else "check")
+    doubts = [e for e in record.tries(undoing=sender.undoing) if e.evidence == Evidence.UNKNOWN]
+    if hook is None or not doubts or lacks_saved(tool, record):
+        return
+    yield from session.load_deps()
+    asked_at = session.store.now()
+    invoke, resources = session.bind(tool, hook, record)
+    verdict = verdict_of_check((yield invoke), resources, heard=sender.for_caller)
+    if isinstance(verdict, c.Doubted):
+        redactor = session.store.redactor
+        said = (redactor.content(verdict) if redactor else verdict).error
+        logger.warning("The check of effect %s (%s) failed: %r", record.id, tool.name, said)
+        return
+    is_not_there_yet = isinstance(verdict, c.NothingHappened) and not verdict.final
+    if is_not_there_yet and any(_may_still_land(each, tool.lag, asked_at) for each in doubts):
+        return
+
+    def decide(batch: Batch) -> None:
+        now = batch.record(record.id)
+        unchanged = now.attempts == record.attempts and now.status in DOUBTFUL
+        # If someone has since said that nothing happened, proof that it did still counts.
+        if unchanged or (now.status in FOUND_NOTHING and isinstance(verdict, c.Happened)):
+            conclude(batch, record.id, doubts[-1].number, session.unless_fenced(verdict), resources)
+
+    session.write_evidence(decide)
+
+
+def _may_still_land(doubt: Attempt, lag: float, now: int) -> bool:
+    lag = max(doubt.terms.lag, lag)
+    return doubt.accepted or bool(lag and now < (doubt.doubted_at or doubt.at) + lag * MICROS)
+
+
+def is_due(sender: Sender, replay: Replay, *, insist: bool) -> bool:
+    """With `insist`, a failed undo is due once more, even if its failure was not transient."""
+    record = replay.effects.by_id[sender.id]
+    if sender.hook is None or record.live or record.acknowledged or replay.profile.on_hold:
+        return False
+    if lacks_saved(sender.tool, record):  # The restore may have come since its tool was found.
+        return False
+    if record.to_undo and is_held_back(sender.session, replay, record):
+        return False
+    if sender.undoing:
+        if record.status == Status.UNDO_FAILED:
+            return record.to_undo and (record.transient or (insist and not sender.tries))
+        if record.status == Status.UNDO_IN_DOUBT:
+            return record.to_undo and _key_holds(sender, record)
+        return record.to_undo and record.status in LANDED
+    if record.backed_up_as and (record.unwanted or replay.effects.outbox.first() is not record):
+        return False  # It may never have been sent, so it keeps its place in the outbox.
+    if record.status == Status.IN_DOUBT:
+        # Resending an unwanted effect makes sure that it happens, so it must be undoable.
+        return _key_holds(sender, record) and (sender.tool.undoable or not record.unwanted)
+    if record.status == Status.FAILED:
+        return sender.for_caller and record.transient and not (record.unwanted or record.delivery)
+    return record.status == Status.QUEUED and replay.effects.outbox.first() is record
+
+
+def _key_holds(sender: Sender, record: Record) -> bool:
+    """Whether the destination will take a resend for the request that it may have had."""
+    key = record.undo_key if sender.undoing else record.key
+    tries = record.tries(undoing=sender.undoing)
+    terms = [each.terms for each in tries if each.evidence == Evidence.UNKNOWN]
+    today = sender.tool.idempotent
+    if not (today and terms and all(each.keyed and each.key == key for each in terms)):
+        return False
+    lifetimes = [each.key_seconds for each in terms if each.key_seconds is not None]
+    if isinstance(today, timedelta):
+        lifetimes.append(today.total_seconds())
+    if not lifetimes:
+        return True
+    # The resend must arrive, and not merely leave, while the key is remembered.
+    seconds = min(lifetimes) - min(sender.tool.lag, min(lifetimes) / 10)
+    first_sent = min(each.at for each in tries if each.terms.key == key)
+    return sender.session.store.now() < first_sent + seconds * MICROS

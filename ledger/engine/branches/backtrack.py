@@ -1,20 +1,33 @@
 """`run.backtrack`: rewind the branch, undo what that abandons, and report."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ledger.engine.branches import notices
-from ledger.engine.branches.rewind import Rewind, rewind
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.session import Session
 from ledger.engine.telemetry import Attributes
+from ledger.errors import BehindBarrier, NotAllowed
 from ledger.flow import Flow
+from ledger.log import contents as c
 from ledger.log.effect import Effect
-from ledger.log.lifecycle import Status
-from ledger.store.journal import Batch
+from ledger.log.events import Entry
+from ledger.log.lifecycle import CAN_BE_KEPT, Status
+from ledger.log.records import Record
+from ledger.store.journal import Batch, Journal
 
 logger = logging.getLogger("ledger")
+
+
+Abandoned = tuple[Journal, Record]
+"""An effect as it stood before the backtrack, and the run that it is in."""
+
+
+class Rewind(NamedTuple):
+    target: int
+    abandoned: list[Abandoned]
 
 
 @dataclass(frozen=True)
@@ -89,3 +102,72 @@ def report_of(session: Session, rewound: Rewind) -> Report:
         ],
         notice=notice.text if notice else "",
     )
+
+
+def rewind(batch: Batch, where: str | int, reason: str, keep: Sequence[str] = ()) -> Rewind:
+    """Draft the first half of a backtrack. Nothing is undone yet."""
+    replay = batch.replay
+    target = replay.locate(where)
+    leaving = replay.tree.landmarks_only_on(replay.head, target)
+    _check_barriers(batch, leaving)
+
+    # Only the effects that are being left, were left before or are to be kept can change branch.
+    left = dict.fromkeys(entry.effect for entry in leaving if entry.effect)
+    left_before = [record.id for record in replay.effects.changed if record.abandoned]
+    on_new_path = replay.effects_at(target, {*left, *left_before, *keep})
+
+    label = where if isinstance(where, str) else None
+    copied = ((replay.run, target),) if label else ()
+    moved = c.Backtracked(left=replay.head, label=label, reason=reason, sources=copied)
+    batch.add(moved, parent=target)
+
+    abandoned = _abandon(batch, [id for id in left if id not in on_new_path and id not in keep])
+    for record in map(batch.record, dict.fromkeys([*on_new_path, *keep])):
+        if record.abandoned or record.id not in on_new_path:
+            _keep(batch, record, must=record.id in keep)
+    abandoned += _abandon_children(batch, leaving)
+    return Rewind(target, abandoned)
+
+
+def _check_barriers(batch: Batch, leaving: Sequence[Entry]) -> None:
+    for entry in reversed(leaving):
+        if entry.kind == c.BarrierSet.kind and isinstance(barrier := c.decode(entry), c.BarrierSet):
+            label = "that was erased" if barrier.label is None else repr(barrier.label)
+            raise BehindBarrier(
+                f"That would cross the barrier {label}, at offset {entry.offset} of run "
+                f"{batch.replay.name!r}. Choose a checkpoint that keeps it on the branch."
+            )
+
+
+def _abandon(batch: Batch, ids: Sequence[str]) -> list[Abandoned]:
+    """What is unsent is discarded by this very event. The rest becomes due for its undo."""
+    records = [record for record in map(batch.record, ids) if not record.abandoned]
+    for record in records:
+        batch.add_to(record.id, c.Abandoned())
+    return [(batch.journal, record) for record in records]
+
+
+def _keep(batch: Batch, record: Record, *, must: bool) -> None:
+    """An effect joins the new branch if it is in `keep`, or if that branch made it."""
+    if record.status in CAN_BE_KEPT and not record.maybe_undone:
+        batch.add_to(record.id, c.Kept(call_id=record.call.call_id))
+    elif must:
+        raise NotAllowed(f"Effect {record.id} is {record.status}, so it cannot be kept.")
+
+
+def _abandon_children(batch: Batch, leaving: Sequence[Entry]) -> Iterator[Abandoned]:
+    for entry in leaving:
+        start = c.decode(entry) if entry.kind == c.ChildStarted.kind else None
+        if not isinstance(start, c.ChildStarted):
+            continue
+        journal = batch.journal.relative(start.run)
+        profile = journal.replay.profile
+        if profile.abandoned or profile.parent != (batch.replay.run, entry.offset):
+            continue
+        child = batch.join(journal)
+        path = child.replay.tree.landmarks_only_on(child.replay.head, 0)
+        _check_barriers(child, path)
+        batch.add(c.ChildAbandoned(run=start.run))
+        child.add(c.AbandonedByParent())
+        yield from _abandon(child, list(child.replay.branch.effects))
+        yield from _abandon_children(child, path)

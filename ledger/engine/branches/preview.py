@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from ledger.engine.attempts.settle import stall
-from ledger.engine.branches.backtrack import Report, report_of
+from ledger.engine.branches.backtrack import Report, report_of, rewind
 from ledger.engine.branches.order import in_undo_order, overtaken
-from ledger.engine.branches.rewind import rewind
 from ledger.engine.calls.guard import Objection
 from ledger.engine.destinations import NoTool, find_tool, is_undoable
 from ledger.engine.session import Session
