@@ -131,7 +131,7 @@ def undo_without_comparing(real, self, effect):
         return real(self, effect)
 
 
-@bug(STALL, settle, "check")
+@bug(STALL, settle, "_check")
 def never_check(real, *args):
     yield from ()
 
