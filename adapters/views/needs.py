@@ -97,6 +97,7 @@ def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action
     if status.is_doubtful:
         what = "it" if status == Status.IN_DOUBT else "its undo"
         why = f"Nobody knows whether {what} happened. Look at the destination."
+        why += "" if status == Status.IN_DOUBT else " Here, applied means that the undo happened."
         return "in doubt", why, ("resolve --applied", "resolve --not-applied")
     if status == Status.AWAITING_APPROVAL:
         return "waiting", "It waits for approval.", ("approve", "reject")

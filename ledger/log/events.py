@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ledger.errors import StoreError, UnknownEvent
+from ledger.errors import InvalidValue, StoreError, UnknownEvent
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -108,10 +108,15 @@ class Event:
     hash: str
 
     def walk_back(self, log: Sequence["Event"]) -> Iterator["Event"]:
-        """This event, then each `parent` back to the start. `log` is its run's `events`."""
+        """This event, then each `parent` back to the start. `log` is its run's whole log."""
         yield (event := self)
-        while event.parent is not None:
-            yield (event := log[event.parent])
+        while (parent := event.parent) is not None:
+            if parent >= len(log) or (event := log[parent]).offset != parent:
+                raise InvalidValue(
+                    f"The log lacks event {parent}, or starts late. walk_back needs all of a run's "
+                    "events, as ledger.events(name) returns them."
+                )
+            yield event
 
     @classmethod
     def _of(cls, entry: Entry, seal: Seal | None = None) -> "Event":

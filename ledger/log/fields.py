@@ -32,7 +32,10 @@ def redacted(*, default: Any) -> Any:
 
 
 def erased(*, default: Any) -> Any:
-    """Users' text that a hook may need unchanged. The code that logs it redacts it if none does."""
+    """Users' text that is erased on request, but is not redacted as it is stored.
+
+    An undo or a check may need it exactly. Where none does, the caller redacts it first.
+    """
     return _marked(Handling.SEARCHED | Handling.ERASED, default)
 
 

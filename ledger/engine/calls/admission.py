@@ -52,7 +52,9 @@ class Admission:
     def guard(self, batch: Batch) -> c.Answered | Objection | None:
         """Refuse the write if its run is on hold, or if the repeat guard objects to it.
 
-        An objection is returned as it is if settling another run's doubt might lift it.
+        Returns None to let it through, or the refusal that it drafted. If only another run's
+        doubt is in the way, it drafts nothing and returns the objection, so that the caller can
+        settle that doubt and ask again.
         """
         check_not_abandoned(batch.replay)
         if batch.replay.profile.on_hold:
