@@ -40,6 +40,7 @@ from ledger.errors import (
 )
 from ledger.ledger import Ledger
 from ledger.log.branch import State
+from ledger.log.changes import UndoChange
 from ledger.log.codec import quote
 from ledger.log.effect import Effect, Outcome
 from ledger.log.events import Event
@@ -99,6 +100,7 @@ __all__ = [
     "Tool",
     "Transaction",
     "TypedEvent",
+    "UndoChange",
     "UndoConflict",
     "UnknownCheckpoint",
     "UnknownEffect",

@@ -14,7 +14,7 @@ from typing import Any, Self, TextIO, TypeVar, Unpack
 from ledger.engine import decisions
 from ledger.engine.attempts.reconcile import Finding, Reconciler
 from ledger.engine.attempts.worker import Worker
-from ledger.engine.branches.backtrack import Report
+from ledger.engine.branches.backtrack import Report, Route
 from ledger.engine.branches.preview import preview
 from ledger.engine.destinations import find_tool
 from ledger.engine.session import Deps, Services
@@ -30,7 +30,7 @@ from ledger.log.lifecycle import DOUBTFUL
 from ledger.log.redaction import Redactor
 from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
-from ledger.run import Run, id_of
+from ledger.run import Files, Run, file_names, id_of
 from ledger.settings import Settings
 from ledger.store import audit, forks, restores, schema
 from ledger.store.audit import Filters, RunInfo
@@ -280,13 +280,15 @@ class Ledger:
         *,
         reason: str = "",
         keep: Iterable[Effect | str] = (),
+        keep_files: Files = (),
     ) -> Flow[Report]:
-        """The report of a backtrack that has not happened, assuming that its undos succeed."""
+        """The report of a backtrack that has not happened. See `Report.assumed`."""
         journal = Journal(self._store, audit.run_id(self._store, name))
         session = self._services.session(journal, "preview")
         kept = [journal.read(partial(id_of, each)) for each in codec.one_or_several(keep)]
         codec.check_text(reason, "A reason")
-        return (yield from preview(session, label_or_offset, reason, kept))
+        route = Route(label_or_offset, reason, kept, file_names(keep_files))
+        return (yield from preview(session, route))
 
     @blocking
     def reconcile(
@@ -468,6 +470,13 @@ class Ledger:
         """Accept an unresolved effect as it stands. It loses its flag and holds nothing back."""
         return decisions.decide(self._services, effect, decisions.acknowledge, evidence, by)
 
+    def acknowledge_all(
+        self, effects: Iterable[Effect], *, evidence: str = "", by: str | None = None
+    ) -> list[Effect]:
+        """Accept several effects of one run, such as those that are `only_unknown`, or none."""
+        listed = codec.one_or_several(effects)
+        return decisions.decide_all(self._services, listed, decisions.acknowledge, evidence, by)
+
     def hold(self, name: str, *, reason: str = "", by: str | None = None) -> None:
         """Stop a run from sending, checking or undoing anything, until it is released."""
         held = c.Held(reason=codec.check_text(reason, "A reason"))
@@ -502,6 +511,7 @@ class Ledger:
     aretry = twin(retry)
     adiscard = twin(discard)
     aacknowledge = twin(acknowledge)
+    aacknowledge_all = twin(acknowledge_all)
     ahold = twin(hold)
     arelease = twin(release)
     aclose = twin(close)

@@ -2,6 +2,8 @@
 
 import inspect
 import math
+import os
+import posixpath
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -11,10 +13,11 @@ from typing import Any, Self, TypeVar
 
 from ledger.engine.attempts import outbox, recovery
 from ledger.engine.branches import notices
-from ledger.engine.branches.backtrack import Report, backtrack
-from ledger.engine.branches.preview import preview
-from ledger.engine.branches.undo import undo
+from ledger.engine.branches.backtrack import Report, Route, backtrack
+from ledger.engine.branches.preview import check_undo_request, preview
+from ledger.engine.branches.undo import UndoRequest, undo
 from ledger.engine.calls.call import make_call
+from ledger.engine.calls.redo import redo
 from ledger.engine.calls.validate import validate
 from ledger.engine.calls.writes import new_record
 from ledger.engine.session import Services, Session
@@ -47,6 +50,7 @@ from ledger.tool.declare import Tool, register
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)
+Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 class Run:
@@ -367,12 +371,14 @@ class Run:
         *,
         reason: str,
         keep: Iterable[Effect | str] = (),
+        keep_files: Files = (),
         dry_run: bool = False,
         log: Iterable[TypedEvent] = (),
     ) -> Flow[Report]:
         """Rewind to a checkpoint or offset, and undo, discard or flag each effect since.
 
-        Effects in `keep` join the new branch instead. A `dry_run` logs and sends nothing.
+        Effects in `keep` join the new branch instead. The undos leave `keep_files` as they are.
+        A `dry_run` logs and sends nothing.
         The typed events in `log` are stored together with the rewind, or not at all.
         """
         session = yield from self._open()
@@ -385,13 +391,23 @@ class Run:
                 "log= takes typed events that are declared with rewinds=False. Any other would be "
                 "left behind by this very backtrack."
             )
-        if dry_run:
-            return (yield from preview(session, label_or_offset, reason, kept))
+        route = Route(label_or_offset, reason, kept, file_names(keep_files))
+        if dry_run or route.keep_files:  # The preview also checks their names.
+            foreseen = yield from preview(session, route)
+            if dry_run:
+                return foreseen
         first = partial(transact, lambda tx: [tx.log(each) for each in events])
-        return (yield from backtrack(session, label_or_offset, reason, kept, first))
+        return (yield from backtrack(session, route, first))
 
     @blocking
-    def undo(self, effect: Effect | str, *, reason: str = "", force: bool = False) -> Flow[Effect]:
+    def undo(
+        self,
+        effect: Effect | str,
+        *,
+        reason: str = "",
+        force: bool = False,
+        keep_files: Files = (),
+    ) -> Flow[Effect]:
         """Reverse one effect without rewinding, or discard it if it is unsent. Returns it.
 
         With `force`, another run's later effect on its target does not stop it. The undo itself
@@ -400,7 +416,19 @@ class Run:
         session = yield from self._open()
         id = id_of(effect, session.replay)
         codec.check_text(reason, "A reason")
-        return (yield from undo(session, id, reason, force=bool(force)))
+        request = UndoRequest(id, reason, bool(force), file_names(keep_files))
+        if request.keep_files:
+            yield from check_undo_request(session, request)
+        return (yield from undo(session, request))
+
+    @blocking
+    def redo(self, effect: Effect | str) -> Flow[Outcome]:
+        """Make an undone or discarded effect again, as a new effect on this branch.
+
+        It has new keys, and needs its own approval. A tool with a `.redo` hook is not called again.
+        """
+        session = yield from self._open()
+        return (yield from redo(session, id_of(effect, session.replay)))
 
     @blocking
     def recover(self, *, insist: bool = True) -> Flow[list[Effect]]:
@@ -473,11 +501,17 @@ class Run:
     adiscard = twin(discard)
     abacktrack = twin(backtrack)
     aundo = twin(undo)
+    aredo = twin(redo)
     arecover = twin(recover)
     aeffects = twin(_effects)
     alog = twin(log)
     aclose = twin(close)
     __aexit__ = twin(__exit__)
+
+
+def file_names(files: Files) -> tuple[str, ...]:
+    given = (os.fspath(e) if isinstance(e, os.PathLike) else e for e in codec.one_or_several(files))
+    return tuple(posixpath.normpath(codec.check_text(each, "A file to keep")) for each in given)
 
 
 def id_of(effect: object, replay: Replay) -> str:

@@ -47,12 +47,23 @@ def session_of(services: Services, effect: Effect, actor: str) -> tuple[Session,
 def decide(
     services: Services, effect: Effect, decision: Decision, evidence: str, by: str | None
 ) -> Effect:
+    return decide_all(services, [effect], decision, evidence, by)[0]
+
+
+def decide_all(
+    services: Services, effects: list[Effect], decision: Decision, evidence: str, by: str | None
+) -> list[Effect]:
+    """One decision on several effects of one run. All of it is logged, or none."""
     codec.check_text(evidence, "evidence")
     services.store.database.check_writable()
-    session, _ = session_of(services, effect, actor(by))
+    if not effects:
+        return []
+    session, _ = session_of(services, effects[0], actor(by))
+    if not all(isinstance(e, Effect) and e.id in session.replay.effects.by_id for e in effects):
+        raise InvalidValue("One decision takes the effects of one run. Decide run by run.")
     session.doubt_orphans()
 
-    def write(batch: Batch) -> Record:
+    def write(batch: Batch, effect: Effect) -> Record:
         record = batch.record(effect.id)
         since = {change.kind for change in record.history[len(effect.history) :]}
         # Neither logging a doubt that was shown already, nor a stall, changes the question.
@@ -64,7 +75,8 @@ def decide(
         decision(batch, record, evidence)
         return batch.record(effect.id)
 
-    return session.journal.effect(session.write(write))
+    records = session.write(lambda batch: [write(batch, each) for each in effects])
+    return [session.journal.effect(each) for each in records]
 
 
 def _require(allowed: bool, record: Record, rule: str) -> None:
@@ -109,7 +121,7 @@ def reject(batch: Batch, record: Record, evidence: str) -> None:
 def retry(batch: Batch, record: Record, evidence: str) -> None:
     _require(not record.incomplete, record, f"{record.incomplete} So it cannot be sent again.")
     if record.status == Status.FAILED and not record.abandoned:
-        if objection := guard.claim(batch, record):
+        if objection := guard.redone_already(batch, record) or guard.claim(batch, record):
             raise NotAllowed(f"Effect {record.id} cannot be retried. {objection.reason}")
     else:
         rule = "Only what failed, on the current branch or in its undo, can be retried."

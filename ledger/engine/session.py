@@ -207,11 +207,19 @@ class Session:
             resources = EffectResources(earlier.get_blob, earlier.store_file, earlier.name_run)
         resources.deps, resources.in_hook = self._deps.get(self.journal.run), True
         resources.redactor, resources.verbatim = self.store.redactor, record.call.undoable
+        resources.find, resources.since = self.effect, self._effects_since
         function = hook.bind(
             lambda: tool._arguments.load(record.call.args),
             lambda: snapshot(record, self.replay.name, resources),
         )
         return Invoke(function, hook.is_async, record.id), resources
+
+    def _effects_since(self, checkpoint: str | int) -> list[Effect]:
+        def find(replay: Replay) -> list[str]:
+            path = replay.tree.landmarks_only_on(replay.head, replay.locate(checkpoint))
+            return [each.effect for each in path if each.effect]
+
+        return [self.effect(id) for id in dict.fromkeys(self.look(find))]
 
 
 def _with_abandoned(journal: Journal) -> Iterator[Journal]:

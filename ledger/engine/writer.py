@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ledger.engine.attempts.recovery import recover
-from ledger.engine.branches.backtrack import rewind
+from ledger.engine.branches.backtrack import Route, rewind
 from ledger.engine.session import Services, Session
 from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
 from ledger.flow import Flow, HandOver, Sleep, store_threads
@@ -215,6 +215,6 @@ def start_child(session: Session, name: str) -> None:
                 raise _busy_here(name)
             _check_no_writer_elsewhere(services, child.replay)
             tie(batch, child)
-            rewind(child, 0, "The parent run backtracked past the start of this one.")
+            rewind(Route(0, "The parent run backtracked past the start of this one."), child)
 
     session.write(decide)

@@ -270,6 +270,8 @@ class Called(EffectContent, kind="called", version=2, on_branch=True):
     again: bool = False
     redacted: bool = False
     """The tool got other arguments than these."""
+    redoes: str | None = None
+    """The undone or discarded effect that this one makes again."""
     first: Attempted | None = None
     """A call that is sent at once logs its first attempt in the same event."""
 
@@ -395,6 +397,18 @@ class Kept(EffectContent, kind="kept", on_branch=True):
 class UndoRequested(Explained, kind="undo_requested", version=2):
     force: bool = False
     """Even from under another run's later effect."""
+
+
+class FilesKept(EffectContent, kind="files_kept"):
+    """Its undo is to leave these files and folders as they are."""
+
+    names: tuple[str, ...] = erased(default=())
+
+
+class ChangesListed(EffectContent, kind="changes_listed"):
+    """Logged with a verdict on an undo: the (name, action, why) of each thing that it names."""
+
+    changes: tuple[tuple[str, str, str], ...] = erased(default=())
 
 
 class Approved(Explained, kind="approved"):

@@ -8,6 +8,7 @@ from typing import Any
 
 from ledger.errors import BlobMissing, CallFailed, InvalidValue, NotAllowed, StoreError
 from ledger.log import codec
+from ledger.log.changes import ACTIONS, Action, UndoChange
 from ledger.log.contents import Stored
 from ledger.log.lifecycle import MEANINGS, Status
 from ledger.log.records import Change, Record
@@ -31,6 +32,10 @@ class EffectResources:
     """Results are not redacted, because an undo works from them."""
     blobs: dict[str, bytes] = field(default_factory=dict)
     targets: list[str] = field(default_factory=list)
+    changes: list[UndoChange] = field(default_factory=list)
+    scratch: dict[Any, Any] = field(default_factory=dict)
+    find: Callable[[str], "Effect"] | None = None
+    since: Callable[[str | int], list["Effect"]] | None = None
 
     def put_blob(self, data: bytes) -> str:
         if len(data) > MAX_BLOB_BYTES:
@@ -83,6 +88,11 @@ class Effect:
         undoable: Its tool had an undo when it was called, and the log has what that needs.
         overtaken: Its undo is due, and another run's effect on its target has stopped it.
         erased: Its arguments, result or saved value were erased, so no hook runs for it any more.
+        redoes: The id of the effect that this one makes again.
+        undo_changes: What its undo changed or left, if the undo says.
+        kept_files: What a person has asked its undo to leave as it is.
+        only_unknown: It is flagged only because nobody can know what else it did. A run's effects
+            of this sort are shown as one group.
         history: Every change, with its time and actor.
     """
 
@@ -107,6 +117,10 @@ class Effect:
     overtaken: bool
     erased: bool
     history: tuple[Change, ...] = field(repr=False)
+    redoes: str | None = None
+    undo_changes: tuple[UndoChange, ...] = field(default=(), repr=False)
+    kept_files: tuple[str, ...] = field(default=(), repr=False)
+    only_unknown: bool = field(default=False, repr=False)
 
     def __hash__(self) -> int:
         return hash((self.id, self.status))
@@ -136,6 +150,30 @@ class Effect:
     def add_target(self, target: str) -> None:
         """In a tool or check: name something that turned out to be touched."""
         self._hook_resources("add_target()").targets.append(codec.check_text(target, "A target"))
+
+    def add_change(self, name: str, action: Action, why: str = "") -> None:
+        """In an undo, its check or its preview: say what becomes of a file, a row or the like."""
+        if action not in ACTIONS:
+            raise InvalidValue(f"{action!r} is not an action. Use one of {', '.join(ACTIONS)}.")
+        name, why = codec.check_text(name, "A change's name"), codec.check_text(why, "why=")
+        self._hook_resources("add_change()").changes.append(UndoChange(name, action, why))
+
+    @property
+    def scratch(self) -> dict[Any, Any]:
+        """In a `.preview_undo`: a dict in which one preview's hooks tell the next what they would
+        have changed. When the preview ends, each value that has a `close()` is closed."""
+        return self._hook_resources("scratch").scratch
+
+    @property
+    def original(self) -> "Effect | None":
+        """In a tool or hook: the effect that this one redoes."""
+        find = self._hook_resources("original").find
+        return find(self.redoes) if find and self.redoes else None
+
+    def since(self, checkpoint: str | int) -> list["Effect"]:
+        """In a tool or hook: the effects of the run's branch since a checkpoint, oldest first."""
+        since = self._hook_resources("since()").since
+        return since(checkpoint) if since else []
 
     def _own_resources(self) -> EffectResources:
         if not isinstance(resources := vars(self).get("_resources"), EffectResources):
@@ -176,6 +214,10 @@ def snapshot(record: Record, run: str, resources: EffectResources) -> Effect:
         overtaken=record.to_undo and (record.overtaken or record.in_the_way is not None),
         erased=record.erased,
         history=record.history,
+        redoes=record.call.redoes,
+        undo_changes=record.undo_changes,
+        kept_files=record.kept_files,
+        only_unknown=record.is_only_unknown,
     )
     vars(effect)["_resources"] = resources
     return effect
@@ -194,6 +236,7 @@ class Outcome:
     error: str | None = None
     effect: Effect | None = None
     transient: bool = False
+    _text: str | None = field(default=None, repr=False, compare=False)
 
     def unwrap(self) -> Any:
         """Return the result if the call was applied, and raise `CallFailed` if not."""
@@ -202,6 +245,8 @@ class Outcome:
         return self.result
 
     def __str__(self) -> str:
+        if self._text is not None:
+            return self._text
         if self.status == Status.APPLIED and self.result is not None and self.error is None:
             return self.result if isinstance(self.result, str) else codec.quote(self.result, None)
         parts = [f"{self.status}: {MEANINGS[self.status]}", self.error]

@@ -3,6 +3,7 @@
 from ledger.errors import NotAllowed
 from ledger.log import contents as c
 from ledger.log import lifecycle
+from ledger.log.changes import UndoChange
 from ledger.log.events import MICROS, Entry, to_datetime, to_micros, unknown
 from ledger.log.lifecycle import Evidence, Status
 from ledger.log.records import Attempt, Change, Record
@@ -24,8 +25,7 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
     assert entry.effect is not None
     record = before.copy() if before else Record(entry.effect, entry.offset, c.Called())
     if isinstance(content, c.Told):
-        _hear(record)
-        record.answer = record.status if content.heard else record.answer
+        _hear(record, is_outcome=content.heard)
         return record
     if isinstance(content, c.Missed):
         record.told, record.unheard, record.answer = None, True, None
@@ -54,8 +54,7 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
         if isinstance(content, c.Retried):  # Its caller heard that it failed, and may call again.
             record.unheard = True
     if content.heard:
-        record.answer = status
-        _hear(record)
+        _hear(record, is_outcome=True)
     at = to_datetime(entry.at)
     change = Change(
         entry.offset, entry.kind, status, at, entry.actor, entry.attempt, content.detail
@@ -64,9 +63,13 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
     return record
 
 
-def _hear(record: Record) -> None:
+def _hear(record: Record, *, is_outcome: bool) -> None:
     """An outcome or a refusal gives the status, but only a notice tells of a flag."""
     record.unheard = False
+    if record.call.redoes:  # Its outcome went to whoever asked for the redo, and not to the model.
+        return
+    if is_outcome:
+        record.answer = record.status
     if not record.flagged:
         record.told = record.standing
 
@@ -120,7 +123,7 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
                 return Status.DISCARDED
         case c.Kept():
             record.abandoned, record.undo_requested, record.kept = False, False, True
-            record.forced = False
+            record.forced, record.kept_files, record.undo_changes = False, (), ()
             if record.stalled or record.status == Status.UNDO_FAILED:
                 record.stalled, record.error = False, None
             if record.status == Status.UNDO_FAILED:
@@ -128,6 +131,11 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
         case c.UndoRequested():
             record.undo_requested, record.acknowledged, record.transient = True, False, True
             record.forced = content.force
+        case c.FilesKept():
+            record.kept_files = tuple(dict.fromkeys(record.kept_files + content.names))
+            record.transient |= record.status == Status.UNDO_FAILED
+        case c.ChangesListed():
+            record.undo_changes = tuple(map(UndoChange._make, content.changes))
         case c.Acknowledged():
             record.acknowledged = True
         case c.Stalled():
@@ -176,7 +184,7 @@ def _absorb_attempt(record: Record, entry: Entry, terms: c.Attempted) -> Status:
     record.attempts += (Attempt(len(record.attempts) + 1, entry.offset, entry.at, undoing, terms),)
     record.error, record.transient, record.key_spent, record.not_before = None, False, False, 0
     if undoing:
-        record.undo_key = terms.key
+        record.undo_key, record.undo_changes = terms.key, ()
         return Status.UNDOING
     record.key, record.saved = terms.key or record.key, terms.saved or record.saved
     return Status.RUNNING

@@ -70,6 +70,7 @@ STANDING = NOT_UNDONE | {S.PARTLY_UNDONE}
 WRITTEN_OFF = frozenset({S.FAILED, S.DISCARDED})
 TAKEN_BACK = frozenset({S.UNDONE, S.DISCARDED})
 VOID = WRITTEN_OFF | TAKEN_BACK
+UNDO_ENDED = frozenset({S.UNDONE, S.PARTLY_UNDONE})
 DONE_IN_FULL = frozenset({S.APPLIED, S.UNDONE})
 FOUND_NOTHING = WRITTEN_OFF | {S.QUEUED, S.UNDO_FAILED}
 """Where an effect may rest after a verdict that it, or its undo, did not happen."""

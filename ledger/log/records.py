@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple, Self
 
 from ledger.log import lifecycle
+from ledger.log.changes import UndoChange, unsettling
 from ledger.log.codec import digest_of
 from ledger.log.contents import Attempted, Called, Duplicated, Stored
 from ledger.log.events import Entry
@@ -64,6 +65,8 @@ class Record:
     result: Stored | None = None
     saved: Stored | None = None
     error: str | None = None
+    undo_changes: tuple[UndoChange, ...] = ()
+    kept_files: tuple[str, ...] = ()
 
     delivery: bool = False
     """It is sent from the outbox, in order, rather than by its call."""
@@ -189,6 +192,16 @@ class Record:
         return self.status == Status.PARTLY_UNDONE or (
             self.abandoned and self.status in lifecycle.MAY_STAND
         )
+
+    @property
+    def is_only_unknown(self) -> bool:
+        """It is flagged only because nobody can know what else it did."""
+        is_partly = self.status == Status.PARTLY_UNDONE and not (self.stranded or self.duplicate)
+        return is_partly and self.flagged and unsettling(self.undo_changes) == {"unknown"}
+
+    @property
+    def was_undone(self) -> bool:
+        return self.status in lifecycle.UNDO_ENDED
 
     @property
     def standing(self) -> Standing:

@@ -19,7 +19,8 @@ _DIGEST_IN_ID = re.compile(r"[^/]+/[0-9a-f]{12}:")
 """In format 1, LangGraph's call ids hold a digest of the arguments."""
 
 _HOOKS_WORK_FROM = {
-    each.kind for each in (c.Called, c.Attempted, c.UndoAttempted, c.Happened, c.PartlyHappened)
+    each.kind
+    for each in (c.Called, c.Attempted, c.UndoAttempted, c.Happened, c.PartlyHappened, c.FilesKept)
 }
 
 
@@ -88,6 +89,7 @@ def of_effect(
         approval=call.approval,
         undoable=call.undoable,
         once=call.once,
+        redoes=call.redoes,
     )
     return c.EffectErased(
         call=outline if loses_call else None,

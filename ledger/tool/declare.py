@@ -51,9 +51,12 @@ class Tool:
         self.attempts = options.get("attempts", 3)
         self.decision = options.get("decision", False)
         self.poll = options.get("poll")
-        self.failure = options.get("failure")
-        if self.failure and is_async(self.failure):
-            raise InvalidTool(f"failure= of {name} must be a plain function, not an async one.")
+        self.failure, self.as_text = options.get("failure"), options.get("as_text")
+        for option, given in (("failure", self.failure), ("as_text", self.as_text)):
+            if given and is_async(given):
+                raise InvalidTool(
+                    f"{option}= of {name} must be a plain function, not an async one."
+                )
 
         self._arguments, self._options = arguments, options
         self._hooks: dict[str, Hook] = {}
@@ -139,9 +142,15 @@ class Tool:
 
     def check_undo(self, function: F) -> F:
         """Asks the destination about a doubtful undo. Returns, or raises `NotApplied`."""
-        if not self.undoable:
-            raise InvalidTool(f"{self.name} has no undo to check. Declare @{self.name}.undo first.")
         return self._attach("check_undo", function)
+
+    def preview_undo(self, function: F) -> F:
+        """Ends as the undo would, and writes nothing. It may return what the undo would restore."""
+        return self._attach("preview_undo", function)
+
+    def redo(self, function: F) -> F:
+        """Runs in place of the tool when an undone effect, `effect.original`, is redone."""
+        return self._attach("redo", function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.read_only and "call" in self._hooks:
@@ -157,6 +166,10 @@ class Tool:
     def _attach(self, role: str, function: F) -> F:
         if self.read_only:
             raise InvalidTool(f"{self.name} is read-only, so it has no use for .{role}. Drop one.")
+        if role in ("check_undo", "preview_undo", "redo") and not self.undoable:
+            raise InvalidTool(
+                f"{self.name} has no undo for .{role}. Declare @{self.name}.undo first."
+            )
         if role in self._hooks:
             raise InvalidTool(f"{self.name} has a .{role} already. Keep one of the two.")
         self._hooks[role] = Hook(function, f"The {role} of {self.name}", self._arguments.names)
@@ -179,6 +192,9 @@ class Tool:
         return names
 
     # What the engine asks of a tool about one call.
+
+    def _hook_to_send(self, *, is_redo: bool) -> Hook | None:
+        return self._hooks.get("redo" if is_redo and "redo" in self._hooks else "call")
 
     def _ask(self, hook: Hook, args: Json, effect: Callable[[], Effect]) -> Any:
         try:
@@ -265,6 +281,7 @@ def tool(
         approval: Wait for a person: always, or when this function returns true.
         decision: An `Agent` sets a checkpoint before it.
         poll: It watches a real process. An `Agent` lets it repeat, this many seconds apart.
+        as_text: Puts a result into words for the model, in place of its JSON.
         failure: Tells an `Agent` that a result, such as a non-zero exit, is a failure.
     """
 

@@ -44,6 +44,7 @@ class ToolOptions(TypedDict, total=False):
     approval: Annotated[bool | Callable[..., bool], "True, False or a function"]
     decision: _Flag
     poll: Annotated[Annotated[_Seconds, Field(gt=0)] | None, "seconds, above 0"]
+    as_text: Annotated[Callable[[Any], str] | None, "a plain function of the result"]
     failure: Annotated[Callable[[Any], object] | None, "a plain function of the result"]
 
 

@@ -104,7 +104,7 @@ def test_bad_hooks_are_refused_at_declaration():
     writer, reader = tool(charge), tool(charge, read_only=True)
     with pytest.raises(InvalidTool, match="read-only"):
         reader.undo(lambda: None)
-    with pytest.raises(InvalidTool, match="no undo to check"):
+    with pytest.raises(InvalidTool, match=r"no undo for \.check_undo"):
         writer.check_undo(lambda: None)
     with pytest.raises(InvalidTool, match="The undo of charge takes 'result'"):
         writer.undo(lambda result: None)

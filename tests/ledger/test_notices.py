@@ -149,7 +149,7 @@ def test_a_long_branch_is_summarised_but_every_flag_is_told(run, shop):
     run.backtrack("start", reason="")
     notice = run.take_notice()
     assert "- 40 earlier calls, not shown" in notice
-    assert (notice.count("has not been undone"), notice.count(": undone.")) == (35, 15)
+    assert (notice.count("has not been undone"), notice.count(": undone.")) == (35, 11)
     assert run.take_notice() is None
 
 

@@ -132,6 +132,22 @@ def neighbours(ledger, shop):
     ledger.purge(datetime.max.replace(tzinfo=UTC), tags={"task": "old"})
 
 
+def redos(ledger, shop):
+    """An undo that leaves a file on request, and the redo of another."""
+
+    @(copy := shop.tool("copy", undo=False)).undo
+    def remove(effect):
+        for name in ("a.txt", "b.txt"):
+            effect.add_change(name, "kept" if name in effect.kept_files else "removed")
+        if effect.kept_files:
+            raise PartlyApplied(reason="A file was kept.")
+
+    copy.preview_undo(remove)
+    with ledger.run("redos") as run:
+        run.undo(run.call(copy, order(16)).effect, keep_files=["a.txt"])
+        run.redo(run.undo(run.call(copy, order(17)).effect))
+
+
 def agent(ledger, shop):
     """An agent that waits for an answer, which a later release must be able to give it."""
     done = Condition(tool="charge")
@@ -180,6 +196,7 @@ def write(path):
         erasures(ledger, shop)
         agent(ledger, shop)
         unfinished(ledger, shop)
+        redos(ledger, shop)
     with Ledger(path, settings=settings) as ledger:
         conversations(ledger)
     with contextlib.closing(sqlite3.connect(path)) as store:

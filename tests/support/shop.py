@@ -125,6 +125,13 @@ def statuses(effects):
     return [effect.status for effect in effects]
 
 
+def gist(report):
+    """All of a report that its preview must get right."""
+    groups = report.undone, report.discarded, report.flagged
+    effects = [[(e.id, e.status, e.error, e.undo_changes) for e in group] for group in groups]
+    return effects, report.changes, report.notice
+
+
 def eventually(condition):
     deadline = time.monotonic() + 20
     while not condition():

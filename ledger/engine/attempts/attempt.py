@@ -82,7 +82,10 @@ class Sender:
         """
         self.session, self.located, self.id, self.tool = session, located, record.id, located.tool
         self.undoing, self.for_caller = undoing, for_caller
-        self.hook = handler or self.tool._hooks.get("undo" if undoing else "call")
+        # What was discarded never ran, so to redo that is to call the tool.
+        is_redo = bool(record.call.redoes and session.record(record.call.redoes).was_undone)
+        own = self.tool._hooks.get("undo") if undoing else self.tool._hook_to_send(is_redo=is_redo)
+        self.hook = handler or own
         self.tries = 0
         self._draft, self._args = record, args
         self._leases, self._turn = session.services.leases, Turn(session, located.destination)

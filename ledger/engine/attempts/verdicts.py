@@ -6,6 +6,7 @@ from typing import Any, Literal
 from ledger.errors import InDoubt, InvalidTool, InvalidValue, NotApplied, PartlyApplied
 from ledger.flow import Returned
 from ledger.log import contents as c
+from ledger.log.changes import unsettling
 from ledger.log.effect import EffectResources
 from ledger.log.events import MICROS
 from ledger.log.lifecycle import LANDED, WRITTEN_OFF, Evidence, Status
@@ -107,12 +108,25 @@ def conclude(
     before = batch.record(id)
     if verdict.blobs and resources:
         batch.add_blobs(resources.blobs)
+    if resources and resources.changes and before.attempts[attempt - 1].undoing:
+        batch.add_to(id, c.ChangesListed(changes=tuple(resources.changes)))
     record = batch.add_to(id, verdict, attempt)
+    if _left_only_what_was_asked(record):
+        record = batch.add_to(
+            id, c.Acknowledged(reason="The files that stay were kept on request.")
+        )
     if not record.duplicate and (duplicate := _duplicate(batch, before, record, attempt, verdict)):
         record = batch.add_to(id, duplicate)
     if record.maybe_undone and record.status in LANDED:
         record = batch.add_to(id, c.Restored(), len(record.attempts) + 1)
     return record
+
+
+def _left_only_what_was_asked(record: Record) -> bool:
+    if not (record.kept_files and record.status == Status.PARTLY_UNDONE) or record.duplicate:
+        return False
+    is_kept = any(each.action == "kept" for each in record.undo_changes)
+    return is_kept and record.flagged and not unsettling(record.undo_changes)
 
 
 def _key_has_expired(batch: Batch, record: Record, attempt: Attempt) -> bool:

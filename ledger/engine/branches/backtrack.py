@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ledger.engine.branches import notices
@@ -12,6 +12,7 @@ from ledger.engine.telemetry import Attributes
 from ledger.errors import BehindBarrier, NotAllowed
 from ledger.flow import Flow
 from ledger.log import contents as c
+from ledger.log.changes import UndoChange, net
 from ledger.log.effect import Effect
 from ledger.log.events import Entry
 from ledger.log.lifecycle import CAN_BE_KEPT, Status
@@ -40,6 +41,8 @@ class Report:
         discarded: What it stopped from ever being sent.
         flagged: All that is flagged in the run and its abandoned children, by any backtrack.
         notice: What the model will be told by the next `run.context()`.
+        changes: What the undos restored, removed or left, as far as they say.
+        assumed: In a preview, the undone effects whose tool had no `.preview_undo` to ask.
     """
 
     target: int
@@ -47,30 +50,35 @@ class Report:
     discarded: list[Effect]
     flagged: list[Effect]
     notice: str
+    changes: list[UndoChange] = field(default_factory=list)
+    assumed: list[Effect] = field(default_factory=list)
 
     @property
     def clean(self) -> bool:
         return not self.flagged
 
 
-def backtrack(
-    session: Session,
-    where: str | int,
-    reason: str,
-    keep: Sequence[str],
-    first: Callable[[Batch], object],
-) -> Flow[Report]:
+class Route(NamedTuple):
+    """Where a backtrack goes, why, and what it is to leave as it is."""
+
+    to: str | int
+    reason: str
+    keep: Sequence[str] = ()
+    keep_files: tuple[str, ...] = ()
+
+
+def backtrack(session: Session, route: Route, first: Callable[[Batch], object]) -> Flow[Report]:
     """`first` drafts the caller's own events, which are stored together with the rewind."""
 
     def decide(batch: Batch) -> Rewind:
         first(batch)
-        return rewind(batch, where, reason, keep)
+        return rewind(route, batch)
 
     # Log a doubt for each attempt whose process has died, so that none is waited for.
     session.doubt_orphans()
     # Move the head, and abandon what is left behind, in one transaction.
     rewound = session.write(decide)
-    said = (session.replay.name, where, rewound.target, session.redact(reason))
+    said = (session.replay.name, route.to, rewound.target, session.redact(route.reason))
     logger.info("Run %r backtracked to %r (offset %d): %r", *said)
 
     def count_flags(_: None) -> Attributes:
@@ -87,13 +95,13 @@ def report_of(session: Session, rewound: Rewind) -> Report:
         journal.effect(now)
         for journal, before in rewound.abandoned
         if (now := journal.replay.effects.by_id[before.id]).status != before.status
+        or now.attempts != before.attempts
     ]
-    undone = [each for each in changed if each.status == Status.UNDONE]
-    undone.sort(key=lambda each: each.history[-1].at)
+    in_order = sorted(changed, key=lambda each: (each.history[-1].at, each.history[-1].offset))
     notice = session.look(lambda _: notices.compose(session))
     return Report(
         target=rewound.target,
-        undone=undone,
+        undone=[each for each in in_order if each.status == Status.UNDONE],
         discarded=[each for each in changed if each.status == Status.DISCARDED],
         flagged=[
             member.journal.effect(record)
@@ -101,12 +109,13 @@ def report_of(session: Session, rewound: Rewind) -> Report:
             for record in member.look(lambda replay: list(replay.effects.flagged))
         ],
         notice=notice.text if notice else "",
+        changes=net(change for each in in_order for change in each.undo_changes),
     )
 
 
-def rewind(batch: Batch, where: str | int, reason: str, keep: Sequence[str] = ()) -> Rewind:
+def rewind(route: Route, batch: Batch) -> Rewind:
     """Draft the first half of a backtrack. Nothing is undone yet."""
-    replay = batch.replay
+    replay, (where, reason, keep, keep_files) = batch.replay, route
     target = replay.locate(where)
     leaving = replay.tree.landmarks_only_on(replay.head, target)
     _check_barriers(batch, leaving)
@@ -126,6 +135,12 @@ def rewind(batch: Batch, where: str | int, reason: str, keep: Sequence[str] = ()
         if record.abandoned or record.id not in on_new_path:
             _keep(batch, record, must=record.id in keep)
     abandoned += _abandon_children(batch, leaving)
+    for member in batch.family if keep_files else ():
+        earlier = [(member.journal, each) for each in member.replay.effects.to_undo]
+        abandoned += earlier  # An undo that such a file has stopped may now go through.
+        for journal, record in abandoned:
+            if journal is member.journal and record.call.undoable:
+                member.add_to(record.id, c.FilesKept(names=keep_files))
     return Rewind(target, abandoned)
 
 

@@ -6,17 +6,19 @@ notice that a rewind removes comes back, as far as it is still true.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ledger.engine.session import Session
 from ledger.log import contents as c
+from ledger.log.changes import ACTIONS, net
 from ledger.log.codec import dumps, quote
 from ledger.log.events import Entry
 from ledger.log.lifecycle import LANDED, MEANINGS, STANDING, TAKEN_BACK, UNSENT, VOID
 from ledger.log.records import Record, Standing
 from ledger.messages import CHANGES_TITLE, LOST_TITLE, NOTICE_HEADING
+from ledger.secret_files import shown_args, shown_result
 from ledger.store.journal import Batch, Journal
 
 ALREADY_DONE = "Already done. Do not repeat these unless you mean to:"
@@ -24,6 +26,8 @@ MAX_BRANCHES = 20
 DETAILED_BRANCHES = 3
 MAX_CALLS = 30
 MAX_SENT = 20
+MAX_TRIED_CHARS = 1400
+MAX_NAMES = 60
 """The accounts of what was tried and done are capped. Flags and notes never are."""
 
 
@@ -57,6 +61,8 @@ class _Notice:
         self.sections: list[str] = []
         self.told: dict[str, Standing] = {}
         self.sources: dict[tuple[int, int], None] = {}
+        self.undos: dict[str, Record] = {}
+        """The effects that it tells of whose undos have listed their changes."""
 
     def compose(self) -> c.Notified | None:
         news = self._news()
@@ -75,13 +81,14 @@ class _Notice:
                 self._tell_sent()
             if c.Backtracked in cut_by:
                 # The model need not hear of every undo on a branch that it no longer remembers.
-                self.told |= {
-                    e.record.id: e.record.standing for e in news if self._is_gone(e.record)
-                }
+                for each in news:
+                    if self._is_gone(each.record) and each.record.id not in self.told:
+                        self._count_as_told(*each, quoted=bool(each.record.undo_changes))
                 news += self._forgotten()
         elif not news:
             return None
         self._list(CHANGES_TITLE, news, skip_told=True)
+        self._tell_changes()
         if cut_by:
             self._tell_notes()
         return c.Notified(
@@ -198,7 +205,13 @@ class _Notice:
     def _tried(self, path: list[Entry]) -> list[str]:
         kinds = (c.Called.kind, c.Kept.kind, c.Answered.kind, c.ChildStarted.kind)
         calls = [entry for entry in path if entry.kind in kinds]
-        lines = [line for entry in calls[-MAX_CALLS:] for line in self._call_lines(entry)]
+        latest = calls[-MAX_CALLS:]
+        lines = [line for entry in latest for line in self._call_lines(entry)]
+        if sum(map(len, lines)) > MAX_TRIED_CHARS:  # Only the last calls keep their results.
+            earlier = [e for entry in latest[:-2] for e in self._call_lines(entry, short=True)]
+            lines = _shortened(earlier) + [
+                e for last in latest[-2:] for e in self._call_lines(last)
+            ]
         if len(calls) > MAX_CALLS:
             lines.insert(0, f"- {len(calls) - MAX_CALLS} earlier calls, not shown")
         return (
@@ -207,58 +220,100 @@ class _Notice:
             else []
         )
 
-    def _call_lines(self, entry: Entry) -> list[str]:
+    def _call_lines(self, entry: Entry, *, short: bool = False) -> list[str]:
+        def line(journal: Journal, record: Record) -> str:
+            if record.flagged:
+                return f"- {self._call(journal, record, short=short)}: see below."
+            if short:
+                return f"- {self._call(journal, record, short=True)}: {record.status}."
+            return self._line(journal, record)
+
         if entry.effect is not None:
-            record = self.replay.effects.by_id[entry.effect]
-            return [self._line(self.journal, record, brief=record.flagged)]
+            return [line(self.journal, self.replay.effects.by_id[entry.effect])]
         match content := c.decode(entry):
             case c.Answered():
                 self.sources[self.replay.run, entry.offset] = None
                 name = content.tool if content.tool.isidentifier() else quote(content.tool)
-                result = self.journal.resources().load(content.result)
-                said = (
-                    f"{content.status}: {quote(content.error)}"
-                    if content.error
-                    else f"returned {quote(result)}"
-                )
-                return [f"- {name}({quote(content.args)}) {said}"]
+                call = f"- {name}({_arguments(content.args, short=short)})"
+                if content.error:
+                    return [
+                        f"{call} {content.status}: {quote(content.error, 80 if short else 300)}"
+                    ]
+                result = shown_result(content.args, self.journal.resources().load(content.result))
+                return [call if short else f"{call} returned {quote(result)}"]
             case c.ChildStarted():
                 made = self._gather(
                     lambda j: j.replay.effects.by_id.values() if j.run == content.run else ()
                 )
-                return [self._line(*each, brief=each.record.flagged) for each in made[-MAX_CALLS:]]
+                return [line(*each) for each in made[-MAX_CALLS:]]
         return []
 
     def _list(self, title: str, found: Iterable[_Found], *, skip_told: bool = False) -> None:
         fresh = {e.record.id: e for e in found if not (skip_told and e.record.id in self.told)}
+        group = [each for each in fresh.values() if each.record.is_only_unknown]
+        group = group if len(group) > 1 else []
+        lines = [self._line(*e) for e in fresh.values() if not (group and e.record.is_only_unknown)]
         if fresh:
-            self.sections.append(
-                "\n".join([title, *(self._line(*each) for each in fresh.values())])
+            self.sections.append("\n".join([title, *lines, *self._group_lines(group)]))
+
+    def _group_lines(self, group: list[_Found]) -> Iterator[str]:
+        for tool, calls in Counter(each.record.call.tool for each in group).items():
+            members = [each for each in group if each.record.call.tool == tool]
+            for each in members:
+                self._count_as_told(*each)
+            changes = net(change for each in members for change in each.record.undo_changes)
+            names = _names([each.name for each in changes if each.action == "unknown"])
+            yield (
+                f"- {calls} of the calls of {tool}: partly_undone. What they changed was put back, "
+                f"but nobody can know what else these did: {names}"
             )
 
-    def _line(
-        self, journal: Journal, record: Record, *, brief: bool = False, with_result: bool = True
-    ) -> str:
+    def _count_as_told(self, journal: Journal, record: Record, *, quoted: bool = True) -> None:
+        if record.undo_changes and self._last_told(journal, record) != record.standing:
+            self.undos[record.id] = record
         self.told[record.id] = record.standing
-        self.sources |= {(journal.run, change.offset): None for change in record.history}
-        call = f"{record.call.tool or 'An erased call'}({quote(record.call.args)})"
+        if quoted:
+            self.sources |= {(journal.run, change.offset): None for change in record.history}
+
+    def _last_told(self, journal: Journal, record: Record) -> Standing | None:
+        is_own = journal is self.journal
+        return record.told if is_own else self.replay.told_of_children.get(record.id)
+
+    def _call(self, journal: Journal, record: Record, *, short: bool = False) -> str:
+        self._count_as_told(journal, record)
+        call = (
+            f"{record.call.tool or 'An erased call'}({_arguments(record.call.args, short=short)})"
+        )
         if journal is not self.journal:
             call += f" by the subagent {quote(journal.replay.name)}"
             self.sources[journal.run, 0] = None
-        if brief:
-            return f"- {call}: see below."
-        parts = [f"- {call}: {record.status}. {MEANINGS[record.status]}"]
+        return call
+
+    def _line(self, journal: Journal, record: Record, *, with_result: bool = True) -> str:
+        parts = [f"- {self._call(journal, record)}: {record.status}. {MEANINGS[record.status]}"]
         if record.acknowledged:
             parts.append("A person has accepted it as it is.")
         elif record.flagged and record.abandoned and record.status in LANDED:
             parts.append("It has not been undone.")
         elif record.kept:
             parts.append("It was kept, and belongs to this branch.")
+        elif record.call.redoes:
+            parts.append("It redoes an earlier call that had been taken back.")
         if record.result is not None and with_result:
-            parts.append(f"Result: {quote(journal.resources().load(record.result))}")
+            result = shown_result(record.call.args, journal.resources().load(record.result))
+            parts.append(f"Result: {quote(result)}")
         if record.error:
             parts.append(f"Detail: {quote(record.error)}")
         return " ".join(parts)
+
+    def _tell_changes(self) -> None:
+        undos = sorted(self.undos.values(), key=lambda record: record.attempts[-1].at)
+        names = defaultdict(list)
+        for name, action, why in net(each for record in undos for each in record.undo_changes):
+            if action not in ("outside", "unknown"):  # Those are told with their flags.
+                names[ACTIONS.index(action), f"{action} ({why})" if why else action].append(name)
+        if lines := [f"- {what}: {_names(names[at, what])}" for at, what in sorted(names)]:
+            self.sections.append("\n".join(["What the undos changed:", *lines[:MAX_NAMES]]))
 
     def _tell_notes(self) -> None:
         notes = self.replay.notes
@@ -266,6 +321,37 @@ class _Notice:
             self.sources |= {(self.replay.run, offset): None for offset in notes}
             lines = ["- " + "\n  ".join(text.splitlines()) for text in notes.values()]
             self.sections.append("\n".join(["Your notes:", *lines]))
+
+
+def _arguments(args: object, *, short: bool) -> str:
+    return quote(shown_args(args), 100 if short else 300)
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    """Each line once, and only the latest that fit."""
+    counts = Counter(reversed(lines))
+    kept, room = [], MAX_TRIED_CHARS - 400
+    for line, times in counts.items():
+        if (room := room - len(line)) < 0:
+            break
+        kept.append(line if times == 1 else f"{line} ({times} times)")
+    if rest := sum(list(counts.values())[len(kept) :]):
+        kept.append(f"- {rest} other calls, not shown")
+    return kept[::-1]
+
+
+def _names(names: list[str]) -> str:
+    """If there are too many, the folders with most of them are given as counts."""
+    folders = Counter(name.partition("/")[0] for name in names)
+    counted: list[str] = []
+    for folder, count in folders.most_common():
+        if len(names) + len(counted) <= MAX_NAMES or count == 1:
+            break
+        names = [name for name in names if name.partition("/")[0] != folder]
+        counted.append(f"{count} in {quote(folder)}")
+    shown = [*counted, *map(quote, sorted(names))]
+    more = f" and {len(shown) - MAX_NAMES} more" if len(shown) > MAX_NAMES else ""
+    return ", ".join(shown[:MAX_NAMES]) + more
 
 
 def _made_by_children(

@@ -1,6 +1,8 @@
 """Undoing unwanted effects."""
 
 import time
+from functools import partial
+from typing import NamedTuple
 
 from ledger.engine.attempts.settle import settle, stall
 from ledger.engine.branches.order import in_undo_order
@@ -11,6 +13,7 @@ from ledger.flow import ENCLOSING, Flow
 from ledger.log import contents as c
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import IN_THE_WAY, LANDED, UNSENT, Status
+from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store.journal import Batch
 
@@ -50,18 +53,30 @@ def undo_unwanted(session: Session, *, insist: bool = False, only: str | None = 
             return
 
 
-def undo(session: Session, id: str, reason: str, *, force: bool) -> Flow[Effect]:
-    def request(batch: Batch) -> None:
-        record = batch.record(id)
-        if record.status in UNSENT:
-            batch.add_to(id, c.Discarded(reason=reason))
-        elif record.status in IN_THE_WAY:
-            if not is_undoable(session, record):
-                why = record.incomplete or f"The tool {record.call.tool} has no undo."
-                raise NotAllowed(f"Effect {id} cannot be undone. {why} Reverse it by hand.")
-            batch.add_to(id, c.UndoRequested(reason=reason, force=force))
+class UndoRequest(NamedTuple):
+    effect: str
+    reason: str
+    force: bool
+    keep_files: tuple[str, ...]
 
+
+def request_undo(session: Session, request: UndoRequest, batch: Batch) -> Record:
+    """Draft the request. Returns the effect as it stood before."""
+    record = batch.record(id := request.effect)
+    if record.status in UNSENT:
+        batch.add_to(id, c.Discarded(reason=request.reason))
+    elif record.status in IN_THE_WAY:
+        if not is_undoable(session, record):
+            why = record.incomplete or f"The tool {record.call.tool} has no undo."
+            raise NotAllowed(f"Effect {id} cannot be undone. {why} Reverse it by hand.")
+        batch.add_to(id, c.UndoRequested(reason=request.reason, force=request.force))
+        if request.keep_files:
+            batch.add_to(id, c.FilesKept(names=request.keep_files))
+    return record
+
+
+def undo(session: Session, request: UndoRequest) -> Flow[Effect]:
     session.journal.refresh()
-    session.write(request)
-    yield from undo_unwanted(session, only=id)
-    return session.effect(id)
+    session.write(partial(request_undo, session, request))
+    yield from undo_unwanted(session, only=request.effect)
+    return session.effect(request.effect)

@@ -1,6 +1,8 @@
 """`run.call`: from a tool and its arguments to an outcome. `_phases` is the whole path."""
 
+import logging
 from contextlib import suppress
+from dataclasses import replace
 
 from ledger.engine.attempts.attempt import Begun, NoAttempt, NotYet, Sender
 from ledger.engine.attempts.outbox import deliver
@@ -40,7 +42,7 @@ def make_call(session: Session, call: Call) -> Flow[Outcome]:
         except BaseException:
             caller.missed()
             raise
-        return outcome
+        return _in_words(session, call, outcome)
 
     def describe(outcome: Outcome) -> Attributes:
         effect = outcome.effect
@@ -105,6 +107,15 @@ def _phases(session: Session, call: Call, caller: Caller, elsewhere: OtherRuns) 
             yield from _follow_up(sender)
     # In every other case the effect is in the log, and its status is the outcome.
     return caller.tell(write.record.id)
+
+
+def _in_words(session: Session, call: Call, outcome: Outcome) -> Outcome:
+    if call.tool and call.tool.as_text and outcome.status == Status.APPLIED and not outcome.error:
+        try:
+            return replace(outcome, _text=str(call.tool.as_text(outcome.result)))
+        except Exception as error:  # It has happened, so the caller must get its outcome.
+            session.services.log_failure(logging.WARNING, f"as_text= of {call.name} raised.", error)
+    return outcome
 
 
 def _follow_up(sender: Sender) -> Flow[None]:

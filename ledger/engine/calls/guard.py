@@ -34,6 +34,8 @@ def screen(
 ) -> Objection | None:
     """The reason to refuse this effect, if there is one."""
     tool, destination = located
+    if objection := redone_already(batch, record):
+        return objection
     if again or not applies(record, tool):
         return None
     return (
@@ -43,6 +45,22 @@ def screen(
         or _is_flagged(batch, record)
         or _left_by_child(batch.journal, record)
     )
+
+
+def redone_already(batch: Batch, record: Record) -> Objection | None:
+    """Of an effect and all its redos, only one may stand."""
+    if record.call.redoes is None:
+        return None
+    effects = batch.replay.effects.by_id
+
+    def first_of(each: Record) -> str:
+        return first_of(effects[each.call.redoes]) if each.call.redoes else each.id
+
+    for other in effects.values():
+        counts = other.id != record.id and not (other.status in VOID or other.was_undone)
+        if counts and first_of(other) == first_of(record):
+            return _object(batch, other, f"has redone it already, and is {other.status}.")
+    return None
 
 
 def found_done(record: Record, settled: Iterable[tuple[int, Record]]) -> Objection | None:

@@ -25,6 +25,7 @@ class Call:
         given: The arguments as the caller wrote them, redacted as `logged` is.
         asked: A digest of `given`, if a replay could not be recognised by `logged` alone.
         sources: The events that the arguments were copied from.
+        redoes: The effect that it makes again.
     """
 
     name: str
@@ -38,6 +39,7 @@ class Call:
     call_id: str | None
     again: bool
     sources: tuple[tuple[int, int], ...]
+    redoes: str | None = None
 
 
 def validate(

@@ -67,6 +67,7 @@ def new_write(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[
         undoable=tool.undoable,
         once=tool.once,
         again=call.again,
+        redoes=call.redoes,
         heard=True,
     )
     record = new_record(session, called)

@@ -1,0 +1,55 @@
+"""Files such as `.env`. The log keeps their contents for an undo, and nothing shows them."""
+
+import re
+from typing import Any
+
+HIDDEN = "[not shown, since the file may hold secrets]"
+
+_SECRET = re.compile(
+    r"(\.env(rc|[._-].+)?|[\w-]+\.env|\.dev\.vars|\.(netrc|npmrc|pypirc|pgpass|git-credentials)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|.+\.(pem|key|p12|pfx|tfvars|tfstate)"
+    r"|(secrets?|credentials)\.(json|ya?ml|toml|ini|txt))",
+    re.IGNORECASE,
+)
+_SAMPLE = re.compile(r"[._-](example|sample|template|dist)$", re.IGNORECASE)
+_ASSIGNED = re.compile(r"""(\b[A-Z]\w*=)("[^"$`;&|<>]*"|'[^'$`;&|<>]*'|[^\s'"$`;&|<>]+)""")
+"""It takes in nothing that a shell would run, since a person may have to approve the command."""
+_FOUND = re.compile(r"^(?:\./)?([^\s:]+):.*", re.MULTILINE)
+_NAMING = ("path", "file_path", "filename", "command")
+"""The arguments by which tools name the file that they read or write."""
+
+
+def is_secret_file(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return len(name) < 256 and bool(_SECRET.fullmatch(name)) and not _SAMPLE.search(name)
+
+
+def names_one(args: Any) -> bool:
+    """Whether a call is about such a file, so that its other arguments and result may quote it."""
+    given = (args.get(name) for name in _NAMING) if isinstance(args, dict) else ()
+    return any(_named_in(each) for each in given if isinstance(each, str))
+
+
+def shown_args(args: Any) -> Any:
+    if not names_one(args):
+        return args
+    return {name: _shown_argument(name, value) for name, value in args.items()}
+
+
+def shown_result(args: Any, result: Any) -> Any:
+    if result is not None and names_one(args):
+        return HIDDEN
+    if isinstance(result, dict) and isinstance(output := result.get("output"), str):  # Of a grep.
+        shown = _FOUND.sub(lambda e: f"{e[1]}:{HIDDEN}" if is_secret_file(e[1]) else e[0], output)
+        return result | {"output": shown}
+    return result
+
+
+def _named_in(text: str) -> bool:
+    return any(map(is_secret_file, re.split(r"""[\s<>|;&'"()=]+""", text)))
+
+
+def _shown_argument(name: str, value: Any) -> Any:
+    if name == "command" and isinstance(value, str):  # As in `echo TOKEN=abc >> .env`.
+        return _ASSIGNED.sub(r"\1…", value)
+    return value if name in _NAMING or not isinstance(value, str | list | dict) else HIDDEN
