@@ -124,11 +124,11 @@ def keep_flags_from_the_model(real, self, title, found, **how):
     real(self, title, [each for each in found if not each.record.flagged], **how)
 
 
-@bug(SPARES, Patch, "undo")
-def undo_without_comparing(real, self, effect):
+@bug(SPARES, Patch, "plan")
+def undo_without_comparing(real, self, plan):
     written = [change.after for change in self.changes.values()]
     with patch.object(nodes, "is_at", lambda path, node: node in written):
-        return real(self, effect)
+        return real(self, plan)
 
 
 @bug(STALL, settle, "_check")

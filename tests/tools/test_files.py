@@ -203,7 +203,17 @@ def test_an_undo_touches_nothing_that_someone_else_changed(root, call, back, nam
     assert "Someone has changed" in flagged.error
 
 
-@pytest.mark.parametrize("stranger", ["src", "src/b.py", "src/other"])
+def test_a_deleted_folder_is_restored_around_a_strangers_new_file(root, call, back):
+    (root / "src/other").write_text("mine")
+    wanted = tree(root)
+    (root / "src/other").unlink()
+    call("delete_file", path="src").unwrap()
+    (root / "src").mkdir()
+    (root / "src/other").write_text("mine")
+    assert (back().flagged, tree(root)) == ([], wanted)
+
+
+@pytest.mark.parametrize("stranger", ["src", "src/b.py"])
 def test_a_deleted_folder_is_not_restored_over_a_strangers(root, call, back, stranger):
     call("delete_file", path="src").unwrap()
     (root / stranger).parent.mkdir(exist_ok=True)

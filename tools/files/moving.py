@@ -3,12 +3,15 @@
 import json
 import operator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from ledger import Effect, NotApplied, Tool, UndoConflict, tool
-from ledger.tools.files import nodes, writing
+from ledger.tools.files import in_use, nodes, writing
+from ledger.tools.files.disk import Disk
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.root import Root, StoreFiles, failure_is_not_applied, lstat
+from ledger.tools.files.undoing import ASKED, CHANGED, Plan, attach_undo
 from ledger.tools.files.walk import Walker
 from ledger.tools.kit import failure_is_doubt, is_settled
 
@@ -28,23 +31,50 @@ class _MovePlan:
         return f"Moved {self.source} to {self.destination}."
 
 
-def _fingerprints(root: Root, walker: Walker, name: str, effect: Effect) -> list[str]:
+def _fingerprints(root: Root, walker: Walker, name: str, effect: Effect, disk: Disk) -> list[str]:
     """Two digests: one of all that is at the name, and one without what Git ignores.
 
     A match of either is enough, so that a new cache file does not stop an undo.
     """
-    if not root.reaches(name) or lstat(root / name) is None:
+    if not disk.reaches(root, name) or disk.kind(root / name) is None:
         return []
-    store, listing = StoreFiles(effect), {}
-    for path, found in nodes.walk_all(root / name):
-        is_read = nodes.kind_of(found) == "file" and found.st_size <= MAX_HASHED_BYTES
-        data = nodes.read_bytes(path) if is_read and not store.owns(str(path), found) else None
-        node = Node.of(path, found, data)
+    store, whole, visible = StoreFiles(effect), [], []
+    is_hidden = walker.hider(name)
+    for path in disk.walk(root / name):
+        if isinstance(node := disk.source(path), Path):
+            found = node.lstat()
+            is_read = nodes.kind_of(found) == "file" and found.st_size <= MAX_HASHED_BYTES
+            is_read &= not store.owns(str(node), found)
+            node = Node.of(node, found, nodes.read_bytes(node) if is_read else None)
+        assert node is not None
         where = path.relative_to(root / name).as_posix()
-        listing[path] = [where, node.kind, node.mode, node.size, node.digest, node.mtime, node.link]
-    seen = {root / name, *(root / each for each, found in walker.walk(store, name) if found)}
-    views = list(listing.values()), [entry for path, entry in listing.items() if path in seen]
-    return [nodes.digest_of(json.dumps(view).encode()) for view in views]
+        whole.append([where, node.kind, node.mode, node.size, node.digest, node.mtime, node.link])
+        if not is_hidden(root.name_of(path), node.kind == "folder"):
+            visible.append(whole[-1])
+    return [nodes.digest_of(json.dumps(view).encode()) for view in (whole, visible)]
+
+
+@dataclass
+class _MoveBack:
+    root: Root
+    move: _MovePlan
+    disk: Disk
+    is_needed: bool
+
+    def carry_out(self) -> None:
+        source, destination = self.root / self.move.source, self.root / self.move.destination
+        if self.is_needed:
+            with failure_is_not_applied(self.move.destination):
+                destination.rename(source)
+            nodes.sync_folders(source, destination)
+        writing.remove_empty_folders(self.root, self.move.folders)
+
+    def pretend(self) -> None:
+        if self.is_needed:
+            self.disk.pretend_move(self.root / self.move.destination, self.root / self.move.source)
+        for folder in (self.root / name for name in reversed(self.move.folders)):
+            if self.disk.kind(folder) == "folder" and not self.disk.names_in(folder):
+                self.disk.pretend(folder, None)
 
 
 def moving_tool(root: Root, walker: Walker) -> Tool:
@@ -52,8 +82,11 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
         ends = (root.locate_to_change(each, effect, follow=False) for each in (source, destination))
         return [root.target(name) for name in ends]
 
-    def is_only_at(here: str, there: str, move: _MovePlan, effect: Effect) -> bool:
-        found = [] if lstat(root / there) else _fingerprints(root, walker, here, effect)
+    def is_only_at(
+        here: str, there: str, move: _MovePlan, effect: Effect, disk: Disk | None = None
+    ) -> bool:
+        disk = disk or Disk()
+        found = [] if disk.kind(root / there) else _fingerprints(root, walker, here, effect, disk)
         return any(map(operator.eq, found, move.fingerprints))
 
     def confirm(here: str, there: str, move: _MovePlan, effect: Effect) -> None:
@@ -94,8 +127,12 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
                 )
             if new.startswith(f"{old}/"):
                 raise NotApplied(f"{source!r} cannot be moved into itself.")
-            if not (found := _fingerprints(root, walker, old, effect)):
+            if not (found := _fingerprints(root, walker, old, effect, Disk())):
                 raise NotApplied(f"There is nothing at {source!r}.")
+            first = effect.original and effect.original.saved
+            if first and not any(map(operator.eq, found, first["fingerprints"])):
+                raise writing.changed_since_undo(source)
+            in_use.refuse_databases(each for each, _ in nodes.walk_all(root / old))
             return asdict(_MovePlan(root.destination, old, new, root.missing_folders(new), found))
 
     @move_file.check
@@ -110,30 +147,30 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
             raise NotApplied(f"It was interrupted before {move.source!r} was moved.")
         raise writing.cannot_tell(move.source)
 
-    @move_file.undo
-    def move_back(effect: Effect) -> None:
-        move = _MovePlan(**root.checked(effect.saved))
-        with failure_is_not_applied(move.destination):
-            is_reachable = root.reaches(move.source)
-            if not (is_reachable and is_only_at(move.destination, move.source, move, effect)):
-                raise UndoConflict(
-                    f"Someone has changed {move.destination!r} or {move.source!r} since. "
-                    "Nothing was touched."
-                )
-            (root / move.destination).rename(root / move.source)
-        nodes.sync_folders(root / move.source, root / move.destination)
-        writing.remove_empty_folders(root, move.folders)
-
-    @move_file.check_undo
-    def find_moved_back(effect: Effect) -> None:
-        move = to_check(effect)
-        if is_settled(effect):
-            confirm(move.source, move.destination, move, effect)
+    def plan_move_back(plan: Plan) -> None:
+        move, disk = _MovePlan(**root.checked(plan.effect.saved)), plan.disk
+        ends = move.source, move.destination
+        within = [each[:-1] for each in plan.kept if each.startswith(f"{move.destination}/")]
+        if within or any(map(plan.keeps, ends)):  # It is one rename, so all of it stays.
+            for name in (*ends, *within):
+                plan.say(name, "kept", ASKED)
             return
-        if is_only_at(move.destination, move.source, move, effect):
-            raise NotApplied("The undo did not finish.")
-        if not is_only_at(move.source, move.destination, move, effect):
-            raise writing.cannot_tell(move.source)
-        writing.remove_empty_folders(root, move.folders)
+        with failure_is_not_applied(move.destination):
+            is_due = is_only_at(move.destination, move.source, move, plan.effect, disk)
+            is_back = plan.resumed and is_only_at(*ends, move, plan.effect, disk)
+            held = [disk.source(each) for each in disk.walk(root / move.destination)]
+        if not (is_back or (is_due and disk.reaches(root, move.source))):
+            is_taken = disk.kind(root / move.source) or not disk.reaches(root, move.source)
+            plan.obstacles[move.source if is_taken else move.destination] = CHANGED
+        elif in_use.databases([each for each in held if isinstance(each, Path)], disk.stopped):
+            plan.obstacles[move.destination] = in_use.DATABASE
+        plan.say(move.source, "restored")
+        plan.say(move.destination, "removed")
+        plan.steps.append(_MoveBack(root, move, disk, is_needed=is_due))
 
+    def confirm_moved_back(effect: Effect) -> None:
+        move = to_check(effect)
+        confirm(move.source, move.destination, move, effect)
+
+    attach_undo(move_file, plan_move_back, confirm_moved_back)
     return move_file

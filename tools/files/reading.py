@@ -1,9 +1,11 @@
 """The tools that only look. What they return is bounded, and says so where it is cut."""
 
 import io
+import math
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+import re
+import time
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
@@ -11,7 +13,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ledger import Effect, NotApplied, Tool, tool
+from ledger import Effect, NotApplied, Tool, quote, tool
+from ledger.secret_files import HIDDEN, is_secret_file
 from ledger.tools.files import nodes, text
 from ledger.tools.files.root import Root, StoreFiles, failure_is_not_applied
 from ledger.tools.files.walk import Walker
@@ -20,6 +23,7 @@ MAX_READ_CHARS = 200_000
 MAX_LISTED = 1000
 MAX_MATCHES = 200
 MAX_MATCH_CHARS = 300
+MAX_REGEX_SECONDS = 20
 MAX_SEARCHED_BYTES = 16 * 2**20
 
 
@@ -35,14 +39,21 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
                     yield name, found
 
     @tool(read_only=True, target=place)
-    def read_file(path: str, effect: Effect, line: Annotated[int, Field(ge=1)] = 1) -> str:
-        """Read a UTF-8 text file, from that line on. A long one is cut, and says where to go on."""
+    def read_file(
+        path: str,
+        effect: Effect,
+        line: Annotated[int, Field(ge=1)] = 1,
+        last_line: Annotated[int, Field(ge=1)] | None = None,
+    ) -> str:
+        """Read a UTF-8 text file, or a range of its lines. A long one is cut, and says where."""
+        if last_line is not None and last_line < line:
+            raise NotApplied(f"last_line is {last_line}, which comes before line {line}.")
         file = root / root.locate(path, effect)
         with failure_is_not_applied(path):
             if (kind := nodes.kind_of(file.lstat())) != "file":
                 raise NotApplied(f"{path!r} is not a file: it is a {kind}. Try list_files.")
             try:
-                page = _read_page(file, line)
+                page = _read_page(file, line, last_line or math.inf)
             except UnicodeDecodeError:
                 raise text.not_text(path) from None
         if "\0" in page:
@@ -51,7 +62,7 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
             raise NotApplied(f"{path!r} ends before line {line}.")
         return page
 
-    @tool(read_only=True, target=place)
+    @tool(read_only=True, target=place, as_text=_as_lines)
     def list_files(effect: Effect, path: str = ".", glob: str = "*") -> list[str]:
         """List what is under a folder, fits the glob (such as *.py) and is not ignored by Git."""
         names = (
@@ -60,16 +71,17 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
         )
         return _bounded(names, MAX_LISTED)
 
-    @tool(read_only=True, target=place)
+    @tool(read_only=True, target=place, as_text=_as_lines)
     def search_files(
         query: Annotated[str, Field(min_length=1)],
         effect: Effect,
         path: str = ".",
         glob: str = "*",
         ignore_case: bool = False,
+        regex: bool = False,
     ) -> list[str]:
-        """Find lines with this literal text, as file:line:text, in what list_files lists."""
-        fold = str.casefold if ignore_case else str
+        """Find lines with this text or regex, as file:line:text, in what list_files lists."""
+        locate = (_regex_finder if regex else _text_finder)(query, ignore_case)
 
         def matches() -> Iterator[str]:
             for name, found in find(path, glob, effect):
@@ -78,16 +90,51 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
                 if found.st_size > MAX_SEARCHED_BYTES:
                     yield f"[{name} was not searched: it is over {MAX_SEARCHED_BYTES >> 20} MiB.]"
                     continue
-                with suppress(OSError, NotApplied):  # Unreadable, or not text.
+                try:
                     content = text.decode(nodes.read_bytes(root / name), name)
-                    lines = io.StringIO(content.removeprefix(text.BOM), newline=None)
-                    for number, line in enumerate(lines, 1):
-                        if (at := fold(line).find(fold(query))) >= 0:
-                            yield f"{name}:{number}:{_around(line.removesuffix(chr(10)), at)}"
+                except (OSError, NotApplied):  # Unreadable, or not text.
+                    continue
+                lines = io.StringIO(content.removeprefix(text.BOM), newline=None)
+                for number, line in enumerate(lines, 1):
+                    if (at := locate(line)) >= 0:
+                        shown = _around(line.removesuffix("\n"), at)
+                        yield f"{name}:{number}:{HIDDEN if is_secret_file(name) else shown}"
 
         return _bounded(matches(), MAX_MATCHES)
 
     return [read_file, list_files, search_files]
+
+
+def _as_lines(found: list[str]) -> str:
+    return "\n".join(each if "\n" not in each else quote(each, None) for each in found) or "None."
+
+
+def _text_finder(query: str, ignore_case: bool) -> Callable[[str], int]:
+    fold = str.casefold if ignore_case else str
+    return lambda line: fold(line).find(fold(query))
+
+
+def _regex_finder(query: str, ignore_case: bool) -> Callable[[str], int]:
+    import regex  # Unlike `re`, it can give up on a pattern that would take for ever.
+
+    if re.search(r"\{\d{4,}", query) or len(query) > 2000:
+        raise NotApplied("That regex is too large. Repeat under 1,000 times, in 2,000 characters.")
+    try:
+        pattern = regex.compile(query, regex.IGNORECASE if ignore_case else 0)
+    except (regex.error, RecursionError) as error:
+        raise NotApplied(f"That is not a regex: {error}. Mend it, or search for text.") from None
+    deadline = time.monotonic() + MAX_REGEX_SECONDS
+
+    def locate(line: str) -> int:
+        try:
+            found = pattern.search(line, timeout=max(deadline - time.monotonic(), 0))
+        except TimeoutError:
+            raise NotApplied(
+                "The search took too long. Simplify the regex, or give a path."
+            ) from None
+        return found.start() if found else -1
+
+    return locate
 
 
 def _fits(name: str, glob: str) -> bool:
@@ -110,11 +157,11 @@ def _bounded(lines: Iterator[str], most: int) -> list[str]:
     return shown
 
 
-def _read_page(path: Path, first: int) -> str:
+def _read_page(path: Path, first: int, last: float) -> str:
     page: list[str] = []
     number, room = 1, MAX_READ_CHARS
     with io.TextIOWrapper(nodes.open_file(path), "utf-8-sig", newline="") as file:
-        while piece := file.readline(MAX_READ_CHARS + 1):
+        while number <= last and (piece := file.readline(MAX_READ_CHARS + 1)):
             if number >= first:
                 if len(piece) > room and page:
                     return "".join(page) + f"[Cut here. Read on with line={number}.]"

@@ -21,7 +21,7 @@ class StoreFiles:
     """The ledger's own files. They must not even be opened: closing one drops SQLite's locks."""
 
     def __init__(self, effect: Effect) -> None:
-        self._file = (effect.store_file or "").casefold()
+        self._path, self._file = Path(effect.store_file or ""), (effect.store_file or "").casefold()
         suffixes = ("", "-wal", "-shm") if effect.store_file else ()
         self._paths = [Path(f"{effect.store_file}{suffix}") for suffix in suffixes]
         self._inodes = self._find_inodes()
@@ -44,6 +44,10 @@ class StoreFiles:
 
     def is_within(self, folder: str) -> bool:
         return self._file.startswith(f"{folder.casefold()}/")
+
+    def paths_within(self, folder: Path) -> list[Path]:
+        beside = self._path.parent.iterdir() if self.is_within(str(folder)) else ()
+        return [each for each in beside if self.owns(str(each), None)]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import re
 
 from ledger import NotApplied
+from ledger.secret_files import is_secret_file
+from ledger.tools.files import nearest
 
 BOM = "\ufeff"
 _LINE_END = r"(?:\r\n|(?<!\r)\n|\r(?!\n))"
@@ -33,15 +35,15 @@ def replace_once(text: str, old: str, new: str, name: str) -> str:
         raise NotApplied("`old` is empty. Give the text to replace, or write the whole file.")
     pattern = re.compile(_LINE_END.join(map(re.escape, re.split(_LINE_END, old))))
     if not (match := pattern.search(text)):
-        raise NotApplied(f"`old` is not in {name!r}. Read the file, and copy the text exactly.")
+        help = nearest.hint("" if is_secret_file(name) else text, old)
+        raise NotApplied(f"`old` is not in {name!r}. {help}")
     if pattern.search(text, match.start() + 1):
         raise NotApplied(
             f"`old` is in {name!r} more than once. Include more of the text around it."
         )
 
     line_end = re.compile(_LINE_END)
-    nearest = line_end.search(text, match.start()) or line_end.search(text)
-    if nearest:
+    if usual := line_end.search(text, match.start()) or line_end.search(text):
         endings = iter(line_end.findall(match[0]))
-        new = line_end.sub(lambda _: next(endings, nearest[0]), new)
+        new = line_end.sub(lambda _: next(endings, usual[0]), new)
     return bom + text[: match.start()] + new + text[match.end() :]

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -88,6 +88,30 @@ class Walker:
                 except OSError:
                     found = None
             yield name, found
+
+    def hider(self, start: str = ".") -> Callable[[str, bool], str | None]:
+        """A function that gives the ignored path which a name is, or is in, below `start`.
+
+        It takes the name and whether that is a folder. It reads each `.gitignore` only once.
+        """
+
+        @cache
+        def rules_in(folder: str) -> _Rules:
+            outer = rules_in(folder.rpartition("/")[0]) if folder else self._rules
+            if folder == start and outer.ignores(folder, True):  # It was asked for by name.
+                outer = self._rules
+            return outer.inside(str(self._root / folder), f"{folder}/" if folder else "")
+
+        def hidden_by(name: str, is_folder: bool) -> str | None:
+            folder, _, last = name.rpartition("/")
+            if name == start:
+                return None
+            if above := folder and of_folder(folder):
+                return above
+            return name if last == ".git" or rules_in(folder).ignores(name, is_folder) else None
+
+        of_folder = cache(lambda name: hidden_by(name, True))
+        return hidden_by
 
     def _list(
         self, prefix: str, rules: _Rules, store: StoreFiles

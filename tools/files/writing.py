@@ -11,10 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 from ledger import Effect, InDoubt, NotApplied, Tool, tool
-from ledger.tools.files import nodes, text
+from ledger.tools.files import in_use, nodes, text
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.patch import Patch, PathChange
 from ledger.tools.files.root import Root, StoreFiles, failure_is_not_applied, lstat
+from ledger.tools.files.undoing import attach_undo
 from ledger.tools.kit import failure_is_doubt, is_settled
 
 MAX_ENTRIES = 100_000
@@ -30,6 +31,10 @@ def planned_name(root: Root, path: str, effect: Effect, *, follow: bool = True) 
 
 def changed_meanwhile(name: str) -> NotApplied:
     return NotApplied(f"Someone changed {name!r} at the same moment. Look again, then call again.")
+
+
+def changed_since_undo(name: str) -> NotApplied:
+    return NotApplied(f"Someone has changed {name!r} since the undo. Nothing was touched.")
 
 
 def cannot_tell(name: str) -> InDoubt:
@@ -87,8 +92,11 @@ def writing_tools(root: Root, max_saved_bytes: int) -> list[Tool]:
     write_file.check(writer.check_put)
     edit_file.check(writer.check_put)
     for each in (write_file, edit_file, delete_file):
-        each.undo(lambda effect: Patch.from_json(root, effect.saved).undo(effect))
-        each.check_undo(lambda effect: writer.patch_to_check(effect).check_undo(effect))
+        attach_undo(
+            each,
+            lambda plan: Patch.from_json(root, plan.effect.saved).plan(plan),
+            lambda effect: writer.patch_to_check(effect).confirm("before"),
+        )
     return [write_file, edit_file, delete_file]
 
 
@@ -120,6 +128,14 @@ class _FileWriter:
                 "for an undo, so it was left as it is. Move it aside, or raise max_saved_bytes."
             )
 
+    def _check_redo(self, effect: Effect, found: dict[str, Node | None]) -> None:
+        """A redo must find what the first call found, or it would overwrite someone's work."""
+        if (original := effect.original) and original.saved:
+            then = Patch.from_json(self.root, original.saved).changes
+            for name, node in found.items():
+                if name not in then or then[name].before != node:
+                    raise changed_since_undo(name)
+
     # Writing and editing. The patch holds the new folders, outermost first, and then the file.
 
     def plan_put(self, path: str, effect: Effect, compose: Compose) -> dict[str, Any]:
@@ -134,6 +150,8 @@ class _FileWriter:
                 if not os.access(file, os.W_OK):
                     raise NotApplied(f"{path!r} is read-only.")
                 before = Node.of(file, found, old := nodes.read_bytes(file))
+                in_use.refuse_databases([file])
+            self._check_redo(effect, {name: before})
             new = compose(old)
             folders = self.root.missing_folders(name)
             like = before or Node("file", nodes.new_file_mode())
@@ -201,6 +219,8 @@ class _FileWriter:
                 if data is not None:
                     effect.put_blob(data)
                 changes[self.root.name_of(each)] = PathChange(Node.of(each, found, data), None)
+            in_use.refuse_databases(each for each, _ in entries)
+        self._check_redo(effect, {name: change.before for name, change in changes.items()})
         return Patch(self.root, changes).as_json()
 
     def _is_whole(self, patch: Patch, name: str) -> bool:

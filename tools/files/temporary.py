@@ -1,0 +1,21 @@
+"""A private folder that lasts as long as its owner."""
+
+import os
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+from ledger.tools.files import nodes
+
+
+def folder_of(owner: object) -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="ledger-")).resolve()
+    weakref.finalize(owner, _remove, folder, os.getpid())
+    return folder
+
+
+def _remove(folder: Path, maker: int) -> None:
+    if os.getpid() == maker:  # A forked child must leave it to the parent.
+        with suppress(OSError):
+            nodes.remove(folder)
