@@ -2,36 +2,37 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from ledger import InvalidTool
+from ledger.tools.files.comparing import comparing_tool
 from ledger.tools.files.moving import moving_tool
 from ledger.tools.files.reading import reading_tools
 from ledger.tools.files.root import Root
 from ledger.tools.files.walk import Walker
 from ledger.tools.files.writing import writing_tools
 from ledger.tools.kit import Kit, check_positive, given_destination
-from ledger.tools.shell.baseline import Baseline
-from ledger.tools.shell.tool import shell_tool
 
 
 class Workspace(Kit):
     """Tools that read and change the files under `root`, with an exact undo.
 
     Args:
-        shell: Add `shell(command)`. It is not a sandbox: a command can do all that this process
-            can. Other runs of the store wait for it, but any other change under the root while it
-            runs counts as the command's.
+        shell: Add `shell(command)`, and tools for commands that run on. Other runs of the store
+            wait for a command, but a file that anyone changes while it runs counts as its change.
+        sandbox: Confine commands with bubblewrap, which must be installed. Without it, a command
+            can do all that this process can.
         destination: The folder's name in the log, by default its real path. After a move, give the
             old one, and its effects are delivered and undone here.
         confined: Vouches that a command changes nothing that matters but the captured files.
-            Without that, its undo leaves it `partly_undone` and flagged.
+            Without that or a sandbox, an unknown program leaves it `partly_undone` and flagged.
         timeout: Seconds after which a command's process group is killed.
-        env: The whole environment of commands. By default, this process's.
+        env: The whole environment of commands. By default, this process's without its secrets.
+        pass_env: The names of secret variables to pass on all the same. `*` matches any text.
         max_saved_bytes: The most file contents that one call may keep in the log. A write or delete
             that needs more is refused. A command's undo leaves what did not fit.
-        max_baseline_bytes: The most that the shell keeps of the workspace, in a temporary file.
+        max_baseline_bytes: The most that the shell keeps of the workspace, in the user's cache.
     """
 
     def __init__(
@@ -39,10 +40,12 @@ class Workspace(Kit):
         root: str | os.PathLike[str],
         shell: bool = False,
         *,
+        sandbox: bool = False,
         destination: str | os.PathLike[str] | None = None,
         confined: Callable[[str], bool] | None = None,
         timeout: float = 120,
         env: Mapping[str, str] | None = None,
+        pass_env: Collection[str] = (),
         max_saved_bytes: int = 64 * 2**20,
         max_baseline_bytes: int = 2**30,
     ) -> None:
@@ -53,6 +56,10 @@ class Workspace(Kit):
             raise InvalidTool(f"There is no folder {self.root}. Create it, or check the path.")
         if confined is not None and not (shell and callable(confined)):
             raise InvalidTool("confined= takes a function of the command, and needs shell=True.")
+        if sandbox and not shell:
+            raise InvalidTool("sandbox=True confines commands, so it needs shell=True.")
+        if isinstance(pass_env, str) or (pass_env and env is not None):
+            raise InvalidTool("pass_env= takes a list of names, and is not needed with env=.")
         check_positive(timeout=timeout, max_baseline_bytes=max_baseline_bytes)
         check_positive(512 * 2**20, max_saved_bytes=max_saved_bytes)
 
@@ -61,10 +68,23 @@ class Workspace(Kit):
         walker = Walker(top)
         tools = [
             *reading_tools(top, walker),
+            comparing_tool(top),
             *writing_tools(top, max_saved_bytes),
             moving_tool(top, walker),
         ]
-        if shell:
+        if shell:  # Its parser takes a while to import.
+            from ledger.tools.shell.background import background_tools
+            from ledger.tools.shell.baseline.baseline import Baseline
+            from ledger.tools.shell.process import Launcher, why_no_sandbox
+            from ledger.tools.shell.sandbox import Sandbox
+            from ledger.tools.shell.tool import Shell, shell_tool
+
+            if sandbox and (why := why_no_sandbox()):
+                raise InvalidTool(f"There can be no sandbox, since {why}.")
             baseline = Baseline(top, walker, max_saved_bytes, max_baseline_bytes)
-            tools.append(shell_tool(top, baseline, confined=confined, timeout=timeout, env=env))
+            launcher = Launcher(
+                self.root, env, [*pass_env], Sandbox(self.root) if sandbox else None
+            )
+            commands = Shell(top, baseline, launcher, confined, timeout, max_saved_bytes)
+            tools += [shell_tool(commands), *background_tools(commands)]
         self.tools = [each.replace(destination=self.destination) for each in tools]

@@ -27,5 +27,19 @@ def git(folder, *args):
     return subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True).stdout
 
 
+def git_state(root):
+    """All that a person would notice of a repository, and its files without Git's own."""
+    asked = (
+        "status --branch --porcelain=v2 --untracked-files=all --ignored",
+        "status",  # Only this form tells of a merge or a rebase that is under way.
+        "for-each-ref refs/heads refs/tags refs/notes",
+        "ls-files --stage -v",
+        "stash list --format=%H:%gs",
+        "config --local --list",
+    )
+    files = {name: each for name, each in tree(root).items() if ".git" not in name.split("/")}
+    return {each: git(root, *each.split()).decode(errors="replace") for each in asked} | files
+
+
 def workspace_tool(root, name):
     return Workspace(root, shell=True, confined=lambda command: True)[name]

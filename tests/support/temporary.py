@@ -29,4 +29,5 @@ def folder_for_all():
     with tempfile.TemporaryDirectory(prefix="ledger-tests-", dir=parent) as folder:
         Path(folder).chmod(0o1777)
         os.environ[FOLDER] = os.environ["TMPDIR"] = tempfile.tempdir = folder
+        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"  # For the shell's baselines.
         yield

@@ -1,16 +1,62 @@
 """The ledger's own contract is tested elsewhere. Here the store is always a SQLite file."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger, Settings
 from ledger.tools import Workspace
 from tests.support.folders import git
+from tests.support.shop import gist
 
 
 @pytest.fixture(autouse=True)
 def no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(autouse=True)
+def _plain_git(monkeypatch):
+    """Commands get none of the developer's own settings for Git."""
+    for who in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{who}_NAME", "Test")
+        monkeypatch.setenv(f"GIT_{who}_EMAIL", "test@example.com")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", "/dev/null")
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_EDITOR", "true")
+
+
+@pytest.fixture
+def sh(call):
+    """Runs a command that must succeed, and returns its effect."""
+
+    def run(command, **more):
+        outcome = call("shell", command=command, **more)
+        assert outcome.unwrap()["exit_code"] == 0, outcome.result["output"]
+        return outcome.effect
+
+    return run
+
+
+@pytest.fixture
+def during(sh, tmp_path):
+    """Runs a command that waits, half way, for `meanwhile` to be called."""
+
+    def run(first, meanwhile, then="true"):
+        for name in ("started", "go"):
+            os.mkfifo(tmp_path / name)
+        with ThreadPoolExecutor(1) as pool:
+            ran = pool.submit(sh, f"{first}; cat {tmp_path}/started {tmp_path}/go; {then}")
+            (tmp_path / "started").write_text("")
+            try:
+                meanwhile()
+            finally:
+                (tmp_path / "go").write_text("")
+            return ran.result()
+
+    return run
 
 
 @pytest.fixture
@@ -33,7 +79,15 @@ def call(run):
 
 @pytest.fixture
 def back(run):
-    return lambda: run.backtrack("start", reason="")
+    """Backtracks to the start, and checks that its preview was right."""
+
+    def backtrack(**options):
+        foreseen = run.backtrack("start", reason="", dry_run=True, **options)
+        report = run.backtrack("start", reason="", **options)
+        assert foreseen.assumed or gist(foreseen) == gist(report)
+        return report
+
+    return backtrack
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ import pytest
 from ledger import Ledger, StoreError
 from ledger.testing import Kill, assert_survives_kills
 from ledger.tools import Workspace
+from ledger.tools.shell.baseline import sorting
 from tests.support import processes
 from tests.support.folders import tree
 from tests.support.shop import eventually, statuses
@@ -49,6 +50,12 @@ def test_commands_are_undone_in_order_with_the_edits_around_them(root, shell, ca
         "echo '*.py' >> .gitignore",
         "rm .gitignore",
         "echo changed > vendor/lib.py",
+        "echo x > debug.log; echo y > build/out.o",
+        "mv build saved",
+        "tar cf all.tar build && rm -r build",
+        "cp -p a.txt t && printf 'eno.owt.' > a.txt && touch -r t a.txt && rm t",
+        "ln a.txt twin && echo more >> twin",
+        "rm -r src && mkdir -p src/deep && echo new > src/deep/c.py",
     ],
 )
 def test_what_a_command_changed_is_restored(root, shell, back, command):
@@ -81,16 +88,11 @@ def test_what_was_deleted_gets_back_its_acl_and_attributes(root, shell, call, ba
 
 def test_a_command_that_nobody_vouches_for_stays_flagged(root, shell, back):
     before = tree(root)
-    shell("echo curl > a.txt")
-    shell("echo 1 >> a.txt")
+    shell("sh run.sh curl > a.txt")
+    shell("sh run.sh >> a.txt")
     shell("echo curl >> a.txt")
+    shell("sh run.sh curl >> a.txt")
     assert (statuses(back().flagged), tree(root)) == (["partly_undone"] * 2, before)
-
-
-def test_ignored_files_are_not_captured(root, shell, back):
-    assert shell("echo x > debug.log; echo y > build/out.o")["changed"] == []
-    back()
-    assert (root / "debug.log").exists()
 
 
 @pytest.mark.parametrize(
@@ -102,13 +104,16 @@ def test_ignored_files_are_not_captured(root, shell, back):
         ("tar cf all.tar build && rm build/*", "all.tar"),
         ("mv vendor moved", "moved/.git"),
         ("mv ../outside in", "in"),
-        ("printf 'eno.owt.' > ../t && touch -r a.txt ../t && cp -p ../t a.txt", "a.txt"),
+        ("mv ../outside a.txt", "a.txt"),
         ("git init -q --template= fresh", "fresh/.git"),
     ],
 )
-def test_an_undo_never_removes_what_may_be_the_only_copy(root, shell, back, command, survivor):
+def test_an_undo_never_removes_what_may_be_the_only_copy(
+    root, shell, back, command, survivor, monkeypatch
+):
+    monkeypatch.setattr(sorting, "MAX_IGNORED_FILES", 0)
     (root.parent / "outside").write_text("precious")
-    shell("true")
+    os.utime(root.parent / "outside", (1e9, 1e9))
     shell(command)
     (flagged,) = back().flagged
     assert (flagged.status, (root / survivor).exists()) == ("partly_undone", True)
@@ -134,7 +139,7 @@ def test_a_moved_repository_is_left_whole(root, shell, back):
 
 @pytest.mark.parametrize(("command", "name"), [("echo x > my.log", "my.log"), ("chmod 700 .", ".")])
 def test_known_damage_to_what_is_not_captured_is_flagged(root, shell, back, command, name):
-    (root / "my.log").write_text("a person's work")
+    (root / "my.log").write_text("a person's work" * 100_000)
     shell(command)
     (flagged,) = back().flagged
     assert repr(name) in flagged.error
@@ -249,7 +254,7 @@ def unvouched_shell(root):
 def test_a_command_that_nobody_vouches_for_survives_kills_too(root):
     assert_survives_kills(
         partial(unvouched_shell, root),
-        {"command": "echo x >> a.txt"},
+        {"command": "sh run.sh >> a.txt"},
         observe=partial(tree, root),
         doubts=[Kill.BEFORE, Kill.AFTER],
         undone="partly_undone",

@@ -1,90 +1,91 @@
-"""Comparing the scans around a command: what an undo can take back, and what it must leave."""
+"""What a command changed, as the log keeps it, and the plan that takes it back."""
 
-from collections.abc import Callable
-from pathlib import Path
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from ledger.tools.files import nodes
-from ledger.tools.files.nodes import Node
-from ledger.tools.files.patch import Patch, PathChange
-from ledger.tools.files.root import Root, lstat
-from ledger.tools.shell.baseline import Scan, signature_of, tick_of
+from ledger import Effect, UndoChange
+from ledger.log.changes import Action
+from ledger.tools.files.in_use import is_log
+from ledger.tools.files.patch import Patch
+from ledger.tools.files.root import Root
+from ledger.tools.files.undoing import Plan
+from ledger.tools.git.change import GitChange
+from ledger.tools.git.state import names_of
+from ledger.tools.git.undoing import plan_git
+from ledger.tools.kit import read_capture
 
-
-def capture(
-    root: Root, before: Scan, after: Scan, started_ns: int, save: Callable[[str, Node], bool]
-) -> tuple[Patch, list[str]]:
-    """The patch, and what the command is known to have changed that the patch does not take back.
-
-    `save` puts a file's contents in the log, and says whether it could.
-    """
-    changes = _differences(root, before, after)
-    lost = [name for name in before.ignored if _is_damaged(root, name, before, after)]
-    for name, (old, _) in sorted(changes.items(), key=lambda each: _size(each[1].before)):
-        if old and (old.kind == "special" or (old.kind == "file" and not save(name, old))):
-            lost.append(name)
-            del changes[name]
-
-    # An undo must never remove what may be the only copy of something that was there before.
-    recoverable = {seen.node.digest for name, seen in before.seen.items() if name not in lost}
-
-    def may_be_only_copy(name: str, old: Node | None, new: Node | None) -> bool:
-        if new is None or new.kind == "folder" or (new.digest and new.digest in recoverable):
-            return False
-        if lost and old is None:  # It may be what was lost, renamed or packed.
-            return True
-        mtime = after.seen[name].mtime if name in after.seen else started_ns + 1
-        is_old = mtime + tick_of(mtime) <= started_ns  # It came from a path that is not scanned.
-        # No scan can tell where new contents came from, so they go only if the log has them.
-        return new.kind == "file" and (is_old or not save(name, new))
-
-    appeared = after.ignored.keys() - before.ignored.keys()
-    repositories = [name for name in appeared if Path(name).name == ".git"]
-    repository_folders = tuple(name.removesuffix(".git") for name in repositories if name != ".git")
-    for name in [name for name in changes if f"{name}/".startswith(repository_folders)]:
-        del changes[name]  # Taking its files from a new repository would leave half of one.
-    by_size = sorted(changes, key=lambda name: _size(changes[name].after))
-    spared = [name for name in by_size if may_be_only_copy(name, *changes[name])]
-    for name in spared:
-        del changes[name]
-    return Patch(root, changes), sorted({*lost, *spared, *repositories})
+MAX_TARGETS = 1000
+NOT_CAPTURED = "it was not captured"
 
 
-def _is_damaged(root: Root, name: str, before: Scan, after: Scan) -> bool:
-    """Whether something that is not captured has gone, been rewritten or lost what it held."""
-    if name in after.ignored:
-        return not before.ignored[name] <= after.ignored[name]
-    is_there = root.reaches(name) and lstat(root / name)
-    return not (is_there and before.ignored[name] <= signature_of(root / name))
+@dataclass
+class Capture:
+    """`notes` are what every undo of it must say: what stays, and what else the command did."""
 
+    patch: Patch
+    git: list[GitChange] = field(default_factory=list)
+    notes: list[UndoChange] = field(default_factory=list)
 
-def _size(node: Node | None) -> int:
-    return node.size if node else 0
+    @classmethod
+    def of(cls, effect: Effect, root: Root) -> Self:
+        saved = read_capture(effect)
+        if "notes" not in saved:  # Format 1 knew only what was left, and who was vouched for.
+            saved["notes"] = [(name, "left", NOT_CAPTURED) for name in saved["left"]]
+            if not (effect.saved or {}).get("confined"):
+                saved["notes"].append(("the command", "unknown", ""))
+        git = [GitChange(**each) for each in saved.get("git", ())]
+        return cls(Patch.from_json(root, saved), git, list(map(UndoChange._make, saved["notes"])))
 
+    def log(self, effect: Effect) -> str:
+        """Give the effect its targets, and return the digest of a blob that holds the capture."""
+        root, names = self.patch.root, self.changed()
+        for each in self.git:
+            names += names_of(root.path, each.dot_git, each.index)
+            parts = each.labels(with_bookmarks=False)
+            names += [part.replace("../", "") for part in parts]
+        for name in dict.fromkeys(names) if len(names) <= MAX_TARGETS else ["."]:
+            effect.add_target(root.target(name))
+        more: dict[str, Any] = {"left": self.noted("left"), "notes": self.notes}
+        more["git"] = [vars(each) for each in self.git]
+        return effect.put_blob(json.dumps(self.patch.as_json() | more).encode())
 
-def _differences(root: Root, before: Scan, after: Scan) -> dict[str, PathChange]:
-    """A file that a change to `.gitignore` reveals or hides was not created or deleted by that."""
-    changes = {}
-    for name, seen in after.seen.items():
-        if (old := before.seen.get(name)) is None:
-            if not _is_hidden(name, before):
-                changes[name] = PathChange(None, seen.node)
-        elif old is not seen and not _is_same(root, name, old.node, seen.node):
-            changes[name] = PathChange(old.node, seen.node)
-    for name in before.seen.keys() - after.seen.keys():
-        node = before.seen[name].node
-        if not (_is_hidden(name, after) and root.reaches(name) and (found := lstat(root / name))):
-            changes[name] = PathChange(node, None)
-        elif not nodes.is_at(root / name, node):
-            changes[name] = PathChange(node, Node.of(root / name, found))
-    return changes
+    def note(self, names: Iterable[str], action: Action, why: str = "") -> None:
+        self.notes += [UndoChange(name, action, why) for name in names]
 
+    def noted(self, action: Action) -> list[str]:
+        return [each.name for each in self.notes if each.action == action]
 
-def _is_same(root: Root, name: str, old: Node, new: Node) -> bool:
-    was_read_once = bool(old.digest) != bool(new.digest)
-    return nodes.is_at(root / name, old) if was_read_once else old == new
+    def changed(self) -> list[str]:
+        """Without caches and logs."""
+        own = (name for name in self.patch.changes if self.patch.minor.get(name) != "kept")
+        return sorted({*own, *self.noted("left")})
 
+    def plan(self, plan: Plan) -> None:
+        self.patch.plan(plan)
+        for each in self.git:
+            plan_git(self.patch.root.path, each, plan)
+        for note in self.notes:
+            plan.say(*note)
 
-def _is_hidden(name: str, scan: Scan) -> bool:
-    while name and name not in scan.ignored:
-        name = name.rpartition("/")[0]
-    return bool(name)
+    def as_far_as_undone(self, effect: Effect) -> Self:
+        """The part that the effect's undo took back, without caches."""
+        taken = {
+            each.name for each in effect.undo_changes if each.action in ("restored", "removed")
+        }
+        wanted = set(self.changed())
+        changes = {
+            name: change
+            for name, change in self.patch.changes.items()
+            if (name in wanted or is_log(name)) and (name in taken or not effect.undo_changes)
+        }
+        logs: dict[str, Action] = dict.fromkeys(changes.keys() - wanted, "kept")
+        git = [each for each in self.git if not taken.isdisjoint(each.labels())]
+        return type(self)(replace(self.patch, changes=changes, minor=logs), git)
+
+    def reversed(self) -> Self:
+        return type(self)(self.patch.reversed(), [each.reversed() for each in self.git])
+
+    def digests(self) -> set[str]:
+        return self.patch.digests().union(*(each.digests() for each in self.git))

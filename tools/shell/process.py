@@ -2,13 +2,20 @@
 
 import os
 import selectors
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from ledger.tools.git import trace as git_trace
+from ledger.tools.shell.environment import without_secrets
+from ledger.tools.shell.sandbox import TRACE_FILE, Sandbox, why_unavailable
 
 KEPT_BYTES = 15_000
 """This much is kept of the start of the output, and as much of its end."""
@@ -17,8 +24,8 @@ KEPT_BYTES = 15_000
 # pipe that only we hold open, and kills the group if we die. The command's own input is empty.
 _WATCHED = """
 exec 3<&0 </dev/null
-( (read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & )
-exec /bin/sh -c "$1" sh 3<&-
+( (trap '' TERM; read -r _ <&3; kill -s KILL 0) >/dev/null 2>&1 & )
+exec "$@" 3<&-
 """
 
 
@@ -28,7 +35,7 @@ class Ended(NamedTuple):
     output: str
 
 
-class _Output:
+class Output:
     def __init__(self) -> None:
         self._head, self._tail, self._size = b"", b"", 0
 
@@ -44,28 +51,71 @@ class _Output:
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
-def start(command: str, folder: Path, env: Mapping[str, str] | None) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHED, "sh", command],
-        cwd=folder,
-        env=env,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
+@dataclass(frozen=True)
+class Launcher:
+    """How a workspace starts its commands. `env` is their whole environment, if one was given."""
+
+    root: Path
+    env: Mapping[str, str] | None
+    pass_env: Collection[str]
+    sandbox: Sandbox | None
+
+    @property
+    def shell(self) -> list[str]:
+        bash = shutil.which("bash")
+        return [bash, "--norc"] if bash else ["/bin/sh"]
+
+    def environment(self) -> dict[str, str]:
+        return without_secrets(self.pass_env) if self.env is None else dict(self.env)
+
+    def start(
+        self,
+        command: str,
+        *,
+        outside: bool = False,
+        protected: Iterable[Path] = (),
+        trace: str | None = None,
+    ) -> subprocess.Popen[bytes]:
+        """Git lists its doings in the file `trace`. A sandbox lets nothing `protected` change."""
+        env, words, inherited = self.environment(), [*self.shell, "-c", command], []
+        with ExitStack() as stack:
+            if self.sandbox and not outside:
+                prefix, descriptor = stack.enter_context(self.sandbox.prefix(env, protected, trace))
+                env, trace = self.sandbox.environment(env), trace and TRACE_FILE
+                words, inherited = prefix + words, [descriptor]
+            return subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHED, "sh", *words],
+                cwd=self.root,
+                env={**env, **(git_trace.environment(trace) if trace else {})},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+                pass_fds=inherited,
+            )
+
+
+def why_no_sandbox() -> str | None:
+    """One is tried out, since a container or a security policy may forbid it."""
+    if why := why_unavailable():
+        return why
+    with tempfile.TemporaryDirectory(prefix="ledger-") as folder:
+        root = Path(folder).resolve()
+        launcher = Launcher(root, {}, (), Sandbox(root))
+        ended = finish(launcher.start(":"), 30)
+    return None if ended.exit_code == 0 else f"bubblewrap may not run here ({ended.output.strip()})"
 
 
 def finish(process: subprocess.Popen[bytes], seconds: float) -> Ended:
     assert process.stdout is not None
-    output, deadline = _Output(), time.monotonic() + seconds
+    output, deadline = Output(), time.monotonic() + seconds
     with process, selectors.DefaultSelector() as selector:
         selector.register(pipe := process.stdout.fileno(), selectors.EVENT_READ)
 
         def read(wait: float) -> bool:
             chunk = os.read(pipe, 2**16) if selector.select(wait) else None
             if chunk == b"":  # It has closed its output, but may run on.
-                time.sleep(min(wait, 0.002))
+                time.sleep(min(wait, 0.001))
             output.add(chunk or b"")
             return bool(chunk)
 

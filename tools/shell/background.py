@@ -1,0 +1,201 @@
+"""Commands that run on, such as a development server. They end with this process at the latest."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ledger import Effect, NotApplied, PartlyApplied, Tool, UndoConflict, tool
+from ledger.tools.files.root import StoreFiles
+from ledger.tools.files.undoing import Plan, attach_undo
+from ledger.tools.shell.process import Output
+from ledger.tools.shell.reach.script import reach_of
+from ledger.tools.shell.tool import SANDBOXED, Command, Shell
+
+MAX_RUNNING = 16
+GRACE_SECONDS = 2
+"""A process that is asked to end has this long before it is killed."""
+
+
+class _Process:
+    """A thread reads its output as it comes, so that it never waits on a full pipe."""
+
+    def __init__(self, started: subprocess.Popen[bytes], run: str) -> None:
+        self.run, self.group = run, _Group.of(started.pid)
+        self._started, self._output, self._news = started, Output(), threading.Condition()
+        self.exit_code: int | None = None
+        threading.Thread(target=self._follow, daemon=True).start()
+
+    def _follow(self) -> None:
+        assert self._started.stdout is not None
+        with self._started:  # Leaving this closes its input, which kills the rest of its group.
+            while chunk := os.read(self._started.stdout.fileno(), 2**16):
+                with self._news:
+                    self._output.add(chunk)
+                    self._news.notify_all()
+            code = self._started.wait()
+        with self._news:
+            self.exit_code = code
+            self._news.notify_all()
+
+    def read(self, seconds: float, *, to_the_end: bool = False) -> str:
+        def is_ready() -> bool:
+            return self.exit_code is not None or (not to_the_end and bool(str(self._output)))
+
+        with self._news:
+            self._news.wait_for(is_ready, seconds)
+            text, self._output = str(self._output).removesuffix("\n"), Output()
+            state = "Still running" if self.exit_code is None else f"Exit code {self.exit_code}"
+        return f"{text}\n[{state}]".removeprefix("\n")
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Enough for any process of this machine to find it, and never another with its number."""
+
+    host: str
+    id: int
+    began: float
+
+    @classmethod
+    def of(cls, id: int) -> "_Group":
+        return cls(socket.gethostname(), id, _began(id) or 0)
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether it runs. If its leader has gone, the watcher that began with it shows it."""
+        import psutil
+
+        if (began := _began(self.id)) is not None and abs(began - self.began) > 0.005:
+            return False
+        for each in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                is_member = os.getpgid(each.pid) == self.id
+                if is_member and each.status() != psutil.STATUS_ZOMBIE:
+                    lateness = (_began(each.pid) or 0) - self.began
+                    if began is not None or -0.005 < lateness < 1:
+                        return True
+        return False
+
+    def carry_out(self) -> None:
+        for how in (signal.SIGTERM, signal.SIGKILL):
+            deadline = time.monotonic() + GRACE_SECONDS
+            if self.is_needed:
+                with suppress(ProcessLookupError):
+                    os.killpg(self.id, how)
+            while self.is_needed and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+    def pretend(self) -> None:
+        pass
+
+
+def _began(pid: int) -> float | None:
+    """Counted from the machine's start, so that setting the clock does not change it."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(pid).create_time() - psutil.boot_time()
+    return None
+
+
+def background_tools(shell: Shell) -> list[Tool]:
+    processes: dict[str, _Process] = {}
+    root, launcher = shell.root, shell.launcher
+
+    def start(command: str, effect: Effect, *, outside: bool) -> dict[str, Any]:
+        if sum(each.exit_code is None for each in list(processes.values())) >= MAX_RUNNING:
+            raise NotApplied(f"{MAX_RUNNING} processes are running already. Stop one first.")
+        reach = reach_of(command, root.path, launcher.environment())
+        try:
+            protected = StoreFiles(effect).paths_within(root.path)
+            started = launcher.start(command, outside=outside, protected=protected)
+        except (OSError, ValueError) as error:
+            raise NotApplied(f"The command could not be started: {error}.") from error
+        processes[effect.id] = process = _Process(started, effect.run)
+        notes = []
+        if outside or not (reach.only_reads or effect.saved["confined"]):
+            did = reach.outside if outside or not launcher.sandbox else {}
+            did = did or ({"outside=true": "let it leave the sandbox"} if outside else {})
+            notes = [[name, "outside", what] for name, what in did.items()]
+            # What it writes in the workspace is not captured, so even a sandbox vouches for little.
+            notes += [[name, "unknown", ""] for name in reach.unknown or command.split()[:1]]
+        return {"process": effect.id, "group": vars(process.group), "notes": notes}
+
+    def plain(command: Command, effect: Effect) -> dict[str, Any]:
+        return start(command, effect, outside=False)
+
+    def sandboxed(command: Command, effect: Effect, outside: bool = False) -> dict[str, Any]:
+        return start(command, effect, outside=outside)
+
+    start_process = tool(
+        sandboxed if launcher.sandbox else plain,
+        name="start_process",
+        description="Start a command that runs on, such as a server. A backtrack stops it, but "
+        "does not undo what it wrote."
+        + f"{SANDBOXED} Nothing can connect to a server in the sandbox."
+        * bool(launcher.sandbox),
+        repeatable=True,
+        lag=0,
+        as_text=lambda result: f"Started process {result['process']}. See read_process.",
+    )
+    start_process.prepare(shell.vouch)
+
+    def plan_stop(plan: Plan) -> None:
+        if not (isinstance(result := plan.effect.result, dict) and "group" in result):
+            raise UndoConflict("Which process it started was never logged. Stop it by hand.")
+        group = _Group(**result["group"])
+        if group.host != socket.gethostname() and result["process"] not in processes:
+            raise UndoConflict(f"It was started on {group.host}. Undo it there.")
+        if group.is_needed:
+            plan.say(f"process {result['process']}", "stopped")
+            plan.disk.stopped.add(group.id)
+            plan.steps.append(group)
+        for each in result["notes"]:
+            plan.say(*each)
+
+    attach_undo(start_process, plan_stop, lambda effect: None)
+
+    def find(process: str, effect: Effect) -> _Process:
+        if (found := processes.get(process)) is None or found.run != effect.run:
+            raise NotApplied(
+                f"This run has no process {process!r}. Give the id from start_process. A process "
+                "ends when the agent's program does, so after a restart, start it again."
+            )
+        return found
+
+    @tool(read_only=True, poll=1)
+    def read_process(
+        process: str, effect: Effect, wait: Annotated[float, Field(ge=0, le=60)] = 2
+    ) -> str:
+        """What a process has printed since it was last read. It waits `wait` seconds for some."""
+        return find(process, effect).read(wait)
+
+    @tool(repeatable=True, lag=0)
+    def stop_process(process: str, effect: Effect) -> str:
+        """Stop a process, and return the last of its output."""
+        (found := find(process, effect)).group.carry_out()
+        return found.read(GRACE_SECONDS, to_the_end=True)
+
+    @stop_process.prepare
+    def was_running(process: str, effect: Effect) -> bool:
+        return find(process, effect).exit_code is None
+
+    @stop_process.undo
+    def leave_stopped(process: str, effect: Effect) -> None:
+        if effect.saved and any(each.id == process for each in effect.since("start")):
+            effect.add_change(f"process {process}", "left", "it was not started again")
+            raise PartlyApplied(
+                reason=f"Process {process} stays stopped. Start it if it is needed."
+            )
+
+    stop_process.preview_undo(leave_stopped)
+    stop_process.check_undo(leave_stopped)
+    return [start_process, read_process, stop_process]
