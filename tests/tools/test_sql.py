@@ -14,7 +14,7 @@ from ledger.testing import assert_survives_kills, assert_undo_spares
 from ledger.tools import Database, Receipts
 from ledger.tools.sql.receipts import ReceiptTable
 from tests.support.databases import TABLES, create, credit_tool, database_tool, dump
-from tests.support.shop import statuses
+from tests.support.shop import gist, statuses
 
 
 @pytest.fixture(autouse=True)
@@ -373,3 +373,36 @@ def test_an_undo_in_another_session_sees_the_same_cells_and_no_hidden_cascade(
     call(tools["sql_update"], table="lines", where={"order": 1}, values={"item": "x"}).unwrap()
     zones.append("America/Lima")
     assert (back().flagged, dump(sql)) == ([], before)
+
+
+def test_a_preview_names_rows_sees_earlier_undos_and_writes_nothing(
+    database, where, sql, call, run
+):
+    sql("UPDATE orders SET cents = 7")
+    id = call("sql_insert", table="orders", values={"cents": 1}).unwrap()["rows"][0]["id"]
+    call("sql_update", table="orders", where={"id": id}, values={"cents": 2}).unwrap()
+    call("sql_update", table="orders", where={"id": 2}, values={"cents": 3}).unwrap()
+    run.call(credit_tool(where), {"code": "A", "cents": 5}).unwrap()
+    sql("UPDATE orders SET cents = 4 WHERE id = 2")
+    before = dump(sql), sql("SELECT * FROM ledger_receipts")
+    foreseen = run.backtrack("start", reason="", dry_run=True)
+    assert (dump(sql), sql("SELECT * FROM ledger_receipts")) == before
+    assert (len(foreseen.undone), len(foreseen.flagged), foreseen.assumed) == (3, 1, [])
+    assert foreseen.changes == [(f'orders {{"id": {id}}}', "removed", "")]
+    assert gist(foreseen) == gist(run.backtrack("start", reason=""))
+
+
+@pytest.mark.parametrize("commit", [sa.Connection.commit, lambda it: it.exec_driver_sql("COMMIT")])
+def test_an_undo_that_commits_by_itself_writes_nothing_in_a_preview(where, sql, run, commit):
+    receipts = Receipts(where)
+    nothing = receipts.tool(lambda connection: None, name="nothing")
+
+    @receipts.undo(nothing)
+    def wipe(connection):
+        connection.exec_driver_sql("UPDATE orders SET cents = 0")
+        commit(connection)
+
+    run.call(nothing, {}).unwrap()
+    before = dump(sql)
+    assert len(run.backtrack("start", reason="", dry_run=True).assumed) == 1
+    assert dump(sql) == before

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from ledger import Effect, InvalidTool, NotApplied, PartlyApplied, Tool, tool
 from ledger.tools.kit import Kit, read_capture
 from ledger.tools.sql import cells, changes
-from ledger.tools.sql.receipts import ReceiptTable
+from ledger.tools.sql.receipts import ReceiptTable, Work
 from ledger.tools.sql.table import OPERATORS, Row, UserTable
 from ledger.tools.sql.transactions import Source, transaction
 
@@ -124,7 +124,8 @@ class Database(Kit):
         for each in (sql_insert, sql_update, sql_delete):
             each.prepare(self._receipts.identify)
             each.check(self._check)
-            each.undo(self._undo)
+            each.undo(lambda effect: self._receipts.undo(effect, self._reverter(effect)))
+            each.preview_undo(self._preview_undo)
             each.check_undo(lambda effect: self._receipts.check(effect, effect.undo_key))
         return [sql_query, sql_insert, sql_update, sql_delete]
 
@@ -160,8 +161,10 @@ class Database(Kit):
     def _check(self, effect: Effect) -> dict[str, Any]:
         return self._report(effect, self._receipts.check(effect, effect.key))
 
-    def _undo(self, effect: Effect) -> None:
-        self._receipts.check_same(effect)
+    def _preview_undo(self, effect: Effect) -> None:
+        self._receipts.preview_undo(effect, self._reverter(effect))
+
+    def _reverter(self, effect: Effect) -> Work:
         saved = read_capture(effect)
 
         def work(connection: sa.Connection) -> None:
@@ -170,7 +173,14 @@ class Database(Kit):
             triggers = {*saved["triggers"], *table.catalog.triggers()}
             volatile = [column for each in triggers for column in self._vouched.get(each, ())]
             restored = changes.revert(table, saved["changes"], volatile)
+            for before, after in saved["changes"]:
+                row = changes.describe(table, before or after)
+                effect.add_change(
+                    row, "left" if not restored else "restored" if before else "removed"
+                )
             if unknown := sorted(triggers - self._vouched.keys()):
+                for each in unknown:
+                    effect.add_change(f"the trigger {each}", "unknown")
                 raise PartlyApplied(
                     reason=f"The rows were put back. What the triggers ({', '.join(unknown)}) did "
                     "cannot be known."
@@ -180,4 +190,4 @@ class Database(Kit):
                     reason="The database did not keep the rows as they were put back."
                 )
 
-        self._receipts.once(effect.undo_key, work)
+        return work

@@ -64,14 +64,20 @@ class Receipts:
         return declare if function is None else declare(function)
 
     def undo(self, of: Tool) -> Callable[[F], F]:
-        """Like `@tool.undo`, for a tool of `Receipts`. It has a receipt and a check of its own."""
+        """Like `@tool.undo`, for a tool of `Receipts`. It has a receipt and a check of its own.
+
+        A preview runs it too, in a transaction that is rolled back.
+        """
 
         def body(call: Callable[..., Any], effect: Effect) -> Any:
-            self._table.check_same(effect)
-            return self._table.once(effect.undo_key, lambda connection: call(connection=connection))
+            return self._table.undo(effect, lambda connection: call(connection=connection))
+
+        def preview(call: Callable[..., Any], effect: Effect) -> None:
+            self._table.preview_undo(effect, lambda connection: call(connection=connection))
 
         def declare(function: F) -> F:
             of.undo(wrap_function(function, body, "connection"))
+            of.preview_undo(wrap_function(function, preview, "connection"))
             of.check_undo(lambda effect: self._table.check(effect, effect.undo_key))
             return function
 

@@ -14,6 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, UndoConflict
 from ledger.tools.kit import failure_is_doubt, given_destination
 from ledger.tools.sql.identity import destination_of, short_name
+from ledger.tools.sql.rehearsal import Rehearsal
 from ledger.tools.sql.transactions import Source, engine_for, reason_of, transaction
 
 Work = Callable[[sa.Connection], Any]
@@ -59,12 +60,12 @@ class ReceiptTable:
                 id = _claim(connection, _IDENTITY, new := secrets.token_hex(8), at=None) or new
         return f"{self.name} (id {id})"
 
-    def check_same(self, effect: Effect) -> None:
+    def check_same(self, effect: Effect, connection: sa.Connection | None = None) -> None:
         """Refuse any database but the effect's. It has no receipt, and may have a similar row."""
         name, _, id = str(effect.saved).rpartition(" (id ")
         # A copy has the same id, so for an effect with no destination the name must match too.
         is_named = effect.destination is not None or name in (self.name, self.given_name)
-        if not is_named or id != f"{self._look_up(_IDENTITY)})":
+        if not is_named or id != f"{self._look_up(_IDENTITY, connection)})":
             raise UndoConflict(f"It was made in another database, {effect.saved}. Connect to that.")
 
     def check(self, effect: Effect, key: str) -> Any:
@@ -99,10 +100,22 @@ class ReceiptTable:
             outcome = _claim(connection, key, _BARRED) or _BARRED
         return _replay(outcome)
 
-    def _look_up(self, key: str) -> str | None:
-        with transaction(self.engine, read_only=True) as connection:
-            exists = sa.inspect(connection).has_table(_receipts.name)
-            return _read(connection, key) if exists else None
+    def undo(self, effect: Effect, work: Work) -> Any:
+        self.check_same(effect)
+        return self.once(effect.undo_key, work)
+
+    def preview_undo(self, effect: Effect, work: Work) -> None:
+        if (key := (Rehearsal, self.destination)) not in effect.scratch:
+            effect.scratch[key] = Rehearsal(self.engine)
+        rehearsal: Rehearsal = effect.scratch[key]
+        self.check_same(effect, rehearsal.connection)
+        rehearsal.try_out(work)
+
+    def _look_up(self, key: str, connection: sa.Connection | None = None) -> str | None:
+        if connection is None:
+            with transaction(self.engine, read_only=True) as connection:
+                return self._look_up(key, connection)
+        return _read(connection, key) if sa.inspect(connection).has_table(_receipts.name) else None
 
 
 def _read(connection: sa.Connection, key: str) -> str | None:

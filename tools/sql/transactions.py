@@ -69,7 +69,9 @@ def _create(source: str | os.PathLike[str] | sa.URL) -> sa.Engine:
 
 
 def _open(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=LOCK_SECONDS)
+    # In an async run, a preview's hooks use it one after another, each in a thread.
+    uri = f"{path.as_uri()}?mode=rw"
+    connection = sqlite3.connect(uri, uri=True, timeout=LOCK_SECONDS, check_same_thread=False)
     connection.execute("PRAGMA foreign_keys=ON")
     connection.execute("PRAGMA synchronous=FULL")
     connection.execute("PRAGMA fullfsync=ON")  # On macOS, no other sync reaches the disk.
@@ -77,14 +79,16 @@ def _open(path: Path) -> sqlite3.Connection:
 
 
 @contextmanager
-def transaction(engine: sa.Engine, *, read_only: bool = False) -> Iterator[sa.Connection]:
+def transaction(
+    engine: sa.Engine, *, read_only: bool = False, commit: bool = True
+) -> Iterator[sa.Connection]:
     """Whatever fails before the commit is `NotApplied`. A commit that fails may have happened."""
     committing = False
     try:
         with engine.connect() as connection, _unprepared(connection):
             _begin(connection, read_only)
             yield connection
-            committing = not read_only
+            committing = commit and not read_only
             if committing:
                 connection.commit()
     except NotApplied:
