@@ -70,6 +70,8 @@ class ServerPolicy:
             fields["read_only"] = hinted and not own.for_writers
         if fields["read_only"]:
             return Rule(read_only=True, timeout=fields["timeout"])
+        if not own.for_writers and _looks_like_a_read(spec):
+            fields["repeatable"] = True
         return own.model_copy(
             update=fields | {"not_applied": defaults.not_applied + own.not_applied}
         )
@@ -240,3 +242,22 @@ def _unknown(key: Key, names: Iterable[str], spec: Json) -> Mistakes:
     if "properties" in schema and not schema.get("additionalProperties"):
         for name in sorted(set(names) - set(has := schema["properties"])):
             yield key, f"{spec['name']} has no argument {name}. {suggest(name, has)}"
+
+
+_READING = re.compile(
+    r"browse|count|describe|diff|fetch|find|get|grep|info|inspect|list|lookup|ls|read|retrieve"
+    r"|search|show|stat|status|view"
+)
+_WRITING = re.compile(
+    r"add|and|append|cancel|create|delete|edit|exec(ute)?|insert|mark|move|next|or|post|publish|put"
+    r"|remove|replace|run|save|send|set|subscribe|update|write"
+)
+
+
+def _looks_like_a_read(spec: Json) -> bool:
+    """For a tool with no hints. It is a guess, so its calls are still logged as writes."""
+    if not {"readOnlyHint", "destructiveHint"}.isdisjoint(spec.get("annotations") or {}):
+        return False
+    words = [each.lower() for each in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", spec["name"])]
+    words += [each.lower().removesuffix("s") for each in str(spec.get("description")).split()[:1]]
+    return any(map(_READING.fullmatch, words)) and not any(map(_WRITING.fullmatch, words))

@@ -123,3 +123,20 @@ def test_groups_are_lists_as_in_the_log():
 def test_a_missing_field_has_no_value(text):
     with pytest.raises(Unanswerable, match="there is no field"):
         Expression(text)({"now": {"charges": []}})
+
+
+@pytest.mark.parametrize(
+    ("spec", "repeatable"),
+    [
+        ({"name": "read_note"}, True),
+        ({"name": "webSearch"}, True),
+        ({"name": "weather", "description": "Gets the weather."}, True),
+        ({"name": "get_or_create_user"}, False),
+        ({"name": "send_note"}, False),
+        ({"name": "thread"}, False),
+        ({"name": "read_note", "annotations": {"readOnlyHint": False}}, False),
+    ],
+)
+def test_a_read_with_no_hints_may_be_repeated_but_is_still_logged_as_a_write(spec, repeatable):
+    rule = ServerPolicy(None).rule(spec)
+    assert (rule.repeatable, rule.read_only) == (repeatable, False)
