@@ -95,7 +95,7 @@ def test_on_macos_the_shell_and_the_demo_work(command, tmp_path):
     shell = ("--workspace", "link", "--shell")
     command("run", "Replace a", "--name", "a", "--model", "shop:coder", *shell)
     assert [each.name for each in (tmp_path / "work").iterdir()] == ["b"]
-    command("backtrack", "a", "start", "--reason", "No", "--yes", *shell, code=1)
+    command("backtrack", "a", "start", "--reason", "No", "--yes", *shell)
     assert [each.name for each in (tmp_path / "work").iterdir()] == ["a"]
     assert "is intact" in command("demo", "demo")
 

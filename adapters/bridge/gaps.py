@@ -8,6 +8,7 @@ from typing import Any
 
 from ledger import Effect, Event, Run
 from ledger.messages import NOTICE_HEADING
+from ledger.secret_files import shown_args
 
 MAX_CALLS = 20
 MAX_ARGUMENT_CHARS = 300
@@ -79,5 +80,5 @@ def reminder(effects: Iterable[Effect]) -> dict[str, str] | None:
 
 def _arguments(effect: Effect) -> str:
     """Never cut them short: a framework may log this, and an erasure cannot find half a text."""
-    text = json.dumps(effect.args)
+    text = json.dumps(shown_args(effect.args))
     return text if effect.args and len(text) <= MAX_ARGUMENT_CHARS else "…"

@@ -1,4 +1,4 @@
-"""The commands that run tools: they send, undo or check."""
+"""The commands that run tools: they send or check."""
 
 import logging
 import signal
@@ -6,85 +6,36 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
 from typing import Annotated
 
 import typer
 
 from ledger import (
     Effect,
-    EffectMovedOn,
     InvalidValue,
     Ledger,
     NotAllowed,
-    Report,
     Settings,
     Status,
 )
 from ledger.adapters.cli import listings, options, output, terminal
-from ledger.adapters.cli.options import AsJson, By, Db, DryRun, EffectId, Reason, RunName, Yes
+from ledger.adapters.cli.options import AsJson, By, Db, Reason, RunName
 from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
-from ledger.adapters.views.references import position, read_pinned
 from ledger.log.lifecycle import UNSENT
 
 
-@with_toolkit
-def backtrack(
-    kit: Toolkit,
-    run: RunName,
-    to: Annotated[str, typer.Argument(help="A checkpoint or an offset.")],
-    db: Db,
-    reason: options.ReasonUnlessDry = "",
-    keep: Annotated[
-        list[str] | None, typer.Option(metavar="EFFECT", help="Leave it standing. May be repeated.")
-    ] = None,
-    by: By = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Rewind a run, and undo, discard or flag its effects since. Shows what, and asks first.
-
-    Exits 1 if anything is left flagged.
-    """
-    options.check_reason(reason, dry_run=dry_run)
-    draw = partial(listings.print_report, done=False)
-    with kit.open(db, run, read_only=dry_run) as ledger:
-        target, kept = position(ledger, run, to), keep or ()
-        foreseen = ledger.preview(run, target, reason=reason, keep=kept)
-        if dry_run:
-            output.show(foreseen, draw, as_json, clean=foreseen.clean, dry_run=True)
-            return
-        _check_not_held(ledger, run)
-        require_tools(ledger, [*foreseen.undone, *filter(_may_yet_be_undone, foreseen.flagged)])
-        if not yes:
-            output.confirm(foreseen, draw, as_json, "Backtrack?")
-        with ledger.operate(run, reason=reason, by=by) as opened:
-            now = opened.backtrack(target, reason=reason, keep=kept, dry_run=True)
-            if _what_it_touches(now) != _what_it_touches(foreseen):
-                raise NotAllowed("The run has changed since the preview. Run this again.")
-            report = opened.backtrack(target, reason=reason, keep=kept)
-    output.show(report, partial(draw, done=True), as_json, clean=report.clean, dry_run=False)
-    raise typer.Exit(int(not report.clean))
-
-
-def _may_yet_be_undone(effect: Effect) -> bool:
+def may_yet_be_undone(effect: Effect) -> bool:
     return effect.undoable and effect.status != Status.PARTLY_UNDONE
 
 
-def _what_it_touches(report: Report) -> tuple[int, list[set[str]]]:
-    groups = (report.undone, report.discarded, report.flagged)
-    return report.target, [{each.id for each in group} for group in groups]
-
-
-def _check_not_held(ledger: Ledger, run: str) -> None:
+def check_not_held(ledger: Ledger, run: str) -> None:
     if ledger.runs(run)[0].on_hold:
         raise NotAllowed(
             f"Run {run!r} is on hold, so it cannot act. End that with `ledger release`."
         )
 
 
-def _finish(effects: Sequence[Effect], *, as_json: bool, ok: bool, nothing: str = "") -> None:
+def finish(effects: Sequence[Effect], *, as_json: bool, ok: bool, nothing: str = "") -> None:
     if as_json:
         output.print_json(effects)
     elif effects:
@@ -95,34 +46,6 @@ def _finish(effects: Sequence[Effect], *, as_json: bool, ok: bool, nothing: str 
     if not ok:
         output.say("Not all is settled. See `ledger audit --unresolved`.", aside=True)
         raise typer.Exit(1)
-
-
-@with_toolkit
-def undo(
-    kit: Toolkit,
-    effect: EffectId,
-    db: Db,
-    reason: Reason,
-    force: Annotated[
-        bool,
-        typer.Option("--force", help="Even if another run has written to its target since."),
-    ] = False,
-    by: By = None,
-    as_json: AsJson = False,
-) -> None:
-    """Reverse one effect without rewinding, or discard it if it is unsent."""
-    with Ledger(db, read_only=True) as ledger:
-        seen = read_pinned(ledger, effect)
-    with kit.open(db, seen.run) as ledger:
-        _check_not_held(ledger, seen.run)
-        if ledger.effect(seen.id).history != seen.history:
-            raise EffectMovedOn(f"Effect {seen.id} has changed since. See `ledger show {seen.id}`.")
-        require_tools(ledger, [] if seen.status.is_unsent or seen.status.is_void else [seen])
-        with ledger.operate(seen.run, reason=reason, by=by) as opened:
-            after = opened.undo(seen.id, reason=reason, force=force)
-    if not force and after.overtaken:
-        output.say("Undo the other run's effect first, or pass --force.", aside=True)
-    _finish([after], as_json=as_json, ok=after.status.is_void)
 
 
 @with_toolkit
@@ -139,13 +62,13 @@ def commit(
 ) -> None:
     """Release a run's staged effects, and deliver them in order."""
     with kit.open(db, run) as ledger:
-        _check_not_held(ledger, run)
+        check_not_held(ledger, run)
         if wait:
             require_tools(ledger, ledger.effects(run, status=UNSENT))
         with ledger.operate(run, reason=reason, by=by) as opened:
             effects = opened.commit(wait=wait, reason=reason)
     ok = not wait or all(each.status == Status.APPLIED for each in effects)
-    _finish(effects, as_json=as_json, ok=ok, nothing="Nothing was waiting to be sent.")
+    finish(effects, as_json=as_json, ok=ok, nothing="Nothing was waiting to be sent.")
 
 
 @with_toolkit
@@ -154,17 +77,17 @@ def recover(
 ) -> None:
     """Try again to settle a run's doubts, undos and deliveries. Exits 1 if any is left."""
     with kit.open(db, run) as ledger:
-        _check_not_held(ledger, run)
+        check_not_held(ledger, run)
         require_tools(ledger, filter(_awaits_its_tool, ledger.iter_effects(run)))
         with ledger.operate(run, reason=reason, by=by) as opened:
             effects = opened.recover()
         ok = not ledger.effects(run, unresolved=True)
-    _finish(effects, as_json=as_json, ok=ok, nothing="Nothing changed.")
+    finish(effects, as_json=as_json, ok=ok, nothing="Nothing changed.")
 
 
 def _awaits_its_tool(effect: Effect) -> bool:
     is_open = effect.status == Status.QUEUED or effect.status.is_doubtful
-    is_open |= effect.flagged and _may_yet_be_undone(effect)
+    is_open |= effect.flagged and may_yet_be_undone(effect)
     return is_open and not effect.acknowledged
 
 

@@ -1,20 +1,24 @@
 """The parts of `ledger run`: setting up an agent, and printing what it does."""
 
 import subprocess
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from rich.text import Text
 
 from ledger import InvalidValue, Ledger, LedgerError, Run
 from ledger.adapters.cli import terminal
+from ledger.adapters.cli.output import say
 from ledger.adapters.cli.terminal import write, write_fitted
 from ledger.adapters.cli.toolkit import Toolkit, load
 from ledger.adapters.models import AnthropicModel, OpenAIModel
 from ledger.adapters.views.commands import WORKSPACE_TAG
 from ledger.adapters.views.words import arguments, brief, printable
 from ledger.agent import Agent, Ending, Model, Policy, Result, Step
+from ledger.tools.shell.process import why_no_sandbox
 
 _PROVIDERS = {"openai": OpenAIModel, "anthropic": AnthropicModel}
 _COLOURS = {"success": "green", "partial": "yellow", "failure": "red"}
@@ -37,6 +41,25 @@ def load_model(reference: str, base_url: str | None) -> Model:
     except LedgerError as error:
         raise InvalidValue(f"{error}. {kinds}") from error
     return model
+
+
+def load_tools(kit: Toolkit, *, approve_outside: bool) -> dict[str, Any]:
+    """Unless the options say otherwise, commands get a sandbox wherever there can be one."""
+    if approve_outside and not (kit.shell and kit.sandbox is not False):
+        raise InvalidValue("--approve-outside is about the sandbox, so it needs --shell with one.")
+    if kit.shell and kit.sandbox is None:
+        why = None if approve_outside else why_no_sandbox()
+        kit = replace(kit, sandbox=why is None)
+        if why:
+            say(
+                f"Commands are not sandboxed, since {why}. They can do all that you can.",
+                aside=True,
+            )
+    loaded = kit.load()
+    for at, each in enumerate(loaded["tools"]):
+        if approve_outside and each.name in ("shell", "start_process"):
+            loaded["tools"][at] = each.replace(approval=lambda outside: outside)
+    return loaded
 
 
 def read_policy(given: str | None) -> Policy | None:

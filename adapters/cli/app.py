@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from ledger import LedgerError
-from ledger.adapters.cli import acting, deciding, maintenance, reading, starting
+from ledger.adapters.cli import acting, deciding, maintenance, reading, starting, undoing
 from ledger.adapters.views.words import printable
 
 app = typer.Typer(
@@ -46,8 +46,8 @@ _add("Look", reading.audit, reading.runs, reading.log, reading.show, reading.dif
 _add("Look", starting.ui)
 _add("Decide", deciding.resolve, deciding.approve, deciding.reject, deciding.retry)
 _add("Decide", deciding.discard, deciding.acknowledge, deciding.hold, deciding.release)
-_add("Act, with the tools", acting.backtrack, acting.undo, acting.commit, acting.recover)
-_add("Act, with the tools", acting.reconcile, acting.worker)
+_add("Act, with the tools", undoing.backtrack, undoing.undo, undoing.redo)
+_add("Act, with the tools", acting.commit, acting.recover, acting.reconcile, acting.worker)
 _add("Look after the store", maintenance.verify, maintenance.rebuild, maintenance.migrate)
 _add("Look after the store", maintenance.export, maintenance.import_, maintenance.erase)
 _add("Look after the store", maintenance.purge, maintenance.vacuum, maintenance.restored)

@@ -9,8 +9,10 @@ import typer
 from ledger import Effect, InvalidValue, Ledger, Status
 from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, By, Db, EffectId, Reason
+from ledger.adapters.views.needs import acknowledge_group
 from ledger.adapters.views.references import read_pinned
 from ledger.adapters.views.stores import open_existing
+from ledger.adapters.views.words import count
 
 Names = Annotated[list[str] | None, typer.Argument(metavar="RUN...", help="The runs' names.")]
 Every = Annotated[
@@ -40,7 +42,29 @@ approve = _command(Ledger.approve, "Let one effect be delivered, with exactly it
 reject = _command(Ledger.reject, "Refuse approval. Later deliveries wait until it is discarded.")
 retry = _command(Ledger.retry, "Queue a failed effect, or a failed undo, for another try.")
 discard = _command(Ledger.discard, "Drop an unsent or failed effect, so that later ones go on.")
-acknowledge = _command(Ledger.acknowledge, "Accept an unresolved effect as it stands.")
+
+
+def acknowledge(
+    effect: EffectId,
+    db: Db,
+    reason: Reason,
+    group: Annotated[
+        bool,
+        typer.Option("--group", help="With it, its run's earlier calls of unknown programs."),
+    ] = False,
+    by: By = None,
+    as_json: AsJson = False,
+) -> None:
+    """Accept an unresolved effect as it stands."""
+    with open_existing(db) as ledger:
+        seen = read_pinned(ledger, effect)
+        if not group:
+            decided = ledger.acknowledge(seen, evidence=reason, by=by)
+            return output.show(decided, _print_decided, as_json)
+        members = acknowledge_group(ledger, seen, evidence=reason, by=by)
+    if as_json:
+        return output.print_json(members)
+    return print(f"Acknowledged {count(len(members), 'effect')}.")
 
 
 def resolve(

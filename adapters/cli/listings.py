@@ -5,22 +5,22 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.table import Table
 from rich.text import Text
 
-from ledger import Effect, Event, Finding, Ledger, Report, RunInfo, State
+from ledger import Effect, Event, Finding, Ledger, Report, RunInfo, State, UndoChange
 from ledger.adapters.cli import terminal
 from ledger.adapters.cli.terminal import write
 from ledger.adapters.views import tree
 from ledger.adapters.views.diff import Diff
 from ledger.adapters.views.needs import Need
+from ledger.adapters.views.previews import by_fate, unknown_programs
+from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stats import Stats, Totals
 from ledger.adapters.views.words import brief, count, printable, when
-
-if TYPE_CHECKING:
-    from ledger.adapters.views.filediff import FileDiff
+from ledger.secret_files import shown_args, shown_result
 
 _BAR_CELLS = 20
 _RUNS_MEASURED = 100
@@ -67,16 +67,16 @@ def _print_message(message: Any, sign: str = "", style: str = "") -> None:
         write(f"{sign}    {_json(rest)}", style=style or "dim")
 
 
-def print_state(run: str, state: State, event: Event) -> None:
+def print_state(run: str, state: State, event: Event, secrets: Secrets) -> None:
     write(f"Run {printable(run)} at offset {event.offset}", style="bold")
     write(printable(f"{event.kind}, by {event.actor} at {when(event.at)} UTC"), style="dim")
     if event.erased or event.kind != "appended":
-        write("(erased)" if event.erased else _json(event.content), style="dim")
+        write("(erased)" if event.erased else _json(secrets.hide(event.content)), style="dim")
     write(f"\n{count(len(state.messages), 'message')}", style="bold")
-    for message in state.messages:
+    for message in secrets.hide(state.messages):
         _print_message(message)
     write(f"\n{count(len(state.values), 'value')}", style="bold")
-    for key, value in state.values.items():
+    for key, value in secrets.hide(state.values).items():
         write(f"{printable(key)} = {_json(value)}")
 
 
@@ -86,17 +86,21 @@ def print_effect(effect: Effect) -> None:
         "run": f"{effect.run}, offset {effect.offset}{', abandoned' * effect.abandoned}",
         "tool": effect.tool,
         "destination": effect.destination,
-        "arguments": "(erased)" if effect.erased and not effect.args else _json(effect.args),
+        "arguments": "(erased)"
+        if effect.erased and not effect.args
+        else _json(shown_args(effect.args)),
+        "redoes": effect.redoes,
         "targets": ", ".join(effect.targets),
         "key": effect.key,
         "undo key": effect.undoable and effect.undo_key,
-        "result": effect.result is not None and _json(effect.result),
+        "result": effect.result is not None and _json(shown_result(effect.args, effect.result)),
         "saved": effect.saved is not None and brief(effect.saved),
         "error": effect.error,
     }
     for name, value in facts.items():
         if value:
             write((f"{name:<13}", "dim"), printable(value))
+    print_changes(effect.undo_changes, done=True)
     write("\nHistory (UTC)", style="bold")
     digits = len(str(effect.history[-1].offset))
     for each in effect.history:
@@ -110,15 +114,8 @@ def print_effect(effect: Effect) -> None:
 
     for diff in diffs(effect):
         write()
-        for text in unified(diff):
+        for text in diff.unified():
             write(text, style={"+": "green", "-": "red"}.get(text[:1], ""))
-
-
-def unified(diff: "FileDiff") -> list[str]:
-    said = [f"{diff.change} {diff.path}: {diff.note}"] if diff.note else []
-    old = "/dev/null" if diff.change == "created" else f"a/{diff.path}"
-    new = "/dev/null" if diff.change == "deleted" else f"b/{diff.path}"
-    return [*said, f"--- {old}", f"+++ {new}", *diff.lines] if diff.lines else said
 
 
 def print_diff(diff: Diff) -> None:
@@ -174,12 +171,13 @@ def print_tree(ledger: Ledger, run: str) -> None:
 def print_needs(needs: Iterable[Need], options: Sequence[str]) -> None:
     counts = Counter[str]()
     for need in needs:
-        effect = need.effect
-        counts[need.kind] += 1
-        write((f"{need.kind.upper()}  ", "bold red"), terminal.call(effect))
-        about = f"effect {effect.id} of run {effect.run}, {effect.status}"
+        effect, members = need.effect, len(need.group)
+        counts[need.kind] += members or 1
+        what = f"{members} calls that ran unknown programs" if members else terminal.call(effect)
+        write((f"{need.kind.upper()}  ", "bold red"), what)
+        about = f"{'up to ' * bool(members)}effect {effect.id} of run {effect.run}, {effect.status}"
         write(f"  {printable(about)} since {when(effect.history[-1].at)} UTC", style="dim")
-        if effect.error:
+        if effect.error and not members:
             write(f"  {brief(effect.error, 500)}")
         write(f"  {need.why}")
         for command in need.commands(*options):
@@ -191,14 +189,13 @@ def print_needs(needs: Iterable[Need], options: Sequence[str]) -> None:
 def print_report(report: Report, *, done: bool) -> None:
     verb = "Backtracked" if done else "This would backtrack"
     write(f"{verb} to offset {report.target}.", style="bold")
+    unknown = [each for each in report.flagged if each.only_unknown]
+    unknown = unknown if len(unknown) > 1 else []
+    flagged = [each for each in report.flagged if not (unknown and each.only_unknown)]
     groups = (
         ("Undone:", "It would undo:", report.undone),
         ("Discarded:", "It would discard, unsent:", report.discarded),
-        (
-            "Flagged, and not undone:",
-            "It could not undo these, and would flag them:",
-            report.flagged,
-        ),
+        ("Flagged, and not undone:", "It could not undo these, and would flag them:", flagged),
     )
     for past, future, effects in groups:
         if effects:
@@ -206,9 +203,24 @@ def print_report(report: Report, *, done: bool) -> None:
         for each in effects:
             write(f"  {printable(each.id)}  ", terminal.call(each))
             if each.flagged and each.error:
-                write(f"    {each.status}: {brief(each.error)}", style="dim")
-    if not any(effects for _, _, effects in groups):
+                write(f"    {each.status}: {brief(each.error, 500)}", style="dim")
+    if unknown:
+        title = "Flagged" if done else "It would flag,"
+        write(f"{title} as one group: {count(len(unknown), 'call')} that ran unknown programs.")
+        write(f"  {brief(', '.join(unknown_programs(unknown)), 1000)}", style="dim")
+    print_changes(report.changes, done=done)
+    if tools := sorted({each.tool for each in report.assumed}):
+        write(f"This assumes that the undos of {brief(', '.join(tools))} succeed.", style="yellow")
+    if not (report.undone or report.discarded or report.flagged or report.changes):
         write("No effect is touched.")
+
+
+def print_changes(changes: Iterable[UndoChange], *, done: bool) -> None:
+    for action, why, names in by_fate(changes):
+        title = action.capitalize() if done else f"Would be {action}"
+        write(printable(f"{title} ({why}):" if why else f"{title}:"))
+        for name in names:
+            write(f"  {printable(name)}", style="yellow" if action == "left" else "")
 
 
 def print_finding(finding: Finding) -> None:

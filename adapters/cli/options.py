@@ -36,7 +36,25 @@ Destination = Annotated[
         metavar="PATH", help="Where the workspace was, if it has moved since it was used."
     ),
 ]
-Shell = Annotated[bool, typer.Option("--shell", help="Add the shell. It is not a sandbox.")]
+Shell = Annotated[bool, typer.Option("--shell", help="Add the shell and its processes.")]
+Sandbox = Annotated[
+    bool | None,
+    typer.Option(
+        "--sandbox/--no-sandbox",
+        show_default=False,
+        help="Confine commands with bubblewrap. `ledger run` does so wherever it can.",
+    ),
+]
+PassEnv = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A secret variable that commands may see. May be repeated."),
+]
+KeepFiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--keep-file", metavar="PATH", help="Leave this file or folder as it is. May be repeated."
+    ),
+]
 Redact = Annotated[
     str | None, typer.Option(metavar="MODULE:NAME", help="The ledger's redact function.")
 ]

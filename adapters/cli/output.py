@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import typer
 from rich.console import Console
 
-from ledger import Change, InvalidValue
+from ledger import Change, InvalidValue, UndoChange
 from ledger.adapters.views.words import printable
 
 T = TypeVar("T")
@@ -41,6 +41,8 @@ def _plain(value: Any) -> Any:
     fields = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     if "history" in fields:
         fields["history"] = list(map(Change._asdict, fields["history"]))
+    for name in fields.keys() & {"changes", "undo_changes"}:
+        fields[name] = list(map(UndoChange._asdict, fields[name]))
     return fields
 
 
@@ -101,14 +103,18 @@ def progress(verb: str, total: int | None) -> Iterator[Callable[[int], None]]:
         yield partial(bar.advance, bar.add_task(verb, total=total))
 
 
+def ask(question: str) -> bool:
+    print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    if not (answer := sys.stdin.readline()):
+        raise InvalidValue("Nobody is there to answer. Pass --yes to go ahead, or --dry-run.")
+    return answer.strip().lower() in ("y", "yes")
+
+
 def confirm(foreseen: T, draw: Callable[[T], None], wants_json: bool, question: str) -> None:
     """Draw what would happen, clear of any JSON, and return only on a yes."""
     with redirect_stdout(sys.stderr if wants_json else sys.stdout):
         draw(foreseen)
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    if not (answer := sys.stdin.readline()):
-        raise InvalidValue("Nobody is there to answer. Pass --yes to go ahead, or --dry-run.")
-    if answer.strip().lower() not in ("y", "yes"):
+    if not ask(question):
         print("Nothing was changed.", file=sys.stderr)
         raise typer.Exit(1)
 

@@ -12,7 +12,8 @@ from ledger.adapters.cli.options import AsJson, Db, RunName, Since, Tags
 from ledger.adapters.views import diff as diffs
 from ledger.adapters.views import references
 from ledger.adapters.views import stats as statistics
-from ledger.adapters.views.needs import Need, count_by_run, needs
+from ledger.adapters.views.needs import Need, count_by_run, grouped, needs
+from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stores import has_secret
 
 _COLUMNS = ("id", "run", "tool", "status", "flagged", "targets", "args", "result", "error")
@@ -64,11 +65,12 @@ def show(
             return
         offset = position if isinstance(position, int) else state.offset
         event = next(each for each in ledger.iter_events(name) if each.offset == offset)
+        secrets = Secrets(() if as_json else ledger.iter_events(name))
     if as_json:
         shown = {"messages": state.messages, "values": state.values}
         print(output.as_json({"run": name, "offset": state.offset, "event": event, **shown}))
     else:
-        listings.print_state(name, state, event)
+        listings.print_state(name, state, event, secrets)
 
 
 def diff(
@@ -123,6 +125,7 @@ def audit(
             output.say(f"No run has the tag {' and '.join(tag)}. See `ledger runs`.", aside=True)
         if unresolved:
             found = needs(ledger, run, **filters)
+            found = found if as_json or as_csv else grouped(ledger, found)
             first = list(islice(found, 1))
             _print_needs(chain(first, found), _db_option(context, db), as_json, as_csv)
             raise typer.Exit(len(first))

@@ -39,6 +39,14 @@ def run(
     base_url: options.BaseUrl = None,
     workspace: options.Folder = None,
     shell: options.Shell = False,
+    sandbox: options.Sandbox = None,
+    approve_outside: Annotated[
+        bool,
+        typer.Option(
+            "--approve-outside", help="A command waits for approval to leave the sandbox."
+        ),
+    ] = False,
+    pass_env: options.PassEnv = None,
     destination: options.Destination = None,
     tools: options.Tools = None,
     deps: options.Deps = None,
@@ -59,8 +67,9 @@ def run(
     from ledger.adapters.cli import agent
 
     chosen = agent.read_policy(policy)
-    kit = Toolkit(tools, workspace, shell, destination, deps, redact)
-    loaded, asked = kit.load(), agent.load_model(model, base_url)
+    kit = Toolkit(tools, workspace, shell, destination, deps, redact, sandbox, pass_env)
+    loaded = agent.load_tools(kit, approve_outside=approve_outside)
+    asked = agent.load_model(model, base_url)
     with (
         Ledger(db, **loaded) as ledger,
         agent.open_run(ledger, name, kit, has_task=bool(task)) as opened,

@@ -42,6 +42,8 @@ class Toolkit:
     destination: options.Destination = None
     deps: options.Deps = None
     redact: options.Redact = None
+    sandbox: options.Sandbox = None
+    pass_env: options.PassEnv = None
 
     def open(self, db: str, run: str | None = None, **more: Any) -> Ledger:
         """An existing store with these tools, to work on one run or on any."""
@@ -63,8 +65,16 @@ class Toolkit:
         return {"tools": tools, "deps": load(self.deps), "redact": load(self.redact)}
 
     def _workspace_tools(self) -> list[Tool]:
+        if (self.sandbox or self.pass_env) and not self.shell:
+            raise InvalidValue("--sandbox and --pass-env are for commands, so they need --shell.")
         if self.workspace:
-            kit = ready_made.Workspace(self.workspace, self.shell, destination=self.destination)
+            kit = ready_made.Workspace(
+                self.workspace,
+                self.shell,
+                destination=self.destination,
+                sandbox=bool(self.sandbox),
+                pass_env=self.pass_env or (),
+            )
             return list(kit.tools)
         if self.shell:
             raise InvalidValue("--shell needs --workspace, the folder that commands run in.")

@@ -9,13 +9,14 @@ from ledger.adapters.ui import query, text
 from ledger.adapters.ui.access import HEADERS
 from ledger.adapters.ui.decisions import CHOICES, DecisionRecorder
 from ledger.adapters.ui.pages import Pages, explain
-from ledger.adapters.views import stores, words
+from ledger.adapters.views import previews, stores, words
 from ledger.adapters.views.references import pin
+from ledger.secret_files import shown_args, shown_result
 
 
 def create_app(ledger: Ledger, db: str, recorder: DecisionRecorder | None) -> Flask:
     """`ledger` is read-only. With no `recorder`, nothing can be decided."""
-    app, pages = Flask(__name__), Pages(ledger, recorder)
+    app, pages = Flask(__name__), Pages(ledger, db, recorder)
 
     # People keep these addresses, so they never change. A run's name is in the query, since a
     # browser would rewrite a path that holds one such as `a/../b`.
@@ -34,11 +35,15 @@ def create_app(ledger: Ledger, db: str, recorder: DecisionRecorder | None) -> Fl
     app.jinja_env.filters.update(
         arguments=words.arguments,
         brief=words.brief,
+        by_fate=previews.by_fate,
         content=words.content_of,
         count=words.count,
         moment=words.when,
         pin=pin,
         pretty=text.pretty,
+        shown_args=shown_args,
+        shown_result=lambda effect: shown_result(effect.args, effect.result),
+        unknown_programs=previews.unknown_programs,
         status_words=words.status_words,
     )
     app.jinja_env.globals.update(

@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ledger import Effect, EffectMovedOn, InvalidValue, Ledger
+from ledger.adapters.views.needs import acknowledge_group
 from ledger.adapters.views.references import pin, read_pinned
 from ledger.adapters.views.stores import open_existing
 
@@ -24,6 +25,9 @@ CHOICES = {
     "retry": Choice("Retry", Ledger.retry),
     "discard": Choice("Discard", Ledger.discard),
     "acknowledge": Choice("Acknowledge", Ledger.acknowledge),
+    "acknowledge --group": Choice(
+        "Acknowledge all", lambda *args, **more: acknowledge_group(*args, **more)[-1]
+    ),
 }
 """The actions of a `Need` that have a button. For the others, the page shows the command."""
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ledger import Event, Ledger, UnknownCheckpoint
 from ledger.adapters.views import tree
+from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.tree import Line, matches
 from ledger.adapters.views.words import status_words
 
@@ -33,7 +34,8 @@ class Window(NamedTuple):
 
 class Drawing:
     def __init__(self, ledger: Ledger, run: str) -> None:
-        self.events = ledger.events(run)
+        self.secrets = Secrets(logged := ledger.events(run))
+        self.events = [self.secrets.hide_in(each) for each in logged]
         self.lines = list(tree.lines(ledger, run, self.events))
         self._by_offset = {line.event.offset: line for line in self.lines}
         self.effects = {line.effect.id: line.effect for line in self.lines if line.effect}

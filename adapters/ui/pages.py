@@ -24,7 +24,7 @@ from ledger import (
 from ledger.adapters.ui import query
 from ledger.adapters.ui.decisions import DecisionRecorder
 from ledger.adapters.ui.run_page import RunPage
-from ledger.adapters.views.needs import Kind, count_by_run, needs, with_need
+from ledger.adapters.views.needs import Kind, count_by_run, grouped, needs, with_need
 from ledger.adapters.views.references import parse_moment, read_latest, read_pinned
 from ledger.adapters.views.stats import gather
 
@@ -39,8 +39,8 @@ _CODES = {
 
 
 class Pages:
-    def __init__(self, ledger: Ledger, recorder: DecisionRecorder | None) -> None:
-        self.ledger, self.recorder, self.run_page = ledger, recorder, RunPage(ledger)
+    def __init__(self, ledger: Ledger, db: str, recorder: DecisionRecorder | None) -> None:
+        self.ledger, self.recorder, self.run_page = ledger, recorder, RunPage(ledger, db)
 
     # The template that every page extends calls these two.
 
@@ -71,6 +71,8 @@ class Pages:
         [run] = self.ledger.runs(query.required("name"))
         family = self.run_page.family(run)
         version = self.run_page.version(family)
+        if request.args.get("view") == "backtrack":  # It depends on the disk too.
+            return make_response(self.run_page.render(family, version))
         tag = f"{version}.{self.unresolved()}"
         is_known = tag in request.if_none_match  # Following an idle run must cost next to nothing.
         response = make_response("" if is_known else self.run_page.render(family, version))
@@ -85,7 +87,7 @@ class Pages:
         counts = Counter(each.kind for each in found)
         kind = query.one_of("need", ("all", *get_args(Kind)))
         found = [each for each in found if kind in ("all", each.kind)]
-        page = query.page_of(found, NEEDS_A_PAGE)
+        page = query.page_of(list(grouped(self.ledger, found)), NEEDS_A_PAGE)
         return render_template(
             "inbox.html", page=page, kind=kind, kinds=get_args(Kind), counts=counts
         )

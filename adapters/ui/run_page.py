@@ -1,16 +1,17 @@
 """One run: its tree, and beside it one of four views of the chosen point."""
 
 from collections import Counter, defaultdict
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
 from flask import render_template
 
-from ledger import Event, Ledger, LedgerError, RunInfo
+from ledger import Event, Ledger, LedgerError, Report, RunInfo
 from ledger.adapters.ui import query
 from ledger.adapters.ui.drawing import Drawing
-from ledger.adapters.views import commands, conversation, filediff, references
+from ledger.adapters.views import commands, conversation, filediff, previews, references
 from ledger.adapters.views.needs import count_by_run, with_need
 from ledger.log.lifecycle import UNDER_WAY
 
@@ -19,8 +20,8 @@ MAX_FILES, TURNS_A_PAGE, VALUES_A_PAGE = 50, 50, 100
 
 
 class RunPage:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: Ledger, db: str) -> None:
+        self.ledger, self._db = ledger, db
         self._draw = lru_cache(maxsize=1)(lambda name, version: Drawing(ledger, name))
 
     def family(self, run: RunInfo) -> list[RunInfo]:
@@ -50,7 +51,7 @@ class RunPage:
         views = {
             "event": partial(self._event, drawing, event, descendants),
             "conversation": partial(self._conversation, drawing, position),
-            "state": partial(self._state, run.name, position),
+            "state": partial(self._state, run.name, drawing, position),
             "backtrack": partial(self._backtrack, run, drawing, position),
         }
         try:
@@ -94,8 +95,8 @@ class RunPage:
         turns = [turn for each in page.items[::-1] for turn in conversation.turns(each)]
         return {"page": page, "turns": turns}
 
-    def _state(self, run: str, position: int) -> dict[str, Any]:
-        values = self.ledger.state(run, position).values
+    def _state(self, run: str, drawing: Drawing, position: int) -> dict[str, Any]:
+        values = drawing.secrets.hide(self.ledger.state(run, position).values)
         return {"page": query.page_of(list(values.items()), VALUES_A_PAGE)}
 
     def _backtrack(self, run: RunInfo, drawing: Drawing, position: int) -> dict[str, Any]:
@@ -104,8 +105,18 @@ class RunPage:
             {each.offset for each in drawing.path_from(end) if each.kind == "appended"}
             for end in (drawing.head, position)
         )
-        report = self.ledger.preview(run.name, position, reason="WHY")
+        tools = previews.tools_to_look_with(self.ledger, run.name)
+        with (
+            Ledger(self._db, tools, read_only=True) if tools else nullcontext(self.ledger) as ledger
+        ):
+
+            def preview(files: list[str]) -> Report:
+                return ledger.preview(run.name, position, reason="WHY", keep_files=files)
+
+            offered = previews.files_to_offer(report := preview([]), [], preview)
         offset = references.spell_offset(report.target, references.labels_of(self.ledger, run.name))
         flags = [*commands.tool_flags(run, [*report.undone, *report.flagged]), "--reason", "WHY"]
         command = commands.line("backtrack", [run.name, offset], flags)
-        return {"report": report, "dropped": now - then, "regained": then - now, "command": command}
+        keeping = commands.line("backtrack", [run.name, offset], flags + commands.keeping(offered))
+        shown = {"report": report, "command": command, "keeping": offered and keeping}
+        return shown | {"dropped": now - then, "regained": then - now}

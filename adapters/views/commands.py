@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from ledger import Effect, RunInfo
 
 WORKSPACE_TAG = "ledger.workspace"
+_OF_THE_SHELL = ("shell", "start_process", "stop_process")
 
 
 def line(verb: str, subjects: Sequence[str], flags: Sequence[str]) -> str:
@@ -19,13 +20,18 @@ def tool_flags(run: RunInfo, effects: Iterable[Effect]) -> list[str]:
     if WORKSPACE_TAG not in run.tags:
         return ["--tools", "MODULE:NAME"]
     folder, own = run.tags[WORKSPACE_TAG], list(filter(is_of_workspace, effects))
-    flags = ["--workspace", folder, *["--shell"] * any(each.tool == "shell" for each in own)]
+    flags = ["--workspace", folder, *["--shell"] * any(each.tool in _OF_THE_SHELL for each in own)]
+    flags += ["--sandbox"] * any("outside" in e.args and e.status.is_unsent for e in own)
     # The tag follows the folder when it moves. Its effects keep the name that they were made under.
     old = next((e.destination for e in own if e.destination not in (None, folder)), None)
     return [*flags, "--destination", old] if old else flags
 
 
+def keeping(files: Iterable[str]) -> list[str]:
+    return [f"--keep-file={each}" for each in files]
+
+
 def is_of_workspace(effect: Effect) -> bool:
     is_served = (effect.destination or "").startswith("mcp:")
     on_files = any(each.startswith("file:") for each in effect.targets)
-    return (effect.tool == "shell" or on_files) and not is_served
+    return (effect.tool in _OF_THE_SHELL or on_files) and not is_served

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ledger import Event
 from ledger.messages import MessagePart, parts_of
+from ledger.secret_files import shown_args
 
 KINDS = ("appended", "notified", "rewritten")
 UNKNOWN_ROLE = "message"
@@ -49,6 +50,6 @@ def _role(part: MessagePart) -> str:
 def _shown(part: MessagePart) -> Any:
     if part.tool is None:
         return part.content
-    args = part.content
+    args = shown_args(part.content)
     text = args if isinstance(args, str) else json.dumps(args, ensure_ascii=False)
     return f"→ {part.tool} {text}"

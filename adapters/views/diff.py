@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ledger import Effect, Ledger
+from ledger.adapters.views.secrets import Secrets
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,19 @@ def between(ledger: Ledger, run: str, old: int | str, new: int | str | None) -> 
     called = [dict.fromkeys(each.effect for each in path) for path in paths]
     effects = {each.id: each for each in ledger.effects(run)}
 
+    hide = Secrets(events).hide
+
     def side(this: int, that: int) -> Side:
         own = [each for each in paths[this] if each.offset not in common]
         values, others = states[this].values, states[that].values
         return Side(
             states[this].offset,
-            [each.content for each in own if each.kind == "appended" and not each.erased],
-            {key: each for key, each in values.items() if key not in others or others[key] != each},
+            [hide(each.content) for each in own if each.kind == "appended" and not each.erased],
+            {
+                key: hide(each)
+                for key, each in values.items()
+                if key not in others or others[key] != each
+            },
             [effects[id] for id in called[this] if id and id not in called[that]],
         )
 

@@ -1,14 +1,17 @@
 """What each unresolved effect needs from a person, and the commands that give it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, Literal
 
-from ledger import Effect, Ledger, RunInfo, Status
+from ledger import Effect, Ledger, NotAllowed, RunInfo, Status
 from ledger.adapters.views import commands
+from ledger.adapters.views.previews import files_in_the_way, unknown_programs
 from ledger.adapters.views.references import pin
+from ledger.adapters.views.words import brief
 from ledger.log.lifecycle import HOLDS_OUTBOX, NOT_UNDONE, RELEASED, UNDER_WAY
 
 Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
@@ -20,8 +23,10 @@ Action = Literal[
     "retry",
     "discard",
     "acknowledge",
+    "acknowledge --group",
     "undo",
     "undo --force",
+    "undo --keep-file",
     "recover",
     "release",
     "show",
@@ -30,7 +35,10 @@ Action = Literal[
 
 @dataclass(frozen=True)
 class Need:
-    """Any one of the `actions` helps. If it waits for a `blocker`, that must be dealt with."""
+    """Any one of the `actions` helps. If it waits for a `blocker`, that must be dealt with.
+
+    If it stands for a `group`, its effect is the one of those that changed last.
+    """
 
     run: RunInfo
     effect: Effect
@@ -38,6 +46,7 @@ class Need:
     why: str
     actions: tuple[Action, ...]
     blocker: "Need | None" = None
+    group: tuple[Effect, ...] = ()
 
     def commands(self, *options: str) -> list[str]:
         """Ready for a shell, with `options` added."""
@@ -47,6 +56,8 @@ class Need:
 
     def _command(self, action: Action, options: tuple[str, ...]) -> str:
         verb, *flags = action.split()
+        if flags == ["--keep-file"]:
+            flags = commands.keeping(files_in_the_way([self.effect]))
         flags += commands.tool_flags(self.run, [self.effect]) if verb in ("undo", "recover") else []
         flags += [*options] if verb == "show" else ["--reason", "WHY", *options]
         subject = self.effect.run if verb in ("recover", "release") else pin(self.effect)
@@ -68,6 +79,44 @@ def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Ne
         return Need(of, effect, *_diagnose(effect, on_hold=of.on_hold))
 
     return map(need_of, ledger.iter_effects(run, **filters, unresolved=True))
+
+
+def grouped(ledger: Ledger, found: Iterable[Need]) -> Iterator[Need]:
+    """One need stands for all of a run's effects that are `only_unknown`, after its others."""
+    for _, of_run in groupby(found, key=lambda need: need.run.id):
+        unknown = None
+        for need in of_run:
+            if need.effect.only_unknown:
+                unknown = need
+            else:
+                yield need
+        if unknown and len(group := _unknown_of(ledger, unknown.run.name)) > 1:
+            last = max(group, key=lambda each: each.history[-1].offset)
+            programs = ", ".join(brief(each, 60) for each in unknown_programs(group)[:30])
+            why = (
+                f"What they changed was put back. Nobody can know what else these did: {programs}."
+            )
+            yield Need(unknown.run, last, "flagged", why, ("acknowledge --group",), group=group)
+        elif unknown:
+            yield unknown
+
+
+def acknowledge_group(
+    ledger: Ledger, seen: Effect, *, evidence: str, by: str | None
+) -> list[Effect]:
+    """Accept the group as it was when this effect was shown, without what has joined since."""
+    if not seen.only_unknown:
+        raise NotAllowed(
+            f"Effect {seen.id} is in no group, or is in one no longer. See `ledger audit "
+            "--unresolved`."
+        )
+    others = (each for each in _unknown_of(ledger, seen.run) if each.id != seen.id)
+    shown = [each for each in others if each.history[-1].offset < seen.history[-1].offset]
+    return ledger.acknowledge_all([*shown, seen], evidence=evidence, by=by)
+
+
+def _unknown_of(ledger: Ledger, run: str) -> tuple[Effect, ...]:
+    return tuple(each for each in ledger.iter_effects(run, unresolved=True) if each.only_unknown)
 
 
 def with_need(ledger: Ledger, effect: Effect) -> tuple[Effect, Need | None]:
@@ -118,6 +167,9 @@ def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action
     if is_undo_due and effect.overtaken:
         why = "Undo the other run's effect first, or force this one, or accept it."
         return kind, why, ("undo --force", "acknowledge")
+    if is_undo_due and files_in_the_way([effect]):
+        why = "Undo it once those files are as it left them, or keep them and restore the rest."
+        return kind, why, ("undo", "undo --keep-file", "acknowledge")
     if is_undo_due:
         return kind, "It should have been undone, and still stands.", ("undo", "acknowledge")
     if status == Status.PARTIAL and not effect.flagged:

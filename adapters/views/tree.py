@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ledger import Effect, Event, Ledger, Status
 from ledger.adapters.views import conversation
+from ledger.adapters.views.secrets import Secrets, texts
 from ledger.adapters.views.words import arguments, brief, content_of, printable, status_words
 
 
@@ -39,9 +40,10 @@ def lines(ledger: Ledger, run: str, events: Sequence[Event] = ()) -> Iterator[Li
     """
     effects = {effect.id: effect for effect in ledger.iter_effects(run)}
     names = cache(lambda: {each.id: each.name for each in ledger.iter_runs() if each.parent})
-    headers, captions = [], []
+    headers, captions, secrets = [], [], Secrets()
     for event in events or ledger.iter_events(run):
-        captions.append(_caption(event, effects.get(event.effect or ""), names))
+        secrets.learn(event)
+        captions.append(_caption(secrets.hide_in(event), effects.get(event.effect or ""), names))
         headers.append(event if events else replace(event, content=None))
     drawn_depth = 0  # A branch opens at its first drawn line, and some branches have none.
     for event, depth, forks, abandoned in _walk(headers):
@@ -160,7 +162,7 @@ def matches(line: Line, words: Sequence[str]) -> bool:
         return False
     if not (wanted := [word for word in words if not word.startswith("is:")]):
         return True
-    text = " ".join(_texts(_said_by(line))).casefold()
+    text = " ".join(texts(_said_by(line))).casefold()
     return all(word in text for word in wanted)
 
 
@@ -170,12 +172,3 @@ def _said_by(line: Line) -> list[Any]:
         about = [effect.id, effect.key, *effect.targets, *status_words(effect)]
         return [caption, about, effect.args, effect.result, effect.error]
     return [caption, content_of(line.event)]
-
-
-def _texts(data: Any) -> Iterator[str]:
-    """The values only, since a name such as `content` is in nearly every event."""
-    if isinstance(data, dict | list):
-        for each in data.values() if isinstance(data, dict) else data:
-            yield from _texts(each)
-    elif data is not None:
-        yield str(data)

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from ledger import Effect, Event
+from ledger.secret_files import shown_args, shown_result
 
 # Ordinary writing has these: no-break and wide spaces, and joiners inside words and emoji.
 _HARMLESS = re.compile("[\xa0\u202f\u3000]|(?<=[^\0-\x7f])[\u200c\u200d](?=[^\0-\x7f])")
@@ -32,7 +33,10 @@ def brief(value: Any, limit: int = 200) -> str:
 def arguments(args: Any) -> str:
     if not isinstance(args, dict):
         return brief(args)
-    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in args.items())
+    pairs = (
+        f"{name}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in shown_args(args).items()
+    )
     return ", ".join(brief(pair, 80) for pair in pairs)
 
 
@@ -58,8 +62,8 @@ def content_of(event: Event) -> Any:
     kept = {name: content[name] for name in content if name not in ("sources", "blobs", "trace")}
     match event.kind, kept:
         case "answered", {"result": {"value": value}}:
-            kept["result"] = value
-    return kept
+            kept["result"] = shown_result(kept.get("args"), value)
+    return kept | ({"args": shown_args(kept["args"])} if "args" in kept else {})
 
 
 def status_words(effect: Effect) -> list[str]:

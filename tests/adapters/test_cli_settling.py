@@ -86,6 +86,7 @@ def test_a_backtrack_previews_asks_and_then_acts(store, trip, command):
         f'  {trip[1].id}  mail(to="ada")',
         "It could not undo these, and would flag them:",
         f'  {trip[2].id}  notify(text="hi")',
+        "This assumes that the undos of charge succeed.",
     ]
     assert "needs the code of charge" in command("backtrack", "trip", "2", *WHY, code=2)
     asking = partial(command, "backtrack", "trip", "2", *WHY, *TOOLS)

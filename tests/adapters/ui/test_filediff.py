@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from ledger import Ledger, tool
-from ledger.adapters.cli.listings import unified
-from ledger.adapters.views.filediff import MAX_BYTES, diffs
+from ledger.adapters.views.filediff import diffs
 from ledger.tools import Workspace
+from ledger.tools.files.diffs import MAX_BYTES
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def ledger(tmp_path, root):
 
 
 def shown(ledger, effect):
-    return ["\n".join(unified(each)) for each in diffs(ledger.effect(effect.id))]
+    return ["\n".join(each.unified()) for each in diffs(ledger.effect(effect.id))]
 
 
 def texts(folder):
@@ -50,7 +50,7 @@ def test_applying_the_diff_gives_what_the_tool_left(ledger, run, root, tmp_path,
     shutil.rmtree(root)
 
     changed = (each for each in diffs(ledger.effect(effect.id)) if each.lines)
-    patch = "".join(f"{line}\n" for each in changed for line in unified(each))
+    patch = "".join(f"{line}\n" for each in changed for line in each.unified())
     subprocess.run(["git", "apply", "-"], input=patch.encode(), cwd=copy, check=True)
     assert texts(copy) == left
 

@@ -289,8 +289,9 @@ def test_the_previews_command_does_what_the_preview_showed(site, ledger, where, 
 
     preview = site.view("steps", at=kept.offset, view="backtrack")
     assert "1 undone" in preview
+    assert "Would be removed dropped" in preview
     command = shlex.split(re.search("ledger (backtrack .*) Copy", preview)[1])
-    ledger_command(*command, "--db", where, "--yes", code=1)  # A shell may have done more.
+    ledger_command(*command, "--db", where, "--yes")
     assert [each.name for each in folder.glob("[!.]*")] == ["kept"]
 
 
@@ -355,3 +356,51 @@ def test_what_a_read_returned_is_shown_as_text(site, run):
 
     run.call(look, {})
     assert "result one two" in site.view("trip")
+
+
+@pytest.fixture
+def coding(ledger, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    ledger.register(*Workspace(folder, shell=True).tools)
+    return folder
+
+
+@on_sqlite
+def test_a_preview_looks_at_the_disk_and_offers_to_restore_the_rest(site, run, coding):
+    run.call("shell", {"command": "touch a b"})
+    assert "Would be removed a b" in site.view(run.name, at=0, view="backtrack")
+    (coding / "a").write_text("mine")
+    preview = site.view(run.name, at=0, view="backtrack")
+    assert "Would be left (someone has changed it since) a" in preview
+    assert ("--keep-file=a" in preview, "assumes" in preview) == (True, False)
+
+
+@on_sqlite
+def test_one_button_acknowledges_a_group(site, ledger, run, coding):
+    for command in ("make a", "make b", "touch ../made"):
+        run.call("shell", {"command": command})
+    run.backtrack("start", reason="")
+    inbox = site.html("/inbox")
+    assert (inbox.count('class="card"'), "2 calls that ran unknown" in inbox) == (2, True)
+    site.decide(re.findall('name="effect" value="(.*?)"', inbox)[-1], "acknowledge --group")
+    assert [e.args["command"] for e in ledger.effects(unresolved=True)] == ["touch ../made"]
+
+
+@on_sqlite
+def test_no_page_shows_what_a_secret_file_holds(site, ledger, run, coding):
+    (coding / ".env").write_text("OLD=marker-1\n")
+    model = ScriptedModel(
+        call("read_file", path=".env"),
+        call("write_file", path=".env", content="NEW=marker-2\n"),
+        call("shell", command="cat .env; echo MORE=marker-3 >> .env; make"),
+        call("backtrack", to="start", reason="No."),
+        DONE,
+        DONE,
+    )
+    Agent(model).run(run, "Look.")
+    events = ledger.events(run.name)
+    assert "marker-3" in str(events)
+    pages = [site.html("/run", name=run.name, at=e.offset, view=v) for e in events for v in VIEWS]
+    assert [
+        re.findall(".{40}marker", e) for e in [*pages, site.html("/inbox")] if "marker" in e
+    ] == []
