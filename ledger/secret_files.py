@@ -6,21 +6,21 @@ from typing import Any
 HIDDEN = "[not shown, since the file may hold secrets]"
 
 _SECRET = re.compile(
-    r"(\.env(rc|[._-].+)?|[\w-]+\.env|\.dev\.vars|\.(netrc|npmrc|pypirc|pgpass|git-credentials)"
+    r"(\.env(rc|[._-].+)?|(?!process\.)[\w-]+\.env|\.dev\.vars|\.(netrc|npmrc|pypirc|pgpass|git-credentials)"
     r"|id_(rsa|dsa|ecdsa|ed25519)|.+\.(pem|key|p12|pfx|tfvars|tfstate)"
     r"|(secrets?|credentials)\.(json|ya?ml|toml|ini|txt))",
     re.IGNORECASE,
 )
 _SAMPLE = re.compile(r"[._-](example|sample|template|dist)$", re.IGNORECASE)
-_ASSIGNED = re.compile(r"""(\b[A-Z]\w*=)("[^"$`;&|<>]*"|'[^'$`;&|<>]*'|[^\s'"$`;&|<>]+)""")
+_ASSIGNED = re.compile(r"""(\b[A-Za-z]\w*=)("[^"$`;&|<>]*"|'[^'$`;&|<>]*'|[^\s'"$`;&|<>]+)""")
 """It takes in nothing that a shell would run, since a person may have to approve the command."""
-_FOUND = re.compile(r"^(?:\./)?([^\s:]+):.*", re.MULTILINE)
+_FOUND = re.compile(r"^([^\s:]+?)(:|-\d+-|-(?=\w+=)).*", re.MULTILINE)
 _NAMING = ("path", "file_path", "filename", "command")
 """The arguments by which tools name the file that they read or write."""
 
 
 def is_secret_file(path: str) -> bool:
-    name = path.rpartition("/")[2]
+    name = path.rpartition("/")[2].rstrip("~*")
     return len(name) < 256 and bool(_SECRET.fullmatch(name)) and not _SAMPLE.search(name)
 
 

@@ -46,8 +46,7 @@ def backtrack(
     options.check_reason(reason, dry_run=dry_run)
     draw = partial(listings.print_report, done=False)
     with kit.open(db, run, read_only=dry_run) as ledger:
-        if dry_run and not (kit.workspace or kit.tools):
-            ledger.register(*previews.tools_to_look_with(ledger, run))
+        _find_workspace(kit, ledger, run)
         target, kept, files = position(ledger, run, to), keep or (), keep_files or []
 
         def preview(names: list[str]) -> Report:
@@ -73,6 +72,12 @@ def backtrack(
     output.show(report, partial(draw, done=True), as_json, clean=report.clean, dry_run=False)
     _offer(offered, "run this again with")
     raise typer.Exit(int(not report.clean))
+
+
+def _find_workspace(kit: Toolkit, ledger: Ledger, run: str) -> None:
+    """Undoing and redoing its effects runs no command, so no option need say how to run one."""
+    if not (kit.workspace or kit.tools):
+        ledger.register(*previews.tools_of_workspace(ledger, run))
 
 
 def _question(files: list[str]) -> str:
@@ -109,6 +114,7 @@ def undo(
     with Ledger(db, read_only=True) as ledger:
         seen = read_pinned(ledger, effect)
     with kit.open(db, seen.run) as ledger:
+        _find_workspace(kit, ledger, seen.run)
         check_not_held(ledger, seen.run)
         if ledger.effect(seen.id).history != seen.history:
             raise EffectMovedOn(f"Effect {seen.id} has changed since. See `ledger show {seen.id}`.")
@@ -146,6 +152,7 @@ def redo(
         raise InvalidValue("These effects are of several runs. Redo one run's at a time.")
     made = []
     with kit.open(db, run := seen[0].run) as ledger:
+        _find_workspace(kit, ledger, run)
         check_not_held(ledger, run)
         require_tools(ledger, seen)
         if any(each.tool == "start_process" for each in seen):

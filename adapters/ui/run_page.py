@@ -105,7 +105,7 @@ class RunPage:
             {each.offset for each in drawing.path_from(end) if each.kind == "appended"}
             for end in (drawing.head, position)
         )
-        tools = previews.tools_to_look_with(self.ledger, run.name)
+        tools = previews.tools_of_workspace(self.ledger, run.name)
         with (
             Ledger(self._db, tools, read_only=True) if tools else nullcontext(self.ledger) as ledger
         ):

@@ -16,10 +16,12 @@ def line(verb: str, subjects: Sequence[str], flags: Sequence[str]) -> str:
 
 
 def tool_flags(run: RunInfo, effects: Iterable[Effect]) -> list[str]:
-    """The flags that load the effects' tools. Only a workspace is known, from the run's tag."""
-    if WORKSPACE_TAG not in run.tags:
+    """The flags that load the effects' tools. Only a workspace's are known."""
+    effects = list(effects)
+    own = list(filter(is_of_workspace, effects))
+    logged = own[0].destination if own and len(own) == len(effects) else None
+    if not (folder := run.tags.get(WORKSPACE_TAG) or logged):
         return ["--tools", "MODULE:NAME"]
-    folder, own = run.tags[WORKSPACE_TAG], list(filter(is_of_workspace, effects))
     flags = ["--workspace", folder, *["--shell"] * any(each.tool in _OF_THE_SHELL for each in own)]
     flags += ["--sandbox"] * any("outside" in e.args and e.status.is_unsent for e in own)
     # The tag follows the folder when it moves. Its effects keep the name that they were made under.

@@ -94,7 +94,7 @@ def grouped(ledger: Ledger, found: Iterable[Need]) -> Iterator[Need]:
             last = max(group, key=lambda each: each.history[-1].offset)
             programs = ", ".join(brief(each, 60) for each in unknown_programs(group)[:30])
             why = (
-                f"What they changed was put back. Nobody can know what else these did: {programs}."
+                f"Their undos did what they could. Nobody can know what else these did: {programs}."
             )
             yield Need(unknown.run, last, "flagged", why, ("acknowledge --group",), group=group)
         elif unknown:

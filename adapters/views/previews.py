@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger import Effect, InvalidTool, Ledger, Report, Status, Tool, UndoChange
+from ledger import Effect, InvalidTool, InvalidValue, Ledger, Report, Status, Tool, UndoChange
 from ledger import tools as ready_made
 from ledger.adapters.views import commands
 
@@ -19,8 +19,8 @@ class Changes(NamedTuple):
     names: list[str]
 
 
-def tools_to_look_with(ledger: Ledger, run: str) -> list[Tool]:
-    """The tools of the run's workspace, if that is here. A preview only reads with them."""
+def tools_of_workspace(ledger: Ledger, run: str) -> list[Tool]:
+    """The tools of the run's workspace, if that is on this machine."""
     tagged = ledger.runs(run)[0].tags.get(commands.WORKSPACE_TAG)
     own = [e for e in ledger.iter_effects(run) if e.undoable and commands.is_of_workspace(e)]
     logged = own[-1].destination if own else None
@@ -63,7 +63,13 @@ def files_to_offer(
     foreseen: Report, kept: Sequence[str], preview: Callable[[list[str]], Report]
 ) -> list[str]:
     """The further files to keep, so that the rest can be restored. One undo may uncover another."""
-    names = list(kept)
-    while more := sorted(set(files_in_the_way(foreseen.flagged)) - set(names)):
-        foreseen = preview(names := names + more)
+    names, seen = list(kept), set(kept)
+    while more := sorted(set(files_in_the_way(foreseen.flagged)) - seen):
+        seen.update(more)
+        try:
+            foreseen, names = preview(names + more), names + more
+        except InvalidValue:  # One that stopped an earlier undo has been put right since.
+            for each in more[:20]:
+                with suppress(InvalidValue):
+                    foreseen, names = preview([*names, each]), [*names, each]
     return names[len(kept) :]

@@ -126,3 +126,11 @@ def test_an_agents_shell_is_sandboxed_where_it_can_be(root, tmp_path, how):
     assert (tmp_path / "made").exists() == (how in ("refused", "missing"))
     assert ("Commands are not sandboxed" in done.stderr) == (how == "missing")
     assert ("ledger approve" in done.stdout, done.returncode) == (how == "approval",) * 2
+
+
+def test_a_file_that_is_no_longer_in_the_way_is_not_offered(root, did, command):
+    did("echo 1 | tee a b")
+    (root / "a").write_text("mine")
+    command("backtrack", "job", "start", *WHY, "--workspace", root, "--shell", "--yes", code=1)
+    (root / "a").write_text("old")
+    assert "would flag" in command("backtrack", "job", "start", "--dry-run")

@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -228,3 +229,27 @@ def test_variables_that_look_like_secrets_are_passed_only_if_asked(
     workspace(shell=True, pass_env=passed)
     seen = {line.partition("=")[0] for line in sh("env").result["output"].split("\n")}
     assert seen & {*SECRET, *PLAIN} == {*PLAIN, *["OPENAI_API_KEY"] * len(passed)}
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        ("echo more >> big.log", [("big.log", "kept")]),
+        ("seq 500000 900000 > big.log", [("big.log", "left")]),
+        ("seq 300000 > new.log", [("new.log", "removed")]),
+    ],
+)
+def test_a_big_log_is_always_named(root, tools, sh, back, command, said):
+    (root / "big.log").write_text("a line\n" * 200_000)
+    sh(command)
+    assert [each[:2] for each in back().changes] == said
+
+
+def test_a_file_that_was_open_is_copied_once_it_is_closed(root, tools, sh, back):
+    before = tree(root)
+    with (root / "a.txt").open("r+"):
+        time.sleep(0.01)  # The list of open files is kept for a moment.
+        sh("true")
+    time.sleep(0.01)
+    sh("rm a.txt")
+    assert (back().flagged, tree(root)) == ([], before)

@@ -1,6 +1,7 @@
 """A backtrack puts back a real repository's state, and drops nothing that a person did."""
 
 import shutil
+from functools import partial
 
 import pytest
 
@@ -304,3 +305,94 @@ def test_a_repository_that_git_cannot_read_is_flagged_only_if_it_changed(root, s
     assert back().clean
     sh("sh -c 'echo ref: refs/heads/side' > .git/HEAD")
     assert "'.git'" in back().flagged[0].error
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs"),
+    [
+        ("git commit -qam Nothing", "commit --allow-empty -m Theirs"),
+        ("git branch --show-current", "cherry-pick side"),
+        ("git branch own", "merge -s ours side"),
+        ("git checkout -q --detach", "commit --allow-empty -m Theirs"),
+    ],
+)
+def test_what_the_commands_own_git_cannot_explain_is_not_undone(root, during, back, own, theirs):
+    during(own, partial(git, root, *theirs.split()))
+    after = git_state(root)
+    assert (back().clean, git_state(root)) == ("--show-current" in own, after)
+
+
+@pytest.mark.parametrize(
+    "theirs", ["tag theirs", "branch theirs", "stash drop", "remote add o ../o"]
+)
+def test_a_persons_tag_or_the_like_stays_while_the_commands_commit_goes(root, during, back, theirs):
+    wanted = shutil.copytree(root, root.with_name("wanted"))
+    theirs = theirs.split() + ["side"] * theirs.endswith("theirs")
+    git(wanted, *theirs)
+    during("echo 2 > b; git commit -qam Own", partial(git, root, *theirs))
+    assert (back().flagged, git_state(root)) == ([], git_state(wanted))
+
+
+def test_a_worktree_whose_git_folder_is_gone_is_flagged_and_breaks_nothing(root, sh, back):
+    git(root, "worktree", "add", root / "inner", "side")
+    sh("git worktree remove inner && git branch -D side && rm -rf .git/lfs")
+    left = {each.name for each in back().changes if each.action == "left"}
+    assert left == {"inner/.git", ".git/worktrees/inner", ".git/lfs"}
+    assert git(root, "show", "side:d") == (root / "inner/d").read_bytes()
+
+
+def test_a_commit_that_runs_out_of_time_leaves_no_lock(root, tmp_path):
+    (root / ".git/hooks").mkdir()
+    (hook := root / ".git/hooks/pre-commit").write_text("#!/bin/sh\nsleep 50")
+    hook.chmod(0o755)
+    with Ledger(tmp_path / "own.db", Workspace(root, shell=True, timeout=0.5).tools) as ledger:
+        outcome = ledger.run("r").call("shell", {"command": "echo 2 > b; git commit -am Slow"})
+    assert (outcome.result["timed_out"], (root / ".git/index.lock").exists()) == (True, False)
+
+
+def test_an_edit_that_a_person_stages_meanwhile_is_flagged(root, during, back):
+    during("echo agent > a", partial(git, root, "add", "-A"))
+    assert "'a'" in back().flagged[0].error
+
+
+@pytest.mark.parametrize("command", ["git branch -M side main2", "git config --unset core.bare"])
+def test_a_rename_and_an_unset_are_the_commands_own(root, sh, back, command):
+    before = git_state(root)
+    sh(command)
+    assert (git_state(root) != before, back().flagged, git_state(root)) == (True, [], before)
+
+
+def test_a_branch_that_another_worktree_once_had_is_restored(root, tmp_path, sh, back, monkeypatch):
+    monkeypatch.setattr("ledger.tools.files.stamps.TICK_NS", -(10**9))
+    git(root, "worktree", "add", tmp_path / "other", "side")
+    sh("true")
+    git(root, "worktree", "remove", tmp_path / "other")
+    sh("git branch -D side")
+    assert (back().flagged, b"side" in git(root, "branch")) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("command", "left"),
+    [
+        ("git worktree add ../try", ".git/worktrees/try"),
+        ("git remote rename o p", ".git/refs/remotes"),
+    ],
+)
+def test_state_that_no_undo_restores_is_named(root, sh, back, command, left):
+    git(root, "remote", "add", "o", "../nowhere")
+    sh(command)
+    assert (left, "left") in [each[:2] for each in back().changes]
+
+
+def test_a_preview_knows_that_worktrees_share_the_stash(root, sh, back):
+    git(root, "worktree", "add", "--detach", root / "inner")
+    sh("echo 2 > b && git stash -q")
+    sh("cd inner && git stash pop -q")
+    assert back().clean
+
+
+def test_a_redo_that_would_skip_the_configuration_touches_nothing(root, sh, back, run):
+    effect = sh("git remote add o ../nowhere && touch new")
+    back()
+    git(root, "config", "user.name", "Mine")
+    assert (run.redo(effect).status, (root / "new").exists()) == ("failed", False)

@@ -159,7 +159,7 @@ def test_thirty_commands_make_a_short_notice_in_which_a_push_stands_out(root, le
     group = [each for each in report.flagged if each.only_unknown]
     assert (len(report.notice) < 3000, len(group), len(report.flagged)) == (True, 7, 8)
     assert report.notice.count("'git push' pushed to a remote") == 1
-    assert report.notice.count("what else") == 1
+    assert report.notice.count("can know") == 1
     ledger.acknowledge_all(group, evidence="It only prints.")
     assert [e.args["command"][:8] for e in ledger.effects(unresolved=True)] == ["git push"]
 
@@ -173,3 +173,20 @@ def test_a_secret_file_is_restored_and_shown_in_no_notice_or_diff(root, sh, call
     shown = [str(call("diff_files")), str(call("search_files", query="TOKEN")), back().notice]
     assert [(".env" in each, "marker" in each) for each in shown] == [(True, False)] * 3
     assert (root / ".env").read_text() == "TOKEN=marker-1\n"
+
+
+def test_a_copy_of_a_secret_file_is_not_shown_either(root, sh, call, back):
+    (root / ".env").write_text("TOKEN=marker-1\nlast=1\n")
+    for command in ("sed -i~ s/1/2/ .env", "cp .env backup", "cat .env*", "echo a=marker >> .env"):
+        sh(command)
+    sh("grep -n -B1 last .e?v /dev/null")
+    assert "marker" not in str(call("diff_files")) + back().notice
+
+
+def test_what_came_and_went_is_not_named_and_a_pipe_is_not_redone(root, sh, run, back):
+    sh("touch scratch")
+    sh("rm scratch")
+    piped = sh("mkfifo pipe; touch new")
+    assert [each.name for each in back().changes] == ["new", "pipe"]
+    run.redo(piped).unwrap()
+    assert (back().clean, (root / "new").exists()) == (True, False)

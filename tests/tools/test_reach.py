@@ -15,6 +15,7 @@ awk -F: '$3 > 5 {print $1 "|" $2}' a
 find . -name '*.py' -not -path './.git/*' -exec grep -l x {} + | xargs wc -l
 if [ -f a ]; then echo yes; else echo "no $(date)"; fi  # rm -rf /
 while read line; do echo "$line"; done < a; diff <(ls) <(ls src)
+python3 --version; jobs
 LC_ALL=C GIT_PAGER=cat timeout 5 env A=1 rg -n x; command -v curl; echo 'curl x > /y'
 """
 LOCAL = r"""
@@ -46,6 +47,7 @@ sed -i s/a/b/ /elsewhere/x
 echo x > /dev/tcp/example.invalid/80
 echo x >a 2>../errors
 git config --global user.name x
+git config --global --unset user.name
 git -C .. commit -m x
 python -m pip install x
 npm publish
@@ -54,6 +56,9 @@ timeout 5 sh -c 'ssh example.invalid'
 find .. -name x -delete
 for d in src ..; do touch $d/x; done
 pkill node
+git worktree add -b try ../try main
+git diff --output=../x
+tar xf x.tar -C /elsewhere
 rm >/dev/null ../x
 """
 UNKNOWN = r"""
@@ -79,13 +84,11 @@ sort --compress-program=x a
 rg --pre ./x y
 grep -l x . | xargs sed -i s/a/b/
 find . -exec ./x {} \;
-tar xf x.tar -C /elsewhere
+tar cf x.tar /elsewhere
 git rebase -x make main
 git -c core.hooksPath=x commit
 git gc --prune=now
 git my-alias
-git diff --output=../x
-rm -r .git/objects
 PATH=. ls
 export GIT_DIR=../x; git status
 ls() { make; }; ls

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sqlite3
 import struct
 import subprocess
@@ -259,3 +260,33 @@ def test_a_command_that_nobody_vouches_for_survives_kills_too(root):
         doubts=[Kill.BEFORE, Kill.AFTER],
         undone="partly_undone",
     )
+
+
+def test_a_command_that_ctrl_c_stops_can_be_undone(root, shell, run, back):
+    before, usual = tree(root), signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(
+        KeyboardInterrupt
+    ):  # The output fills the pipe, so it is being read by then.
+        shell(f"rm -r src; seq 100000; kill -USR1 {os.getpid()}; sleep 100")
+    signal.signal(signal.SIGUSR1, usual)
+    assert (statuses(run.effects), back().clean, tree(root)) == (["partial"], True, before)
+
+
+def undo_read_only_folders(root):
+    before = tree(root)
+    with Ledger(root.parent / "own.db", Workspace(root, shell=True).tools) as ledger:
+        run = ledger.run("r")
+        command = "mkdir m; touch m/f; chmod u+w old; rm old/f; chmod a-w m old"
+        run.call("shell", {"command": command}).unwrap()
+        assert (run.backtrack("start", reason="").flagged, tree(root)) == ([], before)
+
+
+@pytest.mark.slow
+def test_read_only_folders_stop_no_undo_even_without_privileges(tmp_path):
+    (old := tmp_path / "work/old").mkdir(parents=True)
+    (old / "f").touch()
+    old.chmod(0o555)
+    program = f"import {__name__} as it; it.undo_read_only_folders(it.Path({str(old.parent)!r}))"
+    unprivileged = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.getuid() == 0)
+    assert subprocess.run([*unprivileged, sys.executable, "-c", program]).returncode == 0
+    old.chmod(0o755)

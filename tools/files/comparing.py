@@ -77,4 +77,6 @@ def _compare(root: Root, name: str, then: _Then) -> FileDiff | None:
         yield data or b""
         yield from diffs.logged_contents(then.effect, node, before)
 
-    return diffs.compare(name, then.node, found and Node.of(root / name, found, data), read)
+    return diffs.compare(
+        name, then.node, found and Node.of(root / name, found, data), read, then.effect
+    )

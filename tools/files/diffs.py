@@ -17,7 +17,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from ledger import BlobMissing, Effect, NotApplied, Status
-from ledger.secret_files import is_secret_file
+from ledger.secret_files import is_secret_file, names_one
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.text import decode, replace_once
 
@@ -72,7 +72,7 @@ def diffs(effect: Effect) -> Iterator[FileDiff]:
         yield FileDiff(move[0], "moved", note=f"to {move[1]}")
     if patch := patch_of(effect):
         for path, (old, new) in patch.changes.items():
-            yield compare(path, old, new, partial(logged_contents, effect))
+            yield compare(path, old, new, partial(logged_contents, effect), effect)
         for path in patch.left:
             yield FileDiff(path, "changed", note="its contents were not captured")
 
@@ -88,13 +88,14 @@ def patch_of(effect: Effect) -> SavedPatch | None:
     """A write or a delete saves its patch beforehand. A command's result names one."""
     with suppress(ValueError, BlobMissing):
         match effect.saved, effect.result:
-            case {"confined": _}, {"capture": str(digest)}:
+            case _, {"capture": str(digest), "changed": list()}:
                 return SavedPatch.model_validate(json.loads(effect.get_blob(digest)))
         return SavedPatch.model_validate(effect.saved)
     return None
 
 
-def compare(path: str, old: Node | None, new: Node | None, read: Reader) -> FileDiff:
+def compare(path: str, old: Node | None, new: Node | None, read: Reader, by: Effect) -> FileDiff:
+    """A file that was made `by` a call that names a secret file may be a copy of that."""
     notes, lines = [], []
     if old and new and old.kind == new.kind and old.mode != new.mode:
         notes.append(f"mode {old.mode:o} to {new.mode:o}")
@@ -102,7 +103,7 @@ def compare(path: str, old: Node | None, new: Node | None, read: Reader) -> File
         notes.append(", then ".join(dict.fromkeys(_name(node) for node in (old, new) if node)))
     if _digest(old) != _digest(new) or any(_is_unread(node) for node in (old, new)):
         try:
-            if is_secret_file(path):
+            if is_secret_file(path) or (old is None and names_one(by.args)):
                 raise _NoText("it may hold secrets, so it is not shown")
             before = _contents(read, old, b"")
             lines = _hunks(before, _contents(read, new, before))

@@ -164,7 +164,7 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
             plan.obstacles[move.source if is_taken else move.destination] = CHANGED
         elif in_use.databases([each for each in held if isinstance(each, Path)], disk.stopped):
             plan.obstacles[move.destination] = in_use.DATABASE
-        plan.say(move.source, "restored")
+        plan.say(move.source, "recreated")
         plan.say(move.destination, "removed")
         plan.steps.append(_MoveBack(root, move, disk, is_needed=is_due))
 

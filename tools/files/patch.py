@@ -4,8 +4,10 @@ Writes, deletes and commands are all undone here. Each step is one rename or rem
 that is killed leaves each path as it was before the effect or after it, and can be taken up again.
 """
 
+import stat
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -69,10 +71,9 @@ class Patch:
         return cls(root, changes, saved.get("minor", {}))
 
     def reversed(self) -> Self:
-        """The patch whose undo makes this one again. A pipe or a socket cannot be made again."""
+        """The patch whose undo makes this one again."""
         changes = {
-            name: PathChange(None if after and after.kind == "special" else after, before)
-            for name, (before, after) in self.changes.items()
+            name: PathChange(after, before) for name, (before, after) in self.changes.items()
         }
         return replace(self, changes=changes)
 
@@ -112,7 +113,11 @@ class Patch:
             plan.say(self.label(name), *said)
         for name in names if plan.resumed else due:
             if name not in staying:
-                plan.say(self.label(name), "restored" if self.changes[name].before else "removed")
+                before, after = self.changes[name]
+                plan.say(
+                    self.label(name),
+                    "removed" if not before else "restored" if after else "recreated",
+                )
         plan.steps.append(_Revert(self, [e for e in due if e not in staying], plan))
 
     def _spare_folders(
@@ -199,6 +204,34 @@ class _Revert:
             self._plan.disk.pretend(path, old)
 
     def carry_out(self) -> None:
+        with self._folders_opened():
+            self._put_back()
+        for _, path, old, _ in reversed(self._steps):
+            if old and _is_folder(old):
+                path.chmod(old.mode)
+        nodes.sync_folders(*(path for _, path, _, _ in self._steps))
+
+    @contextmanager
+    def _folders_opened(self) -> Iterator[None]:
+        """Only root can change what a read-only folder holds."""
+        modes = {}
+        for name in sorted({str(Path(name).parent) for name, *_ in self._steps}):
+            path = self._root / name
+            if (
+                self._root.reaches(name)
+                and _is_real_folder(path)
+                and ~path.stat().st_mode & stat.S_IWUSR
+            ):
+                modes[path] = stat.S_IMODE(path.stat().st_mode)
+                path.chmod(modes[path] | stat.S_IRWXU)
+        try:
+            yield
+        finally:
+            for path, mode in reversed(modes.items()):
+                if _is_real_folder(path):
+                    path.chmod(mode)
+
+    def _put_back(self) -> None:
         key = self._plan.key
         for name in self._patch.changes if self._plan.resumed else ():
             if self._root.reaches(name):
@@ -215,10 +248,6 @@ class _Revert:
                 path.chmod(nodes.working_mode(old))
             elif old:
                 nodes.place(path, old, self._copies[old.digest] if old.digest else b"", key)
-        for _, path, old, _ in reversed(self._steps):
-            if old and old.mode != nodes.working_mode(old):
-                path.chmod(old.mode)
-        nodes.sync_folders(*(path for _, path, _, _ in self._steps))
 
 
 def _is_real_folder(path: Path) -> bool:

@@ -4,7 +4,7 @@ The undo, its preview and its check all make the same plan, so they cannot disag
 """
 
 from collections.abc import Callable, Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Status, Tool, UndoConflict
 from ledger.log.changes import Action
@@ -30,14 +30,23 @@ class Plan:
 
     Attributes:
         key: Names the drafts that it makes on the disk.
+        scratch: What the plans before it have pretended to do.
         resumed: An earlier try may have been killed half way.
         kept: The files and folders to leave as they are.
     """
 
-    def __init__(self, effect: Effect, key: str, *, resumed: bool, kept: Iterable[str]) -> None:
-        self.effect, self.key, self.resumed = effect, key, resumed
+    def __init__(
+        self,
+        effect: Effect,
+        key: str,
+        scratch: dict[Any, Any],
+        *,
+        resumed: bool = False,
+        kept: Iterable[str] = (),
+    ) -> None:
+        self.effect, self.key, self.scratch, self.resumed = effect, key, scratch, resumed
         self.kept = tuple(f"{name}/" for name in kept)
-        self.disk: Disk = effect.scratch.setdefault(Disk, Disk())
+        self.disk: Disk = scratch.setdefault(Disk, Disk())
         self.steps: list[Step] = []
         self.obstacles: dict[str, str] = {}
         self.changes: dict[tuple[str, Action], str] = {}
@@ -71,6 +80,10 @@ class Plan:
         for step in self.steps:
             step.carry_out()
 
+    def pretend(self) -> None:
+        for step in self.steps:
+            step.pretend()
+
     def report(self) -> None:
         """List the changes in the effect. Raises `PartlyApplied` if some of it stays."""
         for (name, action), why in self.changes.items():
@@ -82,8 +95,8 @@ class Plan:
 
         outside = [f"{name!r} {self.changes[name, 'outside']}" for name in named("outside")]
         reasons = [f"It reached outside: {'; '.join(outside[:5])}."] * bool(outside)
-        if left := named("left"):
-            reasons.append(f"Its changes to {listed(left)} could not safely be undone.")
+        for why in list({said: 0 for (_, how), said in self.changes.items() if how == "left"})[:5]:
+            reasons.append(f"The undo left {listed(named('left', why))}: {why}.")
         if unknown := named("unknown"):
             reasons.append(f"Nobody can know what else {listed(unknown)} did.")
         if kept := named("kept", ASKED):
@@ -99,7 +112,10 @@ def attach_undo(
 
     def plan_for(effect: Effect) -> Plan:
         resumed = any(each.status == Status.UNDO_IN_DOUBT for each in effect.history)
-        make_plan(plan := Plan(effect, effect.undo_key, resumed=resumed, kept=effect.kept_files))
+        plan = Plan(
+            effect, effect.undo_key, effect.scratch, resumed=resumed, kept=effect.kept_files
+        )
+        make_plan(plan)
         return plan
 
     @tool.undo
@@ -111,8 +127,7 @@ def attach_undo(
     @tool.preview_undo
     def preview(effect: Effect) -> None:
         (plan := plan_for(effect)).check_clear()
-        for step in plan.steps:
-            step.pretend()
+        plan.pretend()
         plan.report()
 
     @tool.check_undo

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 from ledger.tools.files.patch import Patch
 from ledger.tools.files.root import Root
-from ledger.tools.git.repository import GitError, Repository
-from ledger.tools.git.state import STASH, Files, State, reflog
+from ledger.tools.git.repository import Repository
+from ledger.tools.git.state import STASH, Files, State
 
 Pair = list[Any]
 """Something before the command, and after it."""
 
 _BOOKMARKS = ("ORIG_HEAD", "AUTO_MERGE", "MERGE_RR")
 """Git overwrites these at any time, and counts on none of them."""
-_MAX_NEW_COMMITS = 200
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,8 @@ class GitChange:
 
     @classmethod
     def between(cls, dot_git: str, old: State, new: State) -> Self:
-        elsewhere = old.refs.elsewhere | new.refs.elsewhere
+        # A branch of another worktree is that one's business, unless it has been deleted.
+        elsewhere = new.refs.elsewhere | (old.refs.elsewhere & new.refs.values.keys())
         here = {each.refs.values["HEAD"].rpartition(" ")[2] for each in (old, new)}
         refs = _pairs(old.refs.values, new.refs.values)
         return cls(
@@ -89,26 +88,8 @@ class GitChange:
             yield replace(Patch.from_json(Root(folder, ".git"), saved), label=self.label)
 
     def digests(self) -> set[str]:
-        nowhere = Repository(Path(), Path(), Path())
-        return {each for patch in self.patches(nowhere) for each in patch.digests()}
-
-    def has_commits_of_others(self, before: State, own_commits: int) -> bool:
-        """Whether the reflogs show more runs of `git commit` than the command itself made."""
-        assert before.repository is not None
-        made, known = set(), set(before.refs.values.values())
-        for name, (old, new) in self.refs.items():
-            if new is None or not name.startswith("refs/heads/"):
-                continue
-            try:
-                entries = reflog(before.repository, name, f"--max-count={_MAX_NEW_COMMITS}")
-            except GitError:
-                continue
-            for id, message in entries:
-                if id == old or (old is None and id in known):
-                    break
-                if message.startswith(("commit: ", "commit (amend): ", "commit (initial): ")):
-                    made.add(id)
-        return len(made) > own_commits
+        pairs = [*self.own_files.values(), *self.common_files.values()]
+        return {node["digest"] for pair in pairs for node in pair if node and "digest" in node}
 
 
 def is_bookmark(name: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from ledger.tools.files import nodes
 from ledger.tools.files.nodes import Node
@@ -67,13 +67,43 @@ Files = dict[str, tuple[Node, bytes]]
 class State:
     """If Git could not read the repository, there are only `stamps` and `error`."""
 
-    stamps: object
+    stamps: str | None
     error: str = ""
     repository: Repository | None = None
     refs: Refs = Refs({}, frozenset(), [])  # noqa: RUF009
     index: Index = field(default_factory=dict)
     own_files: Files = field(default_factory=dict)
     common_files: Files = field(default_factory=dict)
+    worktrees: list[str] = field(default_factory=list)
+    head_log_bytes: int = 0
+
+    def as_json(self) -> dict[str, Any]:
+        def files(each: Files) -> dict[str, Any]:
+            return {name: [node.as_json(), data.hex()] for name, (node, data) in each.items()}
+
+        it, (values, elsewhere, stash) = self.repository, self.refs
+        return vars(self) | {
+            "repository": it and [str(each) for each in (it.top, it.own, it.common)],
+            "refs": [values, [*elsewhere], stash],
+            "own_files": files(self.own_files),
+            "common_files": files(self.common_files),
+        }
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        def files(name: str) -> Files:
+            return {
+                n: (Node(**node), bytes.fromhex(data)) for n, (node, data) in saved[name].items()
+            }
+
+        values, elsewhere, stash = saved["refs"]
+        parts: dict[str, Any] = {
+            "repository": saved["repository"] and Repository(*map(Path, saved["repository"])),
+            "refs": Refs(values, frozenset(elsewhere), stash),
+            "own_files": files("own_files"),
+            "common_files": files("common_files"),
+        }
+        return cls(**saved | parts)
 
 
 class Repositories:
@@ -90,8 +120,8 @@ class Repositories:
         self.tracked: Collection[str] = ()
 
     def read(self, dot_gits: Collection[str]) -> dict[str, State]:
-        names = sorted(dot_gits)
-        if ".git" not in dot_gits and (above := enclosing(self._root)):
+        names = sorted(each for each in dot_gits if _is_repository(self._root / each))
+        if ".git" not in names and (above := enclosing(self._root)):
             names.insert(0, os.path.relpath(above / ".git", self._root))
         self._readers = {name: self._readers.get(name) or _Reader() for name in names}
         states = {n: each.read(top_of(self._root, n)) for n, each in self._readers.items()}
@@ -105,7 +135,12 @@ class Repositories:
 
 
 def enclosing(folder: Path) -> Path | None:
-    return next((each for each in folder.parents if os.path.lexists(each / ".git")), None)
+    return next((each for each in folder.parents if _is_repository(each / ".git")), None)
+
+
+def _is_repository(dot_git: Path) -> bool:
+    """Some sandboxes put an empty folder of that name in each place that they protect."""
+    return os.path.isfile(dot_git) or os.path.lexists(dot_git / "HEAD")  # noqa: PTH113
 
 
 def top_of(root: Path, dot_git: str) -> Path:
@@ -135,6 +170,12 @@ class _Reader:
                 for folder in {it.own, it.common}
                 for name, stamp in _stamps(folder, _REF_FILES).items()
             }
+            linked = it.common / "worktrees"
+            worktrees = sorted(os.listdir(linked)) if linked.is_dir() else []  # noqa: PTH208
+            ref_stamps |= _stamps(
+                linked, (f"{e}/{n}" for e in worktrees for n in ("HEAD", "reftable"))
+            )
+            head_log = stamp_of(it.own / "logs/HEAD")
             own, common = _own_files(it), _stamps(it.common, _COMMON_FILES)
             return State(
                 None,
@@ -143,10 +184,12 @@ class _Reader:
                 index=self._part("index", _stamps(it.own, ["index"]), partial(self._index, it)),
                 own_files=self._part("own", own, partial(_read_files, it.own, own)),
                 common_files=self._part("common", common, partial(_read_files, it.common, common)),
+                worktrees=worktrees,
+                head_log_bytes=head_log.size if head_log else 0,
             )
         except (GitError, OSError) as error:
             self._known.clear()
-            return State(_stamps(top / ".git", _REF_FILES), str(error))
+            return State(str(sorted(_stamps(top / ".git", _REF_FILES).items())), str(error))
 
     def _part(self, name: str, stamps: dict[str, Stamp], read: Callable[[], T]) -> T:
         if name not in self._known or self._known[name][0] != stamps:

@@ -1,18 +1,18 @@
 """Which git commands a command ran, even from a script. Git lists them if asked to."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-READERS = frozenset(
-    "annotate blame cat-file check-attr check-ignore check-ref-format cherry count-objects "  # noqa: SIM905
-    "describe diff diff-files diff-index diff-tree for-each-ref grep log ls-files ls-tree "
-    "merge-base name-rev range-diff rev-list rev-parse shortlog show show-branch show-ref status "
-    "var version whatchanged".split()
+from ledger.tools.git.verbs import GitRun
+
+_WANTED = tuple(
+    f'{{"event":"{each}"'.encode()
+    for each in ("start", "def_repo", "cmd_name", "child_start", "exit")
 )
-"""These change no ref, no entry of the index and no file."""
 
 
 def environment(file: str) -> dict[str, str]:
@@ -24,34 +24,33 @@ def environment(file: str) -> dict[str, str]:
 
 
 class Trace:
-    """Both are by the top of the working tree."""
+    """`hooks` has those that ran, by the top of the working tree."""
 
-    def __init__(self, lines: Iterable[bytes] = ()) -> None:
-        self.commands: dict[Path, Counter[str]] = defaultdict(Counter)
+    def __init__(self, lines: Iterable[bytes]) -> None:
         self.hooks: dict[Path, set[str]] = defaultdict(set)
-        tops: dict[str, Path] = {}
-        commands, hooks = [], []
+        self._runs: dict[Path, list[GitRun]] = defaultdict(list)
+        processes: dict[str, dict[str, Any]] = defaultdict(dict)
         for line in lines:
-            if line.startswith(
-                (b'{"event":"def_repo"', b'{"event":"cmd_name"', b'{"event":"child_s')
-            ):
-                with suppress(ValueError, RecursionError):
-                    match json.loads(line.decode(errors="surrogateescape")):
-                        case {"event": "def_repo", "sid": str(process), "worktree": str(top)}:
-                            tops.setdefault(process, Path(top))
-                        case {"event": "cmd_name", "sid": str(process), "name": str(name)}:
-                            commands.append((process, name))
-                        case {"hook_name": str(name), "sid": str(process)}:
-                            hooks.append((process, name))
-        for process, name in commands:
-            self.commands[tops.get(process, Path())][name] += 1
-        for process, name in hooks:
-            self.hooks[tops.get(process, Path())].add(name)
+            with suppress(ValueError, RecursionError):
+                self._read(line, processes)
+        for each in processes.values():
+            verb, words = each.get("verb"), each.get("words", [])
+            if verb and not verb.startswith("_") and "top" in each:  # Those only start others.
+                args = words[words.index(verb) + 1 :] if verb in words else ["?", "?"]
+                self._runs[each["top"]].append(GitRun(verb, (*args,), each.get("code", 0) != 0))
 
-    def wrote_in(self, top: Path) -> bool:
-        """Git in a submodule is started by Git in the repository above it."""
-        return any(
-            name not in READERS and (each == top or name.startswith("submodule"))
-            for each in (top, *top.parents)
-            for name in self.commands.get(each, ())
-        )
+    def _read(self, line: bytes, processes: dict[str, dict[str, Any]]) -> None:
+        match line.startswith(_WANTED) and json.loads(line.decode(errors="surrogateescape")):
+            case {"event": "start", "sid": str(id), "argv": list(words)}:
+                processes[id]["words"] = list(map(str, words))
+            case {"event": "def_repo", "sid": str(id), "worktree": str(top)}:
+                processes[id].setdefault("top", Path(top))
+            case {"event": "cmd_name", "sid": str(id), "name": str(verb)}:
+                processes[id]["verb"] = verb
+            case {"event": "exit", "sid": str(id), "code": int(code)}:
+                processes[id]["code"] = code
+            case {"hook_name": str(name), "sid": str(id)} if "top" in processes[id]:
+                self.hooks[processes[id]["top"]].add(name)
+
+    def runs_in(self, top: Path) -> list[GitRun]:
+        return self._runs.get(top, [])

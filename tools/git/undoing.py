@@ -1,6 +1,7 @@
 """Taking a command's changes out of a repository. It compares first, and deletes no object."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,18 +38,34 @@ def plan_git(root: Path, change: GitChange, plan: Plan) -> None:
         if not isinstance(found, Path):
             raise GitError("it is gone")
         repository = Repository.at(found.parent)
-        if repository not in plan.effect.scratch:  # A preview's earlier undos have changed it.
-            plan.effect.scratch[repository] = read_refs(repository), read_index(repository)
-        undo = _Undo(repository, change, plan, *plan.effect.scratch[repository])
+        pretended = plan.scratch.setdefault(_Pretended, _Pretended())
+        undo = _Undo(repository, change, plan, *pretended.state_of(repository))
     except GitError as error:
         plan.obstacles[change.dot_git] = f"Git cannot read it ({error})"
         return
     # Refs go first, as only they can be swapped safely. `git add -N` needs its file to be back.
-    plan.steps.insert(0, _MoveRefs(repository, undo.now, undo.refs))
-    plan.steps.append(_SetStash(repository, undo.now.stash, undo.stash))
+    plan.steps.insert(0, _MoveRefs(repository, undo.now, undo.refs, pretended))
+    plan.steps.append(_SetStash(repository, undo.now.stash, undo.stash, pretended))
     plan.steps.append(_SetIndex(repository, undo.now_index, undo.index))
     for patch in change.patches(repository):
         patch.plan(plan)
+
+
+class _Pretended:
+    """What a preview's earlier undos would have done. Worktrees share most refs, and the stash."""
+
+    def __init__(self) -> None:
+        self.refs: dict[Path, dict[str, str | None]] = defaultdict(dict)
+        self.stashes: dict[Path, list[list[str]]] = {}
+        self._read: dict[Repository, tuple[Refs, Index]] = {}
+
+    def state_of(self, it: Repository) -> tuple[Refs, Index]:
+        if it not in self._read:
+            self._read[it] = read_refs(it), read_index(it)
+        real, index = self._read[it]
+        values = {**real.values, **self.refs[it.common / "refs"], **self.refs[it.own]}
+        present = {name: value for name, value in values.items() if value}
+        return Refs(present, real.elsewhere, self.stashes.get(it.common, real.stash)), index
 
 
 class _Undo:
@@ -76,7 +93,10 @@ class _Undo:
             if value not in (old, new) and is_bookmark(name):
                 continue
             if value != old or self._plan.resumed:
-                self._plan.say(self._change.label(name), "restored" if old else "removed")
+                self._plan.say(
+                    self._change.label(name),
+                    "removed" if not old else "restored" if new else "recreated",
+                )
             if value == old:
                 continue
             if value != new:
@@ -160,13 +180,16 @@ class _MoveRefs:
     repository: Repository
     now: Refs
     wanted: dict[str, str | None]
+    pretended: _Pretended
 
     @property
     def is_needed(self) -> bool:
         return bool(self.wanted)
 
     def pretend(self) -> None:
-        _update(self.now.values, self.wanted)
+        for name, value in self.wanted.items():
+            home = self.repository.common / "refs" if "/" in name else self.repository.own
+            self.pretended.refs[home][name] = value
 
     def carry_out(self) -> None:
         refs = {name: id for name, id in self.wanted.items() if name != "HEAD"}
@@ -203,13 +226,14 @@ class _SetStash:
     repository: Repository
     now: list[list[str]]
     wanted: list[list[str]]
+    pretended: _Pretended
 
     @property
     def is_needed(self) -> bool:
         return self.now != self.wanted
 
     def pretend(self) -> None:
-        self.now[:] = self.wanted
+        self.pretended.stashes[self.repository.common] = self.wanted
 
     def carry_out(self) -> None:
         """Entries can only be added on top. They are added before any is dropped."""
@@ -239,7 +263,9 @@ class _SetIndex:
         return bool(self.wanted)
 
     def pretend(self) -> None:
-        _update(self.now, self.wanted)
+        for path, entries in self.wanted.items():
+            self.now.pop(path, None)
+            self.now.update({path: entries} if entries else {})
 
     def carry_out(self) -> None:
         present = {path: self.now[path].split()[2] for path in self.wanted if path in self.now}
@@ -259,11 +285,3 @@ class _SetIndex:
     def _write(self, lines: list[str], *args: str) -> None:
         if lines:
             self.repository.write(*args, given="".join(f"{each}\0" for each in lines))
-
-
-def _update(values: dict[str, str], wanted: dict[str, str | None]) -> None:
-    for name, value in wanted.items():
-        if value is None:
-            del values[name]
-        else:
-            values[name] = value

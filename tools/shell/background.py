@@ -12,12 +12,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ledger import Effect, NotApplied, PartlyApplied, Tool, UndoConflict, tool
+from ledger import Effect, NotApplied, PartlyApplied, Tool, UndoChange, UndoConflict, tool
 from ledger.tools.files.root import StoreFiles
 from ledger.tools.files.undoing import Plan, attach_undo
 from ledger.tools.shell.process import Output
 from ledger.tools.shell.reach.script import reach_of
-from ledger.tools.shell.tool import SANDBOXED, Command, Shell
+from ledger.tools.shell.tool import SANDBOXED, Command, Shell, notes_on
 
 MAX_RUNNING = 16
 GRACE_SECONDS = 2
@@ -69,8 +69,8 @@ class _Group:
         return cls(socket.gethostname(), id, _began(id) or 0)
 
     @property
-    def is_needed(self) -> bool:
-        """Whether it runs. If its leader has gone, the watcher that began with it shows it."""
+    def is_running(self) -> bool:
+        """If its leader has gone, the watcher that began with it shows it."""
         import psutil
 
         if (began := _began(self.id)) is not None and abs(began - self.began) > 0.005:
@@ -84,14 +84,23 @@ class _Group:
                         return True
         return False
 
-    def carry_out(self) -> None:
+    def stop(self) -> None:
         for how in (signal.SIGTERM, signal.SIGKILL):
             deadline = time.monotonic() + GRACE_SECONDS
-            if self.is_needed:
+            if self.is_running:
                 with suppress(ProcessLookupError):
                     os.killpg(self.id, how)
-            while self.is_needed and time.monotonic() < deadline:
+            while self.is_running and time.monotonic() < deadline:
                 time.sleep(0.02)
+
+
+@dataclass
+class _Stop:
+    group: _Group
+    is_needed = True
+
+    def carry_out(self) -> None:
+        self.group.stop()
 
     def pretend(self) -> None:
         pass
@@ -120,14 +129,14 @@ def background_tools(shell: Shell) -> list[Tool]:
         except (OSError, ValueError) as error:
             raise NotApplied(f"The command could not be started: {error}.") from error
         processes[effect.id] = process = _Process(started, effect.run)
-        notes = []
-        if outside or not (reach.only_reads or effect.saved["confined"]):
-            did = reach.outside if outside or not launcher.sandbox else {}
-            did = did or ({"outside=true": "let it leave the sandbox"} if outside else {})
-            notes = [[name, "outside", what] for name, what in did.items()]
-            # What it writes in the workspace is not captured, so even a sandbox vouches for little.
-            notes += [[name, "unknown", ""] for name in reach.unknown or command.split()[:1]]
-        return {"process": effect.id, "group": vars(process.group), "notes": notes}
+        notes = notes_on(reach, is_vouched=effect.saved["confined"], left_sandbox=outside)
+        if launcher.sandbox and not outside:  # What it writes in the root is still not captured.
+            notes = [UndoChange(each.name, "unknown") for each in notes]
+        for path in sorted(each for each in reach.written if each.is_relative_to(root.path)):
+            notes.append(
+                UndoChange(root.name_of(path), "left", "a background process may write it")
+            )
+        return {"process": effect.id, "group": vars(process.group), "notes": [*map(list, notes)]}
 
     def plain(command: Command, effect: Effect) -> dict[str, Any]:
         return start(command, effect, outside=False)
@@ -154,10 +163,10 @@ def background_tools(shell: Shell) -> list[Tool]:
         group = _Group(**result["group"])
         if group.host != socket.gethostname() and result["process"] not in processes:
             raise UndoConflict(f"It was started on {group.host}. Undo it there.")
-        if group.is_needed:
+        if group.is_running:
             plan.say(f"process {result['process']}", "stopped")
             plan.disk.stopped.add(group.id)
-            plan.steps.append(group)
+            plan.steps.append(_Stop(group))
         for each in result["notes"]:
             plan.say(*each)
 
@@ -181,7 +190,7 @@ def background_tools(shell: Shell) -> list[Tool]:
     @tool(repeatable=True, lag=0)
     def stop_process(process: str, effect: Effect) -> str:
         """Stop a process, and return the last of its output."""
-        (found := find(process, effect)).group.carry_out()
+        (found := find(process, effect)).group.stop()
         return found.read(GRACE_SECONDS, to_the_end=True)
 
     @stop_process.prepare

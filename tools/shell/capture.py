@@ -8,7 +8,7 @@ from typing import Any, Self
 from ledger import Effect, UndoChange
 from ledger.log.changes import Action
 from ledger.tools.files.in_use import is_log
-from ledger.tools.files.patch import Patch
+from ledger.tools.files.patch import Patch, PathChange
 from ledger.tools.files.root import Root
 from ledger.tools.files.undoing import Plan
 from ledger.tools.git.change import GitChange
@@ -16,17 +16,24 @@ from ledger.tools.git.state import names_of
 from ledger.tools.git.undoing import plan_git
 from ledger.tools.kit import read_capture
 
+MAX_NAMED = 50
 MAX_TARGETS = 1000
 NOT_CAPTURED = "it was not captured"
+_TAKEN_BACK = ("restored", "recreated", "removed")
 
 
 @dataclass
 class Capture:
-    """`notes` are what every undo of it must say: what stays, and what else the command did."""
+    """
+    Attributes:
+        notes: What every undo of it must say: what stays, and what else the command did.
+        blobs: The contents that it names, until they are in the log.
+    """
 
     patch: Patch
     git: list[GitChange] = field(default_factory=list)
     notes: list[UndoChange] = field(default_factory=list)
+    blobs: list[bytes] = field(default_factory=list)
 
     @classmethod
     def of(cls, effect: Effect, root: Root) -> Self:
@@ -38,18 +45,23 @@ class Capture:
         git = [GitChange(**each) for each in saved.get("git", ())]
         return cls(Patch.from_json(root, saved), git, list(map(UndoChange._make, saved["notes"])))
 
-    def log(self, effect: Effect) -> str:
-        """Give the effect its targets, and return the digest of a blob that holds the capture."""
-        root, names = self.patch.root, self.changed()
+    def log(self, effect: Effect) -> dict[str, Any]:
+        """Give the effect its targets and blobs. Returns the part of its result that names them."""
+        root, changed = self.patch.root, self.changed()
+        names = [*changed]
         for each in self.git:
             names += names_of(root.path, each.dot_git, each.index)
-            parts = each.labels(with_bookmarks=False)
-            names += [part.replace("../", "") for part in parts]
+            names += [part.replace("../", "") for part in each.labels(with_bookmarks=False)]
         for name in dict.fromkeys(names) if len(names) <= MAX_TARGETS else ["."]:
             effect.add_target(root.target(name))
+        for data in self.blobs:
+            effect.put_blob(data)
+        if len(changed) > MAX_NAMED:
+            changed[MAX_NAMED:] = [f"[and {len(changed) - MAX_NAMED} more]"]
         more: dict[str, Any] = {"left": self.noted("left"), "notes": self.notes}
         more["git"] = [vars(each) for each in self.git]
-        return effect.put_blob(json.dumps(self.patch.as_json() | more).encode())
+        digest = effect.put_blob(json.dumps(self.patch.as_json() | more).encode())
+        return {"changed": changed, "capture": digest}
 
     def note(self, names: Iterable[str], action: Action, why: str = "") -> None:
         self.notes += [UndoChange(name, action, why) for name in names]
@@ -70,14 +82,12 @@ class Capture:
             plan.say(*note)
 
     def as_far_as_undone(self, effect: Effect) -> Self:
-        """The part that the effect's undo took back, without caches."""
-        taken = {
-            each.name for each in effect.undo_changes if each.action in ("restored", "removed")
-        }
+        """The part that the effect's undo took back, without caches, pipes and sockets."""
+        taken = {each.name for each in effect.undo_changes if each.action in _TAKEN_BACK}
         wanted = set(self.changed())
         changes = {
-            name: change
-            for name, change in self.patch.changes.items()
+            name: PathChange(before, None if after and after.kind == "special" else after)
+            for name, (before, after) in self.patch.changes.items()
             if (name in wanted or is_log(name)) and (name in taken or not effect.undo_changes)
         }
         logs: dict[str, Action] = dict.fromkeys(changes.keys() - wanted, "kept")

@@ -1,238 +1,145 @@
-"""Comparing the workspace around a command: what its undo can take back, and what it must leave."""
+"""From the differences around a command to what its undo can take back, and what it must leave."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from ledger import Effect
 from ledger.log.changes import Action
 from ledger.tools.files import in_use, nodes
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.patch import Patch, PathChange, folders_above
 from ledger.tools.files.root import Root
 from ledger.tools.files.stamps import Stamp, is_before
+from ledger.tools.git import blame
 from ledger.tools.git.change import GitChange
 from ledger.tools.git.state import State, names_of
-from ledger.tools.git.trace import Trace
-from ledger.tools.shell.baseline.baseline import Baseline, Difference, Outline
+from ledger.tools.git.verbs import GitRun
+from ledger.tools.shell.baseline.baseline import Baseline, Comparison, Difference
 from ledger.tools.shell.capture import NOT_CAPTURED, Capture
 from ledger.tools.shell.reach.findings import Reach
 
 NOT_ITS_OWN = "someone else changed it while the command ran"
+NOT_SURELY_ITS_OWN = "someone else may have changed it while the command ran"
 BIG_TREE = "it is a big ignored tree, of which no copy is kept"
 ONLY_COPY = "it may be the only copy of something"
 
 
 @dataclass(frozen=True)
 class Ran:
-    """What is known of a command that has ended. `before` is the workspace as it found it."""
+    """What is known of a command. `git_in` gives its runs of `git` in a working tree."""
 
-    before: Outline
     started_ns: int
     reach: Reach
-    trace: Trace
-    is_sandboxed: bool
+    git_in: Callable[[Path], Sequence[GitRun]]
+    is_sandboxed: bool = False
 
 
-def capture(root: Root, baseline: Baseline, ran: Ran, effect: Effect, max_bytes: int) -> Capture:
-    """It puts the old and the new contents in the log, up to `max_bytes` of them."""
-    return _Comparison(root, baseline, ran, effect, max_bytes).capture()
+def capture(root: Root, baseline: Baseline, seen: Comparison, ran: Ran, max_bytes: int) -> Capture:
+    """It holds the old and the new contents, up to `max_bytes` of them."""
+    draft = _Draft(root, seen, max_bytes)
+    _add_outline(draft, seen)
+    for name, difference in draft.paths.items():
+        _add_path(draft, name, difference)
+    _add_repositories(draft, seen, ran)
+    if ran.reach.only_reads:
+        for name in [*draft.staying, *draft.changes]:
+            draft.leave(name, NOT_ITS_OWN, "kept")
+    for path in in_use.databases(root / name for name in draft.changes):
+        draft.leave(root.name_of(path), in_use.DATABASE)
+    _save_old_contents(draft, baseline)
+    _spare_only_copies(draft, baseline, ran)
+    _save_new_contents(draft)
+    _add_folders(draft)
+    for path in ran.reach.uncaptured:
+        draft.leave(root.name_of(path), NOT_CAPTURED)
+    return draft.finish(ran.reach)
 
 
-class _Comparison:
-    def __init__(self, root: Root, baseline: Baseline, ran: Ran, effect: Effect, room: int) -> None:
-        self._root, self._baseline, self._ran = root, baseline, ran
-        self._effect, self._room = effect, room
-        self._found, self._after = baseline.differences()
-        self._changes: dict[str, PathChange] = {}
-        self._staying: dict[str, tuple[Action, str]] = {}
-        self._git: list[GitChange] = []
-        self._has_lost = False
+class _Draft:
+    """A path is in `changes` for as long as it seems that an undo can put it back."""
+
+    def __init__(self, root: Root, seen: Comparison, room: int) -> None:
+        self.root, self.paths, self.room = root, seen.paths, room
+        self.changes: dict[str, PathChange] = {}
+        self.staying: dict[str, tuple[Action, str]] = {}
+        self.git: list[GitChange] = []
+        self.blobs: list[bytes] = []
+        self.has_lost = False
         """Something that cannot be put back has vanished."""
 
-    def capture(self) -> Capture:
-        self._compare_outlines()
-        for name, difference in self._found.items():
-            self._compare(name, difference)
-        self._compare_repositories()
-        if self._ran.reach.only_reads:
-            named = [*self._staying, *(e for e in self._changes if not self._is_by_product(e))]
-            self._changes, self._staying = {}, dict.fromkeys(named, ("kept", NOT_ITS_OWN))
-        for path in in_use.databases(self._root / name for name in self._changes):
-            self._leave(self._root.name_of(path), in_use.DATABASE)
-        self._save_old_contents()
-        self._save_new_contents()
-        self._add_folders()
+    def is_by_product(self, name: str) -> bool:
+        return self.paths[name].sort.is_by_product
+
+    def leave(self, name: str, why: str, action: Action = "left") -> None:
+        self.changes.pop(name, None)
+        if not (name in self.paths and self.paths[name].sort.kind == "cache"):
+            self.staying[name] = action, why
+
+    def save(self, node: Node, read: Callable[[], bytes | None]) -> bool:
+        with suppress(OSError):
+            if node.size <= self.room and (data := read()) is not None:
+                is_whole = nodes.digest_of(data) == node.digest
+                self.room -= node.size * is_whole
+                self.blobs += [data] * is_whole
+                return is_whole
+        return False
+
+    def files(self, side: int) -> list[tuple[str, Node]]:
+        """Those on one side. If not all will fit, small ones are the likeliest to be work."""
+        found = [(name, change[side]) for name, change in self.changes.items()]
+        files = [(name, node) for name, node in found if node and node.kind == "file"]
+        return sorted(files, key=lambda each: (self.is_by_product(each[0]), each[1].size))
+
+    def finish(self, reach: Reach) -> Capture:
+        """What a known command does not name may be a watcher's doing, so it stops no undo."""
         minor: dict[str, Action] = {
-            name: "kept" if self._is_by_product(name) else "left"
-            for name in self._changes
-            if self._found[name].sort.kind != "work"
+            name: "kept" if self.is_by_product(name) else "left"
+            for name in self.changes
+            if self.paths[name].sort.kind != "work"
+            or (reach.is_local and not reach.names(self.root / name))
         }
-        made = Capture(Patch(self._root, self._changes, minor), self._git)
-        for name, said in sorted(self._staying.items()):
+        made = Capture(Patch(self.root, self.changes, minor), self.git, blobs=self.blobs)
+        for name, said in sorted(self.staying.items()):
             made.note([name], *said)
         return made
 
-    def _is_by_product(self, name: str) -> bool:
-        return self._found[name].sort.is_by_product
 
-    def _leave(self, name: str, why: str, action: Action = "left") -> None:
-        self._changes.pop(name, None)
-        if not (name in self._found and self._found[name].sort.kind == "cache"):
-            self._staying[name] = action, why
+def _add_outline(draft: _Draft, seen: Comparison) -> None:
+    _, before, after = seen
+    if before.root_mode != after.root_mode:
+        draft.leave(".", NOT_CAPTURED)
+    for prefix in before.unreadable ^ after.unreadable:
+        draft.leave(prefix or ".", "it could not be read")
+    # Taking its files from a new repository would leave half of one.
+    new = [e for e in after.repositories.keys() - before.repositories.keys() if e[:3] != "../"]
+    for name in new:
+        draft.leave(name, "it is a new repository")
+    whole = (*before.unreadable, *(each.removesuffix(".git") for each in new if each != ".git"))
+    draft.paths = {name: e for name, e in draft.paths.items() if not f"{name}/".startswith(whole)}
 
-    def _compare_outlines(self) -> None:
-        before, after = self._ran.before, self._after
-        if before.root_mode != after.root_mode:
-            self._leave(".", NOT_CAPTURED)
-        for prefix in before.unreadable ^ after.unreadable:
-            self._leave(prefix or ".", "it could not be read")
-        # Taking its files from a new repository would leave half of one.
-        new = [e for e in after.repositories.keys() - before.repositories.keys() if e[:3] != "../"]
-        for name in new:
-            self._leave(name, "it is a new repository")
-        whole = (*before.unreadable, *(e.removesuffix(".git") for e in new if e != ".git"))
-        self._found = {n: e for n, e in self._found.items() if not f"{n}/".startswith(whole)}
 
-    def _compare(self, name: str, difference: Difference) -> None:
-        old, new, node, sort = difference
-        if old and new and node is None and not _differs(old, new):
-            return None
-        if (old and node is None) or (old is None and not sort.is_copied and sort.kind != "cache"):
-            has_grown = new and new.size >= (old.size if old else 0)
-            if sort.kind == "cache" or (sort.kind == "log" and has_grown):
-                return None
-            self._has_lost |= new is None
-            if sort.top and sort.top != name:
-                return self._leave(sort.top, BIG_TREE)
-            is_tree = any(each and each.is_folder for each in (old, new))
-            return self._leave(name, BIG_TREE if is_tree else NOT_CAPTURED)
-        now = self._read(name, with_digest=sort.is_copied or node is not None) if new else None
+def _add_path(draft: _Draft, name: str, difference: Difference) -> None:
+    old, new, node, sort, has_only_grown = difference
+    had_no_copy = old is not None and node is None
+    is_in_a_big_tree = not sort.is_copied and sort.kind == "ignored"
+    if not (had_no_copy or (old is None and is_in_a_big_tree)):
+        is_worth_reading = node is not None or sort.is_copied or sort.kind != "cache"
+        now = _read(draft.root / name, draft.room * is_worth_reading) if new else None
         if now != node:
-            self._changes[name] = PathChange(node, now)
-        return None
-
-    def _read(self, name: str, *, with_digest: bool) -> Node | None:
-        path, data = self._root / name, None
-        with suppress(FileNotFoundError, NotADirectoryError):
-            found = path.lstat()
-            if with_digest and nodes.kind_of(found) == "file" and found.st_size <= self._room:
-                with suppress(PermissionError):
-                    data = nodes.read_bytes(path)
-            return Node.of(path, found, data)
-        return None
-
-    def _compare_repositories(self) -> None:
-        before, after, trace = (
-            self._ran.before.repositories,
-            self._after.repositories,
-            self._ran.trace,
-        )
-        for name in before.keys() - after.keys():
-            if name not in self._changes and name[:3] != "../":  # A `.git` file can be put back.
-                self._has_lost = True
-                self._leave(name, "the repository is gone")
-
-        def is_idle(name: str) -> bool:
-            return not ((it := after[name].repository) and trace.wrote_in(it.top))
-
-        earlier: dict[Path, GitChange] = {}
-        for name in sorted(before.keys() & after.keys(), key=lambda each: (is_idle(each), each)):
-            old, new = before[name], after[name]
-            if old.repository is None or old.repository != new.repository:
-                if (old.stamps, old.repository) != (new.stamps, new.repository):
-                    self._leave(name, f"Git could not read it ({old.error or new.error})")
-                continue
-            change = GitChange.between(name, old, new)
-            if (first := earlier.setdefault(old.repository.common, change)) is not change:
-                change = change.without_shared(first)
-            if change.labels():
-                self._attribute(change, old, new, is_idle=is_idle(name))
-
-    def _attribute(self, change: GitChange, old: State, new: State, *, is_idle: bool) -> None:
-        """A person may use Git while a long command runs. What they did is not the command's."""
-        assert new.repository is not None
-        reach, commits = self._ran.reach, self._ran.trace.commands[new.repository.top]["commit"]
-        said: tuple[str, Action] | None = None
-        if reach.only_reads or (is_idle and (change.refs or change.index or change.stash)):
-            is_sure = not reach.unknown  # A program may use Git through a library.
-            said = (
-                (NOT_ITS_OWN, "kept") if is_sure else ("no git of the command changed it", "left")
-            )
-        elif change.has_commits_of_others(old, commits):
-            said = "someone else committed while the command ran", "left"
-        if said:
-            staged = names_of(self._root.path, change.dot_git, change.index)
-            for name in [*change.labels(with_bookmarks=False), *self._changes.keys() & staged]:
-                self._leave(name, *said)
-            return
-        wanted = change.digests()
-        for files in (old.own_files, old.common_files, new.own_files, new.common_files):
-            for node, data in files.values():
-                if node.digest in wanted:
-                    self._effect.put_blob(data)
-        self._git.append(change)
-
-    def _by_size(self, side: int) -> list[tuple[str, Node]]:
-        """The files on one side. If not all will fit, small ones are the likeliest to be work."""
-        found = [(name, change[side]) for name, change in self._changes.items()]
-        files = [(name, node) for name, node in found if node and node.kind == "file"]
-        return sorted(files, key=lambda each: (self._is_by_product(each[0]), each[1].size))
-
-    def _save(self, node: Node, data: bytes | None) -> bool:
-        if data is None or nodes.digest_of(data) != node.digest:
-            return False
-        self._room -= node.size
-        self._effect.put_blob(data)
-        return True
-
-    def _save_old_contents(self) -> None:
-        for name, node in self._by_size(0):
-            data = self._baseline.contents(node.digest or "") if node.size <= self._room else None
-            if not self._save(node, data):
-                self._has_lost |= self._changes[name].after is None and not self._is_by_product(
-                    name
-                )
-                self._leave(name, NOT_CAPTURED)
-
-    def _save_new_contents(self) -> None:
-        """An undo removes only what the log can bring back, and nothing from elsewhere."""
-        known = {change.before.digest for change in self._changes.values() if change.before}
-        stays_inside = self._ran.is_sandboxed or self._ran.reach.is_local
-        if self._has_lost or not stays_inside:
-            suspects = [e for e in self._changes if self._is_suspect(e, stays_inside=stays_inside)]
-            copied = known | self._baseline.digests() if suspects else known
-            for name in suspects:
-                if (new := self._changes[name].after) and (new.digest or "") not in copied:
-                    self._leave(name, ONLY_COPY)
-        for name, node in self._by_size(1):
-            is_cached = self._is_by_product(name) and not in_use.is_log(name)
-            if is_cached or (node.digest and node.digest in known):
-                continue
-            data = None
-            with suppress(OSError):
-                data = nodes.read_bytes(self._root / name) if node.size <= self._room else None
-            if not self._save(node, data):
-                self._leave(name, NOT_CAPTURED)
-
-    def _is_suspect(self, name: str, *, stays_inside: bool) -> bool:
-        old, new, *_ = self._found[name]
-        if new is None or new.is_folder or self._is_by_product(name):
-            return False
-        if self._has_lost and old is None:  # It may be what was lost, renamed or packed.
-            return True
-        is_other_file = old is None or (old.inode, old.mtime) != (new.inode, new.mtime)
-        return not stays_inside and is_other_file and is_before(new.mtime, self._ran.started_ns)
-
-    def _add_folders(self) -> None:
-        """A tracked file in a big ignored tree needs the folders that held it."""
-        for name in list(self._changes):
-            for above in folders_above(name):
-                if above not in self._changes and above in self._found:
-                    old, new, *_ = self._found[above]
-                    if old and old.is_folder and new is None:
-                        folder = Node("folder", old.mode & 0o7777, owner=[old.uid, old.gid])
-                        self._changes[above] = PathChange(folder, None)
+            draft.changes[name] = PathChange(node, now)
+    elif sort.kind == "cache" or (old and new and not _differs(old, new)):
+        pass
+    elif has_only_grown:
+        draft.leave(name, "it is a log that has only grown", "kept")
+    else:
+        draft.has_lost |= new is None
+        is_tree = sort.top not in (None, name) or any(e and e.is_folder for e in (old, new))
+        if is_in_a_big_tree and is_tree and sort.top:
+            draft.leave(sort.top, BIG_TREE)
+        else:
+            draft.leave(name, NOT_CAPTURED)
 
 
 def _differs(old: Stamp, new: Stamp) -> bool:
@@ -240,3 +147,117 @@ def _differs(old: Stamp, new: Stamp) -> bool:
     if old.is_folder or new.is_folder:
         return old.mode != new.mode
     return old[:4] != new[:4] or (old.ctime != new.ctime and old.links == new.links == 1)
+
+
+def _read(path: Path, max_bytes: int) -> Node | None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        found, data = path.lstat(), None
+        if nodes.kind_of(found) == "file" and found.st_size <= max_bytes:
+            with suppress(PermissionError):
+                data = nodes.read_bytes(path)
+        return Node.of(path, found, data)
+    return None
+
+
+def _add_repositories(draft: _Draft, seen: Comparison, ran: Ran) -> None:
+    before, after = seen.before.repositories, seen.after.repositories
+    for name in before.keys() - after.keys():
+        it = before[name].repository  # A `.git` file can be put back, if what it names is there.
+        if name[:3] != "../" and not (name in draft.changes and it and it.own.is_dir()):
+            draft.has_lost = True
+            draft.leave(name, "the repository is gone")
+
+    def is_idle(name: str) -> bool:
+        it = after[name].repository
+        return not it or all(each.only_reads for each in ran.git_in(it.top))
+
+    earlier: dict[Path, GitChange] = {}
+    for name in sorted(before.keys() & after.keys(), key=lambda each: (is_idle(each), each)):
+        old, new = before[name], after[name]
+        if old.repository is None or old.repository != new.repository:
+            if (old.stamps, old.repository) != (new.stamps, new.repository):
+                draft.leave(name, f"Git could not read it ({old.error or new.error})")
+            continue
+        change, runs = GitChange.between(name, old, new), ran.git_in(old.repository.top)
+        if (first := earlier.setdefault(old.repository.common, change)) is not change:
+            change = change.without_shared(first)
+        for part in blame.beyond_undo(old, new, runs):
+            draft.leave(change.label(part), NOT_CAPTURED)
+        if not change.labels():
+            continue
+        if not ran.reach.only_reads and blame.is_explained(change, old, runs):
+            own = blame.own_part(
+                change, runs, edits_config=old.repository.common / "config" in ran.reach.written
+            )
+            for label in {*change.labels(with_bookmarks=False)} - {*own.labels()}:
+                draft.leave(label, NOT_ITS_OWN, "kept")
+            _add_own_change(draft, own, old, new)
+        else:
+            # An unknown program may use Git through a library.
+            _leave_to_others(
+                draft, change, ran.reach, is_sure=is_idle(name) and not ran.reach.unknown
+            )
+
+
+def _add_own_change(draft: _Draft, change: GitChange, old: State, new: State) -> None:
+    wanted = change.digests()
+    for files in (old.own_files, old.common_files, new.own_files, new.common_files):
+        draft.blobs += [data for node, data in files.values() if node.digest in wanted]
+    draft.git += [change] * bool(change.labels())
+
+
+def _leave_to_others(draft: _Draft, change: GitChange, reach: Reach, *, is_sure: bool) -> None:
+    """The files that someone staged or checked out meanwhile stay too."""
+    staged = draft.changes.keys() & names_of(draft.root.path, change.dot_git, change.index)
+    for name in [*change.labels(with_bookmarks=False), *staged]:
+        if is_sure and not (name in staged and reach.names(draft.root / name)):
+            draft.leave(name, NOT_ITS_OWN, "kept")
+        else:
+            draft.leave(name, NOT_SURELY_ITS_OWN)
+
+
+def _save_old_contents(draft: _Draft, baseline: Baseline) -> None:
+    for name, node in draft.files(0):
+        if not draft.save(node, partial(baseline.contents, node.digest or "")):
+            draft.has_lost |= draft.changes[name].after is None and not draft.is_by_product(name)
+            draft.leave(name, NOT_CAPTURED)
+
+
+def _spare_only_copies(draft: _Draft, baseline: Baseline, ran: Ran) -> None:
+    stays_inside = ran.is_sandboxed or ran.reach.is_local
+
+    def is_suspect(name: str) -> bool:
+        old, new, *_ = draft.paths[name]
+        if new is None or new.is_folder or draft.is_by_product(name):
+            return False
+        if draft.has_lost and old is None:  # It may be what was lost, renamed or packed.
+            return True
+        is_other_file = old is None or (old.inode, old.mtime) != (new.inode, new.mtime)
+        return not stays_inside and is_other_file and is_before(new.mtime, ran.started_ns)
+
+    if suspects := list(filter(is_suspect, draft.changes)):
+        copied = baseline.digests() - {None}
+        for name in suspects:
+            if (new := draft.changes[name].after) and new.digest not in copied:
+                draft.leave(name, ONLY_COPY)
+
+
+def _save_new_contents(draft: _Draft) -> None:
+    """An undo removes only what the log can bring back, or what a cache held."""
+    saved = {node.digest for _, node in draft.files(0)}
+    for name, node in draft.files(1):
+        is_cached = draft.is_by_product(name) and not in_use.is_log(name)
+        read = partial(nodes.read_bytes, draft.root / name)
+        if not (is_cached or node.digest in saved or draft.save(node, read)):
+            draft.leave(name, NOT_CAPTURED)
+
+
+def _add_folders(draft: _Draft) -> None:
+    """A tracked file in a big ignored tree needs the folders that held it."""
+    for name in list(draft.changes):
+        for above in folders_above(name):
+            if above not in draft.changes and above in draft.paths:
+                old, new, *_ = draft.paths[above]
+                if old and old.is_folder and new is None:
+                    folder = Node("folder", old.mode & 0o7777, owner=[old.uid, old.gid])
+                    draft.changes[above] = PathChange(folder, None)

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from ledger.tools.secrets import is_secret, secrets_of_url
 
+_ALSO = re.compile(r"(_DSN|SSHPASS|WEBHOOK(_URL)?)$")
 _SWITCH = re.compile(r"(?i)|0|1|true|false|yes|no|on|off")
 _NAMES_A_PATH = re.compile(r"\w*(SOCK|FILE|PATH|DIR|HOME|ASKPASS|CREDENTIALS)")
 _LOOKS_LIKE_ONE = re.compile(
@@ -33,4 +34,4 @@ def _is_secret(name: str, value: str) -> bool:
         return True
     if _SWITCH.fullmatch(value) or (value.startswith("/") and _NAMES_A_PATH.fullmatch(name)):
         return False
-    return not name.startswith("GIT_CONFIG_KEY_") and (is_secret(name) or name.endswith("_DSN"))
+    return not name.startswith("GIT_CONFIG_KEY_") and (is_secret(name) or bool(_ALSO.search(name)))

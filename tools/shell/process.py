@@ -17,6 +17,7 @@ from ledger.tools.git import trace as git_trace
 from ledger.tools.shell.environment import without_secrets
 from ledger.tools.shell.sandbox import TRACE_FILE, Sandbox, why_unavailable
 
+GRACE_SECONDS = 0.5
 KEPT_BYTES = 15_000
 """This much is kept of the start of the output, and as much of its end."""
 
@@ -31,8 +32,10 @@ exec "$@" 3<&-
 
 class Ended(NamedTuple):
     exit_code: int | None
-    """None if it timed out."""
+    """None if it timed out, or was interrupted."""
     output: str
+    interruption: BaseException | None
+    """Such as Ctrl-C. The caller must raise it."""
 
 
 class Output:
@@ -103,30 +106,44 @@ def why_no_sandbox() -> str | None:
         root = Path(folder).resolve()
         launcher = Launcher(root, {}, (), Sandbox(root))
         ended = finish(launcher.start(":"), 30)
+    if ended.interruption:
+        raise ended.interruption
     return None if ended.exit_code == 0 else f"bubblewrap may not run here ({ended.output.strip()})"
 
 
 def finish(process: subprocess.Popen[bytes], seconds: float) -> Ended:
     assert process.stdout is not None
-    output, deadline = Output(), time.monotonic() + seconds
+    output, code, interruption = Output(), None, None
     with process, selectors.DefaultSelector() as selector:
         selector.register(pipe := process.stdout.fileno(), selectors.EVENT_READ)
 
-        def read(wait: float) -> bool:
+        def read(wait: float) -> bytes | None:
             chunk = os.read(pipe, 2**16) if selector.select(wait) else None
-            if chunk == b"":  # It has closed its output, but may run on.
-                time.sleep(min(wait, 0.001))
             output.add(chunk or b"")
-            return bool(chunk)
+            return chunk
 
         try:
-            while (code := process.poll()) is None and time.monotonic() < deadline:
-                read(0.02)
+            deadline = time.monotonic() + seconds
+            try:
+                while (code := process.poll()) is None and time.monotonic() < deadline:
+                    if read(0.02) == b"":  # It has closed its output, but may run on.
+                        time.sleep(0.001)
+            except (KeyboardInterrupt, SystemExit) as error:
+                interruption = error
+            if code is None:  # Git removes its lock files if it is asked to end.
+                _signal(process, signal.SIGTERM)
+                deadline = time.monotonic() + GRACE_SECONDS
+                while read(0.02) != b"" and time.monotonic() < deadline:
+                    pass
         finally:
             # What it left in the background would go on changing files after the scan.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _signal(process, signal.SIGKILL)
         for _ in range(64):  # Bounded, since a daemon that has left the group may write for ever.
             if not read(0):
                 break
-    return Ended(code, str(output))
+    return Ended(code, str(output), interruption)
+
+
+def _signal(process: subprocess.Popen[bytes], how: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, how)

@@ -1,6 +1,8 @@
 """The shell tool: take a baseline, run the command, compare, and log the difference."""
 
 import logging
+import os
+import re
 import sqlite3
 import tempfile
 import threading
@@ -8,27 +10,24 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from ledger import Effect, InDoubt, NotApplied, Tool, quote, tool
+from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Tool, UndoChange, quote, tool
 from ledger.tools.files.root import Root, StoreFiles
-from ledger.tools.files.undoing import Plan, attach_undo
 from ledger.tools.git.trace import Trace
-from ledger.tools.kit import failure_is_doubt
 from ledger.tools.shell import process
-from ledger.tools.shell.baseline.baseline import Baseline
-from ledger.tools.shell.capture import Capture
+from ledger.tools.shell.baseline.baseline import Baseline, Outline
 from ledger.tools.shell.comparing import Ran, capture
 from ledger.tools.shell.process import Launcher
 from ledger.tools.shell.reach.findings import Reach
 from ledger.tools.shell.reach.git import PUSHED
 from ledger.tools.shell.reach.script import reach_of
+from ledger.tools.shell.undoing import undo_from_capture
 
 logger = logging.getLogger("ledger")
-
-MAX_NAMED = 50
 
 Command = Annotated[str, Field(min_length=1)]
 
@@ -36,6 +35,7 @@ SANDBOXED = (
     " It can write only the workspace and a private /tmp, and has no network and no Unix sockets."
     " If it needs more, set outside=true. What it does outside can never be undone."
 )
+_CONFINED = re.compile(r"Read-only file system|unreachable|resol(ve|ution)|not permitted")
 _STORE_LOST = (
     "A command removed or replaced the ledger's own store, %s, so nothing more can be logged or "
     "undone. Keep the store outside the workspace."
@@ -50,8 +50,12 @@ class Shell:
     confined: Callable[[str], bool] | None
     timeout: float
     max_saved_bytes: int
-    _turn: threading.Lock = field(default_factory=threading.Lock)
-    """The ledger's lock covers one store, and stores may share a workspace."""
+    _turns: dict[int, threading.Lock] = field(default_factory=dict)
+
+    @property
+    def _turn(self) -> threading.Lock:
+        """Stores may share a workspace, and a ledger's lock covers one. A fork gets its own."""
+        return self._turns.setdefault(os.getpid(), threading.Lock())
 
     def vouch(self, effect: Effect) -> dict[str, bool]:
         return {"confined": bool(self.confined and self.confined(effect.args["command"]))}
@@ -75,8 +79,8 @@ class Shell:
             try:
                 trace = stack.enter_context(tempfile.NamedTemporaryFile(prefix="ledger-git-"))
                 reach = reach_of(command, self.root.path, self.launcher.environment())
-                before, started = stack.enter_context(self.baseline.taken(store)), time.time_ns()
-                protected = store.paths_within(self.root.path)
+                stack.enter_context(self.baseline.taken(store))
+                protected, started = store.paths_within(self.root.path), time.time_ns()
                 running = self.launcher.start(
                     command, outside=outside, protected=protected, trace=trace.name
                 )
@@ -86,36 +90,17 @@ class Shell:
             if not store.is_intact():
                 logger.error(_STORE_LOST, effect.store_file)
                 raise InDoubt(_STORE_LOST % effect.store_file)
-            ran = Ran(before, started, reach, Trace(trace), is_sandboxed)
-            _add_what_git_did(ran)
-            captured = capture(self.root, self.baseline, ran, effect, self.max_saved_bytes)
+            seen, traced = self.baseline.compare(), Trace(trace)
+            _add_what_git_did(reach, traced, seen.before)
+            ran = Ran(started, reach, traced.runs_in, is_sandboxed)
+            captured = capture(self.root, self.baseline, seen, ran, self.max_saved_bytes)
 
-        if outside:
-            reach.outside = reach.outside or {"outside=true": "let it leave the sandbox"}
-        if outside or not (is_sandboxed or effect.saved["confined"]):
-            note_reach(captured, reach)
-        result = _result(ended.exit_code, ended.output, captured, effect)
+        is_vouched = is_sandboxed or effect.saved["confined"]
+        captured.notes += notes_on(reach, is_vouched=is_vouched, left_sandbox=outside)
+        result = {"exit_code": ended.exit_code, "output": ended.output, **captured.log(effect)}
+        if ended.interruption:
+            raise ended.interruption from PartlyApplied(result, "It was interrupted.")
         return result | ({"timed_out": True} if ended.exit_code is None else {})
-
-    def redo(self, effect: Effect) -> dict[str, Any]:
-        """Bring back what the undo took away. The command itself does not run again."""
-        assert effect.original is not None
-        captured = Capture.of(original := effect.original, self.root).as_far_as_undone(original)
-        plan = Plan(effect, effect.key, resumed=False, kept=())
-        with self._turn:
-            captured.reversed().plan(plan)
-            if plan.obstacles:
-                raise NotApplied(f"{plan.why_not()} Nothing was touched.")
-            for digest in captured.digests():  # Its own undo will need them.
-                effect.put_blob(plan.copy(digest))
-            plan.carry_out()
-        said = "Its changes were put back, and the command did not run again.\n"
-        return _result(original.result["exit_code"], said, captured, effect)
-
-    def confirm_undone(self, effect: Effect) -> None:
-        with failure_is_doubt():
-            captured = Capture.of(effect, self.root)
-        captured.patch.confirm("before")
 
 
 def shell_tool(shell: Shell) -> Tool:
@@ -136,7 +121,7 @@ def shell_tool(shell: Shell) -> Tool:
         repeatable=True,
         lag=0,
         failure=lambda result: result["exit_code"] != 0,
-        as_text=_as_lines,
+        as_text=partial(_as_lines, is_sandboxed=is_sandboxed),
     )
 
     @made.prepare
@@ -144,46 +129,36 @@ def shell_tool(shell: Shell) -> Tool:
         shell.warm_up(effect)
         return shell.vouch(effect)
 
-    attach_undo(
-        made, lambda plan: Capture.of(plan.effect, shell.root).plan(plan), shell.confirm_undone
-    )
-    made.redo(shell.redo)
+    undo_from_capture(made, shell.root)
     return made
 
 
-def note_reach(captured: Capture, reach: Reach) -> None:
-    for name, did in reach.outside.items():
-        captured.note([name], "outside", did)
-    captured.note(reach.unknown, "unknown")
+def notes_on(reach: Reach, *, is_vouched: bool, left_sandbox: bool) -> list[UndoChange]:
+    """What an undo must say of a command's doings beyond the workspace."""
+    if is_vouched and not left_sandbox:
+        return []
+    outside = reach.outside or (
+        {"outside=true": "let it leave the sandbox"} if left_sandbox else {}
+    )
+    notes = [UndoChange(name, "outside", did) for name, did in outside.items()]
+    return notes + [UndoChange(name, "unknown") for name in reach.unknown]
 
 
-def _add_what_git_did(ran: Ran) -> None:
+def _add_what_git_did(reach: Reach, trace: Trace, before: Outline) -> None:
     """A script's push is as much a push as any. Git run in other repositories does not count."""
-    for state in ran.before.repositories.values():
+    for state in before.repositories.values():
         if it := state.repository:
-            ran.reach.unknown.update(
-                {f"the {e} hook": None for e in sorted(ran.trace.hooks[it.top])}
-            )
-            if "push" in ran.trace.commands[it.top]:
-                ran.reach.outside["git push"] = PUSHED
+            reach.unknown.update({f"the {name} hook": None for name in sorted(trace.hooks[it.top])})
+            if any(each.verb == "push" for each in trace.runs_in(it.top)):
+                reach.outside["git push"] = PUSHED
 
 
-def _result(code: int | None, output: str, captured: Capture, effect: Effect) -> dict[str, Any]:
-    changed = captured.changed()
-    if len(changed) > MAX_NAMED:
-        changed[MAX_NAMED:] = [f"[and {len(changed) - MAX_NAMED} more]"]
-    return {
-        "exit_code": code,
-        "output": output,
-        "changed": changed,
-        "capture": captured.log(effect),
-    }
-
-
-def _as_lines(result: dict[str, Any]) -> str:
+def _as_lines(result: dict[str, Any], *, is_sandboxed: bool) -> str:
     code, output = result["exit_code"], result["output"].removesuffix("\n")
     lines = [output] * bool(output)
     lines.append("[It ran out of time, and was killed.]" if code is None else f"[Exit code {code}]")
+    if is_sandboxed and code and _CONFINED.search(output):
+        lines.append("[If the sandbox stopped it, call again with outside=true.]")
     if changed := result["changed"]:
         names = (each if each.isprintable() else quote(each) for each in changed)
         lines.append(f"[Changed: {', '.join(names)}]")

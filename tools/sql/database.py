@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pydantic import AfterValidator, Field
 
 from ledger import Effect, InvalidTool, NotApplied, PartlyApplied, Tool, tool
+from ledger.log.changes import Action
 from ledger.tools.kit import Kit, read_capture
 from ledger.tools.sql import cells, changes
 from ledger.tools.sql.receipts import ReceiptTable, Work
@@ -175,9 +176,8 @@ class Database(Kit):
             restored = changes.revert(table, saved["changes"], volatile)
             for before, after in saved["changes"]:
                 row = changes.describe(table, before or after)
-                effect.add_change(
-                    row, "left" if not restored else "restored" if before else "removed"
-                )
+                done: Action = "removed" if not before else "restored" if after else "recreated"
+                effect.add_change(row, done if restored else "left")
             if unknown := sorted(triggers - self._vouched.keys()):
                 for each in unknown:
                     effect.add_change(f"the trigger {each}", "unknown")

@@ -17,7 +17,7 @@ from ledger.engine.attempts.verdicts import conclude, describe, verdict_of
 from ledger.engine.calls.turns import NoTurn, Turn
 from ledger.engine.destinations import LocatedTool
 from ledger.engine.session import Session
-from ledger.errors import InvalidValue, NotApplied, StoreError
+from ledger.errors import InvalidValue, NotApplied, PartlyApplied, StoreError
 from ledger.flow import Flow, Invoke, Returned
 from ledger.log import contents as c
 from ledger.log.effect import EffectResources
@@ -221,6 +221,9 @@ class Sender:
 
         if not begun.invoke.entered:
             finish(c.NothingHappened(error="It was cancelled before it began.", retry=True))
+            return
+        if isinstance(told := interruption.__cause__, PartlyApplied):  # It says how far it got.
+            finish(verdict_of(Returned(error=told), begun.resources))
             return
         thread = begun.invoke.thread
         finish(c.Doubted(error=describe(interruption, begun.resources), lingering=bool(thread)))

@@ -264,8 +264,8 @@ class _Notice:
             changes = net(change for each in members for change in each.record.undo_changes)
             names = _names([each.name for each in changes if each.action == "unknown"])
             yield (
-                f"- {calls} of the calls of {tool}: partly_undone. What they changed was put back, "
-                f"but nobody can know what else these did: {names}"
+                f"- {calls} of the calls of {tool}: partly_undone. Beyond what the undos changed, "
+                f"nobody can know what these did: {names}"
             )
 
     def _count_as_told(self, journal: Journal, record: Record, *, quoted: bool = True) -> None:

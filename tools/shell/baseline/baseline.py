@@ -17,6 +17,8 @@ from ledger.tools.shell.baseline.copies import Copies, Kept
 from ledger.tools.shell.baseline.sorting import Sort, Sorter
 from ledger.tools.shell.baseline.tree import Changed, Tree, is_dot_git
 
+_TAIL_BYTES = 4096
+
 
 class Difference(NamedTuple):
     """A path that a command may have changed.
@@ -24,12 +26,14 @@ class Difference(NamedTuple):
     Attributes:
         node: What was there, if it can be put back.
         sort: How it is sorted now. If it had no copy, it is how it was sorted then.
+        has_only_grown: It is a log with no copy, and its old end is where it was.
     """
 
     old: Stamp | None
     new: Stamp | None
     node: Node | None
     sort: Sort
+    has_only_grown: bool = False
 
 
 class Outline(NamedTuple):
@@ -40,48 +44,78 @@ class Outline(NamedTuple):
     repositories: dict[str, State]
 
 
-class Baseline:
-    """Only one thread may use it at a time."""
+class Comparison(NamedTuple):
+    paths: dict[str, Difference]
+    before: Outline
+    after: Outline
 
-    def __init__(self, root: Root, walker: Walker, max_file_bytes: int, max_bytes: int) -> None:
-        self._root, self._walker, self._limits = root, walker, (max_file_bytes, max_bytes)
-        self._copies = Copies(root.path, *self._limits)
-        self._repositories = Repositories(root.path)
+
+class Baseline:
+    """Only one thread may use it at a time.
+
+    With an `owner`, it is that one's alone, and can be `resumed` after the owner is killed.
+    """
+
+    def __init__(
+        self, root: Root, walker: Walker, max_file_bytes: int, max_bytes: int, owner: str = ""
+    ) -> None:
+        self._root, self._walker, self._owner = root, walker, owner
+        self._max_file_bytes, self._max_bytes = max_file_bytes, max_bytes
+        self._copies = Copies(root.path, max_file_bytes, max_bytes, owner)
         self._forget()
 
     def _forget(self) -> None:
-        self._tree, self._room = Tree(self._root.path), self._limits[1]
+        self._tree, self._repositories = Tree(self._root.path), Repositories(self._root.path)
         self._kept: dict[str, Kept] = {}
-        self._skipped: dict[str, Sort] = {}
+        self._room = self._max_bytes
         self._behind: set[str] = set()
         """The tree has seen these change, and they have yet to be copied."""
         self._recent: set[str] = set()
+        self._missed: set[str] = set()
+        """These should have copies, but were open or did not fit."""
         self._linked: set[str] = set()
         """These have other names, through which they can change with no event."""
         self._tracked: Collection[str] = ()
-        self._edition: int | None = None
+        self._before: Outline | None = None
+        self._loaded: tuple[int, int] | None = None
 
     @property
     def is_cold(self) -> bool:
-        return self._edition is None
+        return self._loaded is None
 
     @contextmanager
-    def taken(self, store: StoreFiles) -> Iterator[Outline]:
+    def taken(self, store: StoreFiles) -> Iterator[None]:
         """Catch up with the disk, and hold the copies while a command runs."""
-        self._store = store
         with ExitStack() as stack:
             try:
-                outline = self._open_and_catch_up(stack)
+                self._open(store, stack, catch_up=True)
             except sqlite3.DatabaseError:  # A damaged cache has now been removed.
-                outline = self._open_and_catch_up(stack)
-            yield outline
+                self._open(store, stack, catch_up=True)
+            yield
 
-    def _open_and_catch_up(self, stack: ExitStack) -> Outline:
+    @contextmanager
+    def resumed(self, store: StoreFiles) -> Iterator[bool]:
+        """Hold the copies as its owner's last process left them. Says whether they are there."""
+        with ExitStack() as stack:
+            with suppress(sqlite3.DatabaseError):
+                self._open(store, stack, catch_up=False)
+            yield self._before is not None
+
+    def advance(self, seen: Comparison) -> None:
+        """Start afresh from what was just compared. Later changes show in the next comparison."""
+        with self._all_or_nothing():
+            self._catch_up(seen.after)
+
+    def _open(self, store: StoreFiles, stack: ExitStack, *, catch_up: bool) -> None:
+        self._store = store
         with self._all_or_nothing(), ExitStack() as trial:
             trial.enter_context(self._copies.opened())
-            outline = self._catch_up()
+            if self._loaded != (self._copies.edition, os.getpid()):
+                self._load()
+            if catch_up:
+                self._refresh()
+                self._catch_up(self._outline())
             stack.push(trial.pop_all())
-            return outline
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
@@ -92,22 +126,21 @@ class Baseline:
             self._forget()
             raise
 
-    def _catch_up(self) -> Outline:
-        stored: dict[str, Kept] = {}
-        if self._edition != self._copies.edition:
-            self._forget()
-            self._copies.prune_others()
-            self._edition, stored = self._copies.edition, self._copies.listed()
-        self._refresh()
-        outline, tracked = self._outline(), self._repositories.tracked
-        due, self._behind, self._recent = self._behind | self._recent, set(), set()
-        for name, kept in stored.items():
-            if self._tree.get(name) == kept.stamp:
-                self._keep(name, kept)
-                due.discard(name)
-            else:
-                self._copies.drop(name)
+    def _load(self) -> None:
+        self._forget()
+        self._copies.prune_others()
+        for name, kept in self._copies.listed():
+            self._keep(name, kept)
+            self._tree.assume(name, kept.stamp)
+        if saved := self._copies.note():
+            mode, unreadable, states = saved
+            repositories = {name: State.from_json(each) for name, each in states.items()}
+            self._before = Outline(mode, frozenset(unreadable), repositories)
+        self._loaded = self._copies.edition, os.getpid()
 
+    def _catch_up(self, outline: Outline) -> None:
+        tracked = self._repositories.tracked
+        due, self._behind, self._recent = self._behind | self._recent, set(), set()
         sorter = Sorter(self._tree, self._walker, tracked)
         due |= self._worth_another_look(due, sorter, is_new_index=tracked is not self._tracked)
         self._tracked = tracked
@@ -117,49 +150,67 @@ class Baseline:
         sorts = [(sorter.sort(*each), *each) for each in found if not self._is_foreign(*each)]
         # If not all will fit, small files that are not ignored are the likeliest to be work.
         for sort, name, stamp in sorted(sorts, key=lambda e: (e[0].kind != "work", e[2].size)):
-            if not (sort.is_copied and self._copy(name, stamp)):
-                self._skipped[name] = sort
+            self._copy(name, stamp, sort)
+        if self._owner and outline != self._before:
+            states = {name: each.as_json() for name, each in outline.repositories.items()}
+            self._copies.put_note([outline.root_mode, [*outline.unreadable], states])
+        self._before = outline
         self._copies.commit()
-        return outline
 
     def _worth_another_look(self, due: set[str], sorter: Sorter, *, is_new_index: bool) -> set[str]:
-        """Paths with no copy that have not changed, but may now be sorted differently."""
+        """Paths with no copy that have not changed, but may get one now."""
         if any(name.rpartition("/")[2] == ".gitignore" for name in due):
-            return set(self._skipped)
-        names = self._skipped.keys() & self._repositories.tracked if is_new_index else set()
-        for top in {sort.top for name in due if (sort := self._skipped.get(name)) and sort.top}:
+            return {name for name, kept in self._kept.items() if kept.skipped}
+        names = {name for name in self._missed if self._fits(self._kept[name].stamp)}
+        names.update(filter(self._skipped_as, self._repositories.tracked if is_new_index else ()))
+        for top in {sort.top for name in due if (sort := self._skipped_as(name)) and sort.top}:
             if (stamp := self._tree.get(top)) and sorter.sort(top, stamp).is_copied:
                 names.update([top], (name for name, _ in self._tree.under(top)))
         return names
 
-    def _copy(self, name: str, stamp: Stamp) -> bool:
-        path, is_recent = self._root / name, stamp.is_recent()
+    def _skipped_as(self, name: str) -> Sort | None:
+        return kept.skipped if (kept := self._kept.get(name)) else None
+
+    def _fits(self, stamp: Stamp) -> bool:
+        return stamp.is_file and stamp.size <= min(self._max_file_bytes, self._room)
+
+    def _copy(self, name: str, stamp: Stamp, sort: Sort) -> None:
+        path, data, kept = self._root / name, None, Kept(stamp, skipped=sort)
+        is_recent = stamp.is_recent()
         with suppress(OSError):
-            if stat.S_ISLNK(stamp.mode):
-                self._keep(name, Kept(stamp, None, os.readlink(path), None))  # noqa: PTH115
+            if not sort.is_copied:
+                kept = kept._replace(tail=self._tail(name, stamp) if sort.kind == "log" else None)
+            elif stat.S_ISLNK(stamp.mode):
+                kept = Kept(stamp, link=os.readlink(path))  # noqa: PTH115
             elif stamp.is_folder:
-                self._keep(name, Kept(stamp, None, None, attributes.read(path)))
-            elif stamp.is_file and stamp.size <= min(self._limits[0], self._room):
+                kept = Kept(stamp, extended=attributes.read(path))
+            elif self._fits(stamp):
                 data = nodes.read_bytes(path)
-                is_recent |= len(data) != stamp.size
                 stamp = stamp._replace(size=len(data))
-                kept = Kept(stamp, nodes.digest_of(data), None, attributes.read(path))
-                self._copies.put(name, kept, data, is_recent=is_recent)
-                self._keep(name, kept)
-                self._recent.update([name] if is_recent else ())
-        return name in self._kept
+                kept = Kept(stamp, nodes.digest_of(data), extended=attributes.read(path))
+        is_recent = is_recent and data is not None
+        self._recent.update([name] * is_recent)
+        self._copies.put(name, kept, data, is_recent=is_recent)
+        self._keep(name, kept)
+
+    def _tail(self, name: str, stamp: Stamp) -> str:
+        with nodes.open_file(self._root / name) as file:
+            start = file.seek(max(stamp.size - _TAIL_BYTES, 0))
+            return nodes.digest_of(file.read(stamp.size - start))
 
     def _keep(self, name: str, kept: Kept) -> None:
         self._kept[name] = kept
         if kept.digest:
             self._room -= kept.stamp.size
-            self._linked.update([name] if kept.stamp.links > 1 else ())
+            self._linked.update([name] * (kept.stamp.links > 1))
+        elif kept.skipped and kept.skipped.is_copied:
+            self._missed.add(name)
 
     def _drop(self, name: str) -> None:
-        self._skipped.pop(name, None)
-        self._linked.discard(name)
-        if (kept := self._kept.pop(name, None)) and kept.digest:
-            self._room += kept.stamp.size
+        if kept := self._kept.pop(name, None):
+            self._linked.discard(name)
+            self._missed.discard(name)
+            self._room += kept.stamp.size if kept.digest else 0
             self._copies.drop(name)
 
     def _is_foreign(self, name: str, stamp: Stamp) -> bool:
@@ -182,33 +233,32 @@ class Baseline:
         states = self._repositories.read(self._tree.dot_gits)
         return Outline(self._tree.root_mode, frozenset(self._tree.unreadable), states)
 
-    def differences(self) -> tuple[dict[str, Difference], Outline]:
+    def compare(self) -> Comparison:
         """What may have changed since it was taken. The copies stay as they were."""
+        assert self._before is not None
         with self._all_or_nothing():
-            changed = {name: self._kept[name].stamp for name in self._recent} | self._refresh()
-            outline, found = self._outline(), {}
+            self._refresh()
+            after, paths = self._outline(), {}
             sorter = Sorter(self._tree, self._walker, self._repositories.tracked)
-            for name, old in changed.items():
-                if (stamp := (new := self._tree.get(name)) or old) is None:
-                    continue
-                if not self._is_foreign(name, stamp):
+            for name in self._behind | self._recent:
+                kept, new = self._kept.get(name), self._tree.get(name)
+                if (stamp := new or (kept and kept.stamp)) and not self._is_foreign(name, stamp):
                     sort = Sort("work") if name in self._tracked else sorter.sort(name, stamp)
-                    node = _node(self._kept[name]) if name in self._kept else None
-                    found[name] = Difference(old, new, node, self._skipped.get(name, sort))
-            return found, outline
+                    paths[name] = self._difference(name, kept, new, sort)
+            return Comparison(paths, self._before, after)
+
+    def _difference(
+        self, name: str, kept: Kept | None, new: Stamp | None, sort: Sort
+    ) -> Difference:
+        if kept is None or kept.skipped is None:
+            return Difference(kept and kept.stamp, new, kept and kept.node(), sort)
+        has_grown = False
+        with suppress(OSError):
+            has_grown = bool(kept.tail and new) and self._tail(name, kept.stamp) == kept.tail
+        return Difference(kept.stamp, new, None, kept.skipped, has_grown)
 
     def contents(self, digest: str) -> bytes | None:
         return self._copies.get(digest)
 
     def digests(self) -> set[str | None]:
         return {each.digest for each in self._kept.values()}
-
-
-def _node(kept: Kept) -> Node:
-    stamp, digest, link, extended = kept
-    mode, owner = stat.S_IMODE(stamp.mode), [stamp.uid, stamp.gid]
-    if link is not None:
-        return Node("link", link=link, owner=owner)
-    if digest is None:
-        return Node("folder", mode, owner=owner, extended=extended)
-    return Node("file", mode, stamp.size, digest, owner=owner, extended=extended)

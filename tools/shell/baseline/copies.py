@@ -4,18 +4,21 @@ import json
 import os
 import shutil
 import sqlite3
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from secrets import randbelow
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from platformdirs import user_cache_path
 
 from ledger.tools.files import temporary
+from ledger.tools.files.nodes import Node
 from ledger.tools.files.stamps import Stamp
+from ledger.tools.shell.baseline.sorting import Sort
 
 MAX_IDLE_SECONDS = 30 * 24 * 3600
 
@@ -26,18 +29,35 @@ CREATE TABLE IF NOT EXISTS copies (digest TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE IF NOT EXISTS files (name BLOB PRIMARY KEY, digest TEXT, facts TEXT) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS by_digest ON files (digest);
 CREATE TABLE IF NOT EXISTS replaced (digest TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS note (id INTEGER PRIMARY KEY, data TEXT);
 PRAGMA user_version = {edition};
 COMMIT;
 """
 
 
 class Kept(NamedTuple):
-    """All that is needed to put a path back. A file's contents are the copy with its digest."""
+    """All that is needed to put a path back. A file's contents are the copy with its digest.
+
+    Attributes:
+        skipped: If it cannot be put back, how it was sorted.
+        tail: For a log that was skipped, a digest of its end.
+    """
 
     stamp: Stamp
-    digest: str | None
-    link: str | None
-    extended: dict[str, str] | None
+    digest: str | None = None
+    link: str | None = None
+    extended: dict[str, str] | None = None
+    skipped: Sort | None = None
+    tail: str | None = None
+
+    def node(self) -> Node:
+        stamp, digest, link, extended, *_ = self
+        mode, owner = stat.S_IMODE(stamp.mode), [stamp.uid, stamp.gid]
+        if link is not None:
+            return Node("link", link=link, owner=owner)
+        if digest is None:
+            return Node("folder", mode, owner=owner, extended=extended)
+        return Node("file", mode, stamp.size, digest, owner=owner, extended=extended)
 
 
 class Copies:
@@ -47,9 +67,9 @@ class Copies:
         edition: Changes if the cache was removed or damaged, and has been made anew.
     """
 
-    def __init__(self, root: Path, *limits: int) -> None:
+    def __init__(self, root: Path, *settings: object) -> None:
         self._root, self.edition = root, 0
-        self._name = sha256(ascii((1, str(root), limits)).encode()).hexdigest()[:24]
+        self._name = sha256(ascii((2, str(root), settings)).encode()).hexdigest()[:24]
         self.home = user_cache_path("ghostless-ledger", appauthor=False).resolve() / "baselines"
 
     @contextmanager
@@ -83,23 +103,31 @@ class Copies:
             (self.home / self._name).mkdir()
         return self.home / self._name
 
-    def listed(self) -> dict[str, Kept]:
-        found = {}
+    def listed(self) -> Iterator[tuple[str, Kept]]:
         for name, digest, facts in self._db.execute("SELECT name, digest, facts FROM files"):
-            stamp, extended = json.loads(facts)
-            found[os.fsdecode(name)] = Kept(Stamp(*stamp), digest, None, extended)
-        return found
+            stamp, link, extended, sort, tail = json.loads(facts)
+            yield (
+                os.fsdecode(name),
+                Kept(Stamp(*stamp), digest, link, extended, sort and Sort(*sort), tail),
+            )
 
-    def put(self, name: str, kept: Kept, data: bytes, *, is_recent: bool) -> None:
+    def put(self, name: str, kept: Kept, data: bytes | None, *, is_recent: bool) -> None:
         """A stamp that is too recent to be trusted is stored as one that matches no file."""
         self.drop(name)
-        facts = json.dumps(
-            [kept.stamp._replace(ctime=0) if is_recent else kept.stamp, kept.extended]
-        )
-        self._db.execute("INSERT OR IGNORE INTO copies VALUES (?, ?)", (kept.digest, data))
+        facts = json.dumps([kept.stamp._replace(ctime=0) if is_recent else kept.stamp, *kept[2:]])
         self._db.execute(
             "INSERT INTO files VALUES (?, ?, ?)", (os.fsencode(name), kept.digest, facts)
         )
+        if data is not None:
+            self._db.execute("INSERT OR IGNORE INTO copies VALUES (?, ?)", (kept.digest, data))
+
+    def note(self) -> Any:
+        """The JSON data that was last given to `put_note`, or None."""
+        row = self._db.execute("SELECT data FROM note").fetchone()
+        return row and json.loads(row[0])
+
+    def put_note(self, data: object) -> None:
+        self._db.execute("REPLACE INTO note VALUES (1, ?)", (json.dumps(data),))
 
     def drop(self, name: str) -> None:
         key = (os.fsencode(name),)

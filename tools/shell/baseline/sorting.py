@@ -49,12 +49,11 @@ class Sorter:
         if found is None:
             top = self._ignored_top(name, stamp.is_folder)
             found = Sort("ignored" if top else "work", top)
+        is_in_big = bool(found.top and self._is_big(found.top))
         if found.kind != "cache" and stamp.is_file and is_log(name):
             found = Sort("log", found.top)
         too_large = found.is_by_product and stamp.is_file and stamp.size > MAX_BY_PRODUCT_BYTES
-        if too_large or (found.top and self._is_big(found.top)):
-            return found._replace(is_copied=False)
-        return found
+        return found._replace(is_copied=not (too_large or is_in_big))
 
     def _generated_tree(self, folder: str) -> Sort | None:
         """The outermost cache or set of installed packages that holds the folder. Some of these

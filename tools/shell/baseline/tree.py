@@ -40,6 +40,12 @@ class Tree:
         prefix, last = _split(name)
         return self._folders.get(prefix, {}).get(last)
 
+    def assume(self, name: str, stamp: Stamp) -> None:
+        """Before the first refresh, say what an earlier process saw."""
+        prefix, last = _split(name)
+        self._folders.setdefault(prefix, {})[last] = stamp
+        self.dot_gits.update([name] * (last == ".git"))
+
     def under(self, name: str) -> Iterator[tuple[str, Stamp]]:
         pending = [f"{name}/"]
         while pending:

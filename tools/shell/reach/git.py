@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from ledger.tools.git.state import enclosing
-from ledger.tools.git.trace import READERS
+from ledger.tools.git.verbs import GitRun
 from ledger.tools.shell.reach.findings import Call
 
 PUSHED = "pushed to a remote"
@@ -21,17 +21,6 @@ _CHANGES_FILES = re.compile(
 _CHANGES_STATE = re.compile(
     r"add|branch|commit|config|init|notes|symbolic-ref|tag|update-(index|ref)"
 )
-_LISTS = {
-    "branch": r"((-[alrv]+|--(all|list|remotes|show-current|verbose|sort=\S+|format=\S+)) )*",
-    "config": r"(--\S+ )*((--get\S*|--list|-l|get|list) .*|[\w.-]+ )",
-    "reflog": r"(?!expire|delete|drop).*",
-    "remote": r"(-v |--verbose |get-url .*)?",
-    "stash": r"(list|show) .*",
-    "submodule": r"(status .*)?",
-    "tag": r"((-l|--list) .*|-n\d* |--sort=\S+ )?",
-    "worktree": r"list .*",
-}
-"""With arguments that fit, these only read. Each argument is followed by a space."""
 _RUNS_OR_WRITES_MORE = r"--(output|exec|open-files-in-pager|unsafe-paths|separate-git-dir|file)\b.*"
 _HARMLESS_SETTING = re.compile(
     r"(user|color|advice|status|log)\.\S+=.*|init\.defaultBranch=.*|commit\.gpgsign=false"
@@ -46,15 +35,20 @@ def judge(call: Call) -> None:
         if option == "-C":
             call = replace(call, folders=call.places(value))
         elif option == "-c" and not _HARMLESS_SETTING.fullmatch(value):
-            call.is_unknown("git -c")
+            call.note_unknown("git -c")
     if words:
         _judge_verb(replace(call, words=[f"git {words[0]}", *words[1:]]), words[0])
 
 
 def _judge_verb(call: Call, verb: str) -> None:
-    rest = "".join(f"{each} " for each in call.args)
+    call.reach.git.append(run := GitRun(verb, (*call.args,)))
     if verb in _OUTSIDE:
-        return call.is_outside(_OUTSIDE[verb])
+        return call.note_outside(_OUTSIDE[verb])
+    call.writes(e.partition("=")[2] for e in call.args if e.startswith("--output="))
+    if (verb, *call.args[:1]) == ("worktree", "add"):
+        call.writes(
+            getopt.gnu_getopt(call.args[1:], "dfqb:B:", ["detach", "force", "quiet"])[1][:1]
+        )
     runs_more = {"rebase": r"-\w*x.*", "grep": r"-\w*O.*", "bisect": "run", "config": "-f"}.get(
         verb
     )
@@ -62,20 +56,24 @@ def _judge_verb(call: Call, verb: str) -> None:
     if (call.has(_RUNS_OR_WRITES_MORE) and not takes_message) or (
         runs_more and call.has(runs_more)
     ):
-        return call.is_unknown()
-    if verb in READERS or (verb in _LISTS and re.fullmatch(_LISTS[verb], rest, re.DOTALL)):
+        return call.note_unknown()
+    if run.only_reads:
         return None
     if verb == "config" and call.has("--global|--system"):
-        return call.is_outside("changed settings beyond the workspace")
+        return call.note_outside("changed settings beyond the workspace")
     changes_files = _CHANGES_FILES.fullmatch(verb)
     if not (
-        changes_files or _CHANGES_STATE.fullmatch(verb) or (verb, rest[:4]) == ("remote", "add ")
+        changes_files
+        or _CHANGES_STATE.fullmatch(verb)
+        or (verb, *call.args[:1]) == ("remote", "add")
     ):
-        return call.is_unknown()
+        return call.note_unknown()
     call.writes([".", *(call.operands if verb == "init" else ())])
     is_moved = not call.env.keys().isdisjoint({"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"})
-    if is_moved or (changes_files and _is_in_part_of_a_repository(call)):
-        call.is_unknown()
+    if is_moved:
+        call.note_unknown()
+    if changes_files and verb not in ("clean", "mv", "rm") and _is_in_part_of_a_repository(call):
+        call.note_outside("may have changed the repository's files beyond the workspace")
     return None
 
 

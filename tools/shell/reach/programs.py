@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from ledger.tools.shell.reach import git
@@ -13,8 +14,8 @@ from ledger.tools.shell.reach.findings import UNKNOWN, Call
 
 _READERS = (
     r": \[ b2sum base32 basename break cal cat cksum cmp column comm continue cut df diff dirname "
-    r"du echo [ef]?grep expand expr false fmt fold free getconf groups head hexdump id join jq "
-    r"locale ls md5(sum)? nl nproc od paste pgrep printenv printf ps pwd read readlink realpath "
+    r"du echo [ef]?grep expand expr false fmt fold free getconf groups head hexdump id jobs join "
+    r"jq locale ls md5(sum)? nl nproc od paste pgrep printenv printf ps pwd read readlink realpath "
     r"return rev seq set sha\d*sum shift shopt sleep stat strings tac tail test tr true tty type "
     r"uname unexpand uptime wait wc whereis which whoami yes zcat"
 )
@@ -75,6 +76,8 @@ def script_given_to(call: Call) -> str | None:
 def judge(call: Call) -> None:
     name = call.name
     if _is_the_real_one(call):
+        if call.args == ["--version"] and _is_among(name, f"{_INTERPRETERS} {_MANAGERS} make gcc"):
+            return None
         if _is_among(name, _READERS) or (
             name in _READERS_UNLESS and not call.has(_READERS_UNLESS[name])
         ):
@@ -99,30 +102,30 @@ def _judge_by_name(call: Call) -> None:
         if call.args[:1] == ["-m"] and operands:
             return _judge_by_name(replace(call, words=call.args[1:]))
         is_inline = call.has(r"-\w*[ce]|-")
-        return call.is_unknown(" ".join([name, *operands[: not is_inline]]))
+        return call.note_unknown(" ".join([name, *operands[: not is_inline]]))
     if call.args in (["--version"], ["--help"]):
-        return call.is_unknown()
+        return call.note_unknown()
     for names, did in _OUTSIDE.items():
         if _is_among(name, names):
-            return call.is_outside(did)
+            return call.note_outside(did)
     if name == "rsync" and call.has(r"[^/]+:.*"):
-        return call.is_outside("connected to another machine")
+        return call.note_outside("connected to another machine")
     if _is_among(name, _MANAGERS) and operands:
         verb = operands[1] if operands[0] == "pip" and operands[1:] else operands[0]
         for verbs, did in _VERBS.items():
             if _is_among(verb, verbs):
-                return call.is_outside(did, f"{name} {verb}")
-        return call.is_unknown(f"{name} {verb}")
+                return call.note_outside(did, f"{name} {verb}")
+        return call.note_unknown(f"{name} {verb}")
     if name == "sudo":
         call.starts(_after_options(call, "EHnu:g:"))
-    return call.is_unknown(call.words[0] if call.words[0].startswith("./") else name)
+    return call.note_unknown(call.words[0] if call.words[0].startswith("./") else name)
 
 
 def _after_options(call: Call, short: str, *long: str) -> list[str]:
     try:
         return getopt.getopt(call.args, short, list(long))[1]
     except getopt.GetoptError:
-        call.is_unknown()
+        call.note_unknown()
         return []
 
 
@@ -134,7 +137,7 @@ def _parse(call: Call, short: str, long: str = "") -> tuple[dict[str, list[str]]
 
 def _changes_operands(call: Call) -> None:
     if call.has(r"-.*/.*"):
-        call.is_unknown()
+        call.note_unknown()
     call.writes(call.operands)
 
 
@@ -148,7 +151,9 @@ def _stays_if_its_paths_do(call: Call) -> None:
         r"-[a-zA-Z]*[IFPT].*|--(to-command|use-c|checkpoint-a|absolute|r\w+-command|info-s).*"
     )
     if call.has(runs_more) or call.has(r"[^/]+:.*|-[^=]*/.*"):
-        call.is_unknown()
+        call.note_unknown()
+    if call.name == "tar" and re.match(r"-?[a-zA-Z]*x", "".join(call.args[:1])):
+        call.writes(to for option, to in pairwise(call.args) if option == "-C")
     call.writes([".", *(each.rpartition("=")[2] for each in call.args)], surely=False)
 
 
@@ -186,7 +191,7 @@ def _sed(call: Call) -> None:
     scripts = options.get("-e", []) + options.get("--expression", [])
     scripts, paths = (scripts, paths) if scripts else (paths[:1], paths[1:])
     if not all(map(_only_edits, scripts)):
-        call.is_unknown()
+        call.note_unknown()
     if options.keys() & {"-i", "--in-place"}:
         call.writes(paths, follow=False)
 
@@ -210,8 +215,8 @@ def _only_edits(script: str) -> bool:
 def _awk(call: Call) -> None:
     _, operands = _parse(call, "F:v:")
     program = re.sub(r'"(\\.|[^"\\])*+"', '""', "".join(operands[:1]))
-    if re.search(rf"system|@|{UNKNOWN}|(?<!\|)\|(?!\|)|\bprint[^;}}\n]*>", program):
-        call.is_unknown()
+    if re.search(rf"system|@|{UNKNOWN}|(?<!\|)\|(?!\|)|\bprint[^;}}]*>", program):
+        call.note_unknown()
 
 
 def _sort(call: Call) -> None:
@@ -229,7 +234,7 @@ def _find(call: Call) -> None:
     first = next((at for at, e in enumerate(args) if e.startswith(("-", "(", "!"))), len(args))
     starts = args[:first] or ["."]
     if call.has(r"-(execdir|ok|okdir|fprint\w*|fls|files0-from)"):
-        call.is_unknown()
+        call.note_unknown()
     if call.has(r"-[LH]|-follow"):
         starts = [UNKNOWN]
     if "-delete" in args:
@@ -253,7 +258,7 @@ def _env(call: Call) -> None:
     while words and "=" in words[0]:
         variable, _, value = words.pop(0).partition("=")
         if changes_programs(variable, value):
-            call.is_unknown(f"{variable}=")
+            call.note_unknown(f"{variable}=")
     call.starts(words)
 
 

@@ -23,6 +23,7 @@ _SEQUENCES = {"program", "compound_statement", "do_group"}
 _SUBSHELLS = {"subshell", "command_substitution", "process_substitution"}
 _LOOPS = {"while_statement", "c_style_for_statement"}
 _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
+_KEYWORDS = {"while", "until", "for", "do", "done", "if", "then", "else", "fi", "{", "}"}
 _BACKTICK = re.compile(r"(?<!\\)(\\\\)*`")
 _PLAIN_BRACES = re.compile(r"\{((?!\.\.)[\w.,])*\}")
 
@@ -188,7 +189,7 @@ class _Script:
                 operator = next(part.type for part in each.children if not part.is_named)
                 call = self._call([operator], folders)
                 if any(file.startswith(("/dev/tcp/", "/dev/udp/")) for file in files):
-                    call.is_outside("made a request", files[0])
+                    call.note_outside("made a request", files[0])
                 elif ">" in operator and not (operator == ">&" and files[0].isdigit()):
                     self._call(["a redirection"], folders).writes(files)
         return arguments
@@ -222,6 +223,9 @@ class _Script:
             places = call.places(UNKNOWN if target == "-" or self.reach.links_out else target)
             is_sure = all(each and (each.is_dir() or each in self._made) for each in places)
             return _End(places, frozenset() if is_sure else folders)
+        if _KEYWORDS.intersection(call.words[:2] if call.name == "time" else call.words[:1]):
+            self.reach.unknown[SYNTAX] = None  # The grammar does not know `time` before a loop.
+            return _End(folders, folders)
         if call.words[0] == "exit":
             return _End(frozenset(), frozenset())
         if call.name == "mkdir":
