@@ -84,7 +84,9 @@ def test_caches_and_logs_raise_no_flag_and_stop_no_undo(root, tools, sh, back):
     for name in ("server.log", "__pycache__/a"):
         with (root / name).open("a") as file:
             file.write("after\n")
-    assert (back().flagged, (root / "new").exists()) == ([], False)
+    report = back()
+    assert (report.flagged, (root / "new").exists()) == ([], False)
+    assert {each.name for each in report.changes} == {"new", "server.log", "__pycache__"}
     assert (root / "server.log").read_text() == "before\n1\nafter\n"
 
 

@@ -38,7 +38,7 @@ def _fingerprints(root: Root, walker: Walker, name: str, effect: Effect, disk: D
     """
     if not disk.reaches(root, name) or disk.kind(root / name) is None:
         return []
-    store, whole, visible = StoreFiles(effect), [], []
+    store, whole, visible = StoreFiles(effect.store_file), [], []
     is_hidden = walker.hider(name)
     for path in disk.walk(root / name):
         if isinstance(node := disk.source(path), Path):

@@ -34,7 +34,7 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
     def find(path: str, glob: str, effect: Effect) -> Iterator[tuple[str, os.stat_result]]:
         start = root.locate(path, effect)
         with failure_is_not_applied(path):
-            for name, found in walker.walk(StoreFiles(effect), start):
+            for name, found in walker.walk(StoreFiles(effect.store_file), start):
                 if found and _fits(name, glob):
                     yield name, found
 

@@ -20,12 +20,11 @@ _SIDE_FILE = re.compile(r"(-wal|-shm|-journal|-sent|-\w+\.lock)?(/.*)?")
 class StoreFiles:
     """The ledger's own files. They must not even be opened: closing one drops SQLite's locks."""
 
-    def __init__(self, effect: Effect) -> None:
-        self._path, self._file = Path(effect.store_file or ""), (effect.store_file or "").casefold()
-        suffixes = ("", "-wal", "-shm") if effect.store_file else ()
-        self._paths = [Path(f"{effect.store_file}{suffix}") for suffix in suffixes]
+    def __init__(self, file: str | None) -> None:
+        self._path, self._file = Path(file or ""), (file or "").casefold()
+        self._paths = [Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm") if file]
         self._inodes = self._find_inodes()
-        self._sent = lstat(Path(f"{effect.store_file}-sent")) if effect.store_file else None
+        self._sent = lstat(Path(f"{file}-sent")) if file else None
 
     def _find_inodes(self) -> set[tuple[int, int]]:
         return {(found.st_dev, found.st_ino) for found in map(lstat, self._paths) if found}
@@ -85,7 +84,7 @@ class Root:
                 raise NotApplied(f"{given!r} goes through a loop of links.")
             if not (path := Path(real, last)).is_relative_to(self.path):
                 raise NotApplied(f"{given!r} leads outside the workspace. Give a path inside it.")
-            if StoreFiles(effect).owns(str(path), lstat(path)):
+            if StoreFiles(effect.store_file).owns(str(path), lstat(path)):
                 raise NotApplied(f"{given!r} is the ledger's own store, which no tool may touch.")
             return self.as_on_disk(self.name_of(path))
 
@@ -109,7 +108,7 @@ class Root:
             raise NotApplied(f"{given!r} is the workspace itself. Name something inside it.")
         if ".git" in name.casefold().split("/"):
             raise NotApplied(f"{given!r} belongs to Git. Only a git command should change it.")
-        if StoreFiles(effect).is_within(str(self / name)):
+        if StoreFiles(effect.store_file).is_within(str(self / name)):
             raise NotApplied(f"{given!r} holds the ledger's own store, which no tool may touch.")
         return name
 

@@ -202,7 +202,7 @@ class _FileWriter:
 
     def plan_delete(self, path: str, effect: Effect) -> dict[str, Any]:
         name = planned_name(self.root, path, effect, follow=False)
-        store, entries, size, changes = StoreFiles(effect), [], 0, {}
+        store, entries, size, changes = StoreFiles(effect.store_file), [], 0, {}
         with failure_is_not_applied(path):
             for each, found in nodes.walk_all(self.root / name):
                 entries.append((each, found))

@@ -124,7 +124,7 @@ def background_tools(shell: Shell) -> list[Tool]:
             raise NotApplied(f"{MAX_RUNNING} processes are running already. Stop one first.")
         reach = reach_of(command, root.path, launcher.environment())
         try:
-            protected = StoreFiles(effect).paths_within(root.path)
+            protected = StoreFiles(effect.store_file).paths_within(root.path)
             started = launcher.start(command, outside=outside, protected=protected)
         except (OSError, ValueError) as error:
             raise NotApplied(f"The command could not be started: {error}.") from error

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ledger import Effect, UndoChange
 from ledger.log.changes import Action
 from ledger.tools.files.in_use import is_log
-from ledger.tools.files.patch import Patch, PathChange
+from ledger.tools.files.patch import Patch, PathChange, folders_above
 from ledger.tools.files.root import Root
 from ledger.tools.files.undoing import Plan
 from ledger.tools.git.change import GitChange
@@ -27,12 +27,14 @@ class Capture:
     """
     Attributes:
         notes: What every undo of it must say: what stays, and what else the command did.
+        caches: The folders whose files are named as one.
         blobs: The contents that it names, until they are in the log.
     """
 
     patch: Patch
     git: list[GitChange] = field(default_factory=list)
     notes: list[UndoChange] = field(default_factory=list)
+    caches: list[str] = field(default_factory=list)
     blobs: list[bytes] = field(default_factory=list)
 
     @classmethod
@@ -43,7 +45,8 @@ class Capture:
             if not (effect.saved or {}).get("confined"):
                 saved["notes"].append(("the command", "unknown", ""))
         git = [GitChange(**each) for each in saved.get("git", ())]
-        return cls(Patch.from_json(root, saved), git, list(map(UndoChange._make, saved["notes"])))
+        notes = list(map(UndoChange._make, saved["notes"]))
+        return cls(Patch.from_json(root, saved), git, notes, saved.get("caches", []))
 
     def log(self, effect: Effect) -> dict[str, Any]:
         """Give the effect its targets and blobs. Returns the part of its result that names them."""
@@ -59,7 +62,7 @@ class Capture:
         if len(changed) > MAX_NAMED:
             changed[MAX_NAMED:] = [f"[and {len(changed) - MAX_NAMED} more]"]
         more: dict[str, Any] = {"left": self.noted("left"), "notes": self.notes}
-        more["git"] = [vars(each) for each in self.git]
+        more |= {"git": [vars(each) for each in self.git], "caches": self.caches}
         digest = effect.put_blob(json.dumps(self.patch.as_json() | more).encode())
         return {"changed": changed, "capture": digest}
 
@@ -75,7 +78,13 @@ class Capture:
         return sorted({*own, *self.noted("left")})
 
     def plan(self, plan: Plan) -> None:
-        self.patch.plan(plan)
+        caches = set(self.caches)
+
+        def label(name: str) -> str:
+            is_cached = self.patch.minor.get(name) == "kept"
+            return next((e for e in folders_above(name) if is_cached and e in caches), name)
+
+        replace(self.patch, label=label).plan(plan)
         for each in self.git:
             plan_git(self.patch.root.path, each, plan)
         for note in self.notes:

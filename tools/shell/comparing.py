@@ -101,6 +101,8 @@ class _Draft:
             or (reach.is_local and not reach.names(self.root / name))
         }
         made = Capture(Patch(self.root, self.changes, minor), self.git, blobs=self.blobs)
+        sorts = (self.paths[name].sort for name in self.changes)
+        made.caches = sorted({each.top for each in sorts if each.kind == "cache" and each.top})
         for name, said in sorted(self.staying.items()):
             made.note([name], *said)
         return made

@@ -65,7 +65,7 @@ class Shell:
         with self._turn:
             if not self.baseline.is_cold:
                 return
-            with self.baseline.taken(store := StoreFiles(effect)):
+            with self.baseline.taken(store := StoreFiles(effect.store_file)):
                 if store.is_within(str(self.root.path)) and not self.launcher.sandbox:
                     logger.warning(
                         "The store %s is in the workspace, where a command such as git clean "
@@ -74,7 +74,10 @@ class Shell:
                     )
 
     def run(self, command: str, effect: Effect, *, outside: bool) -> dict[str, Any]:
-        store, is_sandboxed = StoreFiles(effect), bool(self.launcher.sandbox) and not outside
+        store, is_sandboxed = (
+            StoreFiles(effect.store_file),
+            bool(self.launcher.sandbox) and not outside,
+        )
         with self._turn, ExitStack() as stack:
             try:
                 trace = stack.enter_context(tempfile.NamedTemporaryFile(prefix="ledger-git-"))

@@ -43,10 +43,10 @@ class _TooLong(Exception):
     pass
 
 
-def reach_of(command: str, root: Path, env: Mapping[str, str]) -> Reach:
+def reach_of(command: str, root: Path, env: Mapping[str, str], cwd: Path | None = None) -> Reach:
     script = _Script(root, env)
     try:
-        script.run(command, frozenset({root}))
+        script.run(command, frozenset({cwd or root}))
     except (_TooLong, RecursionError, OSError, ValueError):
         script.reach.unknown[SYNTAX] = None
     return script.reach
