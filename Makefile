@@ -58,9 +58,9 @@ $(VENV)/.installed-bench: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,bench]'
 	@touch $@ $(VENV)/.installed $(VENV)/.installed-dev
 
-# The reference MCP servers, at the versions that the shipped policies are written for.
+# The reference MCP servers, at the versions that the shipped policies are written for, and Codex.
 $(VENV)/.installed-node: Makefile | $(BIN)/pip
 	npm install --prefix $(VENV) --loglevel=error --no-save --no-package-lock --no-audit --no-fund \
 		--ignore-scripts @modelcontextprotocol/server-filesystem@2026.8.31 \
-		@modelcontextprotocol/server-memory@2026.8.31
+		@modelcontextprotocol/server-memory@2026.8.31 @openai/codex@0.177.4
 	@touch $@

@@ -19,6 +19,7 @@ SECTIONS = [
     "scale",
     "faults",
     "shell",
+    "hooks",
     "agent",
     "langgraph",
     "audit",

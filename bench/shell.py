@@ -42,7 +42,7 @@ def _git(root: Path, *args: str) -> None:
     subprocess.run(["git", *IDENTITY, *args], cwd=root, check=True, capture_output=True)
 
 
-def _make_repository(root: Path, files: int) -> None:
+def make_repository(root: Path, files: int) -> None:
     noise = random.Random(0)
     for number in range(files):
         file = root / f"d{number // 1000}/d{number // 10 % 100}/f{number % 10}.py"
@@ -55,17 +55,18 @@ def _make_repository(root: Path, files: int) -> None:
     _git(root, "init", "--bare", "../shadow")
 
 
-def _measure(folder: Path, files: int) -> Iterator[Measure]:
-    _make_repository(root := folder.resolve() / "tree", files)
+def snapshot(root: Path) -> None:
+    for args in (["add", "-A"], ["write-tree"]):
+        _git(root, "--git-dir=../shadow", "--work-tree=.", *args)
 
-    def snapshot() -> None:
-        for args in (["add", "-A"], ["write-tree"]):
-            _git(root, "--git-dir=../shadow", "--work-tree=.", *args)
+
+def _measure(folder: Path, files: int) -> Iterator[Measure]:
+    make_repository(root := folder.resolve() / "tree", files)
 
     def with_shadow_git() -> None:
-        snapshot()
+        snapshot(root)
         subprocess.run(COMMAND, shell=True, cwd=root, check=True)
-        snapshot()
+        snapshot(root)
 
     store, name = folder / "shell.db", f"shell in {files:,} files"
     with Ledger(store, Workspace(root, shell=True).tools) as ledger, ledger.run("bench") as run:
@@ -73,7 +74,7 @@ def _measure(folder: Path, files: int) -> Iterator[Measure]:
         def call(command: str = COMMAND) -> None:
             assert run.call("shell", {"command": command}).unwrap()["changed"] == [FILE]
 
-        snapshot()
+        snapshot(root)
         os.sync()
         first = timed(call)
         os.sync()

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ledger import InvalidValue
+from ledger.adapters.hosts.ledger_hook import reads
 from ledger.adapters.mcp import rules
 from ledger.adapters.mcp.expressions import Expression, Template, suggest
 from ledger.adapters.mcp.rules import Check, Document, Look, PolicyTable, Rule, Undo, UndoStep
@@ -244,20 +245,10 @@ def _unknown(key: Key, names: Iterable[str], spec: Json) -> Mistakes:
             yield key, f"{spec['name']} has no argument {name}. {suggest(name, has)}"
 
 
-_READING = re.compile(
-    r"browse|count|describe|diff|fetch|find|get|grep|info|inspect|list|lookup|ls|read|retrieve"
-    r"|search|show|stat|status|view"
-)
-_WRITING = re.compile(
-    r"add|and|append|cancel|create|delete|edit|exec(ute)?|insert|mark|move|next|or|post|publish|put"
-    r"|remove|replace|run|save|send|set|subscribe|update|write"
-)
-
-
 def _looks_like_a_read(spec: Json) -> bool:
     """For a tool with no hints. It is a guess, so its calls are still logged as writes."""
     if not {"readOnlyHint", "destructiveHint"}.isdisjoint(spec.get("annotations") or {}):
         return False
-    words = [each.lower() for each in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", spec["name"])]
-    words += [each.lower().removesuffix("s") for each in str(spec.get("description")).split()[:1]]
-    return any(map(_READING.fullmatch, words)) and not any(map(_WRITING.fullmatch, words))
+    first = str(spec.get("description")).split()[:1]
+    words = [spec["name"].replace("__", "_"), *(each.lower().removesuffix("s") for each in first)]
+    return reads("_".join(words))

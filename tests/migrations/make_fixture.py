@@ -14,6 +14,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from ledger import Ledger, NotApplied, PartlyApplied, Settings, TypedEvent, UndoConflict
+from ledger.adapters.hosts.conversations import Conversation, TurnNumbers
+from ledger.adapters.hosts.hosts import HOSTS
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Action, Agent, Condition, Constraint, Plan, Subgoal
 from ledger.store.schema import REVISION
@@ -197,6 +199,8 @@ def write(path):
         agent(ledger, shop)
         unfinished(ledger, shop)
         redos(ledger, shop)
+        with ledger.run("codex-1", tags={"ledger.host": "codex"}) as run:
+            Conversation(HOSTS["codex"], run, TurnNumbers(ledger)).prompt("request-1", "Tidy up.")
     with Ledger(path, settings=settings) as ledger:
         conversations(ledger)
     with contextlib.closing(sqlite3.connect(path)) as store:

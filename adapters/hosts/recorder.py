@@ -1,0 +1,338 @@
+"""What to do at each of a host's events, and as time passes."""
+
+import json
+import logging
+import os
+import time
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from ledger import Effect, Ledger, NotAllowed, NotApplied, Status, UndoChange
+from ledger.adapters.hosts import installing, ledger_hook, processes
+from ledger.adapters.hosts.calls import Ending, OpenCall
+from ledger.adapters.hosts.conversations import Conversation, TurnNumbers
+from ledger.adapters.hosts.edits import Edit
+from ledger.adapters.hosts.events import HostEvent
+from ledger.adapters.hosts.homes import Home
+from ledger.adapters.hosts.hosts import HOSTS, Host
+from ledger.adapters.hosts.tools import LATER_CHANGES, HostTools
+from ledger.adapters.hosts.writes import NO_RESULT, Writes
+from ledger.adapters.views.commands import HOST_TAG, WORKSPACE_TAG
+from ledger.tools.files.patch import Patch
+from ledger.tools.files.root import Root, StoreFiles
+from ledger.tools.shell.capture import Capture
+from ledger.tools.shell.reach.findings import Reach
+from ledger.tools.shell.reach.script import reach_of
+
+logger = logging.getLogger("ledger")
+
+DEADLINE_SECONDS = 3600
+"""For a call with no result and no process. One that waits for permission gets a day."""
+FORMATTING_SECONDS = 60
+
+_ENDS = {
+    "Stop": Ending.UNANSWERED,
+    "StopFailure": Ending.UNANSWERED,
+    "SubagentStop": Ending.UNANSWERED,
+    "Interrupt": Ending.INTERRUPTED,
+    "SessionEnd": Ending.OVERDUE,
+    "SessionStart": Ending.OVERDUE,
+}
+
+
+class Recorder:
+    """Only one thread may use it."""
+
+    def __init__(self, home: Home, ledger: Ledger) -> None:
+        self._home, self._ledger = home, ledger
+        self._root = Root(home.root, str(home.root))
+        self._tools = HostTools(ledger, self._root)
+        self._writes = Writes(self._root, StoreFiles(home.db), self._tools)
+        self._numbers = TurnNumbers(ledger)
+        self._conversations: dict[str, Conversation] = {}
+        self._settled = LRUCache[tuple[str, str], bool](10_000)
+        """The calls whose result would add nothing, should it still come."""
+        self._just_edited: dict[tuple[str, str | None], OpenCall] = {}
+        self._take_over()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._writes.open)
+
+    def handle(self, host: Host, event: HostEvent, request: str, pid: int) -> str:
+        """Returns what the hook is to print."""
+        name, said = event.hook_event_name, ""
+        is_known = event.run_name(host) in self._conversations
+        if not (
+            is_known
+            or "ToolUse" in name
+            or name == "UserPromptSubmit"
+            or event.last_assistant_message
+        ):
+            return ""
+        conversation = self._conversation(host, event.run_name(host))
+        if not (conversation.process and processes.is_alive(conversation.process)):
+            conversation.process = processes.host_above(pid)
+        try:
+            if name in ("PreToolUse", "Stop", "SubagentStop"):
+                self._claim_formatting(conversation, event)
+            if name == "UserPromptSubmit" and not event.agent_id:
+                said = self._prompt(conversation, event, request)
+            elif name == "PreToolUse":
+                self._begin(conversation, event)
+            elif name == "PermissionRequest":
+                self._ask(conversation, event)
+            elif name in ("PostToolUse", "PostToolUseFailure", "PermissionDenied"):
+                self._answer(conversation, event)
+            elif name in _ENDS and event.source != "compact":
+                self._end(conversation, event, _ENDS[name])
+        finally:
+            self._close_idle_runs()
+        output = {"hookSpecificOutput": {"hookEventName": name, "additionalContext": said}}
+        return json.dumps(output) if said else ""
+
+    def warm_up(self) -> None:
+        self._writes.warm_up()
+
+    def tick(self) -> None:
+        """Notice what no event reports: a command's end, the host's death and a deadline."""
+        endings, now = {}, time.time_ns()
+        for call in self._writes.open:
+            host = call.conversation.process
+            call.look_for_processes()
+            allowed = DEADLINE_SECONDS * (24 if call.was_asked else 1)
+            if (
+                call.is_running
+                and not call.is_overdue
+                and (host is None or processes.is_alive(host))
+            ):
+                continue
+            if call.is_overdue and call.seen and not call.is_running:
+                endings[call] = Ending.UNANSWERED
+            elif host and not processes.is_alive(host) and not call.is_running:
+                endings[call] = Ending.INTERRUPTED if call.was_watched else Ending.OVERDUE
+            elif now - call.began_ns > allowed * 10**9:
+                endings[call] = Ending.OVERDUE
+        if endings or any(each.idle_looks == 2 for each in self._writes.open):
+            self._end_calls(endings)
+        for call in self._writes.open:
+            call.idle_looks = call.idle_looks + 1 if call.seen and not call.is_running else 0
+        self._writes.pass_over_others_changes()
+        for each in self._conversations.values():
+            each.is_in_turn &= each.process is None or processes.is_alive(each.process)
+        self._close_idle_runs()
+
+    def release(self) -> None:
+        """Finish all calls and close all runs, so that a person can act."""
+        for call in self._writes.open:
+            call.look_for_processes()
+            if call.is_running and call.conversation.is_in_turn and not call.is_in_background:
+                raise NotAllowed(
+                    f"{call.conversation.host.title} is still running a command. Let it finish, or "
+                    "interrupt it, and then try again."
+                )
+        self._end_calls(dict.fromkeys(self._writes.open, Ending.OVERDUE))
+        for each in self._conversations.values():
+            each.is_in_turn = False
+        self._close_idle_runs()
+
+    # Conversations.
+
+    def _conversation(self, host: Host, name: str) -> Conversation:
+        if name not in self._conversations:
+            tags = {HOST_TAG: host.name, WORKSPACE_TAG: str(self._home.root)}
+            run = self._ledger.run(name, tags=tags, wait=60)  # A person may be undoing.
+            self._conversations[name] = Conversation(host, run, self._numbers)
+        return self._conversations[name]
+
+    def _close_idle_runs(self) -> None:
+        busy = {call.conversation for call in self._writes.open}
+        for name, each in list(self._conversations.items()):
+            if not (each.is_in_turn or each in busy):
+                del self._conversations[name]
+                self._just_edited = {k: v for k, v in self._just_edited.items() if k[0] != name}
+                each.run.close()
+
+    def _calls_of(self, conversation: Conversation) -> list[OpenCall]:
+        return [each for each in self._writes.open if each.conversation is conversation]
+
+    def _prompt(self, conversation: Conversation, event: HostEvent, request: str) -> str:
+        """A prompt can also come in the middle of a turn, while a command or a subagent runs."""
+        self._just_edited.pop((conversation.run.name, None), None)
+        for each in (calls := [e for e in self._calls_of(conversation) if not e.event.agent_id]):
+            each.look_for_processes()
+        self._end_calls({each: Ending.OVERDUE for each in calls if not each.is_running})
+        is_a_machines = event.source in ("system", "poll_event")
+        return conversation.prompt(request, None if is_a_machines else event.prompt)
+
+    def _end(self, conversation: Conversation, event: HostEvent, ending: Ending) -> None:
+        """Subagents may work on after the turn. So may a command that names its files."""
+        is_of_all = event.hook_event_name.startswith("Session")
+        calls = [
+            e
+            for e in self._calls_of(conversation)
+            if is_of_all or e.event.agent_id == event.agent_id
+        ]
+        for each in calls:
+            each.look_for_processes()
+        going_on = [
+            e for e in calls if e.is_running and e.reach and e.reach.is_local and not e.reach.git
+        ]
+        self._end_calls({each: ending for each in calls if each not in going_on})
+        for each in going_on:
+            each.is_overdue = True
+        if not event.agent_id:
+            conversation.end_turn(event.last_assistant_message)
+
+    # Calls.
+
+    def _open_call(self, conversation: Conversation, event: HostEvent) -> OpenCall | None:
+        """None if it only reads."""
+        tool, cwd = event.tool_name, Path(os.path.realpath(event.cwd or self._root.path))
+        if tool in ledger_hook.EDITS:
+            return OpenCall(conversation, event, Edit(self._root, tool, event.args, cwd), None)
+        if tool in ledger_hook.COMMANDS:
+            command = event.args.get("command")
+            is_bash = isinstance(command, str) and tool != "PowerShell"
+            reach = (
+                reach_of(str(command), self._root.path, os.environ, cwd)
+                if is_bash
+                else Reach(unknown={tool: None})
+            )
+            return None if reach.only_reads else OpenCall(conversation, event, None, reach)
+        if tool in ledger_hook.OUTWARD or (
+            tool.startswith("mcp__") and not ledger_hook.reads(tool)
+        ):
+            return OpenCall(
+                conversation, event, None, Reach({event.tool: "acted through a server"})
+            )
+        return None
+
+    def _find(self, conversation: Conversation, id: str | None) -> OpenCall | None:
+        return next((e for e in self._calls_of(conversation) if e.event.tool_use_id == id), None)
+
+    def _begin(self, conversation: Conversation, event: HostEvent) -> None:
+        run, key = conversation.run, (conversation.run.name, event.tool_use_id)
+        conversation.is_in_turn |= not event.agent_id
+        conversation.ensure_turn()
+        if earlier := self._find(conversation, event.tool_use_id):
+            if (earlier.event.tool, earlier.event.args) == (event.tool, event.args):
+                return  # The hook has asked again.
+            self._end_calls({earlier: Ending.UNANSWERED})
+        if parent := self._find(conversation, event.parent_tool_use_id):  # A command was a patch.
+            parent.reach = Reach()
+            self._end_calls({parent: Ending.ANSWERED})
+        self._settled.pop(key, None)
+        if call := self._open_call(conversation, event):
+            self._writes.begin(call, f"{event.tool_use_id}@{run.head}")
+        else:
+            self._settled[key] = True
+            run.call(self._tools.reader(event.tool), event.args)
+
+    def _ask(self, conversation: Conversation, event: HostEvent) -> None:
+        """This event has no id, and may have a description among its arguments."""
+        for call in reversed(self._calls_of(conversation)):
+            is_same = (call.event.tool_name, call.event.agent_id) == (
+                event.tool_name,
+                event.agent_id,
+            )
+            shared = (call.event.args.keys() & event.args.keys()) - {"description"}
+            if (
+                is_same
+                and not call.was_asked
+                and all(call.event.args[e] == event.args[e] for e in shared)
+            ):
+                call.was_asked = True
+                return
+
+    def _answer(self, conversation: Conversation, event: HostEvent) -> None:
+        is_denied = event.hook_event_name == "PermissionDenied"
+        if (call := self._find(conversation, event.tool_use_id)) is None:
+            if not (is_denied or event.error):
+                self._log_unannounced(conversation, event)
+            return
+        call.output = "" if call.edit and not event.error else event.output
+        if event.goes_on and call.command:
+            call.is_in_background, call.was_asked = True, False
+        elif is_denied or (call.edit and event.error):
+            self._end_calls({call: Ending.DENIED if is_denied else Ending.FAILED})
+        else:
+            self._end_calls({call: Ending.ANSWERED})
+            if call.edit:
+                call.edit.look()
+                call.began_ns = time.time_ns()
+                self._just_edited[conversation.run.name, event.agent_id] = call
+
+    def _end_calls(self, endings: dict[OpenCall, Ending]) -> None:
+        for call in endings:
+            if call.is_running and call.reach:
+                call.reach.unknown["a command that outlived its turn"] = None
+        self._writes.end(endings)
+
+    def _log_unannounced(self, conversation: Conversation, event: HostEvent) -> None:
+        """A write has happened that was given up on, or that began before the hook was there."""
+        run, prefix = conversation.run, f"{event.tool_use_id}@"
+        if (run.name, event.tool_use_id) in self._settled or not (
+            call := self._open_call(conversation, event)
+        ):
+            return
+        earlier = [each for each in run.view.effects() if (each.call_id or "").startswith(prefix)]
+        if earlier and earlier[-1].status == Status.IN_DOUBT:
+            self._ledger.resolve(earlier[-1], applied=True, evidence="The host gave its result.")
+        elif not earlier or earlier[-1].status == Status.FAILED:
+            conversation.ensure_turn()
+            unseen = UndoChange(
+                ".", "left", f"what a call of {event.tool} changed was not captured"
+            )
+            self._writes.log_apart(call, Capture(Patch(self._root, {}), notes=[unseen]))
+
+    def _claim_formatting(self, conversation: Conversation, event: HostEvent) -> None:
+        """Another hook, such as a formatter, may have changed the files of the last edit after ours
+        had looked. The host has waited for it before going on."""
+        call = self._just_edited.pop((conversation.run.name, event.agent_id), None)
+        if not (call and call.edit and time.time_ns() - call.began_ns < FORMATTING_SECONDS * 10**9):
+            return
+        changes = call.edit.capture(was_answered=True)
+        if changes.patch.changes and installing.has_other_hooks(
+            self._root.path, conversation.host, "PostToolUse"
+        ):
+            self._writes.log_formatting(call, Capture(changes.patch, blobs=changes.blobs))
+
+    # After a kill.
+
+    def _take_over(self) -> None:
+        doubts = [
+            each
+            for each in self._ledger.iter_effects(status=[Status.IN_DOUBT, Status.RUNNING])
+            if each.error != NO_RESULT and not (each.acknowledged or each.abandoned or each.erased)
+        ]
+        for name in {each.tool for each in doubts}:
+            self._tools.writer(name)
+        calls = map(self._taken_over, sorted(doubts, key=lambda each: each.history[0].at))
+        self._writes.take_over([each for each in calls if each])
+        self._close_idle_runs()
+
+    def _taken_over(self, doubt: Effect) -> OpenCall | None:
+        host = HOSTS[self._ledger.runs(doubt.run)[0].tags[HOST_TAG]]
+        conversation = self._conversation(host, doubt.run)
+        finish = self._tools.take_over(conversation.run, doubt)
+        if doubt.redoes:
+            return None
+        if doubt.tool == LATER_CHANGES:  # The baseline has not moved on, so they are found again.
+            finish(_not_logged)
+            return None
+        said = {"tool_name": doubt.tool, "tool_input": doubt.args, **doubt.saved["event"]}
+        event = HostEvent(hook_event_name="PreToolUse", session_id=doubt.run, **said)
+        call = self._open_call(conversation, event) or OpenCall(conversation, event, None, Reach())
+        if call.edit:
+            call.edit.restore(doubt.saved["before"], doubt)
+        waited = time.time() - doubt.history[0].at.timestamp()
+        call.began_ns -= int(waited * 10**9)
+        call.began_at_age -= waited
+        call.finish, call.was_watched = finish, False
+        return call
+
+
+def _not_logged(effect: Effect) -> None:
+    raise NotApplied("It was cut short, and is logged again.")
