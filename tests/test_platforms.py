@@ -104,6 +104,7 @@ def test_on_macos_the_shell_and_the_demo_work(command, tmp_path):
 def test_on_windows_what_cannot_work_says_so_before_it_writes(command, python, tmp_path):
     agent = ("run", "Go", "--name", "a", "--model", "shop:coder", "--workspace", "work")
     assert "A Workspace needs Linux or macOS" in command(*agent, code=2)
+    assert "Hooks need Linux or macOS" in command("hooks", "install", "codex", code=2)
     assert "The demo needs Linux or macOS" in command("demo", "demo", code=2)
     assert python("kills.py").stderr.endswith(
         "Testing with kills needs Linux or macOS, so on Windows run it in WSL.\n"

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from ledger import LedgerError
-from ledger.adapters.cli import acting, deciding, maintenance, reading, starting, undoing
+from ledger.adapters.cli import acting, deciding, hooks, maintenance, reading, starting, undoing
 from ledger.adapters.views.words import printable
 
 app = typer.Typer(
@@ -41,13 +41,15 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
         app.command(each.__name__.rstrip("_"), rich_help_panel=panel)(each)
 
 
+app.add_typer(hooks.hooks, name="hooks", rich_help_panel="Coding hosts")
+_add("Coding hosts", undoing.undo, undoing.redo, hooks.doctor)
 _add("Run", starting.demo, starting.run, starting.mcp, starting.experiment)
 _add("Look", reading.audit, reading.runs, reading.log, reading.show, reading.diff, reading.stats)
 _add("Look", starting.ui)
 _add("Decide", deciding.resolve, deciding.approve, deciding.reject, deciding.retry)
 _add("Decide", deciding.discard, deciding.acknowledge, deciding.hold, deciding.release)
-_add("Act, with the tools", undoing.backtrack, undoing.undo, undoing.redo)
-_add("Act, with the tools", acting.commit, acting.recover, acting.reconcile, acting.worker)
+_add("Act, with the tools", undoing.backtrack, acting.commit, acting.recover)
+_add("Act, with the tools", acting.reconcile, acting.worker)
 _add("Look after the store", maintenance.verify, maintenance.rebuild, maintenance.migrate)
 _add("Look after the store", maintenance.export, maintenance.import_, maintenance.erase)
 _add("Look after the store", maintenance.purge, maintenance.vacuum, maintenance.restored)

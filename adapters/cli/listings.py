@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 from rich.text import Text
@@ -21,6 +21,9 @@ from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stats import Stats, Totals
 from ledger.adapters.views.words import brief, count, printable, when
 from ledger.secret_files import shown_args, shown_result
+
+if TYPE_CHECKING:
+    from ledger.tools.files.diffs import FileDiff
 
 _BAR_CELLS = 20
 _RUNS_MEASURED = 100
@@ -112,7 +115,11 @@ def print_effect(effect: Effect) -> None:
 
     from ledger.adapters.views.filediff import diffs  # It would slow every other listing.
 
-    for diff in diffs(effect):
+    print_diffs(diffs(effect))
+
+
+def print_diffs(diffs: Iterable["FileDiff"]) -> None:
+    for diff in diffs:
         write()
         for text in diff.unified():
             write(text, style={"+": "green", "-": "red"}.get(text[:1], ""))

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ledger import InvalidValue
+from ledger.adapters.hosts.homes import Home
 
 
 def _not_blank(reason: str) -> str:
@@ -14,8 +15,28 @@ def _not_blank(reason: str) -> str:
     return reason
 
 
+def _hooked_store() -> str:
+    if home := Home.around(Path.cwd()):
+        return home.db
+    raise InvalidValue(
+        "Name the store with --db or LEDGER_DB. Or run this in a project in which you have run "
+        "`ledger hooks install`."
+    )
+
+
 Db = Annotated[
-    str, typer.Option("--db", envvar="LEDGER_DB", help="A SQLite file or a PostgreSQL URL.")
+    str,
+    typer.Option(
+        "--db",
+        envvar="LEDGER_DB",
+        default_factory=_hooked_store,
+        show_default=False,
+        help="A SQLite file or a PostgreSQL URL. Default: that of the hooked workspace.",
+    ),
+]
+TurnNumber = Annotated[
+    int | None,
+    typer.Option("--turn", min=1, help="A coding host's turn, as `ledger log` lists it."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 Tools = Annotated[
@@ -76,6 +97,9 @@ Reason = Annotated[
     typer.Option(
         "--reason", "--evidence", metavar="TEXT", callback=_not_blank, help="Why. It is logged."
     ),
+]
+ReasonIfNamed = Annotated[
+    str, typer.Option("--reason", "--evidence", metavar="TEXT", help="Why. It is logged.")
 ]
 ReasonUnlessDry = Annotated[str, typer.Option(help="Why. It is logged. Only a dry run needs none.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who. Default: your user name.")]

@@ -8,13 +8,17 @@ import typer
 
 from ledger import Effect, InvalidValue, Ledger, UnknownEffect, UnknownRun
 from ledger.adapters.cli import listings, options, output
-from ledger.adapters.cli.options import AsJson, Db, RunName, Since, Tags
+from ledger.adapters.cli.options import AsJson, Db, Since, Tags
 from ledger.adapters.views import diff as diffs
 from ledger.adapters.views import references
 from ledger.adapters.views import stats as statistics
 from ledger.adapters.views.needs import Need, count_by_run, grouped, needs
 from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stores import has_secret
+
+RunOrTurns = Annotated[
+    str | None, typer.Argument(help="The run's name. A hooked workspace needs none.")
+]
 
 _COLUMNS = ("id", "run", "tool", "status", "flagged", "targets", "args", "result", "error")
 
@@ -36,8 +40,13 @@ def runs(db: Db, tag: Tags = None, since: Since = None, as_json: AsJson = False)
             listings.print_runs(found, unresolved)
 
 
-def log(run: RunName, db: Db, as_json: AsJson = False) -> None:
-    """Draw a run's branch tree. With --json, list all its events."""
+def log(db: Db, run: RunOrTurns = None, as_json: AsJson = False) -> None:
+    """Draw a run's branch tree, or with --json list its events. Or list a coding host's turns."""
+    if run is None:
+        from ledger.adapters.cli import turns
+
+        turns.log(db, as_json=as_json)
+        return
     with _open(db) as ledger:
         if as_json:
             output.print_json(ledger.iter_events(run))
@@ -74,13 +83,21 @@ def show(
 
 
 def diff(
-    run: RunName,
-    old: Annotated[str, typer.Argument(help="An offset or checkpoint.")],
     db: Db,
+    run: RunOrTurns = None,
+    old: Annotated[str | None, typer.Argument(help="An offset or checkpoint.")] = None,
     new: Annotated[str | None, typer.Argument(help="Another. Default: the head.")] = None,
+    turn: options.TurnNumber = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare the messages, values and effects at two offsets, on any branches."""
+    """Compare a run at two offsets, on any branches. Or show what a coding host's turn changed."""
+    if run is None:
+        from ledger.adapters.cli import turns
+
+        turns.diff(db, turn, as_json=as_json)
+        return
+    if old is None or turn:
+        raise InvalidValue("After the run, give an offset or a checkpoint, and no --turn.")
     with _open(db) as ledger:
         second = None if new is None else references.position(ledger, run, new)
         found = diffs.between(ledger, run, references.position(ledger, run, old), second)
@@ -161,7 +178,7 @@ def _print_needs(found: Iterable[Need], db: list[str], as_json: bool, as_csv: bo
 def _db_option(context: typer.Context, db: str) -> list[str]:
     """What a printed command needs in order to reach this store. A password is never printed."""
     source = context.get_parameter_source("db")
-    if source and source.name == "ENVIRONMENT":
+    if source and source.name != "COMMANDLINE":
         return []
     return ["--db", "URL" if has_secret(db) else db]
 

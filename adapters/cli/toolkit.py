@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ledger import Effect, InvalidValue, Ledger, NotAllowed, Tool
+from ledger import Effect, InvalidValue, Ledger, NotAllowed, Status, Tool
 from ledger import tools as ready_made
 from ledger.adapters.cli import options
-from ledger.adapters.views import commands
+from ledger.adapters.hosts.homes import Home
+from ledger.adapters.views import commands, previews
 from ledger.adapters.views.stores import open_existing
 
 
@@ -47,10 +48,17 @@ class Toolkit:
 
     def open(self, db: str, run: str | None = None, **more: Any) -> Ledger:
         """An existing store with these tools, to work on one run or on any."""
+        if home := Home.of_store(db):  # Its server must finish its calls, and give up its runs.
+            with Ledger(db, read_only=True) as ledger:
+                is_due = any(ledger.iter_effects(status=[Status.RUNNING, Status.IN_DOUBT]))
+            home.tell_server("release", may_start=is_due)
         if run is not None and self.workspace:
             with Ledger(db, read_only=True) as ledger:
                 self.check_workspace(run, ledger.runs(run)[0].tags)
-        return open_existing(db, **self.load(), **more)
+        ledger = open_existing(db, **self.load(), **more)
+        if home and run is not None and not (self.workspace or self.tools):
+            ledger.register(*previews.tools_of_workspace(ledger, run))
+        return ledger
 
     def load(self) -> dict[str, Any]:
         """The arguments that these options give to `Ledger`."""

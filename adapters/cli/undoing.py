@@ -17,8 +17,9 @@ from ledger import (
 )
 from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.acting import check_not_held, finish, may_yet_be_undone
-from ledger.adapters.cli.options import AsJson, By, Db, DryRun, EffectId, Reason, RunName, Yes
+from ledger.adapters.cli.options import AsJson, By, Db, DryRun, RunName, Yes
 from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
+from ledger.adapters.hosts.homes import Home
 from ledger.adapters.views import commands, previews
 from ledger.adapters.views.references import position, read_latest, read_pinned
 
@@ -46,7 +47,7 @@ def backtrack(
     options.check_reason(reason, dry_run=dry_run)
     draw = partial(listings.print_report, done=False)
     with kit.open(db, run, read_only=dry_run) as ledger:
-        _find_workspace(kit, ledger, run)
+        _find_workspace(ledger, run)
         target, kept, files = position(ledger, run, to), keep or (), keep_files or []
 
         def preview(names: list[str]) -> Report:
@@ -74,9 +75,9 @@ def backtrack(
     raise typer.Exit(int(not report.clean))
 
 
-def _find_workspace(kit: Toolkit, ledger: Ledger, run: str) -> None:
+def _find_workspace(ledger: Ledger, run: str) -> None:
     """Undoing and redoing its effects runs no command, so no option need say how to run one."""
-    if not (kit.workspace or kit.tools):
+    if not ledger.tools:
         ledger.register(*previews.tools_of_workspace(ledger, run))
 
 
@@ -99,22 +100,37 @@ def _what_it_touches(report: Report) -> object:
 @with_toolkit
 def undo(
     kit: Toolkit,
-    effect: EffectId,
     db: Db,
-    reason: Reason,
+    effect: Annotated[str | None, typer.Argument(help="Its id. Default: the last turn.")] = None,
+    turn: options.TurnNumber = None,
+    reason: options.ReasonIfNamed = "",
     force: Annotated[
         bool,
         typer.Option("--force", help="Even if another run has written to its target since."),
     ] = False,
     keep_files: options.KeepFiles = None,
     by: By = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Reverse one effect without rewinding, or discard it if it is unsent."""
+    """Take back a coding host's last turn, after showing it. Repeat it to go further back.
+
+    With an EFFECT, reverse only that, without rewinding, or discard it if it is unsent.
+    """
+    if effect is None:
+        from ledger.adapters.cli import turns
+
+        asked = {"dry_run": dry_run, "yes": yes, "as_json": as_json}
+        return turns.undo(db, turn, keep_files or [], reason or "undo", by, **asked)
+    if turn or dry_run:
+        raise InvalidValue("--turn and --dry-run are for undoing turns, so name no effect.")
+    if not (reason.strip() or Home.of_store(db)):
+        raise InvalidValue("Say why with --reason, for the log.")
     with Ledger(db, read_only=True) as ledger:
         seen = read_pinned(ledger, effect)
     with kit.open(db, seen.run) as ledger:
-        _find_workspace(kit, ledger, seen.run)
+        _find_workspace(ledger, seen.run)
         check_not_held(ledger, seen.run)
         if ledger.effect(seen.id).history != seen.history:
             raise EffectMovedOn(f"Effect {seen.id} has changed since. See `ledger show {seen.id}`.")
@@ -130,29 +146,40 @@ def undo(
     is_as_asked = after.status == Status.PARTLY_UNDONE and not after.flagged
     if not as_json:
         listings.print_changes(after.undo_changes, done=True)
-    finish([after], as_json=as_json, ok=after.status.is_void or is_as_asked)
+    return finish([after], as_json=as_json, ok=after.status.is_void or is_as_asked)
 
 
 @with_toolkit
 def redo(
     kit: Toolkit,
-    effects: Annotated[list[str], typer.Argument(metavar="EFFECT...", help="Their ids.")],
     db: Db,
+    effects: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[EFFECT]...", help="Their ids. Default: the last undone turn."),
+    ] = None,
     reason: Annotated[str, typer.Option(help="Why. It is logged.")] = "redo",
     by: By = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make undone or discarded effects again, oldest first. It stops at one that fails.
+    """Bring back the turn that was last undone. Files get their contents, and no command runs.
 
-    Files get their contents back, and no command runs twice.
+    With EFFECTs, make those again, oldest first. It stops at one that fails.
     """
+    if not effects:
+        from ledger.adapters.cli import turns
+
+        return turns.redo(db, reason, by, dry_run=dry_run, yes=yes, as_json=as_json)
+    if dry_run:
+        raise InvalidValue("--dry-run is for redoing a turn, so name no effect.")
     with Ledger(db, read_only=True) as ledger:
         seen = sorted((read_latest(ledger, each) for each in effects), key=lambda e: e.offset)
     if len({each.run for each in seen}) > 1:
         raise InvalidValue("These effects are of several runs. Redo one run's at a time.")
     made = []
     with kit.open(db, run := seen[0].run) as ledger:
-        _find_workspace(kit, ledger, run)
+        _find_workspace(ledger, run)
         check_not_held(ledger, run)
         require_tools(ledger, seen)
         if any(each.tool == "start_process" for each in seen):

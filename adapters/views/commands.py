@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from ledger import Effect, RunInfo
 
 WORKSPACE_TAG = "ledger.workspace"
+HOST_TAG = "ledger.host"
 _OF_THE_SHELL = ("shell", "start_process", "stop_process")
 
 
@@ -17,6 +18,8 @@ def line(verb: str, subjects: Sequence[str], flags: Sequence[str]) -> str:
 
 def tool_flags(run: RunInfo, effects: Iterable[Effect]) -> list[str]:
     """The flags that load the effects' tools. Only a workspace's are known."""
+    if HOST_TAG in run.tags:
+        return []
     effects = list(effects)
     own = list(filter(is_of_workspace, effects))
     logged = own[0].destination if own and len(own) == len(effects) else None

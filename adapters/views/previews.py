@@ -21,7 +21,11 @@ class Changes(NamedTuple):
 
 def tools_of_workspace(ledger: Ledger, run: str) -> list[Tool]:
     """The tools of the run's workspace, if that is on this machine."""
-    tagged = ledger.runs(run)[0].tags.get(commands.WORKSPACE_TAG)
+    tagged = (tags := ledger.runs(run)[0].tags).get(commands.WORKSPACE_TAG)
+    if tagged and commands.HOST_TAG in tags:
+        from ledger.adapters.hosts.tools import tools_for  # Few commands need the shell's parser.
+
+        return tools_for(Path(tagged), ledger.iter_effects(run))
     own = [e for e in ledger.iter_effects(run) if e.undoable and commands.is_of_workspace(e)]
     logged = own[-1].destination if own else None
     if (folder := tagged or logged) and Path(folder).is_absolute():

@@ -84,7 +84,11 @@ def _caption(
         return Caption(label, "(erased)" if event.erased else f"({arguments(effect.args)})")
     if event.kind in ("child_abandoned", "ledger.agent.briefed", "ledger.agent.replied"):
         return None
-    if event.kind in ("ledger.conversation.prompted", "ledger.conversation.replied"):
+    if event.kind in (
+        "ledger.conversation.prompted",
+        "ledger.conversation.replied",
+        "ledger.host.prompted",
+    ):
         return None
     if event.kind.startswith("ledger.langgraph.") and event.kind != "ledger.langgraph.value":
         return None  # Only its values hold users' data.
