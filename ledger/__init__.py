@@ -56,6 +56,7 @@ from ledger.store.maintenance.purge import Purge
 from ledger.store.maintenance.verify import Verification
 from ledger.tool.arguments import BadArguments, ValidArguments
 from ledger.tool.declare import Tool, tool
+from ledger.tool.snapshot import Snapshot
 
 __all__ = [
     "BadArguments",
@@ -93,6 +94,7 @@ __all__ = [
     "RunInfo",
     "RunView",
     "Settings",
+    "Snapshot",
     "State",
     "Status",
     "StoreError",

@@ -46,6 +46,10 @@ class Invoke:
     """Set while the function runs in a thread, which a cancellation cannot stop."""
     within: Callable[[], AbstractContextManager[Any]] | None = None
     """Makes the context to run it in, such as a span."""
+    finish_seconds: float = 0
+    """How long a cancellation waits for the function to end by itself."""
+    returned: Returned | None = None
+    """How it ended, if a cancellation waited for that."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +176,7 @@ async def run_async(flow: Flow[T]) -> T:
             returned = None
             if isinstance(step, Invoke):
                 with (step.within or nullcontext)():
-                    returned = await _ainvoke(step)
+                    returned = await (_let_finish if step.finish_seconds else _ainvoke)(step)
             elif isinstance(step, Sleep):
                 await asyncio.sleep(step.seconds)
             elif isinstance(step, IsAsync):
@@ -216,6 +220,35 @@ async def _see_out(
         except asyncio.CancelledError as cancellation:
             cancelled = cancellation
     return future.result(), cancelled
+
+
+async def _let_finish(step: Invoke) -> Returned:
+    """Run the function in a task of its own, which a cancellation reaches only after a while."""
+
+    async def invoke() -> tuple[Returned | None, BaseException | None]:
+        try:
+            return await _ainvoke(step), None
+        except GeneratorExit:
+            raise
+        except BaseException as interruption:  # Left to the task, Ctrl-C would bypass the flow.
+            return None, interruption
+
+    task = asyncio.create_task(invoke())
+    cancelled = timer = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as cancellation:
+            cancelled = cancellation
+            seconds = step.finish_seconds
+            timer = timer or asyncio.get_running_loop().call_later(seconds, task.cancel)
+    if timer:
+        timer.cancel()
+    step.returned, interruption = task.result()
+    if error := interruption or cancelled:
+        raise error
+    assert step.returned is not None
+    return step.returned
 
 
 async def _ainvoke(step: Invoke) -> Returned:

@@ -12,6 +12,7 @@ from types import MappingProxyType, TracebackType
 from typing import Any, Self, TextIO, TypeVar, Unpack
 
 from ledger.engine import decisions
+from ledger.engine.attempts.failures import Failures
 from ledger.engine.attempts.reconcile import Finding, Reconciler
 from ledger.engine.attempts.worker import Worker
 from ledger.engine.branches.backtrack import Report, Route
@@ -30,10 +31,11 @@ from ledger.log.lifecycle import DOUBTFUL
 from ledger.log.redaction import Redactor
 from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
+from ledger.log.waiting import awaited
 from ledger.run import Files, Run, file_names, id_of
 from ledger.settings import Settings
 from ledger.store import audit, forks, restores, schema
-from ledger.store.audit import Filters, RunInfo
+from ledger.store.audit import Filters, RunInfo, as_it_stands
 from ledger.store.claims import Once, all_spent
 from ledger.store.database import Where
 from ledger.store.journal import Journal
@@ -45,6 +47,7 @@ from ledger.store.maintenance.purge import Purge, purge
 from ledger.store.maintenance.verify import Progress, Verification, rebuild, verify
 from ledger.store.store import Store
 from ledger.tool.declare import Tool, register
+from ledger.tool.options import Errors
 
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)
@@ -66,6 +69,8 @@ class Ledger:
         tools: Every tool whose effects this process may have to deliver, check or undo.
         deps: Called with a run's name and tags to build its clients and credentials. Tools and
             hooks get the result as `effect.deps`. It is never stored.
+        not_applied: Exception types, or a function of the exception, by which your tools and undos
+            say that they did nothing. Any other exception leaves a doubt.
         read_only: Create, migrate and write nothing.
         redact: Takes each string that is about to be logged, and returns it without its secrets.
             What a delivery, check or undo works from is spared.
@@ -78,6 +83,7 @@ class Ledger:
         tools: Iterable[Tool] = (),
         *,
         deps: Deps | None = None,
+        not_applied: Errors | None = None,
         read_only: bool = False,
         settings: Settings | None = None,
         redact: Callable[[str], str] | None = None,
@@ -88,6 +94,7 @@ class Ledger:
         if tracer is not None and not hasattr(tracer, "start_span"):
             raise InvalidValue('tracer= must be a tracer, such as `trace.get_tracer("ledger")`.')
         redactor = None if redact is None else Redactor(redact)
+        failures = Failures(not_applied)
         registry: dict[str, Tool] = {}
         for each in codec.one_or_several(tools):
             register(registry, each)
@@ -96,7 +103,7 @@ class Ledger:
             store = Store(where, settings or Settings(), read_only=read_only, redactor=redactor)
             try:
                 restores.detect(store)
-                return Services(store, Leases(store), registry, deps, tracer)
+                return Services(store, Leases(store), registry, deps, failures, tracer)
             except BaseException:
                 store.database.close()
                 raise
@@ -240,6 +247,12 @@ class Ledger:
     def effect(self, id: str) -> Effect:
         """One effect as it stands now."""
         return audit.effect(self._store, self._services.leases, id)
+
+    def blocker_of(self, effect: Effect) -> Effect | None:
+        """The first earlier write that has to settle before this one is delivered, if any."""
+        session, record = decisions.session_of(self._services, effect, "reader")
+        first = awaited(session.replay.effects, record) if record.status.is_unsent else None
+        return session.journal.effect(as_it_stands(first, self._services.leases)) if first else None
 
     def events(self, name: str) -> list[Event]:
         """A run's whole log."""
@@ -436,6 +449,7 @@ class Ledger:
 
     # A person's decisions. Each logs who and why, sends nothing and returns the effect as it
     # then stands. Each raises `EffectMovedOn` if the effect has changed since it was read.
+    # `evidence` is for the audit alone, and `tell` is passed on to the model.
 
     def resolve(
         self,
@@ -444,38 +458,56 @@ class Ledger:
         applied: bool,
         evidence: str,
         result: Any = None,
+        tell: str = "",
         by: str | None = None,
     ) -> Effect:
         """Give a verdict on a doubt: did the effect, or its undo, happen?"""
         verdict = partial(decisions.resolve, applied=applied, result=result)
-        return decisions.decide(self._services, effect, verdict, evidence, by)
+        return decisions.decide(self._services, effect, verdict, evidence, by, tell)
 
-    def approve(self, effect: Effect, *, evidence: str = "", by: str | None = None) -> Effect:
+    def approve(
+        self, effect: Effect, *, evidence: str = "", tell: str = "", by: str | None = None
+    ) -> Effect:
         """Let this one effect be delivered, with exactly these arguments."""
-        return decisions.decide(self._services, effect, decisions.approve, evidence, by)
+        return decisions.decide(self._services, effect, decisions.approve, evidence, by, tell)
 
-    def reject(self, effect: Effect, *, evidence: str = "", by: str | None = None) -> Effect:
-        """Refuse approval. It fails, and holds back later deliveries until it is dealt with."""
-        return decisions.decide(self._services, effect, decisions.reject, evidence, by)
+    def reject(
+        self, effect: Effect, *, evidence: str = "", tell: str = "", by: str | None = None
+    ) -> Effect:
+        """Refuse approval. It fails for good, and so does what waited for it."""
+        return decisions.decide(self._services, effect, decisions.reject, evidence, by, tell)
 
-    def retry(self, effect: Effect, *, evidence: str = "", by: str | None = None) -> Effect:
+    def retry(
+        self, effect: Effect, *, evidence: str = "", tell: str = "", by: str | None = None
+    ) -> Effect:
         """Queue a failed effect, or a failed undo, for another try."""
-        return decisions.decide(self._services, effect, decisions.retry, evidence, by)
+        return decisions.decide(self._services, effect, decisions.retry, evidence, by, tell)
 
-    def discard(self, effect: Effect, *, evidence: str = "", by: str | None = None) -> Effect:
-        """Drop an unsent or failed effect, so that deliveries behind it go on."""
-        return decisions.decide(self._services, effect, decisions.discard, evidence, by)
+    def discard(
+        self, effect: Effect, *, evidence: str = "", tell: str = "", by: str | None = None
+    ) -> Effect:
+        """Drop an unsent or failed effect. Deliveries that still wait for it go on."""
+        return decisions.decide(self._services, effect, decisions.discard, evidence, by, tell)
 
-    def acknowledge(self, effect: Effect, *, evidence: str = "", by: str | None = None) -> Effect:
+    def acknowledge(
+        self, effect: Effect, *, evidence: str = "", tell: str = "", by: str | None = None
+    ) -> Effect:
         """Accept an unresolved effect as it stands. It loses its flag and holds nothing back."""
-        return decisions.decide(self._services, effect, decisions.acknowledge, evidence, by)
+        return decisions.decide(self._services, effect, decisions.acknowledge, evidence, by, tell)
 
     def acknowledge_all(
-        self, effects: Iterable[Effect], *, evidence: str = "", by: str | None = None
+        self,
+        effects: Iterable[Effect],
+        *,
+        evidence: str = "",
+        tell: str = "",
+        by: str | None = None,
     ) -> list[Effect]:
         """Accept several effects of one run, such as those that are `only_unknown`, or none."""
         listed = codec.one_or_several(effects)
-        return decisions.decide_all(self._services, listed, decisions.acknowledge, evidence, by)
+        return decisions.decide_all(
+            self._services, listed, decisions.acknowledge, evidence, by, tell
+        )
 
     def hold(self, name: str, *, reason: str = "", by: str | None = None) -> None:
         """Stop a run from sending, checking or undoing anything, until it is released."""
@@ -492,6 +524,7 @@ class Ledger:
     aruns = twin(runs)
     aeffects = twin(effects)
     aeffect = twin(effect)
+    ablocker_of = twin(blocker_of)
     aevents = twin(events)
     astate = twin(state)
     afold = twin(fold)

@@ -6,6 +6,7 @@ import os
 import posixpath
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from types import MappingProxyType, TracebackType
@@ -291,6 +292,8 @@ class Run:
         again: bool = False,
         handler: Callable[..., Any] | None = None,
         sources: Sources = (),
+        after: Iterable[Effect | str] | None = None,
+        decided_at: int | None = None,
     ) -> Flow[Outcome]:
         """Call a tool. Its own error, bad arguments or an unknown name is an outcome.
 
@@ -302,6 +305,10 @@ class Run:
             handler: Runs in place of the tool's own function, if the call is sent at once.
             sources: The (run id, offset) of each event that the arguments were copied from, in
                 this run or a relative. Erasing one of those erases the call too.
+            after: For a delivery: exactly the effects to wait for. Otherwise it waits for each
+                earlier write whose outcome you have not been given.
+            decided_at: The offset of the model's reply that asked for this call. A delivery takes
+                what has failed since then as unknown to the model.
         """
         sources = check_sources(sources)
         session = yield from self._open()
@@ -314,6 +321,11 @@ class Run:
             handler=handler,
             sources=sources,
         )
+        if after is not None:
+            named = (id_of(each, session.replay) for each in codec.one_or_several(after))
+            call = replace(call, after=tuple(named))
+        if decided_at is not None:
+            call = replace(call, decided_at=_offset(decided_at, "decided_at"))
         return (yield from make_call(session, call))
 
     def targets(self, args: ValidArguments, *, call_id: str | None = None) -> tuple[str, ...]:
@@ -348,9 +360,8 @@ class Run:
         released ones, and any earlier deliveries that were outstanding, as they then stand.
         """
         codec.check_text(reason, "A reason")
-        if before is not None and (type(before) is not int or before < 0):
-            raise InvalidValue(f"before= must be an offset, not {before!r}.")
-        session, limit = (yield from self._open()), math.inf if before is None else before
+        limit = math.inf if before is None else _offset(before, "before")
+        session = yield from self._open()
         return (yield from outbox.commit(session, wait=wait, before=limit, reason=reason))
 
     @blocking
@@ -507,6 +518,12 @@ class Run:
     alog = twin(log)
     aclose = twin(close)
     __aexit__ = twin(__exit__)
+
+
+def _offset(given: int, option: str) -> int:
+    if type(given) is not int or given < 0:
+        raise InvalidValue(f"{option}= must be an offset, not {given!r}.")
+    return given
 
 
 def file_names(files: Files) -> tuple[str, ...]:

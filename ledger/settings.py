@@ -15,6 +15,7 @@ class Settings:
     Attributes:
         lease_seconds: How long a silent process keeps its runs and attempts.
         patience_seconds: How long a backtrack or commit waits for someone else's live attempt.
+        finish_seconds: How long a write that was entered may go on once its call is cancelled.
         backoff_seconds: The pause before a second try, doubling from there. Tests set 0.
         poll_seconds: How often an idle worker looks for work.
         clock: Replaces the database's clock. Returns seconds since the epoch.
@@ -24,6 +25,7 @@ class Settings:
 
     lease_seconds: float = 30
     patience_seconds: float = 30
+    finish_seconds: float = 10
     backoff_seconds: float = 0.1
     poll_seconds: float = 0.5
     clock: Callable[[], float] | None = None
@@ -34,7 +36,7 @@ class Settings:
         for name in ("lease_seconds", "poll_seconds"):
             if not is_seconds(value := getattr(self, name)) or value == 0:
                 raise InvalidValue(f"Settings.{name} must be a number above 0, not {value!r}.")
-        for name in ("patience_seconds", "backoff_seconds"):
+        for name in ("patience_seconds", "finish_seconds", "backoff_seconds"):
             if not is_seconds(value := getattr(self, name)):
                 raise InvalidValue(f"Settings.{name} must be a number, 0 or more, not {value!r}.")
 

@@ -103,6 +103,7 @@ class Smtp(Kit):
 
         @tool(
             outbox=True,
+            not_applied=(),
             destination=self.destination,
             target=lambda to, cc: [f"mail:{each.lower()}" for each in (*to, *cc)],
         )

@@ -20,6 +20,11 @@ Every = Annotated[
 ]
 
 
+Tell = Annotated[
+    str, typer.Option(metavar="TEXT", help="What the model is to hear. The reason stays private.")
+]
+
+
 def _print_decided(effect: Effect) -> None:
     listings.print_summary(effect)
     if effect.status == Status.QUEUED or effect.history[-1].kind == "retried":
@@ -28,10 +33,17 @@ def _print_decided(effect: Effect) -> None:
 
 def _command(decision: Callable[..., Effect], help: str) -> Callable[..., None]:
     def command(
-        effect: EffectId, db: Db, reason: Reason, by: By = None, as_json: AsJson = False
+        effect: EffectId,
+        db: Db,
+        reason: Reason,
+        tell: Tell = "",
+        by: By = None,
+        as_json: AsJson = False,
     ) -> None:
         with open_existing(db) as ledger:
-            decided = decision(ledger, read_pinned(ledger, effect), evidence=reason, by=by)
+            decided = decision(
+                ledger, read_pinned(ledger, effect), evidence=reason, tell=tell, by=by
+            )
         output.show(decided, _print_decided, as_json)
 
     command.__name__, command.__doc__ = decision.__name__, help
@@ -39,9 +51,9 @@ def _command(decision: Callable[..., Effect], help: str) -> Callable[..., None]:
 
 
 approve = _command(Ledger.approve, "Let one effect be delivered, with exactly its arguments.")
-reject = _command(Ledger.reject, "Refuse approval. Later deliveries wait until it is discarded.")
+reject = _command(Ledger.reject, "Refuse approval, for good.")
 retry = _command(Ledger.retry, "Queue a failed effect, or a failed undo, for another try.")
-discard = _command(Ledger.discard, "Drop an unsent or failed effect, so that later ones go on.")
+discard = _command(Ledger.discard, "Drop an unsent or failed effect.")
 
 
 def acknowledge(
@@ -52,6 +64,7 @@ def acknowledge(
         bool,
         typer.Option("--group", help="With it, its run's earlier calls of unknown programs."),
     ] = False,
+    tell: Tell = "",
     by: By = None,
     as_json: AsJson = False,
 ) -> None:
@@ -59,9 +72,9 @@ def acknowledge(
     with open_existing(db) as ledger:
         seen = read_pinned(ledger, effect)
         if not group:
-            decided = ledger.acknowledge(seen, evidence=reason, by=by)
+            decided = ledger.acknowledge(seen, evidence=reason, tell=tell, by=by)
             return output.show(decided, _print_decided, as_json)
-        members = acknowledge_group(ledger, seen, evidence=reason, by=by)
+        members = acknowledge_group(ledger, seen, evidence=reason, tell=tell, by=by)
     if as_json:
         return output.print_json(members)
     return print(f"Acknowledged {count(len(members), 'effect')}.")
@@ -83,6 +96,7 @@ def resolve(
     result: Annotated[
         str | None, typer.Option(metavar="JSON", help="What it returned. Its undo may need this.")
     ] = None,
+    tell: Tell = "",
     by: By = None,
     as_json: AsJson = False,
 ) -> None:
@@ -93,7 +107,9 @@ def resolve(
         raise InvalidValue(f"""--result must be JSON, such as '{{"id": 7}}': {error}.""") from None
     with open_existing(db) as ledger:
         seen = read_pinned(ledger, effect)
-        decided = ledger.resolve(seen, applied=applied, result=parsed, evidence=reason, by=by)
+        decided = ledger.resolve(
+            seen, applied=applied, result=parsed, evidence=reason, tell=tell, by=by
+        )
     output.show(decided, _print_decided, as_json)
 
 

@@ -12,7 +12,7 @@ from ledger.adapters.views import commands
 from ledger.adapters.views.previews import files_in_the_way, unknown_programs
 from ledger.adapters.views.references import pin
 from ledger.adapters.views.words import brief
-from ledger.log.lifecycle import HOLDS_OUTBOX, NOT_UNDONE, RELEASED, UNDER_WAY
+from ledger.log.lifecycle import NOT_UNDONE, UNDER_WAY
 
 Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
 Action = Literal[
@@ -67,13 +67,14 @@ class Need:
 def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Need]:
     """Takes the filters of `Ledger.effects`."""
     info = lru_cache(1)(lambda name: ledger.runs(name)[0])
-    unresolved = lru_cache(1)(lambda name: ledger.effects(name, unresolved=True))
 
     def need_of(effect: Effect) -> Need:
         of = info(effect.run)
         if effect.status == Status.QUEUED and not of.on_hold:
-            first = next(filter(_is_in_the_outbox, unresolved(effect.run)), effect)
-            if first.offset < effect.offset:
+            if (first := ledger.blocker_of(effect)) and first.status == Status.STAGED:
+                why = f"It waits behind effect {first.id}, which its run has yet to commit."
+                return Need(of, effect, "held", why, ("discard",))
+            if first:
                 why = f"It waits behind effect {first.id}. Settle that."
                 return Need(of, effect, "held", why, (), need_of(first))
         return Need(of, effect, *_diagnose(effect, on_hold=of.on_hold))
@@ -102,7 +103,7 @@ def grouped(ledger: Ledger, found: Iterable[Need]) -> Iterator[Need]:
 
 
 def acknowledge_group(
-    ledger: Ledger, seen: Effect, *, evidence: str, by: str | None
+    ledger: Ledger, seen: Effect, *, evidence: str, by: str | None, tell: str = ""
 ) -> list[Effect]:
     """Accept the group as it was when this effect was shown, without what has joined since."""
     if not seen.only_unknown:
@@ -112,7 +113,7 @@ def acknowledge_group(
         )
     others = (each for each in _unknown_of(ledger, seen.run) if each.id != seen.id)
     shown = [each for each in others if each.history[-1].offset < seen.history[-1].offset]
-    return ledger.acknowledge_all([*shown, seen], evidence=evidence, by=by)
+    return ledger.acknowledge_all([*shown, seen], evidence=evidence, tell=tell, by=by)
 
 
 def _unknown_of(ledger: Ledger, run: str) -> tuple[Effect, ...]:
@@ -130,16 +131,6 @@ def count_by_run(ledger: Ledger, **filters: Any) -> Counter[str]:
     return Counter(each.run for each in ledger.iter_effects(**filters, unresolved=True))
 
 
-def _is_in_the_outbox(effect: Effect) -> bool:
-    was_released = any(change.status in RELEASED for change in effect.history)
-    return (
-        was_released
-        and effect.status in HOLDS_OUTBOX
-        and effect.status != Status.RUNNING
-        and not effect.abandoned
-    )
-
-
 def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action, ...]]:
     status = effect.status
     kind: Kind = "flagged" if effect.flagged else "stuck"
@@ -155,7 +146,7 @@ def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action
     if status == Status.FAILED:
         if effect.erased:
             return kind, "It was not sent, and can no longer be.", ("discard",)
-        return kind, "It failed, and later deliveries wait behind it.", ("retry", "discard")
+        return kind, "It was not sent.", ("retry", "discard")
 
     is_undo_due = effect.undoable and (effect.abandoned or _undo_was_asked_for(effect))
     is_undo_due &= status in NOT_UNDONE

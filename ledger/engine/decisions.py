@@ -6,6 +6,7 @@ from typing import Any
 
 from ledger.engine import writer
 from ledger.engine.attempts import worker
+from ledger.engine.attempts.blocking import block_let_down
 from ledger.engine.attempts.verdicts import conclude
 from ledger.engine.calls import guard
 from ledger.engine.session import Services, Session
@@ -45,16 +46,22 @@ def session_of(services: Services, effect: Effect, actor: str) -> tuple[Session,
 
 
 def decide(
-    services: Services, effect: Effect, decision: Decision, evidence: str, by: str | None
+    services: Services, effect: Effect, decision: Decision, evidence: str, by: str | None, tell: str
 ) -> Effect:
-    return decide_all(services, [effect], decision, evidence, by)[0]
+    return decide_all(services, [effect], decision, evidence, by, tell)[0]
 
 
 def decide_all(
-    services: Services, effects: list[Effect], decision: Decision, evidence: str, by: str | None
+    services: Services,
+    effects: list[Effect],
+    decision: Decision,
+    evidence: str,
+    by: str | None,
+    tell: str,
 ) -> list[Effect]:
     """One decision on several effects of one run. All of it is logged, or none."""
     codec.check_text(evidence, "evidence")
+    codec.check_text(tell, "tell")
     services.store.database.check_writable()
     if not effects:
         return []
@@ -72,10 +79,13 @@ def decide_all(
                 f"Effect {record.id} ({record.call.tool}) has changed since it was read, and is "
                 f"now {record.status}. Read it again, and decide on that."
             )
+        if tell or record.tell:  # What came with an earlier decision no longer holds.
+            record = batch.add_to(record.id, c.Relayed(reason=tell))
         decision(batch, record, evidence)
         return batch.record(effect.id)
 
     records = session.write(lambda batch: [write(batch, each) for each in effects])
+    block_let_down(session)
     return [session.journal.effect(each) for each in records]
 
 
@@ -120,6 +130,8 @@ def reject(batch: Batch, record: Record, evidence: str) -> None:
 
 def retry(batch: Batch, record: Record, evidence: str) -> None:
     _require(not record.incomplete, record, f"{record.incomplete} So it cannot be sent again.")
+    _require(not record.rejected, record, "A rejection is final. The agent can ask again.")
+    _require(not record.expired, record, "The time in which it could be undone is over.")
     if record.status == Status.FAILED and not record.abandoned:
         if objection := guard.redone_already(batch, record) or guard.claim(batch, record):
             raise NotAllowed(f"Effect {record.id} cannot be retried. {objection.reason}")

@@ -81,9 +81,14 @@ def lacks_saved(tool: Tool, record: Record) -> bool:
 
 def is_undoable(session: Session, record: Record) -> bool:
     """By today's tool, or by the tool as it was if today's may be another."""
-    if record.incomplete:
+    if record.incomplete or record.expired:
         return False
     if (tool := session.services.tools.get(record.call.tool)) is None:
         return record.call.undoable
     may_differ = record.destination not in (None, tool.destination)
     return tool.undoable or (may_differ and record.call.undoable)
+
+
+def is_too_late(session: Session, record: Record) -> bool:
+    """Whether the time for its undo is over."""
+    return (until := record.undo_until) is not None and session.store.now() >= until

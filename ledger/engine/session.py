@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from ledger.backoff import pause_after
+from ledger.engine.attempts.failures import Failures
 from ledger.engine.telemetry import Attributes, in_span
 from ledger.errors import InvalidValue, NotAllowed, RunClosed
 from ledger.flow import ENCLOSING, Flow, Invoke, Returned, Sleep, is_async
@@ -43,6 +44,7 @@ class Services:
     leases: Leases
     tools: dict[str, Tool]
     deps: Deps | None
+    failures: Failures
     tracer: Any = None
     closers: dict[object, Callable[[BaseException | None], None]] = field(default_factory=dict)
     """How to close each run that is open."""
@@ -75,6 +77,8 @@ class Session:
     """Raises if the session may no longer act, as after a takeover."""
     undone_with: Collection[int] = ()
     """The runs whose abandoned effects are undone in one order with this one's."""
+    calling: set[str] = field(default_factory=set)
+    """The effects whose calls have not returned yet."""
     _deps: dict[int, Any] = field(default_factory=dict)
 
     @property

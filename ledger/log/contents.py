@@ -272,8 +272,19 @@ class Called(EffectContent, kind="called", version=2, on_branch=True):
     """The tool got other arguments than these."""
     redoes: str | None = None
     """The undone or discarded effect that this one makes again."""
+    order: Literal["unknown", "named", "line"] = "unknown"
+    """What it waits for as a delivery: `after` and all that was unsettled, or `after` alone.
+
+    In version 1, it waits in line behind every earlier delivery.
+    """
+    after: tuple[str, ...] = ()
+    undo_seconds: float | None = None
     first: Attempted | None = None
     """A call that is sent at once logs its first attempt in the same event."""
+
+    @classmethod
+    def upcast(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
+        return {**data, "order": "line"}
 
 
 class Verdict(EffectContent):
@@ -326,6 +337,28 @@ class Committed(Explained, kind="committed"):
 
 class PrepareFailed(Explained, kind="prepare_failed"):
     pass
+
+
+class Blocked(EffectContent, kind="blocked"):
+    """The delivery is not sent, because a write that it waited for fell short."""
+
+    by: str = ""
+    reason: str = ""
+    """In the ledger's own words."""
+
+    @property
+    def detail(self) -> str | None:
+        return self.reason or None
+
+
+class Resaved(EffectContent, kind="resaved"):
+    """What its prepare saved, with what the tool left added."""
+
+    saved: Stored | None = erased(default=None)
+
+
+class UndoExpired(EffectContent, kind="undo_expired"):
+    """Its undo fell due too late, and will not be tried."""
 
 
 class Stalled(Explained, kind="stalled", version=2):
@@ -409,6 +442,10 @@ class ChangesListed(EffectContent, kind="changes_listed"):
     """Logged with a verdict on an undo: the (name, action, why) of each thing that it names."""
 
     changes: tuple[tuple[str, str, str], ...] = erased(default=())
+
+
+class Relayed(Explained, kind="relayed"):
+    """What a person has for the model, with the decision that follows. Its reason is private."""
 
 
 class Approved(Explained, kind="approved"):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from hashlib import sha256
 from typing import Any
 
@@ -10,7 +11,8 @@ from ledger.errors import BlobMissing, CallFailed, InvalidValue, NotAllowed, Sto
 from ledger.log import codec
 from ledger.log.changes import ACTIONS, Action, UndoChange
 from ledger.log.contents import Stored
-from ledger.log.lifecycle import MEANINGS, Status
+from ledger.log.events import to_datetime
+from ledger.log.lifecycle import LANDED, MEANINGS, Status
 from ledger.log.records import Change, Record
 from ledger.log.redaction import Redactor
 
@@ -33,6 +35,7 @@ class EffectResources:
     blobs: dict[str, bytes] = field(default_factory=dict)
     targets: list[str] = field(default_factory=list)
     changes: list[UndoChange] = field(default_factory=list)
+    resaved: Stored | None = None
     scratch: dict[Any, Any] = field(default_factory=dict)
     find: Callable[[str], "Effect"] | None = None
     since: Callable[[str | int], list["Effect"]] | None = None
@@ -85,7 +88,10 @@ class Effect:
         saved: What `.prepare` returned, which must be JSON data.
         flagged: It is abandoned and stands or may stand, is partly undone, landed twice, or
             was erased while it was needed.
-        undoable: Its tool had an undo when it was called, and the log has what that needs.
+        undoable: Its tool had an undo when it was called, the log has what that needs, and it has
+            not fallen due too late.
+        undo_until: When the tool's `undo_within` ends.
+        tell: What a person who decided on it has for the model.
         overtaken: Its undo is due, and another run's effect on its target has stopped it.
         erased: Its arguments, result or saved value were erased, so no hook runs for it any more.
         redoes: The id of the effect that this one makes again.
@@ -118,6 +124,8 @@ class Effect:
     erased: bool
     history: tuple[Change, ...] = field(repr=False)
     redoes: str | None = None
+    undo_until: datetime | None = field(default=None, repr=False)
+    tell: str | None = field(default=None, repr=False)
     undo_changes: tuple[UndoChange, ...] = field(default=(), repr=False)
     kept_files: tuple[str, ...] = field(default=(), repr=False)
     only_unknown: bool = field(default=False, repr=False)
@@ -187,6 +195,14 @@ class Effect:
         return resources
 
 
+def remarks(effect: Effect) -> list[str]:
+    """What a model should know of an effect, beside its status and result."""
+    said = [f"A person says: {codec.quote(effect.tell, None)}"] if effect.tell else []
+    if effect.undo_until and effect.undoable and effect.status in LANDED:
+        said.append(f"It can be undone until {effect.undo_until:%Y-%m-%d %H:%M:%S} UTC.")
+    return said
+
+
 def snapshot(record: Record, run: str, resources: EffectResources) -> Effect:
     """The record as an `Effect` that shares nothing mutable with it."""
     error = record.error
@@ -210,7 +226,9 @@ def snapshot(record: Record, run: str, resources: EffectResources) -> Effect:
         abandoned=record.abandoned,
         flagged=record.flagged,
         acknowledged=record.acknowledged,
-        undoable=record.call.undoable and not record.erased,
+        undoable=record.undoable,
+        undo_until=None if (until := record.undo_until) is None else to_datetime(until),
+        tell=record.tell,
         overtaken=record.to_undo and (record.overtaken or record.in_the_way is not None),
         erased=record.erased,
         history=record.history,
@@ -245,6 +263,10 @@ class Outcome:
         return self.result
 
     def __str__(self) -> str:
+        own = self.effect if self.status != Status.REFUSED else None
+        return "\n".join([self._words(), *(remarks(own) if own else ())])
+
+    def _words(self) -> str:
         if self._text is not None:
             return self._text
         if self.status == Status.APPLIED and self.result is not None and self.error is None:

@@ -94,17 +94,29 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             _renew_doubt(record, entry)
         case c.Overtaken():
             record.overtaken = True
-        case c.Committed() if record.backed_up_as:
-            record.backed_up_as = _released(record)
         case c.Committed():
-            return _released(record)
+            record.committed = True
+            if record.backed_up_as:
+                record.backed_up_as = _released(record)
+            elif record.status != Status.FAILED:
+                return _released(record)
         case c.Approved():
             record.approved = True
             if record.status == Status.AWAITING_APPROVAL:
                 return Status.QUEUED
         case c.Rejected():
-            record.error = f"A person rejected it. {content.reason}".strip()
+            record.error, record.rejected = "A person rejected it.", True
             return Status.FAILED
+        case c.Relayed():
+            record.tell, record.told = content.reason or None, None
+        case c.Blocked():
+            record.error, record.blocked, record.transient = content.reason or None, True, False
+            return Status.FAILED
+        case c.Resaved():
+            record.saved = content.saved
+        case c.UndoExpired():
+            record.expired = True
+            record.error = "The time in which it could be undone is over."
         case c.PrepareFailed():
             record.error, record.transient = content.reason, False
             return Status.FAILED
@@ -112,8 +124,9 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             record.transient = True
         case c.Retried():
             record.delivery, record.error, record.transient = True, None, False
-            record.undo_requested = record.acknowledged = False
-            return _released(record)
+            is_staged = record.is_staged
+            record.undo_requested = record.acknowledged = record.rejected = record.blocked = False
+            return Status.STAGED if is_staged else _released(record)
         case c.Discarded():
             return Status.DISCARDED
         case c.Abandoned():

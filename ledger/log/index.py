@@ -7,10 +7,10 @@ the run has been going.
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, takewhile
 
 from ledger.log.contents import Called
-from ledger.log.lifecycle import DOUBTFUL, LANDED, UNDER_WAY, UNSENT, VOID
+from ledger.log.lifecycle import DOUBTFUL, FELL_SHORT, LANDED, UNDER_WAY, UNSENT, VOID
 from ledger.log.records import Record
 from ledger.log.targets import bare, folders_of, may_be_one, meet
 
@@ -36,6 +36,10 @@ class View:
 
     def __bool__(self) -> bool:
         return bool(self._order)
+
+    def before(self, offset: int) -> Iterator[Record]:
+        """Read as they are asked for, so the view must not change meanwhile."""
+        return (self.records[each] for each in takewhile(offset.__gt__, self._order))
 
     def first(self) -> Record | None:
         return self.records[self._order[0]] if self._order else None
@@ -99,12 +103,18 @@ class Effects:
         self.last_turn = 0
         self._by_tool_and_target: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
 
+        self._setbacks: list[tuple[int, str]] = []
+        """Each time that an effect fell short, by offset."""
+        self.warned_at = 0
+        """The last call of a delivery that took account of every failure before it."""
+
         self.live = View(lambda record: record.live)
         self.doubtful = View(lambda record: record.status in DOUBTFUL)
         self.unheard = View(lambda record: record.unheard and is_known_to_count(record))
         self.settled = View(lambda record: record.was_doubted and record.status in LANDED)
         self.flagged = View(lambda record: record.flagged)
         self.staged = View(lambda record: record.is_staged)
+        self.open = View(lambda record: record.is_open)
         self.outbox = View(lambda record: record.in_outbox)
         self.to_undo = TargetView(lambda record: record.to_undo)
         self.kept = TargetView(lambda record: record.kept)
@@ -117,6 +127,10 @@ class Effects:
         before, self.by_id[record.id] = self.by_id.get(record.id), record
         if record.attempts:
             self.last_turn = max(self.last_turn, record.attempts[-1].turn)
+        if before is None and record.delivery and record.call.order == "unknown":
+            self.warned_at = record.offset
+        if record.status in FELL_SHORT and (before is None or before.status != record.status):
+            self._setbacks.append((record.revision, record.id))
         for view in self._views:
             if view.condition(record):
                 view.add(record)
@@ -125,6 +139,10 @@ class Effects:
         if before is None or before.targets != record.targets or before.call is not record.call:
             for target in record.guarded_targets:
                 self._by_tool_and_target[record.call.tool, target][record.id] = None
+
+    def setbacks_after(self, offset: int) -> Iterator[Record]:
+        start = bisect_left(self._setbacks, (offset + 1, ""))
+        return (self.by_id[self._setbacks[at][1]] for at in range(start, len(self._setbacks)))
 
     def made_by(self, call: Called, target: str) -> Iterator[Record]:
         """The effects of the call's tool on this target, unless failed, discarded or undone."""

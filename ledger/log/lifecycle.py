@@ -87,8 +87,9 @@ MAY_HAVE_LANDED = MAY_STAND | {S.UNDONE}
 IN_THE_WAY = MAY_STAND - {S.PARTLY_UNDONE}
 """It holds back the undos of earlier effects. An undo that did all that it could does not."""
 HOLDS_OUTBOX = RELEASED | MAY_LAND | {S.PARTIAL, S.FAILED}
-STOPS_OUTBOX = frozenset({S.PARTIAL, S.FAILED})
-"""Later deliveries wait until a person deals with it."""
+"""A delivery that has yet to be made in full."""
+OUTCOME_OPEN = UNSENT | MAY_LAND
+FELL_SHORT = frozenset({S.PARTIAL, S.FAILED})
 CAN_BE_KEPT = CAN_BE_DISCARDED | MAY_LAND | NOT_UNDONE
 CAN_BE_RETRIED_NOW = frozenset({S.QUEUED, S.UNDO_FAILED})
 """A person's retry only makes its next try due."""
@@ -113,7 +114,8 @@ TRANSITIONS: list[tuple[Collection[str], Collection[Status | None], Collection[S
     (["committed"],        {S.STAGED},                           RELEASED),
     (["approved"],         {S.AWAITING_APPROVAL},                {S.QUEUED}),
     (["rejected"],         {S.AWAITING_APPROVAL},                {S.FAILED}),
-    (["retried"],          {S.FAILED},                           RELEASED),
+    (["blocked"],          UNSENT,                               {S.FAILED}),
+    (["retried"],          {S.FAILED},                           UNSENT),
     (["discarded"],        CAN_BE_DISCARDED,                     {S.DISCARDED}),
     (["abandoned"],        UNSENT,                               {S.DISCARDED}),
     (["prepare_failed"],   {S.QUEUED},                           {S.FAILED}),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields
 from datetime import datetime
+from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple, Self
 
@@ -9,7 +10,7 @@ from ledger.log import lifecycle
 from ledger.log.changes import UndoChange, unsettling
 from ledger.log.codec import digest_of
 from ledger.log.contents import Attempted, Called, Duplicated, Stored
-from ledger.log.events import Entry
+from ledger.log.events import MICROS, Entry
 from ledger.log.lifecycle import Evidence, Status
 
 Standing = tuple[str, bool]
@@ -69,8 +70,14 @@ class Record:
     kept_files: tuple[str, ...] = ()
 
     delivery: bool = False
-    """It is sent from the outbox, in order, rather than by its call."""
+    """It is sent from the outbox, rather than by its call."""
+    committed: bool = False
     approved: bool = False
+    rejected: bool = False
+    blocked: bool = False
+    """It failed unsent, because a write that it waited for fell short."""
+    tell: str | None = None
+    expired: bool = False
     was_doubted: bool = False
     transient: bool = False
     """The last try did nothing, and another may do better."""
@@ -118,6 +125,32 @@ class Record:
     @property
     def revision(self) -> int:
         return self.history[-1].offset if self.history else self.offset
+
+    @property
+    def status_since(self) -> int:
+        """The offset at which it took its status."""
+        same = takewhile(lambda each: each.status == self.status, reversed(self.history))
+        return min((each.offset for each in same), default=self.offset)
+
+    def status_at(self, offset: int) -> Status | None:
+        return next((e.status for e in reversed(self.history) if e.offset < offset), None)
+
+    def last(self, kind: str) -> int:
+        """The offset of its last event of this kind, or 0."""
+        return next((each.offset for each in reversed(self.history) if each.kind == kind), 0)
+
+    @property
+    def undoable(self) -> bool:
+        """As far as the log knows, its undo may still be tried."""
+        return self.call.undoable and not (self.erased or self.expired)
+
+    @property
+    def undo_until(self) -> int | None:
+        """Counted from the first attempt that may have landed."""
+        tries = (e.at for e in self.tries(undoing=False) if e.evidence != Evidence.NOTHING)
+        if self.call.undo_seconds is None or (first := min(tries, default=None)) is None:
+            return None
+        return first + round(self.call.undo_seconds * MICROS)
 
     @property
     def guarded_targets(self) -> tuple[str, ...]:
@@ -209,17 +242,29 @@ class Record:
 
     @property
     def in_outbox(self) -> bool:
-        """It is a delivery that those behind it must wait for."""
+        """It is a delivery that has been released, and is still wanted."""
         return (
             self.delivery
             and self.status in lifecycle.HOLDS_OUTBOX
             and not (self.abandoned or self.acknowledged)
+            and not (self.status == Status.FAILED and (self.rejected or self.is_staged))
             and not (self.undo_requested and self.status == Status.FAILED)
         )
 
     @property
     def is_staged(self) -> bool:
+        if self.blocked and self.status == Status.FAILED:
+            return self.call.outbox and not (self.committed or self.unwanted)
         return (self.backed_up_as or self.status) == Status.STAGED and not self.abandoned
+
+    @property
+    def is_open(self) -> bool:
+        """Its outcome is still to come, and a delivery may have to wait for it."""
+        return self.status in lifecycle.OUTCOME_OPEN and not (self.abandoned or self.acknowledged)
+
+    @property
+    def fell_short(self) -> bool:
+        return self.status in lifecycle.FELL_SHORT and not (self.unwanted or self.acknowledged)
 
     @property
     def is_due(self) -> bool:
@@ -227,7 +272,7 @@ class Record:
         if self.status == Status.FAILED:
             return self.in_outbox and not self.needs_approval
         if self.status in lifecycle.NOT_UNDONE:
-            return self.to_undo and self.call.undoable and not self.erased
+            return self.to_undo and self.undoable
         return self.status in lifecycle.UNSENT
 
     @property
@@ -240,7 +285,7 @@ class Record:
             or self.stalled
             or self.status in lifecycle.NEEDS_A_PERSON
             or (self.to_undo and self.status in lifecycle.LANDED)
-            or (self.in_outbox and self.status in lifecycle.STOPS_OUTBOX)
+            or (self.in_outbox and self.status in lifecycle.FELL_SHORT)
             or (self.status == Status.QUEUED and self.transient)
         )
 
@@ -254,8 +299,8 @@ class Record:
         if self.status in lifecycle.DOUBTFUL:
             return not self.acknowledged
         if self.status == Status.UNDO_FAILED:
-            return self.to_undo and self.transient
-        return self.to_undo and self.call.undoable
+            return self.to_undo and self.transient and not self.expired
+        return self.to_undo and self.undoable
 
 
 _fields_of = attrgetter(*(each.name for each in fields(Record)))

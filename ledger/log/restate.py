@@ -19,9 +19,8 @@ _DIGEST_IN_ID = re.compile(r"[^/]+/[0-9a-f]{12}:")
 """In format 1, LangGraph's call ids hold a digest of the arguments."""
 
 _HOOKS_WORK_FROM = {
-    each.kind
-    for each in (c.Called, c.Attempted, c.UndoAttempted, c.Happened, c.PartlyHappened, c.FilesKept)
-}
+    each.kind for each in (c.Called, c.Attempted, c.UndoAttempted, c.Happened, c.PartlyHappened)
+} | {c.FilesKept.kind, c.Resaved.kind}
 
 
 def loses_hook_input(record: Record, offsets: Collection[int]) -> bool:
@@ -35,7 +34,7 @@ def is_needed(record: Record) -> bool:
     if record.status in UNSENT or (record.status == Status.FAILED and record.in_outbox):
         return True
     doubtful = record.live or (record.status in DOUBTFUL and not record.acknowledged)
-    return doubtful or (record.to_undo and record.call.undoable)
+    return doubtful or (record.to_undo and record.call.undoable and not record.expired)
 
 
 class Sparing(NamedTuple):
@@ -90,6 +89,9 @@ def of_effect(
         undoable=call.undoable,
         once=call.once,
         redoes=call.redoes,
+        order=call.order,
+        after=call.after,
+        undo_seconds=call.undo_seconds,
     )
     return c.EffectErased(
         call=outline if loses_call else None,

@@ -19,6 +19,7 @@ from ledger.log.lifecycle import UNDER_WAY, Status
 from ledger.log.records import Record
 from ledger.log.replay import name_of
 from ledger.log.targets import overlap
+from ledger.log.waiting import counts_on
 from ledger.store import schema
 from ledger.store.journal import Batch
 from ledger.store.leases import Leases
@@ -180,11 +181,15 @@ def effects(
 
     def listing() -> Iterator[Effect]:
         for row, records in _select(store, conditions, of_runs):
-            held = row.on_hold
+            stuck: list[Record] = []
             for record in (as_it_stands(each, leases) for each in records):
-                waits = (held and record.pending) or _is_overdue(store, record)
+                is_behind = record.status == Status.QUEUED and any(
+                    counts_on(record, e) for e in stuck
+                )
+                waits = is_behind or (row.on_hold and record.pending) or _is_overdue(store, record)
                 wanted = not unresolved or record.unresolved or waits
-                held |= record.in_outbox and record.unresolved
+                if unresolved and record.is_open and (record.unresolved or is_behind):
+                    stuck.append(record)
                 if wanted and matches(record):
                     yield snapshot(record, name_of(row.run, row.name), store.resources(row.run))
 

@@ -18,6 +18,7 @@ from ledger.tool.arguments import (
 )
 from ledger.tool.hooks import Hook
 from ledger.tool.options import ToolOptions, check_destination, check_options
+from ledger.tool.snapshot import DerivedHooks
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -40,6 +41,7 @@ class Tool:
         self.description = options.get("description", "")
         self.read_only = options.get("read_only", False)
         self.outbox = options.get("outbox", False)
+        self.ordered = options.get("ordered", True)
         self.destination = options.get("destination")
         if isinstance(self.destination, str):
             check_destination(self.destination, name)
@@ -52,8 +54,11 @@ class Tool:
         self.decision = options.get("decision", False)
         self.poll = options.get("poll")
         self.failure, self.as_text = options.get("failure"), options.get("as_text")
-        for option, given in (("failure", self.failure), ("as_text", self.as_text)):
-            if given and is_async(given):
+        self.not_applied = options.get("not_applied")
+        self.not_applied_if = options.get("not_applied_if")
+        self.undo_within = options.get("undo_within")
+        for option in ("failure", "as_text", "not_applied_if"):
+            if (given := getattr(self, option)) and is_async(given):
                 raise InvalidTool(
                     f"{option}= of {name} must be a plain function, not an async one."
                 )
@@ -65,7 +70,12 @@ class Tool:
         elif self.outbox or options.get("approval"):
             raise InvalidTool(f"{name} is delivered after its call, so it needs its own handler.")
 
-        target, approval = options.get("target") or (), options.get("approval", False)
+        snapshot = options.get("snapshot")
+        self._derived = DerivedHooks(snapshot, name, arguments.names) if snapshot else None
+        self._hooks |= self._derived.by_role if self._derived else {}
+
+        target = options.get("target") or (self._derived.keys if self._derived else ())
+        approval = options.get("approval", False)
         self._approval = self._plain("approval", approval) if callable(approval) else approval
         self._target = self._plain("target", target) if callable(target) else self._named(target)
 
@@ -91,7 +101,7 @@ class Tool:
         function = self._hooks["call"].function if "call" in self._hooks else None
         copy = type(self)(name or self.name, self._arguments, function, self._options | options)
         for role, hook in self._hooks.items():
-            if role != "call":
+            if role != "call" and not (self._derived and role in self._derived.by_role):
                 copy._attach(role, hook.function)
         return copy
 
@@ -171,7 +181,8 @@ class Tool:
                 f"{self.name} has no undo for .{role}. Declare @{self.name}.undo first."
             )
         if role in self._hooks:
-            raise InvalidTool(f"{self.name} has a .{role} already. Keep one of the two.")
+            source = ", from its snapshot=" if self._derived and role != "redo" else ""
+            raise InvalidTool(f"{self.name} has a .{role} already{source}. Keep one of the two.")
         self._hooks[role] = Hook(function, f"The {role} of {self.name}", self._arguments.names)
         return function
 
@@ -269,6 +280,7 @@ def tool(
         description: Defaults to its docstring.
         read_only: It changes nothing, so it is logged but is not an effect.
         outbox: Stage it until `run.commit()`.
+        ordered: False lets it be delivered without waiting for earlier writes.
         destination: The system that it acts on, or a function of `deps` that names it. Its
             effects are delivered, checked and undone only there. It must hold no secret.
         target: What it touches: argument names, or a function that returns canonical names.
@@ -279,6 +291,11 @@ def tool(
         lag: Seconds for which a lost request may still land.
         attempts: The most tries in one call or recovery.
         approval: Wait for a person: always, or when this function returns true.
+        not_applied: Exception types, or a function of the exception, that mean "did nothing".
+            They add to the ledger's. `()` takes none, not even those.
+        not_applied_if: A function that says when a result means the same.
+        snapshot: How to read and write what it changes. Its checks and undo are derived from that.
+        undo_within: How long after it happened its undo may be tried.
         decision: An `Agent` sets a checkpoint before it.
         poll: It watches a real process. An `Agent` lets it repeat, this many seconds apart.
         as_text: Puts a result into words for the model, in place of its JSON.

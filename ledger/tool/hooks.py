@@ -19,7 +19,7 @@ class Hook:
     def __init__(self, function: Callable[..., Any], what: str, names: Collection[str]) -> None:
         self.function, self.is_async = function, is_async(function)
         self._effect: list[str] = []
-        self._named: list[str] = []
+        self.named: list[str] = []
         self._takes_dict = self._takes_rest = False
         for each in parameters_of(function, what):
             if wants_effect(each):
@@ -27,7 +27,7 @@ class Hook:
             elif each.kind == Parameter.VAR_KEYWORD:
                 self._takes_rest = True
             elif each.name in names:
-                self._named.append(each.name)
+                self.named.append(each.name)
             elif each.name == "args":
                 self._takes_dict = True
             elif each.default is Parameter.empty:
@@ -40,8 +40,8 @@ class Hook:
         self, load: Callable[[], dict[str, Any]], effect: Callable[[], Effect]
     ) -> Callable[[], Any]:
         """The function with its arguments in place. Only what it asks for is built."""
-        values = load() if self._named or self._takes_dict or self._takes_rest else {}
-        given = {name: values[name] for name in values if self._takes_rest or name in self._named}
+        values = load() if self.named or self._takes_dict or self._takes_rest else {}
+        given = {name: values[name] for name in values if self._takes_rest or name in self.named}
         if self._takes_dict:
             given["args"] = values
         given.update({name: effect() for name in self._effect})

@@ -151,7 +151,7 @@ class Ending:
         for _ in range(MAX_ROUNDS):
             listed = ledger.effects(unresolved=True)
             for fact in self.model.facts.values():
-                needed = fact.status in DOUBTS or fact.to_undo or fact.holds_the_outbox
+                needed = fact.status in DOUBTS or fact.to_undo or fact.is_undelivered
                 if needed and not fact.acknowledged:
                     self.require(fact.id in {e.id for e in listed}, LEFT, fact, "is not listed.")
             if not listed:

@@ -123,6 +123,9 @@ class Fact:
     """Something has been logged by which its caller could know of it after a crash."""
     inconclusive: bool = False
     """The last check could not tell."""
+    counts_on: list = field(default_factory=list)
+    """For a delivery: the earlier effects that were unsettled when it was called."""
+    rejected: bool = False
     looks: int = 0
     replaced_by: "Fact | None" = None
     """An equal call that was standing when this one, which had been written off, turned up."""
@@ -148,12 +151,22 @@ class Fact:
         return self.unwanted and open_ended and not self.acknowledged
 
     @property
-    def holds_the_outbox(self):
+    def is_undelivered(self):
         if not self.delivery or self.abandoned or self.acknowledged:
             return False
         if self.status == "failed":
-            return not self.undo_requested
+            is_staged = self.spec.outbox and not self.committed
+            return not (self.undo_requested or self.rejected or is_staged)
         return self.status in ("awaiting_approval", "queued", "running", "in_doubt", "partial")
+
+    @property
+    def is_open(self):
+        is_open = self.status in UNSENT | {"running", "in_doubt"}
+        return is_open and not (self.abandoned or self.acknowledged)
+
+    @property
+    def fell_short(self):
+        return self.status in ("failed", "partial") and not (self.unwanted or self.acknowledged)
 
     @property
     def sent(self):
@@ -312,12 +325,18 @@ class Model:
         if row.kind == "called":
             fact = self.facts[row.effect] = Fact(row.effect, run, intent, row.offset, run.writer)
             fact.delivery = intent.spec.outbox or intent.spec.approval
+            unsettled = UNSENT | {"running", "in_doubt"}
+            fact.counts_on = [e for e in run.facts if fact.delivery and e.status in unsettled]
             run.facts.append(fact)
             run.extend("effect", fact, row.offset)
         fact = self.facts[row.effect]
         fact.changes.append((self.tick, getcurrent()))
         if row.status != fact.status or row.kind in ("duplicated", "undo_requested"):
             fact.acknowledged = False
+
+        fact.rejected |= row.kind == "rejected"
+        if row.kind == "retried":  # The person has seen what failed.
+            fact.counts_on = [each for each in fact.counts_on if not each.fell_short]
 
         match row.kind:
             case "called" | "attempted" | "undo_attempted" if row.attempt:

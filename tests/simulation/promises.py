@@ -51,7 +51,7 @@ def kept_over(fact):
 
 
 def in_line_before(fact):
-    return [each for each in fact.run.facts if each.offset < fact.offset and each.holds_the_outbox]
+    return [each for each in fact.run.facts if each.offset < fact.offset and each.is_open]
 
 
 def key_holds(fact, undoing, clock):
@@ -148,8 +148,9 @@ class Promises:
         require(fact.committed or not fact.spec.outbox, ORDER, fact, "was never committed.")
         if not any(each.doubted_at for each in earlier):
             require(fact.approved or not fact.spec.approval, ORDER, fact, "was never approved.")
-            for other in in_line_before(fact) if fact.delivery else ():
-                require(False, ORDER, fact, "is delivered before", other)
+            for other in fact.counts_on:
+                require(not other.is_open, ORDER, fact, "is delivered before", other)
+                require(not other.fell_short, ORDER, fact, "is delivered in spite of", other)
 
     # At each entry to a tool or an undo.
 

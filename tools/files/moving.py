@@ -97,7 +97,7 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
         with failure_is_doubt():
             return _MovePlan(**root.checked(effect.saved))
 
-    @tool(target=both_ends, lag=0, decision=True)
+    @tool(target=both_ends, lag=0, decision=True, not_applied=())
     def move_file(source: str, destination: str, effect: Effect) -> str:
         """Move or rename a file, link or folder. Give its whole new path, which must be free."""
         move = _MovePlan(**root.checked(effect.saved))

@@ -64,7 +64,7 @@ def writing_tools(root: Root, max_saved_bytes: int) -> list[Tool]:
     def entry_at(path: str, effect: Effect) -> str:
         return root.target(root.locate_to_change(path, effect, follow=False))
 
-    @tool(target=file_at, lag=0, decision=True)
+    @tool(target=file_at, lag=0, decision=True, not_applied=())
     def write_file(path: str, content: str, effect: Effect) -> str:
         """Create or overwrite a file with exactly this text. Missing folders are made."""
         return writer.put(effect, lambda old: content.encode())
@@ -73,7 +73,7 @@ def writing_tools(root: Root, max_saved_bytes: int) -> list[Tool]:
     def plan_write(path: str, content: str, effect: Effect) -> dict[str, Any]:
         return writer.plan_put(path, effect, lambda old: content.encode())
 
-    @tool(target=file_at, lag=0, decision=True)
+    @tool(target=file_at, lag=0, decision=True, not_applied=())
     def edit_file(path: str, old: str, new: str, effect: Effect) -> str:
         """Replace the one place where `old` occurs in a file. Line endings are kept as they are."""
         return writer.put(effect, _editor(path, old, new))
@@ -82,7 +82,7 @@ def writing_tools(root: Root, max_saved_bytes: int) -> list[Tool]:
     def plan_edit(path: str, old: str, new: str, effect: Effect) -> dict[str, Any]:
         return writer.plan_put(path, effect, _editor(path, old, new))
 
-    @tool(target=entry_at, lag=0, decision=True)
+    @tool(target=entry_at, lag=0, decision=True, not_applied=())
     def delete_file(path: str, effect: Effect) -> str:
         """Delete a file, a link, or a folder with all that it holds."""
         return writer.delete(effect)

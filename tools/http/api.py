@@ -128,6 +128,7 @@ class Api:
             usual: dict[str, Any] = {
                 "idempotent": self._key_lifetime or False,
                 "destination": self.destination,
+                "not_applied": (),
             }
             self._tools.append(made := tool(wrap_function(function, body), **usual | options))
             return made

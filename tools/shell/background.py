@@ -153,6 +153,7 @@ def background_tools(shell: Shell) -> list[Tool]:
         * bool(launcher.sandbox),
         repeatable=True,
         lag=0,
+        not_applied=(),
         as_text=lambda result: f"Started process {result['process']}. See read_process.",
     )
     start_process.prepare(shell.vouch)
@@ -187,7 +188,7 @@ def background_tools(shell: Shell) -> list[Tool]:
         """What a process has printed since it was last read. It waits `wait` seconds for some."""
         return find(process, effect).read(wait)
 
-    @tool(repeatable=True, lag=0)
+    @tool(repeatable=True, lag=0, not_applied=())
     def stop_process(process: str, effect: Effect) -> str:
         """Stop a process, and return the last of its output."""
         (found := find(process, effect)).group.stop()

@@ -123,6 +123,7 @@ def shell_tool(shell: Shell) -> Tool:
         lock=shell.root.target(),
         repeatable=True,
         lag=0,
+        not_applied=(),
         failure=lambda result: result["exit_code"] != 0,
         as_text=partial(_as_lines, is_sandboxed=is_sandboxed),
     )

@@ -79,7 +79,9 @@ class Database(Kit):
         allowed = AfterValidator(self._allowed)
         listed = Field(json_schema_extra={"enum": [*self._tables]})
         # Which rows a write touches is known only afterwards, so it holds the whole database.
-        writing = tool(destination=self.destination, lock=f"sql:{self._receipts.name}", lag=0)
+        writing = tool(
+            destination=self.destination, lock=f"sql:{self._receipts.name}", lag=0, not_applied=()
+        )
 
         @tool(
             read_only=True,

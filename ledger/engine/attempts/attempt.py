@@ -86,6 +86,8 @@ class Sender:
         is_redo = bool(record.call.redoes and session.record(record.call.redoes).was_undone)
         own = self.tool._hooks.get("undo") if undoing else self.tool._hook_to_send(is_redo=is_redo)
         self.hook = handler or own
+        if self.hook and self.tool._derived and not undoing:
+            self.hook = self.tool._derived.around(self.hook)
         self.tries = 0
         self._draft, self._args = record, args
         self._leases, self._turn = session.services.leases, Turn(session, located.destination)
@@ -170,7 +172,9 @@ class Sender:
         assert self.hook is not None
         # The hook is bound before the commit. If that fails, no attempt is left to explain.
         earlier = prepared.resources if prepared else None
-        return Begun(record, *self._bind(self.hook, record, earlier))
+        invoke, resources = self._bind(self.hook, record, earlier)
+        invoke.finish_seconds = self.session.store.settings.finish_seconds
+        return Begun(record, invoke, resources)
 
     def enter(self, begun: Begun) -> Flow[c.Verdict]:
         """Run the tool, or its undo, and say what that proves."""
@@ -184,10 +188,15 @@ class Sender:
         except BaseException as interruption:
             self._finish_interrupted(begun, interruption)
             raise
+        return self._verdict(begun, returned, heard=self.for_caller)
+
+    def _verdict(self, begun: Begun, returned: Returned, *, heard: bool = False) -> c.Verdict:
+        services, resources = self.session.services, begun.resources
         if returned.error is not None and not isinstance(returned.error, NotApplied):
             what = f"{self.tool.name} raised in effect {self.id}."
-            self.session.services.log_failure(logging.INFO, what, returned.error)
-        return verdict_of(returned, begun.resources, heard=self.for_caller)
+            services.log_failure(logging.INFO, what, returned.error)
+        returned = services.failures.classify(self.tool, returned, resources, undoing=self.undoing)
+        return verdict_of(returned, resources, heard=heard)
 
     def finish(self, begun: Begun, verdict: c.Verdict) -> None:
         """Log what came of the attempt."""
@@ -214,13 +223,16 @@ class Sender:
 
         def when_thread_ends(ended: Future[Returned]) -> None:
             try:
-                finish(verdict_of(ended.result(), begun.resources))
+                finish(self._verdict(begun, ended.result()))
             finally:
                 self._leases.stop_attempt(self.id)
                 self._turn.give_back_later()
 
         if not begun.invoke.entered:
             finish(c.NothingHappened(error="It was cancelled before it began.", retry=True))
+            return
+        if begun.invoke.returned is not None:
+            finish(self._verdict(begun, begun.invoke.returned))
             return
         if isinstance(told := interruption.__cause__, PartlyApplied):  # It says how far it got.
             finish(verdict_of(Returned(error=told), begun.resources))

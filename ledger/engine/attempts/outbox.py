@@ -1,17 +1,21 @@
 """The outbox: releasing or discarding staged effects, and delivering them in order."""
 
 import math
+from functools import partial
 
+from ledger.engine.attempts.blocking import block_let_down
 from ledger.engine.attempts.settle import settle
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.session import Session
 from ledger.engine.view import descends
 from ledger.errors import NotAllowed, UnknownEffect
-from ledger.flow import Flow
+from ledger.flow import ENCLOSING, Flow
 from ledger.log import contents as c
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import CAN_BE_DELIVERED, Status
 from ledger.log.records import Record
+from ledger.log.replay import Replay
+from ledger.log.waiting import awaited
 from ledger.store.journal import Batch
 
 
@@ -28,22 +32,41 @@ def commit(
     deliveries = session.write(release)
     if wait:
         yield from deliver(session)
+    else:
+        block_let_down(session)
     return [session.effect(id) for id in deliveries]
 
 
 def deliver(session: Session) -> Flow[None]:
-    """Work down the outbox until it is empty, or its first delivery holds the rest back."""
-    while head := session.look(lambda replay: replay.effects.outbox.first()):
-        id = head.id
-        if not (yield from session.wait_for_attempt(id)):  # A worker may have got to it first.
-            return
-        if session.record(id).status in CAN_BE_DELIVERED:
-            yield from settle(session, id)
-        record = session.record(id)
-        if record.to_undo:  # A backtrack passed it by while it was being sent.
-            yield from undo_unwanted(session)
-        if record.in_outbox:
-            return
+    """Work down the outbox. Each delivery waits only for earlier ones, so one pass is enough."""
+    block_let_down(session)
+    seen: set[str] = set()
+    given_up = set(ENCLOSING.get())
+
+    def unseen(replay: Replay) -> list[str]:
+        return [each.id for each in replay.effects.outbox if each.id not in seen]
+
+    def in_the_way(id: str, replay: Replay) -> Record | None:
+        record = replay.effects.by_id[id]
+        if record.status == Status.QUEUED:
+            return awaited(replay.effects, record, session.calling.copy())
+        return record
+
+    while ids := session.look(unseen):
+        seen.update(ids)
+        for id in ids:
+            # A worker may have got to it first, or a parallel call may be under way.
+            while (other := session.look(partial(in_the_way, id))) and other.live:
+                if other.id in given_up or not (yield from session.wait_for_attempt(other.id)):
+                    given_up.add(other.id)
+                    break
+            record = session.record(id)
+            waits = record.live or (other and other.id != id)
+            if record.status in CAN_BE_DELIVERED and not waits:
+                yield from settle(session, id)
+            if session.record(id).to_undo:  # A backtrack passed it by while it was being sent.
+                yield from undo_unwanted(session)
+    block_let_down(session)
 
 
 def discard(session: Session, effect: Effect, reason: str) -> Effect:
@@ -58,7 +81,7 @@ def discard(session: Session, effect: Effect, reason: str) -> Effect:
     def decide(batch: Batch) -> Record:
         session.authorise()
         record = batch.record(effect.id)
-        if record.status == Status.STAGED:
+        if record.status == Status.STAGED or (record.blocked and record.is_staged):
             return batch.add_to(record.id, c.Discarded(reason=reason))
         if record.status != Status.DISCARDED:
             raise NotAllowed(

@@ -15,9 +15,8 @@ def recover(session: Session, *, insist: bool) -> Flow[list[Effect]]:
     family = [(member, len(member.replay.entries)) for member in session.family()]
     session.doubt_orphans()
 
-    head = session.look(lambda replay: replay.effects.outbox.first())
     for record in session.look(lambda replay: list(replay.effects.doubtful)):
-        if not record.unwanted and record is not head:  # Those get their turn below.
+        if not (record.unwanted or record.in_outbox):  # Those get their turn below.
             yield from settle(session, record.id, undoing=record.status == Status.UNDO_IN_DOUBT)
     yield from undo_unwanted(session, insist=insist)
     yield from deliver(session)

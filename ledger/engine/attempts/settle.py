@@ -10,7 +10,7 @@ from ledger.engine.branches.order import is_held_back, overtaken
 from ledger.engine.calls import guard
 from ledger.engine.calls.guard import Objection
 from ledger.engine.calls.turns import NoTurn
-from ledger.engine.destinations import NoTool, find_tool, lacks_saved
+from ledger.engine.destinations import NoTool, find_tool, is_too_late, lacks_saved
 from ledger.engine.session import Session
 from ledger.errors import RunClosed, StoreError
 from ledger.flow import Flow, Sleep
@@ -19,6 +19,7 @@ from ledger.log.events import MICROS
 from ledger.log.lifecycle import DOUBTFUL, FOUND_NOTHING, LANDED, UNDER_WAY, Evidence, Status
 from ledger.log.records import Attempt, Record
 from ledger.log.replay import Replay
+from ledger.log.waiting import may_go
 from ledger.store.journal import Batch
 from ledger.tool.arguments import BadArguments
 
@@ -119,6 +120,9 @@ def _obstacle(sender: Sender, batch: Batch, insist: bool) -> NoAttempt | Objecti
     if not is_due(sender, batch.replay, insist=insist):
         return NoAttempt()
     record, destination = batch.record(sender.id), sender.located.destination
+    if sender.undoing and is_too_late(sender.session, record):
+        batch.add_to(record.id, c.UndoExpired())
+        return NoAttempt()
     if sender.undoing:
         return overtaken(sender.session, record, destination)
     if record.status == Status.FAILED and guard.screen(batch, record, sender.located):
@@ -221,19 +225,28 @@ def is_due(sender: Sender, replay: Replay, *, insist: bool) -> bool:
     if record.to_undo and is_held_back(sender.session, replay, record):
         return False
     if sender.undoing:
+        if record.expired:
+            return False
         if record.status == Status.UNDO_FAILED:
             return record.to_undo and (record.transient or (insist and not sender.tries))
         if record.status == Status.UNDO_IN_DOUBT:
             return record.to_undo and _key_holds(sender, record)
         return record.to_undo and record.status in LANDED
-    if record.backed_up_as and (record.unwanted or replay.effects.outbox.first() is not record):
+    if record.backed_up_as and (
+        record.unwanted or not (record.in_outbox and _may_go(sender, record))
+    ):
         return False  # It may never have been sent, so it keeps its place in the outbox.
     if record.status == Status.IN_DOUBT:
         # Resending an unwanted effect makes sure that it happens, so it must be undoable.
-        return _key_holds(sender, record) and (sender.tool.undoable or not record.unwanted)
+        undoable = sender.tool.undoable and not is_too_late(sender.session, record)
+        return _key_holds(sender, record) and (undoable or not record.unwanted)
     if record.status == Status.FAILED:
         return sender.for_caller and record.transient and not (record.unwanted or record.delivery)
-    return record.status == Status.QUEUED and replay.effects.outbox.first() is record
+    return record.status == Status.QUEUED and record.in_outbox and _may_go(sender, record)
+
+
+def _may_go(sender: Sender, record: Record) -> bool:
+    return may_go(sender.session.replay.effects, record, sender.session.calling.copy())
 
 
 def _key_holds(sender: Sender, record: Record) -> bool:

@@ -111,6 +111,8 @@ def conclude(
     if resources and resources.changes and before.attempts[attempt - 1].undoing:
         batch.add_to(id, c.ChangesListed(changes=tuple(resources.changes)))
     record = batch.add_to(id, verdict, attempt)
+    if resources and resources.resaved and isinstance(verdict, c.Happened):
+        record = batch.add_to(id, c.Resaved(saved=resources.resaved, blobs=verdict.blobs))
     if _left_only_what_was_asked(record):
         record = batch.add_to(
             id, c.Acknowledged(reason="The files that stay were kept on request.")

@@ -161,11 +161,11 @@ class Worker:
             if not above.refresh():
                 break
             top = above
-        turn_ends, first = time.monotonic() + turn_seconds, _next_delivery(top)
+        turn_ends, first = time.monotonic() + turn_seconds, _deliveries_left(top)
 
         def authorise() -> None:
             # However slow a delivery is to prepare, a turn is long enough for one.
-            if self._stopped() or (time.monotonic() > turn_ends and _next_delivery(top) != first):
+            if self._stopped() or (time.monotonic() > turn_ends and _deliveries_left(top) != first):
                 raise _Leaving("The worker has left this run.")
 
         session = replace(self._services.session(top, ACTOR), patience=0, authorise=authorise)
@@ -177,6 +177,5 @@ def _size_of(journal: Journal) -> int:
     return min(len(journal.replay.entries) + 1, KEPT_EVENTS)
 
 
-def _next_delivery(journal: Journal) -> str | None:
-    record = journal.replay.effects.outbox.first()
-    return record.id if record else None
+def _deliveries_left(journal: Journal) -> int:
+    return len(journal.replay.effects.outbox.records)

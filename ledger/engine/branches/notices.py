@@ -10,10 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from ledger.engine.attempts.blocking import block_let_down
 from ledger.engine.session import Session
 from ledger.log import contents as c
 from ledger.log.changes import ACTIONS, net
 from ledger.log.codec import dumps, quote
+from ledger.log.effect import remarks
 from ledger.log.events import Entry
 from ledger.log.lifecycle import LANDED, MEANINGS, STANDING, TAKEN_BACK, UNSENT, VOID
 from ledger.log.records import Record, Standing
@@ -40,6 +42,7 @@ def take(session: Session) -> str | None:
             batch.add(notice)
         return (notice and notice.text) or None
 
+    block_let_down(session)  # So that the model hears of a failure together with what it stops.
     return session.write(decide)
 
 
@@ -304,6 +307,8 @@ class _Notice:
             parts.append(f"Result: {quote(result)}")
         if record.error:
             parts.append(f"Detail: {quote(record.error)}")
+        if record.tell or record.call.undo_seconds:
+            parts += remarks(journal.effect(record))
         return " ".join(parts)
 
     def _tell_changes(self) -> None:

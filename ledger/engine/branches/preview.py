@@ -17,7 +17,7 @@ from ledger.engine.attempts.verdicts import conclude, verdict_of
 from ledger.engine.branches.backtrack import Report, Rewind, Route, report_of, rewind
 from ledger.engine.branches.order import in_undo_order, overtaken
 from ledger.engine.branches.undo import UndoRequest, request_undo
-from ledger.engine.destinations import NoTool, find_tool, is_undoable
+from ledger.engine.destinations import NoTool, find_tool, is_too_late, is_undoable
 from ledger.engine.session import Session
 from ledger.errors import InvalidValue, NotApplied, PartlyApplied
 from ledger.flow import Flow, Returned
@@ -100,6 +100,9 @@ class _Previewer(ExitStack):
                 tool, destination = yield from find_tool(session, record)
             except NoTool as error:
                 return stall(session, record.id, str(error))
+        if is_too_late(session, record):
+            session.write_evidence(lambda batch: batch.add_to(record.id, c.UndoExpired()))
+            return None
         if objection := overtaken(session, record, destination, ignoring=self._abandoned):
             return stall(session, record.id, objection)
         try:

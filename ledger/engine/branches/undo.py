@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ledger.engine.attempts.settle import settle, stall
 from ledger.engine.branches.order import in_undo_order
-from ledger.engine.destinations import is_undoable
+from ledger.engine.destinations import is_too_late, is_undoable
 from ledger.engine.session import Session
 from ledger.errors import NotAllowed
 from ledger.flow import ENCLOSING, Flow
@@ -66,8 +66,9 @@ def request_undo(session: Session, request: UndoRequest, batch: Batch) -> Record
     if record.status in UNSENT:
         batch.add_to(id, c.Discarded(reason=request.reason))
     elif record.status in IN_THE_WAY:
-        if not is_undoable(session, record):
+        if (is_late := is_too_late(session, record)) or not is_undoable(session, record):
             why = record.incomplete or f"The tool {record.call.tool} has no undo."
+            why = "The time for that is over." if is_late else why
             raise NotAllowed(f"Effect {id} cannot be undone. {why} Reverse it by hand.")
         batch.add_to(id, c.UndoRequested(reason=request.reason, force=request.force))
         if request.keep_files:

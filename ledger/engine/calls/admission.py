@@ -1,8 +1,10 @@
 """The steps that can stop a call's write, inside the transaction that would log its attempt."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ledger.engine.attempts.attempt import NoAttempt
+from ledger.engine.attempts.blocking import block
 from ledger.engine.attempts.settle import OtherRuns
 from ledger.engine.calls import guard
 from ledger.engine.calls.caller import Caller
@@ -10,9 +12,11 @@ from ledger.engine.calls.guard import Objection
 from ledger.engine.calls.validate import Call
 from ledger.engine.calls.writes import Write
 from ledger.engine.writer import check_not_abandoned
+from ledger.flow import ENCLOSING
 from ledger.log import contents as c
 from ledger.log.events import Entry
 from ledger.log.lifecycle import Status
+from ledger.log.waiting import let_down_by, untold_failures
 from ledger.store.journal import Batch
 
 
@@ -34,13 +38,14 @@ class Admission:
     earlier: Entry | None
     """The event that the call id named when the call began."""
     elsewhere: OtherRuns
+    calling: set[str]
 
     def still_wanted(self, batch: Batch) -> c.Answered | CallIdTaken | NoAttempt | None:
         """The run may have moved on while the call waited for its turn."""
         if self.write.is_retry:
             now = batch.record(self.write.record.id)
-            # A rejection stands until a person says otherwise.
-            if now.status != Status.FAILED or now.unwanted or now.needs_approval or now.unreadable:
+            is_for_a_person = now.needs_approval or now.blocked or now.unreadable
+            if now.status != Status.FAILED or now.unwanted or is_for_a_person:
                 return NoAttempt()
         elif self.caller.has_backtracked(batch.replay):
             error = "The run backtracked while this call was waiting its turn."
@@ -87,6 +92,19 @@ class Admission:
             batch.add_to(record.id, c.Retried(heard=True))
             return Requeued()
         if record.call.outbox or record.call.approval:
-            batch.add_to(record.id, record.call)
+            logged = batch.add_to(record.id, record.call.but(**self._order(batch)))
+            if cause := let_down_by(batch.replay.effects, logged, self.calling.copy()):
+                block(batch, logged, cause, heard=True)
             return NoAttempt()
         return None
+
+    def _order(self, batch: Batch) -> dict[str, Any]:
+        """What the delivery is to wait for."""
+        call, effects, inside = self.call, batch.replay.effects, ENCLOSING.get()
+        if call.after is not None or not self.write.located.tool.ordered:
+            return {"order": "named", "after": call.after or ()}
+        failed = untold_failures(effects, call.decided_at, self.calling.copy())
+        if any(id in effects.by_id for id in inside):  # A tool must not wait for itself.
+            others = (each.id for each in effects.open if each.id not in inside)
+            return {"order": "named", "after": (*failed, *others)}
+        return {"after": tuple(failed)} if failed else {}

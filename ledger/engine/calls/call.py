@@ -42,6 +42,8 @@ def make_call(session: Session, call: Call) -> Flow[Outcome]:
         except BaseException:
             caller.missed()
             raise
+        finally:
+            caller.leave()
         return _in_words(session, call, outcome)
 
     def describe(outcome: Outcome) -> Attributes:
@@ -67,7 +69,7 @@ def _phases(session: Session, call: Call, caller: Caller, elsewhere: OtherRuns) 
     if isinstance(write, Outcome):  # Its destination or its targets could not be worked out.
         return write
 
-    admission = Admission(call, write, caller, earlier, elsewhere)
+    admission = Admission(call, write, caller, earlier, elsewhere, session.calling)
     sender = Sender(
         session, write.located, write.record, for_caller=True, handler=call.hook, args=call.args
     )

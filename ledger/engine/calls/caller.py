@@ -91,7 +91,12 @@ class Caller:
 
     def awaits(self, effect: str) -> None:
         """From here on, an exception may leave the caller unaware of this effect."""
+        self.leave()
         self._effect = effect
+        self._session.calling.add(effect)
+
+    def leave(self) -> None:
+        self._session.calling.discard(self._effect or "")
 
     def tell(self, id: str, *, replayed: bool = False) -> Outcome:
         """The effect's outcome. If it is news to the caller, this logs that it was told."""

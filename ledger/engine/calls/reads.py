@@ -21,7 +21,9 @@ def read(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[Outco
     record = new_record(session, c.Called(tool=call.name, args=call.args, call_id=call.call_id))
     for tries in range(1, tool.attempts + 1):
         invoke, resources = session.bind(tool, call.hook, record)
-        value, error = yield invoke
+        value, error = returned = yield invoke
+        if error is None:
+            value, error = session.services.failures.classify(tool, returned, resources)
         wants_retry = isinstance(error, NotApplied) and bool(error.retry)
         if not wants_retry or tries == tool.attempts or error.after > session.patience:
             break

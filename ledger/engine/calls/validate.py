@@ -40,6 +40,8 @@ class Call:
     again: bool
     sources: tuple[tuple[int, int], ...]
     redoes: str | None = None
+    after: tuple[str, ...] | None = None
+    decided_at: int | None = None
 
 
 def validate(

@@ -7,6 +7,7 @@ from ledger.engine.calls.caller import Caller
 from ledger.engine.calls.validate import Call
 from ledger.engine.destinations import LocatedTool, NoTool, locate
 from ledger.engine.session import Session
+from ledger.errors import InvalidValue
 from ledger.flow import Flow
 from ledger.log import contents as c
 from ledger.log.effect import Effect, Outcome
@@ -45,6 +46,11 @@ def new_write(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[
     except NoTool as error:
         return caller.answer(Status.FAILED, str(error), transient=True)
 
+    if call.after and not (tool.outbox or tool._approval):
+        raise InvalidValue(
+            f"{call.name} is sent at once, so it cannot wait for after=. Give it outbox=True."
+        )
+
     masked = tuple(dict.fromkeys(map(store.redactor.text, targets))) if store.redactor else ()
     redacted = call.logged is not call.args and call.logged != call.args
     hidden = redacted and not tool.once  # `once` must tell one target from another for good.
@@ -68,6 +74,7 @@ def new_write(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[
         once=tool.once,
         again=call.again,
         redoes=call.redoes,
+        undo_seconds=tool.undo_within.total_seconds() if tool.undo_within else None,
         heard=True,
     )
     record = new_record(session, called)

@@ -1,0 +1,66 @@
+"""What a delivery waits for: the earlier writes whose outcome its caller could not know.
+
+Most of those need no listing, since their own histories show that they were unsettled when it was
+called. `Called.after` has the rest: what had failed without the caller knowing, or what it named.
+"""
+
+from collections.abc import Collection, Iterator
+
+from ledger.log import contents as c
+from ledger.log.index import Effects, is_news
+from ledger.log.lifecycle import OUTCOME_OPEN, VOID, Status
+from ledger.log.records import Record
+
+
+def awaited(effects: Effects, delivery: Record, calling: Collection[str] = ()) -> Record | None:
+    """An earlier write that has yet to settle. Those still `calling` may be tried again."""
+    call = delivery.call
+    for each in (effects.by_id[id] for id in (*call.after, *calling) if id in effects.by_id):
+        is_open = each.is_open or (each.id in calling and each.status == Status.FAILED)
+        if is_open and counts_on(delivery, each):
+            return each
+    earlier = effects.open.before(delivery.offset) if call.order != "named" else ()
+    return next((each for each in earlier if counts_on(delivery, each)), None)
+
+
+def let_down_by(effects: Effects, delivery: Record, calling: Collection[str] = ()) -> Record | None:
+    """An earlier write that it counted on, and that fell short. A retry of it forgives that."""
+    retried = delivery.last(c.Retried.kind)
+    for each in _suspects(effects, delivery):
+        is_named = delivery.call.order == "named"
+        fell_short = each.fell_short or (is_named and each.status in VOID)
+        is_forgiven = each.status_since < retried
+        if fell_short and not is_forgiven and each.id not in calling and counts_on(delivery, each):
+            return each
+    return None
+
+
+def may_go(effects: Effects, delivery: Record, calling: Collection[str] = ()) -> bool:
+    return not (awaited(effects, delivery, calling) or let_down_by(effects, delivery, calling))
+
+
+def untold_failures(effects: Effects, since: int | None, calling: Collection[str]) -> list[str]:
+    """What has fallen short, though a call that was decided at `since` cannot have known it."""
+    untold = (each for each in effects.setbacks_after(effects.warned_at) if is_news(each))
+    later = effects.setbacks_after(since) if since is not None else ()
+    busy = (effects.by_id[id] for id in calling if id in effects.by_id)
+    return list({each.id: None for each in (*untold, *later, *busy) if each.fell_short})
+
+
+def _suspects(effects: Effects, delivery: Record) -> Iterator[Record]:
+    yield from (effects.by_id[id] for id in delivery.call.after)
+    if delivery.call.order != "named":
+        yield from effects.setbacks_after(
+            delivery.offset if delivery.call.order == "unknown" else 0
+        )
+
+
+def counts_on(delivery: Record, other: Record) -> bool:
+    call = delivery.call
+    if not (call.outbox or call.approval) or other.offset >= delivery.offset:
+        return False  # A call that a person has retried was not meant to wait.
+    if other.id in call.after:
+        return True
+    if call.order == "line":
+        return other.delivery and (other.in_outbox or other.rejected)
+    return call.order == "unknown" and other.status_at(delivery.offset) in OUTCOME_OPEN
