@@ -41,9 +41,6 @@ class View:
         """Read as they are asked for, so the view must not change meanwhile."""
         return (self.records[each] for each in takewhile(offset.__gt__, self._order))
 
-    def first(self) -> Record | None:
-        return self.records[self._order[0]] if self._order else None
-
 
 class ByTarget:
     """Records filed under their targets, so that overlapping ones are found without a search."""

@@ -188,7 +188,11 @@ def effects(
                 )
                 waits = is_behind or (row.on_hold and record.pending) or _is_overdue(store, record)
                 wanted = not unresolved or record.unresolved or waits
-                if unresolved and record.is_open and (record.unresolved or is_behind):
+                if (
+                    unresolved
+                    and (record.is_open or record.fell_short)
+                    and (record.unresolved or is_behind)
+                ):
                     stuck.append(record)
                 if wanted and matches(record):
                     yield snapshot(record, name_of(row.run, row.name), store.resources(row.run))

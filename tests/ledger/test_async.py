@@ -6,14 +6,14 @@ import threading
 
 import pytest
 
-from ledger import Ledger, Run, RunBusy, tool
+from ledger import Ledger, Run, RunBusy, Settings, tool
 from tests.support.shop import Shop, order, statuses
 
 
 def in_loop(test):
     def run(where):
         async def main():
-            async with Ledger(where) as ledger:
+            async with Ledger(where, settings=Settings(finish_seconds=0.3)) as ledger:
                 await test(ledger)
                 assert (await ledger.averify()).ok
 
@@ -88,7 +88,7 @@ async def test_blocking_tools_neither_block_the_loop_nor_starve_the_store(ledger
 
 
 @in_loop
-async def test_a_cancelled_call_is_in_doubt_and_its_caller_is_told(ledger):
+async def test_a_cancelled_call_that_hangs_is_in_doubt_and_its_caller_is_told(ledger):
     entered = asyncio.Event()
 
     @tool
@@ -103,6 +103,26 @@ async def test_a_cancelled_call_is_in_doubt_and_its_caller_is_told(ledger):
     assert [(e.status, e.error) for e in await run.aeffects()] == [("in_doubt", "CancelledError")]
     assert "in_doubt" in await run.atake_notice()
     assert (await run.acall(hang)).status == "refused"
+
+
+def test_a_cancelled_write_finishes_and_its_caller_is_told_later(where, shop):
+    charge, gate = shop.tool(), shop.gate("charge")
+    ledger = Ledger(where)
+
+    async def main():
+        async with ledger, ledger.run("trip") as run:
+            call = asyncio.create_task(run.acall(charge, order(7)))
+            await asyncio.to_thread(gate.wait)
+            for _ in range(3):  # A web server goes on cancelling until the task ends.
+                call.cancel()
+                await asyncio.sleep(0)
+            gate.open()
+            await cancel(call)
+            [effect] = await run.aeffects()
+            assert statuses(effect.history) == ["running", "applied"]
+            assert "charge-7" in await run.atake_notice()
+
+    asyncio.run(main())
 
 
 @in_loop
@@ -141,7 +161,7 @@ async def test_wherever_a_call_is_cancelled_the_log_is_true_and_a_retry_is_safe(
             await run.acall(charge, order(number))
     assert landed == [str(number) for number in range(60)]
     effects = await run.aeffects()
-    assert [e.args["order"] for e in effects if e.status in ("applied", "in_doubt")] == landed
+    assert [e.args["order"] for e in effects if e.status == "applied"] == landed
 
 
 @in_loop

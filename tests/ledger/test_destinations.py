@@ -33,7 +33,7 @@ def test_a_delivery_a_check_and_an_undo_wait_for_their_destination(at, staging, 
         staging.fail("charge", LOST_REPLY)
         staging.fail("find", TimeoutError())
         run.call("charge", order(1))
-        run.call("mail", order(2))
+        run.call("mail", order(2), after=[])
         run.commit(wait=False)
         run.checkpoint("later")
         run.call("charge", order(3))

@@ -175,7 +175,9 @@ def test_a_delivery_behind_an_erased_one_waits_for_a_person(ledger, shop):
     ledger.erase("trip", first.offset, force=True)
     ledger.work(once=True)
     assert shop.saw == []
-    ledger.discard(ledger.effect(first.id))
+    erased, second = ledger.effects(unresolved=True)
+    ledger.discard(erased)
+    ledger.retry(second)
     ledger.work(once=True)
     assert (shop.saw, ledger.effects(unresolved=True)) == (["mail 2"], [])
 

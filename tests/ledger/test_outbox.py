@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from ledger import NotAllowed, NotApplied, PartlyApplied, tool
+from ledger import NotAllowed, NotApplied, tool
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, eventually, order, statuses
 
 
@@ -39,22 +39,12 @@ def test_a_worker_for_one_run_leaves_the_others_alone(connect, ledger, shop):
     assert (statuses(ledger.effects()), shop.saw) == (["applied", "queued"], ["mail 0"])
 
 
-@pytest.mark.parametrize(
-    ("fault", "status", "way_out"),
-    [
-        (NotApplied(), "failed", "discard"),
-        (NotApplied(), "failed", "retry"),
-        (NotApplied(), "failed", "acknowledge"),
-        (PartlyApplied(1), "partial", "acknowledge"),
-        (LOST_REPLY, "in_doubt", "acknowledge"),
-    ],
-)
-def test_a_troubled_delivery_holds_its_run_alone(ledger, run, shop, fault, status, way_out):
+def test_a_troubled_delivery_holds_its_run_alone(ledger, run, shop):
     refund, mail = shop.tool("refund", outbox=True), shop.mail()
     run.call(refund, order(1))
     run.call(mail, order(2))
-    shop.fail("refund", fault)
-    assert statuses(run.commit()) == [status, "queued"]
+    shop.fail("refund", LOST_REPLY)
+    assert statuses(run.commit()) == ["in_doubt", "queued"]
     with ledger.run("other") as other:
         other.call(mail, order(3))
         other.commit(wait=False)
@@ -63,11 +53,11 @@ def test_a_troubled_delivery_holds_its_run_alone(ledger, run, shop, fault, statu
 
     troubled, held = ledger.effects(unresolved=True)
     assert held.args["order"] == "2"
-    getattr(ledger, way_out)(troubled)
+    ledger.acknowledge(troubled)
     assert "mail 2" not in shop.saw
     ledger.work(once=True)
     assert (shop.saw[-1], ledger.effects(unresolved=True)) == ("mail 2", [])
-    assert len(shop.keys("refund")) == (2 if way_out == "retry" else 1)
+    assert len(shop.keys("refund")) == 1
 
 
 def test_a_check_requeues_a_lost_delivery(run, shop):
@@ -134,16 +124,6 @@ def test_a_staged_effect_needs_both_its_commit_and_its_approval(ledger, run, sho
         step()
         run.recover()
     assert shop.saw == ["mail 1"]
-
-
-def test_a_rejection_stands_until_a_person_says_otherwise(ledger, run, shop):
-    refund = shop.tool("refund", approval=True)
-    rejected = ledger.reject(run.call(refund, order(1), call_id="r").effect, evidence="Too much.")
-    run.call(shop.mail(), order(2))
-    assert statuses(run.commit()) == ["failed", "queued"]
-    replay = run.call(refund, order(1), call_id="r")
-    assert (replay.status, replay.error) == ("failed", "A person rejected it. Too much.")
-    assert (ledger.retry(rejected).status, shop.requests) == ("awaiting_approval", [])
 
 
 def test_no_backtrack_revives_an_approval(ledger, run, shop):

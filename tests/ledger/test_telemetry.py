@@ -55,7 +55,7 @@ def test_trouble_marks_a_span_and_no_argument_is_in_it(connect, shop, tracer, sp
     run.call(shop.tool(), order("private"), call_id="a")
     with pytest.raises(CallMismatch):
         run.call("charge", order("other"), call_id="a")
-    run.call(shop.mail(), order("another private"))
+    run.call(shop.mail(), order("another private"), after=[])
     run.commit()
     ended = spans.get_finished_spans()
     assert [(each.name, each.status.is_ok) for each in ended] == [

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from ledger import Ledger, NotApplied, PartlyApplied, Settings, TypedEvent, UndoConflict
+from ledger import Ledger, NotApplied, PartlyApplied, Settings, Snapshot, TypedEvent, UndoConflict
 from ledger.adapters.hosts.conversations import Conversation, TurnNumbers
 from ledger.adapters.hosts.hosts import HOSTS
 from ledger.adapters.models import ScriptedModel
@@ -60,9 +60,9 @@ def decisions(ledger, shop):
     with ledger.run("decisions") as run:
         pay = shop.tool("pay", approval=True)
         ledger.approve(run.call(pay, order(1)).effect, **BY)
-        rejected = ledger.reject(run.call(pay, order(2)).effect, **BY)
-        ledger.discard(ledger.retry(rejected, **BY), **BY)
-        run.call("mail", order(3))
+        ledger.reject(run.call(pay, order(2)).effect, tell="Too much.", **BY)
+        ledger.retry(run.call("mail", order(3)).effect, **BY)
+        ledger.discard(run.call("mail", order(18)).effect, **BY)
         run.commit()
 
         book = shop.tool("book")
@@ -105,7 +105,7 @@ def unfinished(ledger, shop):
         run.call("charge", order(9), call_id="nine")
         shop.fail("reserve", NotApplied("busy", retry=True), LOST_REQUEST)
         run.call(shop.tool("reserve"), order(10))
-        run.call("mail", order(9))
+        run.call("mail", order(9), after=[])
         run.commit(wait=False)
 
 
@@ -148,6 +148,15 @@ def redos(ledger, shop):
     with ledger.run("redos") as run:
         run.undo(run.call(copy, order(16)).effect, keep_files=["a.txt"])
         run.redo(run.undo(run.call(copy, order(17)).effect))
+
+
+def snapshots(ledger, shop):
+    """An undo that is derived, and that falls due too late."""
+    snapshot = Snapshot(read=lambda: len(shop.saw), write=lambda value: None)
+    count = shop.tool("count", undo=False, snapshot=snapshot, undo_within=timedelta(microseconds=1))
+    with ledger.run("snapshots") as run:
+        run.call(count, order(19))
+        run.backtrack("start", reason="too late")
 
 
 def agent(ledger, shop):
@@ -199,6 +208,7 @@ def write(path):
         agent(ledger, shop)
         unfinished(ledger, shop)
         redos(ledger, shop)
+        snapshots(ledger, shop)
         with ledger.run("codex-1", tags={"ledger.host": "codex"}) as run:
             Conversation(HOSTS["codex"], run, TurnNumbers(ledger)).prompt("request-1", "Tidy up.")
     with Ledger(path, settings=settings) as ledger:

@@ -12,7 +12,7 @@ from ledger.engine import destinations, writer
 from ledger.engine.attempts import attempt, recovery, settle
 from ledger.engine.branches import backtrack, notices, order
 from ledger.engine.calls import guard, turns
-from ledger.log import contents, evolve, index, sharing
+from ledger.log import contents, evolve, sharing, waiting
 from ledger.store import neighbours, side_file, store
 from ledger.tools.files import nodes
 from ledger.tools.files.patch import Patch
@@ -146,9 +146,9 @@ def undo_in_the_wrong_order(real, record):
     return -real(record)
 
 
-@bug(ORDER, index.View, "first")
-def deliver_in_the_wrong_order(real, self):
-    return list(self)[-1] if self else None
+@bug(ORDER, waiting, "counts_on")
+def deliver_in_the_wrong_order(real, delivery, other):
+    return False
 
 
 @bug(WRITER, writer.Writer, "_authorise")

@@ -52,14 +52,21 @@ def deliver(session: Session) -> Flow[None]:
             return awaited(replay.effects, record, session.calling.copy())
         return record
 
+    def is_at_rest(id: str, replay: Replay) -> bool:
+        record = replay.effects.by_id[id]
+        return not (record.live or (id in session.calling and not record.delivery))
+
     while ids := session.look(unseen):
         seen.update(ids)
         for id in ids:
             # A worker may have got to it first, or a parallel call may be under way.
-            while (other := session.look(partial(in_the_way, id))) and other.live:
-                if other.id in given_up or not (yield from session.wait_for_attempt(other.id)):
-                    given_up.add(other.id)
+            while (other := session.look(partial(in_the_way, id))) and other.id not in given_up:
+                if is_at_rest(other.id, session.replay):
                     break
+                if not (
+                    yield from session.wait_until(partial(is_at_rest, other.id), session.patience)
+                ):
+                    given_up.add(other.id)
             record = session.record(id)
             waits = record.live or (other and other.id != id)
             if record.status in CAN_BE_DELIVERED and not waits:

@@ -72,7 +72,7 @@ def test_what_was_not_delivered_is_reported(rig):
     rig.decline("mail", reason="no such address")
     result = rig.go([call("mail", order="7"), call("mail", order="8")], DONE)
     assert result.status == "done"
-    assert [each.status for each in result.undelivered] == ["failed", "queued"]
+    assert [each.status for each in result.undelivered] == ["failed", "failed"]
 
 
 def test_a_question_blocks_the_run_and_the_answer_resumes_it(every_rig):
