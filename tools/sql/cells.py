@@ -1,4 +1,4 @@
-"""A cell as JSON, in the one form that the model sees and that an undo restores from.
+"""A cell as JSON, in the form that an undo restores from and, but for arrays, the model sees.
 
 No value passes through a Python type that could round it. SQLite's are taken as they are stored,
 and PostgreSQL's as the text that it prints, which it reads back exactly.
@@ -7,6 +7,7 @@ and PostgreSQL's as the text that it prints, which it reads back exactly.
 import base64
 import json
 import math
+from contextlib import ExitStack
 from typing import Any
 
 import sqlalchemy as sa
@@ -48,23 +49,52 @@ def to_json(value: Any) -> Any:
     return value
 
 
+def fetch(connection: sa.Connection, statement: sa.Executable, given: Any = None) -> list[Any]:
+    """The cells of each row that a statement returns."""
+    raw: Any = connection.connection.dbapi_connection
+    with ExitStack() as stack:
+        if connection.dialect.name == "sqlite":
+            stack.callback(setattr, raw, "text_factory", raw.text_factory)
+            raw.text_factory = _text
+        return [list(map(to_json, row)) for row in connection.execute(statement, given)]
+
+
+def _text(data: bytes) -> Any:
+    """SQLite keeps any bytes as text, and the driver would fail on those that are not UTF-8."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"text_base64": base64.b64encode(data).decode()}
+
+
 def is_tagged(cell: Any) -> bool:
-    return isinstance(cell, dict) and list(cell) in (["base64"], ["infinity"])
+    return isinstance(cell, dict) and list(cell) in (["base64"], ["text_base64"], ["infinity"])
 
 
-def bound(cell: Any, dialect: str, name: str | None = None) -> sa.BindParameter[Any]:
+def from_json(cell: dict[str, Any]) -> bytes | float:
+    """The value of a tagged cell."""
+    ((tag, value),) = cell.items()
+    try:
+        if tag == "infinity":
+            return math.copysign(math.inf, value)
+        return base64.b64decode(value, validate=True)
+    except (TypeError, ValueError):
+        raise NotApplied('Give bytes as {"base64": "aGk="}, in valid base64.') from None
+
+
+def bound(cell: Any, dialect: str) -> sa.ColumnElement[Any]:
     """A parameter of no type, so that the database reads it as its column's."""
+    if is_tagged(cell) and "text_base64" in cell:
+        if dialect != "sqlite":
+            raise NotApplied("Only SQLite takes text_base64. Give text as a string.")
+        return sa.cast(parameter(cell, dialect), sa.Text)
+    return parameter(cell, dialect)
+
+
+def parameter(cell: Any, dialect: str, name: str | None = None) -> sa.BindParameter[Any]:
     value = cell
     if is_tagged(cell):
-        try:
-            is_bytes = "base64" in cell
-            value = (
-                base64.b64decode(cell["base64"], validate=True)
-                if is_bytes
-                else math.copysign(math.inf, cell["infinity"])
-            )
-        except (TypeError, ValueError):
-            raise NotApplied('Give bytes as {"base64": "aGk="}, in valid base64.') from None
+        value = from_json(cell)
     elif isinstance(cell, dict | list) or (dialect != "sqlite" and isinstance(cell, int | float)):
         value = json.dumps(cell, ensure_ascii=False)
     return sa.bindparam(name, value, type_=NullType())

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy.exc import IntegrityError
 
 from ledger import NotApplied, UndoConflict
+from ledger.tools.sql import arrays
 from ledger.tools.sql.table import Row, UserTable
 from ledger.tools.sql.transactions import reason_of
 
@@ -23,9 +24,8 @@ def insert(table: UserTable, values: Row) -> list[RowChange]:
 def update(table: UserTable, where: Mapping[str, Any], values: Row) -> list[RowChange]:
     changes: list[RowChange] = []
     for before in _lock(table, where):
-        differing = {
-            name: cell for name, cell in values.items() if (name, cell) not in before.items()
-        }
+        same = [*before.items(), *arrays.shown(before, table.arrays).items()]
+        differing = {name: cell for name, cell in values.items() if (name, cell) not in same}
         if differing.keys() & set(table.key):
             raise NotApplied("A primary key cannot be changed. Insert a new row, and delete this.")
         computed = before.keys() - table.stored(before).keys()  # These may change with it.

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 from ledger import Effect, InvalidTool, NotApplied, PartlyApplied, Tool, tool
 from ledger.log.changes import Action
 from ledger.tools.kit import Kit, read_capture
-from ledger.tools.sql import cells, changes
+from ledger.tools.sql import arrays, cells, changes
 from ledger.tools.sql.receipts import ReceiptTable, Work
 from ledger.tools.sql.table import OPERATORS, Row, UserTable
 from ledger.tools.sql.transactions import Source, transaction
@@ -20,7 +20,7 @@ MAX_SHOWN = 20
 
 _WHERE = (
     'All must hold: {"id": 7}, {"note": null}, {"cents": {">": 5}}. '
-    f'The operators are {OPERATORS}. Bytes are {{"base64": "aGk="}}.'
+    f'The operators are {OPERATORS}. Bytes are {{"base64": "aGk="}}. Arrays are lists.'
 )
 Where = Annotated[Row, Field(description=_WHERE)]
 SomeRows = Annotated[Where, Field(min_length=1)]
@@ -97,10 +97,12 @@ class Database(Kit):
             offset: Annotated[int, Field(ge=0)] = 0,
         ) -> dict[str, Any]:
             with transaction(self._engine, read_only=True) as connection:
-                rows = UserTable(connection, table).select(
+                found = UserTable(connection, table)
+                rows = found.select(
                     where or {}, limit + 1, columns=columns, order_by=order_by, offset=offset
                 )
-            return {"rows": rows[:limit], "more": len(rows) > limit}
+            shown = [arrays.shown(row, found.arrays) for row in rows[:limit]]
+            return {"rows": shown, "more": len(rows) > limit}
 
         @writing
         def sql_insert(table: Annotated[str, allowed, listed], values: Row, effect: Effect) -> Any:
@@ -147,6 +149,7 @@ class Database(Kit):
             keys = [list(table.key_of(before or after or {}).values()) for before, after in made]
             triggers, own_name = table.catalog.triggers(), table.catalog.own_name()
             saved = {"table": name, "changes": made, "keys": keys, "triggers": triggers}
+            saved["arrays"] = table.arrays
             return saved | {"formats": cells.formats(connection), "own_name": own_name}
 
         return self._report(effect, self._receipts.once(effect.key, work))
@@ -155,9 +158,10 @@ class Database(Kit):
         table = saved.get("own_name", saved["table"])  # Older receipts have only the given name.
         for key in saved["keys"]:
             effect.add_target(f"sql:{self._receipts.name}/{table}/{json.dumps(key)}")
+        rows = [after or before for before, after in saved["changes"][:MAX_SHOWN]]
         return {
             "count": len(saved["changes"]),
-            "rows": [after or before for before, after in saved["changes"][:MAX_SHOWN]],
+            "rows": [arrays.shown(row, saved.get("arrays", {})) for row in rows],
             "capture": effect.put_blob(json.dumps(saved).encode()),
         }
 

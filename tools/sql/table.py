@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import NoSuchTableError
 
 from ledger import NotApplied
-from ledger.tools.sql import cells
+from ledger.tools.sql import arrays, cells
 from ledger.tools.sql.catalog import TableCatalog
 
 Row = dict[str, Any]
@@ -22,6 +22,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     ">": operator.gt,
     ">=": operator.ge,
     "like": lambda column, value: sa.cast(column, sa.Text).like(value),
+    "contains": lambda column, value: column.bool_op("@>")(value),
 }
 OPERATORS = " ".join([*_COMPARISONS, "in"])
 
@@ -39,14 +40,17 @@ class UserTable:
             raise NotApplied(f"There is no table {name!r}. The tables are: {known}.") from None
         self._table = sa.table(bare, *map(sa.column, self.columns), schema=schema or None)
         self.catalog = TableCatalog(connection, self._table)
+        elements = {name: arrays.element_of(each["type"]) for name, each in self.columns.items()}
+        self.arrays = {name: element for name, element in elements.items() if element}
 
     def _column(self, name: str) -> sa.ColumnClause[Any]:
         if name not in self.columns:
             raise NotApplied(f"{self.name} has no column {name!r}. Use: {', '.join(self.columns)}.")
         return self._table.c[name]
 
-    def _bound(self, cell: Any, name: str | None = None) -> sa.BindParameter[Any]:
-        return cells.bound(cell, self.dialect, name)
+    def _bound(self, column: str, cell: Any) -> sa.ColumnElement[Any]:
+        is_array = column in self.arrays and isinstance(cell, list)
+        return cells.bound(arrays.literal(cell) if is_array else cell, self.dialect)
 
     # Reading.
 
@@ -60,13 +64,20 @@ class UserTable:
         return conditions
 
     def _compare(self, column: sa.ColumnClause[Any], how: str, value: Any) -> Condition:
+        name, is_array = column.name, column.name in self.arrays
         if how == "in" and isinstance(value, list):
-            return column.in_([self._bound(each) for each in value]) if value else sa.false()
-        if how not in _COMPARISONS or isinstance(value, list):
-            raise NotApplied(f'Compare with one of {OPERATORS}. Only "in" takes a list.')
+            return column.in_([self._bound(name, each) for each in value]) if value else sa.false()
+        if how not in _COMPARISONS or (isinstance(value, list) and not is_array):
+            raise NotApplied(
+                f'Compare with one of {OPERATORS}. Only "in" and array columns take a list.'
+            )
+        if how == "contains":
+            if not is_array:
+                raise NotApplied(f'"contains" is for arrays, and {name} is not one. Use "like".')
+            value = value if isinstance(value, list) else [value]
         if value is None and how in ("=", "!="):
             return column.is_(None) if how == "=" else column.is_not(None)
-        condition: Condition = _COMPARISONS[how](column, self._bound(value))
+        condition: Condition = _COMPARISONS[how](column, self._bound(name, value))
         return condition
 
     def _selected(self, names: Iterable[str]) -> list[Any]:
@@ -92,7 +103,7 @@ class UserTable:
         ]
         query = sa.select(*self._selected(names)).select_from(self._table).where(*conditions)
         query = query.order_by(*order, *map(self._column, self.key)).limit(limit).offset(offset)
-        found = self.connection.execute(query.with_for_update() if lock else query)
+        found = cells.fetch(self.connection, query.with_for_update() if lock else query)
         return [_row(names, values) for values in found]
 
     def key_of(self, row: Row) -> Row:
@@ -130,7 +141,7 @@ class UserTable:
     # Writing. OR ABORT overrides a SQLite table's ON CONFLICT REPLACE, which would delete rows.
 
     def _values(self, values: Row) -> dict[Any, Any]:
-        return {self._column(name): self._bound(cell) for name, cell in values.items()}
+        return {self._column(name): self._bound(name, cell) for name, cell in values.items()}
 
     def stored(self, row: Row) -> Row:
         """The row without the columns that the database computes."""
@@ -141,7 +152,7 @@ class UserTable:
         self.key_of(dict.fromkeys(self.key, True))
         insert = self._table.insert().prefix_with("OR ABORT", dialect="sqlite")
         insert = insert.values(self._values(values)) if values else insert
-        key = self.connection.execute(insert.returning(*self._selected(self.key))).all()
+        key = cells.fetch(self.connection, insert.returning(*self._selected(self.key)))
         return self.current(_row(self.key, key[0])) if key else None
 
     def put_back(self, row: Row) -> None:
@@ -149,7 +160,9 @@ class UserTable:
         if self.dialect == "sqlite":
             self.insert(row)
             return
-        bound = [self._bound(cell, f"v{number}") for number, cell in enumerate(row.values())]
+        bound = [
+            cells.parameter(cell, self.dialect, f"v{n}") for n, cell in enumerate(row.values())
+        ]
         places = ", ".join(f":{each.key}" for each in bound)
         # Even a column that is GENERATED ALWAYS AS IDENTITY must get its old value.
         values = sa.text(f"OVERRIDING SYSTEM VALUE VALUES ({places})").bindparams(*bound)
@@ -165,4 +178,4 @@ class UserTable:
 
 
 def _row(names: Sequence[str], values: Iterable[Any]) -> Row:
-    return dict(zip(names, map(cells.to_json, values), strict=True))
+    return dict(zip(names, values, strict=True))
