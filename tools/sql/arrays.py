@@ -2,30 +2,11 @@
 
 import json
 import re
-from typing import Any, Literal
-
-import sqlalchemy as sa
-from sqlalchemy.types import TypeEngine
+from typing import Any
 
 from ledger.tools.sql import cells
 
-Element = Literal["integer", "boolean", "bytes", "text"]
-
-_ELEMENTS: dict[Element, type] = {
-    "integer": sa.Integer,
-    "boolean": sa.Boolean,
-    "bytes": sa.LargeBinary,
-}
 _TOKEN = re.compile(r'[{}]|"(?:[^"\\]|\\.)*"|[^{},"]+', re.DOTALL)
-
-
-def element_of(kind: TypeEngine[Any]) -> Element | None:
-    """How the elements of a column of this type appear, or None if it is no array."""
-    while (base := getattr(kind, "data_type", None)) is not None:  # A domain.
-        kind = base
-    if not isinstance(kind, sa.ARRAY):
-        return None
-    return next((name for name, of in _ELEMENTS.items() if isinstance(kind.item_type, of)), "text")
 
 
 def literal(value: Any) -> str:
@@ -42,12 +23,12 @@ def literal(value: Any) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text) + '"'
 
 
-def shown(row: dict[str, Any], elements: dict[str, Element]) -> dict[str, Any]:
-    """The row with its arrays as lists."""
+def shown(row: dict[str, Any], elements: dict[str, str]) -> dict[str, Any]:
+    """The row with its arrays as lists. `elements` names the type that each one holds."""
     return row | {name: _parse(row[name], elements[name]) for name in row.keys() & elements}
 
 
-def _parse(text: str | None, element: Element) -> Any:
+def _parse(text: str | None, element: str) -> Any:
     if text is None or text.startswith("["):  # No list can say that it does not start at 1.
         return text
     open_lists: list[list[Any]] = [[]]
@@ -60,13 +41,13 @@ def _parse(text: str | None, element: Element) -> Any:
     return open_lists[0][0]
 
 
-def _item(token: str, element: Element) -> Any:
+def _item(token: str, element: str) -> Any:
     if token == "NULL":
         return None
     if token.startswith('"'):
         token = re.sub(r"\\(.)", r"\1", token[1:-1], flags=re.DOTALL)
-    if element == "bytes" and token.startswith("\\x"):
+    if element == "bytea" and token.startswith("\\x"):
         return cells.to_json(bytes.fromhex(token[2:]))
-    if element == "integer":
+    if element in ("int2", "int4", "int8"):
         return int(token)
-    return token == "t" if element == "boolean" else token
+    return token == "t" if element == "bool" else token

@@ -3,6 +3,7 @@
 SQLAlchemy reflects neither triggers nor incoming keys, so these ask the catalogs.
 """
 
+import re
 from collections import defaultdict
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -48,6 +49,30 @@ _CHILD_TABLES = {
             AND NOT relispartition
     """,
 }
+# Reflection loses an array that is behind a domain, or whose elements it does not know.
+_ARRAYS = {
+    "sqlite": "SELECT :table, NULL WHERE 0",
+    "postgresql": """
+        , typed(name, type) AS (
+            SELECT attname, atttypid FROM pg_attribute
+            WHERE attrelid = to_regclass(:table) AND attnum > 0
+            UNION SELECT name, typbasetype FROM typed JOIN pg_type ON oid = type)
+        SELECT name, element.typname FROM typed
+        JOIN pg_type own ON own.oid = type
+        JOIN pg_type element ON element.oid = own.typelem AND element.typarray = own.oid
+        WHERE element.typdelim = ','
+    """,
+}
+_TABLE_SQL = {"sqlite": "SELECT sql FROM sqlite_master WHERE name = :table COLLATE NOCASE"}
+# The numbers below 16384 are those of PostgreSQL's own tables.
+_ROWS_WRITTEN = {
+    "sqlite": "SELECT total_changes()",
+    "postgresql": """
+        SELECT coalesce(sum(pg_stat_get_xact_tuples_inserted(oid)
+            + pg_stat_get_xact_tuples_updated(oid) + pg_stat_get_xact_tuples_deleted(oid)), 0)
+        FROM pg_class WHERE oid >= 16384 AND relkind = 'r'
+    """,
+}
 _OWN_NAME = {
     "sqlite": "SELECT :table",
     "postgresql": """
@@ -61,6 +86,16 @@ _FAMILY = """
         SELECT CAST(to_regclass(:table) AS oid)
         UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = relid)
 """
+
+
+def rows_written(connection: sa.Connection) -> int:
+    """A count that rises with each row that the connection writes, by whatever means."""
+    return int(connection.exec_driver_sql(_ROWS_WRITTEN[connection.dialect.name]).scalar_one())
+
+
+def counts_writes(connection: sa.Connection) -> bool:
+    is_sqlite = connection.dialect.name == "sqlite"
+    return is_sqlite or connection.exec_driver_sql("SHOW track_counts").scalar() == "on"
 
 
 class Reference(NamedTuple):
@@ -87,11 +122,20 @@ class TableCatalog:
             keys[tuple(key)][theirs] = ours
         return [Reference._make([*key[1:], pairs]) for key, pairs in keys.items()]
 
+    def arrays(self) -> dict[str, str]:
+        """The columns that hold arrays, with the types of their elements."""
+        return dict(self._ask(_ARRAYS))
+
     def triggers(self) -> list[str]:
         return sorted(name for (name,) in self._ask(_TRIGGERS))
 
     def has_child_tables(self) -> bool:
         return bool(self._ask(_CHILD_TABLES))
+
+    def replaces_rows(self) -> bool:
+        """Whether a constraint settles a conflict by deleting the row that was there."""
+        found = self._ask(_TABLE_SQL) if self._connection.dialect.name == "sqlite" else []
+        return any(re.search(r"(?i)\bON\s+CONFLICT\s+REPLACE\b", sql) for (sql,) in found)
 
     def own_name(self) -> str:
         """One name for the rows, however the table is spelled and through whichever partition."""

@@ -20,6 +20,7 @@ _FORMATS = ("TimeZone", "DateStyle", "IntervalStyle")
 
 
 def selected(column: sa.ColumnElement[Any], kind: TypeEngine[Any], dialect: str) -> Any:
+    column = sa.type_coerce(column, NullType())  # A model's own type would convert the value.
     if dialect == "sqlite":  # An expression has no declared type for the driver to convert by.
         return sa.func.coalesce(column, sa.null())
     if isinstance(kind, _NATIVE):

@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy.exc import IntegrityError
 
-from ledger import NotApplied, UndoConflict
+from ledger import InvalidTool, NotApplied, UndoConflict
+from ledger.log.changes import Action
 from ledger.tools.sql import arrays
 from ledger.tools.sql.table import Row, UserTable
 from ledger.tools.sql.transactions import reason_of
@@ -63,31 +64,54 @@ def describe(table: UserTable, row: Row) -> str:
     return f"{table.name} {json.dumps(table.key_of(row), ensure_ascii=False)}"
 
 
+def vouched_for(triggers: Mapping[str, Sequence[str]] | None) -> Mapping[str, Sequence[str]]:
+    """A kit's `triggers=`, checked."""
+    if not (triggers is None or isinstance(triggers, Mapping)):
+        raise InvalidTool('triggers= is a dict such as {"touch": ["updated_at"]}.')
+    return triggers or {}
+
+
+def target(database: str, table: str, key: Sequence[Any]) -> str:
+    return f"sql:{database}/{table}/{json.dumps(key)}"
+
+
+def action(before: Row | None, after: Row | None) -> Action:
+    """What undoing this change does to the row."""
+    return "removed" if not before else "restored" if after else "recreated"
+
+
+def is_now(table: UserTable, row: Row, expected: Row | None, volatile: Collection[str]) -> bool:
+    """Whether the row with that key is as expected, but for the `volatile` columns. Locks it."""
+    ignored = dict.fromkeys(volatile)
+    found = [now | ignored for now in table.select(table.key_of(row), 2, lock=True)]
+    return found == ([] if expected is None else [expected | ignored])
+
+
 def revert(table: UserTable, changes: Sequence[RowChange], volatile: Collection[str]) -> bool:
     """Put the rows back, last first, and say whether they are now as they were.
 
     Columns that are `volatile` are not compared. On a conflict the caller must roll back.
     """
 
-    def is_now(row: Row, expected: Row | None) -> bool:
-        now = table.current(row)
-        if now is None or expected is None:
-            return now is expected
-        return now | dict.fromkeys(volatile) == expected | dict.fromkeys(volatile)
-
     restored = True
     for before, after in reversed(changes):
         row = before or after
         assert row is not None
-        if not is_now(row, after) or row.keys() != table.columns.keys():
+        if not is_now(table, row, after, volatile) or row.keys() != table.columns.keys():
             raise UndoConflict(f"Someone has changed {describe(table, row)} since.")
-        try:
-            _revert_one(table, before, after)
-        except IntegrityError as error:
-            reason = f"{describe(table, row)} no longer fits among the other rows"
-            raise UndoConflict(f"{reason}: {reason_of(error)}") from error
-        restored &= is_now(row, before)
+        restore(table, before, after)
+        restored &= is_now(table, row, before, volatile)
     return restored
+
+
+def restore(table: UserTable, before: Row | None, now: Row | None) -> None:
+    if before == now:
+        return
+    try:
+        _revert_one(table, before, now)
+    except IntegrityError as error:
+        reason = f"{describe(table, before or now or {})} no longer fits among the other rows"
+        raise UndoConflict(f"{reason}: {reason_of(error)}") from error
 
 
 def _revert_one(table: UserTable, before: Row | None, after: Row | None) -> None:

@@ -9,7 +9,6 @@ import sqlalchemy as sa
 from pydantic import AfterValidator, Field
 
 from ledger import Effect, InvalidTool, NotApplied, PartlyApplied, Tool, tool
-from ledger.log.changes import Action
 from ledger.tools.kit import Kit, read_capture
 from ledger.tools.sql import arrays, cells, changes
 from ledger.tools.sql.receipts import ReceiptTable, Work
@@ -50,9 +49,7 @@ class Database(Kit):
         self._receipts = ReceiptTable(database, destination)
         self._engine = self._receipts.engine
         self._tables = [tables] if isinstance(tables, str) else list(tables or ())
-        self._vouched = {} if triggers is None else triggers
-        if not isinstance(self._vouched, Mapping):
-            raise InvalidTool('triggers= is a dict such as {"touch": ["updated_at"]}.')
+        self._vouched = changes.vouched_for(triggers)
         try:
             layout, self.destination = self._describe(), self._receipts.destination
         except NotApplied as error:
@@ -148,8 +145,13 @@ class Database(Kit):
             made = change(table)
             keys = [list(table.key_of(before or after or {}).values()) for before, after in made]
             triggers, own_name = table.catalog.triggers(), table.catalog.own_name()
-            saved = {"table": name, "changes": made, "keys": keys, "triggers": triggers}
-            saved["arrays"] = table.arrays
+            saved: dict[str, Any] = {
+                "table": name,
+                "changes": made,
+                "keys": keys,
+                "triggers": triggers,
+            }
+            saved |= {"arrays": table.arrays}
             return saved | {"formats": cells.formats(connection), "own_name": own_name}
 
         return self._report(effect, self._receipts.once(effect.key, work))
@@ -157,7 +159,7 @@ class Database(Kit):
     def _report(self, effect: Effect, saved: dict[str, Any]) -> dict[str, Any]:
         table = saved.get("own_name", saved["table"])  # Older receipts have only the given name.
         for key in saved["keys"]:
-            effect.add_target(f"sql:{self._receipts.name}/{table}/{json.dumps(key)}")
+            effect.add_target(changes.target(self._receipts.name, table, key))
         rows = [after or before for before, after in saved["changes"][:MAX_SHOWN]]
         return {
             "count": len(saved["changes"]),
@@ -182,8 +184,7 @@ class Database(Kit):
             restored = changes.revert(table, saved["changes"], volatile)
             for before, after in saved["changes"]:
                 row = changes.describe(table, before or after)
-                done: Action = "removed" if not before else "restored" if after else "recreated"
-                effect.add_change(row, done if restored else "left")
+                effect.add_change(row, changes.action(before, after) if restored else "left")
             if unknown := sorted(triggers - self._vouched.keys()):
                 for each in unknown:
                     effect.add_change(f"the trigger {each}", "unknown")

@@ -1,11 +1,15 @@
 """`Receipts`: users' own SQL functions as tools."""
 
 import os
-from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, TypeVar, overload
+
+import sqlalchemy as sa
 
 from ledger import Effect, InvalidTool, Tool, tool
-from ledger.tools.kit import wrap_function
+from ledger.tools.kit import failure_is_doubt, wrap_function
+from ledger.tools.sql.changes import vouched_for
 from ledger.tools.sql.receipts import ReceiptTable
 from ledger.tools.sql.transactions import Source
 
@@ -27,41 +31,103 @@ class Receipts:
     and change nothing outside that transaction. If it raises, it is rolled back and has failed.
     Receipts are rows of the table `ledger_receipts`, which is created when first needed.
 
+    With `undo="auto"` it gets an ORM `session` instead, and needs no undo of yours.
+
     Args:
+        triggers: For `undo="auto"`, as for `Database`.
         destination: The database's name in the log. By default the database is asked, at the first
             call. Give the old one after a move or a failover.
     """
 
     def __init__(
-        self, database: Source, *, destination: str | os.PathLike[str] | None = None
+        self,
+        database: Source,
+        *,
+        triggers: Mapping[str, Sequence[str]] | None = None,
+        destination: str | os.PathLike[str] | None = None,
     ) -> None:
         self._table = ReceiptTable(database, destination)
+        self._vouched = vouched_for(triggers)
 
     @property
     def destination(self) -> str:
         return self._table.destination
 
     @overload
-    def tool(self, function: Callable[..., Any], /, **options: Any) -> Tool: ...
+    def tool(
+        self,
+        function: Callable[..., Any],
+        /,
+        *,
+        undo: Literal["auto"] | None = None,
+        **options: Any,
+    ) -> Tool: ...
     @overload
-    def tool(self, /, **options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
-    def tool(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-        """Like `@tool`, with the same options. It comes with its `.prepare` and `.check`."""
+    def tool(
+        self, /, *, undo: Literal["auto"] | None = None, **options: Any
+    ) -> Callable[[Callable[..., Any]], Tool]: ...
+    def tool(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        undo: Literal["auto"] | None = None,
+        **options: Any,
+    ) -> Any:
+        """Like `@tool`, with the same options. It comes with its `.prepare` and `.check`.
+
+        Args:
+            undo: With "auto", the function takes an ORM `session`. The rows that it changes are
+                saved in its receipt, and put back unless someone has changed them since.
+        """
         if options.get("read_only"):
             raise InvalidTool("A read needs no receipt. Declare it with @tool(read_only=True).")
-
-        def body(call: Callable[..., Any], effect: Effect) -> Any:
-            return self._table.once(effect.key, lambda connection: call(connection=connection))
+        if undo not in (None, "auto"):
+            raise InvalidTool(
+                'undo= takes "auto". Declare your own undo with @receipts.undo(tool).'
+            )
 
         def declare(function: Callable[..., Any]) -> Tool:
             destination = self._table.known_destination or (lambda deps: self.destination)
             usual: dict[str, Any] = {"lag": 0, "destination": destination}
-            made = tool(wrap_function(function, body, "connection"), **usual | options)
+            build = self._with_session if undo else self._with_connection
+            made = build(function, usual | options)
             made.prepare(self._table.identify)
-            made.check(lambda effect: self._table.check(effect, effect.key))
             return made
 
         return declare if function is None else declare(function)
+
+    def _with_connection(self, function: Callable[..., Any], options: dict[str, Any]) -> Tool:
+        def body(call: Callable[..., Any], effect: Effect) -> Any:
+            return self._table.once(effect.key, lambda connection: call(connection=connection))
+
+        made: Tool = tool(wrap_function(function, body, "connection"), **options)
+        made.check(lambda effect: self._table.check(effect, effect.key))
+        return made
+
+    def _with_session(self, function: Callable[..., Any], options: dict[str, Any]) -> Tool:
+        from ledger.tools.sql import orm  # Only those who use the ORM wait for its import.
+
+        table = self._table
+
+        def body(call: Callable[..., Any], effect: Effect) -> Any:
+            name = table.name  # Asked first: after the commit, no failure may say "not applied".
+            return orm.report(effect, table.once(effect.key, partial(orm.run, call)), name)
+
+        def check(effect: Effect) -> Any:
+            with failure_is_doubt():
+                name = table.name
+            return orm.report(effect, table.check(effect, effect.key), name)
+
+        def revert(effect: Effect, connection: sa.Connection) -> None:
+            orm.revert(effect, table.kept(effect.key, connection), self._vouched, connection)
+
+        made: Tool = tool(wrap_function(function, body, "session"), **options)
+        made.check(check)
+        made.undo(lambda effect: table.undo(effect, partial(revert, effect)))
+        made.preview_undo(lambda effect: table.preview_undo(effect, partial(revert, effect)))
+        made.check_undo(lambda effect: table.check(effect, effect.undo_key))
+        return made
 
     def undo(self, of: Tool) -> Callable[[F], F]:
         """Like `@tool.undo`, for a tool of `Receipts`. It has a receipt and a check of its own.

@@ -100,6 +100,15 @@ class ReceiptTable:
             outcome = _claim(connection, key, _BARRED) or _BARRED
         return _replay(outcome)
 
+    def kept(self, key: str, connection: sa.Connection) -> Any:
+        """For an undo: the result under this key."""
+        if (outcome := _read(connection, key)) in (None, _BEGUN, _BARRED):
+            raise UndoConflict(
+                "Its receipt, which held the old rows, is not in ledger_receipts. "
+                "Reverse it by hand."
+            )
+        return _replay(outcome)
+
     def undo(self, effect: Effect, work: Work) -> Any:
         self.check_same(effect)
         return self.once(effect.undo_key, work)

@@ -40,8 +40,12 @@ class UserTable:
             raise NotApplied(f"There is no table {name!r}. The tables are: {known}.") from None
         self._table = sa.table(bare, *map(sa.column, self.columns), schema=schema or None)
         self.catalog = TableCatalog(connection, self._table)
-        elements = {name: arrays.element_of(each["type"]) for name, each in self.columns.items()}
-        self.arrays = {name: element for name, element in elements.items() if element}
+        self.arrays = self.catalog.arrays()
+        self._is_primary = True
+
+    def use_key(self, names: list[str]) -> None:
+        """Find rows by these columns, which may hold NULL, in place of a primary key."""
+        self.key, self._is_primary = names, False
 
     def _column(self, name: str) -> sa.ColumnClause[Any]:
         if name not in self.columns:
@@ -106,20 +110,26 @@ class UserTable:
         found = cells.fetch(self.connection, query.with_for_update() if lock else query)
         return [_row(names, values) for values in found]
 
+    def count(self) -> int:
+        query = sa.select(sa.func.count()).select_from(self._table)
+        return self.connection.execute(query).scalar_one()
+
+    def has_key(self, row: Row) -> bool:
+        return bool(self.key) and not (self._is_primary and None in map(row.get, self.key))
+
     def key_of(self, row: Row) -> Row:
-        key = {name: row.get(name) for name in self.key}
-        if not key or None in key.values():
+        if not self.has_key(row):
             raise NotApplied(
                 f"{self.name} needs a primary key with no NULL in it, for an undo to find rows by."
             )
-        return key
+        return {name: row.get(name) for name in self.key}
 
     def _is(self, row: Row) -> Condition:
         return sa.and_(*self._matching(self.key_of(row)))
 
-    def current(self, row: Row) -> Row | None:
+    def current(self, row: Row, *, lock: bool = True) -> Row | None:
         """The row with that one's key as it is now, locked until the transaction ends."""
-        return next(iter(self.select(self.key_of(row), 1, lock=True)), None)
+        return next(iter(self.select(self.key_of(row), 1, lock=lock)), None)
 
     def referrer(self, row: Row, columns: Collection[str]) -> str | None:
         """A table with a row that points at any of these columns of this one."""
