@@ -87,7 +87,9 @@ def mcp(
         typer.Argument(metavar="-- SERVER COMMAND...", help="What starts the stdio server."),
     ],
     db: Db,
-    run: Annotated[str, typer.Option(help="The run to create or resume.")],
+    run: Annotated[
+        str | None, typer.Option(help="The run to create or resume. Default: named for the server.")
+    ] = None,
     policy: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="A TOML file, or filesystem, memory or git."),

@@ -1,20 +1,16 @@
 """The server's tools: as it lists them, as the ledger knows them, and as the host is shown them."""
 
+import hashlib
 import re
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
-
-from jsonschema.exceptions import best_match
-from jsonschema.validators import Draft202012Validator, validator_for
-from referencing import Registry
+from typing import NamedTuple
 
 from ledger import NotApplied, Tool
 from ledger.adapters.mcp.hooks import Hooks
 from ledger.adapters.mcp.policy import ServerPolicy
 from ledger.adapters.mcp.rules import Rule
 from ledger.adapters.mcp.server import Server
-from ledger.adapters.mcp.wire import Json, RpcReply
+from ledger.adapters.mcp.wire import Json, RpcReply, object_at, without
 from ledger.adapters.views.words import brief
 
 NOTICE_FIELD = "ledger_notice"
@@ -27,36 +23,39 @@ class CatalogEntry(NamedTuple):
     offered: Json
 
 
-def schema_error(value: Any, schema: Json) -> str | None:
-    """Why the value does not fit the schema. A schema that cannot be read objects to nothing."""
-    try:
-        # With a registry of its own, the validator fetches no address that a schema names.
-        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-        error = best_match(validator.iter_errors(value))
-    except Exception:
-        return None
-    return None if error is None else f"{error.json_path}: {brief(error.message, 500)}."
-
-
 class Catalog:
     def __init__(
         self, policy: ServerPolicy, server: Server, register: Callable[[Tool], object]
     ) -> None:
         self._policy, self._server, self._register = policy, server, register
         self._tools: dict[str, Tool] = {}
+        self._specs: dict[str, Json] = {}
+        self.is_listed = False
         self.entries: dict[str, CatalogEntry] = {}
         self.is_stale = True
 
-    async def refresh(self, *, check: bool = False) -> None:
+    async def refresh(self) -> None:
+        """The first listing also checks the policy."""
         self.is_stale = False  # First, so that a change during the listing is not missed.
         try:
             specs = await self._server.list_tools()
+            if not self.is_listed:
+                self._policy.check_against(specs)
         except BaseException:
             self.is_stale = True
             raise
-        if check:
-            self._policy.check_against(specs)
+        self._specs, self.is_listed = specs, True
         self.entries = {name: self._enter(name, spec) for name, spec in specs.items()}
+
+    def find(self, name: str) -> CatalogEntry | None:
+        """A server may have tools that it does not list. But such a name may be another for a
+        tool that must wait for a commit or a person, so a policy with those allows none."""
+        if name in self.entries or self._policy.holds_calls:
+            return self.entries.get(name)
+        return self._enter(name, {"name": name})
+
+    def offer(self, spec: Json) -> Json:
+        return _offer(spec, self._policy.rule(spec))
 
     def summary(self) -> str:
         """How each tool is treated, for a person who is trying a policy out."""
@@ -64,15 +63,15 @@ class Catalog:
 
     def _enter(self, name: str, spec: Json) -> CatalogEntry:
         rule = self._policy.rule(spec)
-        hooks = Hooks(name, rule, self._send, self._rule_of)
-        logged = re.sub(r"[^\w.-]", lambda odd: f":{ord(odd[0]):x}:", name)[:120] or ":"
+        hooks = Hooks(name, rule, self._send, self._rule_of, lambda name: self._specs.get(name))
+        logged = re.sub(r"[^\w.-]", lambda odd: f":{ord(odd[0]):x}:", name) or ":"
+        if len(logged) > 120:
+            logged = f"{logged[:103]}:{hashlib.sha256(logged.encode()).hexdigest()[:16]}"
         tools = self._tools
         if logged in tools and tools[logged].read_only != rule.read_only:
             logged += ":read" if rule.read_only else ":write"  # The server has changed its hint.
         if logged not in tools:
-            tools[logged] = hooks.tool(
-                logged, self._server.destination, partial(self._validate, name)
-            )
+            tools[logged] = hooks.tool(logged, self._server.destination)
             self._register(tools[logged])
         return CatalogEntry(rule, hooks, tools[logged], _offer(spec, rule))
 
@@ -84,11 +83,6 @@ class Catalog:
             raise NotApplied(f"The server no longer has the tool {name}.")
         params = {"name": name, "arguments": args}
         return await self._server.request("tools/call", params, self._rule_of(name).timeout)
-
-    def _validate(self, name: str, args: Json) -> None:
-        """Check the arguments here. The server's error would be a doubt, or come after a commit."""
-        if problem := schema_error(args, self.entries[name].offered.get("inputSchema") or {}):
-            raise ValueError(problem)
 
 
 def _treatment(rule: Rule) -> str:
@@ -104,12 +98,12 @@ def _treatment(rule: Rule) -> str:
 
 
 def _offer(spec: Json, rule: Rule) -> Json:
-    offered = {key: each for key, each in spec.items() if key != "execution"}
-    if ((hints := spec.get("annotations") or {}).get("readOnlyHint") is True) != rule.read_only:
+    offered = without(spec, "execution")
+    if ((hints := object_at(spec, "annotations")).get("readOnlyHint") is True) != rule.read_only:
         offered["annotations"] = hints | {"readOnlyHint": rule.read_only}
 
     if added := rule.add_args.data:
-        offered["inputSchema"] = schema = dict(spec["inputSchema"])
+        offered["inputSchema"] = schema = dict(object_at(spec, "inputSchema"))
         schema["properties"] = {
             k: v for k, v in schema.get("properties", {}).items() if k not in added
         }
@@ -125,7 +119,7 @@ def _offer(spec: Json, rule: Rule) -> Json:
     # Clients refuse a success that lacks the promised structure, and these may have none to give.
     if remarks or (rule.check and not rule.check.result):
         offered.pop("outputSchema", None)
-    elif (output := spec.get("outputSchema") or {}).get("additionalProperties") is False:
-        properties = output.get("properties", {}) | {NOTICE_FIELD: {"type": "string"}}
+    elif (output := object_at(spec, "outputSchema")).get("additionalProperties") is False:
+        properties = object_at(output, "properties") | {NOTICE_FIELD: {"type": "string"}}
         offered["outputSchema"] = output | {"properties": properties}
     return offered

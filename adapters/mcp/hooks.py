@@ -8,6 +8,7 @@ from typing import Any
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Tool, UndoConflict
 from ledger.adapters.mcp.expressions import Names, Unanswerable
+from ledger.adapters.mcp.refusals import schema_errors, was_turned_away
 from ledger.adapters.mcp.rules import Check, Look, Rule, Undo
 from ledger.adapters.mcp.wire import Json, RpcReply
 
@@ -19,20 +20,31 @@ _NO_AFTER = "What it left was not seen at the time, so an undo might overwrite l
 
 
 class Hooks:
-    def __init__(self, name: str, rule: Rule, send: Send, rule_of: Callable[[str], Rule]) -> None:
-        self._name, self._rule, self._send, self._rule_of = name, rule, send, rule_of
+    def __init__(
+        self,
+        name: str,
+        rule: Rule,
+        send: Send,
+        rule_of: Callable[[str], Rule],
+        spec_of: Callable[[str], Json | None],
+    ) -> None:
+        self._name, self._rule, self._send = name, rule, send
+        self._rule_of, self._spec_of = rule_of, spec_of
 
-    def tool(self, name: str, destination: str, validate: Callable[[Json], None]) -> Tool:
-        """The ledger's tool. `validate` raises if the arguments do not fit the server's schema."""
+    def tool(self, name: str, destination: str) -> Tool:
         rule = self._rule
 
         def target(args: Json) -> list[str]:
-            validate(args)
             found = [each({"args": args}) for each in rule.target]
             return [str(n) for each in found for n in (each if isinstance(each, list) else [each])]
 
         def approval(args: Json) -> bool:
-            return bool(rule.approval and rule.approval({"args": args}))
+            if not (test := rule.approval):
+                return False
+            # The server may take "true" for true, where the policy would see only some text.
+            schema = (self._spec_of(self._name) or {}).get("inputSchema")
+            odd = {each.path[0] for each in schema_errors(args, schema) if each.path}
+            return bool(odd & (test.arguments or odd) or test({"args": args}))
 
         async def deliver(effect: Effect) -> Any:
             return await self.call(effect, self._send)
@@ -72,13 +84,25 @@ class Hooks:
             args = effect.args | rule.add_args(names)
         except Unanswerable as error:
             raise NotApplied(str(error)) from error
-        result = _value(await send(self._name, args), rule)
+        result = await self._result_of(send, self._name, args, rule)
         if rule.undo and rule.undo.after:
             # It has happened, whatever goes wrong now. An undo that lacks `after` will say so.
             with suppress(Unanswerable, NotApplied):
                 names = await self._with_now(rule.undo.look, {**names, "result": result})
                 return {"result": result, _AFTER: rule.undo.after(names)}
         return result
+
+    async def _result_of(self, send: Send, name: str, args: Json, rule: Rule) -> Any:
+        """A write's error is a doubt, unless it is one that is known to mean "not applied"."""
+        reply = await send(name, args)
+        if (failure := reply.failure) is None:
+            return reply.value
+        certain = (
+            rule.read_only
+            or _is_named(failure, rule.not_applied)
+            or was_turned_away(reply, name, args, self._spec_of(name))
+        )
+        raise (NotApplied if certain else InDoubt)(failure or "The server reported an error.")
 
     async def _prepare(self, effect: Effect) -> Json:
         try:
@@ -111,7 +135,7 @@ class Hooks:
             raise NotApplied(_NO_AFTER if lost else str(error)) from error
         for done, (tool, args) in enumerate(writes):
             try:
-                _value(await self._send(tool, args), self._rule_of(tool))
+                await self._result_of(self._send, tool, args, self._rule_of(tool))
             except NotApplied as error:
                 if done:
                     raise PartlyApplied(reason=f"Its undo stopped at {tool}: {error}") from error
@@ -140,14 +164,6 @@ class Hooks:
 
 def _is_named(failure: str, patterns: Iterable[re.Pattern[str]]) -> bool:
     return any(each.search(failure) for each in patterns)
-
-
-def _value(reply: RpcReply, rule: Rule) -> Any:
-    """The reply's value. A write's error is a doubt, unless the policy lists it as not applied."""
-    if (failure := reply.failure) is None:
-        return reply.value
-    certain = rule.read_only or _is_named(failure, rule.not_applied)
-    raise (NotApplied if certain else InDoubt)(failure or "The server reported an error.")
 
 
 def _known(effect: Effect) -> Names:

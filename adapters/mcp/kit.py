@@ -4,14 +4,13 @@ import asyncio
 import atexit
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 
 from anyio.from_thread import start_blocking_portal
 
 from ledger import InvalidValue, Tool
 from ledger.adapters.mcp.catalog import Catalog
 from ledger.adapters.mcp.policy import ServerPolicy
-from ledger.adapters.mcp.server import Server
+from ledger.adapters.mcp.server import HANDSHAKE_SECONDS, Server
 from ledger.adapters.mcp.wire import Json, RpcReply
 
 
@@ -36,7 +35,7 @@ class ServerTools:
             portal.call(server.start)
             portal.call(server.stand_in_for_host)
             self.tools: list[Tool] = []
-            portal.call(partial(Catalog(rules, server, self.tools.append).refresh, check=True))
+            portal.call(Catalog(rules, server, self.tools.append).refresh)
             self._stack = stack.pop_all()
         atexit.register(self.close)  # Any later, the portal would wait for a thread that is gone.
 
@@ -54,6 +53,8 @@ class _SharedServer(Server):
         super().__init__(command, located_by=policy.located_by, destination=destination)
         self._loop = asyncio.get_running_loop()
 
-    async def request(self, method: str, params: Json, seconds: float) -> RpcReply:
+    async def request(
+        self, method: str, params: Json, seconds: float = HANDSHAKE_SECONDS
+    ) -> RpcReply:
         asking = super().request(method, params, seconds)
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asking, self._loop))

@@ -15,7 +15,7 @@ from ledger.adapters.hosts.ledger_hook import reads
 from ledger.adapters.mcp import rules
 from ledger.adapters.mcp.expressions import Expression, Template, suggest
 from ledger.adapters.mcp.rules import Check, Document, Look, PolicyTable, Rule, Undo, UndoStep
-from ledger.adapters.mcp.wire import Json
+from ledger.adapters.mcp.wire import Json, object_at
 
 Key = tuple[str | int, ...]
 Mistakes = Iterator[tuple[Key, str]]
@@ -61,13 +61,15 @@ class ServerPolicy:
         self._refuse(self._contradictions())
         self.timeout = self._document.defaults.timeout
         self.located_by = self._document.located_by
+        tables = (self._document.defaults, *self._document.tools.values())
+        self.holds_calls = any(each.staged or each.may_need_approval for each in tables)
 
     def rule(self, spec: Json) -> Rule:
         """All that holds for one of the server's tools, given what the server says of it."""
         own, defaults = self._document.tools.get(spec["name"], Rule()), self._document.defaults
         fields = dict(defaults) | {key: getattr(own, key) for key in own.model_fields_set}
         if fields["read_only"] is None:
-            hinted = (spec.get("annotations") or {}).get("readOnlyHint") is True
+            hinted = object_at(spec, "annotations").get("readOnlyHint") is True
             fields["read_only"] = hinted and not own.for_writers
         if fields["read_only"]:
             return Rule(read_only=True, timeout=fields["timeout"])
@@ -126,7 +128,7 @@ class ServerPolicy:
         if isinstance(call, UndoStep) and reads:
             yield (*key, "tool"), f"{name} is read-only, so it can undo nothing."
         yield from _unknown((*key, "args"), call.args.data, spec)
-        for needed in (spec.get("inputSchema") or {}).get("required") or ():
+        for needed in object_at(spec, "inputSchema").get("required") or ():
             if needed not in call.args.data:
                 yield (*key, "args"), f"{name} needs the argument {needed}."
 
@@ -239,7 +241,7 @@ def _is_unsafe_to_repeat(undo: Undo) -> bool:
 
 
 def _unknown(key: Key, names: Iterable[str], spec: Json) -> Mistakes:
-    schema = spec.get("inputSchema") or {}
+    schema = object_at(spec, "inputSchema")
     if "properties" in schema and not schema.get("additionalProperties"):
         for name in sorted(set(names) - set(has := schema["properties"])):
             yield key, f"{spec['name']} has no argument {name}. {suggest(name, has)}"
@@ -247,7 +249,7 @@ def _unknown(key: Key, names: Iterable[str], spec: Json) -> Mistakes:
 
 def _looks_like_a_read(spec: Json) -> bool:
     """For a tool with no hints. It is a guess, so its calls are still logged as writes."""
-    if not {"readOnlyHint", "destructiveHint"}.isdisjoint(spec.get("annotations") or {}):
+    if not {"readOnlyHint", "destructiveHint"}.isdisjoint(object_at(spec, "annotations")):
         return False
     first = str(spec.get("description")).split()[:1]
     words = [spec["name"].replace("__", "_"), *(each.lower().removesuffix("s") for each in first)]

@@ -116,6 +116,10 @@ class Defaults(PolicyTable):
     timeout: float = Field(default=600, gt=0)
     not_applied: Errors = []
 
+    @property
+    def may_need_approval(self) -> bool:
+        return self.approval is not None and self.approval.text != "False"
+
 
 class Rule(Defaults):
     target: Several[Annotated[Template, _using_only("args", _target)]] = []
@@ -127,10 +131,6 @@ class Rule(Defaults):
     check: Check | None = None
     undo: Undo | None = None
     check_undo: Check | None = None
-
-    @property
-    def may_need_approval(self) -> bool:
-        return self.approval is not None and self.approval.text != "False"
 
     @property
     def for_writers(self) -> list[str]:

@@ -1,68 +1,74 @@
 """MCP's messages as plain JSON, so that whatever the proxy does not know passes unchanged."""
 
 import json
-from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
-
-import anyio
-from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from typing import Any
 
 Json = dict[str, Any]
 
 
-class _Sink(Protocol):
-    async def send(self, item: SessionMessage, /) -> None: ...
+def object_at(data: Json, key: str) -> Json:
+    """The object under that key. Whatever else a peer has put there counts as an empty one."""
+    return value if isinstance(value := data.get(key), dict) else {}
 
 
-class Peer:
-    """The host or the server, at the other end of one of the SDK's transports."""
+def params_of(message: Json) -> Json:
+    return object_at(message, "params")
 
-    def __init__(self, source: AsyncIterable[SessionMessage | Exception], sink: _Sink) -> None:
-        self._source, self._sink = source, sink
-        self.has_left = False
 
-    async def messages(self) -> AsyncIterator[Json]:
-        with suppress(anyio.ClosedResourceError):
-            async for item in self._source:
-                if isinstance(item, SessionMessage):  # The transport has reported any other.
-                    yield item.message.model_dump(by_alias=True, exclude_unset=True)
-        self.has_left = True
+def without(data: Json, *keys: str) -> Json:
+    return {name: each for name, each in data.items() if name not in keys}
 
-    async def send(self, message: Json) -> bool:
-        """Send it, and say whether the peer was still there."""
-        parsed = jsonrpc_message_adapter.validate_python({"jsonrpc": "2.0", **message})
-        try:
-            await self._sink.send(SessionMessage(parsed))
-        except (anyio.BrokenResourceError, anyio.ClosedResourceError):
-            return False
-        return True
+
+def key_of(id: object) -> str:
+    """An id or a token as a key, whatever its type."""
+    return json.dumps(id)
 
 
 @dataclass(frozen=True)
 class RpcReply:
-    """The answer to a request: a `result`, or else the protocol's `error`."""
+    """The answer to a request. `body` is all of it but the id, with a `result` or an `error`."""
 
-    result: Json
-    error: Json | None = None
+    body: Json
 
     @classmethod
     def saying(cls, text: str, *, is_error: bool = False) -> "RpcReply":
-        return cls({"content": [{"type": "text", "text": text}], "isError": is_error})
+        return cls({"result": {"content": [{"type": "text", "text": text}], "isError": is_error}})
 
     @classmethod
     def refusing(cls, code: int, text: str) -> "RpcReply":
-        return cls({}, {"code": code, "message": text})
+        return cls({"error": {"code": code, "message": text}})
 
     def to(self, id: object) -> Json:
-        return {"id": id, "error": self.error} if self.error else {"id": id, "result": self.result}
+        return {"id": id, **self.body}
+
+    def with_result(self, changes: Json) -> "RpcReply":
+        return RpcReply(self.body | {"result": self.result | changes})
+
+    @property
+    def result(self) -> Json:
+        return object_at(self.body, "result")
+
+    @property
+    def is_refusal(self) -> bool:
+        """It is the protocol's error, or at any rate no result."""
+        return bool(self.body.get("error")) or "result" not in self.body
+
+    @property
+    def error(self) -> Json:
+        return object_at(self.body, "error")
+
+    @property
+    def content(self) -> list[Any]:
+        return content if isinstance(content := self.result.get("content"), list) else []
+
+    @property
+    def tools(self) -> list[Any]:
+        return tools if isinstance(tools := self.result.get("tools"), list) else []
 
     @property
     def blocks(self) -> list[Json]:
-        content = self.result.get("content")
-        return [e for e in content if isinstance(e, dict)] if isinstance(content, list) else []
+        return [each for each in self.content if isinstance(each, dict)]
 
     @property
     def text(self) -> str:
@@ -71,9 +77,9 @@ class RpcReply:
     @property
     def failure(self) -> str | None:
         """What went wrong, in the server's words, unless it reports a finished success."""
-        if self.error:
-            return str(self.error["message"])
-        if (kind := self.result.get("resultType", "complete")) != "complete":
+        if self.is_refusal:
+            return str(self.error.get("message") or self.body.get("error") or "")
+        if (kind := self.result.get("resultType") or "complete") != "complete":
             return f"The server's answer was {json.dumps(kind)}, and not a result."
         return self.text if self.result.get("isError") else None
 
@@ -82,4 +88,6 @@ class RpcReply:
         """A tool's result as data. Its text repeats its structured form, so one of them will do."""
         if (structured := self.result.get("structuredContent")) is not None:
             return structured
+        if "content" not in self.result and "toolResult" in self.result:  # The first servers'.
+            return self.result["toolResult"]
         return self.text if all(each.get("type") == "text" for each in self.blocks) else self.blocks

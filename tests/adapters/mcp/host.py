@@ -1,6 +1,7 @@
 """A host for the tests: the SDK's own client, driven from plain functions."""
 
 import asyncio
+import os
 import sys
 import tempfile
 from contextlib import asynccontextmanager, contextmanager
@@ -9,11 +10,13 @@ from functools import partial
 import anyio
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
 
 from ledger import Ledger, Settings
+from ledger.adapters.mcp.peer import Peer
 from ledger.adapters.mcp.policy import ServerPolicy
 from ledger.adapters.mcp.proxy import Proxy
-from ledger.adapters.mcp.wire import Peer
 from tests.adapters.mcp import unreliable
 from tests.support import processes
 from tests.support.command import PROGRAM
@@ -28,23 +31,38 @@ def text(result):
 
 
 @asynccontextmanager
-async def _proxy_here(db, policy, command):
+async def _proxy_here(db, run, policy, command):
     """The proxy without a process of its own, which saves each test a second of imports."""
     to_proxy, from_host = anyio.create_memory_object_stream(100)
     to_host, from_proxy = anyio.create_memory_object_stream(100)
     settings = Settings(backoff_seconds=0, poll_seconds=0.02)
+
+    async def lines():
+        async for each in from_host:
+            yield each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+
+    async def write(line):
+        await to_host.send(SessionMessage(jsonrpc_message_adapter.validate_json(line)))
+
     async with Ledger(db, settings=settings) as ledger, from_host, to_host, from_proxy:
-        proxy = Proxy(ledger, RUN, ServerPolicy(policy), command, Peer(from_host, to_host))
-        serving = asyncio.create_task(proxy.serve())
-        async with to_proxy:
-            yield from_proxy, to_proxy
-        await serving
+        host = Peer(lines(), write)
+        serving = asyncio.create_task(
+            Proxy(ledger, run, ServerPolicy(policy), command, host).serve()
+        )
+        try:
+            async with to_proxy:
+                yield from_proxy, to_proxy
+        finally:
+            await asyncio.wait([serving])
+            await host.close(1)
+            serving.result()
 
 
 class Site:
     """A folder with a store, a policy, and whatever the unreliable server keeps."""
 
-    def __init__(self, folder, db=None):
+    def __init__(self, folder, db=None, run=RUN):
+        self.run = run
         self.folder, self.db = folder, db or str(folder / "agent.db")
 
     def unreliable(self, *behind):
@@ -61,7 +79,8 @@ class Site:
         return str(path)
 
     def arguments(self, command, policy=None, *more):
-        options = ["--db", self.db, "--run", RUN, *(["--policy", policy] if policy else []), *more]
+        options = ["--db", self.db, *(["--policy", policy] if policy else []), *more]
+        options += ["--run", self.run] if self.run else []
         return [str(each) for each in ["mcp", *options, "--", *command]]
 
     @contextmanager
@@ -69,9 +88,10 @@ class Site:
         if as_command:
             args = self.arguments(command, policy)
             env = {"TMPDIR": tempfile.gettempdir()}  # Where lock files go. The SDK would drop it.
+            env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
             server = StdioServerParameters(command=str(PROGRAM), args=args, env=env)
         else:
-            server = _proxy_here(self.db, policy, list(map(str, command)))
+            server = _proxy_here(self.db, self.run, policy, list(map(str, command)))
         with Host.of(server, **options) as host:
             yield host
         with Ledger(self.db, read_only=True) as ledger:
@@ -86,7 +106,7 @@ class Site:
 
     def effects(self):
         with Ledger(self.db, read_only=True) as ledger:
-            return ledger.effects(RUN)
+            return ledger.effects(self.run)
 
     def statuses(self):
         return [each.status for each in self.effects()]

@@ -44,7 +44,7 @@ class Reference:
         world without the server."""
         before = look()
         self.site.fail(tool, "lost request", "lost reply")
-        assert self.error(tool, **args).startswith("failed: It did not happen.")
+        assert "failed: It did not happen." in self.error(tool, **args)
         assert look() == before
         assert self.call(tool, **args).startswith("applied: It happened.")
         assert look() != before

@@ -82,7 +82,7 @@ def test_a_second_proxy_on_a_run_is_told_what_to_do(site, monkeypatch):
         Ledger(site.db) as ledger,
         ledger.run(RUN),
         pytest.RaisesGroup(
-            pytest.RaisesExc(RunBusy, match="a --run of its own"),
+            pytest.RaisesExc(RunBusy, match="Leave out --run"),
             flatten_subgroups=True,
             allow_unwrapped=True,
         ),

@@ -86,14 +86,19 @@ def test_a_rejected_call_is_never_sent(site):
     with connect(site) as host:
         host.call("charge", order="rome", cents=5000)
         site.decide("reject", site.effects()[0], evidence="Over budget.")
-        assert "Over budget." in host.call("list_charges")
+        assert "It did not happen" in host.call("list_charges")
     assert site.saw("charge") == []
 
 
-def test_bad_arguments_make_no_effect(site):
+def test_a_call_that_waits_comes_with_a_warning_if_it_does_not_fit_the_schema(site):
     with connect(site) as host:
-        assert "$.cents: '5000' is not of type" in host.error("charge", order="a", cents="5000")
-        assert "'subject' is a required property" in host.error("send_mail")
+        assert "'subject' is a required property" in host.call("send_mail")
+        assert "'5' is not of type" in host.call("charge", order="athens", cents="5")
+    assert site.statuses() == ["staged", "awaiting_approval"]
+
+
+def test_a_controls_bad_arguments_are_explained(site):
+    with connect(site) as host:
         assert "reason: Field required" in host.error("backtrack", to="start")
         assert "Choose another label" in host.error("checkpoint", label="start")
         assert "nowhere" in host.error("backtrack", to="nowhere", reason="Lost.")

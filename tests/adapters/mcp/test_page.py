@@ -7,6 +7,7 @@ import shlex
 import pytest
 from mcp import StdioServerParameters
 
+from ledger import Ledger
 from ledger.adapters.mcp import rules
 from tests.adapters.mcp.host import Host
 from tests.support import node
@@ -29,7 +30,7 @@ def test_the_configuration_gives_a_host_and_a_person_backtracking(tmp_path):
     launch = StdioServerParameters(
         command=str(PROGRAM.with_name(entry["command"])),
         args=[*args, "node", str(server), str(tmp_path)],
-        env={"HOME": str(tmp_path)},
+        env={"HOME": str(tmp_path), "PYTHONPATH": str(ROOT)},
     )
     with Host.of(launch) as host:
         host.call("checkpoint", label="choose")
@@ -43,6 +44,9 @@ def test_the_configuration_gives_a_host_and_a_person_backtracking(tmp_path):
     theirs, ours = (json.dumps(each[-4:]) for each in (entry["args"], launch.args[-3:]))
     assert theirs in module
     (tmp_path / "oncall.py").write_text(module.replace(theirs, ours))
+    with Ledger(tmp_path / "agent.db", read_only=True) as ledger:
+        [run] = ledger.runs()
+    command = re.sub(r"server-filesystem-\w+", run.name, command.replace("\\\n", ""))
     ledger_command(*shlex.split(command)[1:], "--yes", cwd=tmp_path, env=launch.env)
     assert plan.read_text() == "undecided"
 

@@ -66,12 +66,19 @@ def test_the_handshake_is_the_servers(host, direct, era):
         ("complete", PromptReference(name="review"), {"name": "title", "value": "Du"}),
         ("call_tool", "cover"),
         ("call_tool", "shelve", {"books": 1}),
+        ("call_tool", "shelve", {"books": "1"}),
         ("call_tool", "setting", {}),
     ],
     ids=lambda question: question[0],
 )
 def test_answers_are_unchanged(host, direct, question):
     assert host.ask(*question) == direct.ask(*question)
+
+
+@pytest.mark.parametrize("call", [("shelve", {"books": "many"}), ("shelve", {}), ("burn", {})])
+def test_a_write_that_the_sdk_turns_away_has_only_failed(host, direct, site, call):
+    assert host.ask("call_tool", *call) == direct.ask("call_tool", *call)
+    assert site.statuses()[-1] == "failed"
 
 
 def test_errors_are_unchanged(host, direct):
@@ -117,12 +124,10 @@ def test_reads_are_logged_and_are_not_effects(host, site):
     host.call("cover")
     host.ask("get_prompt", "review", {"title": "Emma"})
     host.ask("read_resource", "library://scan/4")
-    assert host.error("burn") == "There is no tool 'burn'."
-    assert site.answered()[-4:] == [
+    assert site.answered()[-3:] == [
         ("cover", "applied"),
         ("prompts:get", "applied"),
         ("resources:read", "applied"),
-        ("burn", "failed"),
     ]
     assert site.effects() == effects
 

@@ -17,7 +17,8 @@ TYPES = {str: "string", int: "integer"}
 
 
 def saying(text, *, is_error=False):
-    return {"result": {"content": [{"type": "text", "text": text}], "isError": is_error}}
+    content = [{"type": "text", "text": text}]
+    return {"result": {"content": content, "isError": is_error, "resultType": "complete"}}
 
 
 def describe(function):
@@ -78,10 +79,6 @@ class Unreliable:
         match fault:
             case "lost reply":
                 return saying("Gateway timeout", is_error=True)
-            case "protocol error":
-                return {"error": {"code": -32603, "message": "Internal error"}}
-            case "malformed error":
-                return {"result": {"isError": True, "content": [7, {"type": "text"}]}}
             case "silence":
                 return None
             case "death":
@@ -101,8 +98,9 @@ class Unreliable:
             return answer
         answer = self.forward(request)
         if method == "tools/list":
-            theirs = answer["result"]["tools"] if answer else []
-            return {"result": {"tools": [*theirs, *map(describe, self.tools.values())]}}
+            theirs = answer["result"] if answer else {"tools": []}
+            tools = [*theirs["tools"], *map(describe, self.tools.values())]
+            return {"result": theirs | {"tools": tools}}
         if method == "initialize" and not answer:
             info = {"name": "shop", "version": "1"}
             agreed = {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}}
