@@ -9,9 +9,8 @@ from mcp.types import PROTOCOL_VERSION_META_KEY
 from ledger import InDoubt
 from ledger.adapters.mcp.peer import Peer
 from ledger.adapters.mcp.server import Server
-from ledger.adapters.mcp.wire import Json, RpcReply, object_at, params_of, without
-
-_TASKS = "io.modelcontextprotocol/tasks"
+from ledger.adapters.mcp.tasks import capabilities_without_tasks, params_without_tasks
+from ledger.adapters.mcp.wire import Json, RpcReply, object_at, params_of
 
 
 class Exchange:
@@ -45,10 +44,9 @@ class Exchange:
     async def ask(self, changes: Json, seconds: float) -> RpcReply:
         """Put the request to the server. Its progress token goes along, so progress comes back."""
         self.reply, self.must_finish = None, False
-        # A task would be reported as done when it has only been accepted.
-        first = params = without(self.params, "task") | changes
+        first = params = self.params | changes
         while True:
-            request = self._request | {"params": params}
+            request = self._request | {"params": params_without_tasks(params)}
             reply = await self._server.relay(request, seconds, self._cancellation)
             if reply.result.get("resultType") != "input_required":
                 # Cancelling now would turn a known outcome into a doubt.
@@ -96,9 +94,7 @@ class Exchange:
 
 def with_tools(greeting: RpcReply) -> RpcReply:
     """The server's account of itself, as it is behind the proxy: with tools, and without tasks."""
-    can = without(object_at(greeting.result, "capabilities"), "tasks")
-    if _TASKS in (extensions := object_at(can, "extensions")):
-        can["extensions"] = without(extensions, _TASKS)
+    can = capabilities_without_tasks(object_at(greeting.result, "capabilities"))
     return greeting.with_result({"capabilities": can | {"tools": object_at(can, "tools")}})
 
 

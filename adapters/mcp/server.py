@@ -21,6 +21,7 @@ from mcp.types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from ledger import InDoubt, InvalidValue, NotApplied
 from ledger.adapters.mcp.peer import Peer
 from ledger.adapters.mcp.process import ServerProcess
+from ledger.adapters.mcp.tasks import params_without_tasks
 from ledger.adapters.mcp.wire import Json, RpcReply, key_of, object_at, params_of, without
 from ledger.adapters.upstream.command import ServerCommand
 from ledger.adapters.upstream.destination import databases_among, destination_of
@@ -173,7 +174,7 @@ class Server:
     # The host's messages.
 
     def note_envelope(self, params: Json) -> None:
-        if PROTOCOL_VERSION_META_KEY in (meta := object_at(params, "_meta")):
+        if PROTOCOL_VERSION_META_KEY in (meta := object_at(params_without_tasks(params), "_meta")):
             self.envelope = {key: each for key, each in meta.items() if key.startswith(_RESERVED)}
 
     async def pass_on(self, message: Json) -> None:

@@ -121,6 +121,15 @@ def test_a_signal_to_stop_leaves_a_doubt_and_no_server(site):
         os.kill(int((site.folder / "server.pid").read_text()), 0)
 
 
+def test_a_server_that_outstays_its_input_is_ended(site, monkeypatch):
+    monkeypatch.setattr("ledger.adapters.mcp.process.EXIT_SECONDS", 0.1)
+    script = 'trap "" TERM; echo $$ > "$0"; "$@"; exec sleep 600'
+    command = ["sh", "-c", script, pid := site.folder / "shell.pid", *site.unreliable()]
+    ServerTools([*map(str, command)]).close()
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid.read_text()), 0)
+
+
 def test_without_the_sdk_it_names_the_extra(site):
     program = "import sys; sys.modules['mcp'] = None; from ledger.adapters.cli import main; main()"
     command = [sys.executable, "-c", program, *site.arguments(["server"])]

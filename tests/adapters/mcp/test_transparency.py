@@ -146,6 +146,15 @@ def test_a_cancellation_reaches_the_server_with_its_reason(site):
     assert cancellation["params"] == {"requestId": sent["id"], "reason": "Stop"}
 
 
+def test_a_call_is_not_turned_into_a_task(site):
+    key, extensions = "io.modelcontextprotocol/clientCapabilities", {"x/other": {}}
+    meta = {key: {"extensions": extensions | {"io.modelcontextprotocol/tasks": {}}}}
+    with proxied(site, MODERN) as host:
+        host.ask("tools/call", name="order", task={"ttl": 1}, _meta=meta)
+    [sent] = [each["params"] for each in heard_by(site) if each["method"] == "tools/call"]
+    assert ("task" in sent, sent["_meta"][key]) == (False, {"extensions": extensions})
+
+
 def test_a_server_that_lists_nothing_yet_can_still_be_called(site):
     site.fail("tools-list", *["refusal"] * 9)
     with PlainHost.of([PROGRAM, *site.arguments(site.unreliable())]) as host:
