@@ -1,11 +1,12 @@
 """The host's calls and reads, through the run and back."""
 
+import asyncio
 from contextlib import suppress
 from functools import partial
 
 from mcp.types import INTERNAL_ERROR, INVALID_PARAMS
 
-from ledger import Effect, NotApplied, Outcome, Run, Status, Tool
+from ledger import Effect, Ledger, NotApplied, Outcome, Run, Status, Tool
 from ledger.adapters.mcp.catalog import NOTICE_FIELD, Catalog
 from ledger.adapters.mcp.controls import ProxyControls, names_beside
 from ledger.adapters.mcp.exchange import Exchange
@@ -23,8 +24,10 @@ READS = {
 
 
 class Calls:
-    def __init__(self, run: Run, catalog: Catalog, controls: ProxyControls) -> None:
-        self._run, self._catalog, self._controls = run, catalog, controls
+    def __init__(self, ledger: Ledger, run: Run, catalog: Catalog, controls: ProxyControls) -> None:
+        self._ledger, self._run, self._catalog, self._controls = ledger, run, catalog, controls
+        self._handing_over = asyncio.Lock()
+        """A notice is worked out only once the log knows what the last answer told."""
         self._undelivered: list[str] = []
         """Notices that were taken for an answer which the host did not wait for."""
 
@@ -71,12 +74,13 @@ class Calls:
                 await self._run.acall(name, given)
             unlisted = f"The server lists no tool {name!r}, and the policy allows no other."
             reply = exchange.complete(RpcReply.saying(unlisted, is_error=True))
-        await self._hand_over(exchange, reply, effect, offered)
+        exchange.must_finish = True
+        async with self._handing_over:
+            await self._hand_over(exchange, reply, effect, offered)
 
     async def _hand_over(
         self, exchange: Exchange, reply: RpcReply, effect: Effect | None, offered: Json
     ) -> None:
-        exchange.must_finish = True
         notices: list[str] = []
         # The protocol's errors have no room for a notice, so it waits for a result.
         if exchange.is_awaited and not reply.is_refusal:
@@ -89,6 +93,12 @@ class Calls:
             self._undelivered += notices
         if effect is not None:
             await self._run.ahand_over(effect, lost=not heard)
+            # A check or a person may have settled it meanwhile, and the host has not heard that.
+            if heard and effect.status != Status.APPLIED and await self._has_moved_on(effect):
+                await self._run.ahand_over(effect, lost=True)
+
+    async def _has_moved_on(self, effect: Effect) -> bool:
+        return (await self._ledger.aeffect(effect.id)).status != effect.status
 
 
 def _servers_reply(outcome: Outcome, reply: RpcReply | None, offered: Json) -> RpcReply | None:

@@ -124,7 +124,7 @@ class Proxy:
         own = controls.ProxyControls(run, await run.aeffects())
         # It carries out what people decide. Other runs have proxies or workers of their own.
         self._start_task(self._ledger.awork(stop=self._leaving, run=run.name))
-        return Calls(run, self._catalog, own)
+        return Calls(self._ledger, run, self._catalog, own)
 
     async def _claim(self) -> Run:
         if self._name is None:

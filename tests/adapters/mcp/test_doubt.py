@@ -2,6 +2,7 @@
 
 import pytest
 
+from ledger import Run
 from tests.support.shop import eventually
 
 ATHENS = {"order": "athens", "cents": 500}
@@ -152,3 +153,18 @@ def test_a_persons_verdict_reaches_the_model_and_lifts_the_guard(site):
         site.decide("resolve", site.effects()[0], applied=False, evidence="Not on the statement.")
         assert "failed. It did not happen." in host.call("list_charges")
         assert host.call("charge", **ATHENS) == "receipt-athens"
+
+
+def test_a_verdict_that_comes_while_the_answer_is_on_its_way_is_told_later(site, monkeypatch):
+    hand_over = Run.ahand_over
+
+    async def after_a_verdict(run, effect, *, lost):
+        if not lost:
+            site.decide("resolve", site.effects()[0], applied=True, evidence="On the statement.")
+        await hand_over(run, effect, lost=lost)
+
+    monkeypatch.setattr(Run, "ahand_over", after_a_verdict)
+    site.fail("charge", "lost reply")
+    with site.connect(site.unreliable()) as host:
+        assert "in_doubt" in host.error("charge", **ATHENS)
+        assert "applied. It happened." in host.call("list_charges")
