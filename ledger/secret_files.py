@@ -15,6 +15,9 @@ _SAMPLE = re.compile(r"[._-](example|sample|template|dist)$", re.IGNORECASE)
 _ASSIGNED = re.compile(r"""(\b[A-Za-z]\w*=)("[^"$`;&|<>]*"|'[^'$`;&|<>]*'|[^\s'"$`;&|<>]+)""")
 """It takes in nothing that a shell would run, since a person may have to approve the command."""
 _FOUND = re.compile(r"^([^\s:]+?)(:|-\d+-|-(?=\w+=)).*", re.MULTILINE)
+_HUNKS = re.compile(
+    r"^(\*\*\* [\w ]+: (.+?)\s*?\n)(?:(?!\*\*\* [\w ]+: |\*\*\* End Patch).*\n?)+", re.MULTILINE
+)
 _NAMING = ("path", "file_path", "filename", "command")
 """The arguments by which tools name the file that they read or write."""
 
@@ -50,6 +53,8 @@ def _named_in(text: str) -> bool:
 
 
 def _shown_argument(name: str, value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith("*** Begin Patch"):
+        return _HUNKS.sub(lambda e: f"{e[1]}{HIDDEN}\n" if is_secret_file(e[2]) else e[0], value)
     if name == "command" and isinstance(value, str):  # As in `echo TOKEN=abc >> .env`.
         return _ASSIGNED.sub(r"\1…", value)
     return value if name in _NAMING or not isinstance(value, str | list | dict) else HIDDEN

@@ -46,12 +46,16 @@ class Toolkit:
     sandbox: options.Sandbox = None
     pass_env: options.PassEnv = None
 
-    def open(self, db: str, run: str | None = None, **more: Any) -> Ledger:
+    def open(
+        self, db: str, run: str | None = None, *, asks_first: bool = False, **more: Any
+    ) -> Ledger:
         """An existing store with these tools, to work on one run or on any."""
         if home := Home.of_store(db):  # Its server must finish its calls, and give up its runs.
             with Ledger(db, read_only=True) as ledger:
                 is_due = any(ledger.iter_effects(status=[Status.RUNNING, Status.IN_DOUBT]))
-            home.tell_server("release", may_start=is_due)
+            home.tell_server(
+                "preview" if asks_first or more.get("read_only") else "release", may_start=is_due
+            )
         if run is not None and self.workspace:
             with Ledger(db, read_only=True) as ledger:
                 self.check_workspace(run, ledger.runs(run)[0].tags)

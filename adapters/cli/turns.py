@@ -7,14 +7,15 @@ from typing import Any
 import typer
 from rich.text import Text
 
-from ledger import InvalidValue, Ledger, NotAllowed
+from ledger import Effect, InvalidValue, Ledger, NotAllowed, Status
 from ledger.adapters.cli import listings, output, terminal
 from ledger.adapters.cli.terminal import write, write_fitted
 from ledger.adapters.cli.toolkit import Toolkit
 from ledger.adapters.hosts import turns
 from ledger.adapters.hosts.homes import Home
+from ledger.adapters.hosts.reversing import Redo, Undo
 from ledger.adapters.hosts.tools import tools_for
-from ledger.adapters.hosts.turns import Redo, Turn, Undo
+from ledger.adapters.hosts.turns import Turn
 from ledger.adapters.views import filediff, previews
 from ledger.adapters.views.commands import HOST_TAG
 from ledger.adapters.views.words import brief, count, when
@@ -39,7 +40,7 @@ def _as_json(turn: Turn) -> dict[str, Any]:
     return {
         "turn": turn.number,
         "run": turn.run.name,
-        "at": turn.start.at,
+        "at": turn.began_at,
         "prompt": turn.prompt,
         "changed": turn.changed,
         "effects": [each.id for each in turn.effects],
@@ -49,7 +50,7 @@ def _as_json(turn: Turn) -> dict[str, Any]:
 
 def _print_prompts(verb: str, chosen: list[Turn]) -> None:
     for each in chosen:
-        about = f"{verb} turn {each.number} ({each.run.tags[HOST_TAG]}, {when(each.start.at)} UTC):"
+        about = f"{verb} turn {each.number} ({each.run.tags[HOST_TAG]}, {when(each.began_at)} UTC):"
         write(about, style="bold")
         write(f"  {brief(' '.join(each.prompt.split()), 300)}")
 
@@ -65,8 +66,9 @@ def log(db: str, *, as_json: bool) -> None:
         if each.run.name != run:
             write(f"Conversation {brief(run := each.run.name)}", style="bold")
         did = count(len(each.changed), "file") if each.changed else count(len(each.effects), "call")
-        verdict = Text("undone", "cyan") if each.undone_by else Text(did if each.effects else "")
-        prefix = f"  turn {each.number}  {when(each.start.at)}  "
+        undone = "partly undone" if each.not_undone else "undone"
+        verdict = Text(undone, "cyan") if each.undone_by else Text(did if each.effects else "")
+        prefix = f"  turn {each.number}  {when(each.began_at)}  "
         write_fitted(prefix, Text(brief(" ".join(each.prompt.split()))), verdict)
     hint = "Times are in UTC. `ledger undo --turn N` goes back to before turn N."
     return write(hint if found else "No turns yet. See `ledger doctor`.", style="dim")
@@ -84,8 +86,19 @@ def diff(db: str, number: int | None, *, as_json: bool) -> None:
     return None if found else write("No file was changed.")
 
 
+def _why_it_stays(effect: Effect) -> str:
+    if effect.overtaken:
+        return "Another conversation has changed the same files since. Undo its turn first."
+    if turns.is_due(effect) and effect.status == Status.APPLIED:
+        return "A later call that cannot be undone changed the same files."
+    return effect.error or effect.status
+
+
 def _print_undo(undo: Undo, *, asked: list[str], done: bool) -> None:
-    _print_prompts("Undid" if done else "This would undo", undo.turns)
+    part = " the rest of" if undo.is_of_the_rest else ""
+    part = " part of" if undo.stuck else part
+    verb = "Cannot undo" if undo.is_futile else ("Undid" if done else "This would undo") + part
+    _print_prompts(verb, undo.turns)
     theirs = "someone has changed it since"
     changes = [
         each._replace(why=theirs)
@@ -98,7 +111,9 @@ def _print_undo(undo: Undo, *, asked: list[str], done: bool) -> None:
         write("Could not be undone:" if done else "Cannot be undone:", style="bold red")
     for each in flagged:
         write("  ", terminal.call(each))
-        write(f"    {brief(each.error or each.status, 500)}", style="dim")
+        write(f"    {brief(_why_it_stays(each), 500)}", style="dim")
+    if undo.stuck:
+        write("Once that is out of the way, run `ledger undo` again.")
     if programs := previews.unknown_programs([*undo.report.flagged]):
         write(
             f"Ledger cannot know what else these did: {brief(', '.join(programs), 500)}",
@@ -121,6 +136,11 @@ def undo(
 
     def foresee() -> Undo | None:
         chosen = turns.to_undo(ledger, root, number)
+        for partly in turns.partly_undone(ledger, chosen[0].ended_at if chosen else None):
+            _add_tools(ledger, root, partly)
+            is_wanted = number is None and not keep_files
+            if is_wanted and (rest := Undo.of_the_rest(ledger, root, partly)):
+                return rest
         _add_tools(ledger, root, chosen)
         return Undo.foreseen(ledger, chosen, keep_files) if chosen else None
 
@@ -130,11 +150,14 @@ def undo(
             undo.report, lambda _: _print_undo(undo, asked=keep_files, done=done), as_json, **more
         )
 
-    with Toolkit().open(db, read_only=dry_run) as ledger:
+    with Toolkit().open(db, read_only=dry_run, asks_first=not yes) as ledger:
         if (foreseen := foresee()) is None:
             return output.say("There is nothing to undo.", aside=as_json)
         if dry_run:
             return show(foreseen, done=False)
+        if foreseen.is_futile:
+            show(foreseen, done=False)
+            raise typer.Exit(1)
         if not yes:
             output.confirm(
                 foreseen, partial(_print_undo, asked=keep_files, done=False), as_json, "Undo?"
@@ -166,7 +189,7 @@ def _print_redo(redo: Redo, *, done: bool) -> None:
 
 def redo(db: str, reason: str, by: str | None, *, dry_run: bool, yes: bool, as_json: bool) -> None:
     root = _root(db, "an effect")
-    with Toolkit().open(db, read_only=dry_run) as ledger:
+    with Toolkit().open(db, read_only=dry_run, asks_first=not yes) as ledger:
         if not (chosen := turns.to_redo(ledger)):
             return output.say("There is nothing to redo.", aside=as_json)
         _add_tools(ledger, root, chosen)

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from enum import Enum
+from enum import Enum, auto
 from pathlib import Path
 
 import psutil
@@ -24,16 +24,32 @@ class Ending(Enum):
     OVERDUE = "No result came, and someone may have changed files since."
 
 
+class Stage(Enum):
+    UNSEEN = auto()
+    """No process shows. It may be very quick, or a rule or another hook may have blocked it."""
+    WAITING = auto()
+    """For permission."""
+    RUNNING = auto()
+    BACKGROUND = auto()
+    """It runs on while the agent does other things, as a server does."""
+    ENDED = auto()
+    """Its processes have been gone for long enough that its result would have come."""
+
+
 @dataclass(eq=False)
 class OpenCall:
     """It has either an `edit`, or the `reach` of a command or the like.
 
     Attributes:
         number: Its place among all effects, which is the order in which they are undone.
-        was_asked: The host has asked for permission to make it.
+        began_at_age: When it began, by the clock of processes. So are the next two.
+        asked_at_age: When the host asked for permission to make it.
+        followed_at_age: When its agent made another call.
         was_watched: This server has been there since it began.
         is_overdue: Its turn is over, so a person may be changing files.
         seen: The processes that were found running it.
+        strays: Those that might be running it, though they do not look like it.
+        passed_over: What changed while it was open, and may as well be a person's work.
     """
 
     conversation: Conversation
@@ -44,13 +60,16 @@ class OpenCall:
     finish: Attempt | None = None
     began_ns: int = field(default_factory=time.time_ns)
     began_at_age: float = field(default_factory=processes.age_of_machine)
-    was_asked: bool = False
+    asked_at_age: float | None = None
+    followed_at_age: float | None = None
     was_watched: bool = True
     is_overdue: bool = False
     is_in_background: bool = False
     has_changed_files: bool = False
     seen: set[psutil.Process] = field(default_factory=set)
+    strays: set[psutil.Process] = field(default_factory=set)
     idle_looks: int = 0
+    passed_over: set[str] = field(default_factory=set)
     output: str = ""
 
     @property
@@ -63,59 +82,55 @@ class OpenCall:
         return self.event.tool_name.startswith("mcp__")
 
     @property
+    def was_asked(self) -> bool:
+        return self.asked_at_age is not None
+
+    @property
     def is_running(self) -> bool:
         return any(map(processes.is_alive, self.seen))
 
     @property
-    def is_waiting(self) -> bool:
-        """For permission. Once a command has it, either its process shows or its result comes."""
-        can_tell = self.was_watched and self.conversation.process is not None and self.command
-        return self.was_asked and not self.seen and bool(can_tell)
+    def stage(self) -> Stage:
+        if self.idle_looks > 2:
+            return Stage.ENDED
+        if self.is_in_background and (self.is_running or not self.seen):
+            return Stage.BACKGROUND
+        if self.seen or any(map(processes.is_alive, self.strays)):
+            return Stage.RUNNING
+        if self.was_asked:
+            return Stage.WAITING
+        return Stage.UNSEEN if self.command and self.conversation.process else Stage.RUNNING
 
-    @property
-    def has_ended(self) -> bool:
-        """Its processes have been gone for long enough that its result would have come."""
-        return self.idle_looks > 2
-
-    def look_for_processes(self) -> None:
-        if self.command and self.conversation.process and not self.is_running:
-            self.seen |= processes.running(
-                self.conversation.process, self.command, self.began_at_age
-            )
+    def names(self, path: Path) -> bool:
+        assert self.reach is not None
+        if self.command:
+            return self.reach.names(path)
+        given = (each for each in self.event.args.values() if isinstance(each, str) and each)
+        return any(f"{path}/".find(f"/{each.strip('/')}/") >= 0 for each in given)
 
     def was_not_made(self, ending: Ending) -> bool:
         """Whether that is certain. It would otherwise have had a result, or a process."""
-        if ending is Ending.ANSWERED or self.seen or self.is_in_background:
+        if ending is Ending.ANSWERED or self.seen or self.strays or self.is_in_background:
             return False
-        if ending is Ending.DENIED or self.is_waiting:
+        would_show = self.was_watched and self.command and self.conversation.process
+        if ending is Ending.DENIED or (self.was_asked and would_show):
             return True
         can_tell = self.was_watched and self.conversation.reports_every_end
-        is_plain = self.command or self.conversation.host.name == "claude" or self.was_asked
+        is_plain = self.command or self.conversation.host.reports_failures or self.was_asked
         return can_tell and bool(is_plain) and ending is not Ending.INTERRUPTED
 
-    def claim(self, path: Path | None, ending: Ending | None, *, is_fresh: bool) -> tuple[int, ...]:
-        """How likely it is to have changed a path, or with None Git's state. If empty, it did not.
 
-        `ending` is None while it stays open. A fresh change may be that of a quick command whose
-        result is on its way.
-        """
-        assert self.reach is not None
-        names = (
-            any(not e.only_reads for e in self.reach.git)
-            if path is None
-            else self.reach.names(path)
-        )
-        if ending is Ending.ANSWERED:
-            return (names, 0 if self.reach.is_local and not names else 3, self.number)
-        if (
-            ending is Ending.DENIED
-            or self.has_ended
-            or (self.is_waiting and (ending or not is_fresh))
-        ):
-            return ()
-        is_late = self.is_overdue or ending is Ending.OVERDUE
-        if names and not (is_late and self.reach.git):  # Git may write anywhere.
-            return (1, 2, self.number)
-        if self.reach.is_local or is_late or (ending and self.was_not_made(ending)):
-            return ()
-        return (0, 2 if self.seen else 1, self.number)
+def look_for_processes(calls: list[OpenCall]) -> None:
+    """Each process goes to one call. A model repeats what was denied, so the newest comes first."""
+    commands = [e for e in reversed(calls) if e.command and e.conversation.process]
+    taken = {process for each in commands for process in each.seen}
+    for call in (each for each in commands if not each.is_running):
+        assert call.command is not None
+        assert call.conversation.process is not None
+        started = processes.started_by(call.conversation.process, call.began_at_age, taken)
+        call.seen |= (found := {e.process for e in started if processes.runs(e.line, call.command)})
+        taken |= found
+        after = (call.asked_at_age or 0) + processes.MOMENT_SECONDS  # Not a hook that rings a bell.
+        lasting = processes.age_of_machine() - processes.MOMENT_SECONDS
+        before = min(call.followed_at_age or lasting, lasting)
+        call.strays |= {e.process for e in started if not call.seen and after < e.at_age < before}

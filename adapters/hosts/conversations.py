@@ -59,7 +59,7 @@ class Conversation:
     def reports_every_end(self) -> bool:
         """Whether each call that it makes has a result, or else a process that can be seen."""
         with suppress(psutil.Error):
-            return self.host.name == "claude" or bool(
+            return self.host.reports_failures or bool(
                 self.process and "codex" in self.process.name()
             )
         return False

@@ -45,6 +45,8 @@ class Edit:
         self._root, self._outside = root, []
         self._wanted: dict[str, _Wanted] = {}
         self.before: dict[str, tuple[Node | None, bytes]] = {}
+        self._last_seen: dict[str, tuple[Node | None, bytes]] = {}
+        self._meanwhile: dict[str, tuple[Node | None, bytes]] = {}
         for given, wanted in _wanted_by(tool, args):
             place = Path(os.path.realpath(cwd / given))
             if wanted.is_gone:  # A link is removed itself.
@@ -56,12 +58,32 @@ class Edit:
             else:
                 self._outside.append(str(place))
 
+    @property
+    def size(self) -> int:
+        return len(self._wanted)
+
     def look(self) -> None:
         """Take the paths as they are now for what the edit will find."""
         folders = (
             e for name in self._wanted for e in folders_above(name) if not lstat(self._root / e)
         )
         self.before = {name: self._read(name) for name in {*self._wanted, *folders}}
+        self._meanwhile.clear()
+
+    def watch(self) -> None:
+        """Note what a person saves while the edit waits. One look could catch half a write."""
+        now = {name: self._read(name) for name in self._wanted if name in self.before}
+        for name, found in now.items():
+            is_steady = found == self._last_seen.get(name)
+            if is_steady and (found == self.before[name] or self._shows(name, *found) != "exactly"):
+                self._meanwhile[name] = found
+        self._last_seen = now
+
+    def _catch_up(self) -> None:
+        """If a file has changed again since, the edit found it as it was then."""
+        for name, found in self._meanwhile.items():
+            if self._read(name) != found:
+                self.before[name] = found
 
     def saved(self, effect: Effect) -> dict[str, Any]:
         for node, data in self.before.values():
@@ -84,6 +106,7 @@ class Edit:
 
     def capture(self, *, was_answered: bool) -> Capture:
         """Without the host's word for it, only what the edit asked for counts as its doing."""
+        self._catch_up()
         made, shown = Capture(Patch(self._root, {})), {} if was_answered else self.shown()
         own = [name for name, how in shown.items() if how == "exactly"]
         made.note([name for name, how in shown.items() if how == "with more"], "left", CHANGED)

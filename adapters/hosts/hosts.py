@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 _COMMON = (
     *("SessionStart", "UserPromptSubmit", "PreToolUse", "PermissionRequest", "PostToolUse"),
-    *("Stop", "SubagentStop", "Interrupt", "SessionEnd"),
+    *("Stop", "SubagentStop", "SessionEnd"),
 )
 
 
@@ -14,6 +14,8 @@ class Host(NamedTuple):
         settings: The project's file that gets the hooks.
         other_settings: Further files that may hold hooks, from the project or the user's home.
         advice: What the user must do before the hooks fire.
+        reports_failures: A call that fails has a closing event too.
+        written_by_itself: The files in which it keeps a user's answers.
     """
 
     name: str
@@ -22,6 +24,8 @@ class Host(NamedTuple):
     other_settings: tuple[str, ...]
     events: tuple[str, ...]
     advice: str
+    reports_failures: bool = False
+    written_by_itself: tuple[str, ...] = ()
 
 
 HOSTS = {
@@ -30,7 +34,7 @@ HOSTS = {
         "Codex",
         ".codex/hooks.json",
         ("~/.codex/hooks.json",),
-        _COMMON,
+        (*_COMMON, "Interrupt"),
         "Codex skips new hooks until you trust them. Start it here, trust this project if it asks, "
         "and then approve Ledger's hooks under /hooks.",
     ),
@@ -42,5 +46,7 @@ HOSTS = {
         (*_COMMON, "PostToolUseFailure", "PermissionDenied", "StopFailure"),
         "Start Claude Code here afresh, and trust this folder if it asks. /hooks should list "
         "Ledger's, and disableAllHooks must not be set.",
+        reports_failures=True,
+        written_by_itself=(".claude/settings.local.json", ".claude/settings.json"),
     ),
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -161,12 +162,16 @@ def uninstall(home: Home, host: Host) -> bool:
     return True
 
 
-def has_other_hooks(root: Path, host: Host, event: str) -> bool:
+def has_other_hooks(root: Path, host: Host, event: str, tool: str) -> bool:
+    names = [tool, *["Edit", "Write"] * (tool == "apply_patch")]  # Codex matches it by those too.
     for name in (host.settings, *host.other_settings):
-        with suppress(InvalidValue, OSError, RuntimeError):
-            hooks = Settings(root / Path(name).expanduser()).hooks()
-            if any(path[1] == event and _PROGRAM not in command for path, command in hooks):
-                return True
+        with suppress(InvalidValue, OSError, RuntimeError, re.error):
+            settings = Settings(root / Path(name).expanduser())
+            for path, command in settings.hooks():
+                if path[1] == event and _PROGRAM not in command:
+                    matcher = str(settings.text.value(path[:3]).get("matcher") or "*")
+                    if matcher == "*" or any(re.search(matcher, each) for each in names):
+                        return True
     return False
 
 

@@ -136,16 +136,22 @@ def reads(tool: str) -> bool:
     import re
 
     name = tool.rpartition("__")[2]
-    words = {each.lower() for each in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
-    return not words.isdisjoint(READING) and words.isdisjoint(WRITING)
+    words = [each.lower() for each in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    prefixes = ["git", *re.findall("[a-z]+", tool.rpartition("__")[0].lower())]
+    if words[1:] and words[0] in prefixes and words[0] not in READING + WRITING:
+        del words[0]
+    verbs = [each for each in words if each in READING + WRITING]
+    is_read = verbs[0] in READING if verbs else words and words[0] in ALSO_NOUNS
+    return bool(is_read) and {"and", "or", "then", "next"}.isdisjoint(words)
 
 
 READING = (
-    *("browse", "count", "describe", "diff", "fetch", "find", "get", "grep", "info", "inspect"),
-    *("list", "lookup", "ls", "read", "retrieve", "search", "show", "stat", "status", "view"),
+    *("browse", "describe", "fetch", "find", "get", "grep", "inspect", "lookup", "ls", "read"),
+    *("retrieve", "search", "show"),
 )
+ALSO_NOUNS = ("count", "diff", "info", "list", "stat", "status", "view")
 WRITING = (
-    *("add", "and", "append", "cancel", "create", "delete", "edit", "exec", "execute", "insert"),
-    *("mark", "move", "next", "or", "post", "publish", "put", "remove", "replace", "run", "save"),
-    *("send", "set", "subscribe", "update", "write"),
+    *("add", "append", "apply", "cancel", "change", "clear", "create", "delete", "drop", "edit"),
+    *("exec", "execute", "insert", "mark", "modify", "move", "post", "publish", "put", "remove"),
+    *("replace", "run", "save", "send", "set", "subscribe", "update", "write"),
 )

@@ -87,6 +87,9 @@ def _prompts_of(view: RunView, effects: list[Effect]) -> dict[int, str]:
 def _changes(effects: list[Effect]) -> Iterator[tuple[str, list[str]]]:
     in_order = sorted(effects, key=lambda each: -each.offset)
     changes = net(change for each in in_order for change in each.undo_changes)
+    held = (e for e in effects if e.status not in UNDO_ENDED and isinstance(e.result, dict))
+    still_changed = {name for each in held for name in each.result.get("changed", ())}
+    changes = [each for each in changes if each.name not in still_changed]
     titles = {
         "restored": "These are as they were before that. Read them again before you edit them:",
         "removed": "These are gone:",

@@ -2,10 +2,16 @@
 
 import re
 import time
+from collections.abc import Container
 from contextlib import suppress
+from pathlib import PurePath
+from typing import NamedTuple
 
 import psutil
 
+MOMENT_SECONDS = 0.3
+"""Within this, a host starts what it has been waiting to start."""
+_OURS = re.compile(r"ledger_hook|adapters\.hosts\.server")
 _SHELLS = {"bash", "dash", "fish", "ksh", "sh", "zsh"}
 _CLOCK_SECONDS = 0.05
 """A process's start is known only to the tick."""
@@ -33,18 +39,37 @@ def age_of_machine() -> float:
     return time.clock_gettime(clock) if clock is not None else time.time() - psutil.boot_time()
 
 
-def running(host: psutil.Process, command: str, since: float) -> set[psutil.Process]:
-    """The host's descendants that began since then, and that share a word with the command."""
-    words, found, boot = set(_words(command)), set(), psutil.boot_time()
+class Started(NamedTuple):
+    process: psutil.Process
+    at_age: float
+    line: list[str]
+
+
+def started_by(
+    host: psutil.Process, since: float, taken: Container[psutil.Process] = ()
+) -> list[Started]:
+    """The host's descendants that began since then, without our hook and what is `taken`."""
+    found, boot = [], psutil.boot_time()
     with suppress(psutil.Error):
         for each in host.children(recursive=True):
             with suppress(psutil.Error):
-                if each.create_time() - boot >= since - _CLOCK_SECONDS:
-                    line = " ".join(each.cmdline())
-                    if "ledger_hook" not in line and not words.isdisjoint(_words(line)):
-                        found.add(each)
+                if (at := each.create_time() - boot) >= since - _CLOCK_SECONDS:
+                    line = each.cmdline()
+                    is_taken = any(one in taken for one in (each, *each.parents()))
+                    if line and not (is_taken or any(map(_OURS.search, line))):
+                        found.append(Started(each, at, line))
     return found
 
 
+def runs(line: list[str], command: str) -> bool:
+    """A shell's command line has the whole command, until its last program takes its place."""
+    has = set(_words(" ".join(line)))
+    if has >= set(_words(command)):
+        return True
+    last = re.split(r"&&|[;|\n]", command.strip())[-1]
+    words = _words(re.sub(r"\S*[$<>*]\s*\S+|^\s*(\w+=\S*\s+)+", "", last))
+    return bool(words) and has >= set(words) and PurePath(line[0]).name not in _SHELLS
+
+
 def _words(text: str) -> list[str]:
-    return [each for each in re.findall(r"\w[\w.-]+", text) if each not in ("bin", "usr", "bash")]
+    return re.findall(r"\w[\w.-]*", text)

@@ -4,16 +4,18 @@ import json
 import logging
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from cachetools import LRUCache
 
-from ledger import Effect, Ledger, NotAllowed, NotApplied, Status, UndoChange
-from ledger.adapters.hosts import installing, ledger_hook, processes
-from ledger.adapters.hosts.calls import Ending, OpenCall
+from ledger import Effect, Ledger, NotAllowed, NotApplied, Status, UndoChange, UnknownRun
+from ledger.adapters.hosts import ledger_hook, processes
+from ledger.adapters.hosts.calls import Ending, OpenCall, Stage, look_for_processes
 from ledger.adapters.hosts.conversations import Conversation, TurnNumbers
 from ledger.adapters.hosts.edits import Edit
 from ledger.adapters.hosts.events import HostEvent
+from ledger.adapters.hosts.formatting import Formatting
 from ledger.adapters.hosts.homes import Home
 from ledger.adapters.hosts.hosts import HOSTS, Host
 from ledger.adapters.hosts.tools import LATER_CHANGES, HostTools
@@ -29,7 +31,8 @@ logger = logging.getLogger("ledger")
 
 DEADLINE_SECONDS = 3600
 """For a call with no result and no process. One that waits for permission gets a day."""
-FORMATTING_SECONDS = 60
+PARALLEL_SECONDS = 2
+"""A command that still runs when its agent makes a call this much later is in the background."""
 
 _ENDS = {
     "Stop": Ending.UNANSWERED,
@@ -53,7 +56,7 @@ class Recorder:
         self._conversations: dict[str, Conversation] = {}
         self._settled = LRUCache[tuple[str, str], bool](10_000)
         """The calls whose result would add nothing, should it still come."""
-        self._just_edited: dict[tuple[str, str | None], OpenCall] = {}
+        self._formatting = Formatting(self._root, self._writes)
         self._take_over()
 
     @property
@@ -75,8 +78,8 @@ class Recorder:
         if not (conversation.process and processes.is_alive(conversation.process)):
             conversation.process = processes.host_above(pid)
         try:
-            if name in ("PreToolUse", "Stop", "SubagentStop"):
-                self._claim_formatting(conversation, event)
+            if name in ("PreToolUse", "UserPromptSubmit", "Stop", "SubagentStop"):
+                self._formatting.went_on(conversation, event.agent_id)
             if name == "UserPromptSubmit" and not event.agent_id:
                 said = self._prompt(conversation, event, request)
             elif name == "PreToolUse":
@@ -98,9 +101,12 @@ class Recorder:
     def tick(self) -> None:
         """Notice what no event reports: a command's end, the host's death and a deadline."""
         endings, now = {}, time.time_ns()
+        self._formatting.tick()
+        look_for_processes(self._writes.open)
         for call in self._writes.open:
             host = call.conversation.process
-            call.look_for_processes()
+            if call.edit:
+                call.edit.watch()
             allowed = DEADLINE_SECONDS * (24 if call.was_asked else 1)
             if (
                 call.is_running
@@ -123,16 +129,21 @@ class Recorder:
             each.is_in_turn &= each.process is None or processes.is_alive(each.process)
         self._close_idle_runs()
 
-    def release(self) -> None:
-        """Finish all calls and close all runs, so that a person can act."""
+    def release(self, *, for_preview: bool = False) -> None:
+        """Finish all calls and close all runs, so that a person can act.
+
+        A preview leaves open what waits for permission, since the person may yet give it.
+        """
+        look_for_processes(self._writes.open)
         for call in self._writes.open:
-            call.look_for_processes()
             if call.is_running and call.conversation.is_in_turn and not call.is_in_background:
                 raise NotAllowed(
                     f"{call.conversation.host.title} is still running a command. Let it finish, or "
                     "interrupt it, and then try again."
                 )
-        self._end_calls(dict.fromkeys(self._writes.open, Ending.OVERDUE))
+        self._formatting.went_on(None)
+        over = (e for e in self._writes.open if not (for_preview and e.stage is Stage.WAITING))
+        self._end_calls(dict.fromkeys(over, Ending.OVERDUE))
         for each in self._conversations.values():
             each.is_in_turn = False
         self._close_idle_runs()
@@ -142,6 +153,9 @@ class Recorder:
     def _conversation(self, host: Host, name: str) -> Conversation:
         if name not in self._conversations:
             tags = {HOST_TAG: host.name, WORKSPACE_TAG: str(self._home.root)}
+            with suppress(UnknownRun):  # Opening it finishes an undo or a redo that was killed.
+                for effect in self._ledger.iter_effects(name, unresolved=True):
+                    self._tools.writer(effect.tool)
             run = self._ledger.run(name, tags=tags, wait=60)  # A person may be undoing.
             self._conversations[name] = Conversation(host, run, self._numbers)
         return self._conversations[name]
@@ -149,9 +163,8 @@ class Recorder:
     def _close_idle_runs(self) -> None:
         busy = {call.conversation for call in self._writes.open}
         for name, each in list(self._conversations.items()):
-            if not (each.is_in_turn or each in busy):
+            if not (each.is_in_turn or each in busy or self._formatting.waits_in(each)):
                 del self._conversations[name]
-                self._just_edited = {k: v for k, v in self._just_edited.items() if k[0] != name}
                 each.run.close()
 
     def _calls_of(self, conversation: Conversation) -> list[OpenCall]:
@@ -159,9 +172,10 @@ class Recorder:
 
     def _prompt(self, conversation: Conversation, event: HostEvent, request: str) -> str:
         """A prompt can also come in the middle of a turn, while a command or a subagent runs."""
-        self._just_edited.pop((conversation.run.name, None), None)
-        for each in (calls := [e for e in self._calls_of(conversation) if not e.event.agent_id]):
-            each.look_for_processes()
+        look_for_processes(self._writes.open)
+        calls = [each for each in self._calls_of(conversation) if not each.event.agent_id]
+        for each in calls:
+            each.is_in_background |= each.is_running
         self._end_calls({each: Ending.OVERDUE for each in calls if not each.is_running})
         is_a_machines = event.source in ("system", "poll_event")
         return conversation.prompt(request, None if is_a_machines else event.prompt)
@@ -174,8 +188,9 @@ class Recorder:
             for e in self._calls_of(conversation)
             if is_of_all or e.event.agent_id == event.agent_id
         ]
+        look_for_processes(self._writes.open)
         for each in calls:
-            each.look_for_processes()
+            each.is_in_background |= each.is_running and ending is not Ending.INTERRUPTED
         going_on = [
             e for e in calls if e.is_running and e.reach and e.reach.is_local and not e.reach.git
         ]
@@ -224,11 +239,21 @@ class Recorder:
             parent.reach = Reach()
             self._end_calls({parent: Ending.ANSWERED})
         self._settled.pop(key, None)
+        self._follow(conversation, event)
         if call := self._open_call(conversation, event):
             self._writes.begin(call, f"{event.tool_use_id}@{run.head}")
         else:
             self._settled[key] = True
             run.call(self._tools.reader(event.tool), event.args)
+
+    def _follow(self, conversation: Conversation, event: HostEvent) -> None:
+        """The agent has gone on from the calls that it still has open."""
+        now = processes.age_of_machine()
+        for call in self._calls_of(conversation):
+            is_later = now - call.began_at_age > PARALLEL_SECONDS
+            if call.event.agent_id == event.agent_id:
+                call.is_in_background |= is_later and call.is_running
+                call.followed_at_age = now if call.followed_at_age is None else call.followed_at_age
 
     def _ask(self, conversation: Conversation, event: HostEvent) -> None:
         """This event has no id, and may have a description among its arguments."""
@@ -243,7 +268,7 @@ class Recorder:
                 and not call.was_asked
                 and all(call.event.args[e] == event.args[e] for e in shared)
             ):
-                call.was_asked = True
+                call.asked_at_age = processes.age_of_machine()
                 return
 
     def _answer(self, conversation: Conversation, event: HostEvent) -> None:
@@ -254,19 +279,17 @@ class Recorder:
             return
         call.output = "" if call.edit and not event.error else event.output
         if event.goes_on and call.command:
-            call.is_in_background, call.was_asked = True, False
+            call.is_in_background, call.asked_at_age = True, None
         elif is_denied or (call.edit and event.error):
             self._end_calls({call: Ending.DENIED if is_denied else Ending.FAILED})
         else:
             self._end_calls({call: Ending.ANSWERED})
-            if call.edit:
-                call.edit.look()
-                call.began_ns = time.time_ns()
-                self._just_edited[conversation.run.name, event.agent_id] = call
+            self._formatting.expect(call)
 
     def _end_calls(self, endings: dict[OpenCall, Ending]) -> None:
-        for call in endings:
-            if call.is_running and call.reach:
+        for call, ending in endings.items():
+            is_known = call.reach and not call.reach.unknown
+            if call.reach and is_known and call.is_running and ending is not Ending.ANSWERED:
                 call.reach.unknown["a command that outlived its turn"] = None
         self._writes.end(endings)
 
@@ -286,18 +309,6 @@ class Recorder:
                 ".", "left", f"what a call of {event.tool} changed was not captured"
             )
             self._writes.log_apart(call, Capture(Patch(self._root, {}), notes=[unseen]))
-
-    def _claim_formatting(self, conversation: Conversation, event: HostEvent) -> None:
-        """Another hook, such as a formatter, may have changed the files of the last edit after ours
-        had looked. The host has waited for it before going on."""
-        call = self._just_edited.pop((conversation.run.name, event.agent_id), None)
-        if not (call and call.edit and time.time_ns() - call.began_ns < FORMATTING_SECONDS * 10**9):
-            return
-        changes = call.edit.capture(was_answered=True)
-        if changes.patch.changes and installing.has_other_hooks(
-            self._root.path, conversation.host, "PostToolUse"
-        ):
-            self._writes.log_formatting(call, Capture(changes.patch, blobs=changes.blobs))
 
     # After a kill.
 

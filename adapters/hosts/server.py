@@ -83,6 +83,8 @@ class Server:
                 case [b"release" | b"stop" as what]:
                     self.recorder.release()
                     self._is_wanted = what != b"stop"
+                case [b"preview"]:
+                    self.recorder.release(for_preview=True)
                 case _:
                     self.recorder.tick()
         except (LedgerError, OSError) as error:

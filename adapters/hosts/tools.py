@@ -8,7 +8,8 @@ from typing import Any
 
 from ledger import Effect, InDoubt, Ledger, NotAllowed, Outcome, Run, Tool
 from ledger.tools.files.root import Root
-from ledger.tools.shell.undoing import undo_from_capture
+from ledger.tools.kit import is_settled
+from ledger.tools.shell.undoing import redo, undo_from_capture
 
 LATER_CHANGES = "changed_files"
 """The tool under which changes are logged if they cannot be part of their call's own effect."""
@@ -21,7 +22,11 @@ def tools_for(root: Path, effects: Iterable[Effect]) -> list[Tool]:
     return [_writer(name, Root(root, str(root))) for name in {e.tool for e in effects if e.tool}]
 
 
-def _writer(name: str, root: Root) -> Tool:
+def _no_word(effect: Effect) -> Any:
+    raise InDoubt("The host has not said what came of it.")
+
+
+def _writer(name: str, root: Root, check: Step = _no_word) -> Tool:
     """Each call is its own target, since a host decides for itself which run side by side."""
     made = Tool.from_schema(
         name,
@@ -33,7 +38,12 @@ def _writer(name: str, root: Root) -> Tool:
         attempts=1,
     )
     undo_from_capture(made, root)
+    made.check(lambda effect: _check_redo(effect, root) if effect.redoes else check(effect))
     return made
+
+
+def _check_redo(effect: Effect, root: Root) -> Any:
+    return effect.result if is_settled(effect) else redo(effect, root, resumed=True)
 
 
 class HostTools:
@@ -52,9 +62,8 @@ class HostTools:
 
     def writer(self, name: str) -> Tool:
         if name not in self._ledger.tools:
-            made = _writer(name, self._root)
+            made = _writer(name, self._root, self._check)
             made.prepare(lambda effect: self._prepare(effect))
-            made.check(self._check)
             self._ledger.register(made)
         return self._ledger.tools[name]
 
@@ -101,9 +110,7 @@ class HostTools:
         return finish
 
     def _check(self, effect: Effect) -> Any:
-        if effect.id not in self._verdicts:
-            raise InDoubt("The host has not said what came of it.")
-        return self._verdicts[effect.id](effect)
+        return self._verdicts.get(effect.id, _no_word)(effect)
 
 
 Attempt = Callable[[Step], None]

@@ -1,21 +1,16 @@
-"""A hooked workspace's turns: finding them, and undoing or redoing them one after another."""
+"""A hooked workspace's turns: finding them, and choosing those to undo or redo."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from itertools import islice
 
-from ledger import Effect, Event, InvalidValue, Ledger, Report, Run, RunInfo, Status, UndoChange
-from ledger.adapters.hosts.conversations import number_of, start_turn
-from ledger.adapters.views import previews
+from ledger import Effect, Event, InvalidValue, Ledger, RunInfo, Status
+from ledger.adapters.hosts.conversations import number_of
 from ledger.adapters.views.commands import HOST_TAG
-from ledger.log.changes import net
-from ledger.log.lifecycle import NOT_UNDONE, UNDO_ENDED
+from ledger.log.lifecycle import MAY_BE_UNDONE, NOT_UNDONE, UNDO_ENDED
 from ledger.tools.files.root import Root
-from ledger.tools.files.undoing import Plan
 from ledger.tools.shell.capture import Capture
-from ledger.tools.shell.undoing import plan_redo
 
 _KINDS = ("checkpointed", "appended", "backtracked", "called", "kept")
 
@@ -30,6 +25,29 @@ class Turn:
     prompt: str = ""
     effects: list[Effect] = field(default_factory=list)
     undone_by: Event | None = None
+    earlier: "Turn | None" = None
+    """As it was before it was undone and redone."""
+
+    @property
+    def began_at(self) -> datetime:
+        return self.earlier.began_at if self.earlier else self.start.at
+
+    @property
+    def not_undone(self) -> list[Effect]:
+        """What its undo has yet to take back, because of a kill or of something in the way."""
+        return list(filter(is_due, self.effects)) if self.undone_by else []
+
+    @property
+    def not_redone(self) -> list[Effect]:
+        """What its redo has yet to bring back, because of a kill."""
+        if (
+            self.undone_by
+            or not self.earlier
+            or not all(e.redoes or e.offset < self.start.offset for e in self.effects)
+        ):
+            return []
+        back = {each.redoes for each in self.effects if not each.status.is_doubtful}
+        return [e for e in self.earlier.effects if was_undone(e) and e.id not in back]
 
     @property
     def ended_at(self) -> datetime:
@@ -52,6 +70,11 @@ class Turn:
         return False
 
 
+def is_due(effect: Effect) -> bool:
+    is_open = effect.status in NOT_UNDONE | MAY_BE_UNDONE and not effect.acknowledged
+    return effect.abandoned and effect.undoable and is_open
+
+
 def turns_of(ledger: Ledger, run: RunInfo) -> list[Turn]:
     """Oldest first. A turn that was redone is there once, as it now is."""
     effects = {each.id: each for each in ledger.iter_effects(run.name)}
@@ -60,7 +83,7 @@ def turns_of(ledger: Ledger, run: RunInfo) -> list[Turn]:
     for event in ledger.iter_events(run.name, kinds=_KINDS):
         said = event.content if isinstance(event.content, dict) else {}
         if event.kind == "checkpointed" and (number := number_of(said.get("label"))):
-            last = turns[number] = Turn(number, run, event)
+            last = turns[number] = Turn(number, run, event, earlier=turns.get(number))
         elif event.kind == "backtracked":
             for each in turns.values():
                 if each.undone_by is None and each.start.offset >= (event.parent or 0):
@@ -102,10 +125,22 @@ def to_undo(ledger: Ledger, root: Root, number: int | None = None) -> list[Turn]
     return best
 
 
+def partly_undone(ledger: Ledger, since: datetime | None) -> Iterator[list[Turn]]:
+    """For each conversation, the turns whose undo since then has left something to take back."""
+    names = {each.run for each in ledger.iter_effects(unresolved=True) if is_due(each)}
+    for run in (each for name in sorted(names) for each in ledger.runs(name)):
+        found = (each for each in turns_of(ledger, run) if each.not_undone)
+        if turns := [e for e in found if e.undone_by and (not since or e.undone_by.at > since)]:
+            yield turns
+
+
 def to_redo(ledger: Ledger) -> list[Turn]:
-    """The turns of the last undo that has not been redone."""
+    """The turns of the last undo that has not been redone in full."""
     best: list[Turn] = []
     for turns in _conversations(ledger):
+        if (last_turn := turns[-1]).not_redone and last_turn.earlier and not best:
+            rest = (each for each in turns if each.undone_by is last_turn.earlier.undone_by)
+            return [last_turn, *rest]
         if best and best[0].undone_by and turns[0].run.changed_at < best[0].undone_by.at:
             break
         undos = [each.undone_by for each in (*best, *turns) if each.undone_by]
@@ -114,76 +149,5 @@ def to_redo(ledger: Ledger) -> list[Turn]:
     return best
 
 
-@dataclass(frozen=True)
-class Undo:
-    """What undoing some turns would do. `kept` has the files that a person has changed since."""
-
-    turns: list[Turn]
-    kept: list[str]
-    report: Report
-
-    @classmethod
-    def foreseen(cls, ledger: Ledger, turns: list[Turn], keep_files: list[str]) -> "Undo":
-        run, target = turns[0].run.name, turns[0].start.parent or 0
-
-        def preview(names: list[str]) -> Report:
-            return _only_about(turns, ledger.preview(run, target, keep_files=names))
-
-        report = preview(keep_files)
-        if more := previews.files_to_offer(report, keep_files, preview):
-            report = preview(keep_files + more)
-        return cls(turns, keep_files + more, report)
-
-    def carry_out(self, ledger: Ledger, run: Run, reason: str, by: str | None) -> "Undo":
-        """Its user has seen which programs ran, so those need no further decision."""
-        report = run.backtrack(self.report.target, reason=reason, keep_files=self.kept)
-        report = _only_about(self.turns, report)
-        unknown = [each for each in report.flagged if each.only_unknown]
-        ledger.acknowledge_all(unknown, evidence="They were shown before the undo.", by=by)
-        return replace(self, report=report)
-
-
-def _only_about(turns: list[Turn], report: Report) -> Report:
-    """A report lists the flags of earlier undos too."""
-    own = {effect.id for each in turns for effect in each.effects}
-    return replace(report, flagged=[each for each in report.flagged if each.id in own])
-
-
-@dataclass(frozen=True)
-class Redo:
-    """What redoing some turns would do. Nothing is touched if there is an `obstacle`."""
-
-    turns: list[Turn]
-    changes: list[UndoChange]
-    obstacle: str
-
-    @classmethod
-    def foreseen(cls, root: Root, turns: list[Turn]) -> "Redo":
-        scratch: dict[object, object] = {}
-        changes: list[UndoChange] = []
-        for effect in (e for each in turns for e in each.effects if _was_undone(e)):
-            plan_redo(plan := Plan(effect, effect.key, scratch), root)
-            if plan.obstacles:
-                return cls(turns, [], plan.why_not())
-            plan.pretend()
-            changes += [UndoChange(*key, why) for key, why in plan.changes.items()]
-        return cls(turns, net(changes), "")
-
-    def carry_out(self, ledger: Ledger, run: Run, by: str | None) -> None:
-        """What was never undone rejoins the branch. What was flagged is now wanted again."""
-        for turn in self.turns:
-            copied = [[run.view.id, turn.start.offset + 1]]
-            run.transact(
-                partial(start_turn, number=turn.number, prompt=turn.prompt, sources=copied)
-            )
-            for effect in (ledger.effect(each.id) for each in turn.effects):
-                if _was_undone(effect):
-                    run.redo(effect).unwrap()
-                    if effect.flagged:
-                        ledger.acknowledge(effect, evidence="Its turn was redone.", by=by)
-                elif effect.abandoned and effect.status in NOT_UNDONE:
-                    run.backtrack(run.head, reason="Its turn was redone.", keep=[effect])
-
-
-def _was_undone(effect: Effect) -> bool:
+def was_undone(effect: Effect) -> bool:
     return effect.status in UNDO_ENDED and not effect.erased

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ledger import Effect, InDoubt, NotApplied, UndoChange
-from ledger.adapters.hosts.calls import Ending, OpenCall
+from ledger.adapters.hosts.calls import Ending, OpenCall, Stage, look_for_processes
+from ledger.adapters.hosts.claims import MOMENT_NS, Found, claim
 from ledger.adapters.hosts.tools import LATER_CHANGES, HostTools
 from ledger.secret_files import shown_args
 from ledger.tools.files.patch import Patch
@@ -27,9 +28,9 @@ from ledger.tools.shell.tool import notes_on
 
 MAX_SAVED_BYTES = 64 * 2**20
 MAX_BASELINE_BYTES = 2**30
-FRESH_NS = 10**9
 
 NO_RESULT = "The host never gave its result, and the disk cannot show whether it happened."
+MAYBE_THEIRS = "it may be someone else's change"
 _GIT = ".git"
 
 
@@ -67,7 +68,7 @@ class Writes:
         try:
             run, event = call.conversation.run, call.event
             call.finish = self._tools.begin(run, event.tool, event.args, call_id, prepare)
-            call.number = next(self._numbers)
+            call.number, call.began_ns = next(self._numbers), time.time_ns()
             self.open.append(call)
         finally:
             self._let_go_if_idle()
@@ -103,15 +104,13 @@ class Writes:
         for call in list(filter(self._is_made_edit, self.open)):
             self._end_edit(call, Ending.UNANSWERED)
         commands, seen = [each for each in self.open if each.reach], self._baseline.compare()
-        for each in commands:
-            if endings.get(each) is not Ending.ANSWERED:
-                each.look_for_processes()
+        look_for_processes([each for each in commands if endings.get(each) is not Ending.ANSWERED])
         shares = self._shares(commands, endings, seen)
         for call in commands:
             made = self._capture(call, shares[call])
+            self._pass_over(call, shares[None])
             if call in endings:
-                if endings[call] is Ending.OVERDUE:
-                    self._name_unclaimed(call, made, shares[None])
+                self._name_passed_over(call, made, endings[call])
                 self._finish(call, endings[call], made)
             elif made.changed() or made.git:
                 call.has_changed_files = True
@@ -121,12 +120,14 @@ class Writes:
             self._baseline.advance(seen)
 
     def pass_over_others_changes(self) -> None:
-        """While all commands wait for permission, a change that no result follows is a person's."""
+        """While no command has started, a change that no result follows is a person's."""
         commands = [each for each in self.open if each.reach]
-        if not (self._held and all(each.is_waiting for each in commands)):
+        if not (self._held and all(e.command and e.stage is Stage.WAITING for e in commands)):
             self._pending = None
-        elif self._pending is None or time.time_ns() - self._pending[0] > FRESH_NS:
+        elif self._pending is None or time.time_ns() - self._pending[0] > MOMENT_NS:
             if self._pending and self._pending[1] == (seen := self._baseline.compare()):
+                for each in commands:
+                    self._pass_over(each, seen)
                 self._baseline.advance(seen)
             self._pending = time.time_ns(), self._baseline.compare()
 
@@ -135,29 +136,27 @@ class Writes:
     ) -> dict[OpenCall | None, Comparison]:
         """Under None is what no command claims."""
 
-        def owner(path: Path | None, *, is_fresh: bool) -> OpenCall | None:
-            claims = {
-                each: each.claim(path, endings.get(each), is_fresh=is_fresh) for each in commands
-            }
-            return max(filter(claims.__getitem__, claims), key=claims.__getitem__, default=None)
+        def owner(found: Found) -> OpenCall | None:
+            claims = {e: made for e in commands if (made := claim(e, found, endings.get(e)))}
+            return max(claims, key=claims.__getitem__, default=None)
 
-        of_git, now = owner(None, is_fresh=True), time.time_ns()
+        of_git = owner(Found(None))
+        made_edits = (e.edit for e in self.open if e.edit and e.was_asked and e.edit.is_complete())
+        edited = self._edited.union(*(each.before for each in made_edits))
         shares = {
             each: Comparison({}, seen.before if each is of_git else seen.after, seen.after)
             for each in (*commands, None)
         }
         for name, found in seen.paths.items():
-            if name not in self._edited:
-                changed_ns = (
-                    found.new.ctime if found.new else _changed_ns((self._root / name).parent)
-                )
-                is_fresh = now - changed_ns < FRESH_NS
-                shares[owner(self._root / name, is_fresh=is_fresh)].paths[name] = found
+            if name not in edited:
+                path = self._root / name
+                at_ns = found.new.ctime if found.new else _changed_ns(path.parent)
+                shares[owner(Found(path, at_ns))].paths[name] = found
         return shares
 
     def _is_made_edit(self, call: OpenCall) -> bool:
         """After a patch fails, a model often makes the same change with a command."""
-        if not (call.edit and call.edit.is_complete()):
+        if call.was_asked or not (call.edit and call.edit.is_complete()):
             return False
         later = [each.reach for each in self.open if each.reach and each.number > call.number]
         return not any(each.names(self._root / name) for each in later for name in call.edit.before)
@@ -172,19 +171,30 @@ class Writes:
         ran = Ran(call.began_ns, reach, lambda top: reach.git)
         return capture(self._root, self._baseline, share, ran, MAX_SAVED_BYTES)
 
-    def _name_unclaimed(self, call: OpenCall, made: Capture, rest: Comparison) -> None:
-        """What may as well be a person's work is not undone, but is named."""
+    def _pass_over(self, call: OpenCall, rest: Comparison) -> None:
         assert call.reach is not None
         names_all = call.reach.is_local and not call.reach.git
-        if (call.seen or not call.was_watched) and not (names_all or call.has_ended):
+        if (rest.paths or rest.before != rest.after) and call.stage is not Stage.ENDED:
             found = self._capture(call, rest)
-            names = [*found.changed(), *(label for each in found.git for label in each.labels())]
-            made.note(names, "left", "it may be someone else's change")
+            names = [e for e in found.changed() if not names_all or call.names(self._root / e)]
+            call.passed_over.update(names, *(each.labels() for each in found.git))
+
+    def _name_passed_over(self, call: OpenCall, made: Capture, ending: Ending) -> None:
+        """It is not undone. It is flagged too, unless the call was most likely idle at the time."""
+        has_run = call.seen or call.strays or not call.was_watched
+        is_idle = call.is_running if call.is_in_background else ending is Ending.ANSWERED
+        if is_idle or has_run:
+            names = sorted(call.passed_over.difference(made.patch.changes))
+            made.note(names, "kept" if is_idle else "left", MAYBE_THEIRS)
 
     def _end_edit(self, call: OpenCall, ending: Ending) -> None:
         assert call.edit is not None
         if call in self.open:
             made = call.edit.capture(was_answered=ending is Ending.ANSWERED)
+            # An edit that was allowed has a result, unless it failed half way.
+            is_whole = len(made.changed()) >= call.edit.size
+            if call.was_asked and is_whole and call.was_not_made(ending):
+                made = Capture(Patch(self._root, {}))
             self._edited.update(made.patch.changes if self._held else ())
             self._finish(call, ending, made)
 

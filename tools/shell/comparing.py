@@ -21,7 +21,7 @@ from ledger.tools.shell.capture import NOT_CAPTURED, Capture
 from ledger.tools.shell.reach.findings import Reach
 
 NOT_ITS_OWN = "someone else changed it while the command ran"
-NOT_SURELY_ITS_OWN = "someone else may have changed it while the command ran"
+NOT_SURELY_ITS_OWN = "the command's text does not show that the change was its own"
 BIG_TREE = "it is a big ignored tree, of which no copy is kept"
 ONLY_COPY = "it may be the only copy of something"
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ledger import Effect, NotApplied, Tool
+from ledger import Effect, InDoubt, NotApplied, Tool
 from ledger.tools.files.root import Root
 from ledger.tools.files.undoing import Plan, attach_undo
 from ledger.tools.kit import failure_is_doubt
@@ -19,16 +19,19 @@ def undo_from_capture(tool: Tool, root: Root) -> None:
 
     attach_undo(tool, lambda plan: Capture.of(plan.effect, root).plan(plan), confirm_undone)
 
-    @tool.redo
-    def redo(effect: Effect) -> dict[str, Any]:
-        assert effect.original is not None
-        plan = Plan(effect.original, effect.key, {})
-        captured = plan_redo(plan, root)
-        if plan.obstacles:
-            raise NotApplied(f"{plan.why_not()} Nothing was touched.")
-        captured.blobs = [plan.copy(each) for each in captured.digests()]  # For its own undo.
-        plan.carry_out()
-        return {**effect.original.result, "output": REDONE, **captured.log(effect)}
+    tool.redo(lambda effect: redo(effect, root))
+
+
+def redo(effect: Effect, root: Root, *, resumed: bool = False) -> dict[str, Any]:
+    """With `resumed`, it finishes one that was killed, which may have done part."""
+    assert effect.original is not None
+    plan = Plan(effect.original, effect.key, {}, resumed=resumed)
+    captured = plan_redo(plan, root)
+    if plan.obstacles:
+        raise (InDoubt if resumed else NotApplied)(f"{plan.why_not()} Nothing was touched.")
+    captured.blobs = [plan.copy(each) for each in captured.digests()]  # For its own undo.
+    plan.carry_out()
+    return {**effect.original.result, "output": REDONE, **captured.log(effect)}
 
 
 def plan_redo(plan: Plan, root: Root) -> Capture:
