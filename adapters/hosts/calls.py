@@ -1,5 +1,6 @@
 """A write that a host has announced and not yet finished, and what may be concluded about it."""
 
+import os
 import time
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -7,12 +8,14 @@ from pathlib import Path
 
 import psutil
 
-from ledger.adapters.hosts import processes
+from ledger.adapters.hosts import ledger_hook, processes
 from ledger.adapters.hosts.conversations import Conversation
 from ledger.adapters.hosts.edits import Edit
 from ledger.adapters.hosts.events import HostEvent
 from ledger.adapters.hosts.tools import Attempt
+from ledger.tools.files.root import Root
 from ledger.tools.shell.reach.findings import Reach
+from ledger.tools.shell.reach.script import reach_of
 
 
 class Ending(Enum):
@@ -120,6 +123,25 @@ class OpenCall:
         return can_tell and bool(is_plain) and ending is not Ending.INTERRUPTED
 
 
+def open_call(root: Root, conversation: Conversation, event: HostEvent) -> OpenCall | None:
+    """None if it only reads."""
+    tool, cwd = event.tool_name, Path(os.path.realpath(event.cwd or root.path))
+    if tool in ledger_hook.EDITS:
+        return OpenCall(conversation, event, Edit(root, tool, event.args, cwd), None)
+    if tool in ledger_hook.COMMANDS:
+        command = event.args.get("command")
+        is_bash = isinstance(command, str) and tool != "PowerShell"
+        reach = (
+            reach_of(str(command), root.path, os.environ, cwd)
+            if is_bash
+            else Reach(unknown={tool: None})
+        )
+        return None if reach.only_reads else OpenCall(conversation, event, None, reach)
+    if tool in ledger_hook.OUTWARD or (tool.startswith("mcp__") and not ledger_hook.reads(tool)):
+        return OpenCall(conversation, event, None, Reach({event.tool: "acted through a server"}))
+    return None
+
+
 def look_for_processes(calls: list[OpenCall]) -> None:
     """Each process goes to one call. A model repeats what was denied, so the newest comes first."""
     commands = [e for e in reversed(calls) if e.command and e.conversation.process]
@@ -133,4 +155,6 @@ def look_for_processes(calls: list[OpenCall]) -> None:
         after = (call.asked_at_age or 0) + processes.MOMENT_SECONDS  # Not a hook that rings a bell.
         lasting = processes.age_of_machine() - processes.MOMENT_SECONDS
         before = min(call.followed_at_age or lasting, lasting)
-        call.strays |= {e.process for e in started if not call.seen and after < e.at_age < before}
+        others = (e for e in started if not any(each.endswith("ledger") for each in e.line[:2]))
+        if call.was_watched and not call.seen:
+            call.strays |= {each.process for each in others if after < each.at_age < before}

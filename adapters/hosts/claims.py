@@ -3,7 +3,7 @@
 The call                         may claim
 has its result                   any change; after a wait that cannot be watched, a fresh one
 is running                       any change; once its turn is over, what it names
-runs on in the background        what it names, and what changed as it began
+runs on in the background        what it names
 shows no process                 what changed as it began, or just now
 waits for permission             what changed just now, since its result may be on its way
 was denied, or has ended         nothing
@@ -57,10 +57,11 @@ def claim(call: OpenCall, found: Found, ending: Ending | None) -> Claim | None:
     if ending is Ending.ANSWERED:
         is_elsewhere = reach.is_local and not names
         return Claim(names, Likelihood.LOCAL if is_elsewhere else Likelihood.ANSWERED, call.number)
-    is_late = call.is_overdue or ending is Ending.OVERDUE
+    is_idle = not call.conversation.is_in_turn and call.stage is Stage.UNSEEN
+    is_late = call.is_overdue or is_idle or ending is Ending.OVERDUE
     if names and not (is_late and reach.git):  # Git may write anywhere.
         return Claim(True, Likelihood.RUNNING, call.number)
-    if reach.is_local or is_late or (ending and call.was_not_made(ending)):
+    if reach.is_local or is_late:
         return None
     return Claim(False, Likelihood.RUNNING if call.seen else Likelihood.OPEN, call.number)
 
@@ -70,13 +71,13 @@ def _may_claim(call: OpenCall, found: Found, ending: Ending | None, *, names: bo
     is_early = found.path is None or found.at_ns - call.began_ns < MOMENT_NS
     if ending is Ending.ANSWERED:
         return is_fresh or names or not (call.was_asked and call.is_served)
-    if ending is Ending.DENIED:
+    if ending and call.was_not_made(ending):
         return False
     match call.stage:
         case Stage.RUNNING:
             return True
         case Stage.BACKGROUND:
-            return is_early or (names and not (call.reach and call.reach.git))
+            return names and not (call.reach and call.reach.git)
         case Stage.UNSEEN:
             return is_early or (is_fresh and not ending) or (names and bool(call.strays))
         case Stage.WAITING:

@@ -20,6 +20,12 @@ class Prompted(TypedEvent, kind="ledger.host.prompted", rewinds=False):
     request: str
 
 
+class Asked(TypedEvent, kind="ledger.host.asked", rewinds=False):
+    """The host has asked for permission to make the call with this id."""
+
+    call: str
+
+
 def label_of(number: int) -> str:
     return f"turn {number}"
 

@@ -142,7 +142,7 @@ def reads(tool: str) -> bool:
         del words[0]
     verbs = [each for each in words if each in READING + WRITING]
     is_read = verbs[0] in READING if verbs else words and words[0] in ALSO_NOUNS
-    return bool(is_read) and {"and", "or", "then", "next"}.isdisjoint(words)
+    return bool(is_read) and {"and", "or", "next", "replace", "delete", "remove"}.isdisjoint(words)
 
 
 READING = (

@@ -2,30 +2,27 @@
 
 import json
 import logging
-import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from cachetools import LRUCache
 
-from ledger import Effect, Ledger, NotAllowed, NotApplied, Status, UndoChange, UnknownRun
-from ledger.adapters.hosts import ledger_hook, processes
-from ledger.adapters.hosts.calls import Ending, OpenCall, Stage, look_for_processes
-from ledger.adapters.hosts.conversations import Conversation, TurnNumbers
-from ledger.adapters.hosts.edits import Edit
+from ledger import Ledger, NotAllowed, Status, UndoChange, UnknownRun
+from ledger.adapters.hosts import processes
+from ledger.adapters.hosts.calls import Ending, OpenCall, Stage, look_for_processes, open_call
+from ledger.adapters.hosts.conversations import Asked, Conversation, TurnNumbers
 from ledger.adapters.hosts.events import HostEvent
 from ledger.adapters.hosts.formatting import Formatting
 from ledger.adapters.hosts.homes import Home
-from ledger.adapters.hosts.hosts import HOSTS, Host
-from ledger.adapters.hosts.tools import LATER_CHANGES, HostTools
-from ledger.adapters.hosts.writes import NO_RESULT, Writes
+from ledger.adapters.hosts.hosts import Host
+from ledger.adapters.hosts.takeover import left_open
+from ledger.adapters.hosts.tools import HostTools
+from ledger.adapters.hosts.writes import Writes
 from ledger.adapters.views.commands import HOST_TAG, WORKSPACE_TAG
 from ledger.tools.files.patch import Patch
 from ledger.tools.files.root import Root, StoreFiles
 from ledger.tools.shell.capture import Capture
 from ledger.tools.shell.reach.findings import Reach
-from ledger.tools.shell.reach.script import reach_of
 
 logger = logging.getLogger("ledger")
 
@@ -57,7 +54,8 @@ class Recorder:
         self._settled = LRUCache[tuple[str, str], bool](10_000)
         """The calls whose result would add nothing, should it still come."""
         self._formatting = Formatting(self._root, self._writes)
-        self._take_over()
+        self._writes.take_over(left_open(ledger, self._root, self._tools, self._conversation))
+        self._close_idle_runs()
 
     @property
     def is_busy(self) -> bool:
@@ -142,8 +140,8 @@ class Recorder:
                     "interrupt it, and then try again."
                 )
         self._formatting.went_on(None)
-        over = (e for e in self._writes.open if not (for_preview and e.stage is Stage.WAITING))
-        self._end_calls(dict.fromkeys(over, Ending.OVERDUE))
+        if over := [e for e in self._writes.open if not (for_preview and e.stage is Stage.WAITING)]:
+            self._end_calls(dict.fromkeys(over, Ending.OVERDUE))
         for each in self._conversations.values():
             each.is_in_turn = False
         self._close_idle_runs()
@@ -202,28 +200,6 @@ class Recorder:
 
     # Calls.
 
-    def _open_call(self, conversation: Conversation, event: HostEvent) -> OpenCall | None:
-        """None if it only reads."""
-        tool, cwd = event.tool_name, Path(os.path.realpath(event.cwd or self._root.path))
-        if tool in ledger_hook.EDITS:
-            return OpenCall(conversation, event, Edit(self._root, tool, event.args, cwd), None)
-        if tool in ledger_hook.COMMANDS:
-            command = event.args.get("command")
-            is_bash = isinstance(command, str) and tool != "PowerShell"
-            reach = (
-                reach_of(str(command), self._root.path, os.environ, cwd)
-                if is_bash
-                else Reach(unknown={tool: None})
-            )
-            return None if reach.only_reads else OpenCall(conversation, event, None, reach)
-        if tool in ledger_hook.OUTWARD or (
-            tool.startswith("mcp__") and not ledger_hook.reads(tool)
-        ):
-            return OpenCall(
-                conversation, event, None, Reach({event.tool: "acted through a server"})
-            )
-        return None
-
     def _find(self, conversation: Conversation, id: str | None) -> OpenCall | None:
         return next((e for e in self._calls_of(conversation) if e.event.tool_use_id == id), None)
 
@@ -240,7 +216,7 @@ class Recorder:
             self._end_calls({parent: Ending.ANSWERED})
         self._settled.pop(key, None)
         self._follow(conversation, event)
-        if call := self._open_call(conversation, event):
+        if call := open_call(self._root, conversation, event):
             self._writes.begin(call, f"{event.tool_use_id}@{run.head}")
         else:
             self._settled[key] = True
@@ -269,6 +245,7 @@ class Recorder:
                 and all(call.event.args[e] == event.args[e] for e in shared)
             ):
                 call.asked_at_age = processes.age_of_machine()
+                conversation.run.log(Asked(call=call.event.tool_use_id))
                 return
 
     def _answer(self, conversation: Conversation, event: HostEvent) -> None:
@@ -279,7 +256,9 @@ class Recorder:
             return
         call.output = "" if call.edit and not event.error else event.output
         if event.goes_on and call.command:
-            call.is_in_background, call.asked_at_age = True, None
+            call.asked_at_age = None
+            self._writes.share_out()
+            call.is_in_background = True
         elif is_denied or (call.edit and event.error):
             self._end_calls({call: Ending.DENIED if is_denied else Ending.FAILED})
         else:
@@ -297,7 +276,7 @@ class Recorder:
         """A write has happened that was given up on, or that began before the hook was there."""
         run, prefix = conversation.run, f"{event.tool_use_id}@"
         if (run.name, event.tool_use_id) in self._settled or not (
-            call := self._open_call(conversation, event)
+            call := open_call(self._root, conversation, event)
         ):
             return
         earlier = [each for each in run.view.effects() if (each.call_id or "").startswith(prefix)]
@@ -309,41 +288,3 @@ class Recorder:
                 ".", "left", f"what a call of {event.tool} changed was not captured"
             )
             self._writes.log_apart(call, Capture(Patch(self._root, {}), notes=[unseen]))
-
-    # After a kill.
-
-    def _take_over(self) -> None:
-        doubts = [
-            each
-            for each in self._ledger.iter_effects(status=[Status.IN_DOUBT, Status.RUNNING])
-            if each.error != NO_RESULT and not (each.acknowledged or each.abandoned or each.erased)
-        ]
-        for name in {each.tool for each in doubts}:
-            self._tools.writer(name)
-        calls = map(self._taken_over, sorted(doubts, key=lambda each: each.history[0].at))
-        self._writes.take_over([each for each in calls if each])
-        self._close_idle_runs()
-
-    def _taken_over(self, doubt: Effect) -> OpenCall | None:
-        host = HOSTS[self._ledger.runs(doubt.run)[0].tags[HOST_TAG]]
-        conversation = self._conversation(host, doubt.run)
-        finish = self._tools.take_over(conversation.run, doubt)
-        if doubt.redoes:
-            return None
-        if doubt.tool == LATER_CHANGES:  # The baseline has not moved on, so they are found again.
-            finish(_not_logged)
-            return None
-        said = {"tool_name": doubt.tool, "tool_input": doubt.args, **doubt.saved["event"]}
-        event = HostEvent(hook_event_name="PreToolUse", session_id=doubt.run, **said)
-        call = self._open_call(conversation, event) or OpenCall(conversation, event, None, Reach())
-        if call.edit:
-            call.edit.restore(doubt.saved["before"], doubt)
-        waited = time.time() - doubt.history[0].at.timestamp()
-        call.began_ns -= int(waited * 10**9)
-        call.began_at_age -= waited
-        call.finish, call.was_watched = finish, False
-        return call
-
-
-def _not_logged(effect: Effect) -> None:
-    raise NotApplied("It was cut short, and is logged again.")

@@ -19,14 +19,17 @@ Step = Callable[[Effect], Any]
 
 def tools_for(root: Path, effects: Iterable[Effect]) -> list[Tool]:
     """For undoing and redoing them."""
-    return [_writer(name, Root(root, str(root))) for name in {e.tool for e in effects if e.tool}]
+    listed, place = [each for each in effects if each.tool], Root(root, str(root))
+    cut_short = {each.tool for each in listed if each.redoes and each.status.is_doubtful}
+    names = {each.tool for each in listed}
+    return [_writer(name, place, _no_word if name in cut_short else None) for name in names]
 
 
 def _no_word(effect: Effect) -> Any:
     raise InDoubt("The host has not said what came of it.")
 
 
-def _writer(name: str, root: Root, check: Step = _no_word) -> Tool:
+def _writer(name: str, root: Root, check: Step | None) -> Tool:
     """Each call is its own target, since a host decides for itself which run side by side."""
     made = Tool.from_schema(
         name,
@@ -38,7 +41,8 @@ def _writer(name: str, root: Root, check: Step = _no_word) -> Tool:
         attempts=1,
     )
     undo_from_capture(made, root)
-    made.check(lambda effect: _check_redo(effect, root) if effect.redoes else check(effect))
+    if check:
+        made.check(lambda effect: _check_redo(effect, root) if effect.redoes else check(effect))
     return made
 
 

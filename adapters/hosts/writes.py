@@ -181,7 +181,7 @@ class Writes:
 
     def _name_passed_over(self, call: OpenCall, made: Capture, ending: Ending) -> None:
         """It is not undone. It is flagged too, unless the call was most likely idle at the time."""
-        has_run = call.seen or call.strays or not call.was_watched
+        has_run = call.seen or call.strays or not (call.was_watched or call.was_asked)
         is_idle = call.is_running if call.is_in_background else ending is Ending.ANSWERED
         if is_idle or has_run:
             names = sorted(call.passed_over.difference(made.patch.changes))

@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from ledger import Ledger, NotApplied, PartlyApplied, Settings, Snapshot, TypedEvent, UndoConflict
-from ledger.adapters.hosts.conversations import Conversation, TurnNumbers
+from ledger.adapters.hosts.conversations import Asked, Conversation, TurnNumbers
 from ledger.adapters.hosts.hosts import HOSTS
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Action, Agent, Condition, Constraint, Plan, Subgoal
@@ -211,6 +211,7 @@ def write(path):
         snapshots(ledger, shop)
         with ledger.run("codex-1", tags={"ledger.host": "codex"}) as run:
             Conversation(HOSTS["codex"], run, TurnNumbers(ledger)).prompt("request-1", "Tidy up.")
+            run.log(Asked(call="call-1"))
     with Ledger(path, settings=settings) as ledger:
         conversations(ledger)
     with contextlib.closing(sqlite3.connect(path)) as store:

@@ -99,5 +99,5 @@ def test_the_store_of_this_format_has_every_kind_of_event():
         *(f"ledger.conversation.{each}" for each in ("prompted", "replied")),
         *(f"ledger.langgraph.{each}" for each in ("value", "saved", "wrote", "marked")),
     }
-    others = {"appended", "ledger.host.prompted", "shop.spent"}
+    others = {"appended", "ledger.host.prompted", "ledger.host.asked", "shop.spent"}
     assert kinds == {*contents._MODELS, *events.BY_KIND, *frameworks, *others}

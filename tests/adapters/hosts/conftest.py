@@ -99,6 +99,13 @@ class Talk:
     def run(self, command):
         subprocess.run(["bash", "-c", command], cwd=self.project.root, check=True)
 
+    def keep_running(self, command):
+        """A process that looks like the command's. It ends with `stop_running`."""
+        self.running = subprocess.Popen(["bash", "-c", f"read # {command}"], stdin=subprocess.PIPE)
+
+    def stop_running(self):
+        self.running.communicate()
+
     def bash(self, command):
         call = self.begin("Bash", command=command)
         self.run(command)

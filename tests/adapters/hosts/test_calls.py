@@ -1,5 +1,6 @@
 """Calls that overlap, calls that never finish, and a server that is killed."""
 
+import json
 import os
 import shutil
 import stat
@@ -8,6 +9,7 @@ import time
 
 import pytest
 
+from ledger.adapters.hosts import ledger_hook
 from ledger.adapters.hosts.homes import Home
 from tests.adapters.hosts.conftest import Project
 from tests.support.folders import git_state
@@ -41,11 +43,13 @@ def test_calls_that_overlap_are_undone_in_the_order_of_their_changes(project, ta
     one, before = talk(), git_state(project.root)
     one.prompt("Go")
     slow = one.begin("Bash", agent="x", command="make all")
+    one.keep_running("make all")
     quick = one.begin("Bash", agent="y", command="echo 1 >> b")
     one.run("echo 1 >> a; echo 1 >> b")
     one.end(quick)
     one.write("a", "2\n")
     one.run("echo 3 >> a; touch out")
+    one.stop_running()
     one.end(slow)
     after = git_state(project.root)
     changed = [(each.tool, each.result["changed"]) for each in project.effects()]
@@ -139,27 +143,101 @@ def test_a_command_with_no_result_is_followed_until_its_process_ends(project, ta
 def test_what_a_person_edits_before_giving_permission_stays(project, talk):
     one = talk()
     one.prompt("Go")
-    one.ask(call := one.begin("Bash", command="make all"))
+    calls = [
+        one.begin("Bash", command="make all"),
+        one.begin("Edit", file_path="b", old_string="b", new_string="1"),
+    ]
+    for each in calls:
+        one.ask(each)
+    project.ledger("undo", "--dry-run")  # A look must not close what may yet be allowed.
     project.write("a", "mine")
+    project.write("b", "b\nmine\n")
     time.sleep(3)  # A change that has only just been made may be the command's.
-    one.run("touch out")
-    one.end(call)
+    project.write("b", "1\nmine\n")
+    one.end(calls[1])
+    one.run("""touch out; echo ' ' >> .claude/settings.local.json""")
+    one.end(calls[0])
     project.ledger("undo", "--yes")
-    assert project.read("a", "out") == ["mine", None]
+    assert project.read("a", "b", "out") == ["mine", "b\nmine\n", None]
+    assert project.read(".claude/settings.local.json")[0].endswith(" \n")
 
 
-@pytest.mark.parametrize("has_formatter", [True, False])
-def test_a_formatting_hooks_change_goes_with_its_edit(project, talk, has_formatter):
+def test_a_call_that_was_blocked_or_waits_takes_no_later_edit(project, talk):
     one = talk()
-    if has_formatter:
-        group = '{"hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": "fmt"}]}]}}'
-        project.write(".claude/settings.json", group)
     one.prompt("Go")
-    one.write("a", "x=1")
+    one.begin("Bash", command="make deploy")  # A rule blocks it, so nobody is asked.
+    one.ask(served := one.begin("mcp__tracker__create_issue", title="x"))
+    time.sleep(1.1)
+    project.write("a", "mine")
+    time.sleep(1.1)
+    one.write("b", "1")
+    one.end(served)
+    one.send("Stop")
+    assert "Kept (it may be someone else's change):\n  a" in project.ledger("undo", "--yes", code=1)
+    assert (project.read("a", "b"), project.statuses[0]) == (["mine", "b\n"], ("Bash", "failed"))
+
+
+@pytest.mark.parametrize("closing", ["Stop", "UserPromptSubmit"])
+def test_a_server_in_the_background_takes_only_what_it_names(project, talk, closing):
+    one, command = talk(), "serve > served"
+    one.prompt("Go")
+    call = one.begin("Bash", command=command, run_in_background=closing != "Stop")
+    one.keep_running(command)
+    closing == "Stop" or one.end(call)
+    one.run("echo 1 > served; echo mine > a; echo mine > notes")
+    one.send(closing, prompt="Next")
+    assert "Kept (it may be someone else's change)" in project.ledger("undo", "--yes")
+    assert project.read("a", "notes", "served") == ["mine\n", "mine\n", None]
+    one.stop_running()
+
+
+def test_a_denial_outlasts_the_server_and_a_similar_command(project, talk):
+    one = talk()
+    one.prompt("Go")
+    one.ask(one.begin("Bash", command="git push"))
+    one.ask(one.begin("Edit", file_path="b", old_string="b", new_string="1"))
+    one.keep_running("git status")
+    one.bash("touch c")
+    one.stop_running()
+    project.write("b", "1\n")  # The person makes that very change.
+    one.turn("Next")
+    one.ask(one.begin("Bash", command="rm a"))
+    project.kill_server()
+    project.write("a", "mine")
+    one.turn("Last")
+    assert [each.status for each in project.effects() if each.args != {"command": "touch c"}] == [
+        "failed"
+    ] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "is_read"),
+    [
+        *[
+            (each, True)
+            for each in ("get_workflow_run", "getPost", "git_diff", "tracker_list_issues")
+        ],
+        *[(each, False) for each in ("apply_diff", "clear_list", "find_replace", "get_or_create")],
+    ],
+)
+def test_an_mcp_tool_is_taken_for_a_read_by_its_first_verb(name, is_read):
+    assert ledger_hook.reads(f"mcp__tracker__{name}") == is_read
+
+
+@pytest.mark.parametrize("matcher", ["Edit|Write", "Bash"])
+def test_a_formatting_hooks_change_goes_with_its_edit(project, talk, matcher):
+    one, group = talk(), {"matcher": matcher, "hooks": [{"type": "command", "command": "fmt"}]}
+    project.write(".claude/settings.json", json.dumps({"hooks": {"PostToolUse": [group]}}))
+    one.prompt("Go")
+    call = one.begin("Write", file_path="a", content="x=1")
+    project.write("a", "x=1")
+    one.keep_running("fmt")
+    one.end(call)
     project.write("a", "x = 1\n")
+    one.stop_running()
     one.send("Stop")
     project.ledger("undo", "--yes")
-    assert project.read("a") == ["a\n" if has_formatter else "x = 1\n"]
+    assert project.read("a") == ["x = 1\n" if matcher == "Bash" else "a\n"]
 
 
 @pytest.mark.parametrize("is_answered", [True, False])

@@ -1,6 +1,8 @@
 """`ledger undo`, `redo`, `log` and `diff` in a hooked workspace, and what the model is told."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -140,3 +142,58 @@ def test_a_turn_that_a_persons_commit_stopped_is_wanted_again_after_a_redo(proje
     assert project.read("a", "new") == ["1\n", None]
     project.ledger("redo", "--yes")
     assert (git_state(project.root), project.effects(unresolved=True)) == (theirs, [])
+
+
+def test_what_another_conversation_was_in_the_way_of_is_undone_after_it(project, talk):
+    one, two, before = talk(), talk("codex", "two"), git_state(project.root)
+    one.prompt("First")
+    one.bash("echo 1 >> a")
+    two.turn("Second", "echo 2 >> a")
+    one.bash("echo 1 >> b")
+    one.send("Stop")
+    assert "Undid part of turn 1" in project.ledger("undo", "--yes", code=1)
+    assert "partly undone" in project.ledger("log")
+    assert "Undid turn 2" in project.ledger("undo", "--yes")
+    assert "Undid the rest of turn 1" in project.ledger("undo", "--yes")
+    assert (git_state(project.root), project.effects(unresolved=True)) == (before, [])
+
+
+def test_an_undo_that_could_change_nothing_leaves_its_turn_for_later(project, talk):
+    one, before = talk(), git_state(project.root)
+    one.turn("Commit", "echo 1 > a", "git commit -qam One")
+    one.run("echo mine > b; git commit -qam Mine")
+    assert "Cannot undo turn 1" in project.ledger("undo", "--yes", code=1)
+    one.run("git reset -q --hard HEAD~")
+    project.ledger("undo", "--yes")
+    assert git_state(project.root) == before
+
+
+KILLED_AT_THE_SECOND = """
+import itertools, os, sys
+from ledger.adapters.cli import main
+from ledger.tools.files.undoing import Plan
+real, calls = Plan.carry_out, itertools.count(1)
+Plan.carry_out = lambda plan: os._exit(9) if next(calls) == 2 else real(plan)
+main()
+"""
+
+
+def test_a_killed_undo_or_redo_is_finished_by_running_it_again(project, talk):
+    one = talk()
+    one.turn("First", "echo 1 > c")
+    before = git_state(project.root)
+    one.turn("Second", "echo 2 > a", "echo 2 > b", "echo 2 > c")
+    after = git_state(project.root)
+    for verb, state in (("undo", before), ("redo", after)):
+        command = [sys.executable, "-c", KILLED_AT_THE_SECOND, verb, "--yes"]
+        assert subprocess.run(command, cwd=project.root).returncode == 9
+        project.ledger(verb, "--yes")
+        assert (git_state(project.root), project.effects(unresolved=True)) == (state, [])
+
+
+def test_a_patch_does_not_show_what_it_puts_in_a_secret_file(project, talk):
+    one = talk("codex")
+    patch = "*** Begin Patch\n*** Add File: id_rsa\n+hush\n*** Add File: n\n+seen\n*** End Patch"
+    one.begin("apply_patch", command=patch)
+    shown = project.ledger("show", project.effects()[0].id)
+    assert ("hush" in shown, "seen" in shown) == (False, True)
