@@ -1,12 +1,24 @@
 """One call of a model's, through the ledger and into the framework's tool."""
 
+from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ledger import Effect, InDoubt, NotApplied, Outcome, PartlyApplied, Run, Status, Tool
+from ledger import (
+    Effect,
+    InDoubt,
+    LedgerError,
+    NotApplied,
+    Outcome,
+    PartlyApplied,
+    Run,
+    Status,
+    Tool,
+)
 from ledger.adapters.bridge.declared import Declared, Errors, entered
+from ledger.adapters.bridge.senders import Send, Sender
 from ledger.controls import Args
 from ledger.log.lifecycle import CLEAR_CUT, GOING_WELL
 
@@ -62,6 +74,8 @@ class FrameworkCall:
         keep: Turns what `invoke` returns into the JSON data for the log. If that stands for an
             error, it raises as a tool would.
         not_applied: The framework's exceptions that mean that the tool did nothing.
+        send: Runs the tool later in this call's context, as for a delivery from the outbox. It is
+            used for this call's effect only.
     """
 
     tool: Tool
@@ -70,6 +84,7 @@ class FrameworkCall:
     schema: Mapping[str, Any] | None = None
     keep: Callable[[Any], Any] | None = None
     not_applied: Errors = ()
+    send: Send | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.tool, Declared):
@@ -78,22 +93,46 @@ class FrameworkCall:
         # The log holds only JSON, so what the tool itself returned or raised is kept here.
         self._returned: list[Any] = []
         self._raised: Exception | None = None
+        self._outcome: Outcome | None = None
 
     def make(self, run: Run, call_id: str | None) -> CallResult:
         def handler(effect: Effect) -> Any:
             with self._attempt(effect) as invoke:
                 return self._record(invoke())
 
-        outcome = run.call(self.tool, self.args, call_id=call_id, handler=self.invoke and handler)
-        return self._result(outcome)
+        with self._leaving_sender(run, call_id):
+            ours = self.invoke and handler
+            self._outcome = run.call(self.tool, self.args, call_id=call_id, handler=ours)
+        return self._result(self._outcome)
 
     async def amake(self, run: Run, call_id: str | None) -> CallResult:
         async def handler(effect: Effect) -> Any:
             with self._attempt(effect) as invoke:
                 return self._record(await invoke())
 
-        making = run.acall(self.tool, self.args, call_id=call_id, handler=self.invoke and handler)
-        return self._result(await making)
+        with self._leaving_sender(run, call_id):
+            ours = self.invoke and handler
+            self._outcome = await run.acall(self.tool, self.args, call_id=call_id, handler=ours)
+        return self._result(self._outcome)
+
+    @contextmanager
+    def _leaving_sender(self, run: Run, call_id: str | None) -> Iterator[None]:
+        if self.send is None or not isinstance(self.tool, Declared) or self.tool.read_only:
+            yield
+            return
+        senders, sender, self._outcome = self.tool.senders, Sender(self.send), None
+        with senders.during(run.name, call_id, sender):
+            try:
+                yield
+            except CancelledError:  # The call may have been logged all the same.
+                with suppress(LedgerError):
+                    offset = None if call_id is None else run.view.find_call(call_id)
+                    self._outcome = None if offset is None else run.view.outcome(offset)
+                raise
+            finally:
+                # A refusal comes with the effect of an earlier call.
+                if (made := self._outcome) and made.effect and made.status != Status.REFUSED:
+                    senders.keep(made.effect, sender)
 
     @contextmanager
     def _attempt(self, effect: Effect) -> Iterator[Callable[[], Any]]:

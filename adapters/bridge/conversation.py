@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from ledger import Effect, InvalidValue, Ledger, Run, RunClosed, StoreError, TypedEvent, UnknownRun
 from ledger.adapters.bridge import gaps
 from ledger.adapters.bridge.calls import CallResult, FrameworkCall, call_id
-from ledger.adapters.bridge.declared import adopt, detach
+from ledger.adapters.bridge.declared import Declared, adopt, release
 from ledger.adapters.bridge.mcp_tools import calling
 from ledger.adapters.bridge.options import Controls
+from ledger.adapters.bridge.senders import Send, Sender, may_be_sent
 from ledger.controls import (
     START,
     Args,
@@ -74,6 +75,8 @@ class Conversation:
         """Whether the run has erased events. This cannot change while the run is open."""
         self._erased_turns = 0
         self._unsaved: dict[str, Effect] = {}
+        self._offered: dict[Declared, Send] = {}
+        self._taken_over: set[Declared] = set()
 
     async def open(self) -> None:
         if self.is_open:
@@ -103,8 +106,38 @@ class Conversation:
             return await asyncio.to_thread(gaps.with_gaps, self.run, context)
         return context
 
+    def offer(self, tool: Declared, send: Send) -> None:
+        """Note how the agent would now send a call of this tool, for `take_over_turn`."""
+        if tool not in self._taken_over:
+            self._offered[tool] = send
+
+    @property
+    def has_offers(self) -> bool:
+        return bool(self._offered)
+
+    async def take_over_turn(self) -> None:
+        """Give the agent's context to the calls of this turn that have lost theirs to a restart.
+
+        Call it only when any new message of the user's is logged, since that begins a new turn.
+        """
+        offered, self._offered = self._offered, {}
+        if not offered:
+            return
+        self._taken_over.update(offered)
+        prompts = self.run.view.events(kinds=[Prompted.__kind__])
+        start, is_due = prompts[-1].offset if prompts else 0, False
+        if not self.run.view.events(start, kinds=["called"]):
+            return
+        for effect in await self.run.aeffects():
+            tool = next((each for each in offered if each.name == effect.tool), None)
+            if tool and effect.offset > start and may_be_sent(effect):
+                is_due |= effect.status in ON_ITS_WAY and not tool.senders.find(effect)
+                tool.senders.keep(effect, Sender(offered[tool]))
+        if is_due:
+            await self.run.arecover()
+
     async def tools_are_ready(self) -> None:
-        """Recover again, since opening the run could not yet send with the agent's tools."""
+        """Recover again, since opening the run could not yet tell where the agent's tools act."""
         await self.open()
         if self._must_recover:
             self._must_recover = False
@@ -118,7 +151,7 @@ class Conversation:
                 effects = self.run.effects if self.is_open else []
         finally:
             self.is_open = False
-            detach(self.ledger, self.run.name, effects)
+            release(self.ledger, effects)
             if self._owns_run:
                 self.run.__exit__(type(error) if error else None, error, None)
 

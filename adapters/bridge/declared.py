@@ -5,24 +5,24 @@ So a declaration can be registered before any agent exists, and a worker or a re
 check and undo with it alone.
 """
 
-import asyncio
 import difflib
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 from ledger import BadArguments, Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Tool
+from ledger.adapters.bridge.senders import ContextGone, Sender, Senders, may_be_sent, run_off_loop
 from ledger.controls import Args
+from ledger.flow import is_async
 
 logger = logging.getLogger("ledger")
 
 Errors = tuple[type[Exception], ...]
 Hook = Callable[..., Any]
-Send = Callable[[Effect], Any]
 
 
 _CURRENT = ContextVar[Effect]("ledger_current_effect")
@@ -52,13 +52,6 @@ def entered(effect: Effect, not_applied: Errors) -> Iterator[None]:
         _CURRENT.reset(token)
 
 
-@dataclass
-class _Sender:
-    send: Send
-    owes: set[str] = field(default_factory=set)
-    """The ids of the unsent effects for which it is kept after its agent has finished."""
-
-
 class Declared(Tool):
     """The ledger's side of a tool whose code is a framework's. Make one with `declare`."""
 
@@ -67,17 +60,13 @@ class Declared(Tool):
     """Whether a call may be sent later, from its logged arguments."""
     adopted = False
     """Whether an agent with a tool of this name has been seen."""
-    _senders: dict[str | None, _Sender]
+    senders: Senders
 
     def replace(self, *, name: str | None = None, **options: Any) -> Self:
         copy = super().replace(name=name, **options)
-        copy.not_applied, copy._senders = self.not_applied, self._senders
+        copy.not_applied, copy.senders = self.not_applied, self.senders
         copy.waits = self.waits or copy.outbox or bool(options.get("approval"))
         return copy
-
-    def has_agent_for(self, run: str) -> bool:
-        """Whether an agent in this process can still send the tool's calls for that run."""
-        return run in self._senders
 
     def with_defaults(self, args: Args, schema: Mapping[str, Any]) -> Args:
         """A hook may name an argument that the model left to its default in this schema."""
@@ -89,24 +78,48 @@ class Declared(Tool):
         left_out = [name for name in used if name not in given and "default" in has.get(name, ())]
         return given | {name: has[name]["default"] for name in left_out} if left_out else args
 
-    async def _send(self, effect: Effect) -> Any:
-        """Send it outside its call: from the outbox, after an approval, or again by its key."""
-        sender = self._senders.get(effect.run) or self._senders.get(None)
-        if sender is None:
-            raise NotApplied(
-                f"No agent with the tool {self.name} is at work on this run here. It waits for "
-                "one. To let a worker send it, declare it with send=.",
-                retry=True,
-            )
-        with entered(effect, self.not_applied):
-            if inspect.iscoroutinefunction(sender.send):
-                result = await sender.send(effect)
-            else:
-                result = await asyncio.to_thread(sender.send, effect)
-        if sender.owes == {effect.id} and self._senders.get(effect.run) is sender:
-            self._senders.pop(effect.run, None)
-        sender.owes.discard(effect.id)
+    def _deliver(self, effect: Effect, declared: Callable[[], Any] | None) -> Any:
+        """Send it outside its call: as that call would have, or else by the `declared` hook."""
+        if (sender := self.senders.find(effect)) is None:
+            if declared is None:
+                raise ContextGone(
+                    f"The turn that called {self.name} is not in this process's memory, and "
+                    "another turn's tool could act for someone else."
+                )
+            with entered(effect, self.not_applied):
+                return declared()
+        return self._deliver_by(sender, effect, declared)
+
+    async def _deliver_by(
+        self, sender: Sender, effect: Effect, declared: Callable[[], Any] | None
+    ) -> Any:
+        try:
+            result = await sender.run(effect, entered(effect, self.not_applied))
+        except ContextGone:
+            if declared is None:
+                raise
+            with entered(effect, self.not_applied):
+                result = await run_off_loop(declared)
+        self.senders.drop(effect)
         return result
+
+
+def _delivering(tool: Callable[[], Declared], send: Hook | None) -> Hook:
+    """The tool's function. It asks the ledger for the effect, and for whatever `send` takes."""
+
+    def deliver(*, _effect: Effect, **given: Any) -> Any:
+        return tool()._deliver(_effect, send and partial(send, **given))
+
+    async def adeliver(*, _effect: Effect, **given: Any) -> Any:
+        with entered(_effect, tool().not_applied):
+            return await deliver(_effect=_effect, **given)
+
+    # A plain `send` stays in its caller's thread, to which its deps may be bound.
+    function: Any = adeliver if send is None or is_async(send) else deliver
+    theirs = inspect.signature(send).parameters.values() if send else ()
+    ours = inspect.signature(deliver).parameters["_effect"]
+    function.__signature__ = inspect.Signature(sorted([*theirs, ours], key=lambda e: e.kind))
+    return function
 
 
 def declare(
@@ -126,7 +139,8 @@ def declare(
     Args:
         undo, check, check_undo, prepare: Hooks, as for `@tool`. Each takes whichever of the
             tool's arguments it names, as JSON data, and `effect`.
-        send: A hook that does the tool's work where there is no agent, as in a worker.
+        send: A hook that does the tool's work once the turn that called it is gone, as it is in
+            a worker or after a restart.
         not_applied: Exceptions that the tool raises only when it has done nothing.
         options: Those of `@tool`, such as `read_only`, `outbox`, `target` and `approval`.
     """
@@ -142,11 +156,10 @@ def declare(
     users = [*hooks.values(), send, options.get("target"), options.get("approval")]
     schema = {"type": "object", "properties": {n: {} for each in users for n in _used_by(each)}}
 
-    async def by_the_agent(effect: Effect) -> Any:
-        return await made._send(effect)
-
-    made = Declared.from_schema(name, schema, send or by_the_agent, **options)
-    made.not_applied, made._senders = kinds, {}
+    if send is not None:
+        Tool.from_schema(name, schema, send)  # This checks it as any hook is checked.
+    made: Declared = Declared.from_schema(name, schema, _delivering(lambda: made, send), **options)
+    made.not_applied, made.senders = kinds, Senders()
     made.waits = made.outbox or bool(options.get("approval"))
     for role, hook in hooks.items():
         if hook is not None:
@@ -168,21 +181,10 @@ def _used_by(user: object) -> list[str]:
     ]
 
 
-def adopt(
-    ledger: Ledger,
-    name: str,
-    schema: Mapping[str, Any] | None = None,
-    *,
-    send: Send | None = None,
-    run: str | None = None,
-) -> Declared:
+def adopt(ledger: Ledger, name: str, schema: Mapping[str, Any] | None = None) -> Declared:
     """The ledger's tool for a framework's: as it was declared, or else irreversible.
 
-    Args:
-        schema: The JSON schema of its arguments, to check the declaration against.
-        send: Runs the tool on `effect.args` when there is no call to run it in, and returns JSON
-            data. It is a plain function or a coroutine function.
-        run: The one run that `send` is for, if it holds anything of that run's. See `detach`.
+    The declaration is checked against `schema`, the JSON schema of the tool's arguments.
     """
     if name not in ledger.tools:
         _warn_of_near_misses(ledger, name)
@@ -202,8 +204,6 @@ def adopt(
                 f"The declaration of {name} uses {each!r}, which is not one of its arguments "
                 f"({', '.join(has) or 'it has none'})."
             )
-    if send is not None:
-        tool._senders[run] = _Sender(send)
     tool.adopted = True
     return tool
 
@@ -222,17 +222,8 @@ def _warn_of_near_misses(ledger: Ledger, name: str) -> None:
                 )
 
 
-def detach(ledger: Ledger, run: str, effects: Iterable[Effect] = ()) -> None:
-    """Forget each `send` that was given for this run, once it has sent what it has to.
-
-    So the application can commit, or a person approve, after the agent has left.
-
-    Args:
-        effects: The run's effects.
-    """
-    unsent = [each for each in effects if each.status.is_unsent]
-    for tool in list(ledger.tools.values()):
-        if isinstance(tool, Declared) and (sender := tool._senders.get(run)):
-            sender.owes = {each.id for each in unsent if each.tool == tool.name}
-            if not sender.owes:
-                tool._senders.pop(run, None)
+def release(ledger: Ledger, effects: Iterable[Effect]) -> None:
+    """Let go of the context of each of these effects that will not be sent any more."""
+    for effect in effects:
+        if isinstance(tool := ledger.tools.get(effect.tool), Declared) and not may_be_sent(effect):
+            tool.senders.drop(effect)

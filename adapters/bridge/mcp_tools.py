@@ -4,12 +4,17 @@ Its declaration is registered before any agent exists, so it learns the server w
 out to have the tool. Until then it has no destination, and the server's effects wait.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from cachetools import LRUCache
+
 from ledger import Tool
 from ledger.adapters.bridge.declared import Declared
+
+MAX_RUNS = 10_000
 
 _CALLING = ContextVar[tuple[Tool, str | None] | None]("ledger_calling", default=None)
 
@@ -19,19 +24,19 @@ class _Servers:
 
     def __init__(self, tool: Declared) -> None:
         self._tool = tool
-        self._of_run: dict[str, str] = {}
+        self._of_run = LRUCache[str, str](MAX_RUNS)
+        self._lock = threading.Lock()
         self._latest = ""
 
     def note(self, run: str, server: str) -> None:
-        self._of_run[run] = self._latest = server
-        for each in [*self._of_run]:
-            if each != run and not self._tool.has_agent_for(each):
-                self._of_run.pop(each, None)
+        with self._lock:
+            self._of_run[run] = self._latest = server
 
     def __call__(self, deps: object, run: str) -> str:
         if (call := _CALLING.get()) and call[0] is self._tool and call[1]:
             return call[1]
-        return self._of_run.get(run, self._latest)
+        with self._lock:
+            return self._of_run.get(run, self._latest)
 
 
 def note_server(tool: Declared, run: str, server: str | None) -> None:

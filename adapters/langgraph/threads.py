@@ -25,7 +25,7 @@ from ledger import (
     TypedEvent,
     UnknownRun,
 )
-from ledger.adapters.bridge import detach
+from ledger.adapters.bridge import release
 from ledger.adapters.langgraph.events import KINDS, decode
 from ledger.adapters.langgraph.history import ThreadHistory
 from ledger.adapters.langgraph.offload import on_callers_loop
@@ -90,7 +90,7 @@ class Thread:
             self.told.clear()
             self.adopted.clear()
             try:
-                detach(self.ledger, self.name, run.effects)
+                release(self.ledger, run.effects)
             except LedgerError:
                 logger.info("Thread %r could not be read on closing.", self.name, exc_info=True)
             finally:

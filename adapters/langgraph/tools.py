@@ -58,8 +58,7 @@ def adopt(ledger: Ledger, tool: BaseTool, run: str | None = None) -> None:
     async def asend(effect: Effect) -> Any:
         return _delivered(await tool.ainvoke(call_of(effect)))
 
-    is_plain = getattr(tool, "func", None) is not None
-    bridge.adopt(ledger, tool.name, schema_of(tool), send=send if is_plain else asend, run=run)
+    bridge.adopt(ledger, tool.name, schema_of(tool))
 
 
 def _delivered(reply: Any) -> Any:

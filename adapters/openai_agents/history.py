@@ -6,6 +6,7 @@ output would otherwise leave an effect that the ledger takes for told, and the m
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -85,6 +86,8 @@ class SessionHistory:
         replace it. It needs only the log, so it holds for a `RunState` in another process too.
         """
         await asyncio.to_thread(self._conversation.give_up_on_results)
+        if self._conversation.has_offers and not _has_new_prompt(given, await self.read()):
+            await self._conversation.take_over_turn()
         branch, known = await self.read(notify=True), self._ever_logged
 
         def is_abandoned(item: Item) -> bool:
@@ -110,6 +113,15 @@ class SessionHistory:
             if said := reminder(e for e in effects if provider_id(e) in cut):
                 aligned.insert(0, said)
         return aligned
+
+
+def _has_new_prompt(given: Sequence[Item], branch: Sequence[Item]) -> bool:
+    """Whether the input may have a user's message that is yet to be logged."""
+
+    def prompts(items: Sequence[Item]) -> Counter[str]:
+        return Counter(_identity(e) for e in items if e.get("role") == "user" and not _is_notice(e))
+
+    return bool(prompts(given) - prompts(branch))
 
 
 def without_old_notices(items: Sequence[Item]) -> list[Item]:

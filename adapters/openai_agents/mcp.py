@@ -34,6 +34,11 @@ def server_of(tool: FunctionTool) -> str | None:
     return server_at(getattr(mcp_server_of(tool), "params", None))
 
 
+def is_disconnected(tool: FunctionTool) -> bool:
+    """Whether the tool is an MCP server's, and the connection to that has been closed."""
+    return getattr(mcp_server_of(tool), "session", True) is None
+
+
 async def unless_error(tool: FunctionTool, call: Awaitable[Any]) -> Any:
     """The result of a call of any function tool. Raises if it is an MCP server's error."""
     server = mcp_server_of(tool)

@@ -11,11 +11,12 @@ from agents.tool_context import ToolContext
 
 from ledger import Effect, NotAllowed, NotApplied, Outcome, Status, Tool
 from ledger.adapters.bridge import adopt, current_effect
-from ledger.adapters.bridge.calls import VERDICT_ERRORS, FrameworkCall
+from ledger.adapters.bridge.calls import VERDICT_ERRORS, FrameworkCall, provider_id
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
 from ledger.adapters.bridge.mcp_tools import note_server
+from ledger.adapters.bridge.senders import ContextGone
 from ledger.adapters.openai_agents import internals
-from ledger.adapters.openai_agents.mcp import server_of, unless_error
+from ledger.adapters.openai_agents.mcp import is_disconnected, server_of, unless_error
 from ledger.controls import ControlCall
 
 _WITHHELD = "[not logged here, because the tool has output guardrails]"
@@ -36,7 +37,7 @@ def is_nested(conversation: Conversation) -> bool:
 def logged(
     conversation: Conversation, tool: FunctionTool, context: RunContextWrapper[Any]
 ) -> FunctionTool:
-    """A copy of the tool that goes through the ledger. Deliveries run it with this `context`."""
+    """A copy of the tool that goes through the ledger. `context` is that of the current turn."""
     # By default the SDK turns an exception into text, which the ledger would take for success.
     raising = internals.make_raise(copy.copy(tool))
     schema = tool.params_json_schema
@@ -50,15 +51,21 @@ def logged(
                 raise _BadArguments(str(error)) from error
             raise
 
-    async def send(effect: Effect) -> Any:
+    async def send(turn: RunContextWrapper[Any], effect: Effect) -> Any:
+        if is_disconnected(tool):
+            raise ContextGone("The MCP server of its turn is no longer connected.")
         arguments = json.dumps(effect.args)
-        ctx = ToolContext(
-            context.context,
-            context.usage,
-            tool_name=tool.name,
-            tool_call_id=(effect.call_id or effect.id).split(":", 1)[-1],
-            tool_arguments=arguments,
-        )
+        id = provider_id(effect) or effect.id
+        if isinstance(turn, ToolContext):
+            ctx = copy.copy(turn)
+        else:
+            ctx = ToolContext(
+                turn.context,
+                turn.usage,
+                tool_name=tool.name,
+                tool_call_id=id,
+                tool_arguments=arguments,
+            )
         return keep(await invoke(ctx, arguments))
 
     def keep(result: Any) -> Any:
@@ -66,14 +73,17 @@ def logged(
         return _WITHHELD if tool.tool_output_guardrails and not declared.undoable else result
 
     name, run = tool.qualified_name, conversation.run.name
-    declared = adopt(conversation.ledger, name, schema, send=send, run=run)
+    declared = adopt(conversation.ledger, name, schema)
+    conversation.offer(declared, partial(send, context))
     note_server(declared, run, server := server_of(tool))
 
     async def on_invoke_tool(ctx: ToolContext[Any], arguments: str) -> Any:
         # An agent that paused for approval is invoked again under the same id, and must go on.
         id = None if is_agent or is_nested(conversation) else ctx.tool_call_id
         running = partial(invoke, ctx, arguments)
-        call = FrameworkCall(declared, arguments or None, running, schema=schema, keep=keep)
+        call = FrameworkCall(
+            declared, arguments or None, running, schema, keep, send=partial(send, ctx)
+        )
         answer = await conversation.call(call, id, server)
         error = answer.raised
         if isinstance(error, _BadArguments):

@@ -94,6 +94,7 @@ class _RunCapability(_Innermost):
             if self._has_replied and not self._rewound:
                 await self._history.save(result.all_messages())
                 self._conversation.saved()
+                await self._conversation.take_over_turn()
             return result
         except BaseException as raised:
             error = raised
@@ -146,6 +147,7 @@ class _RunCapability(_Innermost):
             if reply is not self._reply:
                 await self._history.save(ctx.messages)
                 self._reply, self._has_replied = reply, True
+            await self._conversation.take_over_turn()
 
     async def process_history(
         self, ctx: RunContext[Any], messages: list[ModelMessage]
@@ -156,6 +158,7 @@ class _RunCapability(_Innermost):
             messages = self._history.without_old_notices(messages)
             await self._history.save(messages)
             self._conversation.saved()
+        await self._conversation.take_over_turn()
         if isinstance(messages[-1], ModelResponse) and messages[-1].state == "suspended":
             return messages  # The provider is still in the middle of that turn.
         return await self._history.with_notice(messages)

@@ -24,6 +24,7 @@ from ledger.adapters.bridge import adopt
 from ledger.adapters.bridge.calls import VERDICT_ERRORS, CallResult, FrameworkCall, provider_id
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
 from ledger.adapters.bridge.mcp_tools import note_server
+from ledger.adapters.bridge.senders import ContextGone
 from ledger.adapters.pydantic_ai.internals import original_of
 from ledger.adapters.upstream.destination import server_at
 from ledger.controls import Args
@@ -72,9 +73,9 @@ class LedgerToolset(WrapperToolset[Any]):
         ledger, run = self.conversation.ledger, self.conversation.run.name
         for name, tool in tools.items():
             if self._is_the_agents(name, tool):
-                send = partial(self._send, name, ctx, tool)
-                schema = tool.tool_def.parameters_json_schema
-                note_server(adopt(ledger, name, schema, send=send, run=run), run, _server_of(tool))
+                declared = adopt(ledger, name, tool.tool_def.parameters_json_schema)
+                self.conversation.offer(declared, partial(self._send, name, ctx, tool))
+                note_server(declared, run, _server_of(tool))
         await self.conversation.tools_are_ready()
         return tools
 
@@ -95,7 +96,8 @@ class LedgerToolset(WrapperToolset[Any]):
         if ctx.tool_call_approved:
             id += _APPROVED
         schema, pauses = tool.tool_def.parameters_json_schema, (ApprovalRequired,)
-        call = FrameworkCall(declared, args, invoke, schema, keep=_result, not_applied=pauses)
+        send = partial(self._send, name, ctx, tool)
+        call = FrameworkCall(declared, args, invoke, schema, _result, pauses, send)
         answer = await conversation.call(call, id, _server_of(tool))
         error = answer.raised
         if error is None or isinstance(error, VERDICT_ERRORS):
@@ -121,8 +123,9 @@ class LedgerToolset(WrapperToolset[Any]):
                 toolset = await toolset.for_run_step(ctx)
                 tool = (await toolset.get_tools(ctx))[name]
             except Exception as error:
-                message = f"The agent's toolsets do not give {name} now. {error!r}"
-                raise NotApplied(message, retry=True) from error
+                raise ContextGone(
+                    f"Its turn's toolsets do not give {name} now: {error!r}."
+                ) from error
             return await _deliver(toolset, name, ctx, tool, effect)
 
 

@@ -1,11 +1,12 @@
 """What the adapters share, with a plain function in the place of a framework's tool."""
 
 import asyncio
+from contextvars import ContextVar
 
 import pytest
 
 from ledger import InvalidTool, Ledger, NotAllowed, NotApplied, Settings, tool
-from ledger.adapters.bridge import adopt, current_effect, declare
+from ledger.adapters.bridge import adopt, current_effect, declare, senders
 from ledger.adapters.bridge.calls import FrameworkCall
 
 
@@ -88,19 +89,65 @@ def test_an_undo_gets_an_argument_that_was_left_to_its_default(ledger, run, call
     assert refunds == [("7", 100)]
 
 
-def test_a_staged_call_is_sent_by_its_own_runs_agent_or_waits_for_one(ledger, run, call):
+def test_each_staged_call_is_sent_in_its_own_context(ledger, run, call):
+    sent, tenant = [], ContextVar("tenant")
+    ledger.register(mail := declare("mail", outbox=True, send=raising(AssertionError)))
+    for name in ("ann", "bob"):
+        tenant.set(name)
+
+        def send(effect, closure=name):
+            sent.append(
+                (effect.args["to"], closure, tenant.get(), current_effect().id == effect.id)
+            )
+
+        call(mail, {"to": name}, raising(AssertionError("It was not staged.")), id=name, send=send)
+    tenant.set("staff")
+    run.commit()
+    assert sent == [("ann", "ann", "ann", True), ("bob", "bob", "bob", True)]
+    assert len(mail.senders) == 0
+
+
+def test_a_call_whose_context_is_gone_is_listed_and_borrows_none(ledger, run, call):
     sent = []
     ledger.register(mail := declare("mail", outbox=True))
-    adopt(ledger, "mail", send=raising(AssertionError), run="another")
-    answer = call(mail, {"to": "a"}, raising(AssertionError("It was not staged.")))
-    assert (answer.fresh, answer.is_error) == (False, False)
-    [waiting] = run.commit()
-    assert waiting.status == "queued"
-    assert "declare it with send=" in waiting.error
+    call(mail, {"to": "a"}, list)
+    call(mail, {"to": "b"}, list, id="2", send=sent.append)
+    run.commit()
+    waiting = ledger.effects(unresolved=True)[0]
+    assert (waiting.status, waiting.args) == ("queued", {"to": "a"})
+    assert "Declare the tool with send=" in waiting.error
+    assert {"to": "a"} not in [each.args for each in sent]
 
-    adopt(ledger, "mail", send=lambda effect: sent.append(effect.args), run=run.name)
-    run.recover()
-    assert sent == [{"to": "a"}]
+
+def test_a_refused_repeat_lends_its_context_to_nothing(ledger, run, call):
+    pay = adopt(ledger, "pay")
+    call(pay, {}, raising(TimeoutError()))
+    assert call(pay, {}, list, id="2", send=print).outcome.status == "refused"
+    assert len(pay.senders) == 0
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_declared_hook_sends_what_memory_has_dropped_or_closed(
+    ledger, run, call, monkeypatch, is_async
+):
+    sent = []
+
+    def send(to, effect):
+        sent.append(f"declared {to} {current_effect().id == effect.id}")
+
+    async def asend(to, effect):
+        send(to, effect)
+
+    def closed(effect):
+        raise senders.ContextGone("It is closed.")
+
+    monkeypatch.setattr(senders, "MAX_UNSENT", 2)
+    ledger.register(mail := declare("mail", outbox=True, send=asend if is_async else send))
+    for to in "abc":
+        own = closed if to == "b" else lambda effect: sent.append("own")
+        call(mail, {"to": to}, list, id=to, send=own)
+    run.commit()
+    assert sent == ["declared a True", "declared b True", "own"]
 
 
 def test_a_worker_sends_with_the_declared_hook(ledger, run, call):

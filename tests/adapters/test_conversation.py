@@ -180,7 +180,7 @@ def test_nothing_is_sent_until_the_commit_and_the_agent_is_then_let_go(agent, sh
     assert shop.saw == []
     agent.commit()
     assert sorted(shop.saw) == ["mail a", "mail b"]
-    assert agent.ledger.tools["send_mail"]._senders == {}
+    assert len(agent.ledger.tools["send_mail"].senders) == 0
 
 
 def test_the_model_can_be_given_the_commit_and_calls_it_on_its_own(agent, shop):
@@ -249,7 +249,7 @@ def test_a_cancelled_turn_is_told_and_not_repeated(agent, shop, prompt):
     assert "It may or may not have happened" in agent.last
 
 
-def test_a_keyed_doubt_is_sent_again_once_the_agent_is_back(agent):
+def test_a_keyed_doubt_is_sent_again_once_its_turn_resumes(agent):
     keys = []
 
     async def book() -> str:
@@ -261,9 +261,11 @@ def test_a_keyed_doubt_is_sent_again_once_the_agent_is_back(agent):
         raise TimeoutError
 
     agent.ledger.register(declared := declare("book", idempotent=True))
+    with pytest.raises(Outage):
+        agent.ask("Book.", [Outage()], [book])
     with agent.ledger.run("trip") as run:
         assert run.call(declared, handler=drop).status == "in_doubt"
-    agent.ask("Go on.", ["Booked."], [book])
+    agent.ask(None, ["Booked."], [book])
     assert len(keys) > 1
     assert len(set(keys)) == 1
     assert "book({}): applied" in agent.last

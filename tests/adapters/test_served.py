@@ -31,7 +31,7 @@ def opened(tmp_path):
 def test_what_is_staged_for_one_server_is_not_sent_to_another(opened, tmp_path):
     staging, production = (Site(tmp_path / each) for each in ("staging", "production"))
 
-    async def ask(site, script, *, commit):
+    async def ask(site, prompt, script, *, commit):
         site.folder.mkdir(exist_ok=True)
         parameters = {"command": sys.executable, "args": [*map(str, site.unreliable()[1:])]}
         server = MCPServerStdio(parameters, client_session_timeout_seconds=60)
@@ -39,12 +39,12 @@ def test_what_is_staged_for_one_server_is_not_sent_to_another(opened, tmp_path):
             fake = OpenAIAgents(ledger)
             async with server, LedgerSession(ledger, "trip") as session:
                 agent = session.wrap(fake.agent(script, mcp_servers=[server]))
-                await fake.drive(session, agent, "Book.")
+                await fake.drive(session, agent, prompt)
                 return statuses(await session.run.acommit()) if commit else None
 
-    asyncio.run(ask(staging, [("send_mail", MAIL), "Staged."], commit=False))
-    assert asyncio.run(ask(production, ["Done."], commit=True)) == ["queued"]
-    asyncio.run(ask(staging, ["Done."], commit=True))
+    asyncio.run(ask(staging, "Book.", [("send_mail", MAIL), "Staged."], commit=False))
+    assert asyncio.run(ask(production, None, ["Done."], commit=True)) == ["queued"]
+    asyncio.run(ask(staging, None, ["Done."], commit=True))
     assert (staging.saw("send_mail"), production.saw("send_mail")) == ([MAIL], [])
 
 
