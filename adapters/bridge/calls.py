@@ -89,11 +89,15 @@ class FrameworkCall:
     def __post_init__(self) -> None:
         if isinstance(self.tool, Declared):
             self.args = self.tool.with_defaults(self.args, self.schema or {})
-            self.not_applied += self.tool.not_applied
         # The log holds only JSON, so what the tool itself returned or raised is kept here.
         self._returned: list[Any] = []
         self._raised: Exception | None = None
         self._outcome: Outcome | None = None
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether it may be staged, or left for a person's approval."""
+        return self.tool.waits if isinstance(self.tool, Declared) else self.tool.outbox
 
     def make(self, run: Run, call_id: str | None) -> CallResult:
         def handler(effect: Effect) -> Any:

@@ -10,10 +10,25 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ledger import Effect, InvalidValue, Ledger, Run, RunClosed, StoreError, TypedEvent, UnknownRun
-from ledger.adapters.bridge import gaps
+import anyio
+
+from ledger import (
+    Effect,
+    EffectMovedOn,
+    InvalidValue,
+    Ledger,
+    Outcome,
+    Run,
+    RunClosed,
+    Status,
+    StoreError,
+    TypedEvent,
+    UnknownRun,
+)
+from ledger.adapters.bridge import gaps, waiting
 from ledger.adapters.bridge.calls import CallResult, FrameworkCall, call_id
-from ledger.adapters.bridge.declared import Declared, adopt, release
+from ledger.adapters.bridge.declared import Declared, adopt, current_effect, release
+from ledger.adapters.bridge.delegation import Delegation, delegating, delegations
 from ledger.adapters.bridge.mcp_tools import calling
 from ledger.adapters.bridge.options import Controls
 from ledger.adapters.bridge.senders import Send, Sender, may_be_sent
@@ -28,7 +43,10 @@ from ledger.controls import (
     labels_since,
     parse_call,
 )
-from ledger.log.lifecycle import NOT_MADE, ON_ITS_WAY
+from ledger.log.lifecycle import NEVER_QUEUED, NOT_MADE, ON_ITS_WAY
+
+CALLS_END_SECONDS = 60
+"""The longest wait for calls that the framework has left running when it ended their turn."""
 
 
 class AskedCall(NamedTuple):
@@ -60,21 +78,43 @@ class _Position(NamedTuple):
         return self._replace(task_is_new=True)
 
 
+def conversation_for(
+    ledger: Ledger, run: str | Run, controls: Controls, wait: float
+) -> tuple["Conversation", bool]:
+    """The conversation for an agent, and whether that is an outer agent's, whose tool runs it.
+
+    Such an agent would wait for ever for its turn. Its calls go into the outer agent's run.
+    """
+    name = run.name if isinstance(run, Run) else run
+    for outer in (each.conversation for each in delegations()):
+        if isinstance(outer, Conversation) and outer.ledger is ledger and outer.run.name == name:
+            if outer.is_open:
+                return outer, True
+            # A delivery delegates after its turn, and whoever is sending it holds the run.
+            run = f"{name}/{current_effect().id}"
+    return Conversation(ledger, run, controls, wait), False
+
+
 class Conversation:
     """What an adapter does with a run, whatever the format of the framework's messages.
 
-    Given a name, it opens and closes the run. A `Run` stays its owner's to close.
+    Given a name, it opens the run, after up to `wait` seconds in line, and closes it.
+    A `Run` stays its owner's to close.
     """
 
-    def __init__(self, ledger: Ledger, run: str | Run, controls: Controls) -> None:
+    def __init__(self, ledger: Ledger, run: str | Run, controls: Controls, wait: float) -> None:
         self.ledger, self.controls = ledger, controls
-        self.run = run if isinstance(run, Run) else ledger.arun(run)
+        self.run = run if isinstance(run, Run) else waiting.unopened_run(ledger, run, wait)
+        self._wait = wait
         self._owns_run = self.run is not run
         self.is_open = self._must_recover = False
         self.was_erased = False
         """Whether the run has erased events. This cannot change while the run is open."""
         self._erased_turns = 0
         self._unsaved: dict[str, Effect] = {}
+        self._calls: dict[asyncio.Future[None], tuple[FrameworkCall, asyncio.Task[Any] | None]] = {}
+        self.is_blocked = False
+        """A guardrail has blocked the turn, so no more calls are made until this is cleared."""
         self._offered: dict[Declared, Send] = {}
         self._taken_over: set[Declared] = set()
 
@@ -88,7 +128,9 @@ class Conversation:
                 self._must_recover = True
                 if effect.tool not in self.ledger.tools:
                     adopt(self.ledger, effect.tool)
-        await self.run
+        await (
+            waiting.open_in_turn(self.ledger, self.run, self._wait) if self._owns_run else self.run
+        )
         self.was_erased = bool(self.run.view.events(kinds=["erased"]))
         await self._count_erased_turns()
         self.is_open = True
@@ -109,7 +151,7 @@ class Conversation:
     def offer(self, tool: Declared, send: Send) -> None:
         """Note how the agent would now send a call of this tool, for `take_over_turn`."""
         if tool not in self._taken_over:
-            self._offered[tool] = send
+            self._offered[tool] = self._delegated(send)
 
     @property
     def has_offers(self) -> bool:
@@ -124,8 +166,7 @@ class Conversation:
         if not offered:
             return
         self._taken_over.update(offered)
-        prompts = self.run.view.events(kinds=[Prompted.__kind__])
-        start, is_due = prompts[-1].offset if prompts else 0, False
+        start, is_due = self._prompted_at(), False
         if not self.run.view.events(start, kinds=["called"]):
             return
         for effect in await self.run.aeffects():
@@ -142,6 +183,18 @@ class Conversation:
         if self._must_recover:
             self._must_recover = False
             await self.run.arecover()
+
+    async def aclose(self, error: BaseException | None) -> None:
+        """Close, once the calls that are still running have ended. A disconnect cannot stop it."""
+        for _, task in list(self._calls.values()):
+            # A write that has been entered gets `finish_seconds` before this reaches it.
+            if task and task.get_loop() is asyncio.get_running_loop() and not task.cancelling():
+                task.cancel()
+        with anyio.CancelScope(shield=True):
+            try:
+                await self.calls_ended()
+            finally:
+                await asyncio.shield(asyncio.to_thread(self.close, error))
 
     def close(self, error: BaseException | None) -> None:
         effects: list[Effect] = []
@@ -161,6 +214,11 @@ class Conversation:
         position = self.run.fold((Prompted, CallsAsked), _Position.after, _Position())
         # An erased turn still counts. Otherwise later calls would take the ids of earlier ones.
         return position._replace(turn=position.turn + self._erased_turns)
+
+    def _prompted_at(self) -> int:
+        """The offset of the user's latest message, on whichever branch."""
+        prompts = self.run.view.events(kinds=[str(Prompted.__kind__)])
+        return prompts[-1].offset if prompts else 0
 
     async def prompted(self) -> None:
         """Call this before logging a user's message."""
@@ -186,13 +244,71 @@ class Conversation:
         `mcp` is the destination of the MCP server that it goes to, if any.
         """
         await self.open()
+        if self.is_blocked:
+            return CallResult(Outcome(Status.REFUSED, error="A guardrail has blocked this turn."))
         turn = self._position().turn
-        with calling(call.tool, mcp):
-            answer = await call.amake(self.run, None if id is None else call_id(turn, id))
+        ended = asyncio.get_running_loop().create_future()
+        self._calls[ended] = call, asyncio.current_task()
+        call.send = call.send and self._delegated(call.send)
+        try:
+            with calling(call.tool, mcp), delegating(self):
+                answer = await call.amake(self.run, None if id is None else call_id(turn, id))
+        finally:
+            del self._calls[ended]
+            ended.set_result(None)
         outcome = answer.outcome
+        for each in delegations():
+            each.outcomes.append(outcome)
         if id is not None and outcome.effect and outcome.status not in NOT_MADE:
             self._unsaved[id] = outcome.effect
         return answer
+
+    def _delegated(self, send: Send) -> Send:
+        async def inside(effect: Effect) -> Any:
+            with delegating(self):
+                return await send(effect)
+
+        return inside
+
+    @property
+    def delegation(self) -> Delegation | None:
+        """The innermost of this conversation's delegations that the current code is inside."""
+        return next((each for each in delegations() if each.conversation is self), None)
+
+    async def calls_ended(self, *, only_staging: bool = False) -> None:
+        """Wait for calls that outlive their turn, as one does whose parallel sibling has raised."""
+        loop = asyncio.get_running_loop()
+        if running := [
+            ended
+            for ended, (call, _) in self._calls.copy().items()
+            if ended.get_loop() is loop and (call.may_wait or not only_staging)
+        ]:
+            await asyncio.wait(running, timeout=CALLS_END_SECONDS)
+
+    async def block(self, reason: str, *, since: int = 0) -> None:
+        """Discard what this turn has left to be sent, or a subagent of it, if that is the caller.
+
+        The turn began with the user's latest message, or at the offset `since` if that is later.
+        """
+        if inner := self.delegation:
+            effects = [e.effect for e in inner.outcomes if e.effect and e.status in NEVER_QUEUED]
+            ids = {each.id for each in effects}
+            await self._discard(lambda effect: effect.id in ids, reason)
+            return
+        self.is_blocked = True
+        await self.calls_ended(only_staging=True)
+        start = max(since, self._prompted_at())
+        await self._discard(lambda effect: effect.offset > start, reason)
+
+    async def _discard(self, is_chosen: Callable[[Effect], bool], reason: str) -> None:
+        def discard() -> None:
+            for effect in self.run.effects:
+                if effect.status in NEVER_QUEUED and is_chosen(effect):
+                    with suppress(EffectMovedOn):  # A person has just decided on it.
+                        self.ledger.discard(effect, evidence=reason, by="guardrail")
+
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(asyncio.to_thread(discard))
 
     def saved(self, ids: Iterable[str] | None = None) -> None:
         """Record that the results of these calls, or of all calls, are in the logged history."""

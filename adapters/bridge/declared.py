@@ -8,13 +8,13 @@ check and undo with it alone.
 import difflib
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self
 
-from ledger import BadArguments, Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Tool
+from ledger import BadArguments, Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Snapshot, Tool
 from ledger.adapters.bridge.senders import ContextGone, Sender, Senders, may_be_sent, run_off_loop
 from ledger.controls import Args
 from ledger.flow import is_async
@@ -24,6 +24,8 @@ logger = logging.getLogger("ledger")
 Errors = tuple[type[Exception], ...]
 Hook = Callable[..., Any]
 
+OBSERVED = "observed:"
+"""Begins the name of a tool that the model's provider calls by itself."""
 
 _CURRENT = ContextVar[Effect]("ledger_current_effect")
 
@@ -39,7 +41,7 @@ def current_effect() -> Effect:
 
 
 @contextmanager
-def entered(effect: Effect, not_applied: Errors) -> Iterator[None]:
+def entered(effect: Effect, not_applied: Errors = ()) -> Iterator[None]:
     """Surrounds a framework's tool. It sets `current_effect`, and maps errors to `NotApplied`."""
     token = _CURRENT.set(effect)
     try:
@@ -55,7 +57,6 @@ def entered(effect: Effect, not_applied: Errors) -> Iterator[None]:
 class Declared(Tool):
     """The ledger's side of a tool whose code is a framework's. Make one with `declare`."""
 
-    not_applied: Errors
     waits: bool
     """Whether a call may be sent later, from its logged arguments."""
     adopted = False
@@ -64,7 +65,7 @@ class Declared(Tool):
 
     def replace(self, *, name: str | None = None, **options: Any) -> Self:
         copy = super().replace(name=name, **options)
-        copy.not_applied, copy.senders = self.not_applied, self.senders
+        copy.senders = self.senders
         copy.waits = self.waits or copy.outbox or bool(options.get("approval"))
         return copy
 
@@ -86,7 +87,7 @@ class Declared(Tool):
                     f"The turn that called {self.name} is not in this process's memory, and "
                     "another turn's tool could act for someone else."
                 )
-            with entered(effect, self.not_applied):
+            with entered(effect):
                 return declared()
         return self._deliver_by(sender, effect, declared)
 
@@ -94,11 +95,11 @@ class Declared(Tool):
         self, sender: Sender, effect: Effect, declared: Callable[[], Any] | None
     ) -> Any:
         try:
-            result = await sender.run(effect, entered(effect, self.not_applied))
+            result = await sender.run(effect, entered(effect))
         except ContextGone:
             if declared is None:
                 raise
-            with entered(effect, self.not_applied):
+            with entered(effect):
                 result = await run_off_loop(declared)
         self.senders.drop(effect)
         return result
@@ -111,14 +112,16 @@ def _delivering(tool: Callable[[], Declared], send: Hook | None) -> Hook:
         return tool()._deliver(_effect, send and partial(send, **given))
 
     async def adeliver(*, _effect: Effect, **given: Any) -> Any:
-        with entered(_effect, tool().not_applied):
+        with entered(_effect):
             return await deliver(_effect=_effect, **given)
 
     # A plain `send` stays in its caller's thread, to which its deps may be bound.
-    function: Any = adeliver if send is None or is_async(send) else deliver
+    function: Hook = adeliver if send is None or is_async(send) else deliver
     theirs = inspect.signature(send).parameters.values() if send else ()
     ours = inspect.signature(deliver).parameters["_effect"]
-    function.__signature__ = inspect.Signature(sorted([*theirs, ours], key=lambda e: e.kind))
+    vars(function)["__signature__"] = inspect.Signature(
+        sorted([*theirs, ours], key=lambda e: e.kind)
+    )
     return function
 
 
@@ -131,7 +134,6 @@ def declare(
     check_undo: Hook | None = None,
     prepare: Hook | None = None,
     send: Hook | None = None,
-    not_applied: type[Exception] | Sequence[type[Exception]] = (),
     **options: Any,
 ) -> Declared:
     """Say what the framework's tool of this name does. Give the result to `Ledger(tools=...)`.
@@ -141,30 +143,43 @@ def declare(
             tool's arguments it names, as JSON data, and `effect`.
         send: A hook that does the tool's work once the turn that called it is gone, as it is in
             a worker or after a restart.
-        not_applied: Exceptions that the tool raises only when it has done nothing.
-        options: Those of `@tool`, such as `read_only`, `outbox`, `target` and `approval`.
+        options: Those of `@tool`, such as `read_only`, `outbox`, `not_applied` and `snapshot`.
     """
     if not isinstance(name, str):
         raise InvalidTool(f"declare() takes the name that the model calls a tool by, not {name!r}.")
-    errors = tuple(not_applied) if isinstance(not_applied, list | tuple) else (not_applied,)
-    kinds = tuple(e for e in errors if isinstance(e, type) and issubclass(e, Exception))
-    if kinds != errors:
-        raise InvalidTool(f"not_applied= of {name} takes exception classes, not {not_applied!r}.")
+    if name.startswith(OBSERVED):
+        options = _for_observed(name, options | {"prepare": prepare, "send": send})
     hooks = {"prepare": prepare, "check": check, "undo": undo, "check_undo": check_undo}
 
     # The real schema comes with the agent. Until then, the tool has the arguments that are used.
     users = [*hooks.values(), send, options.get("target"), options.get("approval")]
-    schema = {"type": "object", "properties": {n: {} for each in users for n in _used_by(each)}}
+    used = [name for each in users for name in _used_by(each)]
+    if isinstance(snapshot := options.get("snapshot"), Snapshot):
+        given_a_value = (
+            name for each in (snapshot.write, snapshot.shows) for name in _used_by(each)
+        )
+        used += [*_used_by(snapshot.read), *(name for name in given_a_value if name != "value")]
+    schema = {"type": "object", "properties": {name: {} for name in used}}
 
     if send is not None:
         Tool.from_schema(name, schema, send)  # This checks it as any hook is checked.
     made: Declared = Declared.from_schema(name, schema, _delivering(lambda: made, send), **options)
-    made.not_applied, made.senders = kinds, Senders()
+    made.senders = Senders()
     made.waits = made.outbox or bool(options.get("approval"))
     for role, hook in hooks.items():
         if hook is not None:
             getattr(made, role)(hook)
     return made
+
+
+def _for_observed(name: str, options: dict[str, Any]) -> dict[str, Any]:
+    for each in ("outbox", "approval", "once", "idempotent", "snapshot", "prepare", "send"):
+        if options.pop(each, None):
+            raise InvalidTool(
+                f"The provider calls {name} before Ledger hears of it, so {each}= cannot work. "
+                "Drop it, or connect the agent to that server itself."
+            )
+    return options | {"repeatable": True}  # To refuse it would only keep it out of the audit.
 
 
 def _used_by(user: object) -> list[str]:

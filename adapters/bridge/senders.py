@@ -78,7 +78,8 @@ class Senders:
         """Keep it if the effect may yet be sent, unless the effect has one already."""
         key = effect.run, effect.id
         with self._lock:
-            sender = self._unsent.pop(key, None) or self._unsettled.pop(key, None) or sender
+            earlier = self._unsent.pop(key, None) or self._unsettled.pop(key, None)
+            sender = sender if earlier is None else earlier
             if effect.status.is_unsent:
                 self._unsent[key] = sender
             elif may_be_sent(effect):

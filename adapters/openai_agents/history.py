@@ -6,7 +6,6 @@ output would otherwise leave an effect that the ledger takes for told, and the m
 
 import asyncio
 import json
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -18,7 +17,9 @@ from ledger import InvalidValue
 from ledger.adapters.bridge.calls import provider_id
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
 from ledger.adapters.bridge.gaps import GAP, reminder
-from ledger.messages import is_notice, is_restated_notice, is_tool_output, user_text
+from ledger.adapters.bridge.observed import ObservedCall, log_observed
+from ledger.adapters.bridge.text import mended
+from ledger.messages import is_notice, is_restated_notice, is_tool_output, parts_of, user_text
 
 Item = Any
 
@@ -55,7 +56,7 @@ class SessionHistory:
 
     async def _append(self, items: Sequence[Item]) -> None:
         if items:
-            data = to_jsonable_python(items)
+            data = to_jsonable_python(mended(list(items), "surrogatepass"))
             await self._run.aappend(data if len(data) > 1 else data[0])
             self._ever_logged.update(map(_identity, data))
 
@@ -67,9 +68,61 @@ class SessionHistory:
 
     async def replied(self, items: list[Item]) -> None:
         self._reply = items
-        calls = (each for each in items if "call_id" in each and not is_tool_output(each))
-        asked = [AskedCall(e["call_id"] or "", _tool_of(e), e.get("arguments")) for e in calls]
-        await self._conversation.replied(asked)
+        await self._conversation.take_over_turn()
+        await self._conversation.replied(self._asked())
+
+    def _asked(self) -> list[AskedCall]:
+        calls = (each for each in self._reply if "call_id" in each and not is_tool_output(each))
+        return [AskedCall(e["call_id"] or "", _tool_of(e), e.get("arguments")) for e in calls]
+
+    def asked_for(self, tool: str) -> AskedCall:
+        """The latest reply's first call of a tool."""
+        return next(
+            (each for each in self._asked() if each.tool == tool), AskedCall("", tool, None)
+        )
+
+    async def observe(self, items: list[Item]) -> None:
+        """Log the calls of hosted MCP servers that a reply shows."""
+        for item in items:
+            if item.get("type") == "mcp_call":
+                is_done = item.get("status") in (None, "completed")
+                error = item.get("error") or (None if is_done else f"It is {item['status']}.")
+                call = ObservedCall(
+                    item["server_label"],
+                    item["name"],
+                    item.get("arguments"),
+                    item.get("output"),
+                    error and str(error),
+                )
+                await log_observed(self._conversation.ledger, self._run, call, None)
+
+    def answered_at(self) -> int:
+        """The offset of the branch's last final answer. The runner saves no blocked one."""
+        for offset, message in reversed(self._run.view.context()):
+            items = [each for each in _flatten([message]) if isinstance(each, dict)]
+            if items and items[-1].get("role") == "assistant":
+                return int(offset)
+        return 0
+
+    def without_echo(self, history: list[Item], given: list[Item]) -> list[Item]:
+        """The runner's input, for a caller that may have sent the conversation back with its own.
+
+        A client keeps only what it shows, so the log stays the history. Only what follows the
+        client's last reply is new.
+        """
+        end = max((n for n, each in enumerate(given, 1) if _is_the_models(each)), default=0)
+        echoed, logged = _prompts(given[:end]), _prompts(history)
+        if not echoed or not {echoed[-1], self._run.redact(echoed[-1])} & set(logged):
+            return history + given
+        answered = {each["call_id"] for each in history if is_tool_output(each)}
+        new = [e for e in given[end:] if not (is_tool_output(e) and e["call_id"] in answered)]
+        new = [each for each in new if not _is_notice(each)]
+        # After a disconnect, the client sends again a message that is logged and still unanswered.
+        last = max((n for n, e in enumerate(history, 1) if e.get("role") == "assistant"), default=0)
+        for pending in _prompts(history[last:])[::-1][: max(len(logged) - len(echoed), 0)][::-1]:
+            if self._run.redact(_prompts(new[:1])) == [pending]:
+                new.pop(0)
+        return history + new
 
     async def steer(self, call: AskedCall) -> str:
         # The runner adds a turn once it is over. By then, a backtrack has left this one behind.
@@ -85,8 +138,10 @@ class SessionHistory:
         filters, limits and callbacks may have changed. So this edits that list and does not
         replace it. It needs only the log, so it holds for a `RunState` in another process too.
         """
+        await self._conversation.calls_ended()
         await asyncio.to_thread(self._conversation.give_up_on_results)
-        if self._conversation.has_offers and not _has_new_prompt(given, await self.read()):
+        # A user's message may be yet to be logged. If so, or in doubt, this waits for the reply.
+        if self._conversation.has_offers and _prompts(given) == _prompts(await self.read()):
             await self._conversation.take_over_turn()
         branch, known = await self.read(notify=True), self._ever_logged
 
@@ -115,13 +170,14 @@ class SessionHistory:
         return aligned
 
 
-def _has_new_prompt(given: Sequence[Item], branch: Sequence[Item]) -> bool:
-    """Whether the input may have a user's message that is yet to be logged."""
+def _is_the_models(item: Item) -> bool:
+    return item.get("role") == "assistant" or ("call_id" in item and not is_tool_output(item))
 
-    def prompts(items: Sequence[Item]) -> Counter[str]:
-        return Counter(_identity(e) for e in items if e.get("role") == "user" and not _is_notice(e))
 
-    return bool(prompts(given) - prompts(branch))
+def _prompts(items: Sequence[Item]) -> list[str]:
+    """The text of each message of the user's, whether it is given whole or in blocks."""
+    said = (each for each in items if each.get("role") == "user" and not _is_notice(each))
+    return ["\n".join(str(part.content) for part in parts_of(each)) for each in said]
 
 
 def without_old_notices(items: Sequence[Item]) -> list[Item]:

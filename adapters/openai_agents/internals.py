@@ -61,6 +61,11 @@ async def error_text(
     )
 
 
+def mark_as_not_output(ctx: RunContextWrapper[Any]) -> None:
+    """The answer to this call is the ledger's text, which need not fit the tool's output type."""
+    vars(ctx)["_function_tool_default_failure_handled"] = True
+
+
 def is_bad_arguments(error: Exception, tool_name: str) -> bool:
     """Whether the SDK refused the arguments. Only the error's text says so."""
     return str(error).partition(":")[0] == f"Invalid JSON input for tool {tool_name}"

@@ -33,13 +33,18 @@ def forward_hooks(ours: object, theirs: object) -> None:
 
 
 class CheckingHooks(RunHooks[Any]):
-    """The user's hooks, after a check that each tool's agent is wrapped.
+    """The user's hooks, after a check that each tool's agent is wrapped, or a handoff's logging.
 
     A `RunState` brings its own agent, and its approved calls run before anything else is asked.
     """
 
-    def __init__(self, theirs: RunHooks[Any] | None, check: Callable[[Agent[Any]], None]) -> None:
-        self._theirs, self._check = theirs or RunHooks(), check
+    def __init__(
+        self,
+        theirs: RunHooks[Any] | None,
+        check: Callable[[Agent[Any]], None],
+        log_handoff: Callable[[Agent[Any], Agent[Any]], Awaitable[None]],
+    ) -> None:
+        self._theirs, self._check, self._log_handoff = theirs or RunHooks(), check, log_handoff
         forward_hooks(self, self._theirs)
 
     async def on_tool_start(
@@ -47,6 +52,12 @@ class CheckingHooks(RunHooks[Any]):
     ) -> None:
         self._check(agent)
         await self._theirs.on_tool_start(context, agent, tool)
+
+    async def on_handoff(
+        self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]
+    ) -> None:
+        await self._log_handoff(from_agent, to_agent)
+        await self._theirs.on_handoff(context, from_agent, to_agent)
 
 
 def filtering(

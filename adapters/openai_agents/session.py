@@ -1,8 +1,8 @@
 """The session: the SDK's interface to a run."""
 
-import asyncio
 import copy
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 from agents import (
@@ -15,13 +15,15 @@ from agents import (
 )
 
 from ledger import InvalidValue, Ledger, NotAllowed, Run, Tool
-from ledger.adapters.bridge.conversation import Conversation
+from ledger.adapters.bridge.conversation import conversation_for
 from ledger.adapters.bridge.options import (
     USUAL_CONTROLS,
     check_arguments,
     choose_controls,
     register_own,
 )
+from ledger.adapters.bridge.waiting import WAIT_SECONDS
+from ledger.adapters.openai_agents.guardrails import watched
 from ledger.adapters.openai_agents.history import SessionHistory, without_old_notices
 from ledger.adapters.openai_agents.running import CheckingHooks, Items, RunnerOptions, filtering
 from ledger.adapters.openai_agents.tools import is_nested
@@ -30,6 +32,14 @@ from ledger.adapters.openai_agents.wrapping import AgentWrapper
 Context = TypeVar("Context")
 
 _USAGE = "Use Runner.run(session.wrap(agent), ..., **session.options())."
+
+
+@dataclass
+class _Progress:
+    """How far the runner has got. A session shares this with the copies that it gives runners."""
+
+    is_new_turn: bool = False
+    """It has started on new input, and the model has not yet replied."""
 
 
 class LedgerSession:
@@ -42,6 +52,7 @@ class LedgerSession:
     Args:
         run: A run's name, or an open `Run`, which then stays open when the session closes.
         controls: Which of "checkpoint", "backtrack" and "commit" the model is offered.
+        wait: Seconds to wait for another session on that run to close, before `RunBusy`.
 
     Attributes:
         run: The `Run`, to commit, backtrack or audit between runs of the agent.
@@ -54,14 +65,19 @@ class LedgerSession:
         *,
         controls: Iterable[str] = USUAL_CONTROLS,
         session_settings: SessionSettings | None = None,
+        wait: float = WAIT_SECONDS,
     ) -> None:
         check_arguments(ledger, run)
-        self._conversation = Conversation(ledger, run, choose_controls(controls))
+        chosen = choose_controls(controls)
+        self._conversation, self._is_inside = conversation_for(ledger, run, chosen, wait)
         self.run = self._conversation.run
         self.session_id, self.session_settings = self.run.name, session_settings
         self._history = SessionHistory(self._conversation)
-        self._wrapper = AgentWrapper(self._conversation, self._history, self._on_reply)
+        self._wrapper = AgentWrapper(
+            self._conversation, self._history, self._on_reply, self._on_block
+        )
         self._has_aligned = self._is_for_runner = False
+        self._progress = _Progress()
 
     # What the runner is given.
 
@@ -85,11 +101,36 @@ class LedgerSession:
         """
         session = copy.copy(self)
         session._is_for_runner = True
-        return {
-            "session": session,
-            "run_config": filtering(run_config, self._align),
-            "hooks": CheckingHooks(hooks, self._check_wrapped),
-        }
+        self._begin_run(is_new_turn=False)  # So it stays for a `RunState`, which goes on with one.
+        config = filtering(run_config, self._align)
+        config = replace(
+            config,
+            input_guardrails=watched(config.input_guardrails, self._on_block),
+            output_guardrails=watched(config.output_guardrails, self._on_block),
+        )
+        # Under a limit, any callback would stop the runner from mending the cut.
+        settings = (self.session_settings or SessionSettings()).resolve(config.session_settings)
+        if config.session_input_callback is None and settings.limit is None:
+            config.session_input_callback = self._history.without_echo
+        hooks = CheckingHooks(hooks, self._check_wrapped, self._log_handoff)
+        return {"session": session, "run_config": config, "hooks": hooks}
+
+    def _begin_run(self, *, is_new_turn: bool) -> None:
+        if not is_nested(self._conversation):
+            self._conversation.is_blocked, self._progress.is_new_turn = False, is_new_turn
+
+    async def _log_handoff(self, source: Agent[Any], target: Agent[Any]) -> None:
+        if not is_nested(self._conversation):
+            await self._wrapper.handoffs.log(source, target)
+
+    async def _on_block(self, guardrail: str) -> None:
+        conversation = self._conversation
+        # Until the model replies, a turn has staged nothing, and its message may not be logged.
+        if is_nested(conversation) or not self._progress.is_new_turn:
+            reason = f"The guardrail {guardrail!r} blocked its turn."
+            await conversation.block(reason, since=self._history.answered_at())
+        else:
+            conversation.is_blocked = True
 
     def _check_wrapped(self, agent: Agent[Any]) -> None:
         if not self._wrapper.made(agent):
@@ -107,12 +148,14 @@ class LedgerSession:
         return aligned
 
     async def _on_reply(self, response: ModelResponse) -> None:
-        if is_nested(self._conversation):
-            return
-        has_aligned, self._has_aligned = self._has_aligned, False
-        if not has_aligned:
-            raise NotAllowed(f"The conversation would not be logged. {_USAGE}")
-        await self._history.replied(response.to_input_items())
+        items = response.to_input_items()
+        if not is_nested(self._conversation):
+            has_aligned, self._has_aligned = self._has_aligned, False
+            if not has_aligned:
+                raise NotAllowed(f"The conversation would not be logged. {_USAGE}")
+            self._progress.is_new_turn = False
+            await self._history.replied(items)
+        await self._history.observe(items)
 
     # The `Session` protocol.
 
@@ -123,9 +166,17 @@ class LedgerSession:
                 f"With session= alone, the agent's calls would not be logged. {_USAGE}"
             )
 
+    def _is_for_subagent(self, wrapper: object) -> bool:
+        """The messages of an agent inside one of the run's tools are not the run's history."""
+        return wrapper is not None and is_nested(self._conversation)
+
     async def get_items(self, limit: int | None = None, *, wrapper: object = None) -> Items:
         """The branch's items with the notices so far, or the last `limit` of them."""
         self._check_caller(wrapper)
+        if self._is_for_subagent(wrapper):
+            return []
+        if wrapper is not None:  # A runner reads the session once, as it starts on new input.
+            self._begin_run(is_new_turn=True)
         items = await self._history.read()
         if limit is None and self.session_settings is not None:
             limit = self.session_settings.limit
@@ -133,12 +184,13 @@ class LedgerSession:
 
     async def add_items(self, items: Items, *, wrapper: object = None) -> None:
         self._check_caller(wrapper)
-        await self._history.add(items)
+        if not self._is_for_subagent(wrapper):
+            await self._history.add(items)
 
     async def pop_item(self, *, wrapper: object = None) -> TResponseInputItem | None:
         """Take the last item out of the model's sight. It undoes nothing, and stays in the log."""
         self._check_caller(wrapper)
-        items: Items = await self._history.read()
+        items: Items = [] if self._is_for_subagent(wrapper) else await self._history.read()
         if not items:
             return None
         await self.run.arewrite(without_old_notices(items[:-1]))
@@ -148,23 +200,26 @@ class LedgerSession:
         """Take every item out of the model's sight. It undoes nothing, and they stay in the log."""
         self._check_caller(wrapper)
         await self._conversation.open()
-        await self.run.arewrite([])
+        if not self._is_for_subagent(wrapper):
+            await self.run.arewrite([])
 
     # Closing.
 
     def close(self) -> None:
         """Stop being the run's writer. This does not commit the outbox."""
-        self._conversation.close(None)
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._conversation.close(error)
+        if not self._is_inside:
+            self._conversation.close(error)
 
     async def __aenter__(self) -> Self:
         await self._conversation.open()
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        await asyncio.to_thread(self._conversation.close, error)
+        if not self._is_inside:
+            await self._conversation.aclose(error)

@@ -1,21 +1,24 @@
 """Function tools, with each attempt logged before the tool runs."""
 
+import asyncio
 import copy
+import inspect
 import json
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, cast
 
-from agents import FunctionTool, ModelBehaviorError, RunContextWrapper
+from agents import FunctionTool, ModelBehaviorError, RunContextWrapper, ToolTimeoutError
 from agents.tool_context import ToolContext
 
-from ledger import Effect, NotAllowed, NotApplied, Outcome, Status, Tool
-from ledger.adapters.bridge import adopt, current_effect
+from ledger import Effect, NotApplied, Outcome, Status, Tool
+from ledger.adapters.bridge import adopt
 from ledger.adapters.bridge.calls import VERDICT_ERRORS, FrameworkCall, provider_id
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
 from ledger.adapters.bridge.mcp_tools import note_server
 from ledger.adapters.bridge.senders import ContextGone
 from ledger.adapters.openai_agents import internals
+from ledger.adapters.openai_agents.guardrails import OnBlock, watched
 from ledger.adapters.openai_agents.mcp import is_disconnected, server_of, unless_error
 from ledger.controls import ControlCall
 
@@ -28,14 +31,14 @@ class _BadArguments(NotApplied):
 
 def is_nested(conversation: Conversation) -> bool:
     """Whether this is an agent inside one of the run's tools, with a conversation of its own."""
-    try:
-        return current_effect().run == conversation.run.name
-    except NotAllowed:
-        return False
+    return conversation.delegation is not None
 
 
 def logged(
-    conversation: Conversation, tool: FunctionTool, context: RunContextWrapper[Any]
+    conversation: Conversation,
+    tool: FunctionTool,
+    context: RunContextWrapper[Any],
+    on_block: OnBlock,
 ) -> FunctionTool:
     """A copy of the tool that goes through the ledger. `context` is that of the current turn."""
     # By default the SDK turns an exception into text, which the ledger would take for success.
@@ -44,8 +47,15 @@ def logged(
     is_agent = internals.is_agent_as_tool(tool)
 
     async def invoke(ctx: ToolContext[Any], arguments: str) -> Any:
+        # Around the ledger's call, a timeout would be a cancellation, which lets a write finish.
+        limit = asyncio.timeout(tool.timeout_seconds)
         try:
-            return await unless_error(tool, raising.on_invoke_tool(ctx, arguments))
+            async with limit:
+                return await unless_error(tool, raising.on_invoke_tool(ctx, arguments))
+        except TimeoutError as error:
+            if limit.expired():
+                raise ToolTimeoutError(ctx.tool_name, tool.timeout_seconds or 0) from error
+            raise
         except ModelBehaviorError as error:
             if internals.is_bad_arguments(error, ctx.tool_name):
                 raise _BadArguments(str(error)) from error
@@ -88,22 +98,46 @@ def logged(
         error = answer.raised
         if isinstance(error, _BadArguments):
             error = cast(Exception, error.__cause__)
+        if answer.fresh:
+            return answer.value
         if error is None or isinstance(error, VERDICT_ERRORS):
-            return answer.value if answer.fresh else answer.text
-        text = await internals.error_text(tool, ctx, error)
+            internals.mark_as_not_output(ctx)
+            return answer.text
+        if isinstance(error, ToolTimeoutError) and error.tool_name == ctx.tool_name:
+            text = await _timeout_text(tool, ctx, error)
+        else:
+            text = await internals.error_text(tool, ctx, error)
         if text is None:
             raise error
         # The exception's own words are left to the tool's error function, which may hide them.
         status = answer.outcome.status
-        return text if status == Status.FAILED else f"{text}\n{Outcome(status)}"
+        if status == Status.FAILED:
+            return text
+        internals.mark_as_not_output(ctx)
+        return f"{text}\n{Outcome(status)}"
 
     wrapped = copy.copy(tool)
-    wrapped.on_invoke_tool = on_invoke_tool
+    wrapped.on_invoke_tool, wrapped.timeout_seconds = on_invoke_tool, None
+    wrapped.tool_input_guardrails = watched(tool.tool_input_guardrails, on_block)
+    wrapped.tool_output_guardrails = watched(tool.tool_output_guardrails, on_block)
     if callable(tool.needs_approval):
         # The SDK also asks a person if validation would change what the rule saw, but it can
         # tell that only of the original tool.
         wrapped.needs_approval = partial(internals.needs_approval, tool)
     return wrapped
+
+
+async def _timeout_text(
+    tool: FunctionTool, ctx: ToolContext[Any], error: ToolTimeoutError
+) -> str | None:
+    """What the tool's settings tell the model of a timeout, or None if it is to be raised."""
+    if tool.timeout_behavior == "raise_exception":
+        return None
+    if tool.timeout_error_function is None:
+        internals.mark_as_not_output(ctx)
+        return str(error)
+    text = tool.timeout_error_function(ctx, error)
+    return await text if inspect.isawaitable(text) else text
 
 
 def offered(conversation: Conversation, tool: Tool) -> FunctionTool:

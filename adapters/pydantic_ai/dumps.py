@@ -6,6 +6,9 @@ from operator import is_
 from typing import Any
 
 from pydantic_ai.messages import ModelMessage, ModelMessagesTypeAdapter
+from pydantic_core import PydanticSerializationError
+
+from ledger.adapters.bridge.text import mended
 
 _RECENT = 3
 """Hooks still work on the last messages, and may edit them at any depth."""
@@ -13,8 +16,11 @@ _RECENT = 3
 
 def dump(messages: Sequence[ModelMessage]) -> list[Any]:
     # What a tool's metadata holds is up to the tool, and must not stop the step being logged.
-    text = ModelMessagesTypeAdapter.dump_json(list(messages), fallback=repr)
-    dumped: list[Any] = json.loads(text)
+    adapter = ModelMessagesTypeAdapter
+    try:
+        dumped: list[Any] = json.loads(adapter.dump_json(list(messages), fallback=repr))
+    except PydanticSerializationError:  # Pydantic neither writes nor reads half a character.
+        dumped = mended(adapter.dump_python(list(messages), mode="json", fallback=repr), "replace")
     return dumped
 
 

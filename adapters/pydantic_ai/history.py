@@ -16,6 +16,7 @@ from pydantic_ai.messages import (
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
+    ModelRequestPart,
     ModelResponse,
     RetryPromptPart,
     ToolReturnPart,
@@ -27,6 +28,7 @@ from ledger import InvalidValue
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
 from ledger.adapters.bridge.gaps import ERASED_RESULT, GAP
 from ledger.adapters.pydantic_ai.dumps import DumpCache, dump
+from ledger.adapters.pydantic_ai.echoes import new_parts
 from ledger.messages import is_restated_notice
 
 
@@ -74,7 +76,7 @@ class MessageHistory:
             ) from error
 
     async def begin(self, given: Sequence[ModelMessage]) -> list[ModelMessage]:
-        """The history to start from. One that the caller gives must not hide what is logged."""
+        """The history to start from. One that the caller gives can only add to what is logged."""
         logged = await self.load()
         if not given:
             return logged
@@ -82,13 +84,19 @@ class MessageHistory:
         if theirs == ours:
             return logged
         if theirs[: len(ours)] != ours:
-            raise InvalidValue(
-                f"message_history lacks some of what run {self._run.name!r} has logged, so the "
-                "model would not know all that it has done. Leave it out, and the log supplies it."
-            )
+            return await self._with_new(logged, new_parts(logged, given, self._run.redact))
         await self._conversation.prompted()
         await self._log(given)
         return list(given)
+
+    async def _with_new(
+        self, logged: list[ModelMessage], parts: list[ModelRequestPart]
+    ) -> list[ModelMessage]:
+        messages = [*logged, ModelRequest(parts)] if parts else logged
+        if not any(isinstance(each, UserPromptPart) for each in parts):
+            return messages
+        await self._conversation.prompted()
+        return repair_messages(messages)
 
     def ready_for(
         self, messages: list[ModelMessage], results: DeferredToolResults

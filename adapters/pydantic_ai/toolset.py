@@ -14,20 +14,22 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_ai import RunContext
-from pydantic_ai.exceptions import ApprovalRequired, ModelRetry, ToolFailed
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
 from pydantic_ai.messages import ToolReturn
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_core import to_jsonable_python
 
-from ledger import Effect, NotApplied, Status, Tool
+from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Status, Tool
 from ledger.adapters.bridge import adopt
 from ledger.adapters.bridge.calls import VERDICT_ERRORS, CallResult, FrameworkCall, provider_id
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
+from ledger.adapters.bridge.delegation import delegations
 from ledger.adapters.bridge.mcp_tools import note_server
 from ledger.adapters.bridge.senders import ContextGone
 from ledger.adapters.pydantic_ai.internals import original_of
 from ledger.adapters.upstream.destination import server_at
 from ledger.controls import Args
+from ledger.log.lifecycle import MAY_STAND
 
 _APPROVED = " approved"
 """An approved call has an id of its own, since whoever approves may change its arguments."""
@@ -59,12 +61,14 @@ class LedgerToolset(WrapperToolset[Any]):
     own: Mapping[str, Tool]
     arguments: CallArguments
     before_call: Callable[[RunContext[Any]], Awaitable[None]]
-    steer: Callable[[AskedCall], Awaitable[str]]
+    is_running: Callable[[], bool]
+    steer: Callable[[AskedCall], Awaitable[str]] | None
+    """None for an agent inside another's tool, whose replies are not in the run."""
 
     def _is_the_agents(self, name: str, tool: ToolsetTool[Any]) -> bool:
         return not (
             name in self.own
-            or name in self.conversation.controls
+            or (self.steer and name in self.conversation.controls)
             or tool.tool_def.tool_kind in _FRAMEWORKS_OWN
         )
 
@@ -74,9 +78,11 @@ class LedgerToolset(WrapperToolset[Any]):
         for name, tool in tools.items():
             if self._is_the_agents(name, tool):
                 declared = adopt(ledger, name, tool.tool_def.parameters_json_schema)
-                self.conversation.offer(declared, partial(self._send, name, ctx, tool))
+                if self.steer:
+                    self.conversation.offer(declared, partial(self._send, name, ctx, tool))
                 note_server(declared, run, _server_of(tool))
-        await self.conversation.tools_are_ready()
+        if self.steer:
+            await self.conversation.tools_are_ready()
         return tools
 
     async def call_tool(
@@ -86,8 +92,9 @@ class LedgerToolset(WrapperToolset[Any]):
         id, conversation = ctx.tool_call_id or "", self.conversation
         invoke = partial(self.wrapped.call_tool, name, tool_args, ctx, tool)
         if name in self.own:
-            return _pass_on(await conversation.call(FrameworkCall(self.own[name], tool_args), id))
-        if name in conversation.controls:
+            own = FrameworkCall(self.own[name], tool_args)
+            return _pass_on(await conversation.call(own, self.steer and id))
+        if self.steer and name in conversation.controls:
             return await self.steer(AskedCall(id, name, tool_args))
         if not self._is_the_agents(name, tool):
             return await invoke()
@@ -97,13 +104,19 @@ class LedgerToolset(WrapperToolset[Any]):
             id += _APPROVED
         schema, pauses = tool.tool_def.parameters_json_schema, (ApprovalRequired,)
         send = partial(self._send, name, ctx, tool)
-        call = FrameworkCall(declared, args, invoke, schema, _result, pauses, send)
-        answer = await conversation.call(call, id, _server_of(tool))
+        call = FrameworkCall(
+            declared, args, partial(_judged, invoke, ctx), schema, _result, pauses, send
+        )
+        answer = await conversation.call(call, self.steer and id, _server_of(tool))
         error = answer.raised
+        if isinstance(error, _Paused):
+            raise error.__cause__ or error
+        if isinstance(error, _Unfinished) and isinstance(error.__cause__, Exception):
+            error = error.__cause__
         if error is None or isinstance(error, VERDICT_ERRORS):
             return _pass_on(answer)
         if isinstance(error, ModelRetry | ToolFailed) and answer.outcome.status != Status.FAILED:
-            # A timeout is a ModelRetry too. The model must hear that it may have worked.
+            # The model must hear that it may have worked.
             kind = ModelRetry if isinstance(error, ModelRetry) else ToolFailed
             raise kind(answer.text) from error
         await asyncio.to_thread(conversation.give_up_on_results, [id])
@@ -113,7 +126,7 @@ class LedgerToolset(WrapperToolset[Any]):
         self, name: str, ctx: RunContext[Any], tool: ToolsetTool[Any], effect: Effect
     ) -> Any:
         """Run a tool outside its call, as for a delivery from the outbox."""
-        if self.conversation.is_open:
+        if self.is_running():
             return await _deliver(self.wrapped, name, ctx, tool, effect)
         # The agent's run is over, and has closed its toolsets.
         async with AsyncExitStack() as stack:
@@ -127,6 +140,35 @@ class LedgerToolset(WrapperToolset[Any]):
                     f"Its turn's toolsets do not give {name} now: {error!r}."
                 ) from error
             return await _deliver(toolset, name, ctx, tool, effect)
+
+
+class _Paused(PartlyApplied):
+    """A subagent has acted, and then the tool has paused for approval."""
+
+
+class _Unfinished(InDoubt):
+    """The tool's work may go on, whatever `not_applied` says of the framework's exception."""
+
+
+async def _judged(invoke: Callable[[], Awaitable[Any]], ctx: RunContext[Any]) -> Any:
+    """Run a tool, and say what the framework's own exceptions prove."""
+    requests, calls = ctx.usage.requests, ctx.usage.tool_calls
+    try:
+        return await invoke()
+    except CallDeferred as deferred:
+        raise _Unfinished("It has deferred its result.") from deferred
+    except ModelRetry as retry:
+        if isinstance(retry.__context__, TimeoutError):
+            raise _Unfinished(retry.message) from retry
+        raise
+    except ApprovalRequired as pause:
+        outcomes = delegations()[0].outcomes
+        has_acted = any(each.effect and each.status in MAY_STAND for each in outcomes)
+        # Of a subagent that has no capability, only the usage that it shares is known.
+        has_called = ctx.usage.requests > requests and ctx.usage.tool_calls > calls
+        if has_acted or (has_called and not outcomes):
+            raise _Paused(reason="Its subagent acted, and then paused for approval.") from pause
+        raise
 
 
 def _server_of(tool: ToolsetTool[Any]) -> str | None:
@@ -158,7 +200,7 @@ async def _deliver(
         tool_call_approved=id.endswith(_APPROVED),
     )
     try:
-        return _result(await toolset.call_tool(name, args, ctx, tool))
+        return _result(await _judged(partial(toolset.call_tool, name, args, ctx, tool), ctx))
     except ApprovalRequired as error:
         raise NotApplied(
             "It asked for approval as it was being sent. Give the tool requires_approval=True, "

@@ -167,7 +167,7 @@ def test_mistakes_in_a_declaration_are_named(ledger):
         adopt(ledger, "own")
     with pytest.raises(InvalidTool, match="no option 'readonly'"):
         declare("pay", readonly=True)
-    with pytest.raises(InvalidTool, match="takes exception classes"):
+    with pytest.raises(InvalidTool, match="must be an exception type"):
         declare("pay", not_applied="KeyError")
     with pytest.raises(InvalidTool, match="takes the name"):
         declare(print)

@@ -57,7 +57,8 @@ def shop():
 @pytest.fixture
 def ledger(tmp_path, shop):
     tools = [declare("charge", undo=shop.refund), declare("send_mail", outbox=True)]
-    with Ledger(tmp_path / "agent.db", tools, settings=Settings(backoff_seconds=0)) as ledger:
+    settings = Settings(backoff_seconds=0, finish_seconds=0.01)
+    with Ledger(tmp_path / "agent.db", tools, settings=settings) as ledger:
         yield ledger
         assert ledger.verify().problems == []
 

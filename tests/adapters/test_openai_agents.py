@@ -154,12 +154,12 @@ def test_an_error_that_ends_the_run_is_told_in_the_next(run, fake):
 
 
 def test_a_timeout_is_a_doubt_and_the_model_hears_of_it(run, fake):
-    @function_tool(timeout=0.5)
+    @function_tool(timeout=0.01)
     async def charge(cents: int) -> str:
         await asyncio.Event().wait()
 
     run(fake.agent([PAY, "Unsure."], [charge]))
-    assert 'charge({"cents": 5}): in_doubt' in fake.last
+    assert fake.requests[-1][1].startswith("Tool 'charge' timed out after 0.01 seconds.\nin_doubt")
 
 
 def test_bad_arguments_are_no_doubt(run, fake, ledger, charge, saw):
@@ -239,11 +239,11 @@ def test_an_approval_rule_decides_as_it_does_without_the_ledger(run, fake, charg
 
 
 def test_a_handoff_filter_still_hides_and_handoffs_may_circle(run, fake, ledger, charge):
-    payer = fake.agent([("charge", {"cents": 6}), BACK, "No."], [charge], name="payer")
-    script = [PAY, ("transfer_to_payer", {})]
+    payer = fake.agent([("charge", {"cents": 6}), BACK], [charge], name="payer")
+    script = [PAY, ("transfer_to_payer", {}), "No."]
     booker = fake.agent(script, [charge], handoffs=[handoff(payer, input_filter=remove_all_tools)])
     payer.handoffs.append(booker)
-    assert run(booker).last_agent.name == "payer"
+    assert run(booker).last_agent.name == "booker"
     assert fake.requests[2:4] == [["Book."], ["Book.", "receipt"]]
     assert len(fake.requests[-1]) == 2
     assert [each.flagged for each in ledger.effects()] == [True, True]
@@ -415,7 +415,7 @@ def test_an_mcp_servers_tools_are_logged_and_an_error_result_is_a_doubt(ledger, 
     )
     ledger.register(declare("look", read_only=True))
     fake, good, bad = OpenAIAgents(ledger), {"cents": "2"}, {"cents": "0"}
-    script = [[("charge", good), ("charge", bad)], ("look", bad), ("send_mail", bad), "Unsure."]
+    script = [("send_mail", bad), [("charge", good), ("charge", bad)], ("look", bad), "Unsure."]
 
     async def main():
         bank = MCPServerStdio(
@@ -433,7 +433,7 @@ def test_an_mcp_servers_tools_are_logged_and_an_error_result_is_a_doubt(ledger, 
         ("charge", "2", "applied"),
         ("send_mail", "0", "in_doubt"),
     ]
-    _, paid, doubted, looked, _ = fake.requests[-1]
+    _, _, paid, doubted, looked = fake.requests[-1]
     assert "receipt-5" in paid
     assert doubted.startswith("in_doubt")
     assert "Error executing tool charge" in doubted

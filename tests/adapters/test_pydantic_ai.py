@@ -23,7 +23,7 @@ from pydantic_ai.capabilities import AbstractCapability, ProcessHistory
 from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.toolsets import FunctionToolset, WrapperToolset
 
-from ledger import InvalidValue, Ledger, Settings
+from ledger import Ledger, Settings
 from ledger.adapters.pydantic_ai import LedgerCapability, declare, dumps
 from tests.support.frameworks import PydanticAI
 
@@ -116,14 +116,14 @@ def test_the_conversation_id_names_the_run(make, ledger, fake):
     assert fake.requests == [["1"], ["2"], ["1", "3"]]
 
 
-def test_a_given_history_is_taken_in_unless_it_hides_what_is_logged(make, fake):
+def test_a_given_history_is_taken_in_and_hides_nothing_that_is_logged(make, fake):
     earlier = run(Agent(fake.model(["Hello."])), "Hi.").all_messages()
-    agent = make([PAY, "Paid.", "Yes."])
+    agent = make([PAY, "Paid.", "Yes.", "Bye."])
     latest = run(agent, "Pay.", message_history=earlier).all_messages()
-    with pytest.raises(InvalidValue, match="Leave it out, and the log supplies it"):
-        run(agent, "Pay.", message_history=earlier)
     run(agent, "Done?", message_history=latest)
     assert fake.requests[-1] == ["Hi.", "Pay.", "receipt", "Done?"]
+    run(agent, "Bye.", message_history=earlier)
+    assert fake.requests[-1] == ["Hi.", "Pay.", "receipt", "Done?", "Bye."]
 
 
 def test_a_history_processor_trims_and_a_backtrack_still_works(make, fake):

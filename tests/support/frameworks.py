@@ -102,7 +102,8 @@ class OpenAIAgents(Framework):
 
         def respond(request):
             def ids(ending):
-                return {i["call_id"] for i in request.input if i.get("type", "").endswith(ending)}
+                paired = (i for i in request.input if "call_id" in i)
+                return {i["call_id"] for i in paired if i.get("type", "").endswith(ending)}
 
             assert ids("_call") == ids("_call_output"), "A provider says 400."
             said = [i for i in request.input if i.get("role") == "user" or "output" in i]
