@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, cast
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
@@ -13,10 +14,11 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command
 
-from ledger import InDoubt, NotApplied, Outcome, Status
+from ledger import Effect, InDoubt, NotApplied, Outcome, Status
 from ledger.adapters.bridge import Declared, current_effect
 from ledger.adapters.bridge.calls import VERDICT_ERRORS, CallResult, FrameworkCall
-from ledger.adapters.langgraph import ids, tools
+from ledger.adapters.bridge.senders import Send
+from ledger.adapters.langgraph import ids, pauses, tools
 from ledger.adapters.langgraph.events import ToolReturned
 from ledger.adapters.langgraph.ids import CallId
 from ledger.adapters.langgraph.place import Place
@@ -26,14 +28,26 @@ from ledger.adapters.langgraph.values import ERASED, ValueBatch
 ToolReply = ToolMessage | Command[Any]
 
 
-class _ErrorListener(BaseCallbackHandler):
-    """Sees a tool's exception before `handle_tool_errors` makes text of it."""
+class _Listener(BaseCallbackHandler):
+    """Sees a tool's exception before `handle_tool_errors` makes text of it, and its subgraphs."""
 
     run_inline = True
 
     def __init__(self, call: str | None) -> None:
         self.call = call
         self.error: BaseException | None = None
+        self.finished: list[str] = []
+        """The nodes that have finished inside the tool, and may have acted."""
+        self._nodes: dict[UUID, str] = {}
+
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **details: Any) -> None:
+        is_node = any(tag.startswith("graph:step:") for tag in details.get("tags") or ())
+        if is_node and pauses.may_act(name := details.get("name") or ""):
+            self._nodes[run_id] = name
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
+        if (name := self._nodes.pop(run_id, None)) and name not in self.finished:
+            self.finished.append(name)
 
     def on_tool_error(self, error: BaseException, **details: Any) -> None:
         if details.get("tool_call_id") == self.call:
@@ -41,7 +55,7 @@ class _ErrorListener(BaseCallbackHandler):
 
 
 _LISTENER = ContextVar[BaseCallbackHandler | None]("ledger_langgraph_errors", default=None)
-register_configure_hook(_LISTENER, inheritable=False)
+register_configure_hook(_LISTENER, inheritable=True)
 
 
 def messages_of(state: Any) -> list[AnyMessage]:
@@ -97,30 +111,45 @@ class GraphCall:
         self.id = _made_before(place.thread, self._id, old) or str(self._id)
         self.reply: Any = None
         self._is_handled = False
+        self._paused_after: list[str] = []
 
-    def take_as_edited(self) -> None:
-        """Take a new id, because a person has edited the arguments that were logged under this."""
+    def take_next_id(self) -> None:
+        """This id is used up: by other arguments, which a person has edited, or by a pause."""
         if self.id == str(self._id):
             self._id = self._id._replace(edits=self._id.edits + 1)
         self.id = str(self._id)
 
-    def using(self, invoke: Callable[[], Any]) -> FrameworkCall:
-        """The call to make. An interrupt counts as not applied, as LangGraph reruns the tool."""
+    def go_on_from(self, paused: Effect) -> None:
+        """The rest of a call that was paused part way is a call of its own."""
+        self.run.hand_over(paused)
+        self.take_next_id()
+
+    def using(self, invoke: Callable[[], Any], send: Send) -> FrameworkCall:
+        """The call to make. A tool's own interrupt is not applied, as LangGraph reruns the tool."""
         ours = invoke if isinstance(self.tool, Declared) else None
         args, schema = self.call["args"], tools.schema_of(self._graph_tool)
-        return FrameworkCall(self.tool, args, ours, schema, not_applied=(GraphBubbleUp,))
+        return FrameworkCall(self.tool, args, ours, schema, not_applied=(GraphBubbleUp,), send=send)
+
+    def holding_the_turn(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.tool.read_only else self.place.thread.turns.writing()
 
     @contextmanager
     def entering(self) -> Iterator[None]:
         """Surrounds the framework's handler, whose reply goes in `reply`. Raises if that failed."""
         self.reply, self._is_handled = None, False
-        token = _LISTENER.set(listener := _ErrorListener(self.call["id"]))
+        token = _LISTENER.set(listener := _Listener(self.call["id"]))
         try:
             yield
         except ParentCommand as handoff:  # It has finished, and says where the graph goes next.
             self.reply = handoff
+        except GraphBubbleUp as pause:
+            self._paused_after = listener.finished
+            if listener.finished and pauses.can_split(self.tool):
+                self.reply = pause
+                raise pauses.verdict(listener.finished) from pause
+            raise
         except Exception as error:
-            if self._has_bad_arguments() and not isinstance(error, GraphBubbleUp):
+            if self._has_bad_arguments():
                 self.reply = error
                 raise NotApplied(f"Bad arguments. {error}") from error
             raise
@@ -133,7 +162,7 @@ class GraphCall:
             raise listener.error if isinstance(listener.error, Exception) else InDoubt(failure.text)
 
     def _has_bad_arguments(self) -> bool:
-        return tools.has_bad_arguments(self._graph_tool, self.call["args"])
+        return bool(tools.bad_arguments(self._graph_tool, self.call["args"]))
 
     def keep(self) -> Any:
         """Return the result for the log. A reply that this would not rebuild is logged first."""
@@ -162,7 +191,10 @@ class GraphCall:
                 thread.made[effect.id] = effect.call_id, effect.tool
         error = self.reply if answer.raised and isinstance(self.reply, Exception) else answer.raised
         if error and not (self._is_handled or isinstance(error, VERDICT_ERRORS)):
-            if effect and outcome.status != Status.FAILED:
+            if effect and self._paused_after:
+                if outcome.status == Status.FAILED:
+                    pauses.log_beside(thread.ledger, self.run, effect, self._paused_after)
+            elif effect and outcome.status != Status.FAILED:
                 # Whoever catches this will not tell the model that it may have happened.
                 self.run.hand_over(effect, lost=True)
             raise error

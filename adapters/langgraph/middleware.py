@@ -13,6 +13,7 @@ from langgraph.runtime import Runtime
 from ledger import CallMismatch, InvalidTool, InvalidValue, NotAllowed, Tool
 from ledger.adapters.bridge import Declared
 from ledger.adapters.bridge.options import USUAL_CONTROLS, choose_controls, name_clash
+from ledger.adapters.langgraph import deliveries, hosted, pauses
 from ledger.adapters.langgraph.calls import GraphCall, ToolReply, message_for, messages_of
 from ledger.adapters.langgraph.internals import leads_to_another_middleware
 from ledger.adapters.langgraph.offload import in_thread, on_callers_loop
@@ -33,8 +34,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
 
     Args:
         saver: The graph's checkpointer.
-        tools: Tools to add to the agent: a ledger's own, or LangChain's. The ledger can deliver
-            a staged call of these even in a process where the agent has not run.
+        tools: Tools to add to the agent: a ledger's own, or LangChain's.
         controls: Which of "checkpoint", "backtrack" and "commit" the model is offered.
     """
 
@@ -74,7 +74,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
             if each.name in self._controls:
                 raise name_clash(each.name)
             if thread.adopted.get(each.name) is not each:
-                adopt(thread.ledger, each, thread.name)
+                adopt(thread.ledger, each)
                 thread.adopted[each.name] = each
 
     # The model's turn.
@@ -94,7 +94,11 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         with self._saver._threads.using(thread_of(get_config())) as thread:
             self._adopt(thread, request.tools)
-            return handler(self._with_recap(request) if _is_trimmed(request) else request)
+            self._resume_at_model(thread, request)
+            response = handler(self._with_recap(request) if _is_trimmed(request) else request)
+            if found := hosted.calls_in(response.result):
+                self._log_hosted(request, found)
+            return response
 
     async def awrap_model_call(
         self,
@@ -103,9 +107,31 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         with self._saver._threads.using(thread_of(get_config())) as thread:
             self._adopt(thread, request.tools)
+            if thread.inherited:
+                await in_thread(self._resume_at_model, thread, request)
             if _is_trimmed(request):
                 request = await in_thread(self._with_recap, request)
-            return await handler(request)
+            response = await handler(request)
+            if found := hosted.calls_in(response.result):
+                await in_thread(self._log_hosted, request, found)
+            return response
+
+    def _log_hosted(self, request: ModelRequest[Any], found: list[hosted.Found]) -> None:
+        with enter_node(self._saver, get_config(), request.runtime.execution_info) as place:
+            pass  # The calls run the application's hooks, so the thread must not stay locked.
+        hosted.log(place, found)
+
+    def _resume_at_model(self, thread: Thread, request: ModelRequest[Any]) -> None:
+        if thread.inherited:
+            tools = [each for each in request.tools if isinstance(each, BaseTool)]
+            context = deliveries.context_of(request.runtime, get_config(), request.state, tools)
+            self._resume(thread, context)
+
+    def _resume(self, thread: Thread, context: deliveries.Context) -> None:
+        with enter_node(self._saver, context.config, context.execution_info) as place:
+            is_due, run = deliveries.resume(place, context), thread.run
+        if is_due:  # This runs the agent's tools, so the thread must not be locked.
+            on_callers_loop(run.recover, run.arecover, insist=False)
 
     def _with_recap(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         with enter_node(self._saver, get_config(), request.runtime.execution_info) as place:
@@ -129,13 +155,17 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                     call.reply = handler(request)
                 return call.keep()
 
-            while True:
-                try:
-                    answer = call.using(invoke).make(call.run, call.id)
-                except CallMismatch:
-                    call.take_as_edited()
-                else:
-                    return call.conclude(answer)
+            send = deliveries.sender(request.tool, request.runtime, is_async=False)
+            with call.holding_the_turn():
+                while True:
+                    try:
+                        answer = call.using(invoke, send).make(call.run, call.id)
+                    except CallMismatch:
+                        call.take_next_id()
+                    else:
+                        if not (paused := pauses.earlier_pause(answer)):
+                            return call.conclude(answer)
+                        call.go_on_from(paused)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolReply]]
@@ -152,19 +182,25 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                     call.reply = await handler(request)
                 return await in_thread(call.keep)
 
-            while True:
-                try:
-                    answer = await call.using(invoke).amake(call.run, call.id)
-                except CallMismatch:
-                    call.take_as_edited()
-                else:
-                    return await in_thread(call.conclude, answer)
+            send = deliveries.sender(request.tool, request.runtime, is_async=True)
+            with call.holding_the_turn():
+                while True:
+                    try:
+                        answer = await call.using(invoke, send).amake(call.run, call.id)
+                    except CallMismatch:
+                        call.take_next_id()
+                    else:
+                        if not (paused := pauses.earlier_pause(answer)):
+                            return await in_thread(call.conclude, answer)
+                        await in_thread(call.go_on_from, paused)
 
     def _begin(self, thread: Thread, request: ToolCallRequest) -> GraphCall | ToolMessage:
         """Get a call ready, or carry it out if it is a control."""
         runtime, tool, asked = request.runtime, request.tool, request.tool_call
         assert tool is not None
         self._adopt(thread, [*runtime.tools, tool])
+        if thread.inherited:
+            self._resume(thread, runtime)
         with enter_node(self._saver, runtime.config, runtime.execution_info) as place:
             steering = Steering(place, messages := messages_of(request.state))
             if "checkpoint" in self._controls:

@@ -55,6 +55,10 @@ def async_form(
     return run
 
 
+def caller_is_async() -> bool:
+    return _LOOP.get() is not None
+
+
 def on_callers_loop(
     method: Callable[P, T],
     twin: Callable[P, Coroutine[Any, Any, T]],
@@ -62,8 +66,13 @@ def on_callers_loop(
     *args: P.args,
     **kwargs: P.kwargs,
 ) -> T:
+    return wait_for(twin(*args, **kwargs)) if caller_is_async() else method(*args, **kwargs)
+
+
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run it on the caller's loop. A sync caller may be blocking its own, so it gets a new one."""
     if (loop := _LOOP.get()) is None:
-        return method(*args, **kwargs)
+        return _pool(os.getpid()).submit(copy_context().run, asyncio.run, work).result()
     context = copy_context()
     context.run(_LOOP.set, None)
-    return context.run(asyncio.run_coroutine_threadsafe, twin(*args, **kwargs), loop).result()
+    return context.run(asyncio.run_coroutine_threadsafe, work, loop).result()

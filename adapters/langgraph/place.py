@@ -58,14 +58,7 @@ def enter_node(
                 "This graph does not save to the LedgerSaver that its LedgerMiddleware was given. "
                 "Compile it with checkpointer=saver."
             )
-        if not thread.lock.wait_for(
-            lambda: all(thread.history.point(*each) for each in saved.items()),
-            _SAVE_TIMEOUT_SECONDS,
-        ):
-            raise NotAllowed(
-                f"The checkpoint of this step of thread {name!r} was not saved, so the step cannot "
-                "act. Look for an earlier error of the checkpointer's, and resume the thread."
-            )
+        _wait_until_saved(thread, saved)
         travel.finish(thread)
         root = thread.history.points[ROOT][saved[ROOT]]
         own = thread.history.by_id.get(info.checkpoint_id)
@@ -75,3 +68,18 @@ def enter_node(
         graph, _, task = info.checkpoint_ns.rpartition("|")
         node = task.partition(":")[0]
         yield Place(thread, own or root, own is not None, graph, node, saver.serde)
+
+
+def _wait_until_saved(thread: Thread, checkpoints: dict[str, str]) -> None:
+    def are_saved() -> bool:
+        missing = [ns for ns, id in checkpoints.items() if not thread.history.point(ns, id)]
+        for ns in missing:
+            if error := thread.unsaved.get(ns):
+                raise error
+        return not missing
+
+    if not thread.lock.wait_for(are_saved, _SAVE_TIMEOUT_SECONDS):
+        raise NotAllowed(
+            f"The checkpoint of this step of thread {thread.name!r} was not saved, so the step "
+            "cannot act. Look for an earlier error of the checkpointer's, and resume the thread."
+        )

@@ -1,7 +1,9 @@
 """`LedgerSaver`: LangGraph's checkpointer interface."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -18,14 +20,18 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from ledger import InvalidValue, Ledger, Run
+from ledger import InvalidValue, Ledger, Run, RunBusy
 from ledger.adapters.bridge.options import check_arguments
-from ledger.adapters.langgraph import saving, travel
+from ledger.adapters.langgraph import guardrails, saving, travel, turns
 from ledger.adapters.langgraph.events import Hidden, Wrote
 from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory, config_of
+from ledger.adapters.langgraph.internals import Invocation
 from ledger.adapters.langgraph.offload import async_form, in_thread
 from ledger.adapters.langgraph.threads import Thread, Threads
 from ledger.adapters.langgraph.values import ValueBatch
+
+_OPEN_SECONDS = 0.5
+"""How long one try at opening a run may last. A cancellation waits for it."""
 
 
 class LedgerSaver(BaseCheckpointSaver[int]):
@@ -35,7 +41,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
 
     Args:
         idle: Seconds without a write after which another process may have the thread.
-        wait: Seconds to wait for a thread that another process has.
+        wait: Seconds to wait for a thread that another invocation or process has.
     """
 
     def __init__(
@@ -87,9 +93,53 @@ class LedgerSaver(BaseCheckpointSaver[int]):
             travel.finish(thread)
             yield thread
 
+    @contextmanager
+    def _saving(self, config: RunnableConfig, *, in_turn: bool = True) -> Iterator[Thread]:
+        """Tell the nodes that are waiting for a checkpoint, if it will never come."""
+        with self._threads.using(name := thread_of(config)) as thread:
+            try:
+                with self._writing(name):
+                    yield thread
+            except Exception as error:
+                if in_turn:
+                    with thread.lock:
+                        thread.unsaved.setdefault(_ns_of(config), error)
+                        thread.lock.notify_all()
+                raise
+
+    # Beginning a turn.
+
+    def _begin(self, config: RunnableConfig) -> Generator[float | Callable[[], None], None, None]:
+        """If an invocation is beginning, get it the thread. Yields sleeps and blocking work."""
+        if _ns_of(config) != ROOT or not (invocation := Invocation.beginning()):
+            return
+        with self._threads.using(thread_of(config)) as thread:
+            if thread.turns.is_held_by(invocation):
+                return
+            invocation.watch()
+            deadline = time.monotonic() + thread.wait
+            yield from thread.turns.take(invocation, deadline)
+
+            def try_to_open() -> None:
+                with suppress(RunBusy):
+                    thread.open(min(max(deadline - time.monotonic(), 0), _OPEN_SECONDS))
+
+            while thread.turns.is_held_by(invocation):
+                if not thread.is_open:
+                    yield try_to_open
+                if thread.is_open:
+                    thread.unsaved.clear()
+                    return
+                if time.monotonic() >= deadline:
+                    break
+            raise turns.busy(thread.name, thread.wait)
+
     # Reading.
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        with closing(self._begin(config)) as steps:
+            for step in steps:
+                step() if callable(step) else time.sleep(step)
         name, where = thread_of(config), config["configurable"]
         ns, id = where.get("checkpoint_ns", ROOT), where.get("checkpoint_id")
         self._namespaces.add(name, ns)
@@ -167,7 +217,10 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         name, where = thread_of(config), config["configurable"]
         metadata = get_checkpoint_metadata(config, metadata)
         was_old = partial(self._read_when_old.take, name)
-        with self._writing(name) as thread:
+        with self._saving(config, in_turn=metadata.get("source") != "update") as thread:
+            parent = thread.history.by_id.get(where.get("checkpoint_id", ""))
+            if (guardrail := thread.blocked.pop(checkpoint["id"], None)) and parent:
+                guardrails.discard_turn(thread, parent, guardrail)
             saving.save(thread, where, checkpoint, metadata, new_versions, self.serde, was_old)
         return config_of(name, where.get("checkpoint_ns", ROOT), checkpoint["id"])
 
@@ -178,8 +231,14 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        with self._writing(thread_of(config)) as thread:
+        with self._saving(config) as thread:
             where, batch = config["configurable"], ValueBatch(thread.history.values, self.serde)
+            # Before the writes, so that no crash leaves a blocked turn with its effects staged.
+            if guardrail := guardrails.blocker(task_path, writes):
+                if point := thread.history.by_id.get(where["checkpoint_id"]):
+                    guardrails.discard_turn(thread, point, guardrail)
+                else:
+                    thread.blocked[where["checkpoint_id"]] = guardrail
             stored = [
                 (WRITES_IDX_MAP.get(channel, index), channel, batch.store(value))
                 for index, (channel, value) in enumerate(writes)
@@ -214,7 +273,8 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         ids = set(map(str, run_ids))
 
         def pick(history: ThreadHistory) -> Sequence[Point]:
-            return [each for each in history.visible() if each.saved.metadata.get("run_id") in ids]
+            runs = ((e, history.metadata(e, self.serde).get("run_id")) for e in history.visible())
+            return [point for point, run in runs if run and str(run) in ids]
 
         for name in self._threads.names() if ids else ():
             self._hide(name, pick)
@@ -241,7 +301,12 @@ class LedgerSaver(BaseCheckpointSaver[int]):
 
     # The same, for async graphs.
 
-    aget_tuple = async_form(get_tuple)
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        with closing(self._begin(config)) as steps:
+            for step in steps:
+                await (in_thread(step) if callable(step) else asyncio.sleep(step))
+        return await in_thread(self.get_tuple, config)
+
     aget_delta_channel_history = async_form(get_delta_channel_history)
     aput = async_form(put)
     aput_writes = async_form(put_writes)
@@ -261,6 +326,10 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         found = self.list(config, filter=filter, before=before, limit=limit)
         while checkpoint := await in_thread(lambda: next(found, None)):
             yield checkpoint
+
+
+def _ns_of(config: RunnableConfig) -> str:
+    return str(config.get("configurable", {}).get("checkpoint_ns", ROOT))
 
 
 def thread_of(config: RunnableConfig) -> str:

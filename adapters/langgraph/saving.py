@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
@@ -49,10 +50,7 @@ def save(
     batch = ValueBatch(history.values, serde)
     channels = _store_channels(batch, parent, checkpoint, changed)
     rest = {key: each for key, each in checkpoint.items() if key not in ("id", "channel_values")}
-    own = _as_json(metadata, "A checkpoint's metadata")
-    labels = {
-        key: own.pop(key) for key in list(own) if key not in CheckpointMetadata.__annotations__
-    }
+    own, labels = _split(metadata)
     saved = e.Saved(
         ns=ns,
         id=id,
@@ -126,6 +124,15 @@ def _store_channels(
         name: had[name] if name in same else batch.store(value, had.get(name))
         for name, value in checkpoint["channel_values"].items()
     }
+
+
+def _split(metadata: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """LangGraph's own metadata that is JSON data, and the rest, which the serialiser gets."""
+    own: dict[str, Any] = {}
+    for key in CheckpointMetadata.__annotations__:
+        with suppress(KeyError, InvalidValue):
+            own |= _as_json({key: metadata[key]}, key)
+    return own, {key: each for key, each in metadata.items() if key not in own}
 
 
 def _as_json(data: Mapping[str, Any], what: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Being the writer of each thread's run, for as long as a graph is at work on it.
 
-LangGraph never tells a checkpointer that an invocation is over. So a run is opened by the first
-write, and closed once it has been idle for a while. Reading opens nothing, and so sends nothing.
+A run is opened by an invocation or a write, and closed once it has been idle for a while, which
+spares a quick next turn from reading the log again. Reading opens nothing, and so sends nothing.
 """
 
 import logging
@@ -26,9 +26,11 @@ from ledger import (
     UnknownRun,
 )
 from ledger.adapters.bridge import release
+from ledger.adapters.bridge.senders import may_be_sent
 from ledger.adapters.langgraph.events import KINDS, decode
 from ledger.adapters.langgraph.history import ThreadHistory
 from ledger.adapters.langgraph.offload import on_callers_loop
+from ledger.adapters.langgraph.turns import Turns
 
 T = TypeVar("T")
 
@@ -52,6 +54,13 @@ class Thread:
         """By checkpoint: how many notices the next one will have heard."""
         self.made: dict[str, tuple[str | None, str]] = {}
         """By effect: its call id and its tool. This saves reading every effect at each step."""
+        self.inherited: list[Effect] = []
+        """What was still to be sent when the run was opened, until its turn resumes or ends."""
+        self.turns = Turns()
+        self.unsaved: dict[str, Exception] = {}
+        """By namespace: why a save of this turn failed. LangGraph saves nothing after it."""
+        self.blocked: dict[str, str] = {}
+        """By checkpoint that is still to be saved: the guardrail that blocked the turn there."""
         self._run: Run | None = None
 
     @property
@@ -60,14 +69,19 @@ class Thread:
 
     @property
     def run(self) -> Run:
+        return self.open(self.wait)
+
+    def open(self, wait: float) -> Run:
         with self.lock:
             if self._run is None:
-                run = self.ledger.arun(self.name, tags=TAGS, wait=self.wait)
+                run = self.ledger.arun(self.name, tags=TAGS, wait=wait)
                 on_callers_loop(run.__enter__, run.__aenter__)
                 try:
                     logged = map(decode, run.view.events(kinds=KINDS))
                     self.history = ThreadHistory().after_all(logged)
-                    self.made = {each.id: (each.call_id, each.tool) for each in run.effects}
+                    effects = run.effects
+                    self.made = {each.id: (each.call_id, each.tool) for each in effects}
+                    self.inherited = [e for e in effects if may_be_sent(e) and not e.abandoned]
                 except BaseException:
                     run.close()
                     raise
@@ -157,7 +171,9 @@ class Threads:
         """Close a thread, unless it is in use or was used in the last `idle` seconds."""
 
         def is_idle(thread: Thread) -> bool:
-            return not thread.users and time.monotonic() - thread.used_at >= idle
+            used_at = max(thread.used_at, thread.turns.ended_at)
+            is_used = thread.users or thread.turns.is_taken
+            return not is_used and time.monotonic() - used_at >= idle
 
         if (thread := self._threads.get(name)) and is_idle(thread):
             # It stays listed until it is closed, so a newcomer waits on its lock and reopens it.
@@ -165,7 +181,8 @@ class Threads:
                 if is_idle(thread):
                     thread.close()
                 with self._lock:
-                    if self._threads.get(name) is thread and not (thread.users or thread.is_open):
+                    is_used = thread.users or thread.is_open or thread.turns.is_taken
+                    if self._threads.get(name) is thread and not is_used:
                         del self._threads[name]
 
     def _sweep(self) -> None:

@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.types import Command
 from pydantic import ValidationError
 
-from ledger import Effect, InDoubt, Ledger, NotAllowed, NotApplied, Tool
+from ledger import Ledger, NotAllowed, Tool
 from ledger.adapters import bridge
 
 
@@ -40,45 +40,19 @@ def schema_of(tool: BaseTool) -> dict[str, Any]:
     return {"properties": tool.args, "additionalProperties": is_open}
 
 
-def adopt(ledger: Ledger, tool: BaseTool, run: str | None = None) -> None:
-    """Let the ledger send a call of this tool later, when no step of the graph is there for it."""
-
-    def call_of(effect: Effect) -> dict[str, Any]:
-        if errors := _errors(tool, effect.args):
-            names = ", ".join(sorted({str(each[0]) for each in errors if each}))
-            raise NotApplied(
-                f"{tool.name} cannot be called from its logged arguments ({names}). If it needs "
-                "the graph's state or runtime, declare it with send=."
-            )
-        return {"type": "tool_call", "name": tool.name, "args": effect.args, "id": effect.id}
-
-    def send(effect: Effect) -> Any:
-        return _delivered(tool.invoke(call_of(effect)))
-
-    async def asend(effect: Effect) -> Any:
-        return _delivered(await tool.ainvoke(call_of(effect)))
-
+def adopt(ledger: Ledger, tool: BaseTool) -> None:
     bridge.adopt(ledger, tool.name, schema_of(tool))
 
 
-def _delivered(reply: Any) -> Any:
-    if failure := error_in(reply):
-        raise InDoubt(failure.text)
-    return result_of(reply)
-
-
-def has_bad_arguments(tool: BaseTool, args: Mapping[str, Any]) -> bool:
-    """Whether the model's arguments are such that the tool's code cannot have been entered."""
-    return any(each and each[0] in tool.args for each in _errors(tool, args))
-
-
-def _errors(tool: BaseTool, args: Mapping[str, Any]) -> list[tuple[int | str, ...]]:
+def bad_arguments(tool: BaseTool, args: Mapping[str, Any]) -> str:
+    """What is wrong with the model's arguments, if the tool's code cannot be entered with them."""
     if validate := getattr(tool.args_schema, "model_validate", None):
         try:
             validate(args)
         except ValidationError as error:
-            return [e["loc"] for e in error.errors() if e["loc"] != ("tool_call_id",)]
-    return []
+            wrong = (each for each in error.errors() if each["loc"] and each["loc"][0] in tool.args)
+            return " ".join(f"{each['loc'][0]}: {each['msg']}." for each in wrong)
+    return ""
 
 
 def messages_in(reply: Any) -> list[ToolMessage]:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from cachetools import LRUCache
 
 from ledger import Effect, RunBusy
+from ledger.adapters.langgraph import pauses
 from ledger.adapters.langgraph.events import Rewinding, Rewound
 from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory
 from ledger.adapters.langgraph.ids import CallId
@@ -54,7 +55,8 @@ def plan(
     elif not any([was_read_when_old(root.saved.id), was_read_when_old(point.saved.id)]):
         raise RunBusy(
             f"Thread {thread.name!r} has moved on from checkpoint {root.saved.id} since this "
-            "invocation read it. Run one invocation at a time on a thread."
+            "invocation read it. Update a thread only between invocations, and do not go back to "
+            "a stream after invoking its thread again."
         )
     thread.run.backtrack(target, reason=REASON, dry_run=True)  # A barrier refuses before any write.
     at = {ROOT: root.saved.id, ns: point.saved.id}
@@ -71,6 +73,7 @@ def finish(thread: Thread) -> None:
     if run.head == due.left:
         keep = [e for e in _live(thread) if not _is_within(thread.history, e, due.within)]
         on_callers_loop(run.backtrack, run.abacktrack, due.target, reason=due.reason, keep=keep)
+    pauses.clear_flags(thread.ledger, run)
     for pending in (thread.answered, thread.told):
         for id in [id for id in pending if thread.history.by_id[id].is_within(due.within)]:
             del pending[id]

@@ -11,7 +11,7 @@ def shop():
 
 @pytest.fixture
 def ledger(tmp_path, shop):
-    settings = Settings(backoff_seconds=0)
+    settings = Settings(backoff_seconds=0, finish_seconds=1)
     with Ledger(tmp_path / "agent.db", shop.declarations, settings=settings) as ledger:
         yield ledger
         assert ledger.verify().problems == []

@@ -38,6 +38,10 @@ def calling(*calls):
     return AIMessage("", tool_calls=made)
 
 
+def saying(text):
+    return {"messages": [("user", text)]}
+
+
 def charging(order):
     return "charge", {"order": order}
 
@@ -97,9 +101,9 @@ class Shop:
 class App:
     """A user's program, which drives its graphs through the sync or the async interface."""
 
-    def __init__(self, ledger, shop, mode):
+    def __init__(self, ledger, shop, mode, **options):
         self.ledger, self.shop, self.mode = ledger, shop, mode
-        self.saver = LedgerSaver(ledger)
+        self.saver = LedgerSaver(ledger, **options)
 
     def agent(self, script, *tools, own=(), outer=(), saved=True, **options):
         middleware = [*outer, LedgerMiddleware(self.saver, tools=own, **options)]

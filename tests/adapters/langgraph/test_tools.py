@@ -316,18 +316,6 @@ def test_the_model_can_be_given_the_commit_and_a_ledgers_own_tools(app, shop):
     assert shop.mails == ["Bo", "Hi"]
 
 
-def test_a_staged_tool_that_needs_the_runtime_fails_with_the_fix(app, ledger):
-    def page(text: str, runtime: ToolRuntime) -> None:
-        """Page someone."""
-
-    ledger.register(declare("page", outbox=True))
-    app.invoke(app.agent(Script(("page", {"text": "Hi"}), "Done."), page))
-    app.commit()
-    [effect] = ledger.effects()
-    assert effect.status == "failed"
-    assert "declare it with send=" in effect.error
-
-
 def test_a_read_is_no_effect_and_is_read_afresh_after_time_travel(app, ledger):
     prices = iter(["5", "7"])
 
@@ -384,7 +372,6 @@ def test_mistakes_in_the_set_up_name_their_fix(ledger, shop):
 def test_a_new_process_delivers_an_approved_call_of_an_async_tool(tmp_path):
     paid = []
 
-    @tool
     async def pay(cents: int) -> str:
         """Pay out."""
         paid.append((cents, asyncio.get_running_loop()))
@@ -394,8 +381,9 @@ def test_a_new_process_delivers_an_approved_call_of_an_async_tool(tmp_path):
         async with core.Ledger(tmp_path / "a.db", [declare("pay", approval=True)]) as ledger:
             agent = App(ledger, Shop(), "async").agent(Script(("pay", {"cents": 5}), "Asked."), pay)
             await agent.ainvoke(ASK, THREAD)
-        async with core.Ledger(tmp_path / "a.db", [declare("pay", approval=True)]) as ledger:
-            LedgerMiddleware(saver := LedgerSaver(ledger), tools=[pay])
+        declared = declare("pay", approval=True, send=pay)
+        async with core.Ledger(tmp_path / "a.db", [declared]) as ledger:
+            saver = LedgerSaver(ledger)
             assert paid == []
             ledger.approve(ledger.effects()[0])
             async with saver.arun("trip") as run:
@@ -405,7 +393,8 @@ def test_a_new_process_delivers_an_approved_call_of_an_async_tool(tmp_path):
     asyncio.run(main())
 
 
-def test_a_cancelled_call_is_in_doubt_and_is_not_repeated(ledger, shop):
+@pytest.mark.slow
+def test_a_cancelled_call_that_never_ends_is_in_doubt_and_is_not_repeated(ledger, shop):
     async def main():
         entered = asyncio.Queue()
 

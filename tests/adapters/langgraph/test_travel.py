@@ -161,18 +161,20 @@ def test_a_new_turn_with_the_same_ids_is_a_new_call_and_no_backtrack(app, shop):
 
 def test_an_overtaken_invocation_fails_and_undoes_nothing(ledger, shop):
     app = App(ledger, shop, "sync")
-    second = app.agent(Script(charging("b"), "Done."))
-    slow = Script()
+    slow = Script(charging("b"))
+    agent = app.agent(slow)
 
     def overtaken(messages):
-        Context().run(app.invoke, second)
-        return AIMessage("Late.")
+        if slow.moves:
+            return reply(messages)
+        Context().run(agent.update_state, THREAD, {"messages": [AIMessage("Done.")]}, "model")
+        return calling(charging("c"))
 
-    slow.model.reply = overtaken
-    with pytest.raises(RunBusy, match="one invocation at a time"):
-        app.invoke(app.agent(slow), durability="sync")
+    reply, slow.model.reply = slow.model.reply, overtaken
+    with pytest.raises(RunBusy, match="only between invocations"):
+        app.invoke(agent, durability="sync")
     assert app.audit == [("charge", "applied")]
-    assert second.get_state(THREAD).values["messages"][-1].text == "Done."
+    assert agent.get_state(THREAD).values["messages"][-1].text == "Done."
 
 
 def test_async_undos_run_on_the_callers_loop_which_can_read_meanwhile(ledger, shop):
