@@ -5,6 +5,7 @@ the modules that they come from are not.
 """
 
 from ledger.engine.attempts.reconcile import Finding
+from ledger.engine.attention import Attention
 from ledger.engine.branches.backtrack import Report
 from ledger.engine.transaction import Transaction
 from ledger.engine.view import RunView
@@ -50,15 +51,16 @@ from ledger.log.targets import overlap
 from ledger.log.typed import TypedEvent
 from ledger.run import Run
 from ledger.settings import Settings
-from ledger.store.audit import RunInfo
 from ledger.store.maintenance.erase import Erasure
 from ledger.store.maintenance.purge import Purge
 from ledger.store.maintenance.verify import Verification
+from ledger.store.run_list import RunInfo
 from ledger.tool.arguments import BadArguments, ValidArguments
 from ledger.tool.declare import Tool, tool
 from ledger.tool.snapshot import Snapshot
 
 __all__ = [
+    "Attention",
     "BadArguments",
     "BehindBarrier",
     "BlobMissing",

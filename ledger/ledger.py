@@ -15,6 +15,7 @@ from ledger.engine import decisions
 from ledger.engine.attempts.failures import Failures
 from ledger.engine.attempts.reconcile import Finding, Reconciler
 from ledger.engine.attempts.worker import Worker
+from ledger.engine.attention import Attention
 from ledger.engine.branches.backtrack import Report, Route
 from ledger.engine.branches.preview import preview
 from ledger.engine.destinations import find_tool
@@ -34,8 +35,8 @@ from ledger.log.typed import TypedEvent
 from ledger.log.waiting import awaited
 from ledger.run import Files, Run, file_names, id_of
 from ledger.settings import Settings
-from ledger.store import audit, forks, restores, schema
-from ledger.store.audit import Filters, RunInfo, as_it_stands
+from ledger.store import audit, forks, restores, run_list, schema
+from ledger.store.audit import Filters, as_it_stands
 from ledger.store.claims import Once, all_spent
 from ledger.store.database import Where
 from ledger.store.journal import Journal
@@ -45,6 +46,7 @@ from ledger.store.maintenance.erase import Erasure, ErasureRequest, erase
 from ledger.store.maintenance.families import Families
 from ledger.store.maintenance.purge import Purge, purge
 from ledger.store.maintenance.verify import Progress, Verification, rebuild, verify
+from ledger.store.run_list import RunInfo
 from ledger.store.store import Store
 from ledger.tool.declare import Tool, register
 from ledger.tool.options import Errors
@@ -71,6 +73,8 @@ class Ledger:
             hooks get the result as `effect.deps`. It is never stored.
         not_applied: Exception types, or a function of the exception, by which your tools and undos
             say that they did nothing. Any other exception leaves a doubt.
+        on_attention: Called at least once with an `Attention` for each thing that starts to need a
+            person. It may be async. A worker reports what a killed process, or a failure, left.
         read_only: Create, migrate and write nothing.
         redact: Takes each string that is about to be logged, and returns it without its secrets.
             What a delivery, check or undo works from is spared.
@@ -84,6 +88,7 @@ class Ledger:
         *,
         deps: Deps | None = None,
         not_applied: Errors | None = None,
+        on_attention: Callable[[Attention], object] | None = None,
         read_only: bool = False,
         settings: Settings | None = None,
         redact: Callable[[str], str] | None = None,
@@ -91,6 +96,8 @@ class Ledger:
     ) -> None:
         if deps is not None and not callable(deps):
             raise InvalidValue("deps= must be a function, such as `lambda name, tags: Shop()`.")
+        if on_attention is not None and not callable(on_attention):
+            raise InvalidValue("on_attention= must be a function of one argument, such as `print`.")
         if tracer is not None and not hasattr(tracer, "start_span"):
             raise InvalidValue('tracer= must be a tracer, such as `trace.get_tracer("ledger")`.')
         redactor = None if redact is None else Redactor(redact)
@@ -103,7 +110,9 @@ class Ledger:
             store = Store(where, settings or Settings(), read_only=read_only, redactor=redactor)
             try:
                 restores.detect(store)
-                return Services(store, Leases(store), registry, deps, failures, tracer)
+                return Services(
+                    store, Leases(store), registry, deps, failures, on_attention, tracer
+                )
             except BaseException:
                 store.database.close()
                 raise
@@ -215,16 +224,29 @@ class Ledger:
     # Reading. None of this needs the tools or the writer's role, or sends anything.
 
     def runs(
-        self, name: str | None = None, *, tags: Mapping[str, str] | None = None
+        self,
+        name: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        status: str | Iterable[str] | None = None,
+        asking: bool = False,
     ) -> list[RunInfo]:
-        """The runs that have all these tags, oldest first, or just the one that is named."""
-        return list(self.iter_runs(name, tags=tags))
+        """The runs that have all these tags and this status, oldest first, or the one named.
+
+        With `asking`, only those that have a `question`.
+        """
+        return list(self.iter_runs(name, tags=tags, status=status, asking=asking))
 
     def iter_runs(
-        self, name: str | None = None, *, tags: Mapping[str, str] | None = None
+        self,
+        name: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        status: str | Iterable[str] | None = None,
+        asking: bool = False,
     ) -> Iterator[RunInfo]:
         """`runs`, read as they are asked for."""
-        return audit.runs(self._store, tags, name)
+        return run_list.runs(self._store, self._services.leases, tags, name, status, asking)
 
     def effects(self, run: str | None = None, **filters: Unpack[Filters]) -> list[Effect]:
         """The audit: writes on all branches, run by run in log order.

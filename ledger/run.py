@@ -13,6 +13,7 @@ from types import MappingProxyType, TracebackType
 from typing import Any, Self, TypeVar
 
 from ledger.engine.attempts import outbox, recovery
+from ledger.engine.attention import alert
 from ledger.engine.branches import notices
 from ledger.engine.branches.backtrack import Report, Route, backtrack
 from ledger.engine.branches.preview import check_undo_request, preview
@@ -46,6 +47,7 @@ from ledger.log.typed import TypedEvent
 from ledger.settings import is_seconds
 from ledger.store import restores
 from ledger.store.audit import as_it_stands, check_tags
+from ledger.store.journal import Batch
 from ledger.tool.arguments import ValidArguments
 from ledger.tool.declare import Tool, register
 
@@ -280,6 +282,19 @@ class Run:
     def notes(self) -> list[str]:
         return self._session.look(lambda replay: list(replay.notes.values()))
 
+    @blocking
+    def set_question(self, text: str | None) -> Flow[None]:
+        """Say that the run waits for a person to answer this, or with None that it no longer does.
+
+        The audit lists the question, and `on_attention` hears of it. A backtrack closes it.
+        """
+        session = yield from self._open()
+        text = session.redact(codec.check_text(text, "A question")) if text else None
+        if text != session.look(lambda replay: replay.question):
+            event = c.Questioned(text=text) if text else c.QuestionClosed()
+            session.write(lambda batch: batch.add(event))
+            yield from alert(session)
+
     # Effects, which follow the log.
 
     @blocking
@@ -348,7 +363,13 @@ class Run:
         """
         session = yield from self._open()
         id = id_of(effect, session.replay)
-        session.write(lambda batch: batch.add_to(id, c.Missed() if lost else c.Told()))
+
+        def decide(batch: Batch) -> None:
+            is_stale = isinstance(effect, Effect) and effect.status != batch.record(id).status
+            if lost or not is_stale:  # What it has become since is still news.
+                batch.add_to(id, c.Missed() if lost else c.Told())
+
+        session.write(decide)
 
     @blocking
     def commit(
@@ -506,6 +527,7 @@ class Run:
     atake_notice = twin(take_notice)
     arewrite = twin(rewrite)
     anote = twin(note)
+    aset_question = twin(set_question)
     acall = twin(call)
     ahand_over = twin(hand_over)
     acommit = twin(commit)

@@ -226,9 +226,17 @@ def connect(where, mode):
         loop = stack.enter_context(Loop()) if mode == "async" else None
         opened = []
 
-        def open_ledger(*tools, deps=None, read_only=False, redact=None, tracer=None, **settings):
+        def open_ledger(
+            *tools,
+            deps=None,
+            read_only=False,
+            redact=None,
+            tracer=None,
+            on_attention=None,
+            **settings,
+        ):
             settings = Settings(**{"backoff_seconds": 0, "poll_seconds": 0.01} | settings)
-            hooks = {"deps": deps, "redact": redact, "tracer": tracer}
+            hooks = {"deps": deps, "redact": redact, "tracer": tracer, "on_attention": on_attention}
             ledger = Ledger(where, tools, read_only=read_only, settings=settings, **hooks)
             opened.append(stack.enter_context(ledger))
             return ThroughTwins(ledger, loop) if loop else ledger

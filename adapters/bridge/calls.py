@@ -18,6 +18,7 @@ from ledger import (
     Tool,
 )
 from ledger.adapters.bridge.declared import Declared, Errors, entered
+from ledger.adapters.bridge.replies import decided_at
 from ledger.adapters.bridge.senders import Send, Sender
 from ledger.controls import Args
 from ledger.log.lifecycle import CLEAR_CUT, GOING_WELL
@@ -99,24 +100,38 @@ class FrameworkCall:
         """Whether it may be staged, or left for a person's approval."""
         return self.tool.waits if isinstance(self.tool, Declared) else self.tool.outbox
 
-    def make(self, run: Run, call_id: str | None) -> CallResult:
+    def make(self, run: Run, call_id: str | None, reply: str | None = None) -> CallResult:
+        """`reply` is the same for all the calls that the model asked for together."""
+
         def handler(effect: Effect) -> Any:
             with self._attempt(effect) as invoke:
                 return self._record(invoke())
 
         with self._leaving_sender(run, call_id):
             ours = self.invoke and handler
-            self._outcome = run.call(self.tool, self.args, call_id=call_id, handler=ours)
+            self._outcome = run.call(
+                self.tool,
+                self.args,
+                call_id=call_id,
+                handler=ours,
+                decided_at=decided_at(run, reply),
+            )
         return self._result(self._outcome)
 
-    async def amake(self, run: Run, call_id: str | None) -> CallResult:
+    async def amake(self, run: Run, call_id: str | None, reply: str | None = None) -> CallResult:
         async def handler(effect: Effect) -> Any:
             with self._attempt(effect) as invoke:
                 return self._record(await invoke())
 
         with self._leaving_sender(run, call_id):
             ours = self.invoke and handler
-            self._outcome = await run.acall(self.tool, self.args, call_id=call_id, handler=ours)
+            self._outcome = await run.acall(
+                self.tool,
+                self.args,
+                call_id=call_id,
+                handler=ours,
+                decided_at=decided_at(run, reply),
+            )
         return self._result(self._outcome)
 
     @contextmanager

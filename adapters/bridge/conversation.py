@@ -252,7 +252,8 @@ class Conversation:
         call.send = call.send and self._delegated(call.send)
         try:
             with calling(call.tool, mcp), delegating(self):
-                answer = await call.amake(self.run, None if id is None else call_id(turn, id))
+                named, reply = (None, None) if id is None else (call_id(turn, id), str(turn))
+                answer = await call.amake(self.run, named, reply)
         finally:
             del self._calls[ended]
             ended.set_result(None)

@@ -20,7 +20,7 @@ from ledger import (
 )
 from ledger.adapters.cli import listings, options, output, terminal
 from ledger.adapters.cli.options import AsJson, By, Db, Reason, RunName
-from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
+from ledger.adapters.cli.toolkit import Toolkit, load, require_tools, with_toolkit
 from ledger.log.lifecycle import UNSENT
 
 
@@ -125,12 +125,18 @@ def worker(
         float,
         typer.Option(min=1, metavar="SECONDS", help="If it is silent this long, others take over."),
     ] = Settings().lease_seconds,
+    on_attention: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE:NAME", help="A function to call when something needs a person."
+        ),
+    ] = None,
 ) -> None:
     """Make the deliveries, due checks and interrupted undos of all runs.
 
     On SIGTERM or Ctrl-C it finishes the attempt under way, and leaves.
     """
-    if not (kit.tools or kit.workspace):
+    if not (kit.tools or kit.workspace or on_attention):
         raise InvalidValue("A worker needs the tools. Name them with --tools MODULE:NAME.")
     stop = threading.Event()
 
@@ -142,7 +148,9 @@ def worker(
         signal.signal(number, stop_soon)
     (logger := logging.getLogger("ledger")).setLevel(logging.INFO)
     settings = Settings(lease_seconds=lease)
-    with kit.open(db, settings=settings) as ledger:
+    with kit.open(
+        db, settings=settings, on_attention=on_attention and load(on_attention)
+    ) as ledger:
         logger.info("The worker has started, with %s.", ", ".join(ledger.tools) or "no tools")
         ledger.work(once, stop=stop)
     logger.info("The worker has stopped.")

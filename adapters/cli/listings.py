@@ -15,7 +15,7 @@ from ledger.adapters.cli import terminal
 from ledger.adapters.cli.terminal import write
 from ledger.adapters.views import tree
 from ledger.adapters.views.diff import Diff
-from ledger.adapters.views.needs import Need
+from ledger.adapters.views.needs import HOW_TO_ANSWER, Need
 from ledger.adapters.views.previews import by_fate, unknown_programs
 from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stats import Stats, Totals
@@ -45,6 +45,8 @@ def print_runs(runs: Iterator[RunInfo], unresolved: Mapping[str, int]) -> None:
     for each in chain(first, runs):
         notes = (
             (unresolved[each.name] and f"{unresolved[each.name]} UNRESOLVED", "bold red"),
+            (each.question and "has a question", "yellow"),
+            (each.status == "interrupted" and each.status, "yellow"),
             (each.on_hold and "on hold", "yellow"),
             (each.abandoned and "abandoned", ""),
             (each.parent and f"child of {each.parent}", ""),
@@ -175,8 +177,13 @@ def print_tree(ledger: Ledger, run: str) -> None:
         terminal.write_fitted(f"{line.event.offset:>{digits}} {indent}{mark} ", body, verdict)
 
 
-def print_needs(needs: Iterable[Need], options: Sequence[str]) -> None:
+def print_needs(needs: Iterable[Need], asking: Iterable[RunInfo], options: Sequence[str]) -> None:
     counts = Counter[str]()
+    for run in asking:
+        counts["question"] += 1
+        write(("QUESTION  ", "bold red"), brief(run.question, 2000))
+        write(f"  run {printable(run.name)}, since {when(run.changed_at)} UTC", style="dim")
+        write(f"  {HOW_TO_ANSWER}\n")
     for need in needs:
         effect, members = need.effect, len(need.group)
         counts[need.kind] += members or 1

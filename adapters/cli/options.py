@@ -79,6 +79,10 @@ KeepFiles = Annotated[
 Redact = Annotated[
     str | None, typer.Option(metavar="MODULE:NAME", help="The ledger's redact function.")
 ]
+NotApplied = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:NAME", help="The errors that mean that a tool did nothing."),
+]
 RunName = Annotated[str, typer.Argument(help="The run's name.")]
 OnlyRun = Annotated[str | None, typer.Option("--run", help="Only this run.")]
 EffectId = Annotated[

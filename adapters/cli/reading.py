@@ -1,18 +1,19 @@
 """The commands that only read."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from itertools import chain, islice
 from typing import Annotated, Any
 
 import typer
 
-from ledger import Effect, InvalidValue, Ledger, UnknownEffect, UnknownRun
+from ledger import Effect, InvalidValue, Ledger, RunInfo, UnknownEffect, UnknownRun
 from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, Db, Since, Tags
 from ledger.adapters.views import diff as diffs
 from ledger.adapters.views import references
 from ledger.adapters.views import stats as statistics
-from ledger.adapters.views.needs import Need, count_by_run, grouped, needs
+from ledger.adapters.views.needs import Need, count_by_run, grouped, needs, questions
 from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stores import has_secret
 
@@ -28,11 +29,21 @@ def _open(db: str) -> Ledger:
     return Ledger(db, read_only=True)
 
 
-def runs(db: Db, tag: Tags = None, since: Since = None, as_json: AsJson = False) -> None:
+def runs(
+    db: Db,
+    tag: Tags = None,
+    since: Since = None,
+    status: Annotated[
+        list[str] | None,
+        typer.Option(help="active, idle, waiting or interrupted. May be repeated."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """List the runs, oldest first."""
     tags, after = options.tags_of(tag), references.moment(since)
     with _open(db) as ledger:
-        found = (e for e in ledger.iter_runs(tags=tags) if after is None or e.changed_at >= after)
+        listed = ledger.iter_runs(tags=tags, status=status or None)
+        found = (e for e in listed if after is None or e.changed_at >= after)
         unresolved = count_by_run(ledger, tags=tags)
         if as_json:
             output.print_json(output.merged(e, unresolved=unresolved[e.name]) for e in found)
@@ -144,8 +155,9 @@ def audit(
             found = needs(ledger, run, **filters)
             found = found if as_json or as_csv else grouped(ledger, found)
             first = list(islice(found, 1))
-            _print_needs(chain(first, found), _db_option(context, db), as_json, as_csv)
-            raise typer.Exit(len(first))
+            asking = questions(ledger, run, **filters)
+            _print_needs(chain(first, found), asking, _db_option(context, db), as_json, as_csv)
+            raise typer.Exit(int(bool(first or asking)))
         effects = ledger.iter_effects(run, **filters)
         if as_json:
             output.print_json(effects)
@@ -153,7 +165,8 @@ def audit(
             output.print_csv((*_COLUMNS, "called_at", "changed_at"), map(_row, effects))
         else:
             listings.print_audit(effects)
-            if left := sum(1 for _ in ledger.iter_effects(run, **filters, unresolved=True)):
+            left = sum(1 for _ in ledger.iter_effects(run, **filters, unresolved=True))
+            if left := left + len(questions(ledger, run, **filters)):
                 print(f"Unresolved: {left}. Add --unresolved to see what settles them.")
 
 
@@ -162,17 +175,30 @@ def _row(effect: Effect) -> Iterator[Any]:
     yield from (effect.history[0].at, effect.history[-1].at)
 
 
-def _print_needs(found: Iterable[Need], db: list[str], as_json: bool, as_csv: bool) -> None:
+def _print_needs(
+    found: Iterable[Need], asking: list[RunInfo], db: list[str], as_json: bool, as_csv: bool
+) -> None:
+    """A question has the fields of an effect, all empty but for its run."""
+    blank: dict[str, Any] = dict.fromkeys(each.name for each in fields(Effect))
     if as_json:
-        output.print_json(
+        effects = (
             output.merged(each.effect, need=each.kind, why=each.why, commands=each.commands(*db))
             for each in found
         )
+        asked: Iterator[dict[str, Any]] = (
+            blank | {"run": e.name, "need": "question", "why": e.question, "commands": []}
+            for e in asking
+        )
+        output.print_json(chain(effects, asked))
     elif as_csv:
         rows = ([*_row(each.effect), each.kind, each.commands(*db)] for each in found)
-        output.print_csv((*_COLUMNS, "called_at", "changed_at", "need", "commands"), rows)
+        said = ({"run": each.name, "args": {"question": each.question}} for each in asking)
+        more = ([*map(each.get, _COLUMNS), None, None, "question", []] for each in said)
+        output.print_csv(
+            (*_COLUMNS, "called_at", "changed_at", "need", "commands"), chain(rows, more)
+        )
     else:
-        listings.print_needs(found, db)
+        listings.print_needs(found, asking, db)
 
 
 def _db_option(context: typer.Context, db: str) -> list[str]:

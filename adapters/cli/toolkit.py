@@ -45,6 +45,7 @@ class Toolkit:
     redact: options.Redact = None
     sandbox: options.Sandbox = None
     pass_env: options.PassEnv = None
+    not_applied: options.NotApplied = None
 
     def open(
         self, db: str, run: str | None = None, *, asks_first: bool = False, **more: Any
@@ -74,7 +75,8 @@ class Toolkit:
             if not all(isinstance(each, Tool) for each in found):
                 raise InvalidValue(f"{reference} must be a @tool, a list of them, or a kit.")
             tools += found
-        return {"tools": tools, "deps": load(self.deps), "redact": load(self.redact)}
+        named = {"deps": self.deps, "redact": self.redact, "not_applied": self.not_applied}
+        return {"tools": tools, **{name: load(each) for name, each in named.items()}}
 
     def _workspace_tools(self) -> list[Tool]:
         if (self.sandbox or self.pass_env) and not self.shell:

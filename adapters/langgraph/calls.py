@@ -108,6 +108,7 @@ class GraphCall:
         self.run, self.tool = place.thread.run, place.thread.ledger.tools[graph_tool.name]
         _, reply = asked_in(messages, call)
         self._id, old = ids_of(place, reply, call)
+        self.asked_in = self._id.reply or self._id.step
         self.id = _made_before(place.thread, self._id, old) or str(self._id)
         self.reply: Any = None
         self._is_handled = False

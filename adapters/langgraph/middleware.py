@@ -159,7 +159,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
             with call.holding_the_turn():
                 while True:
                     try:
-                        answer = call.using(invoke, send).make(call.run, call.id)
+                        answer = call.using(invoke, send).make(call.run, call.id, call.asked_in)
                     except CallMismatch:
                         call.take_next_id()
                     else:
@@ -186,7 +186,9 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
             with call.holding_the_turn():
                 while True:
                     try:
-                        answer = await call.using(invoke, send).amake(call.run, call.id)
+                        answer = await call.using(invoke, send).amake(
+                            call.run, call.id, call.asked_in
+                        )
                     except CallMismatch:
                         call.take_next_id()
                     else:

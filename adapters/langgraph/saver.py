@@ -22,7 +22,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ledger import InvalidValue, Ledger, Run, RunBusy
 from ledger.adapters.bridge.options import check_arguments
-from ledger.adapters.langgraph import guardrails, saving, travel, turns
+from ledger.adapters.langgraph import guardrails, questions, saving, travel, turns
 from ledger.adapters.langgraph.events import Hidden, Wrote
 from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory, config_of
 from ledger.adapters.langgraph.internals import Invocation
@@ -222,6 +222,8 @@ class LedgerSaver(BaseCheckpointSaver[int]):
             if (guardrail := thread.blocked.pop(checkpoint["id"], None)) and parent:
                 guardrails.discard_turn(thread, parent, guardrail)
             saving.save(thread, where, checkpoint, metadata, new_versions, self.serde, was_old)
+            if where.get("checkpoint_ns", ROOT) == ROOT:
+                questions.close(thread, checkpoint["id"])
         return config_of(name, where.get("checkpoint_ns", ROOT), checkpoint["id"])
 
     def put_writes(
@@ -253,6 +255,8 @@ class LedgerSaver(BaseCheckpointSaver[int]):
                 numbers=batch.count,
             )
             thread.log(*batch.events, wrote)
+            if wrote.ns == ROOT:
+                questions.ask(thread, wrote.id, writes)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy the checkpoints. The effects stay with the source, so the copy cannot undo them."""

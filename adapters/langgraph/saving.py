@@ -150,6 +150,7 @@ def clear(thread: Thread) -> None:
         if effect.status == Status.STAGED:
             run.hand_over(run.undo(effect, reason="Its thread was deleted."))
     thread.log(e.Cleared())
+    run.set_question(None)
     thread.answered.clear()
     thread.told.clear()
 

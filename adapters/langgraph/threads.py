@@ -59,6 +59,8 @@ class Thread:
         self.turns = Turns()
         self.unsaved: dict[str, Exception] = {}
         """By namespace: why a save of this turn failed. LangGraph saves nothing after it."""
+        self.asked_at = ""
+        """The checkpoint under which it last asked a person something."""
         self.blocked: dict[str, str] = {}
         """By checkpoint that is still to be saved: the guardrail that blocked the turn there."""
         self._run: Run | None = None

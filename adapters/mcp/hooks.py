@@ -66,6 +66,7 @@ class Hooks:
             repeatable=rule.repeatable,
             idempotent=rule.idempotent,
             lag=rule.lag,
+            not_applied=(),
         )
         if rule.prepare:
             tool.prepare(self._prepare)

@@ -24,7 +24,15 @@ from ledger import (
 from ledger.adapters.ui import query
 from ledger.adapters.ui.decisions import DecisionRecorder
 from ledger.adapters.ui.run_page import RunPage
-from ledger.adapters.views.needs import Kind, count_by_run, grouped, needs, with_need
+from ledger.adapters.views.needs import (
+    HOW_TO_ANSWER,
+    Kind,
+    count_by_run,
+    grouped,
+    needs,
+    questions,
+    with_need,
+)
 from ledger.adapters.views.references import parse_moment, read_latest, read_pinned
 from ledger.adapters.views.stats import gather
 
@@ -46,7 +54,8 @@ class Pages:
 
     def unresolved(self) -> str:
         found = sum(1 for _ in islice(self.ledger.iter_effects(unresolved=True), MOST_COUNTED))
-        return f"{found - 1}+" if found == MOST_COUNTED else str(found)
+        found += len(questions(self.ledger))
+        return f"{MOST_COUNTED - 1}+" if found >= MOST_COUNTED else str(found)
 
     def recorded(self) -> Effect | None:
         """The address only names a decision. What the page says of it comes from the log."""
@@ -84,12 +93,15 @@ class Pages:
 
     def inbox(self) -> str:
         found = list(needs(self.ledger, request.args.get("run") or None))
-        counts = Counter(each.kind for each in found)
-        kind = query.one_of("need", ("all", *get_args(Kind)))
+        counts = Counter[str](each.kind for each in found)
+        asking = questions(self.ledger, request.args.get("run") or None)
+        counts.update({"question": len(asking)})
+        kind = query.one_of("need", ("all", *(kinds := (*get_args(Kind), "question"))))
         found = [each for each in found if kind in ("all", each.kind)]
-        page = query.page_of(list(grouped(self.ledger, found)), NEEDS_A_PAGE)
+        items = [*asking * (kind in ("all", "question")), *grouped(self.ledger, found)]
+        page = query.page_of(items, NEEDS_A_PAGE)
         return render_template(
-            "inbox.html", page=page, kind=kind, kinds=get_args(Kind), counts=counts
+            "inbox.html", page=page, kind=kind, kinds=kinds, counts=counts, how=HOW_TO_ANSWER
         )
 
     def stats(self) -> str:

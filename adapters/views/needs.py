@@ -14,6 +14,8 @@ from ledger.adapters.views.references import pin
 from ledger.adapters.views.words import brief
 from ledger.log.lifecycle import NOT_UNDONE, UNDER_WAY
 
+HOW_TO_ANSWER = "Answer it where the agent runs, as with `ledger run ... --answer TEXT`."
+
 Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
 Action = Literal[
     "approve",
@@ -80,6 +82,14 @@ def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Ne
         return Need(of, effect, *_diagnose(effect, on_hold=of.on_hold))
 
     return map(need_of, ledger.iter_effects(run, **filters, unresolved=True))
+
+
+def questions(ledger: Ledger, run: str | None = None, **filters: Any) -> list[RunInfo]:
+    """The runs whose agents wait for an answer. A filter that is about effects leaves none."""
+    if any(given for name, given in filters.items() if name not in ("tags", "since")):
+        return []
+    found = ledger.iter_runs(run, tags=filters.get("tags"), asking=True)
+    return [e for e in found if not filters.get("since") or e.changed_at >= filters["since"]]
 
 
 def grouped(ledger: Ledger, found: Iterable[Need]) -> Iterator[Need]:

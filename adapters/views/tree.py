@@ -82,6 +82,13 @@ def _caption(
             return None
         label = f"{'keep ' * (event.kind == 'kept')}{printable(effect.tool or '(erased)')}"
         return Caption(label, "(erased)" if event.erased else f"({arguments(effect.args)})")
+    if event.kind in (
+        "question_alerted",
+        "question_closed",
+        "ledger.host.asked",
+        "ledger.conversation.handed_off",
+    ):
+        return None
     if event.kind in ("child_abandoned", "ledger.agent.briefed", "ledger.agent.replied"):
         return None
     if event.kind in (
@@ -112,6 +119,8 @@ def _caption(
             return _says("notice:", " ".join(content.get("text", "").splitlines()[1:]).strip())
         case "noted":
             return _says("note:", content.get("text", ""))
+        case "questioned":
+            return _says("question:", content.get("text", ""))
         case "rewritten":
             return _says("rewrite", f"to {len(content.get('messages', ()))} message(s)")
         case "answered":

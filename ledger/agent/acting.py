@@ -45,7 +45,9 @@ def call_tool(job: Job, request: StepRequest, tool: Tool) -> Flow[StepDraft | Pa
         yield from _wait_for_poll(job, request, tool)
 
     asked_in = job.sources([request.turn.offset])
-    outcome = yield from nested(run.call)(tool, args, call_id=request.call_id, sources=asked_in)
+    outcome = yield from nested(run.call)(
+        tool, args, call_id=request.call_id, sources=asked_in, decided_at=request.turn.offset
+    )
     if outcome.status == Status.AWAITING_APPROVAL and outcome.effect:
         return Pause(awaiting(outcome.effect), for_approval=True)
     result = outcome.error if outcome.result is None else outcome.result

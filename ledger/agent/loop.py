@@ -111,6 +111,9 @@ def work(job: Job) -> Flow[Result]:
         request = next_request(job, memory.turn, only_answer=bool(memory.must_answer))
         draft = yield from _carry_out(job, request)
         job.answer = None
+        if not job.setup.inherited:  # A helper's question is answered through the run at the top.
+            asked = draft.reason if isinstance(draft, Pause) and draft.question else None
+            yield from nested(run.set_question)(asked)
         if isinstance(draft, Pause):
             status = Ending.WAITING if draft.for_approval else Ending.BLOCKED
             return ending.result_of(job, status, None, draft.reason, draft.question)

@@ -45,6 +45,7 @@ class Services:
     tools: dict[str, Tool]
     deps: Deps | None
     failures: Failures
+    on_attention: Callable[[Any], object] | None
     tracer: Any = None
     closers: dict[object, Callable[[BaseException | None], None]] = field(default_factory=dict)
     """How to close each run that is open."""
@@ -79,6 +80,8 @@ class Session:
     """The runs whose abandoned effects are undone in one order with this one's."""
     calling: set[str] = field(default_factory=set)
     """The effects whose calls have not returned yet."""
+    alerted: set[str] = field(default_factory=set)
+    """What it has called `on_attention` for."""
     _deps: dict[int, Any] = field(default_factory=dict)
 
     @property

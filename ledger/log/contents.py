@@ -130,6 +130,20 @@ class Erased(Content, kind="erased", version=2):
     reason: str = redacted(default="")
 
 
+class Questioned(Content, kind="questioned"):
+    """The run waits for a person's answer, until the question is closed or the run backtracks."""
+
+    text: str = redacted(default="")
+
+
+class QuestionAlerted(Content, kind="question_alerted"):
+    pass
+
+
+class QuestionClosed(Content, kind="question_closed"):
+    pass
+
+
 class Noted(Content, kind="noted"):
     text: str = redacted(default="")
 
@@ -470,6 +484,10 @@ class Acknowledged(Explained, kind="acknowledged"):
 
 class Told(EffectContent, kind="told"):
     """The caller now knows of the effect: by a replay, a refusal or an adapter's hand-over."""
+
+
+class Alerted(EffectContent, kind="alerted"):
+    """`on_attention` has been told of it, with the status in the header."""
 
 
 class Missed(EffectContent, kind="missed"):

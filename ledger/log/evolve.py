@@ -27,6 +27,9 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
     if isinstance(content, c.Told):
         _hear(record, is_outcome=content.heard)
         return record
+    if isinstance(content, c.Alerted):
+        record.alerted = record.status
+        return record
     if isinstance(content, c.Missed):
         record.told, record.unheard, record.answer = None, True, None
         return record
@@ -53,6 +56,11 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
             record.unheard |= status in lifecycle.LANDED or status == Status.QUEUED
         if isinstance(content, c.Retried):  # Its caller heard that it failed, and may call again.
             record.unheard = True
+    if (
+        isinstance(content, c.Retried | c.UndoRequested | c.Kept)
+        or getattr(content, "source", "") == "person"
+    ):
+        record.alerted, record.last_decision = None, entry.offset
     if content.heard:
         _hear(record, is_outcome=True)
     at = to_datetime(entry.at)

@@ -116,6 +116,9 @@ class Effects:
         self.to_undo = TargetView(lambda record: record.to_undo)
         self.kept = TargetView(lambda record: record.kept)
         self.call_erased = View(lambda record: record.call_erased)
+        self.unalerted = View(
+            lambda record: record.needs_a_person and record.alerted != record.status
+        )
         self.news = View(is_news)
         self.changed = View(has_changed)
         self._views = [view for view in vars(self).values() if isinstance(view, View)]

@@ -112,6 +112,11 @@ class Record:
     acknowledged: bool = False
     duplicate: Duplicated | None = None
 
+    last_decision: int = 0
+    """The offset at which someone last gave it a new start, after which it may go wrong anew."""
+    alerted: Status | None = None
+    """The status in which `on_attention` has heard of it since then."""
+
     answer: Status | None = None
     """The status that its call returned."""
     told: Standing | None = None
@@ -288,6 +293,12 @@ class Record:
             or (self.in_outbox and self.status in lifecycle.FELL_SHORT)
             or (self.status == Status.QUEUED and self.transient)
         )
+
+    @property
+    def needs_a_person(self) -> bool:
+        """It is unresolved, and not merely in the middle of being undone."""
+        has_stopped = self.stalled or self.status not in lifecycle.LANDED or not self.pending
+        return self.unresolved and not self.live and has_stopped
 
     @property
     def pending(self) -> bool:

@@ -36,6 +36,9 @@ class Profile:
     """The tags that an erasure took, and that have not been given again."""
     stripped: bool = False
     """An erasure took its name or some other tag, and no tags have been given since."""
+    question: int | None = None
+    """The offset of the question to which it awaits a person's answer."""
+    question_alerted: bool = False
 
     def families(self, run: int) -> tuple[int, ...]:
         """The id that it shares with its relatives, if it has any.
@@ -64,7 +67,13 @@ class Profile:
             case c.Held() | c.Released():
                 return replace(self, on_hold=isinstance(content, c.Held))
             case c.AbandonedByParent():
-                return replace(self, abandoned=True)
+                return replace(self, abandoned=True, question=None)
+            case c.Questioned():
+                return replace(self, question=entry.offset, question_alerted=False)
+            case c.QuestionAlerted():
+                return replace(self, question_alerted=True)
+            case c.QuestionClosed() | c.Backtracked() if self.question:
+                return replace(self, question=None)
             case c.Tied():
                 root, rootless = self.root or content.root, self.rootless or content.rootless
                 return replace(
@@ -87,6 +96,11 @@ def key_of(entry: Entry) -> str | None:
     """The key that the event sets a value for, if it does."""
     content = c.decode(entry) if entry.kind == c.ValueSet.kind else None
     return content.key if isinstance(content, c.ValueSet) else None
+
+
+def question_in(entry: Entry) -> str:
+    content = c.decode(entry)
+    return (content.text if isinstance(content, c.Questioned) else "") or "(erased)"
 
 
 class WriterClaim(NamedTuple):
@@ -120,6 +134,10 @@ class Replay:
     @property
     def name(self) -> str:
         return name_of(self.run, self.profile.name)
+
+    @property
+    def question(self) -> str | None:
+        return question_in(self.entries[at]) if (at := self.profile.question) else None
 
     # Folding.
 

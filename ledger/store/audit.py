@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, groupby
 from typing import Any, TypedDict
@@ -13,7 +12,7 @@ from ledger.errors import InvalidValue, UnknownEffect, UnknownRun
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.effect import Effect, snapshot
-from ledger.log.events import MICROS, Entry, to_datetime, to_micros
+from ledger.log.events import MICROS, Entry, to_micros
 from ledger.log.evolve import evolve
 from ledger.log.lifecycle import UNDER_WAY, Status
 from ledger.log.records import Record
@@ -26,30 +25,13 @@ from ledger.store.leases import Leases
 from ledger.store.store import ENTRY, PAGE, Query, Store
 
 _runs, _effects, _events = schema.runs.c, schema.effects.c, schema.events.c
-_RUN_ORDER = (_runs.started_at, _runs.id)
+RUN_ORDER = (_runs.started_at, _runs.id)
 RUNS_AT_ONCE = 100
 OVERDUE_SECONDS = 300
 
 ORPHANED = "Its process ended, or lost the store, before the outcome was logged."
 
 Conditions = Sequence[sa.ColumnElement[bool]]
-
-
-@dataclass(frozen=True)
-class RunInfo:
-    """A run as listed. `parent` is the name of the run that it is a child of, if any."""
-
-    id: int
-    name: str
-    tags: dict[str, str]
-    parent: str | None
-    parent_offset: int | None
-    started_at: datetime
-    on_hold: bool
-    abandoned: bool
-    changed_at: datetime
-    events: int
-    effects: int
 
 
 class Filters(TypedDict, total=False):
@@ -81,7 +63,7 @@ def run_id(store: Store, name: str) -> int:
     raise UnknownRun(f"There is no run {name!r} in {store.database.name}. {hint}")
 
 
-def _tagged(
+def tagged(
     tags: Mapping[str, str] | None, run: sa.Column[int] = _runs.id
 ) -> list[sa.ColumnElement[bool]]:
     tag = schema.tags.c
@@ -93,59 +75,16 @@ def _tagged(
 
 def choose(store: Store, names: Iterable[str] | None, tags: Mapping[str, str] | None) -> list[int]:
     """The ids of the runs that have all these tags, among those named if any are."""
-    query = sa.select(_runs.id).where(*_tagged(tags)).order_by(*_RUN_ORDER)
+    query = sa.select(_runs.id).where(*tagged(tags)).order_by(*RUN_ORDER)
     named = {run_id(store, name) for name in codec.one_or_several(names)}
     return [row.id for row in store.fetch(query) if names is None or row.id in named]
 
 
-def _by_runs(store: Store, query: Query, which: Conditions) -> Iterator[Sequence[Any]]:
+def by_runs(store: Store, query: Query, which: Conditions) -> Iterator[Sequence[Any]]:
     """The query's rows for a few runs at a time, read when asked for. Only ids are gathered."""
-    ids = [row.id for row in store.fetch(sa.select(_runs.id).where(*which).order_by(*_RUN_ORDER))]
+    ids = [row.id for row in store.fetch(sa.select(_runs.id).where(*which).order_by(*RUN_ORDER))]
     for start in range(0, len(ids), RUNS_AT_ONCE):
         yield store.fetch(query.where(_runs.id.in_(ids[start : start + RUNS_AT_ONCE])))
-
-
-def runs(store: Store, tags: Mapping[str, str] | None, name: str | None) -> Iterator[RunInfo]:
-    def of_last_event(column: sa.Column[int], *which: sa.ColumnElement[bool]) -> Any:
-        events = sa.select(column).where(_events.run == _runs.id, *which)
-        return events.order_by(_events.offset.desc()).limit(1).scalar_subquery()
-
-    parents = schema.runs.alias("parents")
-    query = (
-        sa.select(
-            schema.runs,
-            parents.c.name.label("parent"),
-            # Erasing or purging another run is no activity of this one.
-            of_last_event(_events.at, _events.kind != c.Overtaken.kind).label("changed_at"),
-            of_last_event(_events.offset).label("last"),
-            sa.select(sa.func.count()).where(_effects.run == _runs.id).label("effects"),
-        )
-        .outerjoin(parents, parents.c.id == _runs.parent_run)
-        .order_by(*_RUN_ORDER)
-    )
-    which = [sa.true() if name is None else _runs.id == run_id(store, name), *_tagged(tags)]
-    return chain.from_iterable(_run_infos(store, rows) for rows in _by_runs(store, query, which))
-
-
-def _run_infos(store: Store, rows: Sequence[Any]) -> Iterator[RunInfo]:
-    tags: dict[int, dict[str, str]] = {row.id: {} for row in rows}
-    query = sa.select(schema.tags).where(schema.tags.c.run.in_(tags))
-    for run, key, value in store.fetch(query.order_by(schema.tags.c.key)):
-        tags[run][key] = value
-    for row in rows:
-        yield RunInfo(
-            id=row.id,
-            name=name_of(row.id, row.name),
-            tags=tags[row.id],
-            parent=row.parent_run and name_of(row.parent_run, row.parent),
-            parent_offset=row.parent_offset,
-            started_at=to_datetime(row.started_at),
-            on_hold=row.on_hold,
-            abandoned=row.abandoned,
-            changed_at=to_datetime(row.changed_at or row.started_at),
-            events=(row.last or 0) + 1,
-            effects=row.effects,
-        )
 
 
 def effects(
@@ -161,7 +100,7 @@ def effects(
     until: datetime | None = None,
     unresolved: bool = False,
 ) -> Iterator[Effect]:
-    of_runs = _tagged(tags, _effects.run)
+    of_runs = tagged(tags, _effects.run)
     if run is not None:
         of_runs.append(_effects.run == run_id(store, run))
     conditions: list[sa.ColumnElement[bool]] = []
@@ -279,10 +218,10 @@ def _select(
         sa.select(*_effects["run", "id", "offset", "last_offset"], *_runs["name", "on_hold"])
         .join_from(schema.effects, schema.runs)
         .where(*conditions)
-        .order_by(*_RUN_ORDER, _effects.offset)
+        .order_by(*RUN_ORDER, _effects.offset)
     )
     has_any = _runs.id.in_(sa.select(_effects.run).where(*conditions, *of_runs))
-    found = chain.from_iterable(_by_runs(store, query, [has_any]))
+    found = chain.from_iterable(by_runs(store, query, [has_any]))
     for _, group in groupby(found, key=lambda row: row.run):
         rows = list(group)
         yield rows[0], _records(store, rows)

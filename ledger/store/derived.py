@@ -18,7 +18,8 @@ TABLES = (schema.runs, schema.tags, schema.effects, schema.claims, schema.target
 
 def run_row(run: int, profile: Profile) -> Row:
     parent = profile.parent or (None, None)
-    return (run, profile.name, *parent, profile.started_at, profile.on_hold, profile.abandoned)
+    state = (profile.on_hold, profile.abandoned, profile.question)
+    return (run, profile.name, *parent, profile.started_at, *state)
 
 
 def tag_rows(run: int, profile: Profile) -> list[Row]:

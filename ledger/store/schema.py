@@ -2,7 +2,7 @@
 
     ledger_events    the log: append-only, and the only source of truth
     ledger_blobs     large contents, named by their SHA-256 within a run
-    ledger_runs      each run's id, and derived from its log, its name, parent and hold
+    ledger_runs      each run's id, and derived from its log, its name, parent, hold and question
     ledger_tags      derived: its tags
     ledger_effects   derived: each effect's status, for the audit and the worker (the outbox)
     ledger_claims    derived: the targets of effects of `once` tools, to be found across runs
@@ -38,6 +38,8 @@ def _run() -> sa.Column[int]:
     return _key("run", sa.BigInteger, sa.ForeignKey("ledger_runs.id", ondelete="CASCADE"))
 
 
+ASKING = sa.text("question IS NOT NULL")
+
 runs = _table(
     "ledger_runs",
     _key("id", sa.BigInteger),
@@ -47,6 +49,8 @@ runs = _table(
     sa.Column("started_at", sa.BigInteger, nullable=False),
     sa.Column("on_hold", sa.Boolean, nullable=False),
     sa.Column("abandoned", sa.Boolean, nullable=False),
+    sa.Column("question", sa.Integer),
+    sa.Index("ledger_runs_asking", "question", sqlite_where=ASKING, postgresql_where=ASKING),
 )
 
 tags = _table(

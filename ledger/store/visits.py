@@ -91,6 +91,16 @@ _FIRST_FREE = (
 _END = schema.visits.delete().where(*(_visits[e] == sa.bindparam(e) for e in ("run", "holder")))
 
 
+def runs_that_wait(store: Store, only: int | None) -> dict[int, tuple[int, ...]]:
+    """The runs that may need a person. The numbers with each change whenever that could."""
+    effects = sa.select(_effects.run, sa.func.count(), sa.func.sum(_effects.last_offset))
+    effects = effects.where(_UNSETTLED, _effects.unresolved).group_by(_effects.run)
+    found = {run: tuple(numbers) for run, *numbers in store.fetch(effects)}
+    for run, question in store.fetch(sa.select(*_runs["id", "question"]).where(schema.ASKING)):
+        found[run] = (*found.get(run, ()), question)
+    return {run: numbers for run, numbers in found.items() if only in (None, run)}
+
+
 def runs_with_work(store: Store, only: int | None) -> dict[int, Backlog]:
     """The runs in which a worker may have something to do, those left alone longest first."""
     found = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Targets shared between runs, `once` targets that outlive a purge, and the store's identity."""
+"""Targets shared between runs, `once` targets that outlive a purge, questions, the store's id."""
 
 import secrets
 
@@ -11,6 +11,15 @@ down_revision = "0001"
 
 def upgrade() -> None:
     create_tables()
+    op.add_column("ledger_runs", sa.Column("question", sa.Integer))
+    asking = sa.text("question IS NOT NULL")
+    op.create_index(
+        "ledger_runs_asking",
+        "ledger_runs",
+        ["question"],
+        sqlite_where=asking,
+        postgresql_where=asking,
+    )
     on_sqlite = op.get_bind().dialect.name == "sqlite"
     for statement in SQLITE_TRIGGERS if on_sqlite else POSTGRESQL_TRIGGERS:
         op.execute(statement)

@@ -150,6 +150,13 @@ def redos(ledger, shop):
         run.redo(run.undo(run.call(copy, order(17)).effect))
 
 
+def questions(ledger, shop):
+    with ledger.run("questions") as run:
+        run.set_question("Which order?")
+        run.set_question(None)
+        run.call("pay", order(20))
+
+
 def snapshots(ledger, shop):
     """An undo that is derived, and that falls due too late."""
     snapshot = Snapshot(read=lambda: len(shop.saw), write=lambda value: None)
@@ -209,11 +216,14 @@ def write(path):
         unfinished(ledger, shop)
         redos(ledger, shop)
         snapshots(ledger, shop)
+        tools = [ledger.tools["pay"]]
         with ledger.run("codex-1", tags={"ledger.host": "codex"}) as run:
             Conversation(HOSTS["codex"], run, TurnNumbers(ledger)).prompt("request-1", "Tidy up.")
             run.log(Asked(call="call-1"))
     with Ledger(path, settings=settings) as ledger:
         conversations(ledger)
+    with Ledger(path, tools, settings=settings, on_attention=lambda each: None) as ledger:
+        questions(ledger, shop)
     with contextlib.closing(sqlite3.connect(path)) as store:
         store.executescript("PRAGMA journal_mode=DELETE; VACUUM")
 

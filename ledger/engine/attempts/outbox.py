@@ -5,6 +5,7 @@ from functools import partial
 
 from ledger.engine.attempts.blocking import block_let_down
 from ledger.engine.attempts.settle import settle
+from ledger.engine.attention import alert
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.session import Session
 from ledger.engine.view import descends
@@ -34,6 +35,7 @@ def commit(
         yield from deliver(session)
     else:
         block_let_down(session)
+    yield from alert(session)
     return [session.effect(id) for id in deliveries]
 
 

@@ -2,6 +2,7 @@
 
 from ledger.engine.attempts.outbox import deliver
 from ledger.engine.attempts.settle import settle
+from ledger.engine.attention import alert
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.session import Session
 from ledger.flow import Flow
@@ -20,4 +21,5 @@ def recover(session: Session, *, insist: bool) -> Flow[list[Effect]]:
             yield from settle(session, record.id, undoing=record.status == Status.UNDO_IN_DOUBT)
     yield from undo_unwanted(session, insist=insist)
     yield from deliver(session)
+    yield from alert(session, again=True)
     return [effect for member, known in family for effect in member.changed_since(known)]

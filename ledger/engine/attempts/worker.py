@@ -1,6 +1,7 @@
 """The worker: recovery for every run that needs it, beside any writers and other workers."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Collection
@@ -12,14 +13,22 @@ from cachetools import LRUCache
 
 from ledger.backoff import pause_after
 from ledger.engine.attempts.recovery import recover
+from ledger.engine.attention import alert
 from ledger.engine.session import Services
-from ledger.errors import RunClosed, StoreError
+from ledger.errors import LedgerError, RunClosed, StoreError
 from ledger.flow import Flow, Sleep
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import Status
 from ledger.store import restores
 from ledger.store.journal import Journal
-from ledger.store.visits import CHOICE, Backlog, Visits, runs_with_orphans, runs_with_work
+from ledger.store.visits import (
+    CHOICE,
+    Backlog,
+    Visits,
+    runs_that_wait,
+    runs_with_orphans,
+    runs_with_work,
+)
 
 logger = logging.getLogger("ledger")
 
@@ -33,7 +42,7 @@ KEPT_EVENTS = 500_000
 class _Rest(NamedTuple):
     """A run that a visit could not finish is left alone for ever longer, unless it changes."""
 
-    backlog: Backlog
+    backlog: object
     visits: int
     until: float
 
@@ -53,6 +62,7 @@ class Worker:
         """Of the runs visited last, so that coming back to one reads only what is new."""
         self._resting: dict[int, _Rest] = {}
         self._overtaken: set[int] = set()
+        self._alerted: dict[int, _Rest] = {}
         self._unfinished = False
 
     def _stopped(self) -> bool:
@@ -78,7 +88,31 @@ class Worker:
                 {r: due[r] for r in due if r in self._overtaken}, turn_seconds
             )
             changed = [*{each.id: each for each in changed + news}.values()]
+        if self._services.on_attention:
+            yield from self._alert_all()
         return changed
+
+    def _alert_all(self) -> Flow[None]:
+        """For what no process has reported: it had no function, was killed, or the call failed."""
+        waiting = runs_that_wait(self._services.store, self._only)
+        self._alerted = {r: e for r, e in self._alerted.items() if waiting.get(r) == e.backlog}
+        for run, backlog in waiting.items():
+            rest = self._alerted.get(run, _Rest(backlog, 0, 0))
+            if self._stopped() or time.monotonic() < rest.until:
+                continue
+            seconds = pause_after(
+                rest.visits + 1, self._poll, max(self._poll, LONGEST_REST_SECONDS)
+            )
+            if visit := self._visits.begin([run]):  # Or another worker would report it too.
+                try:
+                    (journal := self._take_journal(run)).refresh()
+                    if (yield from alert(self._services.session(journal, ACTOR))):
+                        seconds = math.inf
+                except LedgerError as error:
+                    logger.warning("The worker could not look at run %d. %s", run, error)
+                finally:
+                    self._visits.end(visit)
+            self._alerted[run] = _Rest(backlog, rest.visits + 1, time.monotonic() + seconds)
 
     def _visit_all(self, due: dict[int, Backlog], turn_seconds: float) -> Flow[list[Effect]]:
         changed: list[Effect] = []

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ledger.engine.attention import alert
 from ledger.engine.branches import notices
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.session import Session
@@ -87,7 +88,9 @@ def backtrack(session: Session, route: Route, first: Callable[[Batch], object]) 
     # Undo it, last sent first. After a kill here, the next writer or a worker finishes that.
     about = {"target": rewound.target, "abandoned": len(rewound.abandoned)}
     yield from session.traced("backtrack", undo_unwanted(session), about, count_flags)
-    return report_of(session, rewound)
+    report = report_of(session, rewound)
+    yield from alert(session)
+    return report
 
 
 def report_of(session: Session, rewound: Rewind) -> Report:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ledger.engine.attempts.settle import settle, stall
+from ledger.engine.attention import alert
 from ledger.engine.branches.order import in_undo_order
 from ledger.engine.destinations import is_too_late, is_undoable
 from ledger.engine.session import Session
@@ -80,4 +81,5 @@ def undo(session: Session, request: UndoRequest) -> Flow[Effect]:
     session.journal.refresh()
     session.write(partial(request_undo, session, request))
     yield from undo_unwanted(session, only=request.effect)
+    yield from alert(session)
     return session.effect(request.effect)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ledger.engine.attempts.attempt import Begun, NoAttempt, NotYet, Sender
 from ledger.engine.attempts.outbox import deliver
 from ledger.engine.attempts.settle import OtherRuns, follow_up
+from ledger.engine.attention import alert
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.calls.admission import Admission, CallIdTaken, Requeued
 from ledger.engine.calls.caller import Caller
@@ -36,6 +37,7 @@ def make_call(session: Session, call: Call) -> Flow[Outcome]:
         caller = Caller(session, call)
         try:
             outcome = yield from _phases(session, call, caller, OtherRuns(session))
+            yield from alert(session)
             yield HandOver()
         except GeneratorExit:
             raise
