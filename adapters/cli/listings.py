@@ -20,6 +20,7 @@ from ledger.adapters.views.previews import by_fate, unknown_programs
 from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stats import Stats, Totals
 from ledger.adapters.views.words import brief, count, printable, when
+from ledger.log.lifecycle import LANDED
 from ledger.secret_files import shown_args, shown_result
 
 if TYPE_CHECKING:
@@ -98,6 +99,7 @@ def print_effect(effect: Effect) -> None:
         "targets": ", ".join(effect.targets),
         "key": effect.key,
         "undo key": effect.undoable and effect.undo_key,
+        "undo until": effect.undo_until and f"{when(effect.undo_until)} UTC",
         "result": effect.result is not None and _json(shown_result(effect.args, effect.result)),
         "saved": effect.saved is not None and brief(effect.saved),
         "error": effect.error,
@@ -151,12 +153,18 @@ def print_summary(effect: Effect) -> None:
         write(f"{'':{len(stamp)}}{brief(effect.error)}", style="dim")
 
 
+def _print_deadline(effect: Effect, is_wanted: bool) -> None:
+    if effect.undo_until and is_wanted:
+        write(f"    The deadline for its undo: {when(effect.undo_until)} UTC", style="dim")
+
+
 def print_audit(effects: Iterable[Effect]) -> None:
     counts, flagged = Counter[str](), 0
     for run, group in groupby(effects, key=lambda effect: effect.run):
         write((f"Effects of run {printable(run)}", "bold"), " (times in UTC)")
         for effect in group:
             print_summary(effect)
+            _print_deadline(effect, effect.status in LANDED)
             counts[effect.status] += 1
             flagged += effect.flagged
         write()
@@ -218,6 +226,7 @@ def print_report(report: Report, *, done: bool) -> None:
             write(f"  {printable(each.id)}  ", terminal.call(each))
             if each.flagged and each.error:
                 write(f"    {each.status}: {brief(each.error, 500)}", style="dim")
+            _print_deadline(each, each.flagged or not done)
     if unknown:
         title = "Flagged" if done else "It would flag,"
         write(f"{title} as one group: {count(len(unknown), 'call')} that ran unknown programs.")

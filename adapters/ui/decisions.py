@@ -44,7 +44,7 @@ class DecisionRecorder:
         self._record_once = lru_cache(maxsize=1000)(self._record)
         self._lock = threading.Lock()  # The second may arrive while the first is being written.
 
-    def decide(self, pinned: str, action: str, reason: str) -> str:
+    def decide(self, pinned: str, action: str, reason: str, tell: str = "") -> str:
         """`pinned` is the ID@OFFSET that was shown. Returns the one after the decision."""
         if "@" not in pinned:
             raise EffectMovedOn("A decision must name the effect as it was shown: ID@OFFSET.")
@@ -53,9 +53,11 @@ class DecisionRecorder:
         if not reason.strip():
             raise InvalidValue("Say why. The log keeps that with your name.")
         with self._lock:
-            return self._record_once(pinned, action, reason.strip())
+            return self._record_once(pinned, action, reason.strip(), tell.strip())
 
-    def _record(self, pinned: str, action: str, reason: str) -> str:
+    def _record(self, pinned: str, action: str, reason: str, tell: str) -> str:
         with open_existing(self._db) as ledger:
             effect = read_pinned(ledger, pinned)
-            return pin(CHOICES[action].record(ledger, effect, evidence=reason, by=self._by))
+            return pin(
+                CHOICES[action].record(ledger, effect, evidence=reason, tell=tell, by=self._by)
+            )

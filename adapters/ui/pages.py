@@ -116,7 +116,7 @@ class Pages:
         try:
             if self.recorder is None:
                 raise NotAllowed("This viewer was started with --read-only.")
-            recorded = self.recorder.decide(pinned, action, reason)
+            recorded = self.recorder.decide(pinned, action, reason, request.form.get("tell", ""))
         except LedgerError as error:
             return self._refuse(error, pinned, reason)
         if request.args.get("back") == "run":

@@ -118,6 +118,7 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
         case c.Relayed():
             record.tell, record.told = content.reason or None, None
         case c.Blocked():
+            record.blocked_by = content.by
             record.error, record.blocked, record.transient = content.reason or None, True, False
             return Status.FAILED
         case c.Resaved():
@@ -132,7 +133,7 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             record.transient = True
         case c.Retried():
             record.delivery, record.error, record.transient = True, None, False
-            is_staged = record.is_staged
+            is_staged, record.blocked_by = record.is_staged, ""
             record.undo_requested = record.acknowledged = record.rejected = record.blocked = False
             return Status.STAGED if is_staged else _released(record)
         case c.Discarded():

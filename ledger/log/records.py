@@ -76,6 +76,7 @@ class Record:
     rejected: bool = False
     blocked: bool = False
     """It failed unsent, because a write that it waited for fell short."""
+    blocked_by: str = ""
     tell: str | None = None
     expired: bool = False
     was_doubted: bool = False

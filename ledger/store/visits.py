@@ -80,7 +80,7 @@ _FIRST_FREE = (
     sa.select(_runs.id, sa.bindparam("by", type_=sa.Text), sa.bindparam("to", type_=sa.BigInteger))
     .where(
         _runs.id.in_(_WISHES),
-        sa.exists().where(_effects.run == _runs.id, _UNSETTLED, _effects.pending),
+        sa.exists().where(_effects.run == _runs.id, _UNSETTLED) | _runs.question.is_not(None),
         ~sa.exists().where(_visits.run == _runs.id),
     )
     .order_by(sa.case(*((_runs.id == wish, rank) for rank, wish in enumerate(_WISHES))))
@@ -149,7 +149,7 @@ class Visits:
         return taken, deserted
 
     def begin(self, among: Sequence[int]) -> Visit | None:
-        """Take the first of these runs that still has work and no visitor, if there is one."""
+        """Take the first of these runs that is unsettled and has no visitor, if there is one."""
         self._leases.keep()
         expires_at = self._store.stamp() + round(self._store.settings.lease_seconds * MICROS)
         wishes = {wish.key: run for wish, run in zip_longest(_WISHES, among)}

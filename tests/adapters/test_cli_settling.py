@@ -45,13 +45,13 @@ def test_the_printed_commands_settle_everything(where, command):
     oncall.leave_trouble(where)
     listed = json.loads(ledger_command("audit", "--unresolved", "--json", "--db", where, code=1))
     assert [each["need"] for each in listed] == [
-        *("in doubt", "flagged", "waiting", "stuck", "held", "held")
+        *("in doubt", "flagged", "waiting", "stuck", "stuck", "held")
     ]
     shown = command("audit", "--unresolved", code=1)
-    assert shown.endswith("Unresolved: 1 in doubt, 1 flagged, 1 waiting, 1 stuck, 2 held.\n")
+    assert shown.endswith("Unresolved: 1 in doubt, 1 flagged, 1 waiting, 2 stuck, 1 held.\n")
     assert f"    ledger approve {listed[2]['id']}@2 --reason WHY\n" in shown
 
-    assert listed[4]["commands"] == listed[3]["commands"]  # It waits behind that one.
+    assert listed[3]["id"] in listed[4]["error"]
     for line in dict.fromkeys(each["commands"][0] for each in listed):
         ledger_command(*shlex.split(line)[1:])
     command("worker", "--once", *TOOLS)
@@ -65,15 +65,32 @@ def test_the_printed_commands_settle_everything(where, command):
 def test_a_decision_logs_who_and_why_and_is_refused_once_stale(store, command):
     with store.run("trip") as run:
         id = run.call("pay", {"to": "ada"}).effect.id
-        assert "failed" in command("reject", f"{id}@2", *WHY)
-        command("retry", id, *WHY)
+        assert "failed" in command("reject", f"{id}@2", *WHY, "--tell", "Too much.")
+        assert "is final" in command("retry", id, *WHY, code=2)
+        assert ("Too much." in (told := run.take_notice()), "ticket" in told) == (True, False)
         assert "has changed since" in command("approve", f"{id}@2", *WHY, code=2)
         assert json.loads(command("discard", id, *WHY, "--json"))["status"] == "discarded"
-    history = store.effect(id).history[1:]
+    history = [each for each in store.effect(id).history[1:] if each.kind != "relayed"]
     assert [(each.kind, each.actor, each.detail) for each in history] == [
-        (kind, "ada", "ticket 12") for kind in ("rejected", "retried", "discarded")
+        (kind, "ada", "ticket 12") for kind in ("rejected", "discarded")
     ]
     assert "rejected by ada → failed  ticket 12" in command("show", id)
+
+
+def test_a_question_is_in_the_audit_and_reaches_a_workers_notifier(store, command):
+    with store.run("trip") as run:
+        run.set_question("Window or aisle?")
+    assert "QUESTION  Window or aisle?" in command("audit", "--unresolved", code=1)
+    [listed] = json.loads(command("audit", "--unresolved", "--json", code=1))
+    assert (listed["need"], listed["run"], listed["why"]) == (
+        "question",
+        "trip",
+        "Window or aisle?",
+    )
+    assert "Window or aisle?" in command("audit", "--unresolved", "--csv", code=1)
+    assert "has a question" in command("runs", "--status", "waiting")
+    said = [command("worker", "--once", "--on-attention", "builtins:print") for _ in range(2)]
+    assert ["Question in run 'trip'" in each for each in said] == [True, False]
 
 
 def test_a_backtrack_previews_asks_and_then_acts(store, trip, command):

@@ -64,7 +64,7 @@ def test_the_signature_gives_the_schema_without_the_effect():
         ({"attempts": 0}, "1 or more"),
         ({"approval": "yes"}, "True, False or a function"),
         ({"outbx": True}, "no option 'outbx'"),
-        ({"name": "two words"}, "cannot name a tool"),
+        ({"name": "two\nlines"}, "cannot name a tool"),
     ],
 )
 def test_bad_options_are_refused_at_declaration(options, error):

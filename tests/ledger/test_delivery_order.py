@@ -57,6 +57,21 @@ def test_a_retried_delivery_waits_again_for_what_was_retried_before_it(ledger, r
     assert (statuses(run.recover()), shop.saw) == (["failed", "failed"], [])
 
 
+def test_what_waited_goes_with_a_retry_that_succeeds_unless_it_was_made_again(ledger, run, shop):
+    run.call(shop.tool("refund", outbox=True), order(1))
+    ledger.register(shop.mail())
+    for number in (2, 3, 4):
+        run.call("mail", order(number))
+    shop.fail("refund", NotApplied())
+    failed, *_ = run.commit()
+    run.take_notice()
+    run.call("mail", order(4))
+    run.commit()
+    ledger.retry(failed)
+    ledger.work(once=True)
+    assert shop.saw == ["mail 4", "refund 1", "mail 2", "mail 3"]
+
+
 def test_a_failure_that_the_caller_knew_of_holds_nothing_back(run, shop):
     shop.fail("charge", NotApplied("declined"))
     run.call(shop.tool(), order(1))

@@ -66,7 +66,7 @@ def test_the_database_refuses_to_change_history(where, ledger, story, sql):
     if where.startswith("sqlite"):
         attempts += [
             "REPLACE INTO ledger_events SELECT * FROM ledger_events",
-            "REPLACE INTO ledger_runs VALUES (1, 'trip', NULL, NULL, 0, 0, 0)",
+            "REPLACE INTO ledger_runs VALUES (1, 'trip', NULL, NULL, 0, 0, 0, NULL)",
             "UPDATE ledger_runs SET id = 1",
         ]
     else:

@@ -189,7 +189,7 @@ def test_workers_do_not_take_each_others_failed_tries_for_news(connect, run):
 
 
 def test_a_resting_run_is_taken_up_as_soon_as_a_person_clears_the_way(connect, run, shop, mail):
-    shop.fail("mail", NotApplied("No such address."))
+    shop.fail("mail", TimeoutError())
     queue(run, mail, 1, 2)
     one_pass = passes(ledger := connect(mail, poll_seconds=60))
     for _ in range(3):

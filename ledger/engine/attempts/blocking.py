@@ -1,5 +1,6 @@
-"""Failing the deliveries that counted on a write which fell short, so that a person decides."""
+"""Failing the deliveries that counted on a write which fell short, and reviving them with it."""
 
+from ledger.engine.calls import guard
 from ledger.engine.session import Session
 from ledger.log import contents as c
 from ledger.log.lifecycle import Status
@@ -30,3 +31,36 @@ def block_let_down(session: Session) -> None:
 
     while session.look(let_down):
         session.write_evidence(decide)
+
+
+def revive(session: Session) -> list[str]:
+    """Queue again what failed only for a write that has since been retried, and has happened."""
+
+    def blocked(replay: Replay) -> list[Record]:
+        waiting = sorted([*replay.effects.outbox, *replay.effects.staged], key=lambda e: e.offset)
+        return [e for e in waiting if e.blocked_by and e.status == Status.FAILED and not e.erased]
+
+    def decide(batch: Batch) -> list[str]:
+        effects, revived = batch.replay.effects, dict[str, None]()
+        for each in blocked(batch.replay):
+            cause = effects.by_id[each.blocked_by]
+            is_mended = cause.status == Status.APPLIED and cause.last_decision > each.status_since
+            is_free = (is_mended or cause.id in revived) and not let_down_by(effects, each, revived)
+            if is_free and not _was_made_again(batch, each):
+                batch.add_to(each.id, c.Retried(reason=f"Effect {cause.id} was retried."))
+                revived[each.id] = None
+        return list(revived)
+
+    return session.write_evidence(decide) if session.look(blocked) else []
+
+
+def _was_made_again(batch: Batch, delivery: Record) -> bool:
+    """Its caller heard that it had failed."""
+    call, effects = delivery.call, batch.replay.effects
+    others = (e for target in delivery.guarded_targets for e in effects.made_by(call, target))
+    is_repeated = any(
+        e.offset > delivery.offset and guard.is_same_call(delivery, e) for e in others
+    )
+    return is_repeated or bool(
+        guard.redone_already(batch, delivery) or guard.claim(batch, delivery)
+    )

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from ledger.engine.attempts.blocking import block_let_down
+from ledger.engine.attempts.blocking import block_let_down, revive
 from ledger.engine.attempts.settle import settle
 from ledger.engine.attention import alert
 from ledger.engine.branches.undo import undo_unwanted
@@ -58,7 +58,7 @@ def deliver(session: Session) -> Flow[None]:
         record = replay.effects.by_id[id]
         return not (record.live or (id in session.calling and not record.delivery))
 
-    while ids := session.look(unseen):
+    while ids := session.look(unseen) or revive(session):
         seen.update(ids)
         for id in ids:
             # A worker may have got to it first, or a parallel call may be under way.

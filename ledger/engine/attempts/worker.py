@@ -112,6 +112,8 @@ class Worker:
                     logger.warning("The worker could not look at run %d. %s", run, error)
                 finally:
                     self._visits.end(visit)
+            else:
+                self._visits.survey()  # The other worker may have died there.
             self._alerted[run] = _Rest(backlog, rest.visits + 1, time.monotonic() + seconds)
 
     def _visit_all(self, due: dict[int, Backlog], turn_seconds: float) -> Flow[list[Effect]]:

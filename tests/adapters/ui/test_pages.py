@@ -404,3 +404,9 @@ def test_no_page_shows_what_a_secret_file_holds(site, ledger, run, coding):
     assert [
         re.findall(".{40}marker", e) for e in [*pages, site.html("/inbox")] if "marker" in e
     ] == []
+
+
+def test_the_inbox_shows_a_question_as_text(site, ledger):
+    with ledger.run("asking") as run:
+        run.set_question("Is <b>6 am</b> too early?")
+    assert "Is <b>6 am</b> too early?" in site.read("/inbox", need="question")
