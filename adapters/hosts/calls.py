@@ -52,6 +52,7 @@ class OpenCall:
         is_overdue: Its turn is over, so a person may be changing files.
         seen: The processes that were found running it.
         strays: Those that might be running it, though they do not look like it.
+        has_written: Its processes have written to a disk since changes were last shared out.
         passed_over: What changed while it was open, and may as well be a person's work.
     """
 
@@ -72,6 +73,8 @@ class OpenCall:
     seen: set[psutil.Process] = field(default_factory=set)
     strays: set[psutil.Process] = field(default_factory=set)
     idle_looks: int = 0
+    bytes_written: int = 0
+    has_written: bool = False
     passed_over: set[str] = field(default_factory=set)
     output: str = ""
 
@@ -103,6 +106,10 @@ class OpenCall:
         if self.was_asked:
             return Stage.WAITING
         return Stage.UNSEEN if self.command and self.conversation.process else Stage.RUNNING
+
+    def count_writes(self) -> None:
+        before, self.bytes_written = self.bytes_written, processes.bytes_written(self.seen)
+        self.has_written = self.bytes_written > before
 
     def names(self, path: Path) -> bool:
         assert self.reach is not None

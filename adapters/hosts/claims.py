@@ -3,7 +3,7 @@
 The call                         may claim
 has its result                   any change; after a wait that cannot be watched, a fresh one
 is running                       any change; once its turn is over, what it names
-runs on in the background        what it names
+runs on in the background        what it names, or any change if it has been writing itself
 shows no process                 what changed as it began, or just now
 waits for permission             what changed just now, since its result may be on its way
 was denied, or has ended         nothing
@@ -18,6 +18,7 @@ from ledger.adapters.hosts.calls import Ending, OpenCall, Stage
 from ledger.adapters.hosts.hosts import HOSTS
 
 MOMENT_NS = 10**9
+MAYBE_THEIRS = "it may be someone else's change"
 
 _SETTINGS = tuple(f"/{name}" for host in HOSTS.values() for name in host.written_by_itself)
 
@@ -77,7 +78,7 @@ def _may_claim(call: OpenCall, found: Found, ending: Ending | None, *, names: bo
         case Stage.RUNNING:
             return True
         case Stage.BACKGROUND:
-            return names and not (call.reach and call.reach.git)
+            return call.has_written or (names and not (call.reach and call.reach.git))
         case Stage.UNSEEN:
             return is_early or (is_fresh and not ending) or (names and bool(call.strays))
         case Stage.WAITING:

@@ -2,9 +2,9 @@
 
 import re
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from contextlib import suppress
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import psutil
@@ -69,6 +69,25 @@ def runs(line: list[str], command: str) -> bool:
     last = re.split(r"&&|[;|\n]", command.strip())[-1]
     words = _words(re.sub(r"\S*[$<>*]\s*\S+|^\s*(\w+=\S*\s+)+", "", last))
     return bool(words) and has >= set(words) and PurePath(line[0]).name not in _SHELLS
+
+
+def bytes_written(roots: Iterable[psutil.Process]) -> int:
+    """To disks, by these and their descendants. It is 0 where the system does not count that.
+
+    It is also 0 for a server or a watcher, which writes because someone else has saved a file.
+    """
+    written, family = 0, set(roots)
+    for each in list(family):
+        with suppress(psutil.Error):
+            family.update(each.children(recursive=True))
+    for each in family:
+        with suppress(psutil.Error, OSError, AttributeError):
+            is_listening = any(e.status == psutil.CONN_LISTEN for e in each.net_connections())
+            held = (str(fd.readlink()) for fd in Path(f"/proc/{each.pid}/fd").iterdir())
+            if is_listening or any("inotify" in name for name in held):
+                return 0
+            written += each.io_counters().write_bytes
+    return written
 
 
 def _words(text: str) -> list[str]:

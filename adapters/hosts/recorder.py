@@ -174,6 +174,7 @@ class Recorder:
         calls = [each for each in self._calls_of(conversation) if not each.event.agent_id]
         for each in calls:
             each.is_in_background |= each.is_running
+            each.is_overdue = True
         self._end_calls({each: Ending.OVERDUE for each in calls if not each.is_running})
         is_a_machines = event.source in ("system", "poll_event")
         return conversation.prompt(request, None if is_a_machines else event.prompt)

@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import islice
 
 from ledger import Effect, Event, InvalidValue, Ledger, RunInfo, Status
+from ledger.adapters.hosts.claims import MAYBE_THEIRS
 from ledger.adapters.hosts.conversations import number_of
 from ledger.adapters.views.commands import HOST_TAG
 from ledger.log.lifecycle import MAY_BE_UNDONE, NOT_UNDONE, UNDO_ENDED
@@ -65,7 +66,7 @@ class Turn:
                 return True
             if each.status in NOT_UNDONE and not each.erased and each.result:
                 made = Capture.of(each, root)
-                if made.changed() or made.git or made.noted("outside"):
+                if made.changed() or made.git or made.noted("outside") or _may_have(made):
                     return True
         return False
 
@@ -151,3 +152,7 @@ def to_redo(ledger: Ledger) -> list[Turn]:
 
 def was_undone(effect: Effect) -> bool:
     return effect.status in UNDO_ENDED and not effect.erased
+
+
+def _may_have(made: Capture) -> bool:
+    return any(each.why == MAYBE_THEIRS for each in made.notes)

@@ -14,7 +14,7 @@ from typing import Any
 
 from ledger import Effect, InDoubt, NotApplied, UndoChange
 from ledger.adapters.hosts.calls import Ending, OpenCall, Stage, look_for_processes
-from ledger.adapters.hosts.claims import MOMENT_NS, Found, claim
+from ledger.adapters.hosts.claims import MAYBE_THEIRS, MOMENT_NS, Found, claim
 from ledger.adapters.hosts.tools import LATER_CHANGES, HostTools
 from ledger.secret_files import shown_args
 from ledger.tools.files.patch import Patch
@@ -30,7 +30,6 @@ MAX_SAVED_BYTES = 64 * 2**20
 MAX_BASELINE_BYTES = 2**30
 
 NO_RESULT = "The host never gave its result, and the disk cannot show whether it happened."
-MAYBE_THEIRS = "it may be someone else's change"
 _GIT = ".git"
 
 
@@ -105,6 +104,8 @@ class Writes:
             self._end_edit(call, Ending.UNANSWERED)
         commands, seen = [each for each in self.open if each.reach], self._baseline.compare()
         look_for_processes([each for each in commands if endings.get(each) is not Ending.ANSWERED])
+        for each in commands:
+            each.count_writes()
         shares = self._shares(commands, endings, seen)
         for call in commands:
             made = self._capture(call, shares[call])

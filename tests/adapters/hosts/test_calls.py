@@ -7,9 +7,10 @@ import stat
 import subprocess
 import time
 
+import psutil
 import pytest
 
-from ledger.adapters.hosts import ledger_hook
+from ledger.adapters.hosts import ledger_hook, processes
 from ledger.adapters.hosts.homes import Home
 from tests.adapters.hosts.conftest import Project
 from tests.support.folders import git_state
@@ -189,6 +190,21 @@ def test_a_server_in_the_background_takes_only_what_it_names(project, talk, clos
     assert "Kept (it may be someone else's change)" in project.ledger("undo", "--yes")
     assert project.read("a", "notes", "served") == ["mine\n", "mine\n", None]
     one.stop_running()
+
+
+def test_a_job_in_the_background_takes_what_it_writes(project, talk):
+    one, command = talk("codex"), "sh job"
+    project.write("job", "echo 1 > a; read never")
+    one.prompt("Go")
+    one.begin("Bash", command=command)
+    with subprocess.Popen(command.split(), cwd=project.root, stdin=subprocess.PIPE) as job:
+        eventually(lambda: project.read("a") == ["1\n"])
+        is_counted = processes.bytes_written([psutil.Process(job.pid)])  # It is not, in memory.
+        one.send("Stop")
+    shown = project.ledger("undo", "--yes")
+    assert (project.read("a"), "Kept" in shown) == (
+        (["a\n"], False) if is_counted else (["1\n"], True)
+    )
 
 
 def test_a_denial_outlasts_the_server_and_a_similar_command(project, talk):
