@@ -7,6 +7,7 @@ the modules that they come from are not.
 from ledger.engine.attempts.reconcile import Finding
 from ledger.engine.attention import Attention
 from ledger.engine.branches.backtrack import Report
+from ledger.engine.branches.exploring import Alternative, Exploration
 from ledger.engine.transaction import Transaction
 from ledger.engine.view import RunView
 from ledger.errors import (
@@ -56,10 +57,12 @@ from ledger.store.maintenance.purge import Purge
 from ledger.store.maintenance.verify import Verification
 from ledger.store.run_list import RunInfo
 from ledger.tool.arguments import BadArguments, ValidArguments
+from ledger.tool.copies import PrivateCopies
 from ledger.tool.declare import Tool, tool
 from ledger.tool.snapshot import Snapshot
 
 __all__ = [
+    "Alternative",
     "Attention",
     "BadArguments",
     "BehindBarrier",
@@ -71,6 +74,7 @@ __all__ = [
     "EffectMovedOn",
     "Erasure",
     "Event",
+    "Exploration",
     "Fenced",
     "Finding",
     "InDoubt",
@@ -86,6 +90,7 @@ __all__ = [
     "NotApplied",
     "Outcome",
     "PartlyApplied",
+    "PrivateCopies",
     "Purge",
     "ReadOnly",
     "Report",

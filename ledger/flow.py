@@ -14,7 +14,7 @@ import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -57,6 +57,17 @@ class Sleep:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Together:
+    """Run flows side by side. The flow is sent a `Returned` for each, or None if it took too long.
+
+    A thread cannot be stopped, so a plain function that takes too long is left running.
+    """
+
+    flows: "list[Flow[Any]]"
+    seconds: float | None = None
+
+
 class HandOver:
     """A flow's last step, after its last I/O: the last point at which it learns of a cancellation.
 
@@ -68,7 +79,7 @@ class IsAsync:
     """Ask how the flow is being run. Only `run_async` sends back a true value."""
 
 
-Flow = Generator[Invoke | Sleep | HandOver | IsAsync, Any, T]
+Flow = Generator[Invoke | Sleep | Together | HandOver | IsAsync, Any, T]
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -89,12 +100,14 @@ def run_blocking(flow: Flow[T]) -> T:
         step = next(flow)
         while True:
             try:
-                returned = None
+                returned: object = None
                 if isinstance(step, Invoke):
                     with (step.within or nullcontext)():
                         returned = _invoke(step)
                 elif isinstance(step, Sleep):
                     time.sleep(step.seconds)
+                elif isinstance(step, Together):
+                    returned = _in_threads(step)
             except BaseException as interruption:
                 if os.getpid() != process:  # A tool's child is exiting. The tool itself goes on.
                     raise
@@ -157,6 +170,36 @@ def _in_thread(function: Callable[[], Returned]) -> Future[Returned]:
     return future
 
 
+def _in_threads(step: Together) -> list[Returned | None]:
+    def run(flow: Flow[Any]) -> Returned:
+        return Returned(run_blocking(flow))
+
+    threads = [_in_thread(functools.partial(run, each)) for each in step.flows]
+    done = wait(threads, step.seconds).done
+    return [each.result() if each in done else None for each in threads]
+
+
+async def _in_tasks(step: Together) -> list[Returned | None]:
+    tasks = [asyncio.create_task(_interruptible(run_async, each)) for each in step.flows]
+    try:
+        done, _ = await asyncio.wait(tasks, timeout=step.seconds)
+    finally:
+        for each in tasks:
+            each.cancel()
+        await asyncio.wait(tasks)  # A write that has begun is logged before its fork is closed.
+    return [each.result() if each in done else None for each in tasks]
+
+
+async def _interruptible(function: Callable[[T], Awaitable[Any]], argument: T) -> Returned:
+    """For a task of its own. Left to the task, a Ctrl-C would bypass the flow that waits for it."""
+    try:
+        return Returned(await function(argument))
+    except GeneratorExit:
+        raise
+    except BaseException as interruption:
+        return Returned(error=interruption)
+
+
 async def run_async(flow: Flow[T]) -> T:
     resume: Callable[[], Any] = flow.__next__
     inline, process, threads = False, os.getpid(), store_threads()
@@ -173,12 +216,14 @@ async def run_async(flow: Flow[T]) -> T:
             inline = False
             if cancelled:
                 raise cancelled
-            returned = None
+            returned: object = None
             if isinstance(step, Invoke):
                 with (step.within or nullcontext)():
                     returned = await (_let_finish if step.finish_seconds else _ainvoke)(step)
             elif isinstance(step, Sleep):
                 await asyncio.sleep(step.seconds)
+            elif isinstance(step, Together):
+                returned = await _in_tasks(step)
             elif isinstance(step, IsAsync):
                 returned = Returned(True)
             else:
@@ -224,16 +269,7 @@ async def _see_out(
 
 async def _let_finish(step: Invoke) -> Returned:
     """Run the function in a task of its own, which a cancellation reaches only after a while."""
-
-    async def invoke() -> tuple[Returned | None, BaseException | None]:
-        try:
-            return await _ainvoke(step), None
-        except GeneratorExit:
-            raise
-        except BaseException as interruption:  # Left to the task, Ctrl-C would bypass the flow.
-            return None, interruption
-
-    task = asyncio.create_task(invoke())
+    task = asyncio.create_task(_interruptible(_ainvoke, step))
     cancelled = timer = None
     while not task.done():
         try:
@@ -247,7 +283,7 @@ async def _let_finish(step: Invoke) -> Returned:
     step.returned, interruption = task.result()
     if error := interruption or cancelled:
         raise error
-    assert step.returned is not None
+    assert isinstance(step.returned, Returned)
     return step.returned
 
 

@@ -372,7 +372,8 @@ class Ledger:
         """
         if restores.is_pending(self._store):  # The copy could no longer tell.
             raise NotAllowed(f"{self._store.database.name} {restores.PENDING}")
-        chosen = Families(self._store).with_descendants(audit.choose(self._store, runs, tags))
+        wanted = exporting.with_what_forks_need(self._store, audit.choose(self._store, runs, tags))
+        chosen = Families(self._store).with_descendants(wanted)
         spent = all_spent(self._store) if runs is None and not tags else []
         with exporting.destination(file) as stream:
             return exporting.export_runs(self._store, chosen, spent, stream, progress)

@@ -14,18 +14,19 @@ from typing import Any, Self, TypeVar
 
 from ledger.engine.attempts import outbox, recovery
 from ledger.engine.attention import alert
-from ledger.engine.branches import notices
+from ledger.engine.branches import forks, notices
 from ledger.engine.branches.backtrack import Report, Route, backtrack
+from ledger.engine.branches.exploring import Exploration, Trial, explore, named
 from ledger.engine.branches.preview import check_undo_request, preview
 from ledger.engine.branches.undo import UndoRequest, undo
 from ledger.engine.calls.call import make_call
-from ledger.engine.calls.redo import redo
+from ledger.engine.calls.redo import redo, redo_missing
 from ledger.engine.calls.validate import validate
 from ledger.engine.calls.writes import new_record
 from ledger.engine.session import Services, Session
 from ledger.engine.transaction import MISUSED, Sources, Transaction, check_sources, transact
 from ledger.engine.view import RunView
-from ledger.engine.writer import Operator, Writer, check_not_abandoned, start_child
+from ledger.engine.writer import Forking, Operator, Writer, check_not_abandoned, start_child
 from ledger.errors import InvalidValue, NotAllowed, RunClosed, UnknownEffect
 from ledger.flow import (
     Flow,
@@ -46,7 +47,7 @@ from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
 from ledger.settings import is_seconds
 from ledger.store import restores
-from ledger.store.audit import as_it_stands, check_tags
+from ledger.store.audit import as_it_stands, check_tags, run_id
 from ledger.store.journal import Batch
 from ledger.tool.arguments import ValidArguments
 from ledger.tool.declare import Tool, register
@@ -71,13 +72,14 @@ class Run:
         wait: float,
         parent: "Run | None" = None,
         operator: Operator | None = None,
+        forking: Forking | None = None,
     ) -> None:
         services.store.database.check_writable()
         if not (is_seconds(wait) or wait == float("inf")):
             raise InvalidValue(f"wait= must be a number of seconds, not {wait!r}.")
         self.name = codec.check_name(name, "A run's name")
         self._writer = Writer(services, name, check_tags(tags), operator)
-        self._wait, self._parent = wait, parent
+        self._wait, self._parent, self._forking = wait, parent, forking
         self._opening = threading.Lock()
         self._opened: Session | None = None
         self._view: RunView | None = None
@@ -104,7 +106,7 @@ class Run:
                 if self._opened is None:
                     restores.detect(self._writer.services.store)
                     if self._parent is not None:
-                        start_child((yield from self._parent._open()), self.name)
+                        start_child((yield from self._parent._open()), self.name, self._forking)
                     self._opened = yield from self._writer.open(self._wait)
             finally:
                 self._opening.release()
@@ -280,7 +282,7 @@ class Run:
 
     @property
     def notes(self) -> list[str]:
-        return self._session.look(lambda replay: list(replay.notes.values()))
+        return self._session.look(Replay.all_notes)
 
     @blocking
     def set_question(self, text: str | None) -> Flow[None]:
@@ -328,7 +330,7 @@ class Run:
         sources = check_sources(sources)
         session = yield from self._open()
         call = validate(
-            session.services,
+            session,
             tool,
             args,
             call_id=call_id,
@@ -404,12 +406,14 @@ class Run:
         reason: str,
         keep: Iterable[Effect | str] = (),
         keep_files: Files = (),
+        redo: bool = False,
         dry_run: bool = False,
         log: Iterable[TypedEvent] = (),
     ) -> Flow[Report]:
         """Rewind to a checkpoint or offset, and undo, discard or flag each effect since.
 
         Effects in `keep` join the new branch instead. The undos leave `keep_files` as they are.
+        With `redo`, what the new branch counts on and an earlier backtrack took back is made again.
         A `dry_run` logs and sends nothing.
         The typed events in `log` are stored together with the rewind, or not at all.
         """
@@ -429,7 +433,8 @@ class Run:
             if dry_run:
                 return foreseen
         first = partial(transact, lambda tx: [tx.log(each) for each in events])
-        return (yield from backtrack(session, route, first))
+        report = yield from backtrack(session, route, first)
+        return (yield from redo_missing(session, report)) if redo and report.missing else report
 
     @blocking
     def undo(
@@ -460,6 +465,7 @@ class Run:
         It has new keys, and needs its own approval. A tool with a `.redo` hook is not called again.
         """
         session = yield from self._open()
+        session.journal.refresh()
         return (yield from redo(session, id_of(effect, session.replay)))
 
     @blocking
@@ -500,6 +506,81 @@ class Run:
         """`child`, to be used with `await` or `async with`."""
         return Run(self._writer.services, name, tags, wait, parent=self)
 
+    # Forks.
+
+    def fork(self, name: str, at: str | int | None = None, *, wait: float = 0) -> "Run":
+        """Open a child run that starts with this run's state, at its head or `at` a position.
+
+        It holds each write that has no undo, and cannot commit. The same name resumes it.
+        """
+        return self.afork(name, at, wait=wait)._open_if_sync()
+
+    def afork(self, name: str, at: str | int | None = None, *, wait: float = 0) -> "Run":
+        """`fork`, to be used with `await` or `async with`."""
+        return Run(self._writer.services, name, None, wait, parent=self, forking=Forking(at))
+
+    @blocking
+    def adopt(self, fork: "Run | str") -> Flow[Report]:
+        """Close a fork, and add its messages, values and effects to this branch.
+
+        What it held is staged here. If the report has `conflicts`, nothing was changed.
+        """
+        session = yield from self._open()
+        return (yield from forks.settle_forks(session, (yield from self._close_fork(fork)), {}))
+
+    @blocking
+    def drop(self, fork: "Run | str", *, reason: str = "") -> Flow[Report]:
+        """Close a fork, and undo, discard or flag what it did. The model is told the reason."""
+        session, why = (yield from self._open()), codec.check_text(reason, "A reason")
+        lost = {(yield from self._close_fork(fork)): why}
+        return (yield from forks.settle_forks(session, None, lost))
+
+    def _close_fork(self, fork: "Run | str") -> Flow[int]:
+        if not isinstance(fork, Run | str):
+            raise InvalidValue(f"Expected a fork or its name, not {type(fork).__name__}.")
+        if isinstance(fork, Run) and fork._writer.closed is False and fork._parent is self:
+            yield from fork._open()  # Under an event loop it may not have been started yet.
+        store = self._writer.services.store
+        id = run_id(store, fork if isinstance(fork, str) else fork.name)
+        if isinstance(fork, Run) and store.parent_of(id) == self._session.journal.run:
+            fork.close()
+        return id
+
+    @blocking
+    def explore(
+        self,
+        name: str,
+        alternatives: Iterable[Callable[["Run"], Any]] | Mapping[str, Callable[["Run"], Any]],
+        *,
+        score: Callable[["Run", Any], Any] | None = None,
+        timeout: float | None = None,
+        resumable: bool = False,
+    ) -> Flow[Exploration]:
+        """Run each function on its own fork, all at once. Adopt the best, and drop the others.
+
+        With the same name on the same branch it resumes, and repeats nothing that has finished.
+
+        Args:
+            score: Takes a fork and what its function returned. The highest number wins, and the
+                first of equals. None or False rules it out, and so does raising.
+            timeout: Seconds after which one that has not been scored is ruled out.
+            resumable: After a kill, a function that was cut short goes on from what its fork has.
+                Otherwise that is undone first.
+        """
+        codec.check_name(name, "An exploration's name")
+        if not (score is None or callable(score)):
+            raise InvalidValue("score= must be a function of a fork and a value.")
+        if not (timeout is None or (is_seconds(timeout) and timeout)):
+            raise InvalidValue(f"timeout= must be a number of seconds above 0, not {timeout!r}.")
+        trials = [
+            Trial(each, self.afork(f"{self.name}/{name}/{each}"), function, score, bool(resumable))
+            for each, function in named(alternatives).items()
+        ]
+        session = yield from self._open()
+        for trial in trials:  # In order, so that the log lists them as they were given.
+            start_child(session, trial.fork.name, Forking(None))
+        return (yield from explore(session, trials, timeout))
+
     # An application's own events.
 
     @blocking
@@ -535,6 +616,9 @@ class Run:
     abacktrack = twin(backtrack)
     aundo = twin(undo)
     aredo = twin(redo)
+    aadopt = twin(adopt)
+    adrop = twin(drop)
+    aexplore = twin(explore)
     arecover = twin(recover)
     aeffects = twin(_effects)
     alog = twin(log)

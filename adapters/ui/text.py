@@ -16,6 +16,7 @@ BADGES: dict[str, tuple[str, str]] = {
     Status.AWAITING_APPROVAL: ("◇", "warn"),
     Status.QUEUED: ("○", "quiet"),
     Status.DISCARDED: ("⊘", "quiet"),
+    Status.ADOPTED: ("↑", "quiet"),
     Status.RUNNING: ("▸", "busy"),
     Status.APPLIED: ("✓", "good"),
     Status.PARTIAL: ("◐", "warn"),

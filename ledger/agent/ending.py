@@ -137,6 +137,8 @@ def child_of(run: Run, name: str) -> Iterator[Run]:
 
 def deliver(run: Run, memory: Memory) -> Flow[bool]:
     """Commit in the order of staging, through the helpers that finished. Say if all went out."""
+    if run.view.in_fork:  # That is for the run that adopts it.
+        return True
     for step in memory.branch.steps:
         if step.trace.ends == "done" or (step.trace.child and step.outcome == "success"):
             yield from nested(run.commit)(before=memory.step_events[step.number].offset)

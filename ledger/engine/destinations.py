@@ -51,7 +51,7 @@ def _takes_run(function: Callable[..., Any]) -> bool:
 def find_tool(session: Session, record: Record) -> Flow[LocatedTool]:
     """The tool with the effect's name and destination. An effect with none matches by name."""
     name, wanted = record.call.tool, record.destination
-    if (tool := session.services.tools.get(name)) is None:
+    if (tool := session.tool(name)) is None:
         raise NoTool(f"The tool {name!r} is not registered. Pass it to Ledger(tools=...).")
     if lacks_saved(tool, record):
         raise NoTool(
@@ -83,7 +83,7 @@ def is_undoable(session: Session, record: Record) -> bool:
     """By today's tool, or by the tool as it was if today's may be another."""
     if record.incomplete or record.expired:
         return False
-    if (tool := session.services.tools.get(record.call.tool)) is None:
+    if (tool := session.tool(record.call.tool)) is None:
         return record.call.undoable
     may_differ = record.destination not in (None, tool.destination)
     return tool.undoable or (may_differ and record.call.undoable)

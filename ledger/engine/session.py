@@ -82,6 +82,9 @@ class Session:
     """The effects whose calls have not returned yet."""
     alerted: set[str] = field(default_factory=set)
     """What it has called `on_attention` for."""
+    copied: set[object] = field(default_factory=set)
+    """In a fork: the kits whose private copies are known to have been made."""
+    _in_forks: dict[tuple[str, Tool], Tool] = field(default_factory=dict)
     _deps: dict[int, Any] = field(default_factory=dict)
 
     @property
@@ -97,6 +100,22 @@ class Session:
 
     def effect(self, id: str) -> Effect:
         return self.journal.effect(self.record(id))
+
+    def tool(self, name: str) -> Tool | None:
+        """The registered tool, or in a fork its twin for the private copy."""
+        tool, keys = self.services.tools.get(name), self.replay.profile.fork_keys
+        if not (keys and tool and tool.copies):
+            return tool
+        if (keys[-1], tool) not in self._in_forks:
+            self._in_forks[keys[-1], tool] = tool._in_fork(keys[-1])
+        return self._in_forks[keys[-1], tool]
+
+    def original(self, record: Record) -> Effect | None:
+        """The effect that this one redoes, or repeats from a fork's copy."""
+        call = record.call
+        if call.origin is None:
+            return self.effect(call.redoes) if call.redoes else None
+        return audit.effect(self.store, self.services.leases, call.redoes or record.id, call.origin)
 
     def redact(self, text: str) -> str:
         return self.store.redactor.text(text) if self.store.redactor else text
@@ -214,7 +233,7 @@ class Session:
             resources = EffectResources(earlier.get_blob, earlier.store_file, earlier.name_run)
         resources.deps, resources.in_hook = self._deps.get(self.journal.run), True
         resources.redactor, resources.verbatim = self.store.redactor, record.call.undoable
-        resources.find, resources.since = self.effect, self._effects_since
+        resources.original, resources.since = partial(self.original, record), self._effects_since
         function = hook.bind(
             lambda: tool._arguments.load(record.call.args),
             lambda: snapshot(record, self.replay.name, resources),

@@ -61,6 +61,8 @@ class Transaction:
 
     def checkpoint(self, label: str, *, barrier: bool = False) -> int:
         """Name this position."""
+        if barrier and self._batch.replay.profile.forks:
+            raise NotAllowed("A fork must be able to vanish. Set the barrier once it is adopted.")
         kind = c.BarrierSet if barrier else c.Checkpointed
         return self._batch.add(kind(label=codec.check_name(label, "A checkpoint's label")))
 
@@ -77,8 +79,7 @@ class Transaction:
             )
         codec.encode(messages := list(messages), "messages")
         if sources is None:
-            replay = self._batch.replay
-            sources = [(replay.run, offset) for offset in replay.branch.origins(messages)]
+            sources = self._batch.replay.origins(messages)
         return self._batch.add(c.Rewritten(messages=messages, sources=check_sources(sources)))
 
     def log(self, event: TypedEvent) -> int:

@@ -54,6 +54,11 @@ class RunView:
     def on_hold(self) -> bool:
         return self._journal.replay.profile.on_hold
 
+    @property
+    def in_fork(self) -> bool:
+        """It is a fork, or a subagent's run within one."""
+        return bool(self._journal.replay.profile.forks)
+
     def events(self, start: int = 0, *, kinds: Iterable[str] | None = None) -> list[Event]:
         """The events of all branches from an offset on, or those of some kinds, with no `hash`."""
         wanted = None if kinds is None else codec.one_or_several(kinds)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ledger.engine.attempts.recovery import recover
 from ledger.engine.branches.backtrack import Route, rewind
+from ledger.engine.branches.copies import make_copies
 from ledger.engine.session import Services, Session
 from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
 from ledger.flow import Flow, HandOver, Sleep, store_threads
@@ -57,6 +58,7 @@ class Writer(forks.Participant):
                 session.doubt_orphans()
             else:  # A worker will finish its own attempts, so opening does not wait for them.
                 yield from recover(replace(session, patience=0), insist=True)
+            yield from make_copies(session)
             yield HandOver()
             return session
         except GeneratorExit:
@@ -178,7 +180,12 @@ def _check_no_writer_elsewhere(services: Services, replay: Replay) -> None:
         )
 
 
-def start_child(session: Session, name: str) -> None:
+class Forking(NamedTuple):
+    at: str | int | None
+    """Where in the parent the fork begins, if not at its head."""
+
+
+def start_child(session: Session, name: str, forking: Forking | None = None) -> None:
     """Make `name` a child run at the head, unless it is one on this branch already."""
     services, store = session.services, session.store
 
@@ -187,9 +194,14 @@ def start_child(session: Session, name: str) -> None:
             raise NotAllowed(
                 f"Run {batch.replay.name!r} is on hold, so it cannot start a child. Release it."
             )
-        offset = batch.add(c.ChildStarted(run=child.replay.run))
-        root = (*batch.replay.families, batch.replay.run)[0]
-        child.add(c.Tied(parent=(batch.replay.run, offset), root=root))
+        replay, offset = batch.replay, batch.add(c.ChildStarted(run=child.replay.run))
+        root = (*replay.families, replay.run)[0]
+        tied = c.Tied(parent=(replay.run, offset), root=root, forks=replay.profile.forks)
+        if forking:
+            at = replay.head if forking.at is None else replay.locate(forking.at)
+            forks = (*tied.forks, (child.replay.run, offset))
+            tied = tied.but(forks=forks, fork_at=at, is_from_earlier=at != replay.head)
+        child.add(tied)
 
     def decide(batch: Batch) -> None:
         replay = batch.replay
@@ -209,7 +221,11 @@ def start_child(session: Session, name: str) -> None:
                 f"are shared by the whole store, so use one such as {f'{replay.name}/{name}'!r}."
             )
         journal = batch.journal.relative(run)
-        if journal.replay.profile.abandoned:  # It starts over, keeping its notes and flags.
+        if (journal.replay.profile.fork_at is None) != (forking is None):
+            kind = "a subagent's run" if forking else "a fork"
+            raise NotAllowed(f"Run {name!r} is {kind} already. Use another name.")
+        if journal.replay.profile.abandoned and run not in replay.branch.settled_forks:
+            # It starts over, keeping its notes and flags.
             child = batch.join(journal)
             if services.leases.is_writing(run):
                 raise _busy_here(name)

@@ -1,7 +1,7 @@
 """The fold over one path in the tree. Everything here rewinds."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -53,9 +53,17 @@ def parse_all(texts: Sequence[str]) -> list[Any]:
 class Branch:
     """The state of one path. It remembers its changes, so that a backtrack can reverse them."""
 
-    def __init__(self, path: Iterable[Entry], unset: Mapping[int, str]) -> None:
-        """`unset` has the keys of erased values, so that older ones do not show through."""
-        self._unset = unset
+    def __init__(
+        self,
+        path: Iterable[Entry],
+        unset: Mapping[int, str],
+        base: "Callable[[], Branch] | None" = None,
+    ) -> None:
+        """`unset` has the keys of erased values, so that older ones do not show through.
+
+        A fork's state goes on from its `base`, which is read only when the state is asked for.
+        """
+        self._unset, self._base = unset, base
         self._messages: list[str] = []
         self._message_offsets: list[int] = []
         self._values: dict[str, str] = {}
@@ -64,7 +72,7 @@ class Branch:
         self._unreadable: Entry | None = None
         self._head = 0
         self._latest: dict[type[c.Content], int] = {}
-        """The offsets of the last backtrack, rewrite and notice."""
+        """The offsets of the last backtrack, rewrite, end of a fork and notice."""
         self._changes: list[tuple[int, dict[Any, Any], Any, Any]] = []
         """For each change to a mapping: its offset, the mapping, the key and the old value."""
 
@@ -74,6 +82,8 @@ class Branch:
         self.calls: dict[str, Entry] = {}
         """The event that each call id names."""
         self.children: dict[int, None] = {}
+        self.settled_forks: dict[int, Entry] = {}
+        """The event that adopted or dropped each."""
 
         self.told_effects: dict[str, Standing] = {}
         self.told_backtracks: dict[int, None] = {}
@@ -104,6 +114,9 @@ class Branch:
                 self._put(self.checkpoints, label, offset)
             case c.ChildStarted():
                 self._put(self.children, content.run, None)
+            case c.Adopted() | c.Dropped():
+                self._put(self.settled_forks, content.run, entry)
+                self._put(self._latest, c.Dropped, offset)
             case c.Backtracked():
                 self._put(self._latest, c.Backtracked, offset)
             case c.Rewritten():
@@ -154,28 +167,39 @@ class Branch:
 
     @property
     def cut_by(self) -> set[type[c.Content]]:
-        """Whether a backtrack or a rewrite, or both, have cut the context since the last notice."""
-        told = self._latest.get(c.Notified, 0)
-        return {kind for kind, offset in self._latest.items() if offset > told}
+        """Which of a backtrack, a rewrite and the end of a fork have come since the last notice."""
+        return {kind for kind, offset in self._latest.items() if offset > self.notified_at}
+
+    @property
+    def notified_at(self) -> int:
+        return self._latest.get(c.Notified, 0)
 
     def state(self) -> State:
         self._check_readable()
-        return State(self._messages.copy(), list(self._values.values()), self._head)
+        if self._base is None:
+            return State(self._messages.copy(), list(self._values.values()), self._head)
+        base = self._base().state()
+        values = [*base._values, *self._values.values()]
+        return State([*base._messages, *self._messages], values, self._head)
 
     def context(self) -> list[Any]:
-        self._check_readable()
-        return parse_all(self._context)
+        return parse_all(self.context_texts)
+
+    @property
+    def _inherited(self) -> Sequence[str]:
+        return self._base().context_texts if self._base and not self.rewritten_at else ()
 
     @property
     def context_texts(self) -> Sequence[str]:
         """The context as JSON. Between backtracks it grows at the end, or a rewrite replaces it."""
         self._check_readable()
-        return self._context
+        return [*inherited, *self._context] if (inherited := self._inherited) else self._context
 
     @property
     def context_offsets(self) -> Sequence[int]:
-        """The event that put each of those texts there."""
-        return self._context_offsets
+        """The event that put each of those texts there. What a fork began with has its start."""
+        inherited = len(self._inherited)
+        return [0] * inherited + self._context_offsets if inherited else self._context_offsets
 
     def origins(self, messages: Iterable[Any]) -> list[int]:
         """The offsets of the events that first put any of these messages in the context."""

@@ -224,10 +224,54 @@ class Tied(Content, kind="tied", version=2):
     """The eldest run of the family."""
     rootless: bool = False
     """It was logged by version 1, which does not name the root."""
+    forks: tuple[tuple[int, int], ...] = ()
+    """The forks that it is or lies within, outermost first: each one's run and offset of tying."""
+    fork_at: int | None = None
+    """If it is a fork: the offset of the parent's state that it starts with."""
+    is_from_earlier: bool = False
+    """That was not the parent's head."""
 
     @classmethod
     def upcast(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
         return {**data, "rootless": True}
+
+
+class Copied(Content, kind="copied"):
+    """For erasure to follow: each copied event's run, its offset there, and its offset here."""
+
+    events: tuple[tuple[int, int, int], ...] = ()
+
+
+class Adopted(Content, kind="adopted", on_branch=True):
+    """The events before this one came from that fork, or from its subagents."""
+
+    run: int = 0
+    effects: tuple[str, ...] = ()
+    displaced: tuple[str, ...] = ()
+    """The effects that are undone and redone, so that a loser's under them can be undone."""
+
+
+class Dropped(Content, kind="dropped", on_branch=True):
+    """That fork lost, and was abandoned."""
+
+    run: int = 0
+
+
+# How far an alternative of `explore` has got, in its fork.
+
+
+class Began(Content, kind="began"):
+    pass
+
+
+class Finished(Content, kind="finished"):
+    value: Stored | None = erased(default=None)
+
+
+class Judged(Content, kind="judged"):
+    score: float | None = None
+    error: str | None = redacted(default=None)
+    """Why it is ruled out."""
 
 
 # Effects. The header names the effect, the attempt and the resulting status.
@@ -286,6 +330,13 @@ class Called(EffectContent, kind="called", version=2, on_branch=True):
     """The tool got other arguments than these."""
     redoes: str | None = None
     """The undone or discarded effect that this one makes again."""
+    origin: int | None = None
+    """The run that has the effect which it redoes. With no `redoes`, that is the fork in whose copy
+    this very effect was first made."""
+    forked_in: int | None = None
+    """If it was made in a fork: the run at the top of the family."""
+    is_private: bool = False
+    """It acts on a fork's own copy."""
     order: Literal["unknown", "named", "line"] = "unknown"
     """What it waits for as a delivery: `after` and all that was unsettled, or `after` alone.
 
@@ -429,6 +480,10 @@ class EffectErased(EffectContent, kind="effect_erased", version=2):
     """The attempts that the destination has queued."""
     turns: tuple[int, ...] = ()
     """The turn of each attempt, if any took one."""
+
+
+class HandedUp(EffectContent, kind="handed_up"):
+    """Its fork was adopted, and the effect goes on in the parent's log."""
 
 
 class Abandoned(EffectContent, kind="abandoned"):

@@ -37,7 +37,7 @@ class EffectResources:
     changes: list[UndoChange] = field(default_factory=list)
     resaved: Stored | None = None
     scratch: dict[Any, Any] = field(default_factory=dict)
-    find: Callable[[str], "Effect"] | None = None
+    original: Callable[[], "Effect | None"] | None = None
     since: Callable[[str | int], list["Effect"]] | None = None
 
     def put_blob(self, data: bytes) -> str:
@@ -174,9 +174,9 @@ class Effect:
 
     @property
     def original(self) -> "Effect | None":
-        """In a tool or hook: the effect that this one redoes."""
-        find = self._hook_resources("original").find
-        return find(self.redoes) if find and self.redoes else None
+        """In a tool or hook: the effect that this one redoes, or repeats from a fork's copy."""
+        find = self._hook_resources("original").original
+        return find() if find else None
 
     def since(self, checkpoint: str | int) -> list["Effect"]:
         """In a tool or hook: the effects of the run's branch since a checkpoint, oldest first."""

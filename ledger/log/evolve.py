@@ -88,7 +88,9 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
         case c.Called():
             record.call, record.targets = content, content.targets
             record.key, record.undo_key = content.key, content.undo_key
-            record.delivery = content.outbox or content.approval
+            record.delivery = content.outbox or content.approval or record.is_carried
+            if record.is_carried:  # In the fork, the model saw it happen.
+                record.answer, record.told = Status.APPLIED, (Status.APPLIED, False)
             if entry.attempt:
                 return _absorb_attempt(record, entry, content.first or c.Attempted())
             return Status.STAGED if content.outbox else _released(record)
@@ -136,6 +138,11 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             is_staged, record.blocked_by = record.is_staged, ""
             record.undo_requested = record.acknowledged = record.rejected = record.blocked = False
             return Status.STAGED if is_staged else _released(record)
+        case c.HandedUp():
+            record.duplicate, record.stranded, record.undo_requested = None, False, False
+            record.answer, record.told = Status.ADOPTED, (Status.ADOPTED, False)
+            record.unheard = False
+            return Status.ADOPTED
         case c.Discarded():
             return Status.DISCARDED
         case c.Abandoned():
@@ -259,7 +266,8 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
         # An undo must work from the key and saved value of the attempt that landed.
         record.result, record.key = verdict.result, judged.terms.key or record.key
         record.saved = judged.terms.saved or record.saved
-    if not undoing and record.attempts[-1].undoing:  # A late verdict: its undo has begun.
+    if record.status == Status.ADOPTED or (not undoing and record.attempts[-1].undoing):
+        # A late verdict: it has moved on, or its undo has begun.
         return record.status
     if not was_known:
         record.error = verdict.error

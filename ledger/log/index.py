@@ -115,6 +115,7 @@ class Effects:
         self.outbox = View(lambda record: record.in_outbox)
         self.to_undo = TargetView(lambda record: record.to_undo)
         self.kept = TargetView(lambda record: record.kept)
+        self.redos = View(lambda record: record.call.redoes is not None)
         self.call_erased = View(lambda record: record.call_erased)
         self.unalerted = View(
             lambda record: record.needs_a_person and record.alerted != record.status

@@ -14,7 +14,10 @@ from enum import StrEnum, auto
 
 
 class Status(StrEnum):
-    """Where an effect stands. `REFUSED` is only ever the status of a call's `Outcome`."""
+    """Where an effect stands. `REFUSED` is only ever the status of a call's `Outcome`.
+
+    `ADOPTED` is what a fork keeps of an effect that is now its parent's.
+    """
 
     STAGED = auto()
     AWAITING_APPROVAL = auto()
@@ -33,6 +36,7 @@ class Status(StrEnum):
     UNDO_FAILED = auto()
     UNDO_IN_DOUBT = auto()
 
+    ADOPTED = auto()
     REFUSED = auto()
 
     @property
@@ -69,7 +73,7 @@ NOT_UNDONE = LANDED | {S.UNDO_FAILED}
 STANDING = NOT_UNDONE | {S.PARTLY_UNDONE}
 WRITTEN_OFF = frozenset({S.FAILED, S.DISCARDED})
 TAKEN_BACK = frozenset({S.UNDONE, S.DISCARDED})
-VOID = WRITTEN_OFF | TAKEN_BACK
+VOID = WRITTEN_OFF | TAKEN_BACK | {S.ADOPTED}
 UNDO_ENDED = frozenset({S.UNDONE, S.PARTLY_UNDONE})
 DONE_IN_FULL = frozenset({S.APPLIED, S.UNDONE})
 FOUND_NOTHING = WRITTEN_OFF | {S.QUEUED, S.UNDO_FAILED}
@@ -91,6 +95,7 @@ HOLDS_OUTBOX = RELEASED | MAY_LAND | {S.PARTIAL, S.FAILED}
 OUTCOME_OPEN = UNSENT | MAY_LAND
 FELL_SHORT = frozenset({S.PARTIAL, S.FAILED})
 CAN_BE_KEPT = CAN_BE_DISCARDED | MAY_LAND | NOT_UNDONE
+CAN_BE_ADOPTED = frozenset(S) - UNDER_WAY - {S.ADOPTED, S.REFUSED}
 CAN_BE_RETRIED_NOW = frozenset({S.QUEUED, S.UNDO_FAILED})
 """A person's retry only makes its next try due."""
 NEEDS_A_PERSON = DOUBTFUL | {S.AWAITING_APPROVAL, S.UNDO_FAILED}
@@ -133,6 +138,8 @@ TRANSITIONS: list[tuple[Collection[str], Collection[Status | None], Collection[S
     (["nothing_happened"], MAY_BE_UNDONE,                        {S.UNDO_FAILED, S.UNDO_IN_DOUBT}),
     (["doubted"],          {S.UNDOING, *NOT_UNDONE},             {S.UNDO_IN_DOUBT}),
     (["kept"],             {S.UNDO_FAILED},                      LANDED),
+
+    (["handed_up"],        CAN_BE_ADOPTED,                       {S.ADOPTED}),
 
     # After a restore, what was due may have been attempted. If it was not, it is due as before.
     (["restored"],         CAN_BE_DISCARDED,                     {S.IN_DOUBT}),
@@ -201,6 +208,7 @@ MEANINGS = {
     Status.PARTLY_UNDONE: "It happened, and only part of it could be undone.",
     Status.UNDO_FAILED: "It happened, and could not be undone.",
     Status.UNDO_IN_DOUBT: "It happened, and may or may not have been undone.",
+    Status.ADOPTED: "It now belongs to the run that this fork came from.",
     Status.REFUSED: "This call was not made.",
 }
 """What each status means for a call, in words for a model."""

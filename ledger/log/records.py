@@ -151,6 +151,16 @@ class Record:
         return self.call.undoable and not (self.erased or self.expired)
 
     @property
+    def is_carried(self) -> bool:
+        """It repeats what an adopted fork did to its private copy."""
+        return self.call.origin is not None and self.call.redoes is None
+
+    @property
+    def is_apart(self) -> bool:
+        """It is one fork's own `once` effect, such as a charge, and has replaced nothing."""
+        return bool(self.call.forked_in and self.call.once) and self.saved is None
+
+    @property
     def undo_until(self) -> int | None:
         """Counted from the first attempt that may have landed."""
         tries = (e.at for e in self.tries(undoing=False) if e.evidence != Evidence.NOTHING)

@@ -1,11 +1,11 @@
 """The fold over a run's whole log. Apart from `branch`, nothing here rewinds."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ledger.errors import UnknownCheckpoint
+from ledger.errors import StoreError, UnknownCheckpoint
 from ledger.log import contents as c
 from ledger.log.branch import Branch
 from ledger.log.codec import quote
@@ -36,9 +36,18 @@ class Profile:
     """The tags that an erasure took, and that have not been given again."""
     stripped: bool = False
     """An erasure took its name or some other tag, and no tags have been given since."""
+    forks: tuple[tuple[int, int], ...] = ()
+    fork_at: int | None = None
+    is_from_earlier: bool = False
+    """These three are as in `Tied`."""
     question: int | None = None
     """The offset of the question to which it awaits a person's answer."""
     question_alerted: bool = False
+
+    @property
+    def fork_keys(self) -> list[str]:
+        """They name the private copies. A fork that starts over gets a new one."""
+        return [f"{run}-{offset}" for run, offset in self.forks]
 
     def families(self, run: int) -> tuple[int, ...]:
         """The id that it shares with its relatives, if it has any.
@@ -77,7 +86,14 @@ class Profile:
             case c.Tied():
                 root, rootless = self.root or content.root, self.rootless or content.rootless
                 return replace(
-                    self, abandoned=False, parent=content.parent, root=root, rootless=rootless
+                    self,
+                    abandoned=False,
+                    parent=content.parent,
+                    root=root,
+                    rootless=rootless,
+                    forks=content.forks,
+                    fork_at=content.fork_at,
+                    is_from_earlier=content.is_from_earlier,
                 )
         return self
 
@@ -108,9 +124,21 @@ class WriterClaim(NamedTuple):
     offset: int
 
 
+class Progress(NamedTuple):
+    """How far the alternative that runs in a fork has got."""
+
+    began: bool = False
+    finished: c.Finished | None = None
+    judged: c.Judged | None = None
+    judged_at: int = 0
+
+
 class Replay:
-    def __init__(self, run: int) -> None:
-        self.run = run
+    def __init__(self, run: int, read_run: "Callable[[int], Replay] | None" = None) -> None:
+        """With `read_run`, a fork has the state that it began with."""
+        self.run, self._read_run = run, read_run
+        self._base: tuple[Replay, int, Branch] | None = None
+        self.progress = Progress()
         self.entries: list[Entry] = []
         self.tree = Tree(self.entries)
         self.head = -1
@@ -195,6 +223,14 @@ class Replay:
                 keys = ((offset, key_of(self.entries[other])) for offset, other in content.unset)
                 self.unset |= {offset: key for offset, key in keys if key is not None}
                 self._branch = None
+            case c.Tied():
+                self.progress, self._branch = Progress(), None
+            case c.Began():
+                self.progress = Progress(began=True)
+            case c.Finished():
+                self.progress = self.progress._replace(finished=content)
+            case c.Judged():
+                self.progress = self.progress._replace(judged=content, judged_at=entry.offset)
             case c.ChildAbandoned():
                 self.abandoned_children[content.run] = None
             case c.Notified():
@@ -260,7 +296,47 @@ class Replay:
         return self.branch.calls.get(call_id)
 
     def branch_at(self, offset: int) -> Branch:
-        return Branch([self.entries[0], *self.tree.only_on(offset, 0)], self.unset)
+        base = self._base_branch if self._read_run and self.profile.fork_at is not None else None
+        return Branch([self.entries[0], *self.tree.only_on(offset, 0)], self.unset, base)
+
+    # Forks.
+
+    def forked_from(self) -> "tuple[Replay, int] | None":
+        """The parent as it is now, and the offset in it that this fork began at."""
+        profile = self.profile
+        if self._read_run is None or profile.fork_at is None or profile.parent is None:
+            return None
+        parent = self._read_run(profile.parent[0])
+        if len(parent.entries) <= profile.fork_at:
+            raise StoreError(f"Fork {self.name!r} needs its parent, which is not in this store.")
+        return parent, profile.fork_at
+
+    def _base_branch(self) -> Branch:
+        """An erasure in the parent gives a new replay of it, so no erased text is kept here."""
+        origin = self.forked_from()
+        assert origin is not None
+        if self._base is None or self._base[:2] != origin:
+            self._base = (*origin, origin[0].branch_at(origin[1]))
+        return self._base[2]
+
+    def origins(self, messages: list[Any], branch: Branch | None = None) -> list[tuple[int, int]]:
+        """The (run, offset) of each event that first put any of these messages in the context."""
+        branch = branch or self.branch
+        own = [(self.run, offset) for offset in branch.origins(messages)]
+        if branch.rewritten_at or not (origin := self.forked_from()):
+            return own
+        return origin[0].origins(messages, self._base_branch()) + own
+
+    def all_notes(self) -> list[str]:
+        origin = self.forked_from()
+        return [*(origin[0].all_notes() if origin else ()), *self.notes.values()]
+
+    def adoption_of(self, fork: int) -> c.Adopted:
+        content = c.decode(self.branch.settled_forks[fork])
+        assert isinstance(content, c.Adopted)
+        return content
+
+    # Positions.
 
     def locate(self, where: str | int) -> int:
         """The position on a branch that a label or an offset stands for."""

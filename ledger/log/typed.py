@@ -124,6 +124,8 @@ def fold(
     """Reduce the events of these types: those on the path to `at`, and all that never rewind."""
     listed: Sequence[type[E]] = [types] if isinstance(types, type) else list(types)
     by_kind = {kind_of(each): each for each in listed}
+    if origin := replay.forked_from():
+        initial = fold(origin[0], listed, reducer, initial, origin[1])
     head = replay.head if at is None else replay.locate(at)
     path = {entry.offset for entry in replay.tree.only_on(head, 0)}
     for entry in replay.entries.copy():

@@ -57,7 +57,7 @@ def _suspects(effects: Effects, delivery: Record) -> Iterator[Record]:
 
 def counts_on(delivery: Record, other: Record) -> bool:
     call = delivery.call
-    if not (call.outbox or call.approval) or other.offset >= delivery.offset:
+    if not (call.outbox or call.approval or delivery.is_carried) or other.offset >= delivery.offset:
         return False  # A call that a person has retried was not meant to wait.
     if other.id in call.after:
         return True

@@ -166,8 +166,7 @@ def all_records(store: Store) -> Iterator[Record]:
 
 def effect(store: Store, leases: Leases, id: str, run: int | None = None) -> Effect:
     conditions = [_effects.id == codec.check_name(id, "An effect's id")]
-    if run is not None:
-        conditions.append(_effects.run == run)
+    conditions.append(_effects.status != Status.ADOPTED if run is None else _effects.run == run)
     for row, records in _select(store, conditions):
         record = as_it_stands(next(records), leases)
         return snapshot(record, name_of(row.run, row.name), store.resources(row.run))
@@ -202,7 +201,7 @@ def doubt_orphans(leases: Leases, batch: Batch) -> None:
 
 def _statuses(status: str | Iterable[str] | None) -> set[Status]:
     if status is None:
-        return set(Status)
+        return set(Status) - {Status.ADOPTED}  # Those are listed with the runs that adopted them.
     try:
         return {Status(each) for each in codec.one_or_several(status)}
     except ValueError as error:

@@ -1,6 +1,6 @@
 """`once="ledger"`: the targets that are taken in any run, even one that was purged."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
@@ -50,15 +50,14 @@ def holds(record: Record) -> bool:
     return record.call.once == "ledger" and record.status not in VOID
 
 
-def find_rival(store: Store, run: int, record: Record) -> tuple[int, str] | None:
-    """The (run, id) of another run's effect that counts against this one."""
-    rows = store.fetch(_rivals(run, record))
-    return (rows[0].run, rows[0].id) if rows else None
+def find_rivals(store: Store, run: int, record: Record) -> list[tuple[int, str, int]]:
+    """The run, id and offset of each effect of another run that has one of this one's targets."""
+    return [(row.run, row.id, row.offset) for row in store.fetch(_rivals(run, record))]
 
 
-def no_rival(run: int, record: Record) -> Premise:
+def no_rival(run: int, record: Record, known: Collection[str] = ()) -> Premise:
     def has_rival(connection: sa.Connection) -> bool:
-        return bool(connection.execute(_rivals(run, record)).fetchall())
+        return any(row.id not in known for row in connection.execute(_rivals(run, record)))
 
     return Premise([f"once:{record.call.tool}"], (), has_rival)
 
@@ -71,7 +70,7 @@ def _rivals(run: int, record: Record) -> sa.CompoundSelect[Any]:
         for key in claim_keys(target, call.destination, sought=True)
     ]
     logged = (
-        sa.select(effects.run, effects.id)
+        sa.select(effects.run, effects.id, effects.offset)
         .join(schema.claims, (claims.run == effects.run) & (claims.offset == effects.offset))
         .where(
             claims.fingerprint.in_(keys),
@@ -80,10 +79,12 @@ def _rivals(run: int, record: Record) -> sa.CompoundSelect[Any]:
             effects.run != run,
         )
     )
-    purged = sa.select(sa.literal_column(str(PURGED), sa.BigInteger), spent.effect).where(
-        spent.fingerprint.in_(keys), spent.tool == call.tool
-    )
-    return sa.union_all(logged, purged).limit(1)
+    purged = sa.select(
+        sa.literal_column(str(PURGED), sa.BigInteger),
+        spent.effect,
+        sa.literal_column("0", sa.Integer),
+    ).where(spent.fingerprint.in_(keys), spent.tool == call.tool)
+    return sa.union_all(logged, purged)
 
 
 def left_by(records: Iterable[Record]) -> Iterator[PurgedClaim]:

@@ -8,7 +8,8 @@ everything before it, with no database lock held while it was made.
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import chain
 from typing import Self, TypeVar
 
@@ -38,13 +39,14 @@ class Journal:
 
     def __init__(self, store: Store, run: int, *, lean: bool = True) -> None:
         self.store, self.run, self._lean = store, run, lean
-        self._replay = Replay(run)
+        self._replay = Replay(run, self._read_parent)
         self._folding = False
         self.lock = threading.RLock()
         self.preparing: dict[object, Record] = {}
         """Effects whose `.prepare` is running in this process. Their targets are taken."""
         self._tail = (-1, b"")
         self._relatives: dict[int, Journal] = {}
+        self._parent: Journal | None = None
 
     @classmethod
     def loaded(cls, store: Store, run: int, *, lean: bool = True) -> Self:
@@ -58,7 +60,7 @@ class Journal:
         if self._folding:
             with self.lock:
                 if self._folding:  # A KeyboardInterrupt left an event half folded in. Start again.
-                    whole = Replay(self.run)
+                    whole = Replay(self.run, self._read_parent)
                     whole.load(self._replay.entries)
                     self._replay, self._folding = whole, False
         return self._replay
@@ -79,7 +81,9 @@ class Journal:
                 self._check_tail()
                 replay.load(chain([first], news))
             if known and any(each.kind == c.Erased.kind for each in replay.entries[known:]):
-                self._replay = Replay(self.run)  # The erased text must not be copied from memory.
+                self._replay = Replay(
+                    self.run, self._read_parent
+                )  # The erased text must not be copied from memory.
                 self._replay.load(self.store.entries(self.run, 0, lean=self._lean))
             self._folding = False
             return len(replay.entries) > known
@@ -112,6 +116,11 @@ class Journal:
                 self._relatives[run] = type(self)(self.store, run)
             self._relatives[run].refresh()
             return self._relatives[run]
+
+    def _read_parent(self, run: int) -> Replay:
+        """For a fork, in a journal of its own: a child must not wait for its parent's lock."""
+        self._parent = self._parent or Journal(self.store, run, lean=False)
+        return self._parent.read(lambda replay: replay)
 
     def resources(self) -> EffectResources:
         return self.store.resources(self.run)
@@ -201,6 +210,7 @@ class Batch:
         self._profile, self._redactor = self.replay.profile, journal.store.redactor
         self._records: dict[str, Record] = {}
         self._blobs: dict[str, bytes] = {}
+        self._repeated: Entry | None = None
 
     @property
     def family(self) -> list["Batch"]:
@@ -212,6 +222,8 @@ class Batch:
         Its journal stays locked until then. Locks are only ever taken from ancestor to
         descendant, so two decisions cannot wait for each other.
         """
+        if joined := next((each for each in self.joined if each.journal.run == journal.run), None):
+            return joined
         journal.lock.acquire()
         self.joined.append(joined := Batch(journal, self.actor))
         joined.joined = self.joined  # So that what it joins in turn is stored too.
@@ -250,14 +262,31 @@ class Batch:
     def record(self, effect: str) -> Record:
         return self._records.get(effect) or self.replay.effects.by_id[effect]
 
+    def has(self, effect: str) -> bool:
+        return effect in self._records or effect in self.replay.effects.by_id
+
+    @property
+    def next_offset(self) -> int:
+        return len(self.replay.entries) + len(self.drafts)
+
+    @contextmanager
+    def repeating(self, entry: Entry) -> Iterator[None]:
+        """What is drafted meanwhile has that event's time and actor, since deadlines rest on it."""
+        self._repeated = entry
+        try:
+            yield
+        finally:
+            self._repeated = None
+
     def add_blobs(self, blobs: Mapping[str, bytes]) -> tuple[str, ...]:
         self._blobs.update(blobs)
         return tuple(blobs)
 
     def _header(self, kind: str, version: int, on_branch: bool, parent: int | None) -> Header:
-        offset = len(self.replay.entries) + len(self.drafts)
-        if parent is None and offset:
+        if (offset := self.next_offset) and parent is None:
             parent = self.head
+        if earlier := self._repeated:
+            return offset, parent, kind, version, on_branch, earlier.at, earlier.actor
         return offset, parent, kind, version, on_branch, self.journal.store.stamp(), self.actor
 
     def _draft(self, entry: Entry, content: c.Content | None, record: Record | None = None) -> int:

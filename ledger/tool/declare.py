@@ -37,7 +37,7 @@ class Tool:
         options: ToolOptions,
     ) -> None:
         check_options(name, options)
-        self.name = name
+        self.name = self._first_name = name
         self.description = options.get("description", "")
         self.read_only = options.get("read_only", False)
         self.outbox = options.get("outbox", False)
@@ -56,6 +56,7 @@ class Tool:
         self.failure, self.as_text = options.get("failure"), options.get("as_text")
         self.not_applied = options.get("not_applied")
         self.not_applied_if = options.get("not_applied_if")
+        self.copies = options.get("copies")
         self.undo_within = options.get("undo_within")
         for option in ("failure", "as_text", "not_applied_if"):
             if (given := getattr(self, option)) and is_async(given):
@@ -100,6 +101,7 @@ class Tool:
         """A copy with the same hooks, and another name or other options, such as `approval`."""
         function = self._hooks["call"].function if "call" in self._hooks else None
         copy = type(self)(name or self.name, self._arguments, function, self._options | options)
+        copy._first_name = self._first_name
         for role, hook in self._hooks.items():
             if role != "call" and not (self._derived and role in self._derived.by_role):
                 copy._attach(role, hook.function)
@@ -204,6 +206,14 @@ class Tool:
 
     # What the engine asks of a tool about one call.
 
+    def _in_fork(self, fork: str) -> "Tool":
+        """The kit's tool for the fork's copy, with the name and options that this one was given."""
+        assert self.copies is not None
+        own = self.copies.tool_in(fork, self._first_name)
+        keeps = ("approval", "outbox", "once", "description", "attempts", "undo_within")
+        options: Any = {key: value for key, value in self._options.items() if key in keeps}
+        return own.replace(name=self.name, **options | {"copies": self.copies})
+
     def _hook_to_send(self, *, is_redo: bool) -> Hook | None:
         return self._hooks.get("redo" if is_redo and "redo" in self._hooks else "call")
 
@@ -296,6 +306,7 @@ def tool(
         not_applied_if: A function that says when a result means the same.
         snapshot: How to read and write what it changes. Its checks and undo are derived from that.
         undo_within: How long after it happened its undo may be tried.
+        copies: Gives each fork a private copy of what it acts on.
         decision: An `Agent` sets a checkpoint before it.
         poll: It watches a real process. An `Agent` lets it repeat, this many seconds apart.
         as_text: Puts a result into words for the model, in place of its JSON.

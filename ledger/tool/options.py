@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, InstanceOf
 from ledger.errors import InvalidTool
 from ledger.flow import is_async
 from ledger.settings import is_seconds
+from ledger.tool.copies import PrivateCopies
 from ledger.tool.snapshot import Snapshot
 
 MAX_DESTINATION_CHARS = 5000
@@ -55,6 +56,7 @@ class ToolOptions(TypedDict, total=False):
     undo_within: Annotated[
         Annotated[timedelta, Field(gt=timedelta())] | None, "a positive timedelta"
     ]
+    copies: Annotated[InstanceOf[PrivateCopies] | None, "a PrivateCopies"]
     decision: _Flag
     poll: Annotated[Annotated[_Seconds, Field(gt=0)] | None, "seconds, above 0"]
     as_text: Annotated[Callable[[Any], str] | None, "a plain function of the result"]

@@ -150,6 +150,19 @@ def redos(ledger, shop):
         run.redo(run.undo(run.call(copy, order(17)).effect))
 
 
+def forks(ledger, shop):
+    def book(fork):
+        fork.note(f"Tried {fork.name}.")
+        return fork.call("send", order(fork.name)).unwrap()
+
+    with ledger.run("forks") as run:
+        run.append("Book one.")
+        # One at a time, so that the ids come out the same each time.
+        run.explore("only", [book])
+        book(loser := run.fork("forks/loser"))
+        run.drop(loser, reason="Too dear.")
+
+
 def questions(ledger, shop):
     with ledger.run("questions") as run:
         run.set_question("Which order?")
@@ -216,6 +229,7 @@ def write(path):
         unfinished(ledger, shop)
         redos(ledger, shop)
         snapshots(ledger, shop)
+        forks(ledger, shop)
         tools = [ledger.tools["pay"]]
         with ledger.run("codex-1", tags={"ledger.host": "codex"}) as run:
             Conversation(HOSTS["codex"], run, TurnNumbers(ledger)).prompt("request-1", "Tidy up.")

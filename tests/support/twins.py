@@ -40,7 +40,9 @@ class ThroughTwins:
             return getattr(self.inner, name)
         if isinstance(getattr(type(self.inner), name), property):
             return self.loop.wait(twin())
-        return lambda *args, **kwargs: self._wrap(self.loop.wait(twin(*args, **kwargs)))
+        return lambda *args, **kwargs: self._wrap(
+            self.loop.wait(twin(*map(_inner, args), **kwargs))
+        )
 
     def _wrap(self, value):
         return ThroughTwins(value, self.loop) if isinstance(value, Ledger | Run) else value
@@ -50,3 +52,7 @@ class ThroughTwins:
 
     def __exit__(self, *error):
         return self.loop.wait(self.inner.__aexit__(*error))
+
+
+def _inner(value):
+    return value.inner if isinstance(value, ThroughTwins) else value

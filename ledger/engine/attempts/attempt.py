@@ -21,7 +21,7 @@ from ledger.errors import InvalidValue, NotApplied, PartlyApplied, StoreError
 from ledger.flow import Flow, Invoke, Returned
 from ledger.log import contents as c
 from ledger.log.effect import EffectResources
-from ledger.log.lifecycle import NEEDS_PREPARING
+from ledger.log.lifecycle import NEEDS_PREPARING, Status
 from ledger.log.records import Record
 from ledger.store.journal import Batch
 from ledger.tool.hooks import Hook
@@ -83,7 +83,8 @@ class Sender:
         self.session, self.located, self.id, self.tool = session, located, record.id, located.tool
         self.undoing, self.for_caller = undoing, for_caller
         # What was discarded never ran, so to redo that is to call the tool.
-        is_redo = bool(record.call.redoes and session.record(record.call.redoes).was_undone)
+        original = None if undoing else session.original(record)
+        is_redo = original is not None and original.status != Status.DISCARDED
         own = self.tool._hooks.get("undo") if undoing else self.tool._hook_to_send(is_redo=is_redo)
         self.hook = handler or own
         if self.hook and self.tool._derived and not undoing:

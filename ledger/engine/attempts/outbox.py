@@ -23,6 +23,12 @@ from ledger.store.journal import Batch
 def commit(
     session: Session, *, wait: bool, before: float = math.inf, reason: str = ""
 ) -> Flow[list[Effect]]:
+    if session.replay.profile.forks:
+        raise NotAllowed(
+            f"Run {session.replay.name!r} is in a fork, which may yet be dropped, so it cannot "
+            "commit. What it has staged can be committed by the run that adopts it."
+        )
+
     def release(batch: Batch) -> list[str]:
         effects = batch.replay.effects
         # A backtrack discards what it abandons, so whatever is staged is on this branch.

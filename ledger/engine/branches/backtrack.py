@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ledger.engine.attention import alert
 from ledger.engine.branches import notices
+from ledger.engine.branches.adoption import is_an_applications
+from ledger.engine.branches.missing import missing
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.session import Session
 from ledger.engine.telemetry import Attributes
@@ -34,7 +36,7 @@ class Rewind(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """What a backtrack did.
+    """What a backtrack did, or the adoption or dropping of forks.
 
     Attributes:
         target: The offset that the run went back to.
@@ -44,6 +46,10 @@ class Report:
         notice: What the model will be told by the next `run.context()`.
         changes: What the undos restored, removed or left, as far as they say.
         assumed: In a preview, the undone effects whose tool had no `.preview_undo` to ask.
+        missing: What the branch counts on, though it was undone or discarded.
+        redone: The new effects that make those again. The last may have failed.
+        adopted: The effects that came from a fork.
+        conflicts: Why a fork was not adopted, or why a redo could not be tried.
     """
 
     target: int
@@ -53,10 +59,14 @@ class Report:
     notice: str
     changes: list[UndoChange] = field(default_factory=list)
     assumed: list[Effect] = field(default_factory=list)
+    missing: list[Effect] = field(default_factory=list)
+    redone: list[Effect] = field(default_factory=list)
+    adopted: list[Effect] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
 
     @property
     def clean(self) -> bool:
-        return not self.flagged
+        return not (self.flagged or self.missing or self.conflicts)
 
 
 class Route(NamedTuple):
@@ -113,6 +123,7 @@ def report_of(session: Session, rewound: Rewind) -> Report:
         ],
         notice=notice.text if notice else "",
         changes=net(change for each in in_order for change in each.undo_changes),
+        missing=[journal.effect(record) for journal, record in missing(session)],
     )
 
 
@@ -159,7 +170,11 @@ def _check_barriers(batch: Batch, leaving: Sequence[Entry]) -> None:
 
 def _abandon(batch: Batch, ids: Sequence[str]) -> list[Abandoned]:
     """What is unsent is discarded by this very event. The rest becomes due for its undo."""
-    records = [record for record in map(batch.record, ids) if not record.abandoned]
+    records = [
+        record
+        for record in map(batch.record, ids)
+        if not (record.abandoned or record.status == Status.ADOPTED)
+    ]
     for record in records:
         batch.add_to(record.id, c.Abandoned())
     return [(batch.journal, record) for record in records]
@@ -182,10 +197,30 @@ def _abandon_children(batch: Batch, leaving: Sequence[Entry]) -> Iterator[Abando
         profile = journal.replay.profile
         if profile.abandoned or profile.parent != (batch.replay.run, entry.offset):
             continue
-        child = batch.join(journal)
-        path = child.replay.tree.landmarks_only_on(child.replay.head, 0)
-        _check_barriers(child, path)
-        batch.add(c.ChildAbandoned(run=start.run))
-        child.add(c.AbandonedByParent())
-        yield from _abandon(child, list(child.replay.branch.effects))
-        yield from _abandon_children(child, path)
+        yield from abandon_child(batch, batch.join(journal))
+
+
+def abandon_child(batch: Batch, child: Batch) -> Iterator[Abandoned]:
+    path = child.replay.tree.landmarks_only_on(child.replay.head, 0)
+    _check_barriers(child, path)
+    batch.add(c.ChildAbandoned(run=child.replay.run))
+    child.add(c.AbandonedByParent())
+    yield from _abandon(child, list(child.replay.branch.effects))
+    yield from _abandon_children(child, path)
+    if child.replay.profile.fork_at is not None:
+        _pass_up_what_was_learnt(batch, child)
+
+
+def _pass_up_what_was_learnt(batch: Batch, fork: Batch) -> None:
+    """Notes, and an application's events that do not rewind, such as spending, outlive a fork."""
+    entries, copied = [*fork.replay.entries, *(each for each, _, _ in fork.drafts)], []
+    for entry in entries[max(each.offset for each in entries if each.kind == c.Tied.kind) :]:
+        is_learnt = entry.kind == c.Noted.kind or is_an_applications(entry)
+        if is_learnt and entry.content and not entry.on_branch:
+            if note := c.decode(entry):
+                at = batch.add(note)
+            else:
+                at = batch.add_text(entry.kind, entry.version, entry.content, on_branch=False)
+            copied.append((fork.replay.run, entry.offset, at))
+    if copied:
+        batch.add(c.Copied(events=tuple(copied)))

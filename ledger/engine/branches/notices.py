@@ -29,6 +29,7 @@ DETAILED_BRANCHES = 3
 MAX_CALLS = 30
 MAX_SENT = 20
 MAX_TRIED_CHARS = 1400
+MAX_FORK_CHARS = 500
 MAX_NAMES = 60
 """The accounts of what was tried and done are capped. Flags and notes never are."""
 
@@ -74,6 +75,7 @@ class _Notice:
             told = self.branch.told_backtracks
             backtracks = [offset for offset in self.replay.backtracks if offset not in told]
             self._tell_backtracks(backtracks)
+            self._tell_forks()
             self._list(
                 "Still standing, though not wanted:",
                 self._gather(lambda journal: journal.replay.effects.flagged),
@@ -82,12 +84,12 @@ class _Notice:
             if c.Rewritten in cut_by:
                 self._list("Not settled yet:", self._gather(_unsettled))
                 self._tell_sent()
-            if c.Backtracked in cut_by:
+            if cut_by & {c.Backtracked, c.Dropped}:
                 # The model need not hear of every undo on a branch that it no longer remembers.
                 for each in news:
                     if self._is_gone(each.record) and each.record.id not in self.told:
                         self._count_as_told(*each, quoted=bool(each.record.undo_changes))
-                news += self._forgotten()
+                news += self._forgotten() if c.Backtracked in cut_by else []
         elif not news:
             return None
         self._list(CHANGES_TITLE, news, skip_told=True)
@@ -132,7 +134,8 @@ class _Notice:
             changed, on_path = journal.replay.effects.changed, self.branch.effects
             if journal is self.journal:
                 return sorted((r for r in changed if r.id in on_path), key=lambda r: on_path[r.id])
-            return changed if journal.run in self.branch.children else ()
+            is_forks = bool(journal.replay.profile.forks[len(self.replay.profile.forks) :])
+            return changed if journal.run in self.branch.children and not is_forks else ()
 
         return [
             each
@@ -184,6 +187,25 @@ class _Notice:
                     "Subagents that were started before that point did these since. They stay:",
                     _made_by_children(self.journal, since, entry.at),
                 )
+
+    def _tell_forks(self) -> None:
+        ended = self.branch.settled_forks
+        fresh = [run for run, each in ended.items() if each.offset > self.branch.notified_at]
+        if not any(ended[run].kind == c.Dropped.kind for run in fresh):
+            return
+        lines = ["Alternatives were tried on forks. Those that lost have been taken back."]
+        for run in fresh[-MAX_BRANCHES:]:
+            replay = (journal := self.journal.relative(run)).replay
+            judged, is_winner = replay.progress.judged, ended[run].kind == c.Adopted.kind
+            self.sources |= {(run, 0): None, (run, replay.progress.judged_at): None}
+            why = f" Score: {judged.score:g}." if judged and judged.score is not None else ""
+            why += f" {quote(judged.error)}" if judged and judged.error else ""
+            name = quote(replay.name.removeprefix(f"{self.replay.name}/"))
+            lines.append(f"{name} {'won, and was kept' if is_winner else 'lost'}.{why}")
+            tried = [] if is_winner else [replay.effects.by_id[id] for id in replay.branch.effects]
+            calls = [f"- {self._call(journal, each, short=True, by=False)}" for each in tried]
+            lines += _shortened(calls, MAX_FORK_CHARS)
+        self.sections.append("\n".join(lines))
 
     def _tell_sent(self) -> None:
         """A summary may leave out what was done, and the model would then do it again."""
@@ -282,13 +304,16 @@ class _Notice:
         is_own = journal is self.journal
         return record.told if is_own else self.replay.told_of_children.get(record.id)
 
-    def _call(self, journal: Journal, record: Record, *, short: bool = False) -> str:
+    def _call(
+        self, journal: Journal, record: Record, *, short: bool = False, by: bool = True
+    ) -> str:
         self._count_as_told(journal, record)
         call = (
             f"{record.call.tool or 'An erased call'}({_arguments(record.call.args, short=short)})"
         )
-        if journal is not self.journal:
-            call += f" by the subagent {quote(journal.replay.name)}"
+        if by and journal is not self.journal:
+            who = "subagent" if journal.replay.profile.fork_at is None else "fork"
+            call += f" by the {who} {quote(journal.replay.name)}"
             self.sources[journal.run, 0] = None
         return call
 
@@ -332,10 +357,10 @@ def _arguments(args: object, *, short: bool) -> str:
     return quote(shown_args(args), 100 if short else 300)
 
 
-def _shortened(lines: list[str]) -> list[str]:
+def _shortened(lines: list[str], room: int = MAX_TRIED_CHARS - 400) -> list[str]:
     """Each line once, and only the latest that fit."""
     counts = Counter(reversed(lines))
-    kept, room = [], MAX_TRIED_CHARS - 400
+    kept = []
     for line, times in counts.items():
         if (room := room - len(line)) < 0:
             break

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ledger.engine.attempts.settle import settle, stall
 from ledger.engine.attention import alert
+from ledger.engine.branches.copies import remove_copies
 from ledger.engine.branches.order import in_undo_order
 from ledger.engine.destinations import is_too_late, is_undoable
 from ledger.engine.session import Session
@@ -33,6 +34,7 @@ def undo_unwanted(session: Session, *, insist: bool = False, only: str | None = 
     for member in session.family():
         yield from member.wait_until(at_rest, deadline - time.monotonic())
 
+    remove_copies(session)
     for member, record, held in in_undo_order(session):
         id = record.id
         if only not in (None, id):

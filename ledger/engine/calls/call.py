@@ -8,6 +8,7 @@ from ledger.engine.attempts.attempt import Begun, NoAttempt, NotYet, Sender
 from ledger.engine.attempts.outbox import deliver
 from ledger.engine.attempts.settle import OtherRuns, follow_up
 from ledger.engine.attention import alert
+from ledger.engine.branches.copies import make_copies
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.calls.admission import Admission, CallIdTaken, Requeued
 from ledger.engine.calls.caller import Caller
@@ -34,6 +35,8 @@ def make_call(session: Session, call: Call) -> Flow[Outcome]:
 
     def answer() -> Flow[Outcome]:
         session.authorise()
+        if call.tool and call.tool.copies:
+            yield from make_copies(session)
         caller = Caller(session, call)
         try:
             outcome = yield from _phases(session, call, caller, OtherRuns(session))

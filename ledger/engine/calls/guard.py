@@ -12,7 +12,7 @@ from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID
 from ledger.log.records import Record
 from ledger.log.sharing import TargetKeys
 from ledger.log.targets import may_be_one, meet
-from ledger.store import claims, neighbours
+from ledger.store import audit, claims, neighbours
 from ledger.store.journal import Batch, Journal
 from ledger.tool.declare import Tool
 
@@ -54,7 +54,8 @@ def redone_already(batch: Batch, record: Record) -> Objection | None:
     effects = batch.replay.effects.by_id
 
     def first_of(each: Record) -> str:
-        return first_of(effects[each.call.redoes]) if each.call.redoes else each.id
+        redoes = each.call.redoes  # It may be of a subagent's effect.
+        return first_of(effects[redoes]) if redoes in effects and redoes else redoes or each.id
 
     for other in effects.values():
         counts = other.id != record.id and not (other.status in VOID or other.was_undone)
@@ -134,6 +135,35 @@ def doubt_elsewhere(batch: Batch, record: Record, destination: str | None) -> Ob
 
 def claim(batch: Batch, record: Record) -> Objection | None:
     """Apply `once`. For "ledger", the store looks again inside the transaction."""
+    call, store, run = record.call, batch.journal.store, batch.replay.run
+    if objection := claim_in_run(batch, record):
+        return objection
+    if call.again or not (call.once == "ledger" or (call.once and call.forked_in)):
+        return None
+    above = _forked_from(batch)
+    rivals = claims.find_rivals(store, run, record)
+    for other, id, offset in rivals:
+        made = audit.record_at(store, other, offset) if call.forked_in else None
+        is_siblings = made and made.call.forked_in == call.forked_in
+        if other in above or (call.once == "ledger" and not is_siblings):
+            reason = "of another run has this target, and this tool acts only once on each."
+            return Objection(other, id, f"Effect {id} ({call.tool}) {reason}")
+    if call.once == "ledger":
+        batch.premises.append(claims.no_rival(run, record, {id for _, id, _ in rivals}))
+    return None
+
+
+def _forked_from(batch: Batch) -> list[int]:
+    """The runs above this one, up to the one that its outermost fork came from."""
+    profile, runs = batch.replay.profile, [batch.replay.run]
+    while profile.forks and profile.forks[0][0] not in runs[:-1]:
+        if (parent := batch.journal.store.parent_of(runs[-1])) is None:
+            break
+        runs.append(parent)
+    return runs[1:]
+
+
+def claim_in_run(batch: Batch, record: Record) -> Objection | None:
     call = record.call
     if not call.once or call.again:
         return None
@@ -146,14 +176,6 @@ def claim(batch: Batch, record: Record) -> Objection | None:
         if other.status not in VOID and is_same_call(record, other) and _on_target(record, other):
             reason = "was erased and may have had this target. This tool acts only once on each."
             return _object(batch, other, reason)
-    if call.once == "ledger":
-        if rival := claims.find_rival(batch.journal.store, batch.replay.run, record):
-            return Objection(
-                *rival,
-                f"Effect {rival[1]} ({call.tool}) of another run has this target, and this tool "
-                "acts only once on each.",
-            )
-        batch.premises.append(claims.no_rival(batch.replay.run, record))
     return None
 
 

@@ -1,5 +1,9 @@
 """`run.redo`: making an undone or discarded effect again, as a new call with its arguments."""
 
+from dataclasses import replace
+
+from ledger.engine.branches.backtrack import Report, Rewind, report_of
+from ledger.engine.branches.missing import missing
 from ledger.engine.calls.call import make_call
 from ledger.engine.calls.validate import Call
 from ledger.engine.destinations import find_tool
@@ -7,12 +11,14 @@ from ledger.engine.session import Session
 from ledger.errors import InvalidTool, NotAllowed
 from ledger.flow import Flow
 from ledger.log.effect import Outcome
-from ledger.log.lifecycle import TAKEN_BACK, Status
+from ledger.log.lifecycle import GOING_WELL, TAKEN_BACK, Status
+from ledger.store.journal import Journal
 
 
-def redo(session: Session, id: str) -> Flow[Outcome]:
-    session.journal.refresh()
-    record = session.record(id)
+def redo(session: Session, id: str, journal: Journal | None = None) -> Flow[Outcome]:
+    """The effect is the run's own, or that of a subagent with this `journal`."""
+    journal = journal or session.journal
+    record = journal.read(lambda replay: replay.effects.by_id[id])
     called, what = record.call, f"Effect {id} ({record.call.tool})"
     if record.incomplete:
         raise NotAllowed(f"{what} cannot be redone. {record.incomplete}")
@@ -25,6 +31,28 @@ def redo(session: Session, id: str) -> Flow[Outcome]:
         )
     if (hook := tool._hook_to_send(is_redo=record.was_undone)) is None:
         raise InvalidTool(f"{tool.name} has no handler of its own. Call it again instead.")
-    args, sources = called.args, ((session.journal.run, record.offset),)
-    call = Call(tool.name, tool, hook, None, args, args, args, None, None, False, sources, id)
+    args, sources = called.args, ((journal.run, record.offset),)
+    origin = None if journal is session.journal else journal.run
+    call = Call(
+        tool.name, tool, hook, None, args, args, args, None, None, False, sources, id, origin
+    )
     return (yield from make_call(session, call))
+
+
+def redo_missing(session: Session, report: Report) -> Flow[Report]:
+    """In order, stopping at the first that fails."""
+    redone = []
+    for journal, record in missing(session):
+        try:
+            outcome = yield from redo(session, record.id, journal)
+        except (NotAllowed, InvalidTool) as error:
+            report = replace(report, conflicts=[str(error)])
+            break
+        if outcome.effect and outcome.effect.redoes == record.id:
+            redone.append(outcome.effect)
+        if outcome.status not in GOING_WELL:
+            break
+    now = report_of(session, Rewind(report.target, []))
+    return replace(
+        report, redone=redone, missing=now.missing, flagged=now.flagged, notice=now.notice
+    )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ledger.engine.session import Services
+from ledger.engine.session import Session
 from ledger.errors import InvalidTool
 from ledger.log import codec
 from ledger.tool.arguments import BadArguments, ValidArguments, as_json
@@ -40,12 +40,13 @@ class Call:
     again: bool
     sources: tuple[tuple[int, int], ...]
     redoes: str | None = None
+    origin: int | None = None
     after: tuple[str, ...] | None = None
     decided_at: int | None = None
 
 
 def validate(
-    services: Services,
+    session: Session,
     tool: Tool | str,
     args: object,
     *,
@@ -55,12 +56,14 @@ def validate(
     sources: tuple[tuple[int, int], ...] = (),
 ) -> Call:
     """A programmer's mistake raises. A model's becomes the call's `problem`."""
+    services = session.services
     call_id = call_id if call_id is None else codec.check_text(call_id, "call_id")
     if not isinstance(tool, str):
         register(services.tools, tool)
     name = tool[: codec.MAX_NAME_CHARS] if isinstance(tool, str) else tool.name
     known, redactor = services.tools.get(name), services.store.redactor
-    hook = _hook_for(known, handler) if known else None
+    acting = session.tool(name)
+    hook = _hook_for(acting, handler) if acting else None
 
     valid = raw = problem = None
     try:
@@ -77,14 +80,15 @@ def validate(
         problem = f"There is no tool {codec.quote(name)}. The tools are: {names}."
 
     logged, given = valid, raw
-    if redactor and not (known and known._rereads_arguments and not problem):
+    is_held = known and session.replay.profile.forks and not known.read_only
+    if redactor and not (known and (known._rereads_arguments or is_held) and not problem):
         logged, given = redactor.value(valid), redactor.value(raw)
 
     # A default may differ each time, so a replay is also recognised by what was given. But
     # `redact` may recognise a secret only once it is validated, and a digest would give it away.
     may_hold_secret = logged != valid and given == raw
     asked = codec.digest_of(given) if call_id and given != logged and not may_hold_secret else None
-    return Call(name, known, hook, problem, valid, logged, given, asked, call_id, again, sources)
+    return Call(name, acting, hook, problem, valid, logged, given, asked, call_id, again, sources)
 
 
 def _hook_for(tool: Tool, handler: Callable[..., Any] | None) -> Hook:

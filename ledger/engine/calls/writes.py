@@ -46,10 +46,17 @@ def new_write(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[
     except NoTool as error:
         return caller.answer(Status.FAILED, str(error), transient=True)
 
-    if call.after and not (tool.outbox or tool._approval):
+    if call.after and not (tool.outbox or tool._approval or session.replay.profile.forks):
         raise InvalidValue(
             f"{call.name} is sent at once, so it cannot wait for after=. Give it outbox=True."
         )
+
+    # A fork must be able to vanish, and should trouble nobody for an approval before it has won.
+    in_fork = bool(session.replay.profile.forks)
+    is_held = in_fork and (approval or not (tool.undoable or tool.copies))
+    if is_held and "call" not in tool._hooks:
+        why = f"{call.name} must be held in a fork, and has no handler to send it later."
+        return caller.answer(Status.FAILED, why)
 
     masked = tuple(dict.fromkeys(map(store.redactor.text, targets))) if store.redactor else ()
     redacted = call.logged is not call.args and call.logged != call.args
@@ -68,7 +75,10 @@ def new_write(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[
         blurred=tuple(each for each in masked if each not in targets) if hidden else (),
         scope=None if targets else tool._scope(call.logged if hidden else call.args),
         locks=(tool.lock,) if tool.lock else (),
-        outbox=tool.outbox,
+        outbox=tool.outbox or is_held,
+        origin=call.origin,
+        forked_in=session.replay.profile.root if in_fork else None,
+        is_private=in_fork and tool.copies is not None,
         approval=approval,
         undoable=tool.undoable,
         once=tool.once,

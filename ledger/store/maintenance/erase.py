@@ -145,6 +145,11 @@ class _RunErasure:
                 if entry.kind != c.APPENDED and "." not in entry.kind:
                     self.blobs[entry.offset] = content.get("blobs", [])
 
+    @property
+    def copied(self) -> Iterator[tuple[int, int, int]]:
+        lists = (c.decode(each) for each in self.replay.entries if each.kind == c.Copied.kind)
+        return (one for each in lists if isinstance(each, c.Copied) for one in each.events)
+
     def add(self, offset: int) -> Iterator[int]:
         """Add an event and those that go with it, such as a call's result. Yields the new ones."""
         if offset in self.to_erase:
@@ -229,6 +234,9 @@ class _Plan:
             for offset, sources in member.sources.items():
                 for source in sources:
                     copies.setdefault(tuple(source), []).append((run, offset))
+            for fork, there, here in member.copied:  # Either may be the one that was asked for.
+                copies.setdefault((fork, there), []).append((run, here))
+                copies.setdefault((run, here), []).extend([(fork, there)] * (fork in self.members))
 
         todo = [(run, offset) for run in family if run in chosen for offset in self._picked(run)]
         while todo:

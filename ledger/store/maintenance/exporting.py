@@ -5,7 +5,7 @@ Events keep their exact content and seals, so the copy has the hashes that the o
 
 import base64
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -15,6 +15,7 @@ from ledger.log import codec
 from ledger.log.chain import Chain
 from ledger.log.replay import name_of
 from ledger.store.claims import PurgedClaim
+from ledger.store.journal import Journal
 from ledger.store.maintenance.verify import PROGRESS_STEP, Progress
 from ledger.store.permissions import private
 from ledger.store.store import Store
@@ -85,3 +86,14 @@ def _damaged(chain: Chain, problem: str) -> StoreError:
         f"Run {name_of(chain.run, chain.profile.name)!r} cannot be exported: {problem}. Unless it "
         "was erased or purged just now, restore a backup."
     )
+
+
+def with_what_forks_need(store: Store, runs: Iterable[int]) -> list[int]:
+    """A fork's state begins in its parent's log, so the parent stands in for it."""
+
+    def top(run: int) -> int:
+        parent = store.parent_of(run)
+        is_in_fork = parent is not None and Journal.loaded(store, run).replay.profile.forks
+        return top(parent) if parent and is_in_fork else run
+
+    return list(dict.fromkeys(map(top, runs)))

@@ -71,6 +71,11 @@ def _obstacle(
         return f"Run {replay.name!r} is on hold."
     if leases.has_writer(replay):
         return f"Run {replay.name!r} has a live writer."
+    if replay.profile.fork_at is not None and not (replay.profile.abandoned or paused):
+        return (
+            f"Fork {replay.name!r} has been neither adopted nor dropped. To leave what it did as "
+            "it is, purge with paused=True (--paused)."
+        )
     for record in replay.effects.by_id.values():
         if record.unresolved or record.pending or record.status == Status.STAGED:
             state = as_it_stands(record, leases).status + " and flagged" * record.flagged

@@ -105,6 +105,9 @@ def _check(
         return
     if problem := chain.finish():
         yield f"{problem}. Restore a backup."
+    at, parent = chain.profile.fork_at, chain.profile.parent
+    if at is not None and parent and store.link(parent[0], at) is None:
+        yield "it is a fork, and the start of its state is missing from its parent."
     for digest, offset in chain.blobs.items():
         data = store.blob(chain.run, digest)
         if data is None or sha256(data).hexdigest() != digest:

@@ -1,0 +1,191 @@
+"""Ending forks: one may be adopted, and the others are taken back as a backtrack would."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from ledger.engine.attempts.outbox import deliver
+from ledger.engine.attention import alert
+from ledger.engine.branches import copies
+from ledger.engine.branches.adoption import (
+    Adoption,
+    Private,
+    came_after,
+    on_branch,
+    with_subagents,
+)
+from ledger.engine.branches.backtrack import Abandoned, Report, Rewind, abandon_child, report_of
+from ledger.engine.branches.undo import undo_unwanted
+from ledger.engine.calls.redo import redo
+from ledger.engine.destinations import locate
+from ledger.engine.session import Session
+from ledger.engine.writer import check_not_abandoned
+from ledger.errors import NotAllowed, RunBusy
+from ledger.flow import Flow, Invoke, Returned
+from ledger.log import contents as c
+from ledger.log.effect import Effect
+from ledger.log.index import ByTarget
+from ledger.log.lifecycle import DOUBTFUL, MAY_STAND, STANDING, UNSENT, Status
+from ledger.log.records import Record
+from ledger.store.journal import Batch, Journal
+from ledger.tool.copies import PrivateCopies
+
+_DISPLACED = "Another fork's write lies under it. It is redone once that is undone."
+
+
+class _HasGrown(Exception):
+    """Someone has logged something in the fork since it was read."""
+
+
+def settle_forks(session: Session, winner: int | None, losers: Mapping[int, str]) -> Flow[Report]:
+    """All in one transaction, or nothing if the winner has a conflict. `losers` have reasons."""
+    check_not_abandoned(session.replay)
+    session.journal.refresh()
+    for run in (*losers, *filter(None, [winner])):
+        _check_open(session, session.journal.relative(run))
+    while True:
+        adoption, conflicts = (yield from _prepare(session, winner)) if winner else (None, [])
+        try:
+            if not conflicts:
+                conflicts, abandoned = session.write(partial(_draft, adoption, losers))
+        except _HasGrown:
+            continue
+        if conflicts:
+            report = report_of(session, Rewind(session.replay.head, []))
+            return replace(report, conflicts=conflicts)
+        return (yield from finish(session, winner, abandoned))
+
+
+def finish(session: Session, winner: int | None, abandoned: list[Abandoned]) -> Flow[Report]:
+    """What follows that transaction. It may be repeated, as it is after a kill."""
+    yield from undo_unwanted(session)
+    adopted = session.look(lambda replay: replay.adoption_of(winner)) if winner else c.Adopted()
+    if any(session.record(id).status not in STANDING for id in adopted.effects):
+        yield from deliver(session)
+    redos = session.look(lambda replay: {each.call.redoes: each for each in replay.effects.redos})
+    for id in (each for each in adopted.displaced if each not in redos):
+        if session.record(id).status == Status.UNDONE:
+            yield from redo(session, id)
+
+    redos = session.look(lambda replay: {each.call.redoes: each for each in replay.effects.redos})
+    redone = [redos[id] for id in adopted.displaced if id in redos]
+    records = [session.record(id) for id in adopted.effects]
+    lost = [
+        each
+        for each in records
+        if (each.call.origin or each.id in adopted.displaced)
+        and redos.get(each.id, each).status not in STANDING
+    ]
+    report = report_of(session, Rewind(session.replay.head, abandoned))
+    yield from alert(session)
+    effects = session.journal.effect
+    return replace(
+        report,
+        adopted=list(map(effects, records)),
+        missing=list(map(effects, lost)),
+        redone=list(map(effects, redone)),
+    )
+
+
+def _check_open(session: Session, fork: Journal) -> None:
+    profile, parent = fork.replay.profile, session.replay
+    if profile.fork_at is None or not profile.parent or profile.parent[0] != parent.run:
+        raise NotAllowed(f"Run {fork.replay.name!r} is not a fork of {parent.name!r}.")
+    if profile.abandoned:
+        ended = session.look(lambda replay: replay.branch.settled_forks.get(fork.run))
+        fate = "was left behind by a backtrack" if ended is None else f"was {ended.kind} already"
+        raise NotAllowed(f"Fork {fork.replay.name!r} {fate}. Nothing was changed.")
+    if parent.profile.on_hold:
+        raise NotAllowed(f"Run {parent.name!r} is on hold. Release it first.")
+
+
+def _prepare(session: Session, fork: int) -> Flow[tuple[Adoption, list[str]]]:
+    """Read the fork, and have each kit compare its copy with the parent's."""
+    members = list(with_subagents(Journal(session.store, fork, lean=False)))
+    for member in (replace(session, journal=each) for each in members):
+        if session.services.leases.has_writer(member.replay):
+            raise RunBusy(f"Run {member.replay.name!r} is still open. Close it, then adopt it.")
+        if not (yield from member.wait_until(lambda now: not now.effects.live, session.patience)):
+            raise RunBusy(f"A call of run {member.replay.name!r} is under way. Adopt it later.")
+
+    private, conflicts = dict[str, Private](), list[str]()
+    by_kit = defaultdict[PrivateCopies, list[Effect]](list)
+    for record in (each for each in on_branch(members) if each.call.is_private):
+        what = f"Effect {record.id} ({record.call.tool})"
+        kit, tool = copies.of_record(session, record), session.tool(record.call.tool)
+        if kit is None or tool is None:
+            raise NotAllowed(f"{what} acted on a private copy. Give its kit to Ledger(tools=...).")
+        effect = next(e.effect(record) for e in members if record.id in e.replay.effects.by_id)
+        is_carried = record.status in STANDING and not record.was_undone and kit.carries(effect)
+        located = yield from locate(session, tool)
+        private[record.id] = Private(is_carried or record.status in UNSENT, located.destination)
+        by_kit[kit] += [effect] * is_carried
+        if record.status in DOUBTFUL:
+            conflicts.append(f"{what} is {record.status} in the fork's copy. Settle it first.")
+
+    key, into = members[0].replay.profile.fork_keys[-1], session.replay.profile.fork_keys[-1:]
+    for kit, effects in by_kit.items():
+        compare = partial(kit.conflicts, key, into[0] if into else None, effects)
+        returned: Returned = yield Invoke(compare, is_async=False)
+        if returned.error:
+            raise returned.error
+        conflicts += returned.value
+    return Adoption(members, private), conflicts
+
+
+def _draft(
+    adoption: Adoption | None, losers: Mapping[int, str], batch: Batch
+) -> tuple[list[str], list[Abandoned]]:
+    abandoned: list[Abandoned] = []
+    if not batch.replay.branch.settled_forks.keys().isdisjoint(
+        [*losers, adoption and adoption.fork.run]
+    ):
+        raise NotAllowed("Another thread has just adopted or dropped that fork.")
+    if adoption and (conflicts := adoption.conflicts(batch)):
+        return conflicts, []
+    for run, reason in losers.items():
+        fork = batch.join(batch.journal.relative(run))
+        if reason:
+            fork.add(c.Judged(error=reason))
+        abandoned += abandon_child(batch, fork)
+    if adoption:
+        abandoned += _adopt(batch, adoption, [record for _, record in abandoned])
+    for run in losers:
+        batch.add(c.Dropped(run=run))
+    return [], abandoned
+
+
+def _adopt(batch: Batch, adoption: Adoption, lost: list[Record]) -> list[Abandoned]:
+    joined: dict[int, Batch] = {}
+    for member in adoption.members:
+        parent = joined.get((member.replay.profile.parent or (0,))[0], batch)
+        joined[member.run] = own = batch.join(parent.journal.relative(member.run))
+        if len(own.replay.entries) != len(member.replay.entries):
+            raise _HasGrown
+        for id in adoption.moving.keys() & own.replay.effects.by_id.keys():
+            own.add_to(id, c.HandedUp())
+    adoption.copied.clear()
+    adoption.copy_into(batch)
+    shared = [batch.record(id) for id in adoption.moving if id not in adoption.private]
+    displaced = _over(shared, lost)
+    for id in displaced:
+        batch.add_to(id, c.UndoRequested(reason=_DISPLACED))
+    left = list(abandon_child(batch, joined[adoption.fork.run]))
+    batch.add(c.Copied(events=tuple(adoption.copied)))
+    batch.add(c.Adopted(run=adoption.fork.run, effects=tuple(adoption.moving), displaced=displaced))
+    return left
+
+
+def _over(won: list[Record], lost: list[Record]) -> tuple[str, ...]:
+    """The winner's writes that must come off, so that a loser's under them can be undone."""
+    under, found = ByTarget(), []
+    for each in lost:
+        if each.status in MAY_STAND and each.undoable and not each.call.is_private:
+            under.add(each)
+    for record in sorted(won, key=lambda each: each.landings):
+        below = (each for each in under.over(record) if came_after(record, each))
+        if record.undoable and any(not (record.is_apart and each.is_apart) for each in below):
+            under.add(record)
+            found.append(record.id)
+    return tuple(found)
