@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 NODE_SERVERS := $(if $(shell command -v npm),$(VENV)/.installed-node)
+TEMPORAL := $(if $(shell command -v micromamba),$(VENV)/.installed-temporal)
 
 .PHONY: help demo test quick soak drill lint format bench fixture
 
@@ -11,7 +12,7 @@ help:  ## List these targets
 demo: $(VENV)/.installed  ## Watch an agent get killed, resume and backtrack
 	@$(BIN)/ledger demo
 
-test: $(VENV)/.installed-dev $(NODE_SERVERS)  ## Run the tests, with PostgreSQL and Node if installed
+test: $(VENV)/.installed-dev $(NODE_SERVERS) $(TEMPORAL)  ## Run the tests, with PostgreSQL, Node and Temporal if it can
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 quick: $(VENV)/.installed-dev $(NODE_SERVERS)  ## Run one case of each test, on SQLite and without the slow ones
@@ -63,4 +64,10 @@ $(VENV)/.installed-node: Makefile | $(BIN)/pip
 	npm install --prefix $(VENV) --loglevel=error --no-save --no-package-lock --no-audit --no-fund \
 		--ignore-scripts @modelcontextprotocol/server-filesystem@2026.8.31 \
 		@modelcontextprotocol/server-memory@2026.8.31 @openai/codex@0.177.4
+	@touch $@
+
+# Temporal's development server, for the test of examples/temporal.
+$(VENV)/.installed-temporal: Makefile | $(BIN)/pip
+	micromamba create --quiet --yes --prefix $(abspath $(VENV))/temporal \
+		--override-channels --channel conda-forge temporalio-cli=1.7.0
 	@touch $@

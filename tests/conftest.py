@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger, Settings
-from tests.support import cases, chromium, node, postgres, processes, stores, temporary
+from tests.support import cases, chromium, node, postgres, processes, stores, temporal, temporary
 from tests.support.backups import back_up
 from tests.support.shop import Clock, Shop
 from tests.support.twins import Loop, ThroughTwins
@@ -94,6 +94,8 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(chromium.MISSING, yellow=True, bold=True)
     if not node.IS_INSTALLED:
         terminalreporter.write_line(node.MISSING, yellow=True, bold=True)
+    if not temporal.PROGRAM.exists():
+        terminalreporter.write_line(temporal.MISSING, yellow=True, bold=True)
     if terminalreporter.config.getoption("--no-skips") and terminalreporter.stats.get("skipped"):
         terminalreporter.write_line("Failed: tests were skipped under --no-skips.", red=True)
 
