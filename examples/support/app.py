@@ -22,12 +22,12 @@ from ledger.adapters.pydantic_ai import LedgerCapability
 
 from . import scripted, shop
 from .shop import User
-from .tools import TOOLS, customer_of, notify, run_name
+from .tools import TOOLS, deps, notify, run_name
 
 ledger = Ledger(
     os.environ.get("LEDGER_DB", shop.FOLDER / "ledger.db"),
     TOOLS,
-    deps=lambda run, tags: customer_of(run),
+    deps=deps,
     on_attention=notify,
 )
 agent = Agent(

@@ -4,6 +4,7 @@ No tool takes a tenant or a customer as an argument, since the model chooses tho
 the run's name, which the server sets, and which a worker in any process can read.
 """
 
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -27,6 +28,11 @@ def run_name(user: User, chat: str) -> str:
 def customer_of(run: str) -> User:
     tenant, name, _ = map(unquote, run.split("/"))
     return User(tenant, name)
+
+
+def deps(run: str, tags: Mapping[str, str]) -> User:
+    """Every tool gets this as `effect.deps`. Build a tenant's clients here too."""
+    return customer_of(run)
 
 
 @tool(read_only=True)
