@@ -11,6 +11,7 @@ import contextvars
 import functools
 import inspect
 import os
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Generator
@@ -273,7 +274,8 @@ async def _let_finish(step: Invoke) -> Returned:
     cancelled = timer = None
     while not task.done():
         try:
-            await asyncio.wait([task])
+            with _past_anyio() if cancelled else nullcontext():
+                await asyncio.wait([task])
         except asyncio.CancelledError as cancellation:
             cancelled = cancellation
             seconds = step.finish_seconds
@@ -285,6 +287,12 @@ async def _let_finish(step: Invoke) -> Returned:
         raise error
     assert isinstance(step.returned, Returned)
     return step.returned
+
+
+def _past_anyio() -> AbstractContextManager[Any]:
+    """Web servers that use anyio cancel again at every turn of the loop, so a wait would spin."""
+    anyio = sys.modules.get("anyio")
+    return anyio.CancelScope(shield=True) if anyio else nullcontext()
 
 
 async def _ainvoke(step: Invoke) -> Returned:
@@ -302,6 +310,32 @@ async def _ainvoke(step: Invoke) -> Returned:
         return await _await(returned.value) if inspect.isawaitable(returned.value) else returned
     finally:
         ENCLOSING.reset(token)
+
+
+def for_another(flow: Flow[T]) -> Flow[T]:
+    """Run the flow's functions without the caller's context variables, which may name a tenant."""
+
+    def apart(function: Callable[[], Any]) -> Any:
+        (context := contextvars.Context()).run(ENCLOSING.set, ENCLOSING.get())
+        value = context.run(function)
+        return in_task(value, context) if inspect.iscoroutine(value) else value
+
+    async def in_task(value: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
+        return await asyncio.create_task(value, context=context)
+
+    resume: Callable[[], Any] = flow.__next__
+    while True:
+        try:
+            step = resume()
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        if isinstance(step, Invoke):
+            step.function = functools.partial(apart, step.function)
+        try:
+            resume = functools.partial(flow.send, (yield step))
+        except BaseException as interruption:
+            resume = functools.partial(flow.throw, interruption)
 
 
 def blocking(method: Callable[P, Flow[T]]) -> Callable[P, T]:

@@ -43,6 +43,7 @@ from ledger.log import contents as c
 from ledger.log.branch import State
 from ledger.log.effect import Effect, Outcome
 from ledger.log.events import to_datetime
+from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.typed import TypedEvent
 from ledger.settings import is_seconds
@@ -355,7 +356,12 @@ class Run:
         session, values = self._session, args.values
         # A target function that asks for the effect gets a draft of it.
         draft = c.Called(tool=tool.name, args=values, call_id=call_id)
-        return tool._targets(values, lambda: session.journal.effect(new_record(session, draft)))
+
+        def with_deps(record: Record) -> Effect:
+            run_blocking(session.load_deps())
+            return session.draft(record)
+
+        return tool._targets(values, lambda: with_deps(new_record(session, draft)))
 
     @blocking
     def hand_over(self, effect: Effect | str, *, lost: bool = False) -> Flow[None]:

@@ -1,8 +1,10 @@
 """One call of a model's, through the ledger and into the framework's tool."""
 
+import asyncio
+import time
 from asyncio import CancelledError
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +20,7 @@ from ledger import (
     Tool,
 )
 from ledger.adapters.bridge.declared import Declared, Errors, entered
-from ledger.adapters.bridge.replies import decided_at
+from ledger.adapters.bridge.replies import PlaceInReply
 from ledger.adapters.bridge.senders import Send, Sender
 from ledger.controls import Args
 from ledger.log.lifecycle import CLEAR_CUT, GOING_WELL
@@ -98,41 +100,58 @@ class FrameworkCall:
     @property
     def may_wait(self) -> bool:
         """Whether it may be staged, or left for a person's approval."""
-        return self.tool.waits if isinstance(self.tool, Declared) else self.tool.outbox
+        return (
+            self.tool.waits
+            if isinstance(self.tool, Declared)
+            else self.tool.outbox or self.tool.may_need_approval
+        )
 
-    def make(self, run: Run, call_id: str | None, reply: str | None = None) -> CallResult:
-        """`reply` is the same for all the calls that the model asked for together."""
-
+    def make(self, run: Run, call_id: str | None, place: PlaceInReply | None = None) -> CallResult:
         def handler(effect: Effect) -> Any:
             with self._attempt(effect) as invoke:
                 return self._record(invoke())
 
-        with self._leaving_sender(run, call_id):
-            ours = self.invoke and handler
-            self._outcome = run.call(
-                self.tool,
-                self.args,
-                call_id=call_id,
-                handler=ours,
-                decided_at=decided_at(run, reply),
+        with self._making(run, call_id, place):
+            for seconds in self._pauses(place):
+                time.sleep(seconds)
+            self._outcome = self._refusal(place) or run.call(
+                self.tool, self.args, **self._options(call_id, handler, place)
             )
         return self._result(self._outcome)
 
-    async def amake(self, run: Run, call_id: str | None, reply: str | None = None) -> CallResult:
+    async def amake(
+        self, run: Run, call_id: str | None, place: PlaceInReply | None = None
+    ) -> CallResult:
         async def handler(effect: Effect) -> Any:
             with self._attempt(effect) as invoke:
                 return self._record(await invoke())
 
-        with self._leaving_sender(run, call_id):
-            ours = self.invoke and handler
-            self._outcome = await run.acall(
-                self.tool,
-                self.args,
-                call_id=call_id,
-                handler=ours,
-                decided_at=decided_at(run, reply),
+        with self._making(run, call_id, place):
+            for seconds in self._pauses(place):
+                await asyncio.sleep(seconds)
+            self._outcome = self._refusal(place) or await run.acall(
+                self.tool, self.args, **self._options(call_id, handler, place)
             )
         return self._result(self._outcome)
+
+    def _pauses(self, place: PlaceInReply | None) -> Iterable[float]:
+        return place.pauses() if place and self.may_wait and self.tool.ordered else ()
+
+    def _refusal(self, place: PlaceInReply | None) -> Outcome | None:
+        return place.refusal() if place and self.may_wait and self.tool.ordered else None
+
+    def _options(
+        self, call_id: str | None, handler: Callable[..., Any], place: PlaceInReply | None
+    ) -> dict[str, Any]:
+        decided_at = place.decided_at if place else None
+        return {"call_id": call_id, "handler": self.invoke and handler, "decided_at": decided_at}
+
+    @contextmanager
+    def _making(self, run: Run, call_id: str | None, place: PlaceInReply | None) -> Iterator[None]:
+        making = place.making() if place else nullcontext(list[Outcome]())
+        with making as ended, self._leaving_sender(run, call_id):
+            yield
+            ended += filter(None, [self._outcome])
 
     @contextmanager
     def _leaving_sender(self, run: Run, call_id: str | None) -> Iterator[None]:

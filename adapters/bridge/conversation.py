@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import anyio
 
@@ -31,6 +32,7 @@ from ledger.adapters.bridge.declared import Declared, adopt, current_effect, rel
 from ledger.adapters.bridge.delegation import Delegation, delegating, delegations
 from ledger.adapters.bridge.mcp_tools import calling
 from ledger.adapters.bridge.options import Controls
+from ledger.adapters.bridge.replies import Asked, PlaceInReply
 from ledger.adapters.bridge.senders import Send, Sender, may_be_sent
 from ledger.controls import (
     START,
@@ -111,6 +113,8 @@ class Conversation:
         self.was_erased = False
         """Whether the run has erased events. This cannot change while the run is open."""
         self._erased_turns = 0
+        self._reply = uuid4().hex
+        """Names the model's last reply. Its number will not do: a new branch has it again."""
         self._unsaved: dict[str, Effect] = {}
         self._calls: dict[asyncio.Future[None], tuple[FrameworkCall, asyncio.Task[Any] | None]] = {}
         self.is_blocked = False
@@ -121,19 +125,22 @@ class Conversation:
     async def open(self) -> None:
         if self.is_open:
             return
-        # Opening recovers unfinished effects, and needs their tools. An undeclared one is not
-        # registered until the agent runs, so it is registered here.
+        if self._owns_run:
+            await waiting.open_in_turn(self.ledger, self.run, self._wait, self._register_tools)
+        else:
+            await self._register_tools()
+            await self.run
+        self.was_erased = bool(self.run.view.events(kinds=["erased"]))
+        await self._count_erased_turns()
+        self.is_open = True
+
+    async def _register_tools(self) -> None:
+        """Opening recovers effects, and an undeclared tool is unknown until the agent runs."""
         with suppress(UnknownRun):
             for effect in await self.ledger.aeffects(self.run.name, status=ON_ITS_WAY):
                 self._must_recover = True
                 if effect.tool not in self.ledger.tools:
                     adopt(self.ledger, effect.tool)
-        await (
-            waiting.open_in_turn(self.ledger, self.run, self._wait) if self._owns_run else self.run
-        )
-        self.was_erased = bool(self.run.view.events(kinds=["erased"]))
-        await self._count_erased_turns()
-        self.is_open = True
 
     async def _count_erased_turns(self) -> None:
         if self.was_erased:
@@ -228,6 +235,7 @@ class Conversation:
         """Call this before logging a model's reply, and before making any of its calls."""
         if not calls:
             return
+        self._reply = uuid4().hex
         await self._count_erased_turns()  # A backtrack may have left some behind.
         if self._position().task_is_new:
             await self.run.acheckpoint(START)
@@ -238,29 +246,44 @@ class Conversation:
 
     # Calls.
 
-    async def call(self, call: FrameworkCall, id: str | None, mcp: str | None = None) -> CallResult:
+    async def call(
+        self,
+        call: FrameworkCall,
+        id: str | None,
+        mcp: str | None = None,
+        *,
+        asked_as: str | None = None,
+    ) -> CallResult:
         """Make a call in the current turn. Without an `id`, it is never answered from the log.
 
-        `mcp` is the destination of the MCP server that it goes to, if any.
+        `mcp` is the destination of the MCP server that it goes to, if any. `asked_as` is the
+        model's id for it, if that is not `id`.
         """
         await self.open()
         if self.is_blocked:
             return CallResult(Outcome(Status.REFUSED, error="A guardrail has blocked this turn."))
-        turn = self._position().turn
+        turn, calls, _ = self._position()
+        asked = [Asked(call_id(turn, each), tool) for each, tool in calls]
+        own, ids = call_id(turn, asked_as or id or ""), [each.call_id for each in asked]
+        is_asked = own in ids and self.delegation is None
+        place = (
+            PlaceInReply(self.run, self._reply, own, asked[: ids.index(own)]) if is_asked else None
+        )
         ended = asyncio.get_running_loop().create_future()
         self._calls[ended] = call, asyncio.current_task()
         call.send = call.send and self._delegated(call.send)
         try:
             with calling(call.tool, mcp), delegating(self):
-                named, reply = (None, None) if id is None else (call_id(turn, id), str(turn))
-                answer = await call.amake(self.run, named, reply)
+                answer = await call.amake(
+                    self.run, None if id is None else call_id(turn, id), place
+                )
         finally:
             del self._calls[ended]
             ended.set_result(None)
         outcome = answer.outcome
         for each in delegations():
             each.outcomes.append(outcome)
-        if id is not None and outcome.effect and outcome.status not in NOT_MADE:
+        if id is not None and outcome.effect and (outcome.status not in NOT_MADE or answer.raised):
             self._unsaved[id] = outcome.effect
         return answer
 
@@ -303,7 +326,7 @@ class Conversation:
 
     async def _discard(self, is_chosen: Callable[[Effect], bool], reason: str) -> None:
         def discard() -> None:
-            for effect in self.run.effects:
+            for effect in reversed(self.run.effects):  # Or one would fail for lack of another.
                 if effect.status in NEVER_QUEUED and is_chosen(effect):
                     with suppress(EffectMovedOn):  # A person has just decided on it.
                         self.ledger.discard(effect, evidence=reason, by="guardrail")

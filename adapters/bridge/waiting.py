@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from ledger import InvalidValue, Ledger, Run, RunBusy
@@ -26,10 +26,13 @@ def unopened_run(ledger: Ledger, name: str, wait: float) -> Run:
     return ledger.arun(name, wait=min(check_wait(wait), _TRY_SECONDS))
 
 
-async def open_in_turn(ledger: Ledger, run: Run, wait: float) -> None:
+async def open_in_turn(
+    ledger: Ledger, run: Run, wait: float, first: Callable[[], Awaitable[None]]
+) -> None:
     """Open the run once it has no other writer. In one process, the first to come goes first."""
     deadline = time.monotonic() + wait
     with _in_line(ledger, run.name) as (line, place):
+        await first()
         while True:
             try:
                 if line[0] is place:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from itertools import takewhile
 from typing import Any, cast
 from uuid import UUID
 
@@ -17,6 +18,7 @@ from langgraph.types import Command
 from ledger import Effect, InDoubt, NotApplied, Outcome, Status
 from ledger.adapters.bridge import Declared, current_effect
 from ledger.adapters.bridge.calls import VERDICT_ERRORS, CallResult, FrameworkCall
+from ledger.adapters.bridge.replies import Asked, PlaceInReply
 from ledger.adapters.bridge.senders import Send
 from ledger.adapters.langgraph import ids, pauses, tools
 from ledger.adapters.langgraph.events import ToolReturned
@@ -108,7 +110,10 @@ class GraphCall:
         self.run, self.tool = place.thread.run, place.thread.ledger.tools[graph_tool.name]
         _, reply = asked_in(messages, call)
         self._id, old = ids_of(place, reply, call)
-        self.asked_in = self._id.reply or self._id.step
+        before = takewhile(lambda each: each["id"] != call["id"], reply.tool_calls if reply else ())
+        earlier = [Asked(str(ids_of(place, reply, each)[0]), each["name"]) for each in before]
+        name = f"{self._id.step} {reply and reply.id}"
+        self.place_in_reply = PlaceInReply(self.run, name, str(self._id), earlier)
         self.id = _made_before(place.thread, self._id, old) or str(self._id)
         self.reply: Any = None
         self._is_handled = False

@@ -47,7 +47,8 @@ def discard_turn(thread: Thread, point: Point, guardrail: str) -> None:
         parent := thread.history.point(point.saved.ns, point.saved.parent)
     ):
         point = parent
-    for effect in travel.made_since(thread, point.head, point.saved.ns):
+    made = travel.made_since(thread, point.head, point.saved.ns)
+    for effect in sorted(made, key=lambda each: -each.offset):  # Or one would fail for another.
         if effect.status in NEVER_QUEUED:
             with suppress(EffectMovedOn):  # A person has just decided on it.
                 reason = f"{guardrail} blocked its turn."

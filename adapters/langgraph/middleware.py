@@ -159,7 +159,9 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
             with call.holding_the_turn():
                 while True:
                     try:
-                        answer = call.using(invoke, send).make(call.run, call.id, call.asked_in)
+                        answer = call.using(invoke, send).make(
+                            call.run, call.id, call.place_in_reply
+                        )
                     except CallMismatch:
                         call.take_next_id()
                     else:
@@ -187,7 +189,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
                 while True:
                     try:
                         answer = await call.using(invoke, send).amake(
-                            call.run, call.id, call.asked_in
+                            call.run, call.id, call.place_in_reply
                         )
                     except CallMismatch:
                         call.take_next_id()

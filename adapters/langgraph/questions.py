@@ -8,13 +8,18 @@ from ledger.adapters.langgraph.threads import Thread
 MAX_CHARS = 2000
 
 
-def ask(thread: Thread, checkpoint: str, writes: Sequence[tuple[str, Any]]) -> None:
+def ask(thread: Thread, checkpoint: str, task: str, writes: Sequence[tuple[str, Any]]) -> None:
     raised = (value for channel, value in writes if channel == "__interrupt__")
     each_one = (e for one in raised for e in (one if isinstance(one, list | tuple) else [one]))
     values = [thread.run.redact(_words(getattr(each, "value", each))) for each in each_one]
-    if values:
-        thread.asked_at = checkpoint
-        thread.run.set_question("\n".join(values)[:MAX_CHARS] or "(no words)")
+    if not values:
+        return
+    if checkpoint != thread.asked_at:
+        thread.asked_at, thread.questions = checkpoint, {}
+    if any(channel == "__resume__" for channel, _ in writes):  # It is another, whatever its words.
+        thread.run.set_question(None)
+    thread.questions[task] = "\n".join(values) or "(no words)"
+    thread.run.set_question("\n".join(thread.questions.values())[:MAX_CHARS])
 
 
 def close(thread: Thread, checkpoint: str) -> None:

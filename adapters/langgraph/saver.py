@@ -256,7 +256,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
             )
             thread.log(*batch.events, wrote)
             if wrote.ns == ROOT:
-                questions.ask(thread, wrote.id, writes)
+                questions.ask(thread, wrote.id, task_id, writes)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """Copy the checkpoints. The effects stay with the source, so the copy cannot undo them."""

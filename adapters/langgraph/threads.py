@@ -61,6 +61,8 @@ class Thread:
         """By namespace: why a save of this turn failed. LangGraph saves nothing after it."""
         self.asked_at = ""
         """The checkpoint under which it last asked a person something."""
+        self.questions: dict[str, str] = {}
+        """What each task asked then."""
         self.blocked: dict[str, str] = {}
         """By checkpoint that is still to be saved: the guardrail that blocked the turn there."""
         self._run: Run | None = None

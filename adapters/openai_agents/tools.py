@@ -94,7 +94,7 @@ def logged(
         call = FrameworkCall(
             declared, arguments or None, running, schema, keep, send=partial(send, ctx)
         )
-        answer = await conversation.call(call, id, server)
+        answer = await conversation.call(call, id, server, asked_as=ctx.tool_call_id)
         error = answer.raised
         if isinstance(error, _BadArguments):
             error = cast(Exception, error.__cause__)

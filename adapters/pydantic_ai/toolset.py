@@ -107,7 +107,9 @@ class LedgerToolset(WrapperToolset[Any]):
         call = FrameworkCall(
             declared, args, partial(_judged, invoke, ctx), schema, _result, pauses, send
         )
-        answer = await conversation.call(call, self.steer and id, _server_of(tool))
+        answer = await conversation.call(
+            call, self.steer and id, _server_of(tool), asked_as=ctx.tool_call_id
+        )
         error = answer.raised
         if isinstance(error, _Paused):
             raise error.__cause__ or error

@@ -14,7 +14,7 @@ from ledger.adapters.views.references import pin
 from ledger.adapters.views.words import brief
 from ledger.log.lifecycle import NOT_UNDONE, UNDER_WAY
 
-HOW_TO_ANSWER = "Answer it where the agent runs, as with `ledger run ... --answer TEXT`."
+HOW_TO_ANSWER = "Answer it through the program that runs this agent."
 
 Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
 Action = Literal[

@@ -108,17 +108,15 @@ async def turn(
 ) -> AsyncIterator[AsyncIterator[str]]:
     """One turn of a conversation. As a dependency, it is closed however the request ends."""
     tags = {"tenant": user.tenant, "customer": user.name}
-    # A mail waits only for a refund that was logged before it, so keep the model's order.
-    with agent.parallel_tool_call_execution_mode("sequential"):
-        async with (
-            ledger.run(run_name(user, chat), tags=tags, wait=30) as run,
-            agent.run_stream_events(
-                # Unlike a prompt, this resumes a turn that was cut short if it is sent again.
-                message_history=[ModelRequest.user_text_prompt(message.text)],
-                capabilities=[LedgerCapability(ledger, run, tools=TOOLS, controls=[])],
-            ) as events,
-        ):
-            yield answer(run, events)
+    async with (
+        ledger.run(run_name(user, chat), tags=tags, wait=30) as run,
+        agent.run_stream_events(
+            # Unlike a prompt, this resumes a turn that was cut short if it is sent again.
+            message_history=[ModelRequest.user_text_prompt(message.text)],
+            capabilities=[LedgerCapability(ledger, run, tools=TOOLS, controls=[])],
+        ) as events,
+    ):
+        yield answer(run, events)
 
 
 async def answer(run: Run, events: AsyncIterable[object]) -> AsyncIterator[str]:

@@ -43,7 +43,7 @@ def list_orders(effect: Effect) -> list[dict[str, Any]]:
 
 def own_order(order: int, cents: int, effect: Effect) -> str:
     """Name a refund's target. If this raises, the call fails before a reviewer is asked."""
-    customer = customer_of(effect.run)  # A target function has no `effect.deps`.
+    customer = effect.deps
     prices = {each["number"]: each["cents"] for each in shop.orders_of(customer)}
     if order not in prices:
         raise ValueError(f"You have no order {order}.")

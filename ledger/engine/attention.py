@@ -75,7 +75,7 @@ def _due(session: Session, replay: Replay) -> list[tuple[Attention, Record | Non
     def found() -> Iterator[tuple[Attention, Record | None]]:
         profile, name = replay.profile, replay.name
         for each in replay.effects.unalerted:
-            id = f"{each.id}:{each.status}:{each.last_decision}"
+            id = f"{each.id}:{each.status}:{each.episode}"
             effect = session.journal.effect(each)
             yield Attention(id, _kind_of(each), name, dict(profile.tags), effect), each
         if profile.question and not profile.question_alerted:
@@ -112,5 +112,5 @@ def _mark(record: Record | None, question: int | None, batch: Batch) -> None:
             batch.add(c.QuestionAlerted())
         return
     now = batch.record(record.id)
-    if (now.status, now.last_decision) == (record.status, record.last_decision):
+    if (now.status, now.episode) == (record.status, record.episode):
         batch.add_to(record.id, c.Alerted())

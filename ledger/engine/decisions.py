@@ -6,7 +6,7 @@ from typing import Any
 
 from ledger.engine import writer
 from ledger.engine.attempts import worker
-from ledger.engine.attempts.blocking import block_let_down
+from ledger.engine.attempts.blocking import block_let_down, revive
 from ledger.engine.attempts.verdicts import conclude
 from ledger.engine.calls import guard
 from ledger.engine.session import Services, Session
@@ -86,6 +86,7 @@ def decide_all(
 
     records = session.write(lambda batch: [write(batch, each) for each in effects])
     block_let_down(session)
+    revive(session)
     return [session.journal.effect(each) for each in records]
 
 

@@ -101,6 +101,12 @@ class Session:
     def effect(self, id: str) -> Effect:
         return self.journal.effect(self.record(id))
 
+    def draft(self, record: Record) -> Effect:
+        """An effect that is not logged yet, for a target or approval function."""
+        resources = self.journal.resources()
+        resources.deps, resources.in_hook = self._deps.get(self.journal.run), True
+        return snapshot(record, self.replay.name, resources)
+
     def tool(self, name: str) -> Tool | None:
         """The registered tool, or in a fork its twin for the private copy."""
         tool, keys = self.services.tools.get(name), self.replay.profile.fork_keys

@@ -343,6 +343,8 @@ class Called(EffectContent, kind="called", version=2, on_branch=True):
     In version 1, it waits in line behind every earlier delivery.
     """
     after: tuple[str, ...] = ()
+    inside: tuple[str, ...] = ()
+    """The effects whose tools made this call. It does not wait for those."""
     undo_seconds: float | None = None
     first: Attempted | None = None
     """A call that is sent at once logs its first attempt in the same event."""

@@ -28,7 +28,7 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
         _hear(record, is_outcome=content.heard)
         return record
     if isinstance(content, c.Alerted):
-        record.alerted = record.status
+        record.alerted |= {record.status}
         return record
     if isinstance(content, c.Missed):
         record.told, record.unheard, record.answer = None, True, None
@@ -56,11 +56,8 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
             record.unheard |= status in lifecycle.LANDED or status == Status.QUEUED
         if isinstance(content, c.Retried):  # Its caller heard that it failed, and may call again.
             record.unheard = True
-    if (
-        isinstance(content, c.Retried | c.UndoRequested | c.Kept)
-        or getattr(content, "source", "") == "person"
-    ):
-        record.alerted, record.last_decision = None, entry.offset
+    if record.alerted and _starts_afresh(record, content):
+        record.alerted, record.episode = frozenset(), entry.offset
     if content.heard:
         _hear(record, is_outcome=True)
     at = to_datetime(entry.at)
@@ -69,6 +66,12 @@ def evolve(before: Record | None, entry: Entry, content: c.Content | None) -> Re
     )
     record.history += (change,)
     return record
+
+
+def _starts_afresh(record: Record, content: c.EffectContent) -> bool:
+    is_a_persons = isinstance(content, c.Verdict) and content.source == "person"
+    is_at_rest = not (record.unresolved or record.pending)
+    return is_a_persons or is_at_rest or isinstance(content, c.Retried | c.UndoRequested)
 
 
 def _hear(record: Record, *, is_outcome: bool) -> None:
@@ -144,6 +147,7 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             record.unheard = False
             return Status.ADOPTED
         case c.Discarded():
+            record.withdrawn = record.status == Status.AWAITING_APPROVAL
             return Status.DISCARDED
         case c.Abandoned():
             record.abandoned = True

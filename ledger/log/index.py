@@ -111,6 +111,7 @@ class Effects:
         self.settled = View(lambda record: record.was_doubted and record.status in LANDED)
         self.flagged = View(lambda record: record.flagged)
         self.staged = View(lambda record: record.is_staged)
+        self.blocked = View(lambda e: e.blocked and (e.in_outbox or e.is_staged))
         self.open = View(lambda record: record.is_open)
         self.outbox = View(lambda record: record.in_outbox)
         self.to_undo = TargetView(lambda record: record.to_undo)
@@ -118,7 +119,7 @@ class Effects:
         self.redos = View(lambda record: record.call.redoes is not None)
         self.call_erased = View(lambda record: record.call_erased)
         self.unalerted = View(
-            lambda record: record.needs_a_person and record.alerted != record.status
+            lambda record: record.needs_a_person and record.status not in record.alerted
         )
         self.news = View(is_news)
         self.changed = View(has_changed)
@@ -130,7 +131,9 @@ class Effects:
             self.last_turn = max(self.last_turn, record.attempts[-1].turn)
         if before is None and record.delivery and record.call.order == "unknown":
             self.warned_at = record.offset
-        if record.status in FELL_SHORT and (before is None or before.status != record.status):
+        if (record.status in FELL_SHORT or record.withdrawn) and (
+            before is None or before.status != record.status
+        ):
             self._setbacks.append((record.revision, record.id))
         for view in self._views:
             if view.condition(record):

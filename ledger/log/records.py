@@ -74,6 +74,8 @@ class Record:
     committed: bool = False
     approved: bool = False
     rejected: bool = False
+    withdrawn: bool = False
+    """It was discarded while it awaited approval, which is as good as a rejection."""
     blocked: bool = False
     """It failed unsent, because a write that it waited for fell short."""
     blocked_by: str = ""
@@ -113,10 +115,10 @@ class Record:
     acknowledged: bool = False
     duplicate: Duplicated | None = None
 
-    last_decision: int = 0
-    """The offset at which someone last gave it a new start, after which it may go wrong anew."""
-    alerted: Status | None = None
-    """The status in which `on_attention` has heard of it since then."""
+    episode: int = 0
+    """Where its present trouble could have begun: at a retry, a person's verdict or a rest."""
+    alerted: frozenset[Status] = frozenset()
+    """The statuses in which `on_attention` has heard of it since then."""
 
     answer: Status | None = None
     """The status that its call returned."""
@@ -280,7 +282,8 @@ class Record:
 
     @property
     def fell_short(self) -> bool:
-        return self.status in lifecycle.FELL_SHORT and not (self.unwanted or self.acknowledged)
+        is_short = self.status in lifecycle.FELL_SHORT or self.withdrawn
+        return is_short and not (self.unwanted or self.acknowledged)
 
     @property
     def is_due(self) -> bool:

@@ -94,6 +94,7 @@ def of_effect(
         is_private=call.is_private,
         order=call.order,
         after=call.after,
+        inside=call.inside,
         undo_seconds=call.undo_seconds,
     )
     return c.EffectErased(

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 
 from ledger.log import contents as c
 from ledger.log.index import Effects, is_news
-from ledger.log.lifecycle import OUTCOME_OPEN, VOID, Status
+from ledger.log.lifecycle import FELL_SHORT, OUTCOME_OPEN, VOID, WRITTEN_OFF, Status
 from ledger.log.records import Record
 
 
@@ -20,7 +20,9 @@ def awaited(effects: Effects, delivery: Record, calling: Collection[str] = ()) -
         if is_open and counts_on(delivery, each):
             return each
     earlier = effects.open.before(delivery.offset) if call.order != "named" else ()
-    return next((each for each in earlier if counts_on(delivery, each)), None)
+    # Nothing says that a staged one will ever be committed, so an approval does not wait for it.
+    waits = (each for each in earlier if call.outbox or not each.is_staged)
+    return next((each for each in waits if counts_on(delivery, each)), None)
 
 
 def let_down_by(effects: Effects, delivery: Record, calling: Collection[str] = ()) -> Record | None:
@@ -28,7 +30,8 @@ def let_down_by(effects: Effects, delivery: Record, calling: Collection[str] = (
     retried = delivery.last(c.Retried.kind)
     for each in _suspects(effects, delivery):
         is_named = delivery.call.order == "named"
-        fell_short = each.fell_short or (is_named and each.status in VOID)
+        was_unknown = each.id in delivery.call.after and each.status in WRITTEN_OFF | FELL_SHORT
+        fell_short = each.fell_short or was_unknown or (is_named and each.status in VOID)
         is_forgiven = each.status_since < retried
         if fell_short and not is_forgiven and each.id not in calling and counts_on(delivery, each):
             return each
@@ -44,7 +47,11 @@ def untold_failures(effects: Effects, since: int | None, calling: Collection[str
     untold = (each for each in effects.setbacks_after(effects.warned_at) if is_news(each))
     later = effects.setbacks_after(since) if since is not None else ()
     busy = (effects.by_id[id] for id in calling if id in effects.by_id)
-    return list({each.id: None for each in (*untold, *later, *busy) if each.fell_short})
+    found = (each for each in (*untold, *later, *busy) if each.status in WRITTEN_OFF | FELL_SHORT)
+    # A program may have read the decision that cleared a failure. A model has only its notices.
+    return list(
+        {e.id: None for e in found if e.fell_short or (since is not None and not e.unwanted)}
+    )
 
 
 def _suspects(effects: Effects, delivery: Record) -> Iterator[Record]:
@@ -59,8 +66,8 @@ def counts_on(delivery: Record, other: Record) -> bool:
     call = delivery.call
     if not (call.outbox or call.approval or delivery.is_carried) or other.offset >= delivery.offset:
         return False  # A call that a person has retried was not meant to wait.
-    if other.id in call.after:
-        return True
+    if other.id in call.after or other.id in call.inside:
+        return other.id in call.after
     if call.order == "line":
         return other.delivery and (other.in_outbox or other.rejected)
     return call.order == "unknown" and other.status_at(delivery.offset) in OUTCOME_OPEN

@@ -33,7 +33,7 @@ class RunInfo:
 
     Attributes:
         status: `active` with a live writer, or `interrupted` if that died. Otherwise it is
-            `waiting` for a person, or `idle`.
+            `waiting` for a person, or `idle`. With a question it is always `waiting`.
         question: What its agent has asked of a person, while it waits for the answer.
     """
 
@@ -124,7 +124,7 @@ def _run_infos(store: Store, leases: Leases, rows: Sequence[Any]) -> Iterator[Ru
 
 
 def _status(row: Any, leases: Leases, lives: Callable[[str], bool]) -> RunStatus:
-    if row.writer_came == c.Opened.kind:
+    if row.writer_came == c.Opened.kind and not row.question:
         holder = codec.loads(row.writer or "{}").get("holder", "")
         is_there = leases.is_writing(row.id) if holder == leases.holder else lives(holder)
         return "active" if is_there else "interrupted"

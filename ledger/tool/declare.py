@@ -78,6 +78,7 @@ class Tool:
         target = options.get("target") or (self._derived.keys if self._derived else ())
         approval = options.get("approval", False)
         self._approval = self._plain("approval", approval) if callable(approval) else approval
+        self.may_need_approval = bool(approval)
         self._target = self._plain("target", target) if callable(target) else self._named(target)
 
     @classmethod

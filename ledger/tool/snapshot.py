@@ -8,6 +8,7 @@ from ledger.errors import InDoubt, NotApplied, UndoConflict
 from ledger.flow import Flow, Invoke, Returned, run_async, run_blocking
 from ledger.log import codec
 from ledger.log.effect import Effect
+from ledger.log.lifecycle import Status
 from ledger.tool.hooks import Hook
 
 Arguments = dict[str, Any]
@@ -98,7 +99,11 @@ class DerivedHooks:
         return None
 
     def _must_write(self, args: Arguments, effect: Effect) -> Flow[bool]:
-        if (now := (yield from self._now(args, effect))) == effect.saved["before"]:
+        before, now = effect.saved["before"], (yield from self._now(args, effect))
+        # A balance that is back where it was has been spent, and not put right.
+        moved = _changes(before, effect.saved.get("after", before))
+        was_tried = any(each.status == Status.UNDO_IN_DOUBT for each in effect.history)
+        if now == before and (was_tried or not any(_are_numbers(*each) for each in moved)):
             return False
         if "after" not in effect.saved:
             raise UndoConflict("What it left is not known, so nothing was touched.")
@@ -158,12 +163,16 @@ def _changes(old: Any, new: Any) -> Iterator[tuple[Any, Any]]:
 def _holds(given: list[Any], old: Any, new: Any) -> bool:
     """Whether an argument is newly in the value, or is the amount by which a number moved."""
     had, has = list(_leaves(old)), list(_leaves(new))
-    is_number = all(type(each) in (int, float) for each in (old, new))
+    is_number = _are_numbers(old, new)
     return any(
         has.count(each) != had.count(each) or (is_number and each in (new - old, old - new))
         for each in _leaves(given)
         if each is not None and (each in has or isinstance(old, list) or is_number)
     )
+
+
+def _are_numbers(*values: Any) -> bool:
+    return all(type(each) in (int, float) for each in values)
 
 
 def _leaves(value: Any) -> Iterator[Any]:

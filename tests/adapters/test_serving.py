@@ -1,13 +1,14 @@
 """What a service's customers do to pydantic-ai and the OpenAI Agents SDK, streaming or not."""
 
 import asyncio
+import time
 from contextlib import suppress
 from datetime import timedelta
 
 import anyio
 import pytest
 
-from ledger import InvalidTool, InvalidValue, Ledger, RunBusy, Settings, Snapshot
+from ledger import InvalidTool, InvalidValue, Ledger, NotApplied, RunBusy, Settings, Snapshot
 from ledger.adapters.bridge import declare
 from tests.support.frameworks import OpenAIAgents, PydanticAI
 
@@ -59,6 +60,23 @@ def mailer(sent):
         return [send_mail]
 
     return tools_of
+
+
+@pytest.mark.parametrize("first", [PAY, ("charge", {"cents": "many"})], ids=["slow", "dropped"])
+def test_a_mail_stays_behind_the_write_before_it_in_the_reply(
+    agent, ledger, mailer, sent, first, monkeypatch
+):
+    monkeypatch.setattr("ledger.adapters.bridge.replies.ARRIVAL_SECONDS", 0.5)
+    ledger.register(declared := declare("charge", not_applied=ValueError))
+    declared.prepare(lambda: time.sleep(0.05))
+
+    def charge(cents: int) -> str:
+        raise NotApplied("Declined.")
+
+    agent.ask("Pay.", [[first, mail("Paid")], mail("Declined"), "Sorry."], [charge, *mailer("ann")])
+    with ledger.run("trip") as run:
+        run.commit()
+    assert sent == ["ann: Declined"]
 
 
 class Bank:

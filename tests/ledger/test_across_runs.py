@@ -5,6 +5,7 @@ import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 
 import pytest
 
@@ -348,3 +349,20 @@ def test_approval_is_asked_again_once_another_runs_doubt_is_settled(runs, shop):
     assert runs[0].call(charge, order(7, cents=80)).status == "in_doubt"
     assert runs[1].call(charge, order(7, cents=70)).status == "awaiting_approval"
     assert shop.saw == ["charge 7"]
+
+
+def test_another_runs_doubt_is_checked_without_this_callers_context(where, shop):
+    tenant, seen = ContextVar("tenant", default=None), []
+    charge = shop.tool(destination="shop")
+    with Ledger(where, [charge]) as ledger:
+        shop.fail("charge", LOST_REPLY)
+        ledger.run("ann").call(charge, order(1))
+        charge.check(shop.hook(lambda: seen.append(tenant.get())))
+        copy_context().run(lambda: (tenant.set("bob"), ledger.run("bob").call(charge, order(1))))
+    assert seen == [None]
+
+
+def test_a_target_function_has_the_runs_deps(connect, shop):
+    charge = shop.tool(target=lambda order, effect: f"{effect.deps}/{order}")
+    run = connect(deps=lambda name, tags: tags["tenant"]).run("trip", tags={"tenant": "acme"})
+    assert run.call(charge, order(1)).effect.targets == ("acme/1",)

@@ -131,3 +131,22 @@ def test_runs_are_listed_by_what_they_are_doing(where, shop):
         ]
         with pytest.raises(InvalidValue, match="active, idle"):
             ledger.runs(status="dead")
+
+
+def test_a_new_doubt_is_reported_and_a_lasting_trouble_only_once(watched, shop, heard):
+    run = (ledger := watched()).run("trip")
+    shop.fail("charge", LOST_REQUEST, LOST_REQUEST)
+    shop.fail("find", TimeoutError())
+    run.call(shop.tool(check=True), order(1), call_id="1")
+    run.recover()
+    shop.fail("find", TimeoutError())
+    run.call("charge", order(1), call_id="1")
+    assert (kinds(heard), len({each.id for each in heard})) == (["doubt"] * 2, 2)
+
+    other = ledger.run("other")
+    other.call(shop.mail(idempotent=True, attempts=1), order(2))
+    shop.fail("mail", *[NotApplied(retry=True, final=True), LOST_REQUEST] * 3)
+    other.commit()
+    for _ in range(4):
+        other.recover()
+    assert kinds(heard)[2:] == ["stuck_delivery", "doubt"]

@@ -174,3 +174,34 @@ def test_the_model_hears_what_it_is_told_and_never_the_evidence(ledger, run, ref
     for heard in (run.take_notice(), str(run.call(refund, order(1), call_id="r"))):
         assert ("Ask for a receipt." in heard, "Fraud" in heard) == (True, False)
     assert (decided.history[-1].detail, run.take_notice()) == ("Fraud?", None)
+
+
+def test_an_approval_does_not_wait_for_a_commit_that_may_never_come(ledger, run, shop, refund):
+    run.call(shop.mail(), order(1))
+    ledger.approve(run.call(refund, order(2)).effect)
+    assert statuses(ledger.work(once=True)) == ["applied"]
+
+
+def test_discarding_a_request_for_approval_stops_what_counted_on_it(ledger, run, shop, refund):
+    asked = run.call(refund, order(1)).effect
+    run.call(shop.mail(), order(2))
+    ledger.discard(asked)
+    assert (statuses(run.commit()), shop.saw) == (["failed"], [])
+
+
+def test_clearing_a_failure_does_not_tell_the_model_of_it(ledger, run, shop, refund):
+    ledger.approve(run.call(refund, order(1)).effect)
+    shop.fail("refund", NotApplied())
+    reply = run.append("Say that it is refunded.")
+    ledger.discard(*run.recover())
+    assert run.call(shop.mail(), order(2), decided_at=reply).status == "failed"
+
+
+def test_a_mail_that_is_made_again_needs_no_decision(ledger, run, shop):
+    shop.fail("charge", NotApplied())
+    for _ in range(2):
+        reply = run.append("Charge, and mail.")
+        run.call(ledger.tools.get("charge") or shop.tool(), order(1), decided_at=reply)
+        run.call(ledger.tools.get("mail") or shop.mail(), order(1), decided_at=reply)
+    run.commit()
+    assert (shop.saw, ledger.effects(unresolved=True)) == (["charge 1", "mail 1"], [])

@@ -209,3 +209,9 @@ def test_an_undo_is_not_tried_after_its_deadline(connect, shop, clock):
     assert (late.id, late.status, late.undoable) == (early.effect.id, "applied", False)
     assert "could be undone is over" in report.notice
     assert (run.recover(), shop.saw) == ([], ["charge 1", "charge 2", "uncharge 2"])
+
+
+def test_a_credit_that_has_been_spent_is_not_taken_for_undone(run, orders, editor):
+    run.call(editor(lambda e, to: e.update(credit=e["credit"] + to)), order(7, to=5))
+    orders["7"]["credit"] -= 5
+    assert statuses(run.backtrack("start", reason="").flagged) == ["undo_failed"]

@@ -18,6 +18,7 @@ from ledger import Ledger, NotApplied, Settings
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent
 from ledger.store import schema
+from ledger.store.maintenance import migrate
 from ledger.tools import Workspace
 from tests.adapters.langgraph import support as graphs
 from tests.migrations.make_release import AGENT, ROOT, SCHEMA, files_in, kits, own_tools, reading
@@ -214,3 +215,13 @@ def test_an_erasure_takes_its_digests_too(old):
     ledger.erase("agent", first.offset)
     steps = [each.erased for each in ledger.iter_events("agent", kinds=["ledger.agent.step"])]
     assert (len(steps) > 1, all(steps)) == (True, True)
+
+
+def test_a_rejection_that_format_1_still_listed_is_cleared(where, sql):
+    with Ledger(where) as ledger, ledger.run("trip") as run:
+        ledger.reject(run.call(Shop().tool(approval=True), order(1)).effect)
+        sql("UPDATE ledger_effects SET unresolved = true")
+        assert not ledger.verify().ok
+        with sql.engine.begin() as connection:
+            migrate._clear_rejections(connection)
+        assert ledger.verify().ok

@@ -103,6 +103,21 @@ def do(where, sql, call):
     return do
 
 
+def test_a_returned_error_rolls_back_what_came_before_it(where, sql, call):
+    @Receipts(where).tool(undo="auto", not_applied_if=lambda result: result.startswith("Error"))
+    def spend(session: Session):
+        session.get(Order, 1).cents = 0
+        session.flush()
+        return "Error: not enough credit"
+
+    before, outcome = dump(sql), call(spend)
+    assert (outcome.status, outcome.error, dump(sql)) == (
+        "failed",
+        "Error: not enough credit",
+        before,
+    )
+
+
 def order_tool(where):
     @Receipts(where).tool(undo="auto")
     def order(cents: int, session: Session):

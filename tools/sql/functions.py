@@ -1,13 +1,14 @@
 """`Receipts`: users' own SQL functions as tools."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any, Literal, TypeVar, overload
 
 import sqlalchemy as sa
 
-from ledger import Effect, InvalidTool, Tool, tool
+from ledger import Effect, InvalidTool, NotApplied, Tool, quote, tool
 from ledger.tools.kit import failure_is_doubt, wrap_function
 from ledger.tools.sql.changes import vouched_for
 from ledger.tools.sql.receipts import ReceiptTable
@@ -91,7 +92,8 @@ class Receipts:
             destination = self._table.known_destination or (lambda deps: self.destination)
             usual: dict[str, Any] = {"lag": 0, "destination": destination}
             build = self._with_session if undo else self._with_connection
-            made = build(function, usual | options)
+            chosen = usual | options
+            made = build(_rolled_back_if(chosen.pop("not_applied_if", None), function), chosen)
             made.prepare(self._table.identify)
             return made
 
@@ -148,3 +150,19 @@ class Receipts:
             return function
 
         return declare
+
+
+def _rolled_back_if(
+    is_error: Callable[[Any], object] | None, function: Callable[..., Any]
+) -> Callable[..., Any]:
+    """`not_applied_if` is asked before the commit, since the function may have written by then."""
+    if is_error is None or inspect.iscoroutinefunction(function):
+        return function
+
+    @wraps(function)
+    def judged(**arguments: Any) -> Any:
+        if is_error(result := function(**arguments)):
+            raise NotApplied(result if isinstance(result, str) else quote(result, None))
+        return result
+
+    return judged

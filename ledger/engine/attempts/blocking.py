@@ -11,10 +11,19 @@ from ledger.store.journal import Batch
 
 
 def block(batch: Batch, delivery: Record, cause: Record, *, heard: bool = False) -> None:
-    fate = "was rejected" if cause.rejected else f"is {cause.status}"
-    fate = "failed" if cause.status == Status.FAILED and not cause.rejected else fate
+    fate = "failed" if cause.status == Status.FAILED else f"is {cause.status}"
+    fate = "was rejected" if cause.rejected else fate
     reason = f"It was not sent, because effect {cause.id} ({cause.call.tool}) before it {fate}."
     batch.add_to(delivery.id, c.Blocked(by=cause.id, reason=reason, heard=heard))
+
+
+def supersede(batch: Batch, delivery: Record) -> None:
+    """Its caller has made the same call again, so nobody need decide on the unsent one."""
+    effects = batch.replay.effects
+    for each in (e for e in effects.blocked if guard.is_same_call(delivery, e) and not e.erased):
+        if each.call.destination == delivery.call.destination and each.told == each.standing:
+            reason = f"Effect {delivery.id} takes its place."
+            batch.add_to(each.id, c.Discarded(reason=reason, heard=True))
 
 
 def block_let_down(session: Session) -> None:
@@ -37,14 +46,15 @@ def revive(session: Session) -> list[str]:
     """Queue again what failed only for a write that has since been retried, and has happened."""
 
     def blocked(replay: Replay) -> list[Record]:
-        waiting = sorted([*replay.effects.outbox, *replay.effects.staged], key=lambda e: e.offset)
-        return [e for e in waiting if e.blocked_by and e.status == Status.FAILED and not e.erased]
+        return [each for each in replay.effects.blocked if each.blocked_by and not each.erased]
 
     def decide(batch: Batch) -> list[str]:
         effects, revived = batch.replay.effects, dict[str, None]()
         for each in blocked(batch.replay):
             cause = effects.by_id[each.blocked_by]
-            is_mended = cause.status == Status.APPLIED and cause.last_decision > each.status_since
+            is_mended = (
+                cause.status == Status.APPLIED and cause.last(c.Retried.kind) > each.status_since
+            )
             is_free = (is_mended or cause.id in revived) and not let_down_by(effects, each, revived)
             if is_free and not _was_made_again(batch, each):
                 batch.add_to(each.id, c.Retried(reason=f"Effect {cause.id} was retried."))

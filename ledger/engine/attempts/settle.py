@@ -13,7 +13,7 @@ from ledger.engine.calls.turns import NoTurn
 from ledger.engine.destinations import NoTool, find_tool, is_too_late, lacks_saved
 from ledger.engine.session import Session
 from ledger.errors import RunClosed, StoreError
-from ledger.flow import Flow, Sleep
+from ledger.flow import Flow, Sleep, for_another
 from ledger.log import contents as c
 from ledger.log.events import MICROS
 from ledger.log.lifecycle import DOUBTFUL, FOUND_NOTHING, LANDED, UNDER_WAY, Evidence, Status
@@ -152,9 +152,9 @@ class OtherRuns:
         if (record := other.replay.effects.by_id.get(id)) is None:
             return
         try:
-            yield from find_tool(other, record)  # A missing tool is not logged in the other run.
+            yield from for_another(find_tool(other, record))  # A missing tool is not logged there.
             undoing = record.status == Status.UNDO_IN_DOUBT
-            yield from settle(other, id, undoing=undoing, send=not record.unwanted)
+            yield from for_another(settle(other, id, undoing=undoing, send=not record.unwanted))
         except NoTool:
             pass
         except (RunClosed, StoreError):

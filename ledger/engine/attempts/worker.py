@@ -108,6 +108,7 @@ class Worker:
                     (journal := self._take_journal(run)).refresh()
                     if (yield from alert(self._services.session(journal, ACTOR))):
                         seconds = math.inf
+                    self._journals[run] = journal
                 except LedgerError as error:
                     logger.warning("The worker could not look at run %d. %s", run, error)
                 finally:

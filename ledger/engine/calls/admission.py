@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ledger.engine.attempts.attempt import NoAttempt
-from ledger.engine.attempts.blocking import block
+from ledger.engine.attempts.blocking import block, supersede
 from ledger.engine.attempts.settle import OtherRuns
 from ledger.engine.calls import guard
 from ledger.engine.calls.caller import Caller
@@ -95,6 +95,7 @@ class Admission:
             logged = batch.add_to(record.id, record.call.but(**self._order(batch)))
             if cause := let_down_by(batch.replay.effects, logged, self.calling.copy()):
                 block(batch, logged, cause, heard=True)
+            supersede(batch, logged)
             return NoAttempt()
         return None
 
@@ -104,7 +105,4 @@ class Admission:
         if call.after is not None or not self.write.located.tool.ordered:
             return {"order": "named", "after": call.after or ()}
         failed = untold_failures(effects, call.decided_at, self.calling.copy())
-        if any(id in effects.by_id for id in inside):  # A tool must not wait for itself.
-            others = (each.id for each in effects.open if each.id not in inside)
-            return {"order": "named", "after": (*failed, *others)}
-        return {"after": tuple(failed)} if failed else {}
+        return {"after": tuple(failed), "inside": tuple(sorted(filter(batch.has, inside)))}

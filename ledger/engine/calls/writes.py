@@ -38,6 +38,7 @@ def new_write(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[
     store = session.store
     try:
         located = yield from locate(session, tool)
+        yield from session.load_deps()
         effect = provisional_effect(session, call, located.destination)
         targets = tool._targets(call.args, effect)
         approval = tool._needs_approval(call.args, effect)
@@ -101,7 +102,7 @@ def provisional_effect(
         called = c.Called(
             tool=call.name, destination=destination, args=call.args, call_id=call.call_id
         )
-        return session.journal.effect(new_record(session, called))
+        return session.draft(new_record(session, called))
 
     return build
 

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from ledger.errors import NewerStore, NotALedger, StoreError
 from ledger.log import contents as c
 from ledger.log.events import Entry
+from ledger.log.evolve import evolve
 from ledger.log.replay import Replay
 from ledger.store import derived, forks, schema
 from ledger.store.database import StoreDatabase
@@ -71,6 +72,7 @@ def _upgrade(database: StoreDatabase, connection: sa.Connection) -> None:
     command.upgrade(settings, "head")
     if revision is not None:  # A new store has no runs.
         _derive_targets(connection)
+        _clear_rejections(connection)
 
 
 def _derive_targets(connection: sa.Connection) -> None:
@@ -88,3 +90,22 @@ def _derive_targets(connection: sa.Connection) -> None:
             rows = derived.rows_of(run, replay.profile, replay.effects.by_id)[targets.name]
             if values := [dict(zip(targets.c.keys(), row, strict=True)) for row in rows]:
                 connection.execute(targets.insert(), values)
+
+
+def _clear_rejections(connection: sa.Connection) -> None:
+    """In format 1, a rejected effect was listed until someone discarded it."""
+    events, effects = schema.events.c, schema.effects.c
+    of_effect = (events.run == effects.run, events.effect == effects.id)
+    decisions = sa.select(events.kind).where(*of_effect, events.kind.in_(["rejected", "retried"]))
+    last = decisions.where(events.offset >= effects.offset).order_by(events.offset.desc()).limit(1)
+    rejected = sa.select(effects.run, effects.id).where(
+        effects.unresolved, effects.status == "failed", last.scalar_subquery() == "rejected"
+    )
+    for run, id in connection.execute(rejected).all():
+        own = sa.select(*events[*Entry._fields]).where(events.run == run, events.effect == id)
+        record = None
+        with suppress(StoreError):
+            for entry in map(Entry._make, connection.execute(own.order_by(events.offset))):
+                record = evolve(record, entry, c.decode(entry))
+            row = schema.effects.update().where(effects.run == run, effects.id == id)
+            connection.execute(row.values(unresolved=bool(record and record.unresolved)))

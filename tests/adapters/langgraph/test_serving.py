@@ -1,6 +1,7 @@
 """Subagents, guardrails, broken turns, and the context of a delivery."""
 
 import asyncio
+import time
 import uuid
 from contextlib import suppress
 from contextvars import ContextVar
@@ -361,3 +362,27 @@ def test_a_staged_call_with_bad_arguments_fails_without_a_doubt(app, shop):
     app.commit()
     [effect] = app.ledger.effects()
     assert (effect.status, effect.error) == ("failed", "Bad arguments. subject: Field required.")
+
+
+# Several calls in one reply.
+
+
+def test_a_mail_stays_behind_the_write_before_it_and_not_behind_a_known_failure(app):
+    app.ledger.tools["charge"].prepare(lambda: time.sleep(0.05) or 1 / 0)
+    script = Script([charging("7"), mailing("Paid")], mailing("Declined"), "Sorry.")
+    app.invoke(app.agent(script))
+    app.commit()
+    assert app.shop.mails == ["Declined"]
+
+
+def test_interrupts_are_listed_as_questions_until_the_graph_goes_on(app):
+    graph = StateGraph(TypedDict("Order", {"order": str}))
+    for name in ("seat", "meal"):
+        graph.add_node(name, lambda _, name=name: interrupt(f"Which {name}?") and None)
+        graph.add_edge(START, name)
+    steps = graph.compile(checkpointer=app.saver)
+    asked = app.invoke(steps, {"order": "7"})["__interrupt__"]
+    [waiting] = app.ledger.runs(status="waiting")
+    assert sorted(waiting.question.splitlines()) == ["Which meal?", "Which seat?"]
+    app.invoke(steps, Command(resume={each.id: "Any" for each in asked}))
+    assert app.ledger.runs(asking=True) == []
