@@ -38,7 +38,9 @@ also change a status. Each row allows a move from any status on the left to any 
 def all_moves() -> list[Move]:
     """In the order of the statuses, since Mermaid puts those that it meets first at the top."""
     rank = [NEW, *Status].index
-    unique = {(kind, str(old or NEW), str(new)) for kind, old, new in moves()}
+    unique = {
+        (kind, str(old or NEW), str(new)) for kind, old, new in moves() if new != Status.ADOPTED
+    }
     return sorted(unique, key=lambda move: (rank(move[1]), rank(move[2]), move[0]))
 
 

@@ -114,7 +114,9 @@ def test_the_page_of_statuses_shows_exactly_the_legal_moves():
         shown += [(kind, old, new) for kind in kinds.split(", ")]
     for row in re.findall(r"^\| (`.*) \| (`.*) \| (`.*) \|$", text, re.MULTILINE):
         shown += product(*(re.findall(r"\w+", cell) for cell in row))
-    assert sorted(shown) == sorted({(kind, old or "[*]", new) for kind, old, new in moves()})
+    assert sorted(shown) == sorted(
+        {(kind, old or "[*]", new) for kind, old, new in moves() if new != "adopted"}
+    )
 
 
 def test_the_readme_leads_to_every_page():

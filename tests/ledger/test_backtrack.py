@@ -243,7 +243,8 @@ def test_going_back_onto_an_abandoned_branch(run, shop):
     run.call(charge, order(4))
 
     report = run.backtrack("tip", reason="the first was better")
-    assert (run.state.messages, orders(report.undone), report.clean) == (["first try"], ["4"], True)
+    assert (run.state.messages, orders(report.undone)) == (["first try"], ["4"])
+    assert (orders(report.missing), report.flagged) == (["1", "2"], [])
     lost = report.notice.partition("no longer hold:\n")[2].partition("\n\n")[0].splitlines()
     assert [line.partition("(")[0] for line in lost] == ["- charge", "- mail"]
     assert (run.commit(), orders(run.backtrack("start", reason="").flagged)) == ([], ["3"])

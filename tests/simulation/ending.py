@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from greenlet import getcurrent
 
-from ledger import NotAllowed
+from ledger import EffectMovedOn, NotAllowed
 from tests.simulation.model import DOUBTS, LANDED, MAY_STAND, UNDER_WAY, VOID
 from tests.simulation.programs import intend
 from tests.simulation.promises import (
@@ -157,7 +157,7 @@ class Ending:
             if not listed:
                 return
             for effect in listed:
-                with suppress(NotAllowed):  # It is only waiting behind another.
+                with suppress(NotAllowed, EffectMovedOn):  # It waits for another, or fails with it.
                     self._decide(ledger, effect)
             self._settle(by_worker=True)
         self.require(False, STALL, "No decision clears", *(effect.id for effect in listed))
