@@ -81,6 +81,15 @@ def test_with_no_good_score_nothing_is_left(run, shop, score, said):
     assert shop.saw == ["charge A", "uncharge A"]
 
 
+def test_a_failed_assert_in_a_score_is_the_reason(run):
+    def score(fork, value):
+        raise AssertionError("Two tests fail.")
+
+    result = run.explore("hotel", [booking("A", 1)], score=score)
+    assert result.alternatives[0].error == "Two tests fail."
+    assert 'lost. "Two tests fail."' in result.report.notice
+
+
 def test_one_that_hangs_is_ruled_out_and_can_do_no_more(run, shop):
     let_go, ended, errors = threading.Event(), threading.Event(), []
 

@@ -119,6 +119,8 @@ class Trial:
             return self._log(c.Judged(score=0))
         scoring = partial(self.score, self.fork, self.result().value)
         score, error = yield Invoke(scoring, is_async(self.score))
+        if isinstance(error, AssertionError) and str(error):  # The one way to say why it lost.
+            return self.rule_out(str(error))
         if error is not None:
             return self.rule_out(self._describe("Its score raised", error))
         if score is None or score is False:
