@@ -11,10 +11,12 @@ from ledger.agent.ending import Ending, Result
 from ledger.agent.events import Step
 from ledger.agent.model import Model, Prompt, Reply, ToolCall, ToolSpec
 from ledger.agent.policy import Budget, Policy, Spent
+from ledger.agent.rounds import Attempt
 
 __all__ = [
     "Action",
     "Agent",
+    "Attempt",
     "Budget",
     "Condition",
     "Constraint",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ledger import InvalidTool, InvalidValue, NotAllowed, Run, RunBusy, Tool
-from ledger.agent import loop
+from ledger.agent import attempting, loop
 from ledger.agent.advisers import Review
 from ledger.agent.conditions import Constraint, Plan
 from ledger.agent.controls import CONTROLS
@@ -95,6 +95,7 @@ class Agent:
         question: str | None = None,
         plan: Plan | None = None,
         constraints: Iterable[Constraint] = (),
+        best_of: int | None = None,
     ) -> Flow[Result]:
         """Work on the run's task until it is done, needs a person or runs out of budget.
 
@@ -107,6 +108,8 @@ class Agent:
                 needed to give an answer that the run has had before.
             plan: A plan that the model must keep to, and cannot replace.
             constraints: They are added to those that the run has.
+            best_of: Make this many attempts side by side, each on a fork and with a share of the
+                budget. The first to pass `verify` is adopted. A resume keeps the number.
         """
         constraints = [constraints] if isinstance(constraints, Constraint) else list(constraints)
         _expect(run, "run", isinstance(run, Run), "a run, from ledger.run(name)")
@@ -116,6 +119,9 @@ class Agent:
         _expect(plan, "plan", isinstance(plan, Plan | None), "a Plan")
         are_typed = _are_all(constraints, Constraint)
         _expect(constraints, "constraints", are_typed, "a list of Constraint")
+        most = attempting.MAX_ATTEMPTS
+        is_count = best_of is None or (type(best_of) is int and 0 < best_of <= most)
+        _expect(best_of, "best_of", is_count, f"a whole number from 1 to {most}")
 
         config = self._config
         tools = dict(run.tools) if config.tools is None else config.tools
@@ -127,8 +133,9 @@ class Agent:
             yield from nested(run.ensure_open)()
             job = Job(config, run, tools, Policy.preset("default"))
             job.answer = None if answer is None else _answer(job, answer, question)
+            attempting.check(job, best_of)
             loop.set_up(job, task, plan, constraints)
-            return (yield from loop.work(job))
+            return (yield from attempting.work(job, best_of))
         finally:
             del _busy_runs[run]
 
@@ -182,6 +189,8 @@ def _answer(job: Job, text: str, question: str | None) -> HumanAnswer:
     logged = job.run.redact(text)
     is_repeat = any(each.tool == "ask_human" and each.trace.said == logged for each in steps)
     waits_in = job.memory.turn and loop.next_request(job, job.memory.turn).tool
-    if not (is_repeat or waits_in in ("ask_human", *job.config.helpers)):
+    if not (
+        is_repeat or waits_in in ("ask_human", *job.config.helpers) or attempting.is_asking(job)
+    ):
         raise NotAllowed(f"Run {job.run.name!r} is not waiting for an answer. Leave it out.")
     return HumanAnswer(text, question, is_repeat)

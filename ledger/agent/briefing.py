@@ -51,6 +51,15 @@ def constraint_line(constraint: Constraint) -> str:
     return f"- Never {data(constraint.forbid)}{until}.{reason}"
 
 
+def rivals(attempt: str, among: int) -> str:
+    said = (
+        f"You are {attempt} of {among}, which work on this task separately. Only one that passes "
+        "the check is kept. If there are several good approaches, let your number choose one. A "
+        "write that cannot be undone or needs approval is held until you have won."
+    )
+    return section("Attempts", [said])
+
+
 def section(title: str, lines: Iterable[str]) -> str:
     body = "\n".join(lines)
     return f"## {title}\n{body}" if body else ""

@@ -16,6 +16,7 @@ from ledger.agent.job import Job
 from ledger.agent.memory import Memory
 from ledger.agent.model import invoke
 from ledger.agent.policy import Spent
+from ledger.agent.rounds import Attempt
 from ledger.flow import Flow, nested
 
 
@@ -37,7 +38,8 @@ class Result:
         question: If a question stopped it, the id by which an answer can name that.
         undelivered: What was staged, here or by helpers, and is not known to have gone out.
         unresolved: What needs a person: flagged, in doubt, waiting or stuck.
-        steps: Those of all branches, in order.
+        steps: Those of all branches, in order. With `best_of`, those of the attempt that won.
+        attempts: With `best_of`, how each went.
     """
 
     status: Ending
@@ -50,6 +52,7 @@ class Result:
     steps: list[Step] = field(repr=False)
     facts: list[Fact] = field(repr=False)
     hypotheses: list[Hypothesis] = field(repr=False)
+    attempts: list[Attempt] = field(default_factory=list, repr=False)
 
 
 def finish(job: Job, request: StepRequest, answer: str) -> Flow[StepDraft | Pause]:
@@ -168,7 +171,7 @@ def result_of(
         question,
         undelivered,
         unresolved,
-        memory.spent + memory.spent_by_helper(),
+        memory.spent_in_all(),
         list(memory.steps),
         list(known.facts),
         list(known.hypotheses.values()),

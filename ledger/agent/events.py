@@ -76,6 +76,18 @@ class Consulted(AgentEvent, kind="ledger.agent.consulted", rewinds=False):
     constraints: list[Constraint] = Field(default_factory=list)
 
 
+class RoundBegan(AgentEvent, kind="ledger.agent.round_began", rewinds=False):
+    """The forks that follow are attempts at the task. Each has its own agent events."""
+
+    attempts: int
+
+
+class RoundEnded(AgentEvent, kind="ledger.agent.round_ended", rewinds=False):
+    """The attempts' forks are settled. Its cost is what all of them spent."""
+
+    winner: str | None = None
+
+
 class Trace(Frozen):
     """The loop's own bookkeeping for a step.
 
@@ -125,6 +137,7 @@ class Step(AgentEvent, kind="ledger.agent.step", version=2, rewinds=False):
         reached: The subgoals whose milestones it reached.
         loop: The loop that it is part of.
         trigger: Why it calls for a reconsideration.
+        attempt: With `best_of`, the name of the attempt that took it. Each counts from 1.
         trace: Bookkeeping, and no part of the interface.
     """
 
@@ -143,9 +156,11 @@ class Step(AgentEvent, kind="ledger.agent.step", version=2, rewinds=False):
     reached: list[str] = Field(default_factory=list)
     loop: Loop | None = None
     trigger: Trigger | None = None
+    attempt: str | None = Field(default=None, exclude=True)
     trace: Trace = Field(default=Trace(), repr=False)
 
 
 BY_KIND: dict[str, type[AgentEvent]] = {
-    str(each.__kind__): each for each in (Configured, Briefed, ModelReplied, Consulted, Step)
+    str(each.__kind__): each
+    for each in (Configured, Briefed, ModelReplied, Consulted, Step, RoundBegan, RoundEnded)
 }

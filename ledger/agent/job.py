@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ledger import Run, Tool, Transaction
 from ledger.agent import controls
@@ -43,8 +43,15 @@ class AgentConfig:
             yield from (name, *each.all_helper_names())
 
 
+class Rivalry(NamedTuple):
+    """An attempt's name, and how many there are."""
+
+    attempt: str
+    among: int
+
+
 class Job:
-    """One agent at work on one run. A helper gets its own."""
+    """One agent at work on one run. A helper gets its own, and so does an attempt."""
 
     def __init__(
         self, config: AgentConfig, run: Run, tools: Mapping[str, Tool], default_policy: Policy
@@ -57,6 +64,7 @@ class Job:
         """A person's answer to the question that the run stopped at."""
         self.path = ""
         """In a helper, the numbers of the steps that led to it. Questions' ids start with it."""
+        self.rivalry: Rivalry | None = None
         self._clock = run.now()
 
         self.needs_plan = self.policy.plan == "required" or config.critic is not None

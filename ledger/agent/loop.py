@@ -1,6 +1,6 @@
 """The loop. Each pass looks at the log to see what is next, so resuming is the same as going on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import get_args
@@ -17,6 +17,8 @@ from ledger.agent.prompting import take_turn
 from ledger.agent.transcript import Transcript
 from ledger.controls import START, CheckpointCall, NoteCall
 from ledger.flow import Flow, nested
+
+ON_HOLD = "The run is on hold. Release it."
 
 
 def set_up(
@@ -46,7 +48,7 @@ def set_up(
         raise InvalidValue(f"The plan or a constraint could never apply. {problem}")
     checks = [each for each in get_args(Check) if getattr(job.config, each) is not None]
     if logged and (missing := set(logged.checks) - set(checks)):
-        if not job.memory.branch.finish:
+        if not job.memory.is_done:
             raise InvalidValue(
                 f"Run {name!r} was started with a {min(missing)}, and cannot go on without one. "
                 "Give it again."
@@ -65,7 +67,8 @@ def set_up(
     if logged is None:
 
         def begin(tx: Transaction) -> None:
-            said = tx.append({"role": "user", "content": task})
+            # An attempt's fork has the task already, from its parent.
+            said = None if job.rivalry else tx.append({"role": "user", "content": task})
             tx.log(setup.model_copy(update={"sources": [*job.sources([said]), *sources]}))
             tx.checkpoint(START)
 
@@ -87,6 +90,13 @@ def _preamble(job: Job) -> str:
 
 
 def work(job: Job) -> Flow[Result]:
+    result = yield from work_until(job, lambda: False)
+    assert result is not None
+    return result
+
+
+def work_until(job: Job, must_stop: Callable[[], bool]) -> Flow[Result | None]:
+    """None if it was stopped, which it asks about before each turn and each call."""
     memory, run = job.memory, job.run
     transcript = Transcript(run.view)
     # A person may have approved or resolved something since the run last stopped.
@@ -95,13 +105,15 @@ def work(job: Job) -> Flow[Result]:
         run.ensure_open()
         memory.catch_up()
         if run.view.on_hold:
-            return ending.result_of(job, Ending.BLOCKED, None, "The run is on hold. Release it.")
+            return ending.result_of(job, Ending.BLOCKED, None, ON_HOLD)
         if finish := memory.branch.finish:
             if not job.setup.inherited:  # A helper's work is committed by the run at the top.
                 yield from ending.deliver(job.run, memory)
             return ending.result_of(job, Ending.DONE, finish.trace.said, None)
         if last := memory.exhausted_step:
             return ending.result_of(job, Ending.EXHAUSTED, last.trace.said, last.blocker)
+        if must_stop():
+            return None
         if memory.turn is None:
             if run.view.effects("doubtful"):
                 yield from nested(run.recover)(insist=False)

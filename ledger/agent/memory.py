@@ -9,9 +9,18 @@ from ledger.agent.branch_steps import BranchSteps
 from ledger.agent.conditions import Condition, Constraint, Plan
 from ledger.agent.data import digest_of
 from ledger.agent.drafts import OpenTurn, call_of, world_after
-from ledger.agent.events import Briefed, Configured, Consulted, ModelReplied, Step
+from ledger.agent.events import (
+    Briefed,
+    Configured,
+    Consulted,
+    ModelReplied,
+    RoundBegan,
+    RoundEnded,
+    Step,
+)
 from ledger.agent.loop_detector import LoopDetector
 from ledger.agent.policy import Budget, Spent
+from ledger.agent.rounds import Round
 
 SUBGOAL = "subgoal "
 """A subgoal's tries are counted under this prefix and the key of its milestone."""
@@ -57,6 +66,11 @@ class Memory:
         self.exhausted_step: Step | None = None
         self.helper_run: int | None = None
         """The id of the child run of a step that is still open."""
+        self.best_of = 1
+        self.rounds: list[Round] = []
+        self.open_round: Round | None = None
+        self.deciding_round: Round | None = None
+        """The round that won this branch, or that lost with this budget."""
         self.backtracks = 0
         """How many the run has had, whoever asked for them."""
         self._rewrites: list[int] = []
@@ -75,14 +89,28 @@ class Memory:
         left = self.left
         return next((e for e in ("turns", "tokens", "seconds") if getattr(left, e) == 0), None)
 
+    @property
+    def is_done(self) -> bool:
+        return bool(self.branch.finish or (self.deciding_round and self.deciding_round.winner))
+
     def spent_by_helper(self) -> Spent:
         """What the helper of the open step has spent, less its time, which this run counts too."""
         if self.helper_run is None:
             return Spent()
         helper = Memory(self._view.descendant(self.helper_run))
-        spent = helper.spent + helper.spent_by_helper()
+        spent = helper.spent_in_all()
         self._origins = helper._origins | self._origins
         return spent.model_copy(update={"seconds": 0})
+
+    def spent_by_attempts(self) -> Spent:
+        """What the attempts of the open round have spent. Tries are each one's own."""
+        forks = self.open_round.forks(self._view).values() if self.open_round else ()
+        spent = [Memory(each).spent_in_all() for each in forks]
+        longest = max((each.seconds for each in spent), default=0)
+        return sum(spent, Spent()).model_copy(update={"seconds": longest, "tries": {}})
+
+    def spent_in_all(self) -> Spent:
+        return self.spent + self.spent_by_helper() + self.spent_by_attempts()
 
     def origins(self, keys: Iterable[str]) -> list[tuple[int, int]]:
         """The sources of an event that logs these keys, of conditions or of tries."""
@@ -113,6 +141,8 @@ class Memory:
                 self._rewind(entry)
             elif entry.kind == "child_started" and self.turn:
                 self.helper_run = None if entry.erased else entry.content["run"]
+            elif entry.kind == "child_started" and self.open_round and not entry.erased:
+                self.open_round.children.append(entry.content["run"])
             elif entry.kind == "rewritten":
                 self._rewrites.append(entry.offset)
                 self.branch.compacted, self.needs_brief = self.next_number - 1, True
@@ -125,7 +155,7 @@ class Memory:
             case Step():
                 self._add_step(entry, self._with_digests(event))
             case ModelReplied():
-                self.turns += 1
+                self.turns, self.best_of = self.turns + 1, 1
                 self.call_ids.update(event.ids)
                 said = self._view.event(entry.parent or 0)
                 turn = OpenTurn(self.turns, said.offset, event, said.content)
@@ -137,6 +167,14 @@ class Memory:
                 self._add_constraints(entry, event.constraints)
             case Configured():
                 self._configure(entry, event)
+            case RoundBegan():
+                self.open_round = Round(len(self.rounds) + 1, event.attempts)
+                self.rounds.append(self.open_round)
+                self.best_of = event.attempts
+            case RoundEnded():
+                self.open_round, self.deciding_round = None, self.rounds[-1]
+                self.rounds[-1].ended, self.rounds[-1].ended_at = event, entry.offset
+                self.needs_brief = True
 
     def _note_origins(self, entry: Event, keys: Iterable[str]) -> None:
         for key in keys:
@@ -164,6 +202,8 @@ class Memory:
         if budget != self.budget:
             self.exceeded_cap = self.must_answer = self.exhausted_step = None
             self.beliefs.must_act = False
+            if self.deciding_round and not self.deciding_round.winner:
+                self.deciding_round = None
         if self.setup is None:
             self.set_up_at = entry.offset
         elif self.setup.preamble != setup.preamble:
@@ -221,5 +261,9 @@ class Memory:
             self.detector.drop(left.world, (entry.content or {}).get("reason", ""))
         self.detector.rewind()
         self.beliefs.rewind(self.branch.numbers)
-        self.spent += self.spent_by_helper()
+        self.spent = self.spent_in_all()
+        won = (
+            e for e in self.rounds if e.winner and self._view.event(e.ended_at).parent in offsets
+        )
+        self.open_round, self.deciding_round = None, next(won, None)
         self.turn, self.needs_brief, self.helper_run = None, True, None

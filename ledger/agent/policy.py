@@ -32,7 +32,7 @@ class Frozen(BaseModel):
 
 
 class Spent(Frozen):
-    """What a run has used, on all its branches and in its helpers."""
+    """What a run has used, on all its branches and in its helpers and attempts."""
 
     turns: int = 0
     backtracks: int = 0
@@ -75,6 +75,12 @@ class Budget(Frozen):
         caps = {name: cap for name in _TOTALS if (cap := getattr(self, name)) is not None}
         left = {name: max(0, cap - getattr(spent, name)) for name, cap in caps.items()}
         return self.model_copy(update=left)
+
+    def _share(self, index: int, among: int) -> "Budget":
+        """One of equal parts, which add up to the whole. Time passes for all of them at once."""
+        caps = {name: getattr(self, name) for name in _TOTALS if name != "seconds"}
+        parts = {name: (cap + among - 1 - index) // among for name, cap in caps.items() if cap}
+        return self.model_copy(update=parts)
 
     def _within(self, outer: "Budget") -> "Budget":
         def lower(name: str) -> Any:

@@ -23,7 +23,7 @@ def take_turn(job: Job, transcript: Transcript) -> Flow[None]:
     turn = memory.turns + 1
     prompt = Prompt(job.system, tuple(transcript.messages), job.specs, turn)
     reply = yield from ask(job.config.model, prompt)
-    message = message_of(reply, turn, memory.call_ids)
+    message = message_of(reply, turn, memory.call_ids | transcript.call_ids)
     calls = message.get("tool_calls", ())
     label = _checkpoint_for(job, [each["name"] for each in calls], turn)
     cost = Spent(turns=1, tokens=tokens_of(reply, transcript.chars + job.preamble_chars))
@@ -52,6 +52,7 @@ def _update(job: Job, transcript: Transcript) -> None:
         brief = briefing.Brief(memory)
         checkpoints = job.checkpoints() if "backtrack" in job.controls else None
         text = brief.text(checkpoints, plan_due=job.needs_plan, ran_out=ran_out)
+        text += f"\n\n{briefing.rivals(*job.rivalry)}" if job.rivalry else ""
         sources = job.sources(memory.sources, brief.quoted)
         message = {"role": "user", "content": text, "sources": sources}
         job.write(lambda tx: (tx.append(message), tx.log(Briefed(ran_out=ran_out))))
@@ -108,7 +109,10 @@ def _preface(job: Job) -> tuple[list[Message], list[int]]:
     context = job.run.view.context(at=job.start)
     room = job.policy.context_tokens * CHARS_PER_TOKEN // 4
     kept: list[Message] = []
-    for _, each in reversed(context[:-1]):
+    # In an attempt the task is the parent's message, and others may have followed it.
+    task = {"role": "user", "content": job.setup.goal}
+    messages = [each for _, each in context]
+    for each in reversed([e for e in messages if e != task] if job.rivalry else messages[:-1]):
         is_users = isinstance(each, dict) and each.get("role") in ("user", "system")
         if is_users and (room := room - len(str(each))) >= 0:
             kept.insert(0, each)

@@ -70,7 +70,10 @@ def announce(job: Job) -> Flow[None]:
     """Tell `on_step` of the step that was just logged."""
     job.memory.catch_up()
     if job.config.on_step:
-        yield from invoke(job.config.on_step, job.memory.steps[-1])
+        step = job.memory.steps[-1]
+        if job.rivalry:
+            step = step.model_copy(update={"attempt": job.rivalry.attempt})
+        yield from invoke(job.config.on_step, step)
 
 
 def _message_of(job: Job, request: StepRequest, draft: StepDraft, step: Step) -> dict[str, Any]:

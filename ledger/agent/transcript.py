@@ -25,6 +25,8 @@ class Transcript:
         self._view = view
         has_gaps = any(each.erased for each in view.events(kinds=["appended"]))
         self._unanswered = _ERASED if has_gaps else _UNANSWERED
+        self.call_ids: set[str] = set()
+        """Those that it has seen. Some may come from a fork's parent, or from an adopted fork."""
         self._start(0, 0)
 
     def _start(self, backtracks: int, thinking_from: int) -> None:
@@ -70,6 +72,7 @@ class Transcript:
                 self.messages.append({"role": "user", "content": "Begin."})
             self.messages.append(message)
             self._open = [call["id"] for call in message["tool_calls"]]
+            self.call_ids.update(self._open)
         elif logged["role"] == "tool":
             if (id := logged.get("tool_call_id")) in self._open:
                 self._open.remove(id)

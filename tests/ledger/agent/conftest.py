@@ -36,7 +36,8 @@ class Rig:
         self.ledger = Ledger(where, tools, settings=Settings(backoff_seconds=0, clock=self.clock))
 
     def go(self, *script, task="Sort out order 7.", **more):
-        given = {e: more.pop(e) for e in ("answer", "question", "plan", "constraints") if e in more}
+        of_run = ("answer", "question", "plan", "constraints", "best_of")
+        given = {each: more.pop(each) for each in of_run if each in more}
         self.model = ScriptedModel(*script)
         agent = Agent(self.model, **more)
         with self.ledger.run("job") as run:
