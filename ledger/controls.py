@@ -5,7 +5,7 @@ rules and answers from here. The docstrings of the four controls are written for
 """
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -22,6 +22,12 @@ START = "start"
 
 MISTAKES = (InvalidValue, UnknownCheckpoint, BehindBarrier)
 """The model can put these right, so it is told of them and the application is not."""
+
+REDO = (
+    "Usually false. On going back to a dropped branch, true makes again what was undone there, "
+    "with new ids."
+)
+_JSON_TYPES: Mapping[object, str] = {str: "string", bool: "boolean"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,10 @@ class ControlCall(BaseModel):
     def parameters(cls) -> dict[str, Any]:
         """The JSON schema of the arguments. All are required, as providers' strict modes ask."""
         fields = cls.model_fields
-        properties = {n: {"type": "string", "description": fields[n].description} for n in fields}
+        properties = {
+            name: {"type": _JSON_TYPES[each.annotation], "description": each.description}
+            for name, each in fields.items()
+        }
         return {
             "type": "object",
             "properties": properties,
@@ -116,6 +125,7 @@ class BacktrackCall(ControlCall):
     reason: str = Field(
         min_length=1, description="Why this was wrong, and all you learned that you will need."
     )
+    redo: bool = Field(default=False, description=REDO)
 
     def check_target(self, usable: Sequence[str], since: str = "the user's last message") -> None:
         """Raise `InvalidValue` unless it goes to one of the labels that were set `since` then.
@@ -128,7 +138,7 @@ class BacktrackCall(ControlCall):
             raise InvalidValue(f"There is no checkpoint {_quote(self.to)} since {since}.{advice}")
 
     def pass_to(self, method: Callable[..., Any]) -> Any:
-        return method(self.to, reason=self.reason)
+        return method(self.to, reason=self.reason, redo=self.redo)
 
     def result(self, returned: Report | None = None) -> ControlResult:
         text = f"You are back at {_quote(self.to)}."
@@ -137,7 +147,16 @@ class BacktrackCall(ControlCall):
                 f" Undone: {len(returned.undone)}. Never sent: {len(returned.discarded)}."
                 f" Still standing, or may be: {len(returned.flagged)}."
             )
+            text = "\n".join([text, *self._what_is_missing(returned)])
         return ControlResult(text, report=returned)
+
+    def _what_is_missing(self, report: Report) -> Iterator[str]:
+        for each in report.redone:
+            yield f"- Redo of {each.tool}, as effect {each.id}: {each.status}."
+        yield from report.conflicts
+        if report.missing:
+            how = "" if self.redo else " To make them again, repeat this call with redo."
+            yield f"This branch counts on calls that no longer hold: {len(report.missing)}.{how}"
 
 
 class NoteCall(ControlCall):
@@ -192,6 +211,15 @@ def labels_since(run: Run, offset: int) -> list[str]:
     """The labels on the run's branch from that offset on, oldest first."""
     offsets = run.checkpoints
     return sorted((each for each in offsets if offsets[each] >= offset), key=offsets.__getitem__)
+
+
+def dropped_labels_since(run: Run, offset: int) -> list[str]:
+    """The labels on the branches that passed that offset and were then dropped, oldest first."""
+    view, on_branch = run.view, run.checkpoints
+    events = (each for each in view.events(offset, kinds=["checkpointed"]) if not each.erased)
+    latest = {each.content["label"]: each.offset for each in events}
+    dropped = sorted(latest.keys() - on_branch.keys(), key=latest.__getitem__)
+    return [each for each in dropped if offset in view.path(each)]
 
 
 @blocking

@@ -114,7 +114,7 @@ class Steering:
             at={},
         )
         self._thread.log(due)
-        travel.finish(self._thread)
+        travel.finish(self._thread, redo=asked.redo)
 
     def update(self) -> list[BaseMessage]:
         """What to add to the messages before the model's turn."""

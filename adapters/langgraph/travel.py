@@ -4,14 +4,18 @@ LangGraph has no hook for time travel. It shows only as work that goes on from a
 than the last: a new checkpoint with an older parent, or a tool call under an older checkpoint.
 An invocation that another has overtaken looks the same, but must undo nothing. The difference is
 that in time travel the checkpoint was already old when it was read.
+
+A checkpoint on a dropped branch may count on effects that were undone when the branch was left.
+They are made again only if the model asks for that, or the application does through `saver.run`.
 """
 
+import logging
 import threading
 from collections.abc import Callable
 
 from cachetools import LRUCache
 
-from ledger import Effect, RunBusy
+from ledger import Effect, Report, RunBusy
 from ledger.adapters.langgraph import pauses
 from ledger.adapters.langgraph.events import Rewinding, Rewound
 from ledger.adapters.langgraph.history import ROOT, Point, ThreadHistory
@@ -21,6 +25,8 @@ from ledger.adapters.langgraph.threads import Thread
 from ledger.log.lifecycle import MAY_BE_TAKEN_BACK
 
 REASON = "The application took this conversation back to an earlier step."
+
+logger = logging.getLogger("ledger")
 
 
 class RecentReads:
@@ -65,19 +71,32 @@ def plan(
     )
 
 
-def finish(thread: Thread) -> None:
-    """Make the backtrack that is due, if any. Once it has begun, recovery sees to its undos."""
+def finish(thread: Thread, *, redo: bool = False) -> None:
+    """Make the backtrack that is due, if any. Once it has begun, recovery sees to its undos.
+
+    A wish to `redo` is not logged, so after a kill the model is only told what is missing.
+    """
     run, due = thread.run, thread.history.rewinding
     if due is None or not thread.history.is_rewinding:
         return
     if run.head == due.left:
         keep = [e for e in _live(thread) if not _is_within(thread.history, e, due.within)]
-        on_callers_loop(run.backtrack, run.abacktrack, due.target, reason=due.reason, keep=keep)
+        report = on_callers_loop(
+            run.backtrack, run.abacktrack, due.target, reason=due.reason, keep=keep, redo=redo
+        )
+        _warn_of(thread, report)
     pauses.clear_flags(thread.ledger, run)
     for pending in (thread.answered, thread.told):
         for id in [id for id in pending if thread.history.by_id[id].is_within(due.within)]:
             del pending[id]
     thread.log(Rewound(head=run.head))
+
+
+def _warn_of(thread: Thread, report: Report) -> None:
+    """The graph's caller gets no report."""
+    if missing := ", ".join(f"{each.id} ({each.tool})" for each in report.missing):
+        said = "Thread %r went back to a branch that counts on effects that were taken back: %s"
+        logger.warning(said, thread.name, missing)
 
 
 def made_since(thread: Thread, offset: int, ns: str) -> list[Effect]:

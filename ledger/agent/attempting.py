@@ -205,7 +205,7 @@ def _is_asking(job: Job, view: RunView) -> bool:
 
 
 def _why_it_lost(memory: Memory) -> str | None:
-    """None if it passed. This is logged, so it quotes nothing that an erasure would have to find."""
+    """None if it passed. This is logged, so it quotes nothing that may have to be erased."""
     if memory.branch.finish:
         return None
     if memory.exhausted_step:

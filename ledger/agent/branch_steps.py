@@ -1,11 +1,13 @@
 """The steps on the branch, and the conditions that they meet. Everything here rewinds."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
-from ledger import RunView, Status
+from ledger import Effect, RunView, Status
 from ledger.agent.conditions import Condition
 from ledger.agent.events import Step
+from ledger.log.lifecycle import NOT_MADE, TAKEN_BACK
 
 
 def observation(view: RunView, step: Step) -> Any:
@@ -13,6 +15,10 @@ def observation(view: RunView, step: Step) -> Any:
     if step.trace.said is None and step.event is not None and (outcome := view.outcome(step.event)):
         return outcome.error if outcome.result is None else outcome.result
     return step.trace.said
+
+
+def _was_left(helper: RunView) -> bool:
+    return bool(helper.events(kinds=["run_abandoned"]))
 
 
 class BranchSteps:
@@ -29,11 +35,12 @@ class BranchSteps:
         self._met: set[str] = set()
         for step in steps:
             self.add(step)
+        self._regained = set(self.numbers)
+        """A backtrack brought these along. If it came from another branch, some were undone."""
 
     def add(self, step: Step) -> None:
         self.steps.append(step)
         self.numbers.add(step.number)
-        self._met.update(step.trace.met)
         if step.trace.changed:
             self.world = step.trace.world
         if step.trace.ends == "done":
@@ -50,9 +57,35 @@ class BranchSteps:
         if key not in self._met:
             fresh, self._scanned[key] = self.steps[self._scanned.get(key, 0) :], len(self.steps)
             counted = (e for e in (*fresh, *self._doubted) if e.number > since or e.trace.changed)
-            if any(each.attempted and self._is_met_by(condition, each) for each in counted):
+            meeting = chain(
+                (each for each in fresh if key in each.trace.met),
+                (each for each in counted if each.attempted and self._is_met_by(condition, each)),
+            )
+            if not all(map(self.is_missing, meeting)):
                 self._met.add(key)
         return key in self._met
+
+    def is_missing(self, step: Step) -> bool:
+        """Whether a backtrack took back what it did, and that has not been redone."""
+        if step.number not in self._regained or not step.trace.changed:
+            return False
+        own = self._view.effects()
+        made = [each for each in own if each.id == step.effect]
+        if step.trace.child:
+            helpers = (each for each in self._view.family() if each.name == step.trace.child)
+            made = [effect for each in helpers if _was_left(each) for effect in each.effects()]
+        redos = {
+            each.redoes: each
+            for each in own
+            if not (each.redoes is None or each.status in NOT_MADE)
+        }
+
+        def is_gone(effect: Effect) -> bool:
+            if effect.id in redos:
+                return is_gone(redos[effect.id])
+            return effect.abandoned and effect.status in TAKEN_BACK
+
+        return any(map(is_gone, made))
 
     def _is_met_by(self, condition: Condition, step: Step) -> bool:
         if not condition._selects(step.tool, step.args, step.trace.targets):

@@ -72,7 +72,14 @@ class Brief:
         self._memory = memory
         self.quoted: list[Step] = []
 
-    def text(self, checkpoints: list[str] | None, *, plan_due: bool, ran_out: str | None) -> str:
+    def text(
+        self,
+        checkpoints: list[str] | None,
+        dropped: list[str],
+        *,
+        plan_due: bool,
+        ran_out: str | None,
+    ) -> str:
         """`checkpoints` is None if the model cannot backtrack."""
         memory, beliefs = self._memory, self._memory.beliefs
         assert memory.setup is not None
@@ -93,6 +100,10 @@ class Brief:
             section("Your last reconsideration", self._last_note()),
             self.failures(MAX_FAILURES),
             section("Checkpoints, oldest first", [", ".join(labels)]),
+            section(
+                "Checkpoints on dropped branches",
+                [", ".join(map(quote, dropped[-MAX_CHECKPOINTS:]))],
+            ),
             section("Budget left", [left]),
             section("Now", self._demand(ran_out)),
         ]

@@ -12,7 +12,7 @@ from ledger.agent.conditions import Action, Condition, Constraint, Plan
 from ledger.agent.data import as_json
 from ledger.agent.model import ToolSpec
 from ledger.agent.policy import Frozen, Policy
-from ledger.controls import BacktrackCall, CheckpointCall, NoteCall
+from ledger.controls import REDO, BacktrackCall, CheckpointCall, NoteCall
 
 F = TypeVar("F", bound=BaseModel)
 Label = Annotated[str, StringConstraints(strip_whitespace=True)]
@@ -50,6 +50,7 @@ class BacktrackBySteps(Frozen):
     to: Label | None = Field(None, description="A checkpoint's label.")
     steps: int | None = Field(None, description="How many checkpoints back. 1 is the latest.")
     reason: Short = Field(description="Why this branch is wrong.")
+    redo: bool = Field(False, description=REDO)
 
 
 class RecordFact(Frozen):

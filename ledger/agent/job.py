@@ -13,7 +13,7 @@ from ledger.agent.id_checker import IdChecker
 from ledger.agent.memory import Memory
 from ledger.agent.model import Model, ToolSpec
 from ledger.agent.policy import Policy, Spent
-from ledger.controls import labels_since
+from ledger.controls import dropped_labels_since, labels_since
 
 _TASK = controls.spec_of("", controls.Delegate).schema
 
@@ -111,9 +111,17 @@ class Job:
 
     def checkpoints(self) -> list[str]:
         """The labels that the model can go back to, oldest first. None is behind a barrier."""
+        return labels_since(self.run, self._furthest_back())
+
+    def dropped_checkpoints(self) -> list[str]:
+        """Those on dropped branches, which it can go back to by name."""
+        has_any = self.memory.backtracks
+        return dropped_labels_since(self.run, self._furthest_back()) if has_any else []
+
+    def _furthest_back(self) -> int:
         view, labels = self.run.view, self.run.checkpoints
         barriers = [at for at in labels.values() if view.event(at).kind == "barrier_set"]
-        return labels_since(self.run, max([self.start, *barriers]))
+        return max([self.start, *barriers])
 
     def has_room_for_checkpoint(self) -> bool:
         most = self.policy.checkpoints

@@ -102,6 +102,8 @@ class LoopDetector:
     def _screen_repeat(
         self, request: StepRequest, last: Step, branch: BranchSteps
     ) -> StepDraft | None:
+        if branch.is_missing(last):
+            return None
         same = f"Not made: step {last.number} was this same call, and nothing is new since."
         if last.outcome == "failure":
             if last.trace.transient:

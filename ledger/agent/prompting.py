@@ -51,7 +51,8 @@ def _update(job: Job, transcript: Transcript) -> None:
     if memory.needs_brief or ran_out != memory.must_answer:
         brief = briefing.Brief(memory)
         checkpoints = job.checkpoints() if "backtrack" in job.controls else None
-        text = brief.text(checkpoints, plan_due=job.needs_plan, ran_out=ran_out)
+        dropped = job.dropped_checkpoints() if checkpoints is not None else []
+        text = brief.text(checkpoints, dropped, plan_due=job.needs_plan, ran_out=ran_out)
         text += f"\n\n{briefing.rivals(*job.rivalry)}" if job.rivalry else ""
         sources = job.sources(memory.sources, brief.quoted)
         message = {"role": "user", "content": text, "sources": sources}

@@ -1,5 +1,8 @@
 """What each control does, apart from `finish`."""
 
+from dataclasses import replace
+from functools import partial
+
 from ledger import BadArguments, BehindBarrier, InvalidValue, NotAllowed, quote
 from ledger.agent import advisers, briefing, controls, recording, rules
 from ledger.agent.acting import assess, page
@@ -70,12 +73,18 @@ def backtrack(
         label = behind[-min(max(asked.steps or 1, 1), len(behind))]
     call = BacktrackCall.model_construct(to=label or "", reason=asked.reason)
     try:
-        call.check_target(labels, since="the start or the last barrier")
+        if call.to not in job.dropped_checkpoints():
+            call.check_target(labels, since="the start or the last barrier")
     except InvalidValue as mistake:
         return refusal(str(mistake))
-    step = recording.step_of(job, request, StepDraft(call.result().text, cost=Spent(backtracks=1)))
+    go = partial(nested(job.run.backtrack), call.to, reason=asked.reason)
     try:
-        yield from nested(job.run.backtrack)(call.to, reason=asked.reason, log=[step])
+        for effect in (yield from go(dry_run=True)).missing if asked.redo else ():
+            again = replace(request, tool=effect.tool, args=effect.args, targets=effect.targets)
+            for refused in rules.constraints(job, again):
+                return refusal(f"That would redo {effect.tool}. {refused.text}")
+        draft = StepDraft(call.result().text, cost=Spent(backtracks=1))
+        yield from go(redo=asked.redo, log=[recording.step_of(job, request, draft)])
     except BehindBarrier as error:  # One that a child run set.
         return refusal(str(error))
     yield from recording.announce(job)

@@ -5,7 +5,14 @@ import asyncio
 import pytest
 
 from ledger import InvalidValue, Ledger, controls, tool
-from ledger.controls import CONTROLS, BacktrackCall, label_set_by, labels_since, parse_call
+from ledger.controls import (
+    CONTROLS,
+    BacktrackCall,
+    dropped_labels_since,
+    label_set_by,
+    labels_since,
+    parse_call,
+)
 
 
 @pytest.fixture
@@ -34,6 +41,24 @@ def test_the_controls(run, steer):
     assert steer("commit", None).text == "Nothing was staged."
     id = run.call(mail).effect.id
     assert steer("commit", "").text == f"Committed.\n- mail (effect {id}): applied: It happened."
+
+
+def test_going_back_to_a_dropped_branch_says_what_is_missing_and_can_redo_it(run, steer):
+    run.register(mail := tool(lambda: None, name="mail", outbox=True))
+    run.checkpoint("early")
+    here = run.checkpoint("here")
+    run.call(mail)
+    run.checkpoint("there")
+    steer("backtrack", {"to": "here", "reason": "no"})
+    assert dropped_labels_since(run, here) == ["there"]
+    assert dropped_labels_since(run, run.checkpoint("later")) == []
+
+    back = steer("backtrack", {"to": "there", "reason": "yes"})
+    assert back.text.endswith("hold: 1. To make them again, repeat this call with redo.")
+    assert [each.status for each in run.effects] == ["discarded"]
+    run.take_notice()
+    back = steer("backtrack", {"to": "there", "reason": "yes", "redo": True})
+    assert back.text.endswith(f"- Redo of mail, as effect {run.effects[1].id}: staged.")
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from tests.adapters.langgraph.support import (
     calling,
     charging,
 )
+from tests.support.shop import Shop
 
 
 def ask_person(question: str) -> str:
@@ -30,6 +31,7 @@ def ask_person(question: str) -> str:
 
 
 ASKING = "ask_person", {"question": "Sure?"}
+BOOKING = "book", {"order": "a"}
 
 
 def booked(app, *later):
@@ -90,6 +92,48 @@ def test_returning_to_a_dropped_branch_says_what_no_longer_holds(app, shop):
     app.invoke(agent, ASK, first)
     _, lost = script.notices[-1].split("which no longer hold:")
     assert 'charge({"order": "b"}): undone' in lost
+
+
+def test_the_application_can_redo_what_a_dropped_branch_counts_on(app, caplog):
+    script = Script(BOOKING, "Done.", "Other.", "Back.")
+    app.invoke(agent := app.agent(script, own=[(hotel := Shop()).tool("book")]))
+    old, first = before(agent, "LedgerMiddleware.before_model")[0], agent.get_state(THREAD).config
+    app.invoke(agent, None, old)
+    copy = app.do(agent, "update_state", first, None, as_node="__copy__")
+    assert "counts on effects that were taken back" in caplog.text
+    assert hotel.saw == ["book a", "unbook a"]
+    with app.saver.run("trip") as run:
+        report = run.backtrack(run.head, reason="The first was better.", redo=True)
+    assert ([each.tool for each in report.redone], report.clean) == (["book"], True)
+    app.invoke(agent, ASK, copy)
+    assert hotel.saw == ["book a", "unbook a", "book a"]
+    assert "applied. It happened. It redoes an earlier call" in script.notices[-1]
+
+
+def going_back(first, *, redo):
+    return Script(
+        first,
+        ("checkpoint", {"label": "paid"}),
+        ("backtrack", {"to": "start", "reason": "Try b."}),
+        charging("b"),
+        ("backtrack", {"to": "paid", "reason": "A was better.", "redo": redo}),
+        "Done.",
+    )
+
+
+@pytest.mark.parametrize("redo", [True, False])
+def test_the_model_can_go_back_to_a_dropped_branch(app, shop, redo):
+    script = going_back(BOOKING, redo=redo)
+    app.invoke(app.agent(script, own=[(hotel := Shop()).tool("book")]))
+    assert (hotel.saw, shop.refunds) == (["book a", "unbook a", *["book a"] * redo], ["b"])
+    assert "no longer hold" in script.notices[-1]
+    assert ("It redoes an earlier call" in script.notices[-1]) == redo
+
+
+def test_the_model_is_told_that_a_graphs_tool_cannot_be_redone_without_send(app, shop):
+    app.invoke(app.agent(script := going_back(charging("a"), redo=True)))
+    assert shop.charges == ["a", "b"]
+    assert "failed. It did not happen. It redoes" in script.notices[-1]
 
 
 def test_answering_an_old_interrupt_backtracks_before_the_first_tool_runs(app, shop):
