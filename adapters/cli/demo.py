@@ -21,7 +21,7 @@ def show_demo(folder: Path | None) -> bool:
     """Run the demo, and say whether all went as it should."""
     world = World(empty_folder(folder))
     world.create()
-    write("A scripted agent (no model is called) books a flight.")
+    write("A scripted agent (no model is called) books a trip.")
     write("Its files, database, payment and mail servers (on loopback) and its death are real.")
     with world.serve() as ports:
         _heading("1. The agent starts")
@@ -34,11 +34,11 @@ def show_demo(folder: Path | None) -> bool:
             return False
 
     with Ledger(store := world.folder / "agent.db", read_only=True) as ledger:
-        _heading("3. The branch tree")
+        _heading("3. The branch tree, and the forks side by side")
         listings.print_tree(ledger, RUN)
         _heading("4. The audit")
-        effects = ledger.effects(RUN)
-        listings.print_audit(effects)
+        listings.print_audit(ledger.effects(RUN))
+        effects = ledger.effects()
         verified = ledger.verify()
 
     _heading("5. The world, read back and compared with the log")

@@ -5,12 +5,14 @@ resume: a call that was made already returns its outcome and sends nothing.
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 from ledger import Effect, Ledger, Run, Tool
 from ledger.tools import Api, Database, Request, Smtp, Workspace
 
 RUN = "trip"
+WAYS_HOME = {"TP56": 9900, "TP78": 11900, "LX90": 17900}
 
 
 def tools(folder: Path, web_port: int, mail_port: int) -> list[Tool]:
@@ -68,6 +70,21 @@ def book_flight(run: Run, flight: str, cents: int, *, announce: bool) -> None:
         say(f"{name} for {flight}: {outcome.status}{how}")
 
 
+def fly_home(flight: str, fork: Run) -> dict[str, int]:
+    fork.call("write_file", {"path": f"{flight}.txt", "content": f"Fly {flight} home.\n"})
+    fork.call("charge", {"flight": flight, "cents": WAYS_HOME[flight]})
+    fork.call(
+        "send_mail", {"to": "customer@example.com", "subject": f"Home on {flight}", "body": ""}
+    )
+    found = fork.call("sql_query", {"table": "flights", "where": {"flight": flight}}).unwrap()
+    return {"euros": WAYS_HOME[flight] // 100, "seats": found["rows"][0]["seats"]}
+
+
+def cheapest(fork: Run, offer: dict[str, int]) -> int:
+    assert offer["seats"], "It is full."
+    return -offer["euros"]
+
+
 def say(text: str) -> None:
     print(f"  {text}", flush=True)
 
@@ -92,6 +109,12 @@ def main(folder: Path, *ports: int) -> None:
                 say(f"  {line}".rstrip())
             run.append({"role": "assistant", "content": "Then LX34."})
             book_flight(run, "LX34", 15900, announce=False)
+        say("For the way home, it books three flights at once, each on a fork, and keeps the best.")
+        ways = {each: partial(fly_home, each) for each in WAYS_HOME}
+        found = run.explore("home", ways, score=cheapest)
+        for each in found.alternatives:
+            fate = "is kept" if each == found.winner else "is refunded, and its mail is never sent"
+            say(f"  {each.name} {fate}. {each.error or ''}".rstrip())
         for effect in run.commit():
             say(f"Committed. {effect.tool}: {effect.status}")
 

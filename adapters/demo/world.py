@@ -21,7 +21,7 @@ CREATE TABLE flights (flight TEXT PRIMARY KEY, seats INTEGER);
 CREATE TABLE bookings (id INTEGER PRIMARY KEY, flight TEXT REFERENCES flights);
 CREATE TABLE charges (reference TEXT, flight TEXT, cents INTEGER);
 CREATE TABLE refunds (reference TEXT, charge TEXT);
-INSERT INTO flights VALUES ('LX12', 0), ('LX34', 5);
+INSERT INTO flights VALUES ('LX12', 0), ('LX34', 5), ('TP56', 0), ('TP78', 2), ('LX90', 9);
 """
 
 

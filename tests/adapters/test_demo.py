@@ -22,14 +22,15 @@ def demo(tmp_path_factory):
     return folder, ledger_command("demo", folder)
 
 
-def test_it_is_killed_charges_once_for_each_flight_and_refunds_one(demo):
+def test_it_is_killed_charges_once_for_each_flight_and_refunds_the_unwanted(demo):
     folder, printed = demo
     with closing(sqlite3.connect(folder / "shop.db")) as shop:
-        assert shop.execute("SELECT flight FROM charges").fetchall() == [("LX12",), ("LX34",)]
-        assert shop.execute("SELECT count(*) FROM refunds").fetchall() == [(1,)]
+        charged = [flight for (flight,) in shop.execute("SELECT flight FROM charges ORDER BY 1")]
+        assert charged == ["LX12", "LX34", "LX90", "TP56", "TP78"]
+        assert shop.execute("SELECT count(*) FROM refunds").fetchall() == [(3,)]
         assert shop.execute("SELECT flight FROM bookings").fetchall() == [("LX34",)]
-    assert [each.name for each in (folder / "files").iterdir()] == ["LX34.txt"]
-    assert [each["Subject"] for each in World(folder).mail] == ["You are on LX34"]
+    assert sorted(e.name for e in (folder / "files").iterdir()) == ["LX34.txt", "TP78.txt"]
+    assert sorted(e["Subject"] for e in World(folder).mail) == ["Home on TP78", "You are on LX34"]
     assert "scripted" in printed.splitlines()[0]
     assert "exit status -9" in printed
 
