@@ -1,26 +1,28 @@
 """The parts of `ledger run`: setting up an agent, and printing what it does."""
 
-import subprocess
+import threading
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from rich.text import Text
 
-from ledger import InvalidValue, Ledger, LedgerError, Run
+from ledger import Effect, InvalidValue, Ledger, LedgerError, Run, Tool
 from ledger.adapters.cli import terminal
 from ledger.adapters.cli.output import say
 from ledger.adapters.cli.terminal import write, write_fitted
 from ledger.adapters.cli.toolkit import Toolkit, load
+from ledger.adapters.cli.verifying import Check
 from ledger.adapters.models import AnthropicModel, OpenAIModel
-from ledger.adapters.views.commands import WORKSPACE_TAG
-from ledger.adapters.views.words import arguments, brief, printable
+from ledger.adapters.views.commands import OF_THE_SHELL, WORKSPACE_TAG
+from ledger.adapters.views.words import arguments, brief, count, printable
 from ledger.agent import Agent, Ending, Model, Policy, Result, Step
 from ledger.tools.shell.process import why_no_sandbox
 
 _PROVIDERS = {"openai": OpenAIModel, "anthropic": AnthropicModel}
+_A_DAY = 24 * 60 * 60
 _COLOURS = {"success": "green", "partial": "yellow", "failure": "red"}
 _NEXT = {
     Ending.WAITING: "Use `ledger approve` or `ledger reject`, then run this again.",
@@ -43,8 +45,14 @@ def load_model(reference: str, base_url: str | None) -> Model:
     return model
 
 
-def load_tools(kit: Toolkit, *, approve_outside: bool) -> dict[str, Any]:
-    """Unless the options say otherwise, commands get a sandbox wherever there can be one."""
+def load_tools(
+    kit: Toolkit, *, approve_outside: bool, timeout: float | None, in_forks: str | None
+) -> tuple[dict[str, Any], list[Tool]]:
+    """The arguments for `Ledger`, and the tools that the model gets.
+
+    Unless the options say otherwise, commands get a sandbox wherever there can be one. `in_forks`
+    is the --verify command if attempts will run it, for which they need a shell.
+    """
     if approve_outside and not (kit.shell and kit.sandbox is not False):
         raise InvalidValue("--approve-outside is about the sandbox, so it needs --shell with one.")
     if kit.shell and kit.sandbox is None:
@@ -55,11 +63,20 @@ def load_tools(kit: Toolkit, *, approve_outside: bool) -> dict[str, Any]:
                 f"Commands are not sandboxed, since {why}. They can do all that you can.",
                 aside=True,
             )
-    loaded = kit.load()
+    options: dict[str, Any] = {} if timeout is None else {"timeout": timeout}
+    is_hidden = bool(in_forks and kit.workspace and not kit.shell)
+    if in_forks and kit.workspace:
+        # It is the user's own command, so a loser is not to be flagged for having run it.
+        options["confined"] = lambda command: command == in_forks
+    if is_hidden:  # Only that command is run, and it gets what it would get without forks.
+        kit = replace(kit, shell=True, pass_env=["*"])
+        options.setdefault("timeout", _A_DAY)
+    loaded = kit.load(**options)
     for at, each in enumerate(loaded["tools"]):
         if approve_outside and each.name in ("shell", "start_process"):
             loaded["tools"][at] = each.replace(approval=lambda outside: outside)
-    return loaded
+    offered = [each for each in loaded["tools"] if not (is_hidden and each.name in OF_THE_SHELL)]
+    return loaded, offered
 
 
 def read_policy(given: str | None) -> Policy | None:
@@ -80,6 +97,13 @@ def logged_policy(ledger: Ledger, name: str) -> Policy:
     return Policy(**setups[-1]["policy"]) if setups else Policy.preset("default")
 
 
+def has_had_attempts(db: str, name: str) -> bool:
+    """A resume need not repeat --best-of. Whatever is wrong with the store is reported later."""
+    with suppress(LedgerError), Ledger(db, read_only=True) as ledger:
+        return any(ledger.iter_events(name, kinds=["ledger.agent.round_began"]))
+    return False
+
+
 def open_run(ledger: Ledger, name: str, kit: Toolkit, *, has_task: bool) -> Run:
     """The run keeps its workspace, so that a resume cannot act or undo in another by mistake."""
     known = next((each for each in ledger.runs() if each.name == name), None)
@@ -91,50 +115,57 @@ def open_run(ledger: Ledger, name: str, kit: Toolkit, *, has_task: bool) -> Run:
 
 
 def watched_agent(
-    run: Run, model: Model, policy: Policy | None, verify: str | None, folder: Path | None
+    run: Run,
+    model: Model,
+    policy: Policy | None,
+    verify: str | None,
+    kit: Toolkit,
+    tools: list[Tool],
 ) -> Agent:
-    passes = partial(_passes, verify, folder) if verify else None
-    return Agent(model, policy=policy, verify=passes, on_step=_StepPrinter(run))
-
-
-def _passes(command: str, folder: Path | None, answer: str) -> bool | str:
-    done = subprocess.run(
-        command,
-        shell=True,
-        cwd=folder and folder.expanduser(),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-    )
-    return done.returncode == 0 or f"`{command}` exited {done.returncode}: {done.stdout[-3000:]}"
+    check = Check(verify, kit) if verify else None
+    return Agent(model, tools, policy=policy, verify=check, on_step=_StepPrinter(run))
 
 
 class _StepPrinter:
     """Prints each step, and after a backtrack what became of the branch's effects."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
-        self._told = {each.id for each in run.effects if each.abandoned}
+        self._run, self._lock = run, threading.Lock()
+        self._told = {e.id for view in run.view.family() for e in view.effects() if e.abandoned}
 
     def __call__(self, step: Step) -> None:
+        who = f"{step.attempt} " if step.attempt else ""
+        indent = " " * (len(who) + 4)
         verdict = Text(step.outcome, _COLOURS[step.outcome])
         verdict.append(f", loop: {step.loop}" if step.loop else "", "bold red")
         call = Text.assemble((printable(step.tool), "bold"), f"({arguments(step.args)})")
-        write_fitted(f"{step.number:>3} ", call, verdict)
-        if step.blocker:
-            write_fitted("    ", Text(brief(step.blocker), "dim"), Text())
-        for each in reversed(self._run.effects) if step.tool == "backtrack" else ():
-            if each.abandoned and each.id not in self._told:
-                self._told.add(each.id)
-                write_fitted("    ", terminal.call(each), terminal.status(each))
+        with self._lock:  # Attempts run in threads, and a step's lines belong together.
+            write_fitted(f"{who}{step.number:>3} ", call, verdict)
+            if step.blocker:
+                write_fitted(indent, Text(brief(step.blocker), "dim"), Text())
+            for each in reversed(self._effects(step)) if step.tool == "backtrack" else ():
+                if each.abandoned and each.id not in self._told:
+                    self._told.add(each.id)
+                    write_fitted(indent, terminal.call(each), terminal.status(each))
+
+    def _effects(self, step: Step) -> list[Effect]:
+        if step.attempt is None:
+            return self._run.effects
+        forks = (each for each in self._run.view.family() if each.name.endswith(f"/{step.attempt}"))
+        return [effect for each in forks for effect in each.effects()]
 
 
 def report(result: Result) -> int:
     """Print how it ended, and return the exit status."""
     spent = result.spent
     write()
-    write((f"{result.status.title()}. ", "bold"), printable(result.reason or ""))
+    for attempt in result.attempts:
+        fate = (
+            Text("adopted", "bold green") if attempt.won else Text(brief(attempt.reason or "open"))
+        )
+        write_fitted(f"{attempt.name} ", Text(count(attempt.spent.turns, "turn")), fate)
+    reason = (result.reason or "").splitlines() if result.attempts else [result.reason or ""]
+    write((f"{result.status.title()}. ", "bold"), "\n".join(map(printable, reason)))
     for line in (result.answer or "").splitlines():
         write(printable(line.expandtabs()))
     listed = {"Not delivered": result.undelivered, "Needs a person": result.unresolved}

@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from ledger import Effect, Event, Finding, Ledger, Report, RunInfo, State, UndoChange
-from ledger.adapters.cli import terminal
+from ledger.adapters.cli import alternatives, terminal
 from ledger.adapters.cli.terminal import write
-from ledger.adapters.views import tree
+from ledger.adapters.views import forks, tree
 from ledger.adapters.views.diff import Diff
 from ledger.adapters.views.needs import HOW_TO_ANSWER, Need
 from ledger.adapters.views.previews import by_fate, unknown_programs
@@ -183,6 +183,16 @@ def print_tree(ledger: Ledger, run: str) -> None:
         body = Text.assemble((label, "bold"), text, style="dim" if line.abandoned else "")
         verdict = terminal.status(line.effect) if line.effect else Text(said)
         terminal.write_fitted(f"{line.event.offset:>{digits}} {indent}{mark} ", body, verdict)
+    for each in forks.explorations(ledger, run):
+        alternatives.print_exploration(each)
+
+
+def print_alternatives(found: Iterable[forks.Exploration]) -> None:
+    for exploration in found:
+        alternatives.print_exploration(exploration)
+        for each in (each for each in exploration.alternatives if each.files):
+            write(f"\nThe changes of {printable(each.name)} ({each.fate})", style="bold")
+            print_diffs(each.files)
 
 
 def print_needs(needs: Iterable[Need], asking: Iterable[RunInfo], options: Sequence[str]) -> None:
@@ -208,7 +218,7 @@ def print_needs(needs: Iterable[Need], asking: Iterable[RunInfo], options: Seque
     write(f"Unresolved: {terminal.tally(counts)}." if counts else "Nothing is unresolved.")
 
 
-def print_report(report: Report, *, done: bool) -> None:
+def print_report(report: Report, *, done: bool, redo: bool = False) -> None:
     verb = "Backtracked" if done else "This would backtrack"
     write(f"{verb} to offset {report.target}.", style="bold")
     unknown = [each for each in report.flagged if each.only_unknown]
@@ -235,7 +245,32 @@ def print_report(report: Report, *, done: bool) -> None:
     if tools := sorted({each.tool for each in report.assumed}):
         write(f"This assumes that the undos of {brief(', '.join(tools))} succeed.", style="yellow")
     if not (report.undone or report.discarded or report.flagged or report.changes):
-        write("No effect is touched.")
+        write("Nothing is undone." if report.missing or report.redone else "No effect is touched.")
+    _print_missing(report, done=done, redo=redo)
+
+
+def _print_missing(report: Report, *, done: bool, redo: bool) -> None:
+    if report.redone:
+        write("Redos, each a new effect:")
+    for each in report.redone:
+        verdict = Text.assemble(terminal.status(each), (f" (redoes {each.redoes})", "dim"))
+        terminal.write_fitted(f"  {printable(each.id)}  ", terminal.call(each), verdict)
+        if each.error:
+            write(f"    {brief(each.error, 500)}", style="dim")
+    for why in report.conflicts:
+        write(f"The redo stopped. {brief(why, 500)}", style="yellow")
+    if not report.missing:
+        return
+    if redo and not done:
+        write("It would redo these in order, as new effects, and stop at one that fails:")
+    else:
+        write("Missing. That branch counts on these, but they were taken back:", style="yellow")
+    for each in report.missing:
+        terminal.write_fitted(
+            f"  {printable(each.id)}  ", terminal.call(each), terminal.status(each)
+        )
+    if not redo:
+        write(f"To make them again, {'run this again with' if done else 'add'} --redo.")
 
 
 def print_changes(changes: Iterable[UndoChange], *, done: bool) -> None:

@@ -11,7 +11,7 @@ from ledger import Effect, InvalidValue, Ledger, RunInfo, UnknownEffect, Unknown
 from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, Db, Since, Tags
 from ledger.adapters.views import diff as diffs
-from ledger.adapters.views import references
+from ledger.adapters.views import forks, references
 from ledger.adapters.views import stats as statistics
 from ledger.adapters.views.needs import Need, count_by_run, grouped, needs, questions
 from ledger.adapters.views.secrets import Secrets
@@ -96,20 +96,29 @@ def show(
 def diff(
     db: Db,
     run: RunOrTurns = None,
-    old: Annotated[str | None, typer.Argument(help="An offset or checkpoint.")] = None,
+    old: Annotated[
+        str | None, typer.Argument(help="An offset or checkpoint. Default: compare its forks.")
+    ] = None,
     new: Annotated[str | None, typer.Argument(help="Another. Default: the head.")] = None,
     turn: options.TurnNumber = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare a run at two offsets, on any branches. Or show what a coding host's turn changed."""
+    """Compare a run at two offsets, or its forks. Or show what a coding host's turn changed."""
     if run is None:
         from ledger.adapters.cli import turns
 
         turns.diff(db, turn, as_json=as_json)
         return
-    if old is None or turn:
+    if turn:
         raise InvalidValue("After the run, give an offset or a checkpoint, and no --turn.")
     with _open(db) as ledger:
+        if old is None:
+            if not (explored := forks.explorations(ledger, run)):
+                raise InvalidValue(
+                    f"Run {run!r} has no forks to compare. Add an offset or a checkpoint."
+                )
+            (output.print_json if as_json else listings.print_alternatives)(explored)
+            return
         second = None if new is None else references.position(ledger, run, new)
         found = diffs.between(ledger, run, references.position(ledger, run, old), second)
     output.show(found, listings.print_diff, as_json)

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from ledger import Ledger, NotAllowed
+from ledger import InvalidValue, Ledger, NotAllowed
 from ledger.adapters.cli import options
 from ledger.adapters.cli.options import By, Db, Redact
 from ledger.adapters.cli.toolkit import Toolkit, load
@@ -58,6 +58,19 @@ def run(
     verify: Annotated[
         str | None, typer.Option(help="A shell command that must pass for the task to be done.")
     ] = None,
+    best_of: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=64,
+            metavar="N",
+            help="Make N attempts at once, and keep one that passes.",
+        ),
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(min=1, metavar="SECONDS", help="How long a command may run. Default: 120."),
+    ] = None,
     answer: Annotated[str | None, typer.Option(help="Your answer to its question.")] = None,
     question: Annotated[
         str | None, typer.Option(help="The question that --answer is for. It answers no other.")
@@ -68,7 +81,12 @@ def run(
 
     chosen = agent.read_policy(policy)
     kit = Toolkit(tools, workspace, shell, destination, deps, redact, sandbox, pass_env)
-    loaded = agent.load_tools(kit, approve_outside=approve_outside)
+    if best_of and best_of > 1 and not verify:
+        raise InvalidValue("--best-of needs --verify, to tell which attempt has passed.")
+    forks = verify and ((best_of or 1) > 1 or agent.has_had_attempts(db, name))
+    loaded, offered = agent.load_tools(
+        kit, approve_outside=approve_outside, timeout=timeout, in_forks=verify if forks else None
+    )
     asked = agent.load_model(model, base_url)
     with (
         Ledger(db, **loaded) as ledger,
@@ -76,8 +94,8 @@ def run(
     ):
         if turns is not None:
             chosen = (chosen or agent.logged_policy(ledger, name)).replace(turns=turns)
-        watched = agent.watched_agent(opened, asked, chosen, verify, workspace)
-        result = watched.run(opened, task, answer=answer, question=question)
+        watched = agent.watched_agent(opened, asked, chosen, verify, kit, offered)
+        result = watched.run(opened, task, answer=answer, question=question, best_of=best_of)
     raise typer.Exit(agent.report(result))
 
 

@@ -65,9 +65,9 @@ class Toolkit:
             ledger.register(*previews.tools_of_workspace(ledger, run))
         return ledger
 
-    def load(self) -> dict[str, Any]:
+    def load(self, **of_workspace: Any) -> dict[str, Any]:
         """The arguments that these options give to `Ledger`."""
-        tools = self._workspace_tools()
+        tools = self._workspace_tools(of_workspace)
         for reference in self.tools or ():
             found = load(reference)
             found = getattr(found, "tools", found)
@@ -78,7 +78,7 @@ class Toolkit:
         named = {"deps": self.deps, "redact": self.redact, "not_applied": self.not_applied}
         return {"tools": tools, **{name: load(each) for name, each in named.items()}}
 
-    def _workspace_tools(self) -> list[Tool]:
+    def _workspace_tools(self, more: Mapping[str, Any]) -> list[Tool]:
         if (self.sandbox or self.pass_env) and not self.shell:
             raise InvalidValue("--sandbox and --pass-env are for commands, so they need --shell.")
         if self.workspace:
@@ -88,6 +88,7 @@ class Toolkit:
                 destination=self.destination,
                 sandbox=bool(self.sandbox),
                 pass_env=self.pass_env or (),
+                **more,
             )
             return list(kit.tools)
         if self.shell:

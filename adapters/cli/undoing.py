@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ledger import (
+    Effect,
     EffectMovedOn,
     InvalidValue,
     Ledger,
@@ -35,6 +36,10 @@ def backtrack(
         list[str] | None, typer.Option(metavar="EFFECT", help="Leave it standing. May be repeated.")
     ] = None,
     keep_files: options.KeepFiles = None,
+    redo: Annotated[
+        bool,
+        typer.Option("--redo", help="Make again what that branch counts on, if it was taken back."),
+    ] = False,
     by: By = None,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -42,10 +47,10 @@ def backtrack(
 ) -> None:
     """Rewind a run, and undo, discard or flag its effects since. Shows what, and asks first.
 
-    Exits 1 if anything is left flagged.
+    Exits 1 if anything is left flagged or missing.
     """
     options.check_reason(reason, dry_run=dry_run)
-    draw = partial(listings.print_report, done=False)
+    draw = partial(listings.print_report, done=False, redo=redo)
     with kit.open(db, run, read_only=dry_run) as ledger:
         _find_workspace(ledger, run)
         target, kept, files = position(ledger, run, to), keep or (), keep_files or []
@@ -56,10 +61,12 @@ def backtrack(
         foreseen = preview(files)
         offered = previews.files_to_offer(foreseen, files, preview)
         if dry_run:
-            output.show(foreseen, draw, as_json, clean=foreseen.clean, dry_run=True)
+            clean = not foreseen.flagged if redo else foreseen.clean
+            output.show(foreseen, draw, as_json, clean=clean, dry_run=True, redo=redo)
             return _offer(offered, "add")
         check_not_held(ledger, run)
         require_tools(ledger, [*foreseen.undone, *filter(may_yet_be_undone, foreseen.flagged)])
+        _check_can_redo(ledger, foreseen.missing if redo else [])
         if not yes:
             if offered and sys.stdin.isatty() and output.ask(_question(offered)):
                 files, offered = files + offered, []
@@ -69,8 +76,9 @@ def backtrack(
             go = partial(opened.backtrack, target, reason=reason, keep=kept, keep_files=files)
             if _what_it_touches(go(dry_run=True)) != _what_it_touches(foreseen):
                 raise NotAllowed("The run has changed since the preview. Run this again.")
-            report = go()
-    output.show(report, partial(draw, done=True), as_json, clean=report.clean, dry_run=False)
+            report = go(redo=redo)
+    more = {"clean": report.clean, "dry_run": False, "redo": redo}
+    output.show(report, partial(draw, done=True), as_json, **more)
     _offer(offered, "run this again with")
     raise typer.Exit(int(not report.clean))
 
@@ -79,6 +87,15 @@ def _find_workspace(ledger: Ledger, run: str) -> None:
     """Undoing and redoing its effects runs no command, so no option need say how to run one."""
     if not ledger.tools:
         ledger.register(*previews.tools_of_workspace(ledger, run))
+
+
+def _check_can_redo(ledger: Ledger, effects: list[Effect]) -> None:
+    require_tools(ledger, effects)
+    if any(each.tool == "start_process" for each in effects):
+        raise NotAllowed(
+            "A process would end with this command. Name the effects to `ledger redo`, and leave "
+            "out start_process."
+        )
 
 
 def _question(files: list[str]) -> str:
@@ -93,7 +110,7 @@ def _offer(files: list[str], how: str) -> None:
 
 
 def _what_it_touches(report: Report) -> object:
-    groups = (report.undone, report.discarded, report.flagged)
+    groups = (report.undone, report.discarded, report.flagged, report.missing)
     return report.target, [{each.id for each in group} for group in groups], report.changes
 
 
@@ -181,9 +198,7 @@ def redo(
     with kit.open(db, run := seen[0].run) as ledger:
         _find_workspace(ledger, run)
         check_not_held(ledger, run)
-        require_tools(ledger, seen)
-        if any(each.tool == "start_process" for each in seen):
-            raise NotAllowed("A process would end with this command. Leave out start_process.")
+        _check_can_redo(ledger, seen)
         with ledger.operate(run, reason=reason, by=by) as opened:
             for each in seen:
                 outcome = opened.redo(each)

@@ -11,11 +11,12 @@ from flask import render_template
 from ledger import Event, Ledger, LedgerError, Report, RunInfo
 from ledger.adapters.ui import query
 from ledger.adapters.ui.drawing import Drawing
-from ledger.adapters.views import commands, conversation, filediff, previews, references
+from ledger.adapters.views import commands, conversation, filediff, forks, previews, references
 from ledger.adapters.views.needs import count_by_run, with_need
 from ledger.log.lifecycle import UNDER_WAY
 
 VIEWS = ("event", "conversation", "state", "backtrack")
+_OF_FORKS = ("child_started", "adopted", "dropped")
 MAX_FILES, TURNS_A_PAGE, VALUES_A_PAGE = 50, 50, 100
 
 
@@ -23,6 +24,7 @@ class RunPage:
     def __init__(self, ledger: Ledger, db: str) -> None:
         self.ledger, self._db = ledger, db
         self._draw = lru_cache(maxsize=1)(lambda name, version: Drawing(ledger, name))
+        self._explore = lru_cache(maxsize=1)(lambda name, version: forks.explorations(ledger, name))
 
     def family(self, run: RunInfo) -> list[RunInfo]:
         """The run, then its descendants, whose effects a backtrack of it reaches too."""
@@ -55,7 +57,8 @@ class RunPage:
             "backtrack": partial(self._backtrack, run, drawing, position),
         }
         try:
-            shown = views[view]()
+            found = self._exploration(run.name, version, event) if view == "event" else None
+            shown = {"exploration": found, "most_files": MAX_FILES} if found else views[view]()
         except LedgerError as error:  # Such as a barrier. The tree is still worth showing.
             shown = {"problem": str(error)}
         return render_template(
@@ -77,6 +80,16 @@ class RunPage:
         names = {each.name for each in runs}
         due = count_by_run(self.ledger).items() if names else ()
         return Counter({name: number for name, number in due if name in names})
+
+    def _exploration(self, run: str, version: str, event: Event) -> forks.Exploration | None:
+        """The one whose fork this event starts or ends."""
+        if event.kind not in _OF_FORKS or event.erased:
+            return None
+        for found in reversed(self._explore(run, version)):
+            for each in found.alternatives:
+                if each.id == event.content.get("run") and each.offset <= event.offset:
+                    return found
+        return None
 
     def _event(self, drawing: Drawing, event: Event, descendants: list[RunInfo]) -> dict[str, Any]:
         if event.kind == "child_started" and not event.erased:
@@ -119,4 +132,8 @@ class RunPage:
         command = commands.line("backtrack", [run.name, offset], flags)
         keeping = commands.line("backtrack", [run.name, offset], flags + commands.keeping(offered))
         shown = {"report": report, "command": command, "keeping": offered and keeping}
-        return shown | {"dropped": now - then, "regained": then - now}
+        needed = commands.tool_flags(run, [*report.undone, *report.flagged, *report.missing])
+        redo = commands.line(
+            "backtrack", [run.name, offset], [*needed, "--redo", "--reason", "WHY"]
+        )
+        return shown | {"redo": redo, "dropped": now - then, "regained": then - now}

@@ -7,7 +7,7 @@ from ledger import Effect, RunInfo
 
 WORKSPACE_TAG = "ledger.workspace"
 HOST_TAG = "ledger.host"
-_OF_THE_SHELL = ("shell", "start_process", "stop_process")
+OF_THE_SHELL = ("shell", "start_process", "read_process", "stop_process")
 
 
 def line(verb: str, subjects: Sequence[str], flags: Sequence[str]) -> str:
@@ -25,7 +25,7 @@ def tool_flags(run: RunInfo, effects: Iterable[Effect]) -> list[str]:
     logged = own[0].destination if own and len(own) == len(effects) else None
     if not (folder := run.tags.get(WORKSPACE_TAG) or logged):
         return ["--tools", "MODULE:NAME"]
-    flags = ["--workspace", folder, *["--shell"] * any(each.tool in _OF_THE_SHELL for each in own)]
+    flags = ["--workspace", folder, *["--shell"] * any(each.tool in OF_THE_SHELL for each in own)]
     flags += ["--sandbox"] * any("outside" in e.args and e.status.is_unsent for e in own)
     # The tag follows the folder when it moves. Its effects keep the name that they were made under.
     old = next((e.destination for e in own if e.destination not in (None, folder)), None)
@@ -39,4 +39,4 @@ def keeping(files: Iterable[str]) -> list[str]:
 def is_of_workspace(effect: Effect) -> bool:
     is_served = (effect.destination or "").startswith("mcp:")
     on_files = any(each.startswith("file:") for each in effect.targets)
-    return (effect.tool in _OF_THE_SHELL or on_files) and not is_served
+    return (effect.tool in OF_THE_SHELL or on_files) and not is_served

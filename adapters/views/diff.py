@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ledger import Effect, Ledger
+from ledger.adapters.views.forks import effects_in
 from ledger.adapters.views.secrets import Secrets
 
 
@@ -32,7 +33,7 @@ def between(ledger: Ledger, run: str, old: int | str, new: int | str | None) -> 
     paths = [list(events[state.offset].walk_back(events))[::-1] for state in states]
     common = {each.offset for each in paths[0]} & {each.offset for each in paths[1]}
     called = [dict.fromkeys(each.effect for each in path) for path in paths]
-    effects = {each.id: each for each in ledger.effects(run)}
+    effects = effects_in(ledger, run)
 
     hide = Secrets(events).hide
 

@@ -12,7 +12,7 @@ from ledger.adapters.views.references import LABELLING
 from ledger.log.lifecycle import MAY_HAVE_FAILED
 
 NONE = "(none)"
-_KINDS = (*LABELLING, "backtracked", "called", "answered", "ledger.agent.step")
+_KINDS = (*LABELLING, "backtracked", "called", "answered", "copied", "ledger.agent.step")
 
 
 @dataclass
@@ -93,6 +93,9 @@ def _worst_first(row: Totals) -> tuple[int, str]:
 
 def _occurrences(log: Iterable[Event], failed: Collection[str]) -> Iterator[_Occurrence]:
     events = [each for each in log if isinstance(each.content, dict)]
+    # An adopted call is in its fork's log and in this one. It counts where it was made.
+    copies = {at for e in events if e.kind == "copied" for _, _, at in e.content.get("events", ())}
+    events = [each for each in events if each.kind != "copied" and each.offset not in copies]
     # The agent loop knows more of a call than the ledger does, such as that an exit code is bad.
     has_steps = any(each.kind == "ledger.agent.step" for each in events)
     labels: dict[int | None, str] = {0: "start"}

@@ -1,15 +1,15 @@
 """A run's log as the lines of a tree, ready to be drawn. All their text is printable."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ledger import Effect, Event, Ledger, Status
-from ledger.adapters.views import conversation
+from ledger.adapters.views import conversation, forks
 from ledger.adapters.views.secrets import Secrets, texts
-from ledger.adapters.views.words import arguments, brief, content_of, printable, status_words
+from ledger.adapters.views.words import arguments, brief, content_of, count, printable, status_words
 
 
 class Caption(NamedTuple):
@@ -32,22 +32,44 @@ class Line:
     abandoned: bool
 
 
+@dataclass
+class _Children:
+    """A run's children. They are read only if it has any."""
+
+    ledger: Ledger
+    run: str
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        return forks.run_names(self.ledger)
+
+    @cached_property
+    def by_start(self) -> dict[int, forks.Alternative]:
+        """The forks, by the offset of each one's start."""
+        found = forks.explorations(self.ledger, self.run, with_work=False)
+        return {each.offset: each for group in found for each in group.alternatives}
+
+    def name(self, event: Event) -> str:
+        name = self._names.get(event.content.get("run"), "(purged)")
+        is_subagent = event.kind == "child_started" and event.offset not in self.by_start
+        return name if is_subagent else name.removeprefix(f"{self.run}/")
+
+
 def lines(ledger: Ledger, run: str, events: Sequence[Event] = ()) -> Iterator[Line]:
     """Pass the run's `events` if they have been read already.
 
     Only the end of the log shows which branches are abandoned, so all of it is read before the
     first line. To save memory, each event's content is dropped once it has a caption.
     """
-    effects = {effect.id: effect for effect in ledger.iter_effects(run)}
-    names = cache(lambda: {each.id: each.name for each in ledger.iter_runs() if each.parent})
-    headers, captions, secrets = [], [], Secrets()
+    effects = forks.effects_in(ledger, run)
+    headers, captions, secrets, children = [], [], Secrets(), _Children(ledger, run)
     for event in events or ledger.iter_events(run):
         secrets.learn(event)
-        captions.append(_caption(secrets.hide_in(event), effects.get(event.effect or ""), names))
+        captions.append(_caption(secrets.hide_in(event), effects.get(event.effect or ""), children))
         headers.append(event if events else replace(event, content=None))
     drawn_depth = 0  # A branch opens at its first drawn line, and some branches have none.
-    for event, depth, forks, abandoned in _walk(headers):
-        drawn_depth = min(drawn_depth, depth - forks)
+    for event, depth, is_side, abandoned in _walk(headers):
+        drawn_depth = min(drawn_depth, depth - is_side)
         if caption := captions[event.offset]:
             effect = effects.get(event.effect or "")
             yield Line(event, caption, effect, depth, depth > drawn_depth, abandoned)
@@ -65,17 +87,15 @@ def _walk(events: Sequence[Event]) -> Iterator[tuple[Event, int, bool, bool]]:
 
     stack = [(events[0], 0, False)]  # No recursion: a path is as long as the run.
     while stack:
-        event, depth, forks = stack.pop()
-        yield event, depth, forks, event.offset not in live
+        event, depth, is_side = stack.pop()
+        yield event, depth, is_side, event.offset not in live
         yield from ((aside, depth, False, False) for aside in asides[event.offset])
         if onward := sorted(branches[event.offset], key=lambda each: each.offset in live):
             stack.append((onward.pop(), depth, False))
             stack += [(each, depth + 1, True) for each in reversed(onward)]
 
 
-def _caption(
-    event: Event, effect: Effect | None, children: Callable[[], Mapping[int, str]]
-) -> Caption | None:
+def _caption(event: Event, effect: Effect | None, children: _Children) -> Caption | None:
     """An effect is drawn once, where it was called, and routine bookkeeping not at all."""
     if event.effect is not None:
         if effect is None or not event.on_branch:
@@ -96,6 +116,8 @@ def _caption(
         "ledger.conversation.replied",
         "ledger.host.prompted",
     ):
+        return None
+    if event.kind in ("copied", "began", "ledger.agent.round_ended"):
         return None
     if event.kind.startswith("ledger.langgraph.") and event.kind != "ledger.langgraph.value":
         return None  # Only its values hold users' data.
@@ -127,8 +149,33 @@ def _caption(
             status = content.get("status", "failed")
             call = f"{content.get('tool')}({arguments(content.get('args'))})"
             return _says("call", call, "read" if status == Status.APPLIED else status)
+        case "child_started" if fork := children.by_start.get(event.offset):
+            score = "" if fork.score is None else f", score {fork.score:g}"
+            return _says("fork", children.name(event), fork.fate + score)
         case "child_started":
-            return _says("child run", children().get(content.get("run"), "(purged)"))
+            return _says("child run", children.name(event))
+        case "adopted":
+            brought = count(len(content.get("effects", ())), "effect")
+            return _says("adopt", children.name(event), brought)
+        case "dropped":
+            return _says("drop", children.name(event))
+        case "tied" if content.get("fork_at") is not None:
+            return _says("forked", f"from offset {content['fork_at']} of its parent")
+        case "tied":
+            return _says("started", "by its parent")
+        case "run_abandoned":
+            return _says("ended", "by its parent")
+        case "finished":
+            stored = content.get("value") or {}
+            return _says(
+                "returned", "(a long value)" if stored.get("blob") else stored.get("value")
+            )
+        case "judged" if content.get("score") is not None:
+            return _says("score", f"{content['score']:g}")
+        case "judged":
+            return _says("ruled out:", content.get("error") or "")
+        case "ledger.agent.round_began":
+            return _says("best of", content["attempts"])
         case "opened":
             return _says("takeover:", "the last writer was gone") if "takeover" in content else None
         case "closed":

@@ -70,3 +70,32 @@ def test_mistakes_are_named(tmp_path, arguments, why):
     (tmp_path / "p.json").write_text('{"budget": {"turn": 1}}')
     common = ("--db", "agent.db", "--name", "job")
     assert why in ledger_command("run", *arguments, *common, code=2, cwd=tmp_path)
+
+
+RIVALS = """
+import re
+from ledger.adapters.models import ScriptedModel
+from ledger.agent import ToolCall
+
+def reply(prompt):
+    number = re.findall(r"You are attempt-(\\d)", str(prompt.messages))[0]
+    assert "shell" not in [each.name for each in prompt.tools]
+    if prompt.turn == 1 and "write_file" in [each.name for each in prompt.tools]:
+        return ToolCall("write_file", {"path": "answer", "content": number})
+    return ToolCall("finish", {"answer": number})
+
+model = ScriptedModel(*[reply] * 9)
+"""
+
+
+def test_attempts_show_their_progress_and_say_why_none_passed(tmp_path):
+    (tmp_path / "rivals.py").write_text(RIVALS)
+    common = ("run", "Guess.", "--model", "rivals:model", "--db", "a.db", "--name", "n")
+    assert "needs --verify" in ledger_command(*common, "--best-of", 2, cwd=tmp_path, code=2)
+    common += ("--verify", "cat ok")
+    lost = ledger_command(*common, "--best-of", 2, "--turns", 2, cwd=tmp_path, code=1)
+    for said in ("attempt-1   1 finish(", "attempt-2   1 finish(", "No attempt passed", "cat: ok"):
+        assert said in lost
+    (tmp_path / "ok").touch()
+    assert "→ adopted" in ledger_command(*common, "--turns", 9, cwd=tmp_path)
+    assert "2 alternatives of round-2" in ledger_command("log", "n", "--db", "a.db", cwd=tmp_path)

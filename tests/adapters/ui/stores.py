@@ -135,3 +135,26 @@ def hanging(db, run):
             yield process
         finally:
             process.kill()
+
+
+def explored(db, folder):
+    """The run "fix" has tried three alternatives, and adopted the second."""
+    folder.mkdir()
+    for name in ("a.py", "b.py"):
+        (folder / name).write_text("old\n")
+
+    def patch(name, path, score):
+        def work(fork):
+            fork.call("write_file", {"path": path, "content": f"by {name}\n"}).unwrap()
+            fork.call("tell", {"text": name})
+            return score
+
+        return work
+
+    def upgrade(fork):
+        raise OSError("[red]<b>\x1b[2J")
+
+    tell = tool(lambda text: None, name="tell", outbox=True)
+    ways = {"parser": patch("parser", "a.py", 1), "caller": patch("caller", "b.py", 2)}
+    with Ledger(db, [*Workspace(folder).tools, tell]) as ledger, ledger.run("fix") as run:
+        run.explore("bug", ways | {"upgrade": upgrade}, score=lambda fork, value: value)

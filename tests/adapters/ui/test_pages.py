@@ -410,3 +410,36 @@ def test_the_inbox_shows_a_question_as_text(site, ledger):
     with ledger.run("asking") as run:
         run.set_question("Is <b>6 am</b> too early?")
     assert "Is <b>6 am</b> too early?" in site.read("/inbox", need="question")
+
+
+def test_a_forks_lines_show_the_alternatives_and_no_event_is_raw(where, ledger, site, tmp_path):
+    stores.explored(where, tmp_path / "files")
+    for event in ledger.iter_events("fix", kinds=["child_started", "adopted", "dropped"]):
+        shown = site.view("fix", at=event.offset)
+        assert re.search(
+            r"parser ⊘ lost score 1 .*\+by parser.* caller ✓ won score 2 .*\+by caller", shown
+        )
+        assert "It raised OSError: [red]<b>\\x1b[2J" in shown
+    said = {
+        event.kind: site.view(run, at=event.offset)
+        for run in ("fix/bug/caller", "fix")
+        for event in ledger.iter_events(
+            run, kinds=["copied", "began", "finished", "judged", "handed_up"]
+        )
+    }
+    assert "came here from a fork" in said["copied"]
+    assert "function was called" in said["began"]
+    assert "returned 2" in said["finished"]
+    assert "score 2" in said["judged"]
+    assert "↑ adopted" in said["handed_up"]
+
+
+def test_a_preview_says_what_is_missing_and_how_to_redo_it(where, ledger, site, tmp_path):
+    with Ledger(where, Workspace(tmp_path).tools) as writer, writer.run("job") as run:
+        run.call("write_file", {"path": "a.txt", "content": "A"})
+        there = run.head
+        run.backtrack("start", reason="Try B.")
+    shown = site.view("job", at=there, view="backtrack")
+    assert "1 missing That branch counts on these" in shown
+    assert f"ledger backtrack job {there} --workspace {tmp_path} --redo --reason WHY" in shown
+    assert "--redo" not in site.view("job", at=0, view="backtrack")
