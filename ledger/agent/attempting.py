@@ -57,6 +57,7 @@ def work(job: Job, size: int | None) -> Flow[Result]:
             return result
         if job.config.verify is None:
             raise InvalidValue(_NEEDS_VERIFY)
+        ending.drop_forbidden(job)  # An attempt sees only what it has staged itself.
         run.take_notice()  # Each attempt starts out knowing how earlier ones went.
         turns = memory.left.turns
         job.log(RoundBegan(attempts=size if turns is None else min(size, turns)))
@@ -69,7 +70,8 @@ def work(job: Job, size: int | None) -> Flow[Result]:
         return _result(job, round, Ending.EXHAUSTED, _why_none_passed(job, round))
     if run.view.on_hold:
         return _result(job, round, Ending.BLOCKED, ON_HOLD)
-    if not run.view.in_fork:
+    # A run that began alone may have helpers of its own, whose work comes first.
+    if not run.view.in_fork and (yield from ending.deliver(run, memory)):
         yield from nested(run.commit)(before=round.ended_at)
     return _result(job, round, Ending.DONE, None)
 

@@ -62,7 +62,7 @@ def finish(job: Job, request: StepRequest, answer: str) -> Flow[StepDraft | Paus
             return refusal(f"Not finished: you had not seen step {step.number}.", "ungrounded")
     if job.run.view.effects("untold"):
         return refusal("Not finished: something has changed. Read the notice that follows.")
-    if dropped := _drop_forbidden(job):
+    if dropped := drop_forbidden(job):
         return refusal(f"Not finished: a constraint forbids {dropped}, which is now discarded.")
     if job.config.verify is None:
         if stopped := _check_against_log(job, request):
@@ -80,7 +80,7 @@ def finish(job: Job, request: StepRequest, answer: str) -> Flow[StepDraft | Paus
     return StepDraft("Finished.", trace={"ends": "done", "said": answer})
 
 
-def _drop_forbidden(job: Job) -> str:
+def drop_forbidden(job: Job) -> str:
     """Discard the staged effects that a later constraint forbids, and describe them."""
     banned, dropped = [each.forbid for each in job.memory.in_force()], []
     for effect in effects_of(job.run.view.family(), "undelivered") if banned else ():

@@ -191,6 +191,16 @@ def test_a_run_that_began_alone_goes_on_in_attempts(rig):
     assert (result.status, rig.shop.saw) == ("done", ["charge A", "charge B"])
 
 
+def test_what_it_had_staged_alone_is_sent_unless_it_is_now_forbidden(rig):
+    helpers = {"junior": Agent(ScriptedModel(call("mail", order="J"), DONE))}
+    first = [call("mail", order="X"), call("junior", task="Mail."), call("ask_human", question="?")]
+    rig.go(first, verify=is_good, helpers=helpers)
+    script = each_attempt([call("mail", order="B"), GOOD], [call("ask_human", question="?")])
+    ban = Constraint(forbid=Action(target="order:X"))
+    rig.go(*script, best_of=2, verify=is_good, helpers=helpers, answer="Go.", constraints=[ban])
+    assert rig.shop.saw == ["mail J", "mail B"]
+
+
 @pytest.mark.parametrize("to", ["start", "head"])
 def test_a_backtrack_ends_a_round_and_gives_no_budget_back(rig, to):
     script = each_attempt(*([buying(e), call("ask_human", question="?")] for e in "AB"))
