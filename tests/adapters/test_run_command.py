@@ -99,3 +99,19 @@ def test_attempts_show_their_progress_and_say_why_none_passed(tmp_path):
     (tmp_path / "ok").touch()
     assert "→ adopted" in ledger_command(*common, "--turns", 9, cwd=tmp_path)
     assert "2 alternatives of round-2" in ledger_command("log", "n", "--db", "a.db", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("shell", [(), ("--shell", "--no-sandbox")])
+def test_each_attempt_is_verified_in_its_own_copy(tmp_path, shell):
+    (site := tmp_path / "site").mkdir()
+    (site / "answer").write_text("none")
+    (site / "check.awk").write_text("{ exit $0 != 2 }")
+    (tmp_path / "rivals.py").write_text(RIVALS.replace(" not in ", " in ") if shell else RIVALS)
+    common = ("run", "Guess.", "--model", "rivals:model", "--db", "a.db", "--workspace", site)
+    common += (*shell, "--best-of", 3, "--turns", 9)
+    ledger_command(*common, "--name", "a", "--verify", "grep 4 answer", cwd=tmp_path, code=1)
+    assert (site / "answer").read_text() == "none"
+    ledger_command(*common, "--name", "b", "--verify", "awk -f check.awk answer", cwd=tmp_path)
+    assert (site / "answer").read_text() == "2"
+    ledger_command("audit", "--unresolved", "--db", "a.db", cwd=tmp_path)
+    assert "of attempt-2 (won)" in ledger_command("diff", "b", "--db", "a.db", cwd=tmp_path)
