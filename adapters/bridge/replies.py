@@ -76,7 +76,9 @@ class PlaceInReply:
             outcome = self._reply.outcomes.get(each.call_id)
             has_effect = outcome and outcome.effect and outcome.status != Status.REFUSED
             if not (has_effect or self._was_made(each)):
-                why = f"The call of {each.tool} before it was not made. See to that one first."
+                why = (
+                    f"{each.tool} before it had not been made. Once that is done, call this again."
+                )
                 return Outcome(Status.FAILED, error=why)
         return None
 

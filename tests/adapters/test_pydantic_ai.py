@@ -135,13 +135,15 @@ def test_a_history_processor_trims_and_a_backtrack_still_works(make, fake):
     assert fake.last.count("It has not been undone") == 3
 
 
-def test_a_pause_for_approval_goes_on_from_the_log(make, fake, tools, saw):
+def test_a_pause_for_approval_goes_on_from_the_log(make, fake, tools, saw, monkeypatch):
+    monkeypatch.setattr("ledger.adapters.bridge.replies.ARRIVAL_SECONDS", 0.05)
     tools = [Tool(tools[0], requires_approval=True), tools[1]]
     options = {"output_type": [str, DeferredToolRequests]}
     paused = run(make([[PAY, MAIL]], tools, **options), "Book.").output
-    assert saw == []
+    fake.commit()
+    assert saw == []  # The mail that came after the charge is for the model to ask for again.
     results = paused.build_results(approve_all=True)
-    run(make(["Booked."], tools, **options), deferred_tool_results=results)
+    run(make([MAIL, "Booked."], tools, **options), deferred_tool_results=results)
     fake.commit()
     assert saw == [5, "Booked"]
 

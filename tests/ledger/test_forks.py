@@ -57,6 +57,7 @@ def test_going_back_can_make_the_branch_stand_again(run, shop, at_a):
     report = run.backtrack(at_a, reason="A was better.", redo=True)
     assert (statuses(report.redone), report.clean) == (["applied", "staged"], True)
     assert report.notice.count("It redoes an earlier call") == 2
+    assert "no longer hold" not in report.notice
     run.commit()
     assert shop.saw[2:] == ["charge B", "uncharge B", "charge A", "mail A"]
 

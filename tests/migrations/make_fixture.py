@@ -161,6 +161,8 @@ def forks(ledger, shop):
         run.explore("only", [book])
         book(loser := run.fork("forks/loser"))
         run.drop(loser, reason="Too dear.")
+    with ledger.run("best") as run:
+        Agent(ScriptedModel(*["Done."] * 4), []).run(run, "Think.", best_of=2)
 
 
 def questions(ledger, shop):

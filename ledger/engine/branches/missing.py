@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ledger.engine.session import Session
 from ledger.log import contents as c
-from ledger.log.lifecycle import TAKEN_BACK, VOID
+from ledger.log.lifecycle import TAKEN_BACK, Status
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.store.journal import Journal
@@ -25,7 +25,7 @@ def missing(session: Session) -> list[Located]:
         subagents = (run for run in branch.children if run in replay.abandoned_children)
         for run in (each for each in subagents if each not in branch.settled_forks):
             found += _of_subagent(session.journal.relative(run))
-        redone = {each.call.redoes for each in _redos(replay)}
+        redone = redone_on_branch(replay)
         return sorted(
             (
                 each
@@ -45,10 +45,10 @@ def _of_subagent(journal: Journal) -> Iterator[Located]:
             yield from (Located(journal, replay.effects.by_id[id]) for id in replay.branch.effects)
 
 
-def _redos(replay: Replay) -> Iterator[Record]:
-    """Those on the branch. If one has been taken back in turn, it is the one that is missing."""
+def redone_on_branch(replay: Replay) -> set[str | None]:
+    """If a redo has been taken back in turn, it is the one that is missing."""
     redos = (each for each in replay.effects.redos if each.id in replay.branch.effects)
-    return (each for each in redos if each.status not in VOID or each.status in TAKEN_BACK)
+    return {each.call.redoes for each in redos if each.status != Status.FAILED}
 
 
 def _was_lost(record: Record) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ledger.engine.attempts.blocking import block_let_down
+from ledger.engine.branches.missing import redone_on_branch
 from ledger.engine.session import Session
 from ledger.log import contents as c
 from ledger.log.changes import ACTIONS, net
@@ -130,6 +131,8 @@ class _Notice:
     def _lost(self) -> list[_Found]:
         """Effects that this path made, and that a backtrack has since taken back."""
 
+        redone = redone_on_branch(self.replay)
+
         def pick(journal: Journal) -> Iterable[Record]:
             changed, on_path = journal.replay.effects.changed, self.branch.effects
             if journal is self.journal:
@@ -142,6 +145,7 @@ class _Notice:
             for each in self._gather(pick)
             if self._is_gone(each.record)
             and each.record.status in TAKEN_BACK
+            and each.record.id not in redone
             and self.branch.told_effects.get(each.record.id) != each.record.standing
         ]
 
