@@ -239,6 +239,38 @@ def test_undoing_losers_on_a_shared_target_leaves_exactly_the_winners_work(run, 
     assert (run.backtrack("start", reason="").clean, stock["tea"]) == (True, 10)
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_winners_write_that_comes_off_late_is_missing_until_it_is_redone(run, shop, is_nested):
+    move, explorer = shop.tool("move"), run.fork("outer") if is_nested else run
+    for name in ("lost", "won"):
+        with explorer.fork(f"{explorer.name}/seat/{name}") as fork:
+            fork.call(move, order(1))
+    shop.fail("unmove", UndoConflict("Not now."))
+    alternatives = dict.fromkeys(["won", "lost"], lambda fork: None)
+    assert not explorer.explore("seat", alternatives, resumable=True).report.clean
+    assert statuses(explorer.recover()) == ["undone", "undone"]
+
+    if is_nested:
+        report = run.adopt(explorer)
+    else:
+        assert statuses(run.backtrack(run.head, reason="").missing) == ["undone"]
+        report = run.backtrack(run.head, reason="", redo=True)
+    assert (statuses(report.redone), report.clean) == (["applied"], True)
+    assert shop.saw[2:] == ["unmove 1", "unmove 1", "move 1"]
+
+
+def test_what_a_fork_was_missing_its_parent_is_missing(run, shop):
+    fork = run.fork("fork")
+    fork.call("charge", order(1))
+    end = fork.append("It is booked.")
+    fork.backtrack("start", reason="")
+    fork.backtrack(end, reason="")
+    report = run.adopt(fork)
+    assert (statuses(report.missing), "no longer hold" in report.notice) == (["undone"], True)
+    assert run.backtrack(run.head, reason="", redo=True).clean
+    assert shop.saw == ["charge 1", "uncharge 1", "charge 1"]
+
+
 # Upkeep.
 
 

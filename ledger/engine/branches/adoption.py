@@ -145,9 +145,12 @@ def with_subagents(fork: Journal) -> Iterator[Journal]:
 
 
 def on_branch(members: list[Journal]) -> list[Record]:
+    """Those that a branch counts on in vain are among them, since its parent will do so too."""
+
     def of(replay: Replay) -> list[Record]:
         records = (replay.effects.by_id[id] for id in replay.branch.effects)
-        return [each for each in records if not (each.abandoned or each.status == Status.ADOPTED)]
+        own = (each for each in records if each.status != Status.ADOPTED)
+        return [each for each in own if not (each.abandoned and each.call.is_private)]
 
     return list(heapq.merge(*(of(e.replay) for e in members), key=lambda e: e.history[0].at))
 

@@ -16,6 +16,7 @@ from ledger.engine.branches.adoption import (
     with_subagents,
 )
 from ledger.engine.branches.backtrack import Abandoned, Report, Rewind, abandon_child, report_of
+from ledger.engine.branches.missing import is_displaced, missing
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.calls.redo import redo
 from ledger.engine.destinations import locate
@@ -28,6 +29,7 @@ from ledger.log.effect import Effect
 from ledger.log.index import ByTarget
 from ledger.log.lifecycle import DOUBTFUL, MAY_STAND, STANDING, UNSENT, Status
 from ledger.log.records import Record
+from ledger.log.replay import Replay
 from ledger.store.journal import Batch, Journal
 from ledger.tool.copies import PrivateCopies
 
@@ -63,29 +65,29 @@ def finish(session: Session, winner: int | None, abandoned: list[Abandoned]) -> 
     adopted = session.look(lambda replay: replay.adoption_of(winner)) if winner else c.Adopted()
     if any(session.record(id).status not in STANDING for id in adopted.effects):
         yield from deliver(session)
-    redos = session.look(lambda replay: {each.call.redoes: each for each in replay.effects.redos})
-    for id in (each for each in adopted.displaced if each not in redos):
-        if session.record(id).status == Status.UNDONE:
-            yield from redo(session, id)
+    tried = session.look(_redos)
+    for _, record in missing(session) if adopted.displaced else ():
+        is_owed = record.id in adopted.displaced and record.id not in tried
+        if is_owed and record.status == Status.UNDONE:
+            yield from redo(session, record.id)
 
-    redos = session.look(lambda replay: {each.call.redoes: each for each in replay.effects.redos})
-    redone = [redos[id] for id in adopted.displaced if id in redos]
+    redos = session.look(_redos)
     records = [session.record(id) for id in adopted.effects]
-    lost = [
-        each
-        for each in records
-        if (each.call.origin or each.id in adopted.displaced)
-        and redos.get(each.id, each).status not in STANDING
-    ]
+    lost = [e for e in records if e.is_carried and redos.get(e.id, e).status not in STANDING]
     report = report_of(session, Rewind(session.replay.head, abandoned))
     yield from alert(session)
     effects = session.journal.effect
     return replace(
         report,
         adopted=list(map(effects, records)),
-        missing=list(map(effects, lost)),
-        redone=list(map(effects, redone)),
+        missing=[*{e.id: e for e in (*report.missing, *map(effects, lost))}.values()],
+        redone=[effects(redos[id]) for id in adopted.displaced if id in redos],
     )
+
+
+def _redos(replay: Replay) -> dict[str | None, Record]:
+    """Those on the branch, by what they redo."""
+    return {e.call.redoes: e for e in replay.effects.redos if e.id in replay.branch.effects}
 
 
 def _check_open(session: Session, fork: Journal) -> None:
@@ -168,9 +170,15 @@ def _adopt(batch: Batch, adoption: Adoption, lost: list[Record]) -> list[Abandon
     adoption.copied.clear()
     adoption.copy_into(batch)
     shared = [batch.record(id) for id in adoption.moving if id not in adoption.private]
-    displaced = _over(shared, lost)
+    displaced = _over([each for each in shared if not each.unwanted], lost)
     for id in displaced:
         batch.add_to(id, c.UndoRequested(reason=_DISPLACED))
+    displaced += tuple(  # The fork's own explorations may still owe a redo.
+        id
+        for member in adoption.members
+        for id, record in member.replay.effects.by_id.items()
+        if id in adoption.moving and is_displaced(member.replay, record)
+    )
     left = list(abandon_child(batch, joined[adoption.fork.run]))
     batch.add(c.Copied(events=tuple(adoption.copied)))
     batch.add(c.Adopted(run=adoption.fork.run, effects=tuple(adoption.moving), displaced=displaced))

@@ -1,4 +1,4 @@
-"""What a branch counts on, though a backtrack took it back while the run was elsewhere."""
+"""What a branch counts on, though a backtrack or an adoption has taken it back."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -30,7 +30,7 @@ def missing(session: Session) -> list[Located]:
             (
                 each
                 for each in found
-                if _was_lost(each.record)
+                if _was_lost(each.journal.replay, each.record)
                 and each.record.id not in redone
                 and branch.told_effects.get(each.record.id) != each.record.standing
             ),
@@ -51,9 +51,18 @@ def redone_on_branch(replay: Replay) -> set[str | None]:
     return {each.call.redoes for each in redos if each.status != Status.FAILED}
 
 
-def _was_lost(record: Record) -> bool:
+def _was_lost(replay: Replay, record: Record) -> bool:
     """What someone undid or discarded on purpose is not to come back with its branch."""
+    if not (record.status in TAKEN_BACK or record.was_undone):
+        return False
     on_purpose = record.undo_requested or record.last(c.Discarded.kind)
-    return (
-        record.abandoned and not on_purpose and (record.status in TAKEN_BACK or record.was_undone)
+    return (record.abandoned and not on_purpose) or is_displaced(replay, record)
+
+
+def is_displaced(replay: Replay, record: Record) -> bool:
+    """Whether it was only an adoption that asked for its undo, to get at a loser's under it."""
+    return record.undo_requested and any(
+        record.id in replay.adoption_of(fork).displaced
+        for fork, entry in replay.branch.settled_forks.items()
+        if entry.kind == c.Adopted.kind and entry.offset > record.last(c.UndoRequested.kind)
     )
