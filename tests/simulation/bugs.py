@@ -4,18 +4,20 @@ Each replaces one function for a while. None touches the simulator, the model or
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 from unittest.mock import patch
 
 from ledger import Ledger, Status
 from ledger.engine import destinations, writer
 from ledger.engine.attempts import attempt, recovery, settle
-from ledger.engine.branches import backtrack, notices, order
-from ledger.engine.calls import guard, turns
-from ledger.log import contents, evolve, sharing, waiting
-from ledger.store import neighbours, side_file, store
+from ledger.engine.branches import adoption, backtrack, exploring, forks, missing, notices, order
+from ledger.engine.calls import guard, turns, writes
+from ledger.log import contents, evolve, replay, sharing, waiting
+from ledger.store import journal, neighbours, side_file, store
 from ledger.tools.files import nodes
 from ledger.tools.files.patch import Patch
+from tests.simulation.aftermath import WINNER
 from tests.simulation.model import UNSENT
 from tests.simulation.promises import (
     GHOST,
@@ -37,8 +39,8 @@ class Bug(NamedTuple):
     name: str
     wrong: Callable
     """Called in place of the real function, with that as its first argument."""
-    restores: bool
-    """It shows only in a schedule with restores."""
+    kind: str
+    """The kind of schedule that shows it."""
 
     def planted(self):
         real = getattr(self.owner, self.name)
@@ -48,9 +50,9 @@ class Bug(NamedTuple):
 BUGS = {}
 
 
-def bug(breaks, owner, name, *, restores=False):
+def bug(breaks, owner, name, *, kind="plain"):
     def register(wrong):
-        BUGS[wrong.__name__] = Bug(breaks, owner, name, wrong, restores)
+        BUGS[wrong.__name__] = Bug(breaks, owner, name, wrong, kind)
 
     return register
 
@@ -211,16 +213,95 @@ def share_targets_between_destinations(real, self, record, destination, family):
 # Restores.
 
 
-@bug(REPEAT, side_file.SideFile, "note", restores=True)
+@bug(REPEAT, side_file.SideFile, "note", kind="restores")
 def keep_no_side_file(real, *args, **kwargs):
     return None
 
 
-@bug(LIE, Ledger, "restored", restores=True)
+@bug(LIE, Ledger, "restored", kind="restores")
 def ignore_the_operators_word(real, *args, **kwargs):
     return []
 
 
-@bug(ORDER, evolve, "_after_nothing", restores=True)
+@bug(ORDER, evolve, "_after_nothing", kind="restores")
 def queue_whatever_a_restore_left_unsent(real, record):
     return Status.QUEUED if (status := real(record)) in UNSENT else status
+
+
+# Forks and redo.
+
+
+@bug(LEFT, writes, "new_record", kind="forks")
+def hold_nothing_in_a_fork(real, session, called):
+    return real(session, called.but(outbox=False) if called.forked_in else called)
+
+
+@bug(LEFT, forks, "abandon_child", kind="forks")
+def leave_a_losers_writes(real, batch, child):
+    with patch.object(backtrack, "_abandon", lambda batch, ids: []):
+        return list(real(batch, child))
+
+
+@bug(LEFT, forks, "_over", kind="forks")
+def leave_a_losers_write_under_the_winners(real, won, lost):
+    return ()
+
+
+@bug(WINNER, forks, "redo", kind="forks")
+def never_put_the_winners_write_back(real, session, id):
+    yield from ()
+
+
+@bug(WINNER, missing, "is_displaced", kind="forks")
+def take_a_displaced_write_for_unwanted(real, replay, record):
+    return False
+
+
+@bug(WINNER, adoption, "on_branch", kind="forks")
+def adopt_a_branch_without_what_it_is_missing(real, members):
+    return [each for each in real(members) if not each.abandoned]
+
+
+@bug(WINNER, exploring.Trial, "result", kind="forks")
+def adopt_the_worst(real, self):
+    result = real(self)
+    return replace(result, score=result.score and -result.score)
+
+
+@bug(SPARES, settle, "overtaken", kind="forks")
+def undo_a_loser_from_under_its_sibling(real, *args):
+    return None
+
+
+@bug(GHOST, journal.Batch, "add_to", kind="forks")
+def keep_an_adopted_effect_in_its_fork_too(real, self, id, content, attempt=None):
+    if not isinstance(content, contents.HandedUp):
+        return real(self, id, content, attempt)
+    return self.record(id)
+
+
+@bug(REPEAT, adoption.Adoption, "conflicts", kind="forks")
+def adopt_a_second_once_effect(real, self, batch):
+    return [each for each in real(self, batch) if "the one call" not in each]
+
+
+@bug(REPEAT, guard, "redone_already", kind="forks")
+def redo_twice(real, batch, record):
+    return None
+
+
+@bug(WINNER, backtrack, "missing", kind="forks")
+def go_back_and_miss_nothing(real, session):
+    return []
+
+
+@bug(STATE, replay.Replay, "forked_from", kind="forks")
+def let_a_fork_follow_its_parent(real, self):
+    origin = real(self)
+    return origin and (origin[0], origin[0].head)
+
+
+@bug(STATE, adoption.Adoption, "_copy_of_state", kind="forks")
+def adopt_no_values(real, self, batch, entry, **how):
+    if entry.kind != contents.ValueSet.kind:
+        real(self, batch, entry, **how)

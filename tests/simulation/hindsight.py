@@ -174,7 +174,7 @@ class Hindsight:
         if not found:
             raise NotApplied("not found")
 
-    def read_version(self):
+    def read_version(self, effect):
         self.scheduler.pause("after a prepare")
         return "what was there"
 

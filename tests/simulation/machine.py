@@ -9,6 +9,7 @@ all the places where the core is not run as it ships:
 - No lease is written, because `Settings.alive` answers for liveness.
 - A heartbeat comes only when there is a chore for it.
 - The store has a side file, though it is in memory, and a backup is SQLite's own copy of it.
+- The threads of `explore` are tasks of the scheduler (see `forking`).
 - `os.fsync` does nothing, because a simulated crash is of a process and not of the disk.
 """
 
@@ -122,6 +123,10 @@ class Machine(ExitStack):
             process.dead, process.lease_ends = True, 0
 
         return self.scheduler.spawn(main, process)
+
+    def name_of(self, run):
+        query = "SELECT name FROM ledger_runs WHERE id = ?"
+        return self.connection.execute(query, [run]).fetchone()[0]
 
     def back_up(self):
         return self.connection.serialize(), self._rows_seen

@@ -5,6 +5,7 @@ from random import Random
 from typing import NamedTuple
 
 from tests.simulation.ending import Ending
+from tests.simulation.forking import play_forks
 from tests.simulation.model import Model
 from tests.simulation.programs import Cast
 from tests.simulation.restoring import play_restores
@@ -14,7 +15,8 @@ from tests.simulation.weather import Weather
 from tests.simulation.world import World
 
 SWEEP_EVERY = 199
-RESTORE_EVERY = 5
+KINDS = ["plain", "plain", "forks", "plain", "restores"]
+"""Seeds take these in turn."""
 
 
 class Seed(NamedTuple):
@@ -28,8 +30,8 @@ class Seed(NamedTuple):
         return cls(*map(int, text.split(":", 1)))
 
     @property
-    def restores(self):
-        return self.number % RESTORE_EVERY == RESTORE_EVERY - 1
+    def kind(self):
+        return KINDS[self.number % len(KINDS)]
 
     def __str__(self):
         return ":".join(str(part) for part in self if part is not None)
@@ -55,7 +57,8 @@ class Result(NamedTuple):
 def simulate(machine, seed):
     random = Random(seed.number)
     scheduler = Scheduler(random, Weather.draw(random), seed.crash_at)
-    statuses = Counter((play_restores if seed.restores else _play)(machine, scheduler))
+    play = {"plain": _play, "forks": play_forks, "restores": play_restores}[seed.kind]
+    statuses = Counter(play(machine, scheduler))
     faults = Counter(scheduler.faults)
     return Result(
         seed, scheduler.violation, scheduler.trace, scheduler.boundaries, faults, statuses

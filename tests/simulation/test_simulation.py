@@ -35,12 +35,11 @@ VARIED_SEEDS = {0, 1, 14, 23, 38, 96, 189, 191, 293}
 LIKELY_SEEDS = {
     "trust_a_check_before_its_lag": 23,
     "drop_a_late_outcome": 31,
-    "resend_after_the_key_expires": 128,
     "forget_child_runs": 18,
     "never_finish_an_interrupted_backtrack": 91,
-    "keep_flags_from_the_model": 7,
-    "undo_without_comparing": 55,
-    "undo_in_the_wrong_order": 7,
+    "keep_flags_from_the_model": 18,
+    "undo_without_comparing": 241,
+    "undo_in_the_wrong_order": 31,
     "deliver_in_the_wrong_order": 18,
     "take_no_turns_with_other_runs": 13,
     "take_a_turn_without_looking_again": 45,
@@ -48,9 +47,20 @@ LIKELY_SEEDS = {
     "ignore_another_runs_doubt": 13,
     "undo_from_under_another_run": 18,
     "stop_an_undo_for_an_earlier_effect": 240,
-    "share_targets_between_destinations": 37,
+    "share_targets_between_destinations": 63,
     "keep_no_side_file": 219,
     "ignore_the_operators_word": 79,
+    "leave_a_losers_write_under_the_winners": 417,
+    "never_put_the_winners_write_back": 252,
+    "take_a_displaced_write_for_unwanted": 252,
+    "adopt_a_branch_without_what_it_is_missing": 472,
+    "adopt_the_worst": 32,
+    "undo_a_loser_from_under_its_sibling": 417,
+    "adopt_a_second_once_effect": 792,
+    "redo_twice": 132,
+    "go_back_and_miss_nothing": 42,
+    "let_a_fork_follow_its_parent": 337,
+    "adopt_no_values": 92,
 }
 
 
@@ -82,7 +92,7 @@ def test_every_promise_holds_under_every_fault(machine, thorough):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [1, 2, 4])
+@pytest.mark.parametrize("number", [1, 4, 10])
 def test_every_promise_holds_with_a_crash_at_each_commit_boundary(machine, number):
     results = list(sweep(machine, simulate(machine, Seed(number))))
     assert len(results) > 10
@@ -91,12 +101,22 @@ def test_every_promise_holds_with_a_crash_at_each_commit_boundary(machine, numbe
         assert result.faults["crash before a commit"] + result.faults["crash after a commit"]
 
 
+@pytest.mark.slow
+def test_forks_keep_every_promise_with_a_crash_at_a_commit_boundary(machine, thorough):
+    """Of a schedule in which a winner's write has to come off, and be put back."""
+    whole = simulate(machine, Seed(LIKELY_SEEDS["never_put_the_winners_write_back"]))
+    assert whole.boundaries > 40
+    for boundary in range(1, whole.boundaries + 1, 1 if thorough else 11):
+        result = simulate(machine, Seed(whole.seed.number, boundary))
+        assert not result.violation, result.complaint()
+
+
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(machine, name):
     bug = BUGS[name]
     with bug.planted():
         numbers = sorted(range(3000), key=lambda number: number != LIKELY_SEEDS.get(name))
-        seeds = (seed for seed in map(Seed, numbers) if seed.restores == bug.restores)
+        seeds = (seed for seed in map(Seed, numbers) if seed.kind == bug.kind)
         results = (simulate(machine, seed) for seed in seeds)
         caught = next((e for e in results if e.violation and e.violation[0] == bug.breaks), None)
     assert caught, f"No schedule found that {name} breaks {bug.breaks!r}."

@@ -91,7 +91,7 @@ def tool_for(spec, destination):
     if spec.file:
         made.prepare(lambda effect: effect.deps.prepare(effect))
     if spec.reads_first:
-        made.prepare(lambda effect: effect.deps.read_version())
+        made.prepare(lambda effect: effect.deps.read_version(effect))
     return made
 
 
@@ -233,7 +233,7 @@ class World:
     def _answer(self, landed):
         return receipt(landed) if landed.whole else PartlyApplied(receipt(landed))
 
-    def read_version(self):
+    def read_version(self, effect):
         version = len(self._landed)
         self.scheduler.pause("after a prepare")
         return version
