@@ -1,6 +1,7 @@
 """`PrivateCopies`: how a kit gives each fork its own copy of what its tools act on."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ledger.log.effect import Effect
@@ -15,6 +16,14 @@ class PrivateCopies(ABC):
     A `fork` is a key that is safe in a file's name. Where another fork's key may stand, None means
     the original. The methods may be slow, and several threads may call them at once.
     """
+
+    def reserve(  # noqa: B027
+        self, fork: str, store: str, store_file: str | None, exists: Callable[[str], bool]
+    ) -> None:
+        """Comes before `make`, and names the fork's store. Its SQLite file must not be copied.
+
+        `exists` says whether that store still has some other fork, whose copy may have been left.
+        """
 
     @abstractmethod
     def make(self, fork: str, source: str | None, since: list[Effect]) -> None:
@@ -31,6 +40,10 @@ class PrivateCopies(ABC):
     @abstractmethod
     def carries(self, effect: Effect) -> bool:
         """Whether adopting its fork repeats this effect, through its tool's `.redo` hook."""
+
+    def left_behind(self, effect: Effect) -> list[str]:
+        """What a carried effect had changed in the copy, and could not bring along."""
+        return []
 
     @abstractmethod
     def conflicts(self, fork: str, into: str | None, effects: list[Effect]) -> list[str]:

@@ -10,12 +10,19 @@ from ledger.log.effect import Effect
 from ledger.log.lifecycle import STANDING
 from ledger.log.records import Record
 from ledger.store.journal import Journal
+from ledger.store.store import Store
 from ledger.tool.copies import PrivateCopies
 
 
 def of_record(session: Session, record: Record) -> PrivateCopies | None:
     tool = session.services.tools.get(record.call.tool)
     return tool.copies if tool else None
+
+
+def is_incomplete(session: Session, record: Record) -> bool:
+    """Whether it was carried from a fork's copy, and part of it stayed there."""
+    kit = of_record(session, record) if record.is_carried else None
+    return bool(kit and kit.left_behind(session.journal.effect(record)))
 
 
 def make_copies(session: Session) -> Flow[None]:
@@ -27,7 +34,8 @@ def make_copies(session: Session) -> Flow[None]:
         # A copy that has been worked in and is now missing must not pass for a fresh one.
         on_branch = session.look(lambda now: [now.effects.by_id[e] for e in now.branch.effects])
         if not any(of_record(session, each) is copies for each in on_branch):
-            make = partial(_make, copies, profile.fork_keys, _since_fork(session, copies))
+            since = _since_fork(session, copies)
+            make = partial(_make, session.store, copies, profile.fork_keys, since)
             returned: Returned = yield Invoke(make, is_async=False)
             if isinstance(error := returned.error, OSError):
                 raise NotAllowed(
@@ -50,8 +58,12 @@ def _kits(session: Session) -> Iterable[PrivateCopies]:
     return {tool.copies: None for tool in list(session.services.tools.values()) if tool.copies}
 
 
-def _make(copies: PrivateCopies, keys: list[str], since: list[Effect]) -> None:
+def _make(store: Store, copies: PrivateCopies, keys: list[str], since: list[Effect]) -> None:
+    def exists(key: str) -> bool:
+        return store.name_run(int(key.partition("-")[0])) is not None
+
     for source, key in zip([None, *keys], keys, strict=False):
+        copies.reserve(key, store.database.name, store.database.file, exists)
         copies.make(key, source, since if key == keys[-1] else [])
 
 

@@ -61,6 +61,7 @@ def settle_forks(session: Session, winner: int | None, losers: Mapping[int, str]
 
 def finish(session: Session, winner: int | None, abandoned: list[Abandoned]) -> Flow[Report]:
     """What follows that transaction. It may be repeated, as it is after a kill."""
+    copies.remove_copies(session)  # This ends a loser's command, which the undos would wait for.
     yield from undo_unwanted(session)
     adopted = session.look(lambda replay: replay.adoption_of(winner)) if winner else c.Adopted()
     if any(session.record(id).status not in STANDING for id in adopted.effects):
@@ -73,7 +74,11 @@ def finish(session: Session, winner: int | None, abandoned: list[Abandoned]) -> 
 
     redos = session.look(_redos)
     records = [session.record(id) for id in adopted.effects]
-    lost = [e for e in records if e.is_carried and redos.get(e.id, e).status not in STANDING]
+    carried = [each for each in records if each.is_carried]
+    partial_ones = [each for each in carried if copies.is_incomplete(session, each)]
+    for each in (e for e in partial_ones if e.answer):  # Its result says what did not arrive.
+        session.write(partial(Batch.add_to, effect=each.id, content=c.Missed()))
+    lost = [e for e in carried if e in partial_ones or redos.get(e.id, e).status not in STANDING]
     report = report_of(session, Rewind(session.replay.head, abandoned))
     yield from alert(session)
     effects = session.journal.effect
