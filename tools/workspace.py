@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from ledger import InvalidTool
+from ledger import InvalidTool, Tool
+from ledger.tools.copies.forks import WorkspaceCopies
+from ledger.tools.copies.root import CopiedRoot
 from ledger.tools.files.comparing import comparing_tool
 from ledger.tools.files.moving import moving_tool
 from ledger.tools.files.reading import reading_tools
@@ -13,10 +15,15 @@ from ledger.tools.files.root import Root
 from ledger.tools.files.walk import Walker
 from ledger.tools.files.writing import writing_tools
 from ledger.tools.kit import Kit, check_positive, given_destination
+from ledger.tools.shell.baseline.baseline import Baseline
+from ledger.tools.shell.process import Launcher, why_no_sandbox
+from ledger.tools.shell.sandbox import Sandbox
 
 
 class Workspace(Kit):
     """Tools that read and change the files under `root`, with an exact undo.
+
+    In a fork, they act on a private copy of the folder.
 
     Args:
         shell: Add `shell(command)`, and tools for commands that run on. Other runs of the store
@@ -64,27 +71,38 @@ class Workspace(Kit):
         check_positive(512 * 2**20, max_saved_bytes=max_saved_bytes)
 
         self.destination = given_destination(destination) or str(self.root)
-        top = Root(self.root, self.destination)
-        walker = Walker(top)
-        tools = [
-            *reading_tools(top, walker),
-            comparing_tool(top),
-            *writing_tools(top, max_saved_bytes),
-            moving_tool(top, walker),
-        ]
-        if shell:  # Its parser takes a while to import.
+        if sandbox and (why := why_no_sandbox()):
+            raise InvalidTool(f"There can be no sandbox, since {why}.")
+        passed = [*pass_env]
+
+        def shell_tools(top: Root, walker: Walker) -> list[Tool]:
+            # Its parser takes a while to import.
+            from ledger.tools.copies.commands import CopyLauncher, CopyShell
             from ledger.tools.shell.background import background_tools
-            from ledger.tools.shell.baseline.baseline import Baseline
-            from ledger.tools.shell.process import Launcher, why_no_sandbox
-            from ledger.tools.shell.sandbox import Sandbox
             from ledger.tools.shell.tool import Shell, shell_tool
 
-            if sandbox and (why := why_no_sandbox()):
-                raise InvalidTool(f"There can be no sandbox, since {why}.")
-            baseline = Baseline(top, walker, max_saved_bytes, max_baseline_bytes)
-            launcher = Launcher(
-                self.root, env, [*pass_env], Sandbox(self.root) if sandbox else None
-            )
-            commands = Shell(top, baseline, launcher, confined, timeout, max_saved_bytes)
-            tools += [shell_tool(commands), *background_tools(commands)]
-        self.tools = [each.replace(destination=self.destination) for each in tools]
+            how = top.path, env, passed, Sandbox(self.root) if sandbox else None
+            sizes, limits = (max_saved_bytes, max_baseline_bytes), (timeout, max_saved_bytes)
+            commands: Shell
+            if isinstance(top, CopiedRoot):
+                baseline = Baseline(top, walker, *sizes, owner="fork", home=top.home / "baseline")
+                commands = CopyShell(top, baseline, CopyLauncher(*how, top), confined, *limits)
+            else:
+                baseline = Baseline(top, walker, *sizes)
+                commands = Shell(top, baseline, Launcher(*how), confined, *limits)
+            return [shell_tool(commands), *background_tools(commands)]
+
+        def tools_for(top: Root, destination: str) -> list[Tool]:
+            walker = Walker(top)
+            tools = [
+                *reading_tools(top, walker),
+                comparing_tool(top, destination),
+                *writing_tools(top, max_saved_bytes),
+                moving_tool(top, walker),
+                *(shell_tools(top, walker) if shell else ()),
+            ]
+            return [each.replace(destination=destination, copies=copies) for each in tools]
+
+        original = Root(self.root, self.destination)
+        copies = WorkspaceCopies(original, tools_for)
+        self.tools = tools_for(original, self.destination)

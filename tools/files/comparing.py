@@ -21,7 +21,7 @@ class _Then(NamedTuple):
     effect: Effect
 
 
-def comparing_tool(root: Root) -> Tool:
+def comparing_tool(root: Root, destination: str) -> Tool:
     @tool(read_only=True, target=lambda path, effect: root.target(root.locate(path, effect)))
     def diff_files(effect: Effect, since: str = "start", path: str = ".") -> str:
         """Show how the files that you have changed differ from what they were at a checkpoint."""
@@ -30,7 +30,7 @@ def comparing_tool(root: Root) -> Tool:
         except UnknownCheckpoint as error:
             raise NotApplied(str(error)) from None
         under = f"{root.locate(path, effect)}/".removeprefix("./")
-        own = [e for e in effects if e.status in NOT_UNDONE and e.destination == root.destination]
+        own = [e for e in effects if e.status in NOT_UNDONE and e.destination == destination]
         lines, room = [], MAX_CHARS
         for each in _differences(root, own, under):
             lines += each.unified()

@@ -17,12 +17,18 @@ from ledger.tools.files.root import lstat
 
 DATABASE = "it is a database that a running program has open"
 
+CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
+
 _SIDE_FILE = re.compile(r"-(wal|shm|journal)$")
 _LOG = re.compile(r"(\.log(\.\d+)?|(^|/)nohup\.out|(^|/)logs?/[^/]+\.(txt|out|err|jsonl))$")
 
 
 def is_log(name: str) -> bool:
     return bool(_LOG.search(name))
+
+
+def is_cached(name: str) -> bool:
+    return not CACHES.isdisjoint(name.split("/"))
 
 
 def logs(paths: Iterable[Path], stopped: Collection[int] = ()) -> set[Path]:

@@ -3,6 +3,7 @@
 import json
 import operator
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from ledger import Effect, NotApplied, Tool, UndoConflict, tool
 from ledger.tools.files import in_use, nodes, writing
 from ledger.tools.files.disk import Disk
 from ledger.tools.files.nodes import Node
+from ledger.tools.files.patch import folders_above
 from ledger.tools.files.root import Root, StoreFiles, failure_is_not_applied, lstat
 from ledger.tools.files.undoing import ASKED, CHANGED, Plan, attach_undo
 from ledger.tools.files.walk import Walker
@@ -77,17 +79,64 @@ class _MoveBack:
                 self.disk.pretend(folder, None)
 
 
+def _is_only_at(
+    root: Root,
+    walker: Walker,
+    here: str,
+    there: str,
+    move: _MovePlan,
+    effect: Effect,
+    disk: Disk | None = None,
+) -> bool:
+    disk = disk or Disk()
+    found = [] if disk.kind(root / there) else _fingerprints(root, walker, here, effect, disk)
+    return any(map(operator.eq, found, move.fingerprints))
+
+
+def plan_move_back(root: Root, walker: Walker, plan: Plan) -> None:
+    is_only_at = partial(_is_only_at, root, walker)
+    move, disk = _MovePlan(**root.checked(plan.effect.saved)), plan.disk
+    ends = move.source, move.destination
+    within = [each[:-1] for each in plan.kept if each.startswith(f"{move.destination}/")]
+    if within or any(map(plan.keeps, ends)):  # It is one rename, so all of it stays.
+        for name in (*ends, *within):
+            plan.say(name, "kept", ASKED)
+        return
+    with failure_is_not_applied(move.destination):
+        is_due = is_only_at(move.destination, move.source, move, plan.effect, disk)
+        is_back = plan.resumed and is_only_at(*ends, move, plan.effect, disk)
+        held = [disk.source(each) for each in disk.walk(root / move.destination)]
+    if not (is_back or (is_due and disk.reaches(root, move.source))):
+        is_taken = disk.kind(root / move.source) or not disk.reaches(root, move.source)
+        plan.obstacles[move.source if is_taken else move.destination] = CHANGED
+    elif in_use.databases([each for each in held if isinstance(each, Path)], disk.stopped):
+        plan.obstacles[move.destination] = in_use.DATABASE
+    plan.say(move.source, "recreated")
+    plan.say(move.destination, "removed")
+    plan.steps.append(_MoveBack(root, move, disk, is_needed=is_due))
+
+
+def foresee_move(root: Root, walker: Walker, plan: Plan) -> None:
+    """Pretend to make the plan's move again here, or say what would stop that."""
+    move, disk = _MovePlan(**root.checked(plan.effect.saved)), plan.disk
+    found = _fingerprints(root, walker, move.source, plan.effect, disk)
+    above = [root / each for each in folders_above(move.destination)][::-1]
+    if not any(map(operator.eq, found, move.fingerprints)):
+        plan.obstacles[move.source] = CHANGED
+    elif disk.kind(root / move.destination) or {*map(disk.kind, above)} - {"folder", None}:
+        plan.obstacles[move.destination] = CHANGED
+    else:
+        for folder in (each for each in above if not disk.kind(each)):
+            disk.pretend(folder, nodes.new_folder())
+        disk.pretend_move(root / move.source, root / move.destination)
+
+
 def moving_tool(root: Root, walker: Walker) -> Tool:
     def both_ends(source: str, destination: str, effect: Effect) -> list[str]:
         ends = (root.locate_to_change(each, effect, follow=False) for each in (source, destination))
         return [root.target(name) for name in ends]
 
-    def is_only_at(
-        here: str, there: str, move: _MovePlan, effect: Effect, disk: Disk | None = None
-    ) -> bool:
-        disk = disk or Disk()
-        found = [] if disk.kind(root / there) else _fingerprints(root, walker, here, effect, disk)
-        return any(map(operator.eq, found, move.fingerprints))
+    is_only_at = partial(_is_only_at, root, walker)
 
     def confirm(here: str, there: str, move: _MovePlan, effect: Effect) -> None:
         if not is_only_at(here, there, move, effect):
@@ -147,30 +196,9 @@ def moving_tool(root: Root, walker: Walker) -> Tool:
             raise NotApplied(f"It was interrupted before {move.source!r} was moved.")
         raise writing.cannot_tell(move.source)
 
-    def plan_move_back(plan: Plan) -> None:
-        move, disk = _MovePlan(**root.checked(plan.effect.saved)), plan.disk
-        ends = move.source, move.destination
-        within = [each[:-1] for each in plan.kept if each.startswith(f"{move.destination}/")]
-        if within or any(map(plan.keeps, ends)):  # It is one rename, so all of it stays.
-            for name in (*ends, *within):
-                plan.say(name, "kept", ASKED)
-            return
-        with failure_is_not_applied(move.destination):
-            is_due = is_only_at(move.destination, move.source, move, plan.effect, disk)
-            is_back = plan.resumed and is_only_at(*ends, move, plan.effect, disk)
-            held = [disk.source(each) for each in disk.walk(root / move.destination)]
-        if not (is_back or (is_due and disk.reaches(root, move.source))):
-            is_taken = disk.kind(root / move.source) or not disk.reaches(root, move.source)
-            plan.obstacles[move.source if is_taken else move.destination] = CHANGED
-        elif in_use.databases([each for each in held if isinstance(each, Path)], disk.stopped):
-            plan.obstacles[move.destination] = in_use.DATABASE
-        plan.say(move.source, "recreated")
-        plan.say(move.destination, "removed")
-        plan.steps.append(_MoveBack(root, move, disk, is_needed=is_due))
-
     def confirm_moved_back(effect: Effect) -> None:
         move = to_check(effect)
         confirm(move.source, move.destination, move, effect)
 
-    attach_undo(move_file, plan_move_back, confirm_moved_back)
+    attach_undo(move_file, partial(plan_move_back, root, walker), confirm_moved_back)
     return move_file

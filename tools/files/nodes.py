@@ -62,10 +62,13 @@ def digest_of(data: bytes) -> str:
 
 def open_file(path: Path) -> BinaryIO:
     """Whatever has been put in the file's place, this follows no link and waits on no pipe."""
-    found = path.lstat()
-    if (found.st_dev, found.st_ino) in _in_use(time.monotonic_ns() // _IN_USE_NS):
+    if is_open_here(path.lstat()):
         raise PermissionError(errno.EBUSY, "This process has it open, perhaps as a database")
     return open(path, "rb", opener=lambda p, how: os.open(p, how | os.O_NOFOLLOW | os.O_NONBLOCK))
+
+
+def is_open_here(found: os.stat_result) -> bool:
+    return (found.st_dev, found.st_ino) in _in_use(time.monotonic_ns() // _IN_USE_NS)
 
 
 @functools.lru_cache(maxsize=1)
@@ -196,3 +199,10 @@ def new_file_mode() -> int:
     with tempfile.TemporaryDirectory() as folder:
         (probe := Path(folder, "probe")).touch()
         return stat.S_IMODE(probe.stat().st_mode)
+
+
+def new_folder() -> Node:
+    """What `mkdir` makes."""
+    with tempfile.TemporaryDirectory() as folder:
+        (probe := Path(folder, "probe")).mkdir()
+        return Node("folder", stat.S_IMODE(probe.stat().st_mode))

@@ -34,7 +34,8 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
     def find(path: str, glob: str, effect: Effect) -> Iterator[tuple[str, os.stat_result]]:
         start = root.locate(path, effect)
         with failure_is_not_applied(path):
-            for name, found in walker.walk(StoreFiles(effect.store_file), start):
+            walk = walker.walk if (holder := root.holder(start)) is root else Walker(holder).walk
+            for name, found in walk(StoreFiles(effect.store_file), start):
                 if found and _fits(name, glob):
                     yield name, found
 
@@ -48,8 +49,9 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
         """Read a UTF-8 text file, or a range of its lines. A long one is cut, and says where."""
         if last_line is not None and last_line < line:
             raise NotApplied(f"last_line is {last_line}, which comes before line {line}.")
-        file = root / root.locate(path, effect)
+        name = root.locate(path, effect)
         with failure_is_not_applied(path):
+            file = root.holder(name) / name
             if (kind := nodes.kind_of(file.lstat())) != "file":
                 raise NotApplied(f"{path!r} is not a file: it is a {kind}. Try list_files.")
             try:
@@ -91,7 +93,7 @@ def reading_tools(root: Root, walker: Walker) -> list[Tool]:
                     yield f"[{name} was not searched: it is over {MAX_SEARCHED_BYTES >> 20} MiB.]"
                     continue
                 try:
-                    content = text.decode(nodes.read_bytes(root / name), name)
+                    content = text.decode(nodes.read_bytes(root.holder(name) / name), name)
                 except (OSError, NotApplied):  # Unreadable, or not text.
                     continue
                 lines = io.StringIO(content.removeprefix(text.BOM), newline=None)

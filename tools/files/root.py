@@ -70,6 +70,14 @@ class Root:
     def name_of(self, path: Path) -> str:
         return path.relative_to(self.path).as_posix()
 
+    def real(self, path: Path) -> Path:
+        """Where the path leads, through every link."""
+        return Path(os.path.realpath(path))
+
+    def holder(self, name: str) -> "Root":
+        """The root to read the name from. A fork's copy borrows some trees from another."""
+        return self
+
     def locate(self, given: str, effect: Effect, *, follow: bool = True) -> str:
         """The name for a model's path. Without `follow`, a link at the end stands for itself."""
         if not given or "\0" in given or len(given) > MAX_PATH_CHARS:
@@ -79,8 +87,8 @@ class Root:
             path = self.path / path.relative_to(self.destination)  # It was called before a move.
         folder, last = (path, "") if follow or path.name == ".." else (path.parent, path.name)
         with failure_is_not_applied(given):
-            real = os.path.realpath(folder)
-            if real != os.path.realpath(real) or os.path.islink(real):  # noqa: PTH114
+            real = self.real(folder)
+            if real != self.real(real) or os.path.islink(real):  # noqa: PTH114
                 raise NotApplied(f"{given!r} goes through a loop of links.")
             if not (path := Path(real, last)).is_relative_to(self.path):
                 raise NotApplied(f"{given!r} leads outside the workspace. Give a path inside it.")

@@ -1,4 +1,4 @@
-"""A private folder that lasts as long as its owner."""
+"""The user's cache folder, and private folders that last as long as their owners."""
 
 import os
 import tempfile
@@ -6,7 +6,13 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from ledger.tools.files import nodes
+
+
+def cache_folder() -> Path:
+    return user_cache_path("ghostless-ledger", appauthor=False).resolve()
 
 
 def folder_of(owner: object) -> Path:

@@ -47,6 +47,8 @@ class Plan:
         self.effect, self.key, self.scratch, self.resumed = effect, key, scratch, resumed
         self.kept = tuple(f"{name}/" for name in kept)
         self.disk: Disk = scratch.setdefault(Disk, Disk())
+        self.awaits_objects = False
+        """Git's objects are still in a fork's copy, and will be handed over before it is used."""
         self.steps: list[Step] = []
         self.obstacles: dict[str, str] = {}
         self.changes: dict[tuple[str, Action], str] = {}

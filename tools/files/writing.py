@@ -13,9 +13,9 @@ from typing import Any
 from ledger import Effect, InDoubt, NotApplied, Tool, tool
 from ledger.tools.files import in_use, nodes, text
 from ledger.tools.files.nodes import Node
-from ledger.tools.files.patch import Patch, PathChange
+from ledger.tools.files.patch import Patch, PathChange, folders_above
 from ledger.tools.files.root import Root, StoreFiles, failure_is_not_applied, lstat
-from ledger.tools.files.undoing import attach_undo
+from ledger.tools.files.undoing import CHANGED, Plan, attach_undo
 from ledger.tools.kit import failure_is_doubt, is_settled
 
 MAX_ENTRIES = 100_000
@@ -23,6 +23,9 @@ MAX_ENTRIES = 100_000
 
 def planned_name(root: Root, path: str, effect: Effect, *, follow: bool = True) -> str:
     """A call that waited for approval or its turn may find that its path leads elsewhere now."""
+    if path.startswith("/") and effect.original:  # It may spell out where a fork's copy was.
+        names = (each.removeprefix(f"{root.target()}/") for each in effect.targets)
+        path = max((each for each in names if path.endswith(f"/{each}")), key=len, default=path)
     name = root.locate_to_change(path, effect, follow=follow)
     if not root.is_target(name, effect):
         raise NotApplied(f"{path!r} leads somewhere else than when it was called. Call again.")
@@ -100,6 +103,31 @@ def writing_tools(root: Root, max_saved_bytes: int) -> list[Tool]:
     return [write_file, edit_file, delete_file]
 
 
+def foresee_write(root: Root, plan: Plan) -> None:
+    """Pretend to make the plan's write or delete again here, or say what would stop that."""
+    changes, disk = Patch.from_json(root, plan.effect.saved).changes, plan.disk
+    first, last = next(iter(changes)), next(reversed(changes))
+    if changes[last].after is None:
+        is_there = disk.reaches(root, first) and disk.kind(root / first)
+        held = map(root.name_of, disk.walk(root / first)) if is_there else [first]
+        names = [each for each in held if each == first or not in_use.is_cached(each)]
+        outcome: dict[str, Node | None] = {first: None}
+    else:
+        above = [*folders_above(last)][::-1]
+        blocked = [each for each in above if disk.kind(root / each) not in ("folder", None)]
+        plan.obstacles |= dict.fromkeys(blocked, CHANGED)
+        names = [last]
+        outcome = {each: nodes.new_folder() for each in above if not disk.kind(root / each)}
+        outcome[last] = changes[last].after
+    for name in names:
+        if name not in changes or not disk.is_at(root / name, changes[name].before):
+            plan.obstacles[name] = CHANGED
+    for path in in_use.databases(root / name for name in names):
+        plan.obstacles[root.name_of(path)] = in_use.DATABASE
+    for name, node in outcome.items():
+        disk.pretend(root / name, node)
+
+
 Compose = Callable[[bytes | None], bytes]
 """From a file's old contents, if it has any, to its new ones."""
 
@@ -133,7 +161,8 @@ class _FileWriter:
         if (original := effect.original) and original.saved:
             then = Patch.from_json(self.root, original.saved).changes
             for name, node in found.items():
-                if name not in then or then[name].before != node:
+                is_same = name in then and then[name].before == node
+                if not (is_same or (len(found) > 1 and in_use.is_cached(name))):
                     raise changed_since_undo(name)
 
     # Writing and editing. The patch holds the new folders, outermost first, and then the file.

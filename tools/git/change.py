@@ -1,6 +1,6 @@
 """What one command changed in one repository."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -58,6 +58,12 @@ class GitChange:
             n: pair for n, pair in self.refs.items() if n == "HEAD" or other.refs.get(n) != pair
         }
         return replace(self, refs=refs, stash=[], common_files={})
+
+    def without(self, labels: Container[str]) -> Self:
+        """For the labels, see `already_made`."""
+        refs = {n: pair for n, pair in self.refs.items() if self.label(n) not in labels}
+        index = {n: e for n, e in self.index.items() if self.label(f"index/{n}") not in labels}
+        return replace(self, refs=refs, index=index)
 
     def reversed(self) -> Self:
         def swap(pairs: dict[str, Pair]) -> dict[str, Pair]:

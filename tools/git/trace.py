@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,10 @@ def environment(file: str) -> dict[str, str]:
 
 
 class Trace:
-    """`hooks` has those that ran, by the top of the working tree."""
+    """`hooks` has those that ran, by the top of the working tree, as `real` spells that."""
 
-    def __init__(self, lines: Iterable[bytes]) -> None:
+    def __init__(self, lines: Iterable[bytes], real: Callable[[Path], Path] = Path) -> None:
+        self._real = cache(real)
         self.hooks: dict[Path, set[str]] = defaultdict(set)
         self._runs: dict[Path, list[GitRun]] = defaultdict(list)
         processes: dict[str, dict[str, Any]] = defaultdict(dict)
@@ -44,7 +46,7 @@ class Trace:
             case {"event": "start", "sid": str(id), "argv": list(words)}:
                 processes[id]["words"] = list(map(str, words))
             case {"event": "def_repo", "sid": str(id), "worktree": str(top)}:
-                processes[id].setdefault("top", Path(top))
+                processes[id].setdefault("top", self._real(Path(top)))
             case {"event": "cmd_name", "sid": str(id), "name": str(verb)}:
                 processes[id]["verb"] = verb
             case {"event": "exit", "sid": str(id), "code": int(code)}:

@@ -51,6 +51,19 @@ def plan_git(root: Path, change: GitChange, plan: Plan) -> None:
         patch.plan(plan)
 
 
+def already_made(root: Path, change: GitChange) -> list[str]:
+    """The refs and the index's entries that are now as the change would leave them."""
+    try:
+        repository = Repository.at(top_of(root, change.dot_git))
+        refs = read_refs(repository).values if change.refs else {}
+        index = read_index(repository) if change.index else {}
+    except GitError:  # The plan will say so.
+        return []
+    parts = [name for name, (_, new) in change.refs.items() if refs.get(name) == new]
+    parts += [f"index/{name}" for name, (_, new) in change.index.items() if index.get(name) == new]
+    return list(map(change.label, parts))
+
+
 class _Pretended:
     """What a preview's earlier undos would have done. Worktrees share most refs, and the stash."""
 
@@ -79,7 +92,8 @@ class _Undo:
         self.refs, self.index = dict(self._compare_refs()), dict(self._compare_index())
         self.stash = self._compare_stash()
         self._check_head()
-        self._check_objects()
+        if not plan.awaits_objects:
+            self._check_objects()
         self._check_locks()
 
     def _stop(self, part: str, why: str = CHANGED) -> None:

@@ -1,12 +1,9 @@
 """Commands that run on, such as a development server. They end with this process at the latest."""
 
 import os
-import signal
 import socket
 import subprocess
 import threading
-import time
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -15,20 +12,18 @@ from pydantic import Field
 from ledger import Effect, NotApplied, PartlyApplied, Tool, UndoChange, UndoConflict, tool
 from ledger.tools.files.root import StoreFiles
 from ledger.tools.files.undoing import Plan, attach_undo
+from ledger.tools.shell.group import GRACE_SECONDS, Group
 from ledger.tools.shell.process import Output
-from ledger.tools.shell.reach.script import reach_of
 from ledger.tools.shell.tool import SANDBOXED, Command, Shell, notes_on
 
 MAX_RUNNING = 16
-GRACE_SECONDS = 2
-"""A process that is asked to end has this long before it is killed."""
 
 
 class _Process:
     """A thread reads its output as it comes, so that it never waits on a full pipe."""
 
     def __init__(self, started: subprocess.Popen[bytes], run: str) -> None:
-        self.run, self.group = run, _Group.of(started.pid)
+        self.run, self.group = run, Group.of(started.pid)
         self._started, self._output, self._news = started, Output(), threading.Condition()
         self.exit_code: int | None = None
         threading.Thread(target=self._follow, daemon=True).start()
@@ -56,47 +51,9 @@ class _Process:
         return f"{text}\n[{state}]".removeprefix("\n")
 
 
-@dataclass(frozen=True)
-class _Group:
-    """Enough for any process of this machine to find it, and never another with its number."""
-
-    host: str
-    id: int
-    began: float
-
-    @classmethod
-    def of(cls, id: int) -> "_Group":
-        return cls(socket.gethostname(), id, _began(id) or 0)
-
-    @property
-    def is_running(self) -> bool:
-        """If its leader has gone, the watcher that began with it shows it."""
-        import psutil
-
-        if (began := _began(self.id)) is not None and abs(began - self.began) > 0.005:
-            return False
-        for each in psutil.process_iter():
-            with suppress(OSError, psutil.Error):
-                is_member = os.getpgid(each.pid) == self.id
-                if is_member and each.status() != psutil.STATUS_ZOMBIE:
-                    lateness = (_began(each.pid) or 0) - self.began
-                    if began is not None or -0.005 < lateness < 1:
-                        return True
-        return False
-
-    def stop(self) -> None:
-        for how in (signal.SIGTERM, signal.SIGKILL):
-            deadline = time.monotonic() + GRACE_SECONDS
-            if self.is_running:
-                with suppress(ProcessLookupError):
-                    os.killpg(self.id, how)
-            while self.is_running and time.monotonic() < deadline:
-                time.sleep(0.02)
-
-
 @dataclass
 class _Stop:
-    group: _Group
+    group: Group
     is_needed = True
 
     def carry_out(self) -> None:
@@ -106,15 +63,6 @@ class _Stop:
         pass
 
 
-def _began(pid: int) -> float | None:
-    """Counted from the machine's start, so that setting the clock does not change it."""
-    import psutil
-
-    with suppress(psutil.Error):
-        return psutil.Process(pid).create_time() - psutil.boot_time()
-    return None
-
-
 def background_tools(shell: Shell) -> list[Tool]:
     processes: dict[str, _Process] = {}
     root, launcher = shell.root, shell.launcher
@@ -122,7 +70,7 @@ def background_tools(shell: Shell) -> list[Tool]:
     def start(command: str, effect: Effect, *, outside: bool) -> dict[str, Any]:
         if sum(each.exit_code is None for each in list(processes.values())) >= MAX_RUNNING:
             raise NotApplied(f"{MAX_RUNNING} processes are running already. Stop one first.")
-        reach = reach_of(command, root.path, launcher.environment())
+        reach = shell.reach_of(command)
         try:
             protected = StoreFiles(effect.store_file).paths_within(root.path)
             started = launcher.start(command, outside=outside, protected=protected)
@@ -161,7 +109,7 @@ def background_tools(shell: Shell) -> list[Tool]:
     def plan_stop(plan: Plan) -> None:
         if not (isinstance(result := plan.effect.result, dict) and "group" in result):
             raise UndoConflict("Which process it started was never logged. Stop it by hand.")
-        group = _Group(**result["group"])
+        group = Group(**result["group"])
         if group.host != socket.gethostname() and result["process"] not in processes:
             raise UndoConflict(f"It was started on {group.host}. Undo it there.")
         if group.is_running:

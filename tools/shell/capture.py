@@ -1,7 +1,7 @@
 """What a command changed, as the log keeps it, and the plan that takes it back."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -93,14 +93,27 @@ class Capture:
     def as_far_as_undone(self, effect: Effect) -> Self:
         """The part that the effect's undo took back, without caches, pipes and sockets."""
         taken = {each.name for each in effect.undo_changes if each.action in _TAKEN_BACK}
+        git = [each for each in self.git if not taken.isdisjoint(each.labels())]
+        return self._part(taken if effect.undo_changes else self.patch.changes, git)
+
+    def as_carried(self) -> Self:
+        """The part that adopting a fork brings along. What it did elsewhere must still be said."""
+        notes = [each for each in self.notes if each.action in ("outside", "unknown")]
+        return replace(self._part(self.patch.changes, self.git), notes=notes)
+
+    def without(self, names: Container[str]) -> Self:
+        changes = {name: each for name, each in self.patch.changes.items() if name not in names}
+        git = [each.without(names) for each in self.git]
+        return replace(self, patch=replace(self.patch, changes=changes), git=git)
+
+    def _part(self, names: Container[str], git: list[GitChange]) -> Self:
         wanted = set(self.changed())
         changes = {
             name: PathChange(before, None if after and after.kind == "special" else after)
             for name, (before, after) in self.patch.changes.items()
-            if (name in wanted or is_log(name)) and (name in taken or not effect.undo_changes)
+            if (name in wanted or is_log(name)) and name in names
         }
         logs: dict[str, Action] = dict.fromkeys(changes.keys() - wanted, "kept")
-        git = [each for each in self.git if not taken.isdisjoint(each.labels())]
         return type(self)(replace(self.patch, changes=changes, minor=logs), git)
 
     def reversed(self) -> Self:

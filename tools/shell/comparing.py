@@ -17,12 +17,14 @@ from ledger.tools.git.change import GitChange
 from ledger.tools.git.state import State, names_of
 from ledger.tools.git.verbs import GitRun
 from ledger.tools.shell.baseline.baseline import Baseline, Comparison, Difference
+from ledger.tools.shell.baseline.sorting import TOOL_CACHES
 from ledger.tools.shell.capture import NOT_CAPTURED, Capture
 from ledger.tools.shell.reach.findings import Reach
 
 NOT_ITS_OWN = "someone else changed it while the command ran"
 NOT_SURELY_ITS_OWN = "the command's text does not show that the change was its own"
 BIG_TREE = "it is a big ignored tree, of which no copy is kept"
+NEW_REPOSITORY = "it is a new repository"
 ONLY_COPY = "it may be the only copy of something"
 
 
@@ -117,7 +119,7 @@ def _add_outline(draft: _Draft, seen: Comparison) -> None:
     # Taking its files from a new repository would leave half of one.
     new = [e for e in after.repositories.keys() - before.repositories.keys() if e[:3] != "../"]
     for name in new:
-        draft.leave(name, "it is a new repository")
+        draft.leave(name, NEW_REPOSITORY)
     whole = (*before.unreadable, *(each.removesuffix(".git") for each in new if each != ".git"))
     draft.paths = {name: e for name, e in draft.paths.items() if not f"{name}/".startswith(whole)}
 
@@ -126,12 +128,14 @@ def _add_path(draft: _Draft, name: str, difference: Difference) -> None:
     old, new, node, sort, has_only_grown = difference
     had_no_copy = old is not None and node is None
     is_in_a_big_tree = not sort.is_copied and sort.kind == "ignored"
+    within = name.removeprefix(sort.top or name).split("/")
+    is_cached = sort.kind == "cache" or (is_in_a_big_tree and not TOOL_CACHES.isdisjoint(within))
     if not (had_no_copy or (old is None and is_in_a_big_tree)):
         is_worth_reading = node is not None or sort.is_copied or sort.kind != "cache"
         now = _read(draft.root / name, draft.room * is_worth_reading) if new else None
         if now != node:
             draft.changes[name] = PathChange(node, now)
-    elif sort.kind == "cache" or (old and new and not _differs(old, new)):
+    elif is_cached or (old and new and not _differs(old, new)):
         pass
     elif has_only_grown:
         draft.leave(name, "it is a log that has only grown", "kept")

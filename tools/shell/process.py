@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ledger.tools.git import trace as git_trace
 from ledger.tools.shell.environment import without_secrets
-from ledger.tools.shell.sandbox import TRACE_FILE, Sandbox, why_unavailable
+from ledger.tools.shell.sandbox import TRACE_FILE, Sandbox, View, why_unavailable
 
 GRACE_SECONDS = 0.5
 KEPT_BYTES = 15_000
@@ -71,6 +71,9 @@ class Launcher:
     def environment(self) -> dict[str, str]:
         return without_secrets(self.pass_env) if self.env is None else dict(self.env)
 
+    def view(self) -> View | None:
+        return None
+
     def start(
         self,
         command: str,
@@ -81,11 +84,16 @@ class Launcher:
     ) -> subprocess.Popen[bytes]:
         """Git lists its doings in the file `trace`. A sandbox lets nothing `protected` change."""
         env, words, inherited = self.environment(), [*self.shell, "-c", command], []
+        view = self.view()
         with ExitStack() as stack:
             if self.sandbox and not outside:
-                prefix, descriptor = stack.enter_context(self.sandbox.prefix(env, protected, trace))
+                prefix, descriptor = stack.enter_context(
+                    self.sandbox.prefix(env, protected, trace, view)
+                )
                 env, trace = self.sandbox.environment(env), trace and TRACE_FILE
                 words, inherited = prefix + words, [descriptor]
+            elif view:
+                words = [*unconfined(view), *words]
             return subprocess.Popen(
                 ["/bin/sh", "-c", _WATCHED, "sh", *words],
                 cwd=self.root,
@@ -96,6 +104,12 @@ class Launcher:
                 start_new_session=True,
                 pass_fds=inherited,
             )
+
+
+def unconfined(view: View) -> list[str]:
+    """The words that go before a command which is to see the view, and may do all else."""
+    program = shutil.which("bwrap") or "bwrap"
+    return [program, "--dev-bind", "/", "/", *view.mounts, "--chdir", str(view.cwd), "--"]
 
 
 def why_no_sandbox() -> str | None:

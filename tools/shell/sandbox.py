@@ -41,6 +41,14 @@ def why_unavailable() -> str | None:
     return None
 
 
+class View(NamedTuple):
+    """Bubblewrap's `mounts` that show a command a fork's copy, and the `places` that they use."""
+
+    mounts: list[str]
+    places: list[Path]
+    cwd: Path
+
+
 class Sandbox:
     def __init__(self, root: Path) -> None:
         self._root, self._program = root, shutil.which("bwrap") or "bwrap"
@@ -52,7 +60,11 @@ class Sandbox:
 
     @contextmanager
     def prefix(
-        self, env: Mapping[str, str], protected: Iterable[Path], trace: str | None
+        self,
+        env: Mapping[str, str],
+        protected: Iterable[Path],
+        trace: str | None,
+        view: View | None,
     ) -> Iterator[tuple[list[str], int]]:
         """The words that go before a command, and a descriptor that it must inherit."""
         import fcntl
@@ -66,21 +78,20 @@ class Sandbox:
             env.get("HOME", ""),
             *env.get("PATH", "").split(":"),
         ]
-        needed = [*writable, *map(Path, programs)]
+        needed = [*writable, *map(Path, programs), *(view.places if view else ())]
         binds = [("--ro-bind-try", each) for each in _hidden_tops(needed)]
-        binds += [("--bind", each) for each in writable]
+        binds += [("--bind", each) for each in writable if not view]
         binds += [("--ro-bind-try", each) for each in protected]
         words += [word for how, path in binds for word in (how, str(path), str(path))]
+        words += view.mounts if view else []
+        words += ["--chdir", str(view.cwd if view else self._root)]
         words += ["--bind", trace, TRACE_FILE] if trace else []
         with tempfile.TemporaryFile(buffering=0) as file:
             file.write(_socket_filter(_MACHINES[platform.machine()]))
             file.seek(0)
             descriptor = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 10)  # A shell uses those below.
         try:
-            yield (
-                [*words, "--seccomp", str(descriptor), "--chdir", str(self._root), "--"],
-                descriptor,
-            )
+            yield [*words, "--seccomp", str(descriptor), "--"], descriptor
         finally:
             os.close(descriptor)
 

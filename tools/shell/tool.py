@@ -8,24 +8,27 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Any
+from typing import IO, Annotated, Any, NoReturn
 
 from pydantic import Field
 
 from ledger import Effect, InDoubt, NotApplied, PartlyApplied, Tool, UndoChange, quote, tool
+from ledger.log.lifecycle import WRITTEN_OFF
 from ledger.tools.files.root import Root, StoreFiles
 from ledger.tools.git.trace import Trace
+from ledger.tools.kit import failure_is_doubt, is_settled
 from ledger.tools.shell import process
 from ledger.tools.shell.baseline.baseline import Baseline, Outline
+from ledger.tools.shell.capture import Capture
 from ledger.tools.shell.comparing import Ran, capture
 from ledger.tools.shell.process import Launcher
 from ledger.tools.shell.reach.findings import Reach
 from ledger.tools.shell.reach.git import PUSHED
 from ledger.tools.shell.reach.script import reach_of
-from ledger.tools.shell.undoing import undo_from_capture
+from ledger.tools.shell.undoing import already_there, is_redo, redo, undo_from_capture
 
 logger = logging.getLogger("ledger")
 
@@ -60,6 +63,9 @@ class Shell:
     def vouch(self, effect: Effect) -> dict[str, bool]:
         return {"confined": bool(self.confined and self.confined(effect.args["command"]))}
 
+    def reach_of(self, command: str) -> Reach:
+        return reach_of(command, self.root.path, self.launcher.environment(), real=self.root.real)
+
     def warm_up(self, effect: Effect) -> None:
         """The first scan is slow, and a crash before the attempt is logged leaves no doubt."""
         with self._turn:
@@ -74,16 +80,14 @@ class Shell:
                     )
 
     def run(self, command: str, effect: Effect, *, outside: bool) -> dict[str, Any]:
-        store, is_sandboxed = (
-            StoreFiles(effect.store_file),
-            bool(self.launcher.sandbox) and not outside,
-        )
+        store = StoreFiles(effect.store_file)
         with self._turn, ExitStack() as stack:
             try:
-                trace = stack.enter_context(tempfile.NamedTemporaryFile(prefix="ledger-git-"))
-                reach = reach_of(command, self.root.path, self.launcher.environment())
+                reach = self.reach_of(command)
+                trace = stack.enter_context(self.open_trace())
                 stack.enter_context(self.baseline.taken(store))
                 protected, started = store.paths_within(self.root.path), time.time_ns()
+                self.before_start(effect, started)
                 running = self.launcher.start(
                     command, outside=outside, protected=protected, trace=trace.name
                 )
@@ -93,17 +97,49 @@ class Shell:
             if not store.is_intact():
                 logger.error(_STORE_LOST, effect.store_file)
                 raise InDoubt(_STORE_LOST % effect.store_file)
-            seen, traced = self.baseline.compare(), Trace(trace)
-            _add_what_git_did(reach, traced, seen.before)
-            ran = Ran(started, reach, traced.runs_in, is_sandboxed)
-            captured = capture(self.root, self.baseline, seen, ran, self.max_saved_bytes)
+            captured = self.capture(effect, reach, trace, started)
 
-        is_vouched = is_sandboxed or effect.saved["confined"]
-        captured.notes += notes_on(reach, is_vouched=is_vouched, left_sandbox=outside)
         result = {"exit_code": ended.exit_code, "output": ended.output, **captured.log(effect)}
         if ended.interruption:
             raise ended.interruption from PartlyApplied(result, "It was interrupted.")
         return result | ({"timed_out": True} if ended.exit_code is None else {})
+
+    def open_trace(self) -> AbstractContextManager[IO[bytes]]:
+        """An empty file, in which Git is to list what the command has it do."""
+        return tempfile.NamedTemporaryFile(prefix="ledger-git-")
+
+    def before_start(self, effect: Effect, now_ns: int) -> None:
+        """The baseline has been taken."""
+
+    def capture(self, effect: Effect, reach: Reach, trace: IO[bytes], started_ns: int) -> Capture:
+        seen, traced = self.baseline.compare(), Trace(trace, self.root.real)
+        _add_what_git_did(reach, traced, seen.before)
+        ran = Ran(started_ns, reach, traced.runs_in, self._is_sandboxed(effect))
+        captured = capture(self.root, self.baseline, seen, ran, self.max_saved_bytes)
+        captured.notes += self.notes_on(effect, reach)
+        return captured
+
+    def notes_on(self, effect: Effect, reach: Reach) -> list[UndoChange]:
+        is_vouched = self._is_sandboxed(effect) or effect.saved["confined"]
+        return notes_on(reach, is_vouched=is_vouched, left_sandbox=bool(effect.args.get("outside")))
+
+    def _is_sandboxed(self, effect: Effect) -> bool:
+        return bool(self.launcher.sandbox) and not effect.args.get("outside")
+
+    def check(self, effect: Effect) -> Any:
+        if effect.status in WRITTEN_OFF:
+            raise NotApplied("Nothing shows that the command ran.")
+        if is_settled(effect):
+            with failure_is_doubt():
+                captured = Capture.of(effect, self.root)
+            captured.patch.confirm("after")
+            return effect.result
+        if not is_redo(effect):
+            self.find_interrupted(effect)
+        return redo(effect, self.root, resumed=True)
+
+    def find_interrupted(self, effect: Effect) -> NoReturn:
+        raise InDoubt("Nothing shows how far the command got.")
 
 
 def shell_tool(shell: Shell) -> Tool:
@@ -129,10 +165,13 @@ def shell_tool(shell: Shell) -> Tool:
     )
 
     @made.prepare
-    def prepare(effect: Effect) -> dict[str, bool]:
+    def prepare(effect: Effect) -> dict[str, Any]:
+        if is_redo(effect):
+            return {**shell.vouch(effect), "already": already_there(effect, shell.root)}
         shell.warm_up(effect)
         return shell.vouch(effect)
 
+    made.check(shell.check)
     undo_from_capture(made, shell.root)
     return made
 

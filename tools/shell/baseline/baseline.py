@@ -5,6 +5,7 @@ import sqlite3
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from ledger.tools.files import attributes, nodes
@@ -57,11 +58,17 @@ class Baseline:
     """
 
     def __init__(
-        self, root: Root, walker: Walker, max_file_bytes: int, max_bytes: int, owner: str = ""
+        self,
+        root: Root,
+        walker: Walker,
+        max_file_bytes: int,
+        max_bytes: int,
+        owner: str = "",
+        home: Path | None = None,
     ) -> None:
         self._root, self._walker, self._owner = root, walker, owner
         self._max_file_bytes, self._max_bytes = max_file_bytes, max_bytes
-        self._copies = Copies(root.path, max_file_bytes, max_bytes, owner)
+        self._copies = Copies(root.path, max_file_bytes, max_bytes, owner, home=home)
         self._forget()
 
     def _forget(self) -> None:

@@ -13,8 +13,6 @@ from pathlib import Path
 from secrets import randbelow
 from typing import Any, NamedTuple
 
-from platformdirs import user_cache_path
-
 from ledger.tools.files import temporary
 from ledger.tools.files.nodes import Node
 from ledger.tools.files.stamps import Stamp
@@ -67,10 +65,10 @@ class Copies:
         edition: Changes if the cache was removed or damaged, and has been made anew.
     """
 
-    def __init__(self, root: Path, *settings: object) -> None:
+    def __init__(self, root: Path, *settings: object, home: Path | None = None) -> None:
         self._root, self.edition = root, 0
         self._name = sha256(ascii((2, str(root), settings)).encode()).hexdigest()[:24]
-        self.home = user_cache_path("ghostless-ledger", appauthor=False).resolve() / "baselines"
+        self.home = home or temporary.cache_folder() / "baselines"
 
     @contextmanager
     def opened(self) -> Iterator[None]:

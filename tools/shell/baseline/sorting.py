@@ -5,7 +5,7 @@ from functools import cache
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from ledger.tools.files.in_use import is_log
+from ledger.tools.files.in_use import CACHES, is_log
 from ledger.tools.files.stamps import Stamp
 from ledger.tools.files.walk import Walker
 from ledger.tools.shell.baseline.tree import Tree
@@ -14,8 +14,8 @@ MAX_IGNORED_FILES = 1000
 MAX_IGNORED_BYTES = 64 * 2**20
 """An ignored tree with more than either is big, and is not copied."""
 MAX_BY_PRODUCT_BYTES = 2**20
-
-_CACHES = {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+TOOL_CACHES = {".cache", ".tmp", ".vite", ".vite-temp", ".vitest", *CACHES}
+"""What test runners write among installed packages."""
 
 
 class Sort(NamedTuple):
@@ -65,7 +65,7 @@ class Sorter:
             return outer
         if last == "node_modules" or self._tree.get(f"{folder}/pyvenv.cfg"):
             return Sort("ignored", self._ignored_top(folder, True) or folder)
-        if last in _CACHES or self._tree.get(f"{folder}/CACHEDIR.TAG"):
+        if last in CACHES or self._tree.get(f"{folder}/CACHEDIR.TAG"):
             top = self._ignored_top(folder, True)
             return Sort("cache", top if top and self._is_big(top) else folder)
         return None

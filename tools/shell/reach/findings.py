@@ -1,6 +1,5 @@
 """What has been found out about a command, and where the paths that it names lead."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -65,6 +64,7 @@ class Call:
     env: Mapping[str, str]
     reach: Reach
     judge: Callable[["Call"], object]
+    real: Callable[[Path], str | Path]
 
     @property
     def name(self) -> str:
@@ -117,8 +117,8 @@ class Call:
                 return None
             whole = (folder or Path("/")) / path
             if follow or path.endswith(("/", "/.")) or whole.name == "..":
-                return Path(os.path.realpath(whole))
-            return Path(os.path.realpath(whole.parent), whole.name)
+                return Path(self.real(whole))
+            return Path(self.real(whole.parent), whole.name)
 
         return frozenset(map(place, self.folders))
 

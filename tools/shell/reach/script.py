@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -43,8 +43,14 @@ class _TooLong(Exception):
     pass
 
 
-def reach_of(command: str, root: Path, env: Mapping[str, str], cwd: Path | None = None) -> Reach:
-    script = _Script(root, env)
+def reach_of(
+    command: str,
+    root: Path,
+    env: Mapping[str, str],
+    cwd: Path | None = None,
+    real: Callable[[Path], str | Path] = os.path.realpath,
+) -> Reach:
+    script = _Script(root, env, real)
     try:
         script.run(command, frozenset({cwd or root}))
     except (_TooLong, RecursionError, OSError, ValueError):
@@ -62,8 +68,10 @@ def _text(node: Node) -> str:
 
 
 class _Script:
-    def __init__(self, root: Path, env: Mapping[str, str]) -> None:
-        self.root, self.env, self.reach = root, env, Reach()
+    def __init__(
+        self, root: Path, env: Mapping[str, str], real: Callable[[Path], str | Path]
+    ) -> None:
+        self.root, self.env, self.reach, self._real = root, env, Reach(), real
         self._variables = {name: env[name] for name in ("HOME", "TMPDIR") if name in env}
         self._made: set[Path | None] = set()
         self._steps = self._uncertain = 0
@@ -236,7 +244,7 @@ class _Script:
         return _End(folders, folders)
 
     def _call(self, words: list[str], folders: Folders) -> Call:
-        return Call(words, folders, self.root, self.env, self.reach, self._judge)
+        return Call(words, folders, self.root, self.env, self.reach, self._judge, self._real)
 
     def _judge(self, call: Call) -> None:
         if (inner := programs.script_given_to(call)) is not None:
