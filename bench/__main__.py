@@ -19,6 +19,7 @@ SECTIONS = [
     "scale",
     "faults",
     "shell",
+    "forks",
     "hooks",
     "agent",
     "langgraph",
