@@ -23,10 +23,10 @@ from ledger.engine.calls.call import make_call
 from ledger.engine.calls.redo import redo, redo_missing
 from ledger.engine.calls.validate import validate
 from ledger.engine.calls.writes import new_record
-from ledger.engine.session import Services, Session
+from ledger.engine.session import Services, Session, check_not_abandoned
 from ledger.engine.transaction import MISUSED, Sources, Transaction, check_sources, transact
 from ledger.engine.view import RunView
-from ledger.engine.writer import Forking, Operator, Writer, check_not_abandoned, start_child
+from ledger.engine.writer import Forking, Operator, Writer, start_child
 from ledger.errors import InvalidValue, NotAllowed, RunClosed, UnknownEffect
 from ledger.flow import (
     Flow,

@@ -158,6 +158,13 @@ def _diagnose(effect: Effect, *, on_hold: bool) -> tuple[Kind, str, tuple[Action
             return kind, "It was not sent, and can no longer be.", ("discard",)
         return kind, "It was not sent.", ("retry", "discard")
 
+    if status == Status.UNDONE and not effect.flagged:
+        return (
+            kind,
+            "It belongs to a fork that won, and has yet to be redone.",
+            ("recover", "acknowledge"),
+        )
+
     is_undo_due = effect.undoable and (effect.abandoned or _undo_was_asked_for(effect))
     is_undo_due &= status in NOT_UNDONE
     if on_hold and (status == Status.QUEUED or is_undo_due):

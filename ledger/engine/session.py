@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from ledger.backoff import pause_after
 from ledger.engine.attempts.failures import Failures
 from ledger.engine.telemetry import Attributes, in_span
-from ledger.errors import InvalidValue, NotAllowed, RunClosed
+from ledger.errors import InvalidValue, NotAllowed, RunAbandoned, RunClosed
 from ledger.flow import ENCLOSING, Flow, Invoke, Returned, Sleep, is_async
 from ledger.log import contents as c
 from ledger.log.effect import Effect, EffectResources, snapshot
@@ -252,6 +252,14 @@ class Session:
             return [each.effect for each in path if each.effect]
 
         return [self.effect(id) for id in dict.fromkeys(self.look(find))]
+
+
+def check_not_abandoned(replay: Replay) -> None:
+    if replay.profile.abandoned:
+        raise RunAbandoned(
+            f"Run {replay.name!r} can no longer act: its parent backtracked past its start. "
+            "The parent can start it afresh with run.child()."
+        )
 
 
 def _with_abandoned(journal: Journal) -> Iterator[Journal]:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ledger.engine.attempts.recovery import recover
 from ledger.engine.branches.backtrack import Route, rewind
 from ledger.engine.branches.copies import make_copies
-from ledger.engine.session import Services, Session
-from ledger.errors import Fenced, NotAllowed, RunAbandoned, RunBusy, RunClosed, StoreError
+from ledger.engine.session import Services, Session, check_not_abandoned
+from ledger.errors import Fenced, NotAllowed, RunBusy, RunClosed, StoreError
 from ledger.flow import Flow, HandOver, Sleep, store_threads
 from ledger.log import contents as c
 from ledger.log.replay import Replay
@@ -18,14 +18,6 @@ from ledger.store import audit, forks
 from ledger.store.journal import Batch, Journal
 
 ACTOR = "agent"
-
-
-def check_not_abandoned(replay: Replay) -> None:
-    if replay.profile.abandoned:
-        raise RunAbandoned(
-            f"Run {replay.name!r} can no longer act: its parent backtracked past its start. "
-            "The parent can start it afresh with run.child()."
-        )
 
 
 class _NameTaken(Exception):

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from ledger import InvalidValue, Ledger
+from ledger import InvalidValue, Ledger, StoreError
 from tests.support.shop import order
 
 
@@ -126,6 +126,15 @@ def test_after_an_interruption_what_had_finished_is_not_repeated(ledger, shop):
         result = run.explore("hotel", {"A": pytest.fail, "B": booking("B", 7)}, score=cheapest)
     assert (result.winner.name, result.alternatives[0].value) == ("B", {"price": 9})
     assert shop.saw[2:] == ["uncharge B", "charge B", "uncharge A"]
+
+
+def test_an_outage_of_the_store_rules_nothing_out(run):
+    def unlucky(fork):
+        raise StoreError("The database is down.")
+
+    with pytest.raises(StoreError):
+        run.explore("hotel", {"A": unlucky})
+    assert run.explore("hotel", {"A": booking("A", 1)}).winner.name == "A"
 
 
 def test_a_conflict_keeps_every_fork_for_another_try(run, shop):

@@ -1,5 +1,6 @@
 """Going back to a branch, and forks: their state, their writes, and how they end."""
 
+import threading
 from datetime import UTC, datetime
 
 import pytest
@@ -269,6 +270,30 @@ def test_what_a_fork_was_missing_its_parent_is_missing(run, shop):
     assert (statuses(report.missing), "no longer hold" in report.notice) == (["undone"], True)
     assert run.backtrack(run.head, reason="", redo=True).clean
     assert shop.saw == ["charge 1", "uncharge 1", "charge 1"]
+
+
+def test_a_winners_write_that_comes_off_late_is_listed_until_it_is_redone(ledger, shop):
+    ledger.register(shop.tool("move"))
+    has_moved = threading.Event()
+
+    def loser(fork):
+        fork.call("move", order(1))
+        has_moved.set()
+
+    def winner(fork):
+        return has_moved.wait(20) and fork.call("move", order(1)).unwrap()
+
+    shop.fail("unmove", UndoConflict("It is locked."))
+    with ledger.run("trip") as run:
+        report = run.explore("move", [loser, winner], score=lambda fork, value: value and 1).report
+    ledger.retry(ledger.effect(report.adopted[0].id))
+    ledger.work(once=True)
+    assert [each.id for each in ledger.effects(unresolved=True)] == [report.adopted[0].id]
+    ledger.run("trip").close()
+    assert (shop.saw[2:], ledger.effects(unresolved=True)) == (
+        ["unmove 1", "unmove 1", "move 1"],
+        [],
+    )
 
 
 # Upkeep.

@@ -206,7 +206,7 @@ class Worker:
                 raise _Leaving("The worker has left this run.")
 
         session = replace(self._services.session(top, ACTOR), patience=0, authorise=authorise)
-        return (yield from recover(session, insist=False))
+        return (yield from recover(session, insist=False, is_writer=False))
 
 
 def _size_of(journal: Journal) -> int:

@@ -13,7 +13,7 @@ from ledger.engine.attempts.verdicts import describe, store_result
 from ledger.engine.branches import forks
 from ledger.engine.branches.backtrack import Report, Route, backtrack
 from ledger.engine.session import Session
-from ledger.errors import InvalidValue
+from ledger.errors import InvalidValue, StoreError
 from ledger.flow import Flow, Invoke, Returned, Together, is_async
 from ledger.log import codec
 from ledger.log import contents as c
@@ -152,6 +152,8 @@ class Trial:
         return resources
 
     def _describe(self, what: str, error: BaseException) -> str:
+        if isinstance(error, StoreError):  # An outage says nothing of the alternative.
+            raise error
         self.session.services.log_failure(logging.INFO, f"{self.fork.name}: {what}.", error)
         return f"{what} {describe(error, self._resources())}"
 

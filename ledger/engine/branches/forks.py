@@ -16,20 +16,18 @@ from ledger.engine.branches.adoption import (
     with_subagents,
 )
 from ledger.engine.branches.backtrack import Abandoned, Report, Rewind, abandon_child, report_of
-from ledger.engine.branches.missing import is_displaced, missing
+from ledger.engine.branches.missing import is_displaced, redos_on_branch
 from ledger.engine.branches.undo import undo_unwanted
-from ledger.engine.calls.redo import redo
+from ledger.engine.calls.redo import redo_displaced
 from ledger.engine.destinations import locate
-from ledger.engine.session import Session
-from ledger.engine.writer import check_not_abandoned
+from ledger.engine.session import Session, check_not_abandoned
 from ledger.errors import NotAllowed, RunBusy
 from ledger.flow import Flow, Invoke, Returned
 from ledger.log import contents as c
 from ledger.log.effect import Effect
 from ledger.log.index import ByTarget
-from ledger.log.lifecycle import DOUBTFUL, MAY_STAND, STANDING, UNSENT, Status
+from ledger.log.lifecycle import DOUBTFUL, MAY_STAND, STANDING, UNSENT
 from ledger.log.records import Record
-from ledger.log.replay import Replay
 from ledger.store.journal import Batch, Journal
 from ledger.tool.copies import PrivateCopies
 
@@ -66,13 +64,9 @@ def finish(session: Session, winner: int | None, abandoned: list[Abandoned]) -> 
     adopted = session.look(lambda replay: replay.adoption_of(winner)) if winner else c.Adopted()
     if any(session.record(id).status not in STANDING for id in adopted.effects):
         yield from deliver(session)
-    tried = session.look(_redos)
-    for _, record in missing(session) if adopted.displaced else ():
-        is_owed = record.id in adopted.displaced and record.id not in tried
-        if is_owed and record.status == Status.UNDONE:
-            yield from redo(session, record.id)
+    yield from redo_displaced(session)
 
-    redos = session.look(_redos)
+    redos = session.look(redos_on_branch)
     records = [session.record(id) for id in adopted.effects]
     carried = [each for each in records if each.is_carried]
     partial_ones = [each for each in carried if copies.is_incomplete(session, each)]
@@ -88,11 +82,6 @@ def finish(session: Session, winner: int | None, abandoned: list[Abandoned]) -> 
         missing=[*{e.id: e for e in (*report.missing, *map(effects, lost))}.values()],
         redone=[effects(redos[id]) for id in adopted.displaced if id in redos],
     )
-
-
-def _redos(replay: Replay) -> dict[str | None, Record]:
-    """Those on the branch, by what they redo."""
-    return {e.call.redoes: e for e in replay.effects.redos if e.id in replay.branch.effects}
 
 
 def _check_open(session: Session, fork: Journal) -> None:

@@ -45,6 +45,11 @@ def _of_subagent(journal: Journal) -> Iterator[Located]:
             yield from (Located(journal, replay.effects.by_id[id]) for id in replay.branch.effects)
 
 
+def redos_on_branch(replay: Replay) -> dict[str | None, Record]:
+    """The last of each, by what it redoes."""
+    return {e.call.redoes: e for e in replay.effects.redos if e.id in replay.branch.effects}
+
+
 def redone_on_branch(replay: Replay) -> set[str | None]:
     """If a redo has been taken back in turn, it is the one that is missing."""
     redos = (each for each in replay.effects.redos if each.id in replay.branch.effects)

@@ -11,7 +11,7 @@ from ledger.engine.calls.caller import Caller
 from ledger.engine.calls.guard import Objection
 from ledger.engine.calls.validate import Call
 from ledger.engine.calls.writes import Write
-from ledger.engine.writer import check_not_abandoned
+from ledger.engine.session import check_not_abandoned
 from ledger.flow import ENCLOSING
 from ledger.log import contents as c
 from ledger.log.events import Entry

@@ -1,18 +1,21 @@
 """`run.redo`: making an undone or discarded effect again, as a new call with its arguments."""
 
 from dataclasses import replace
+from functools import partial
 
+from ledger.engine.attempts.settle import stall
 from ledger.engine.branches.backtrack import Report, Rewind, report_of
-from ledger.engine.branches.missing import missing
+from ledger.engine.branches.missing import is_displaced, missing, redos_on_branch
 from ledger.engine.calls.call import make_call
 from ledger.engine.calls.validate import Call
 from ledger.engine.destinations import find_tool
 from ledger.engine.session import Session
 from ledger.errors import InvalidTool, NotAllowed
 from ledger.flow import Flow
+from ledger.log import contents as c
 from ledger.log.effect import Outcome
 from ledger.log.lifecycle import GOING_WELL, TAKEN_BACK, Status
-from ledger.store.journal import Journal
+from ledger.store.journal import Batch, Journal
 
 
 def redo(session: Session, id: str, journal: Journal | None = None) -> Flow[Outcome]:
@@ -56,3 +59,24 @@ def redo_missing(session: Session, report: Report) -> Flow[Report]:
     return replace(
         report, redone=redone, missing=now.missing, flagged=now.flagged, notice=now.notice
     )
+
+
+def redo_displaced(session: Session, *, is_writer: bool = True) -> Flow[None]:
+    """Put back a winner's writes that came off for a loser's undo. Only a writer can call."""
+    if not session.replay.abandoned_children or session.replay.profile.abandoned:
+        return
+    tried = session.look(redos_on_branch)
+    for _, record in missing(session):
+        is_owed = session.look(partial(is_displaced, record=record)) and record.id not in tried
+        if not (is_owed and record.status == Status.UNDONE) or record.acknowledged:
+            continue
+        try:
+            if not is_writer:
+                raise NotAllowed("It is redone when its run is next opened or recovered.")
+            yield from redo(session, record.id)
+        except (NotAllowed, InvalidTool) as error:
+            stall(session, record.id, f"It was undone only to get at a loser's write. {error}")
+        else:
+            if session.record(record.id).stalled:
+                done = c.Acknowledged(reason="It was redone.")
+                session.write(partial(Batch.add_to, effect=record.id, content=done))
