@@ -241,7 +241,7 @@ def test_undoing_losers_on_a_shared_target_leaves_exactly_the_winners_work(run, 
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
-def test_a_winners_write_that_comes_off_late_is_missing_until_it_is_redone(run, shop, is_nested):
+def test_a_winners_write_whose_redo_fails_is_missing_until_it_is_redone(run, shop, is_nested):
     move, explorer = shop.tool("move"), run.fork("outer") if is_nested else run
     for name in ("lost", "won"):
         with explorer.fork(f"{explorer.name}/seat/{name}") as fork:
@@ -249,13 +249,13 @@ def test_a_winners_write_that_comes_off_late_is_missing_until_it_is_redone(run, 
     shop.fail("unmove", UndoConflict("Not now."))
     alternatives = dict.fromkeys(["won", "lost"], lambda fork: None)
     assert not explorer.explore("seat", alternatives, resumable=True).report.clean
-    assert statuses(explorer.recover()) == ["undone", "undone"]
+    shop.fail("move", NotApplied("Not yet."))
+    assert sorted(statuses(explorer.recover())) == ["failed", "undone", "undone"]
 
     if is_nested:
-        report = run.adopt(explorer)
-    else:
-        assert statuses(run.backtrack(run.head, reason="").missing) == ["undone"]
-        report = run.backtrack(run.head, reason="", redo=True)
+        assert statuses(run.adopt(explorer).missing) == ["undone"]
+    assert statuses(run.backtrack(run.head, reason="").missing) == ["undone"]
+    report = run.backtrack(run.head, reason="", redo=True)
     assert (statuses(report.redone), report.clean) == (["applied"], True)
     assert shop.saw[2:] == ["unmove 1", "unmove 1", "move 1"]
 

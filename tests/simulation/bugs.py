@@ -12,7 +12,7 @@ from ledger import Ledger, Status
 from ledger.engine import destinations, writer
 from ledger.engine.attempts import attempt, recovery, settle
 from ledger.engine.branches import adoption, backtrack, exploring, forks, missing, notices, order
-from ledger.engine.calls import guard, turns, writes
+from ledger.engine.calls import guard, redo, turns, writes
 from ledger.log import contents, evolve, replay, sharing, waiting
 from ledger.store import journal, neighbours, side_file, store
 from ledger.tools.files import nodes
@@ -247,8 +247,8 @@ def leave_a_losers_write_under_the_winners(real, won, lost):
     return ()
 
 
-@bug(WINNER, forks, "redo", kind="forks")
-def never_put_the_winners_write_back(real, session, id):
+@bug(WINNER, redo, "redo", kind="forks")
+def never_put_the_winners_write_back(real, session, id, journal=None):
     yield from ()
 
 
