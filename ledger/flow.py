@@ -180,14 +180,23 @@ def _in_threads(step: Together) -> list[Returned | None]:
     return [each.result() if each in done else None for each in threads]
 
 
+_LATE: set[asyncio.Task[Returned]] = set()
+"""The event loop does not keep a task alive by itself."""
+
+
 async def _in_tasks(step: Together) -> list[Returned | None]:
     tasks = [asyncio.create_task(_interruptible(run_async, each)) for each in step.flows]
     try:
-        done, _ = await asyncio.wait(tasks, timeout=step.seconds)
-    finally:
+        done, late = await asyncio.wait(tasks, timeout=step.seconds)
+    except asyncio.CancelledError:
         for each in tasks:
             each.cancel()
         await asyncio.wait(tasks)  # A write that has begun is logged before its fork is closed.
+        raise
+    for each in late:  # As with a thread, it is not waited for.
+        each.cancel()
+        _LATE.add(each)
+        each.add_done_callback(_LATE.discard)
     return [each.result() if each in done else None for each in tasks]
 
 

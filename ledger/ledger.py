@@ -16,6 +16,7 @@ from ledger.engine.attempts.failures import Failures
 from ledger.engine.attempts.reconcile import Finding, Reconciler
 from ledger.engine.attempts.worker import Worker
 from ledger.engine.attention import Attention
+from ledger.engine.branches import copies
 from ledger.engine.branches.backtrack import Report, Route
 from ledger.engine.branches.preview import preview
 from ledger.engine.destinations import find_tool
@@ -35,7 +36,7 @@ from ledger.log.typed import TypedEvent
 from ledger.log.waiting import awaited
 from ledger.run import Files, Run, file_names, id_of
 from ledger.settings import Settings
-from ledger.store import audit, forks, restores, run_list, schema
+from ledger.store import after_fork, audit, restores, run_list, schema
 from ledger.store.audit import Filters, as_it_stands
 from ledger.store.claims import Once, all_spent
 from ledger.store.database import Where
@@ -54,7 +55,7 @@ from ledger.tool.options import Errors
 T = TypeVar("T")
 E = TypeVar("E", bound=TypedEvent)
 
-_REOPENING = forks.lock()
+_REOPENING = after_fork.lock()
 
 
 def _ignore(news: object) -> None:
@@ -438,8 +439,11 @@ class Ledger:
         if (cutoff := audit.moment(before, "before")) is None:
             raise InvalidValue("purge() needs the datetime before which runs count as old.")
         old = [each.id for each in self.iter_runs(tags=tags) if to_micros(each.changed_at) < cutoff]
+        removers = copies.removers(self._services, old)
         done = purge(self._store, self._services.leases, old, once, paused, dry_run)
         if done.runs and not dry_run:
+            for remove in (each for name in done.runs for each in removers.get(name, ())):
+                remove()
             self._scrub()
         return done
 

@@ -14,7 +14,7 @@ from ledger.errors import Fenced, NotAllowed, RunBusy, RunClosed, StoreError
 from ledger.flow import Flow, HandOver, Sleep, store_threads
 from ledger.log import contents as c
 from ledger.log.replay import Replay
-from ledger.store import audit, forks
+from ledger.store import after_fork, audit
 from ledger.store.journal import Batch, Journal
 
 ACTOR = "agent"
@@ -31,7 +31,7 @@ class Operator(NamedTuple):
     reason: str
 
 
-class Writer(forks.Participant):
+class Writer(after_fork.Participant):
     """The role of writer in one run, from `open` until `close` or a takeover."""
 
     def __init__(
@@ -98,7 +98,7 @@ class Writer(forks.Participant):
             self._opened_at = batch.add(opened)  # Now, since an interruption may follow the commit.
 
         leases.keep()
-        forks.join(self)
+        after_fork.join(self)
         session = replace(self.services.session(journal, actor), authorise=self._authorise)
         try:
             if not leases.start_writing(journal.run, self):
@@ -191,6 +191,14 @@ def start_child(session: Session, name: str, forking: Forking | None = None) -> 
         tied = c.Tied(parent=(replay.run, offset), root=root, forks=replay.profile.forks)
         if forking:
             at = replay.head if forking.at is None else replay.locate(forking.at)
+            if any(
+                e.effect or e.kind == c.ChildStarted.kind
+                for e in replay.tree.landmarks_only_on(at, replay.head)
+            ):
+                raise NotAllowed(
+                    f"{forking.at!r} is on a branch that was left, so what was done there may have "
+                    "been undone. Go back to it with backtrack(redo=True), and then fork."
+                )
             forks = (*tied.forks, (child.replay.run, offset))
             tied = tied.but(forks=forks, fork_at=at, is_from_earlier=at != replay.head)
         child.add(tied)

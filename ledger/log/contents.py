@@ -333,8 +333,12 @@ class Called(EffectContent, kind="called", version=2, on_branch=True):
     origin: int | None = None
     """The run that has the effect which it redoes. With no `redoes`, that is the fork in whose copy
     this very effect was first made."""
+    in_part: bool = False
+    """In the fork that it is carried from, only part of it happened."""
     forked_in: int | None = None
     """If it was made in a fork: the run at the top of the family."""
+    apart: str | None = revealing(default=None)
+    """For a fork's `once` effect: what its undo tells it from a sibling's by."""
     is_private: bool = False
     """It acts on a fork's own copy."""
     order: Literal["unknown", "named", "line"] = "unknown"

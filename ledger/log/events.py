@@ -128,3 +128,7 @@ class Event:
         header: tuple[Any, ...] = (*entry[:4], bool(entry.on_branch), to_datetime(entry.at))
         rest: tuple[Any, ...] = (*entry[6:-1], content, entry.content is None, hash)
         return cls(*header, *rest)
+
+
+def is_an_applications(entry: Entry) -> bool:
+    return "." in entry.kind and not entry.kind.startswith("ledger.")

@@ -93,7 +93,8 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
             record.key, record.undo_key = content.key, content.undo_key
             record.delivery = content.outbox or content.approval or record.is_carried
             if record.is_carried:  # In the fork, the model saw it happen.
-                record.answer, record.told = Status.APPLIED, (Status.APPLIED, False)
+                record.answer = Status.PARTIAL if content.in_part else Status.APPLIED
+                record.told = record.answer, False
             if entry.attempt:
                 return _absorb_attempt(record, entry, content.first or c.Attempted())
             return Status.STAGED if content.outbox else _released(record)

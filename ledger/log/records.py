@@ -157,10 +157,11 @@ class Record:
         """It repeats what an adopted fork did to its private copy."""
         return self.call.origin is not None and self.call.redoes is None
 
-    @property
-    def is_apart(self) -> bool:
-        """It is one fork's own `once` effect, such as a charge, and has replaced nothing."""
-        return bool(self.call.forked_in and self.call.once) and self.saved is None
+    def is_apart_from(self, other: "Record") -> bool:
+        """Each is a fork's own, as a charge is: it replaced nothing, and its undo finds just it."""
+        are_own = all(each.call.apart and each.saved is None for each in (self, other))
+        are_kin = self.call.forked_in == other.call.forked_in
+        return are_own and are_kin and self.call.apart != other.call.apart
 
     @property
     def undo_until(self) -> int | None:

@@ -50,9 +50,9 @@ def holds(record: Record) -> bool:
     return record.call.once == "ledger" and record.status not in VOID
 
 
-def find_rivals(store: Store, run: int, record: Record) -> list[tuple[int, str, int]]:
-    """The run, id and offset of each effect of another run that has one of this one's targets."""
-    return [(row.run, row.id, row.offset) for row in store.fetch(_rivals(run, record))]
+def find_rivals(store: Store, run: int, record: Record) -> list[tuple[int, str]]:
+    """The run and id of each effect of another run that has one of this one's targets."""
+    return [(row.run, row.id) for row in store.fetch(_rivals(run, record))]
 
 
 def no_rival(run: int, record: Record, known: Collection[str] = ()) -> Premise:
@@ -70,7 +70,7 @@ def _rivals(run: int, record: Record) -> sa.CompoundSelect[Any]:
         for key in claim_keys(target, call.destination, sought=True)
     ]
     logged = (
-        sa.select(effects.run, effects.id, effects.offset)
+        sa.select(effects.run, effects.id)
         .join(schema.claims, (claims.run == effects.run) & (claims.offset == effects.offset))
         .where(
             claims.fingerprint.in_(keys),
@@ -79,11 +79,9 @@ def _rivals(run: int, record: Record) -> sa.CompoundSelect[Any]:
             effects.run != run,
         )
     )
-    purged = sa.select(
-        sa.literal_column(str(PURGED), sa.BigInteger),
-        spent.effect,
-        sa.literal_column("0", sa.Integer),
-    ).where(spent.fingerprint.in_(keys), spent.tool == call.tool)
+    purged = sa.select(sa.literal_column(str(PURGED), sa.BigInteger), spent.effect).where(
+        spent.fingerprint.in_(keys), spent.tool == call.tool
+    )
     return sa.union_all(logged, purged)
 
 

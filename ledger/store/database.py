@@ -19,7 +19,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_delay
 
 from ledger.backoff import jittered
 from ledger.errors import ReadOnly, StoreError
-from ledger.store import forks
+from ledger.store import after_fork
 
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
@@ -30,7 +30,7 @@ class Conflict(Exception):
     """Another process wrote first. The caller reads what is new, and decides again."""
 
 
-class StoreDatabase(forks.Participant, ABC):
+class StoreDatabase(after_fork.Participant, ABC):
     insert: Callable[[sa.Table], sqlite.Insert | postgresql.Insert]
     """The dialect's own INSERT, which knows ON CONFLICT."""
     dialect: sa.Dialect

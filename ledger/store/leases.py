@@ -21,7 +21,7 @@ from ledger.errors import StoreError
 from ledger.log.events import MICROS
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.store import forks
+from ledger.store import after_fork
 from ledger.store.database import StoreDatabase
 from ledger.store.lockfile import LockFile
 from ledger.store.schema import holders, visits
@@ -30,7 +30,7 @@ from ledger.store.store import Store
 logger = logging.getLogger("ledger")
 
 
-class Leases(forks.Participant):
+class Leases(after_fork.Participant):
     def __init__(self, store: Store) -> None:
         self._store = store
         self._micros = round(store.settings.lease_seconds * MICROS)
@@ -48,7 +48,7 @@ class Leases(forks.Participant):
         """The runs that its workers are in. Their visits are renewed with the lease."""
         self.chores = deque[Callable[[Leases], None]]()
         """Writes that could not be made. Each is tried after a renewal, until it is done."""
-        forks.join(self)
+        after_fork.join(self)
 
     def after_fork_in_child(self) -> None:
         self._own = threading.Lock()  # An inherited call still takes this lock as it ends.

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from filelock import lock_descriptor
 
-from ledger.store import forks
+from ledger.store import after_fork
 from ledger.store.permissions import private, share_like
 
 logger = logging.getLogger("ledger")
 
 
-class LockFile(forks.Participant):
+class LockFile(after_fork.Participant):
     """With no path, as for a store in memory, it does nothing and is never found abandoned."""
 
     def __init__(self, path: Path | None) -> None:
@@ -26,8 +26,8 @@ class LockFile(forks.Participant):
         if (path := self.path) is None:
             return
         try:
-            with forks.no_fork:
-                forks.join(self)
+            with after_fork.no_fork:
+                after_fork.join(self)
                 self._file = file = FileIO(path, "x", opener=private)
             if store_file:
                 store = Path(store_file).stat()
@@ -61,7 +61,7 @@ class LockFile(forks.Participant):
         if self.path is None:
             return False
         try:
-            with forks.no_fork, FileIO(self.path) as file:
+            with after_fork.no_fork, FileIO(self.path) as file:
                 return lock_descriptor(file.fileno(), blocking=False)
         except OSError:
             return False

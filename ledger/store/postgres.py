@@ -22,7 +22,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from ledger.errors import StoreError
-from ledger.store import forks
+from ledger.store import after_fork
 from ledger.store.address import SECRET_PARAMETERS
 from ledger.store.database import StoreDatabase, T, Work, driver_of, retrying
 
@@ -104,7 +104,7 @@ class Postgres(StoreDatabase):
         limit = f"SET LOCAL idle_in_transaction_session_timeout = {self._patience * 1000:.0f}"
         self._begin_write = f"BEGIN ISOLATION LEVEL READ COMMITTED; {limit}; {SYNCHRONOUS}"
         self._begin_snapshot = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {limit}"
-        forks.join(self)
+        after_fork.join(self)
 
     def _run(self, work: Work[T]) -> T:
         # All work is safe to repeat: an append recognises its own events (see Store.append).

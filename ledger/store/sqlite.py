@@ -12,7 +12,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
 
 from ledger.errors import StoreError
-from ledger.store import forks
+from ledger.store import after_fork
 from ledger.store.database import StoreDatabase, T, Work, driver_of, retrying
 from ledger.store.sqlite_file import SqliteFile, not_a_database
 
@@ -50,7 +50,7 @@ class Sqlite(StoreDatabase):
         _check_version()
         engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.StaticPool)
         super().__init__(engine, where, read_only=read_only)
-        self._lock = forks.lock()
+        self._lock = after_fork.lock()
         self._connection: sa.Connection | None = None
         self._raw: sqlite3.Connection | None = None
         self._cursors = cursors = WeakSet[sqlite3.Cursor]()
@@ -71,7 +71,7 @@ class Sqlite(StoreDatabase):
         except (OSError, ValueError, RuntimeError) as error:  # RuntimeError is a symlink loop.
             reason = getattr(error, "strerror", error)
             raise StoreError(f"Cannot use {where[:300]!r}: {reason}. Check the path.") from error
-        forks.join(self)
+        after_fork.join(self)
 
     def _check_no_stranger(self, file: SqliteFile) -> None:
         """Refuse a file that is locked but has no `-shm` file beside it.
@@ -302,7 +302,7 @@ class Sqlite(StoreDatabase):
             _INHERITED.append(self)
 
     def _check_no_inherited_connection(self, file: SqliteFile) -> None:
-        for other in forks.participants(Sqlite):
+        for other in after_fork.participants(Sqlite):
             theirs = other._file if other.is_inherited and other._raw else None
             if theirs is not None and theirs.identity == file.find():
                 raise StoreError(

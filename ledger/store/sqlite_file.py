@@ -16,7 +16,7 @@ from io import FileIO
 from pathlib import Path
 
 from ledger.errors import NotALedger, StoreError, StoreNotFound
-from ledger.store import forks
+from ledger.store import after_fork
 from ledger.store.lockfile import LockFile
 from ledger.store.permissions import private, share_like
 
@@ -78,7 +78,7 @@ class SqliteFile:
     def create(self) -> None:
         """SQLite would let everyone read it. It gives its side files the mode of this one."""
         # Under the lock, no other thread connects to the new file before it is closed again.
-        with forks.no_fork, suppress(FileExistsError):
+        with after_fork.no_fork, suppress(FileExistsError):
             FileIO(self.path, "x", opener=private).close()
 
     def has_shm(self) -> bool:

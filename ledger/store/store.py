@@ -283,6 +283,9 @@ class Store:
         rows = self.fetch(sa.select(_runs.name).where(_runs.id == run))
         return name_of(run, rows[0].name) if rows else None
 
+    def is_on_hold(self, run: int) -> bool:
+        return bool(self.fetch(sa.select(_runs.id).where(_runs.id == run, _runs.on_hold)))
+
     def parent_of(self, run: int) -> int | None:
         rows = self.fetch(sa.select(_runs.parent_run).where(_runs.id == run))
         return rows[0].parent_run if rows else None

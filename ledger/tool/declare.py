@@ -250,6 +250,14 @@ class Tool:
         waits = self.outbox or self._approval or self.idempotent
         return bool(waits or self.undoable or "check" in self._hooks) and not self.read_only
 
+    def _undone_by(self, args: Json, unique: str) -> str | None:
+        """What its undo finds a call by: the effect itself, or else the arguments that it takes."""
+        if (undo := self._hooks.get("undo")) is None or undo.takes_effect:
+            return unique if undo else None
+        return codec.digest_of(
+            {name: args.get(name) for name in undo.named} if undo.named else args
+        )
+
     def _scope(self, args: Json) -> str | None:
         """The repeat guard's target for a call that declares none."""
         if self.repeatable:

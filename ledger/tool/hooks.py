@@ -36,6 +36,10 @@ class Hook:
                     f"`effect: Effect` and the tool's arguments ({', '.join(names) or 'none'})."
                 )
 
+    @property
+    def takes_effect(self) -> bool:
+        return bool(self._effect)
+
     def bind(
         self, load: Callable[[], dict[str, Any]], effect: Callable[[], Effect]
     ) -> Callable[[], Any]:

@@ -69,6 +69,7 @@ def test_alternatives_run_at_once_and_only_the_best_is_left(ledger, run, shop):
         (lambda fork, value: None, "ruled it out"),
         (lambda fork, value: False, "ruled it out"),
         (lambda fork, value: float("nan"), "nan"),
+        (lambda fork, value: 10**400, "too big"),
         (lambda fork, value: "good", "must be a number"),
         (lambda fork, value: 1 / 0, "ZeroDivisionError"),
     ],

@@ -132,6 +132,41 @@ def test_siblings_each_make_their_own_once_effect_and_none_repeats_the_parents(r
     assert (shop.saw.count("unbook 2"), run.call(book, order(2)).status) == (2, "refused")
 
 
+def test_only_open_siblings_may_share_a_once_effect_of_the_whole_store(run, shop):
+    book = shop.tool("book", once="ledger")
+    one, two = run.child("one"), run.child("two")
+    first, second = one.fork("one/a"), two.fork("two/a")
+    assert statuses(each.call(book, order(1)) for each in (first, second)) == ["applied", "refused"]
+    one.adopt(first)
+    assert (second.call(book, order(1)).status, shop.saw) == ("refused", ["book 1"])
+
+
+def test_an_undo_that_cannot_tell_siblings_apart_does_not_take_the_winners_work(run):
+    admins = set()
+    grant = tool(lambda user: admins.add(user), name="grant", target="user", once=True)
+    grant.undo(lambda user: admins.discard(user))
+    for name in ("lost", "won"):
+        with run.fork(f"trip/admin/{name}") as fork:
+            fork.call(grant, {"user": "ada"})
+    result = run.explore("admin", dict.fromkeys(["won", "lost"], lambda fork: None), resumable=True)
+    assert (result.report.clean, admins) == (True, {"ada"})
+
+
+def test_a_hold_stops_a_runs_forks_and_a_forks_adoption(ledger, run):
+    fork = run.fork("fork")
+    ledger.hold("trip")
+    assert fork.call("charge", order(1)).status == "refused"
+    ledger.release("trip")
+    ledger.hold("fork")
+    with pytest.raises(NotAllowed, match="'fork' is on hold"):
+        run.adopt(fork)
+
+
+def test_no_fork_starts_from_work_that_was_left(run, at_a):
+    with pytest.raises(NotAllowed, match="redo=True"), run.fork("fork", at=at_a):
+        pass
+
+
 # Adopting and dropping.
 
 

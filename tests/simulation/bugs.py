@@ -243,7 +243,7 @@ def leave_a_losers_writes(real, batch, child):
 
 
 @bug(LEFT, forks, "_over", kind="forks")
-def leave_a_losers_write_under_the_winners(real, won, lost):
+def leave_a_losers_write_under_the_winners(real, won, lost, now):
     return ()
 
 

@@ -282,3 +282,19 @@ def test_a_fork_of_an_earlier_position(run, root, workspace, call):
     (root / "a.txt").write_text("a person's")
     with pytest.raises(NotAllowed, match=r"cannot be taken back.*'a\.txt'"):
         run.fork("g", at="then")
+
+
+def test_a_command_that_was_cut_short_in_a_fork_is_partial_in_its_parent(run, root, workspace):
+    workspace(shell=True, timeout=0.3)
+    fork = run.fork("f")
+    cut_short = fork.call("shell", {"command": "echo 1 > first; sleep 60"})
+    fork.call("write_file", {"path": "second", "content": "2"})
+    report = run.adopt(fork)
+    assert (
+        [each.status for each in report.adopted]
+        == [cut_short.status, "applied"]
+        == ["partial", "applied"]
+    )
+    assert (report.clean, (root / "first").exists(), (root / "second").exists()) == (True,) * 3
+    assert run.backtrack("start", reason="").changes
+    assert not (root / "first").exists()

@@ -406,3 +406,26 @@ def test_an_undo_that_commits_by_itself_writes_nothing_in_a_preview(where, sql, 
     before = dump(sql)
     assert len(run.backtrack("start", reason="", dry_run=True).assumed) == 1
     assert dump(sql) == before
+
+
+@pytest.mark.parametrize(
+    ("lost", "won", "is_clean", "left"),
+    [
+        (("sql_delete", {"where": {"id": 1}}), ("sql_delete", {"where": {"id": 1}}), True, [(2,)]),
+        (
+            ("sql_insert", {"values": {"id": 3}}),
+            ("sql_delete", {"where": {"id": 3}}),
+            False,
+            [(1,), (2,)],
+        ),
+    ],
+)
+def test_a_losers_write_does_not_pass_for_the_winners(where, sql, run, lost, won, is_clean, left):
+    sql("CREATE TABLE seats (id INTEGER PRIMARY KEY)")
+    sql("INSERT INTO seats VALUES (1), (2)")
+    kit = Database(where if where.startswith("sqlite") else sql.engine, ["seats"])
+    for name, (tool, args) in {"lost": lost, "won": won}.items():
+        with run.fork(f"{run.name}/free/{name}") as fork:
+            fork.call(kit[tool], {"table": "seats", **args}).unwrap()
+    result = run.explore("free", dict.fromkeys(["won", "lost"], lambda fork: None), resumable=True)
+    assert (result.report.clean, sql("SELECT id FROM seats ORDER BY id")) == (is_clean, left)

@@ -110,7 +110,12 @@ def conclude(
         batch.add_blobs(resources.blobs)
     if resources and resources.changes and before.attempts[attempt - 1].undoing:
         batch.add_to(id, c.ChangesListed(changes=tuple(resources.changes)))
+    is_sent = not before.attempts[attempt - 1].undoing
+    if is_carried_part := is_sent and before.call.in_part and type(verdict) is c.Happened:
+        verdict = c.PartlyHappened(**vars(verdict))
     record = batch.add_to(id, verdict, attempt)
+    if is_carried_part:  # The fork went on from there, so what it did next must follow.
+        record = batch.add_to(id, c.Acknowledged(reason="That is all that it did in its fork."))
     if resources and resources.resaved and isinstance(verdict, c.Happened):
         record = batch.add_to(id, c.Resaved(saved=resources.resaved, blobs=verdict.blobs))
     if _left_only_what_was_asked(record):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ledger.engine.calls import guard
 from ledger.log import contents as c
-from ledger.log.events import Entry
+from ledger.log.events import Entry, is_an_applications
 from ledger.log.index import ByTarget
 from ledger.log.lifecycle import IN_THE_WAY, UNSENT, VOID, Status
 from ledger.log.records import Record
@@ -104,7 +104,8 @@ class Adoption:
         new_key = journal.store.new_key
         call = call.but(first=None, blobs=(), key=new_key(), undo_key=new_key(), redoes=None)
         call = call.but(origin=journal.run, order="named", after=after, heard=False)
-        batch.add_to(record.id, call.but(outbox=False, approval=False))
+        in_part = record.status == Status.PARTIAL
+        batch.add_to(record.id, call.but(outbox=False, approval=False, in_part=in_part))
         return (record.id,)
 
     def _copy_of_effect(self, batch: Batch, journal: Journal, entry: Entry) -> None:
@@ -158,10 +159,6 @@ def on_branch(members: list[Journal]) -> list[Record]:
 def came_after(this: Record, that: Record) -> bool:
     both = all(each.status in IN_THE_WAY and each.landings for each in (this, that))
     return both and max(this.landings) > min(that.landings)
-
-
-def is_an_applications(entry: Entry) -> bool:
-    return "." in entry.kind and not entry.kind.startswith("ledger.")
 
 
 def _entries(journal: Journal) -> Iterator[tuple[Journal, Entry]]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ledger.engine.attention import alert
 from ledger.engine.branches import notices
-from ledger.engine.branches.adoption import is_an_applications
 from ledger.engine.branches.missing import missing
 from ledger.engine.branches.undo import undo_unwanted
 from ledger.engine.session import Session
@@ -17,7 +16,7 @@ from ledger.flow import Flow
 from ledger.log import contents as c
 from ledger.log.changes import UndoChange, net
 from ledger.log.effect import Effect
-from ledger.log.events import Entry
+from ledger.log.events import Entry, is_an_applications
 from ledger.log.lifecycle import CAN_BE_KEPT, Status
 from ledger.log.records import Record
 from ledger.store.journal import Batch, Journal

@@ -1,9 +1,9 @@
 """Making and removing the private copies that a fork's tools act on."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
-from ledger.engine.session import Session
+from ledger.engine.session import Services, Session
 from ledger.errors import NotAllowed
 from ledger.flow import Flow, Invoke, Returned
 from ledger.log.effect import Effect
@@ -52,6 +52,17 @@ def remove_copies(session: Session) -> None:
         profile = member.replay.profile
         for copies in kits if profile.abandoned and profile.fork_at is not None else ():
             copies.remove(profile.fork_keys[-1])
+
+
+def removers(services: Services, runs: Iterable[int]) -> dict[str, list[Callable[[], None]]]:
+    """By name, for the open forks among runs that are about to be purged."""
+    kits = {tool.copies for tool in list(services.tools.values()) if tool.copies}
+    children = (run for run in runs if kits and services.store.parent_of(run))
+    return {
+        replay.name: [partial(each.remove, replay.profile.fork_keys[-1]) for each in kits]
+        for replay in (Journal.loaded(services.store, run).replay for run in children)
+        if replay.profile.fork_at is not None
+    }
 
 
 def _kits(session: Session) -> Iterable[PrivateCopies]:

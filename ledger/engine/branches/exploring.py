@@ -1,7 +1,7 @@
 """`run.explore`: try several functions at once, each on its own fork, and keep the best."""
 
 import logging
-import math
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -125,10 +125,10 @@ class Trial:
             return self.rule_out(self._describe("Its score raised", error))
         if score is None or score is False:
             return self.rule_out("Its score ruled it out.")
-        if not hasattr(score, "__float__"):
+        if not hasattr(score, "__float__") or isinstance(score, complex):
             return self.rule_out(f"Its score must be a number or None, not {type(score).__name__}.")
-        if not math.isfinite(score):
-            return self.rule_out(f"Its score is {score}, which cannot be compared.")
+        if score != score or abs(score) > sys.float_info.max:
+            return self.rule_out("Its score is nan, infinite or too big, and cannot be compared.")
         return self._log(c.Judged(score=float(score)))
 
     @property

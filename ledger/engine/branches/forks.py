@@ -73,6 +73,9 @@ def finish(session: Session, winner: int | None, abandoned: list[Abandoned]) -> 
     for each in (e for e in partial_ones if e.answer):  # Its result says what did not arrive.
         session.write(partial(Batch.add_to, effect=each.id, content=c.Missed()))
     lost = [e for e in carried if e in partial_ones or redos.get(e.id, e).status not in STANDING]
+    # A redo that finds other rows is what the call does without the losers, and not what it did.
+    displaced = (each for each in records if each.id in adopted.displaced and each.targets)
+    lost += [each for each in displaced if {*redos.get(each.id, each).targets} != {*each.targets}]
     report = report_of(session, Rewind(session.replay.head, abandoned))
     yield from alert(session)
     effects = session.journal.effect
@@ -159,12 +162,16 @@ def _adopt(batch: Batch, adoption: Adoption, lost: list[Record]) -> list[Abandon
         joined[member.run] = own = batch.join(parent.journal.relative(member.run))
         if len(own.replay.entries) != len(member.replay.entries):
             raise _HasGrown
+        if own.replay.profile.on_hold:
+            raise NotAllowed(f"Run {own.replay.name!r} is on hold. Release it, then adopt it.")
         for id in adoption.moving.keys() & own.replay.effects.by_id.keys():
             own.add_to(id, c.HandedUp())
     adoption.copied.clear()
     adoption.copy_into(batch)
     shared = [batch.record(id) for id in adoption.moving if id not in adoption.private]
-    displaced = _over([each for each in shared if not each.unwanted], lost)
+    displaced = _over(
+        [each for each in shared if not each.unwanted], lost, batch.journal.store.stamp()
+    )
     for id in displaced:
         batch.add_to(id, c.UndoRequested(reason=_DISPLACED))
     displaced += tuple(  # The fork's own explorations may still owe a redo.
@@ -179,15 +186,26 @@ def _adopt(batch: Batch, adoption: Adoption, lost: list[Record]) -> list[Abandon
     return left
 
 
-def _over(won: list[Record], lost: list[Record]) -> tuple[str, ...]:
+def _over(won: list[Record], lost: list[Record], now: int) -> tuple[str, ...]:
     """The winner's writes that must come off, so that a loser's under them can be undone."""
-    under, found = ByTarget(), []
+    under, locking, found = ByTarget(), list[Record](), list[Record]()
     for each in lost:
-        if each.status in MAY_STAND and each.undoable and not each.call.is_private:
+        is_in_time = each.undo_until is None or now < each.undo_until
+        if each.status in MAY_STAND and each.undoable and is_in_time and not each.call.is_private:
             under.add(each)
+            locking.append(each)
     for record in sorted(won, key=lambda each: each.landings):
-        below = (each for each in under.over(record) if came_after(record, each))
-        if record.undoable and any(not (record.is_apart and each.is_apart) for each in below):
+        # One that touched nothing, such as a delete, may have found a loser's work done for it.
+        # And what shares a lock with one that comes off must be redone after it again.
+        beside = [e for e in (found if record.targets else locking) if _share_a_lock(e, record)]
+        below = (each for each in (*under.over(record), *beside) if came_after(record, each))
+        if record.undoable and any(not record.is_apart_from(each) for each in below):
             under.add(record)
-            found.append(record.id)
-    return tuple(found)
+            locking.append(record)
+            found.append(record)
+    return tuple(each.id for each in found)
+
+
+def _share_a_lock(this: Record, that: Record) -> bool:
+    is_there = this.call.destination == that.call.destination
+    return is_there and not set(this.call.locks).isdisjoint(that.call.locks)

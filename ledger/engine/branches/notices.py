@@ -329,6 +329,8 @@ class _Notice:
             parts.append("It has not been undone.")
         elif record.kept:
             parts.append("It was kept, and belongs to this branch.")
+        elif record.is_carried and record.status in LANDED:
+            parts.append("It came from a fork. What its result lists as left behind did not.")
         elif record.call.redoes:
             parts.append("It redoes an earlier call that had been taken back.")
         if record.result is not None and with_result:

@@ -93,7 +93,7 @@ def overtaken(
     since = min(record.landings, default=0)
     for run, later in neighbours.standing_after(journal.store, journal.run, keys, since):
         is_relative = later.unwanted and run in session.undone_with
-        if record.is_apart and later.is_apart and record.call.forked_in == later.call.forked_in:
+        if record.is_apart_from(later):
             continue
         if not (later.id in ignoring or (is_relative and not _goes_first(session, later, record))):
             came = "came later" if later.targets else "may have come later"

@@ -62,7 +62,7 @@ class Admission:
         settle that doubt and ask again.
         """
         check_not_abandoned(batch.replay)
-        if batch.replay.profile.on_hold:
+        if guard.is_on_hold(batch):
             error = "The run is on hold. A person must release it before it can act."
             return self.caller.draft(batch, Status.REFUSED, error, under_call_id=False)
 

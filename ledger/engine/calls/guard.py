@@ -12,7 +12,7 @@ from ledger.log.lifecycle import DOUBTFUL, LANDED, VOID
 from ledger.log.records import Record
 from ledger.log.sharing import TargetKeys
 from ledger.log.targets import may_be_one, meet
-from ledger.store import audit, claims, neighbours
+from ledger.store import claims, neighbours
 from ledger.store.journal import Batch, Journal
 from ledger.tool.declare import Tool
 
@@ -142,15 +142,31 @@ def claim(batch: Batch, record: Record) -> Objection | None:
         return None
     above = _forked_from(batch)
     rivals = claims.find_rivals(store, run, record)
-    for other, id, offset in rivals:
-        made = audit.record_at(store, other, offset) if call.forked_in else None
-        is_siblings = made and made.call.forked_in == call.forked_in
-        if other in above or (call.once == "ledger" and not is_siblings):
+    for other, id in rivals:
+        if other in above or (call.once == "ledger" and not _is_in_a_sibling(batch, other)):
             reason = "of another run has this target, and this tool acts only once on each."
             return Objection(other, id, f"Effect {id} ({call.tool}) {reason}")
     if call.once == "ledger":
-        batch.premises.append(claims.no_rival(run, record, {id for _, id, _ in rivals}))
+        batch.premises.append(claims.no_rival(run, record, {id for _, id in rivals}))
     return None
+
+
+def _is_in_a_sibling(batch: Batch, run: int) -> bool:
+    """Whether the two runs are in open forks of one parent, of which at most one can be adopted."""
+    store, mine = batch.journal.store, batch.replay.profile.forks
+    theirs = Journal.loaded(store, run).replay.profile if mine and run != claims.PURGED else None
+    if theirs is None or theirs.abandoned:
+        return False
+    parting = next(
+        ((a, b) for (a, _), (b, _) in zip(mine, theirs.forks, strict=False) if a != b), None
+    )
+    return parting is not None and store.parent_of(parting[0]) == store.parent_of(parting[1])
+
+
+def is_on_hold(batch: Batch) -> bool:
+    """Holding a run holds its forks, which work for it."""
+    store = batch.journal.store
+    return batch.replay.profile.on_hold or any(map(store.is_on_hold, _forked_from(batch)))
 
 
 def _forked_from(batch: Batch) -> list[int]:

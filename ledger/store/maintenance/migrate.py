@@ -12,11 +12,11 @@ from ledger.log import contents as c
 from ledger.log.events import Entry
 from ledger.log.evolve import evolve
 from ledger.log.replay import Replay
-from ledger.store import derived, forks, schema
+from ledger.store import after_fork, derived, schema
 from ledger.store.database import StoreDatabase
 
 # Alembic keeps the migration in progress in module globals, so threads take turns.
-_ALEMBIC = forks.lock()
+_ALEMBIC = after_fork.lock()
 
 
 def ensure_schema(database: StoreDatabase) -> Collection[str]:
