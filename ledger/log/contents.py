@@ -338,7 +338,7 @@ class Called(EffectContent, kind="called", version=2, on_branch=True):
     forked_in: int | None = None
     """If it was made in a fork: the run at the top of the family."""
     apart: str | None = revealing(default=None)
-    """For a fork's `once` effect: what its undo tells it from a sibling's by."""
+    """In a fork: what its undo tells it from a sibling's by."""
     is_private: bool = False
     """It acts on a fork's own copy."""
     order: Literal["unknown", "named", "line"] = "unknown"

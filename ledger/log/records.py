@@ -159,9 +159,14 @@ class Record:
 
     def is_apart_from(self, other: "Record") -> bool:
         """Each is a fork's own, as a charge is: it replaced nothing, and its undo finds just it."""
-        are_own = all(each.call.apart and each.saved is None for each in (self, other))
+        are_own = all(e.call.once and e.call.apart and e.saved is None for e in (self, other))
         are_kin = self.call.forked_in == other.call.forked_in
         return are_own and are_kin and self.call.apart != other.call.apart
+
+    def is_undone_with(self, other: "Record") -> bool:
+        """The other's undo cannot tell them apart, so it takes this one back too."""
+        is_alike = (self.call.tool, self.call.apart) == (other.call.tool, other.call.apart)
+        return is_alike and self.call.apart is not None and other.saved is None
 
     @property
     def undo_until(self) -> int | None:

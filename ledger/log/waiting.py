@@ -31,7 +31,7 @@ def let_down_by(effects: Effects, delivery: Record, calling: Collection[str] = (
     for each in _suspects(effects, delivery):
         is_named = delivery.call.order == "named"
         was_unknown = each.id in delivery.call.after and each.status in WRITTEN_OFF | FELL_SHORT
-        fell_short = each.fell_short or was_unknown or (is_named and each.status in VOID)
+        fell_short = each.fell_short or (each.status in VOID if is_named else was_unknown)
         is_forgiven = each.status_since < retried
         if fell_short and not is_forgiven and each.id not in calling and counts_on(delivery, each):
             return each

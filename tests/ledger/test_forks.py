@@ -141,11 +141,12 @@ def test_only_open_siblings_may_share_a_once_effect_of_the_whole_store(run, shop
     assert (second.call(book, order(1)).status, shop.saw) == ("refused", ["book 1"])
 
 
-def test_an_undo_that_cannot_tell_siblings_apart_does_not_take_the_winners_work(run):
+@pytest.mark.parametrize("first_and_last", [("lost", "won"), ("won", "lost")])
+def test_an_undo_that_cannot_tell_siblings_apart_spares_the_winners_work(run, first_and_last):
     admins = set()
     grant = tool(lambda user: admins.add(user), name="grant", target="user", once=True)
     grant.undo(lambda user: admins.discard(user))
-    for name in ("lost", "won"):
+    for name in first_and_last:
         with run.fork(f"trip/admin/{name}") as fork:
             fork.call(grant, {"user": "ada"})
     result = run.explore("admin", dict.fromkeys(["won", "lost"], lambda fork: None), resumable=True)

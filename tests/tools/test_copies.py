@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sqlite3
 import stat
 import sys
@@ -285,16 +286,16 @@ def test_a_fork_of_an_earlier_position(run, root, workspace, call):
 
 
 def test_a_command_that_was_cut_short_in_a_fork_is_partial_in_its_parent(run, root, workspace):
-    workspace(shell=True, timeout=0.3)
-    fork = run.fork("f")
-    cut_short = fork.call("shell", {"command": "echo 1 > first; sleep 60"})
+    workspace(shell=True)
+    fork, usual = run.fork("f"), signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(
+        KeyboardInterrupt
+    ):  # The output fills the pipe, so it is being read by then.
+        output(fork, f"echo 1 > first; seq 100000; kill -USR1 {os.getpid()}; sleep 100")
+    signal.signal(signal.SIGUSR1, usual)
     fork.call("write_file", {"path": "second", "content": "2"})
     report = run.adopt(fork)
-    assert (
-        [each.status for each in report.adopted]
-        == [cut_short.status, "applied"]
-        == ["partial", "applied"]
-    )
+    assert [each.status for each in report.adopted] == ["partial", "applied"]
     assert (report.clean, (root / "first").exists(), (root / "second").exists()) == (True,) * 3
     assert run.backtrack("start", reason="").changes
     assert not (root / "first").exists()

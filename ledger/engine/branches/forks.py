@@ -198,7 +198,12 @@ def _over(won: list[Record], lost: list[Record], now: int) -> tuple[str, ...]:
         # One that touched nothing, such as a delete, may have found a loser's work done for it.
         # And what shares a lock with one that comes off must be redone after it again.
         beside = [e for e in (found if record.targets else locking) if _share_a_lock(e, record)]
-        below = (each for each in (*under.over(record), *beside) if came_after(record, each))
+        below = (
+            each
+            for each in (*under.over(record), *beside)
+            if came_after(record, each)
+            or (record.status in STANDING and record.is_undone_with(each))
+        )
         if record.undoable and any(not record.is_apart_from(each) for each in below):
             under.add(record)
             locking.append(record)

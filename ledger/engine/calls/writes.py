@@ -79,7 +79,7 @@ def new_write(session: Session, call: Call, tool: Tool, caller: Caller) -> Flow[
         outbox=tool.outbox or is_held,
         origin=call.origin,
         forked_in=session.replay.profile.root if in_fork else None,
-        apart=tool._undone_by(call.args, store.new_id(6)) if in_fork and tool.once else None,
+        apart=tool._undone_by(call.args, store.new_id(6)) if in_fork else None,
         is_private=in_fork and tool.copies is not None,
         approval=approval,
         undoable=tool.undoable,
