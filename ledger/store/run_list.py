@@ -74,10 +74,12 @@ def runs(
     unresolved = sa.select(_effects.run).where(
         sa.literal_column(f"({schema.UNSETTLED.text})"), _effects.unresolved
     )
+    question: sa.ColumnElement[Any] = sa.null() if store.is_of_format_1 else _runs.question
     parents = schema.runs.alias("parents")
     query = (
         sa.select(
-            schema.runs,
+            *(each for each in _runs if each is not _runs.question),
+            question.label("question"),
             parents.c.name.label("parent"),
             of_last_event(_events.at, _events.kind.not_in(_NO_ACTIVITY)).label("changed_at"),
             of_last_event(_events.offset).label("last"),
@@ -91,9 +93,9 @@ def runs(
     )
     which = [sa.true() if name is None else _runs.id == run_id(store, name), *tagged(tags)]
     if asking:
-        which.append(_runs.question.is_not(None))
+        which.append(question.is_not(None))
     elif wanted == {"waiting"}:
-        which.append(_runs.question.is_not(None) | _runs.id.in_(unresolved.correlate(None)))
+        which.append(question.is_not(None) | _runs.id.in_(unresolved.correlate(None)))
     pages = (_run_infos(store, leases, rows) for rows in by_runs(store, query, which))
     return (each for each in chain.from_iterable(pages) if each.status in wanted)
 

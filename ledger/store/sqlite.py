@@ -82,9 +82,13 @@ class Sqlite(StoreDatabase):
         def take_alone() -> None:
             if file.has_shm():
                 return
-            with self._lock, closing(sqlite3.connect(self._uri("rw"), timeout=0, uri=True)) as raw:
-                raw.execute("PRAGMA locking_mode=EXCLUSIVE")
-                raw.execute("PRAGMA schema_version").fetchall()
+            with self._lock:
+                raw = sqlite3.connect(self._uri("rw"), timeout=0, uri=True)
+                try:
+                    raw.execute("PRAGMA locking_mode=EXCLUSIVE")
+                    raw.execute("PRAGMA schema_version").fetchall()
+                finally:  # Ctrl-C can come before `closing` does this, and the lock would stay.
+                    raw.close()
 
         try:
             retrying(_is_busy, STRANGER_SECONDS, longest_pause=0.02)(take_alone)

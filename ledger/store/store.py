@@ -99,6 +99,11 @@ class Store:
         self.side_file = SideFile(self.database)
         self._insert = partial(_insert_sql, type(self.database))
 
+    @property
+    def is_of_format_1(self) -> bool:
+        """Only a reader leaves it so. It has no column for questions."""
+        return schema.targets.name not in self.tables
+
     @cached_property
     def _insert_effect_and_event(self) -> str | None:
         return self.database.fuse(self._insert("ledger_effects"), self._insert_next_event)

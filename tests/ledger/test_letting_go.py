@@ -21,7 +21,15 @@ from tests.support.shop import eventually
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 
 PACKAGE = str(Path(package.__file__).parent)
-HOLDERS = ("ledger.py", "run.py", "writer.py", "flow.py", "leases.py", "lockfile.py", "forks.py")
+HOLDERS = (
+    "ledger.py",
+    "run.py",
+    "writer.py",
+    "flow.py",
+    "leases.py",
+    "lockfile.py",
+    "after_fork.py",
+)
 CONNECTORS = ("database.py", "sqlite.py", "postgres.py", "migrate.py")
 TABLE_LOCKS = """
     SELECT pid FROM pg_locks JOIN pg_class ON pg_class.oid = relation

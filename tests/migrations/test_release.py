@@ -23,6 +23,7 @@ from ledger.tools import Workspace
 from tests.adapters.langgraph import support as graphs
 from tests.migrations.make_release import AGENT, ROOT, SCHEMA, files_in, kits, own_tools, reading
 from tests.support import processes
+from tests.support.command import ledger_command
 from tests.support.script import DONE, call
 from tests.support.shop import Shop, order
 
@@ -225,3 +226,20 @@ def test_a_rejection_that_format_1_still_listed_is_cleared(where, sql):
         with sql.engine.begin() as connection:
             migrate._clear_rejections(connection)
         assert ledger.verify().ok
+
+
+def test_a_reader_reads_it_whole_without_migrating_it(where, sql, tmp_path):
+    restore(sql)
+    with Ledger(where, read_only=True) as reader:
+        read = reader.runs(), reader.runs(status="waiting"), reader.effects(unresolved=True)
+        assert (reader.verify().problems, reader.runs(asking=True)) == ([], [])
+        assert len(reader.export_runs(tmp_path / "export")) == len(read[0])
+    for command in (["runs"], ["audit"], ["stats"], ["log", read[0][0].name]):
+        ledger_command(*command, "--db", where)
+    assert sql(f"SELECT version_num FROM {schema.VERSION_TABLE}") == [("0001",)]
+    with Ledger(where) as ledger:
+        assert read == (
+            ledger.runs(),
+            ledger.runs(status="waiting"),
+            ledger.effects(unresolved=True),
+        )

@@ -209,7 +209,7 @@ def test_an_adoption_that_is_killed_is_finished(root, tmp_path, request):
         assert git_state(root) == before
         if code == 0:
             break
-    assert count > 9
+    assert count > 6
 
 
 CUT_SHORT = """

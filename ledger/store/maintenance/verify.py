@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -83,8 +84,15 @@ def _runs(store: Store) -> list[tuple[int, str]]:
 def _check(
     store: Store, chain: Chain, unseen: dict[bytes, str], progress: Progress
 ) -> Iterator[str]:
+    def compared(table: sa.Table) -> list[sa.Column[Any]]:
+        """Format 1 has no questions, and has rejections as unresolved."""
+        apart = ("question", "unresolved") if store.is_of_format_1 else ()
+        return [each for each in table.c if each.name not in apart]
+
     def read_tables(connection: sa.Connection) -> tuple[int, dict[str, set[derived.Row]]]:
-        asked = {e.name: e.select().where(derived.of_run(e, chain.run)) for e in present}
+        asked = {
+            e.name: sa.select(*compared(e)).where(derived.of_run(e, chain.run)) for e in present
+        }
         rows = {name: {*map(tuple, connection.execute(query))} for name, query in asked.items()}
         return last_offset(connection, chain.run), rows
 
@@ -113,9 +121,11 @@ def _check(
         if data is None or sha256(data).hexdigest() != digest:
             fate = "is missing" if data is None else "was changed"
             yield f"blob {digest} of the event at offset {offset} {fate}. Restore a backup."
-    for table, expected in derived.rows_of(chain.run, chain.profile, chain.records).items():
-        if tables.get(table, expected) != expected:
-            yield f"{table} differs from the log. `ledger rebuild` derives it again."
+    rows = derived.rows_of(chain.run, chain.profile, chain.records)
+    for table in present:
+        places = [table.c.keys().index(each.name) for each in compared(table)]
+        if tables[table.name] != {tuple(row[at] for at in places) for row in rows[table.name]}:
+            yield f"{table.name} differs from the log. `ledger rebuild` derives it again."
 
 
 def rebuild(store: Store) -> None:

@@ -126,7 +126,7 @@ def test_the_model_can_go_back_to_a_dropped_branch(app, shop, redo):
     script = going_back(BOOKING, redo=redo)
     app.invoke(app.agent(script, own=[(hotel := Shop()).tool("book")]))
     assert (hotel.saw, shop.refunds) == (["book a", "unbook a", *["book a"] * redo], ["b"])
-    assert "no longer hold" in script.notices[-1]
+    assert ("no longer hold" in script.notices[-1]) != redo
     assert ("It redoes an earlier call" in script.notices[-1]) == redo
 
 
