@@ -149,7 +149,8 @@ class Promises:
         if not any(each.doubted_at for each in earlier):
             require(fact.approved or not fact.spec.approval, ORDER, fact, "was never approved.")
             for other in fact.counts_on:
-                require(not other.is_open, ORDER, fact, "is delivered before", other)
+                is_passed = other.status == "staged" and not fact.spec.outbox
+                require(is_passed or not other.is_open, ORDER, fact, "is delivered before", other)
                 require(not other.fell_short, ORDER, fact, "is delivered in spite of", other)
 
     # At each entry to a tool or an undo.
