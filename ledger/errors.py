@@ -152,6 +152,10 @@ class ModelError(LedgerError):
     """An agent's model could not be asked. Nothing is lost: running the agent again resumes."""
 
 
+class ContextOverflow(ModelError):
+    """The prompt is too long for the model. The agent loop compacts it, and asks again."""
+
+
 class MissingExtra(LedgerError, ImportError):
     """An optional dependency is not installed, or its version is not supported."""
 
