@@ -19,10 +19,14 @@ from ledger.adapters.models import AnthropicModel, OpenAIModel
 from ledger.adapters.views.commands import OF_THE_SHELL, WORKSPACE_TAG
 from ledger.adapters.views.words import arguments, brief, count, printable
 from ledger.agent import Agent, Ending, Model, Policy, Result, Step
+from ledger.agent.events import Configured
+from ledger.agent.setting_up import OtherTask
+from ledger.secret_files import shown_result
 from ledger.tools.shell.process import why_no_sandbox
 
 _PROVIDERS = {"openai": OpenAIModel, "anthropic": AnthropicModel}
 _A_DAY = 24 * 60 * 60
+_LAST_LINES = 10
 _COLOURS = {"success": "green", "partial": "yellow", "failure": "red"}
 _NEXT = {
     Ending.WAITING: "Use `ledger approve` or `ledger reject`, then run this again.",
@@ -93,8 +97,8 @@ def read_policy(given: str | None) -> Policy | None:
 
 def logged_policy(ledger: Ledger, name: str) -> Policy:
     logged = ledger.iter_events(name, kinds=["ledger.agent.configured"])
-    setups = [each.content for each in logged if each.content]
-    return Policy(**setups[-1]["policy"]) if setups else Policy.preset("default")
+    setups = [each for each in logged if each.content]
+    return Configured.from_event(setups[-1]).policy if setups else Policy.preset("default")
 
 
 def has_had_attempts(db: str, name: str) -> bool:
@@ -126,6 +130,31 @@ def watched_agent(
     return Agent(model, tools, policy=policy, verify=check, on_step=_StepPrinter(run))
 
 
+def work(
+    agent: Agent,
+    run: Run,
+    task: str | None,
+    answer: str | None,
+    question: str | None,
+    best_of: int | None,
+) -> Result:
+    """The same task resumes the run, and another one continues it."""
+    try:
+        return agent.run(run, task, answer=answer, question=question, best_of=best_of)
+    except OtherTask:
+        if task is None or answer is not None:
+            raise InvalidValue("Give --answer or a new task, and not both.") from None
+    return agent.send(run, task, best_of=best_of)
+
+
+def _end_of(text: str) -> list[str]:
+    """The first line may say what failed, and the last ones say why."""
+    plain = (Text.from_ansi(each).plain.expandtabs() for each in text.splitlines())
+    lines = [printable(each) for each in plain if each.strip()]
+    lines[1:-_LAST_LINES] = ["…"] * (len(lines) > _LAST_LINES + 1)
+    return lines
+
+
 class _StepPrinter:
     """Prints each step, and after a backtrack what became of the branch's effects."""
 
@@ -141,8 +170,10 @@ class _StepPrinter:
         call = Text.assemble((printable(step.tool), "bold"), f"({arguments(step.args)})")
         with self._lock:  # Attempts run in threads, and a step's lines belong together.
             write_fitted(f"{who}{step.number:>3} ", call, verdict)
-            if step.blocker:
-                write_fitted(indent, Text(brief(step.blocker), "dim"), Text())
+            if step.blocker and not step.trace.ends:  # The report tells why a run has ended.
+                said = shown_result(step.args, step.blocker) if step.effect else step.blocker
+                for line in _end_of(said):
+                    write((indent + line, "dim"))
             for each in reversed(self._effects(step)) if step.tool == "backtrack" else ():
                 if each.abandoned and each.id not in self._told:
                     self._told.add(each.id)
@@ -164,8 +195,8 @@ def report(result: Result) -> int:
             Text("adopted", "bold green") if attempt.won else Text(brief(attempt.reason or "open"))
         )
         write_fitted(f"{attempt.name} ", Text(count(attempt.spent.turns, "turn")), fate)
-    reason = (result.reason or "").splitlines() if result.attempts else [result.reason or ""]
-    write((f"{result.status.title()}. ", "bold"), "\n".join(map(printable, reason)))
+    reason = (result.reason or "").expandtabs().splitlines()
+    write((f"{result.status.title()}. ", "bold"), "\n  ".join(map(printable, reason)))
     for line in (result.answer or "").splitlines():
         write(printable(line.expandtabs()))
     listed = {"Not delivered": result.undelivered, "Needs a person": result.unresolved}

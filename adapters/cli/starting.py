@@ -35,7 +35,9 @@ def run(
     model: Annotated[str, typer.Option(help="openai:NAME, anthropic:NAME or MODULE:NAME.")],
     db: Db,
     name: Annotated[str, typer.Option(help="The run's name. The same name resumes it.")],
-    task: Annotated[str | None, typer.Argument(help="What to do. A resume needs none.")] = None,
+    task: Annotated[
+        str | None, typer.Argument(help="What to do, or do next. A resume needs none.")
+    ] = None,
     base_url: options.BaseUrl = None,
     workspace: options.Folder = None,
     shell: options.Shell = False,
@@ -95,7 +97,7 @@ def run(
         if turns is not None:
             chosen = (chosen or agent.logged_policy(ledger, name)).replace(turns=turns)
         watched = agent.watched_agent(opened, asked, chosen, verify, kit, offered)
-        result = watched.run(opened, task, answer=answer, question=question, best_of=best_of)
+        result = agent.work(watched, opened, task, answer, question, best_of)
     raise typer.Exit(agent.report(result))
 
 

@@ -39,4 +39,4 @@ class Check:
         return code == 0 or self._failure(ended, output)
 
     def _failure(self, how: str, output: str) -> str:
-        return f"`{self.command}` {how}: {output[-MAX_OUTPUT_CHARS:]}"
+        return f"`{self.command}` {how}:\n{output[-MAX_OUTPUT_CHARS:]}"

@@ -1,11 +1,12 @@
 """An action: screen it, call the tool, and assess what came back."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ledger import BadArguments, InvalidTool, Outcome, Status, Tool, quote
 from ledger.agent import rules
 from ledger.agent.conditions import Condition, StepOutcome
-from ledger.agent.data import as_text, digest_of
+from ledger.agent.data import as_text, digest_of, words_in
 from ledger.agent.drafts import Pause, StepDraft, StepRequest, awaiting, refusal, world_after
 from ledger.agent.events import Trace
 from ledger.agent.job import Job
@@ -20,6 +21,8 @@ _OUTCOMES: dict[Status, StepOutcome] = {
     Status.REFUSED: "failure",
     Status.DISCARDED: "failure",
 }
+_FEW_TRIES = 5
+_TOOK_EFFECT = "The call reached its destination, and may have taken effect. Look before a repeat."
 
 
 def call_tool(job: Job, request: StepRequest, tool: Tool) -> Flow[StepDraft | Pause]:
@@ -48,7 +51,7 @@ def call_tool(job: Job, request: StepRequest, tool: Tool) -> Flow[StepDraft | Pa
     outcome = yield from nested(run.call)(
         tool, args, call_id=request.call_id, sources=asked_in, decided_at=request.turn.offset
     )
-    if outcome.status == Status.AWAITING_APPROVAL and outcome.effect:
+    if outcome.status == Status.AWAITING_APPROVAL and outcome.effect and not job.is_interrupted:
         return Pause(awaiting(outcome.effect), for_approval=True)
     result = outcome.error if outcome.result is None else outcome.result
     return assess(job, request, _draft_of(job, request, tool, outcome), result)
@@ -67,13 +70,17 @@ def _draft_of(job: Job, request: StepRequest, tool: Tool, outcome: Outcome) -> S
         draft.blocker = outcome.error or MEANINGS[outcome.status]
     elif outcome.result is not None and _is_failure(tool, outcome.result):
         draft.outcome, draft.blocker = "failure", draft.text
+        if job.policy.loops and outcome.effect and not tool.repeatable:
+            draft.advise("repeat", _TOOK_EFFECT)  # After a second payment, advice comes too late.
     # The repeat guard may lift its refusal, so that is no sign of how the call would end.
-    draft.trace["transient"] = outcome.transient or outcome.status == Status.REFUSED
+    draft.trace["guarded"] = outcome.status == Status.REFUSED
+    draft.trace["transient"] = outcome.transient or draft.trace["guarded"]
     if (effect := outcome.effect) and outcome.status != Status.REFUSED:
         draft.fields = {"effect": effect.id, "event": effect.history[-1].offset}
         draft.events = [each.offset for each in effect.history]  # Any of them may hold its result.
         has_target = bool(effect.targets or not tool.repeatable)
-        draft.trace["changed"] = has_target and not effect.status.is_void
+        draft.is_applied = not effect.status.is_void
+        draft.trace["changed"] = has_target and draft.is_applied
     else:
         draft.fields = {"event": job.run.view.find_call(request.call_id)}
     return draft
@@ -92,7 +99,9 @@ def assess(job: Job, request: StepRequest, draft: StepDraft, result: Any) -> Ste
     """Add what the result of a tool, a helper or a person means for the loop's rules."""
     memory, world = job.memory, job.memory.branch.world
     # Two different calls that fail silently, like searches with no match, are different failures.
-    is_silent = draft.outcome == "failure" and not _has_words(result)
+    is_silent = draft.outcome == "failure" and set(_texts_in(result)).isdisjoint(
+        words_in(draft.text)
+    )
     observed = request.call if is_silent else job.run.redact(result)
     draft.trace |= {
         "call": request.call,
@@ -111,18 +120,24 @@ def assess(job: Job, request: StepRequest, draft: StepDraft, result: Any) -> Ste
     if why := rules.ungrounded(job, request):
         draft.loop = "ungrounded"
         draft.remarks.append(why)
+        if draft.outcome == "failure":  # An id that works was known, or was meant to be new.
+            draft.advise("grounding")
     if job.policy.loops:
         memory.detector.label_loop(request, draft, memory.branch)
     _test_hypothesis(job, request, draft, result)
-    _mark_progress(job, request, draft, result)
+    _mark_milestones(job, request, draft, result)
+    draft.trace["progress"] = memory.progress.is_made_by(request, draft)
     _charge_budget(job, request, draft)
     return draft
 
 
-def _has_words(value: Any) -> bool:
+def _texts_in(value: Any) -> Iterator[str]:
+    """The words in a result's strings, without its keys and numbers."""
     if isinstance(value, dict | list):
-        return any(map(_has_words, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and bool(value.strip())
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(each)
+    elif isinstance(value, str):
+        yield from words_in(value)
 
 
 def page(text: str, start: int, most: int, name: str, *, resume: bool = True) -> str:
@@ -144,11 +159,13 @@ def _test_hypothesis(job: Job, request: StepRequest, draft: StepDraft, result: A
         draft.trace["verdict"] = "supported"
         draft.remarks.append("This supports your hypothesis.")
     elif not (draft.trace.get("transient") or draft.outcome == "partial" or request.polls):
-        draft.trace["verdict"], draft.trigger = "refuted", "contradiction"
-        draft.remarks.append("This refutes your hypothesis.")
+        draft.trace["verdict"] = "refuted"
+        earlier = job.memory.by_number[current.refuted_by[-1]] if current.refuted_by else None
+        said = "This refutes your hypothesis."
+        job.memory.detector.flag(request, draft, "contradiction", earlier, said)
 
 
-def _mark_progress(job: Job, request: StepRequest, draft: StepDraft, result: Any) -> None:
+def _mark_milestones(job: Job, request: StepRequest, draft: StepDraft, result: Any) -> None:
     memory = job.memory
     if (plan := memory.plan) is None:
         return
@@ -168,9 +185,9 @@ def _charge_budget(job: Job, request: StepRequest, draft: StepDraft) -> None:
     memory, failed = job.memory, draft.outcome == "failure" and not request.polls
     tries = [each for each in rules.tries_of(memory, request) if failed or each.of == "subgoal"]
     for each in tries:
-        if each.cap is not None:
-            tries_left = max(0, each.cap - memory.tries(each.key) - 1)
-            draft.remarks.append(f"Tries left for this {each.of}: {tries_left}.")
+        used = 1 if draft.trace["progress"] else memory.tries(each.key) + 1
+        if each.cap is not None and each.cap - used <= _FEW_TRIES:
+            draft.remarks.append(f"Tries left for this {each.of}: {max(0, each.cap - used)}.")
     if draft.trace.get("transient") and draft.outcome == "failure":
         draft.remarks.append("This may pass, so it can be tried again.")
     explores = memory.beliefs.is_exploring and not (request.polls or draft.fields.get("reached"))

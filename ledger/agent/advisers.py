@@ -52,7 +52,7 @@ def criticise(job: Job, plan: Plan | None, objection: str | None = None) -> Flow
         return []
     if said := _logged_advice(job, "critic"):
         return said.constraints
-    review = Review(job.setup.goal, plan, memory.in_force(), tuple(memory.steps), objection)
+    review = Review(job.memory.task.goal, plan, memory.in_force(), tuple(memory.steps), objection)
     if not is_model(critic):
         constraints = _check(job, (yield from invoke(critic, review)))
         _log(job, "critic", 0, constraints=constraints)
@@ -98,7 +98,7 @@ def _ask(
 ) -> Flow[tuple[Reply, int]]:
     observations = briefing.Brief(job.memory).steps(_observations(job))
     parts = [
-        briefing.section("Goal", [quote(job.setup.goal, None)]),
+        briefing.section("Goal", [quote(job.memory.task.goal, None)]),
         briefing.section("Observations", observations),
         *sections,
     ]

@@ -2,11 +2,12 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ledger import InvalidTool, InvalidValue, NotAllowed, Run, RunBusy, Tool
-from ledger.agent import attempting, loop
+from ledger.agent import attempting, conversation, loop, setting_up
 from ledger.agent.advisers import Review
 from ledger.agent.conditions import Constraint, Plan
 from ledger.agent.controls import CONTROLS
@@ -99,7 +100,7 @@ class Agent:
     ) -> Flow[Result]:
         """Work on the run's task until it is done, needs a person or runs out of budget.
 
-        A run has one task. Call this again to resume it, after a crash, an approval or an answer.
+        Call this again to resume it, after a crash, an approval or an answer.
         Cancelling `arun`, the async twin, is as safe as a crash.
 
         Args:
@@ -111,35 +112,75 @@ class Agent:
             best_of: Make this many attempts side by side, each on a fork and with a share of the
                 budget. The first to pass `verify` is adopted. A resume keeps the number.
         """
-        constraints = [constraints] if isinstance(constraints, Constraint) else list(constraints)
-        _expect(run, "run", isinstance(run, Run), "a run, from ledger.run(name)")
         _expect(task, "task", isinstance(task, str | None), "text")
         _expect(answer, "answer", isinstance(answer, str | None), "text")
         _expect(question, "question", isinstance(question, str | None), "a Result.question")
-        _expect(plan, "plan", isinstance(plan, Plan | None), "a Plan")
-        are_typed = _are_all(constraints, Constraint)
-        _expect(constraints, "constraints", are_typed, "a list of Constraint")
-        most = attempting.MAX_ATTEMPTS
-        is_count = best_of is None or (type(best_of) is int and 0 < best_of <= most)
-        _expect(best_of, "best_of", is_count, f"a whole number from 1 to {most}")
+        constraints = _check_options(run, plan, constraints, best_of)
+        with _alone_on(run):
+            job = yield from self._job(run, best_of)
+            job.answer = None if answer is None else _answer(job, answer, question)
+            setting_up.set_up(job, task, plan, constraints)
+            return (yield from attempting.work(job, best_of))
 
+    arun = twin(run)
+
+    @blocking
+    def send(
+        self,
+        run: Run,
+        message: str,
+        *,
+        plan: Plan | None = None,
+        constraints: Iterable[Constraint] = (),
+        best_of: int | None = None,
+    ) -> Flow[Result]:
+        """Give the run the user's next message, with the same memory and a new budget.
+
+        If the run has asked a question, the message answers it. If it was cut short while it
+        worked on this same message, it resumes. The keywords are those of `run`.
+        """
+        _expect(message, "message", isinstance(message, str) and bool(message.strip()), "some text")
+        constraints = _check_options(run, plan, constraints, best_of)
+        with _alone_on(run):
+            job = yield from self._job(run, best_of)
+            yield from conversation.receive(job, message, plan, constraints)
+            return (yield from attempting.work(job, best_of))
+
+    asend = twin(send)
+
+    def _job(self, run: Run, best_of: int | None) -> Flow[Job]:
         config = self._config
         tools = dict(run.tools) if config.tools is None else config.tools
         _check_names([*tools, *config.helpers])
         run.register(*config.all_tools())
-        if _busy_runs.setdefault(run, token := object()) is not token:
-            raise RunBusy(f"An agent is working on run {run.name!r} already.")
-        try:
-            yield from nested(run.ensure_open)()
-            job = Job(config, run, tools, Policy.preset("default"))
-            job.answer = None if answer is None else _answer(job, answer, question)
-            attempting.check(job, best_of)
-            loop.set_up(job, task, plan, constraints)
-            return (yield from attempting.work(job, best_of))
-        finally:
-            del _busy_runs[run]
+        yield from nested(run.ensure_open)()
+        job = Job(config, run, tools, Policy.preset("default"))
+        attempting.check(job, best_of)
+        return job
 
-    arun = twin(run)
+
+def _check_options(
+    run: Run, plan: Plan | None, constraints: Iterable[Constraint], best_of: int | None
+) -> list[Constraint]:
+    """Returns the constraints."""
+    constraints = [constraints] if isinstance(constraints, Constraint) else list(constraints)
+    _expect(run, "run", isinstance(run, Run), "a run, from ledger.run(name)")
+    _expect(plan, "plan", isinstance(plan, Plan | None), "a Plan")
+    _expect(constraints, "constraints", _are_all(constraints, Constraint), "a list of Constraint")
+    most = attempting.MAX_ATTEMPTS
+    is_count = best_of is None or (type(best_of) is int and 0 < best_of <= most)
+    _expect(best_of, "best_of", is_count, f"a whole number from 1 to {most}")
+    return constraints
+
+
+@contextmanager
+def _alone_on(run: Run) -> Iterator[None]:
+    if _busy_runs.setdefault(run, token := object()) is not token:
+        raise RunBusy(f"An agent is working on run {run.name!r} already.")
+    try:
+        yield
+    finally:
+        del _busy_runs[run]
 
 
 def _are_all(values: Iterable[object], kind: type) -> bool:

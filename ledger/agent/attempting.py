@@ -19,6 +19,7 @@ from ledger.agent.job import Job, Rivalry
 from ledger.agent.loop import ON_HOLD
 from ledger.agent.memory import Memory
 from ledger.agent.rounds import Attempt, Round
+from ledger.agent.setting_up import set_up
 from ledger.flow import Flow, Returned, Together, nested
 
 MAX_ATTEMPTS = 64
@@ -151,7 +152,7 @@ def _make_attempts(job: Job, round: Round) -> Flow[list[Returned]]:
             attempt = Job(replace(job.config, policy=job.policy), fork, job.tools, job.policy)
             attempt.rivalry, attempt.path = Rivalry(name, round.size), f"{index + 1}."
             inherited = Inheritance(budget=memory.left._share(index, round.size), tries={})
-            loop.set_up(attempt, job.setup.goal, memory.plan, memory.in_force(), inherited, sources)
+            set_up(attempt, memory.task.goal, memory.plan, memory.in_force(), inherited, sources)
             attempts.append(attempt)
             if attempt.memory.branch.finish:
                 passed.set()
@@ -194,16 +195,20 @@ def _unfinished(view: RunView) -> Iterator[RunView]:
 
 
 def is_asking(job: Job) -> bool:
-    """Whether an attempt waits for a person's answer."""
-    round = job.memory.open_round
-    return any(_is_asking(job, e) for e in round.forks(job.run.view).values()) if round else False
+    """Whether the run, a helper or an attempt waits for a person's answer."""
+    view, round = job.run.view, job.memory.open_round
+    if round:
+        return any(_is_asking(job, each) for each in round.forks(view).values())
+    return _is_asking(job, view, job.memory)
 
 
-def _is_asking(job: Job, view: RunView) -> bool:
-    memory = Memory(view)
+def _is_asking(job: Job, view: RunView, memory: Memory | None = None) -> bool:
+    memory = memory or Memory(view)
     if memory.helper_run is not None:
         return _is_asking(job, view.descendant(memory.helper_run))
-    return memory.turn is not None and loop.next_request(job, memory.turn).tool == "ask_human"
+    if memory.turn is None or memory.must_answer:
+        return False
+    return loop.next_request(job, memory.turn).tool == "ask_human"
 
 
 def _why_it_lost(memory: Memory) -> str | None:
@@ -211,7 +216,7 @@ def _why_it_lost(memory: Memory) -> str | None:
     if memory.branch.finish:
         return None
     if memory.exhausted_step:
-        return memory.exhausted_step.blocker
+        return f"The budget of {memory.must_answer} ran out."
     return "Another attempt passed first."
 
 
@@ -219,9 +224,8 @@ def _why_none_passed(job: Job, round: Round) -> str:
     lines = ["No attempt passed, so all were taken back."]
     for name, view in round.forks(job.run.view).items():
         memory = Memory(view)
-        checks = [each for each in memory.failures if each.tool == "finish" and each.trace.observed]
-        said = [_why_it_lost(memory), checks[-1].blocker if checks else None]
-        lines.append(" ".join([f"{name}:", *filter(None, said)]))
+        last = memory.exhausted_step
+        lines.append(f"{name}: {last.blocker if last else _why_it_lost(memory)}")
     return "\n".join(lines)
 
 

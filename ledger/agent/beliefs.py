@@ -67,6 +67,10 @@ class Beliefs:
             self._stuck_on = self.trigger.tool if self.trigger else None
             self.barred = step.trace.bars
             self.trigger, self.is_exploring = None, True
+        elif (step.tool, step.outcome) == ("wait", "success") and self.trigger:
+            # A refused repeat says that waiting is the other way on.
+            is_repeat = self.trigger.loop == "amnesia" and self.trigger.tool != "finish"
+            self.trigger = None if is_repeat else self.trigger
         if step.trigger:
             self.trigger = step
 
@@ -84,8 +88,8 @@ class Beliefs:
                 self.hypotheses[key] = replace(known, status="refuted", refuted_by=refuted_by)
                 self.evidence_at_refutation[key] = evidence
                 self._current = self.action_due = None
-        is_unstuck = step.tool == self._stuck_on and step.outcome == "success" and step.new_evidence
-        if step.reached or is_unstuck:
+        has_moved = step.outcome == "success" or step.trace.progress
+        if step.reached or (step.tool == self._stuck_on and has_moved and step.new_evidence):
             self.is_exploring = False
 
     def _adopt(self, key: str | None) -> None:
@@ -100,6 +104,11 @@ class Beliefs:
         """A backtrack sets aside a hypothesis of the dropped branch. Its evidence stays."""
         if current := self.current:
             self._adopt(self._current if current.adopted in steps_left else None)
+
+    def begin_task(self) -> None:
+        """What is known stays. What was demanded was about the task before."""
+        self.trigger = self.barred = None
+        self.is_exploring = self.must_act = False
 
     def conclude(self) -> None:
         """Exploring is over. Adopt the hypothesis with most support. In a tie, the latest wins."""

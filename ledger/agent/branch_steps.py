@@ -48,6 +48,11 @@ class BranchSteps:
         if step.effect and step.outcome == "partial":
             self._doubted.append(step)
 
+    def begin_task(self) -> None:
+        self.finish = None
+        self._scanned.clear()
+        self._met.clear()
+
     def is_in_context(self, step: Step) -> bool:
         return step.number in self.numbers and step.number > self.compacted
 

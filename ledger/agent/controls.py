@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from functools import cache, cached_property
-from inspect import cleandoc
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, SkipJsonSchema
+from pydantic_core.core_schema import NullableSchema, StringSchema
 
 from ledger import BadArguments
 from ledger.agent.conditions import Action, Condition, Constraint, Plan
 from ledger.agent.data import as_json
 from ledger.agent.model import ToolSpec
 from ledger.agent.policy import Frozen, Policy
-from ledger.controls import REDO, BacktrackCall, CheckpointCall, NoteCall
+from ledger.controls import CheckpointCall, NoteCall
 
 F = TypeVar("F", bound=BaseModel)
 Label = Annotated[str, StringConstraints(strip_whitespace=True)]
@@ -45,12 +46,21 @@ class Wait(Frozen):
 
 
 class BacktrackBySteps(Frozen):
-    __doc__ = f"{BacktrackCall.description(parallel=False)} Give `to` or `steps`."
+    """Go back when an earlier choice was wrong, instead of patching over it. What was done since
+    is undone where possible, and you forget it."""
 
-    to: Label | None = Field(None, description="A checkpoint's label.")
-    steps: int | None = Field(None, description="How many checkpoints back. 1 is the latest.")
-    reason: Short = Field(description="Why this branch is wrong.")
-    redo: bool = Field(False, description=REDO)
+    to: Label | None = Field(None, description='"start", or "step-4" for just before that step.')
+    steps: SkipJsonSchema[int | None] = None
+    """How many checkpoints back. A model finds it easier to name the place."""
+    reason: Short = Field(description="Why, and all that you learned.")
+    redo: bool = False
+    """The brief explains it, once there is a dropped branch."""
+
+
+class BacktrackToLabel(BacktrackBySteps):
+    __doc__ = BacktrackBySteps.__doc__
+
+    to: Label | None = Field(None, description='A checkpoint\'s label, such as "start".')
 
 
 class RecordFact(Frozen):
@@ -115,11 +125,11 @@ CONTROLS: dict[str, type[BaseModel]] = {
 }
 
 
-def offered(policy: Policy, *, plans: bool) -> Iterator[str]:
-    """The names of the controls that the model gets.
+def allowed(policy: Policy, *, plans: bool) -> Iterator[str]:
+    """The names of the controls that the model may call, whether or not it is shown them yet.
 
-    One whose budget is used up is still offered, because providers discard a model's earlier
-    thinking when its tools change.
+    One whose budget is used up stays, because providers discard their cache and the model's
+    earlier thinking when its tools change.
     """
     yield from ("finish", "ask_human", "read_artifact", "note")
     if policy.budget.backtracks != 0:
@@ -132,13 +142,28 @@ def offered(policy: Policy, *, plans: bool) -> Iterator[str]:
         yield from ("fact", "hypothesis", "reconsider")
 
 
+class _LeanSchema(GenerateJsonSchema):
+    """Only what a model needs. `parse` checks the rest, and llama.cpp cannot compile some of it."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+    def str_schema(self, schema: StringSchema) -> JsonSchemaValue:
+        return {"type": "string"}
+
+    def nullable_schema(self, schema: NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+
 @cache
 def spec_of(name: str, arguments: type[BaseModel]) -> ToolSpec:
-    schema = arguments.model_json_schema()
+    schema = arguments.model_json_schema(schema_generator=_LeanSchema)
     for part in (schema, *schema.get("$defs", {}).values()):
-        for each in (part, *part["properties"].values()):
-            each.pop("title", None)
-    return ToolSpec(name, cleandoc(schema.pop("description")), schema)
+        del part["title"]
+        for each in part["properties"].values():
+            if not each.get("default", True):
+                del each["default"]
+    return ToolSpec(name, " ".join(schema.pop("description").split()), schema)
 
 
 def parse(arguments: type[F], given: object) -> F:

@@ -8,7 +8,7 @@ from typing import Any
 from ledger import Effect
 from ledger.agent.conditions import Action, StepOutcome
 from ledger.agent.data import digest_of
-from ledger.agent.events import Loop, ModelReplied, Step, Trigger
+from ledger.agent.events import Loop, ModelReplied, Rule, Step, Trigger
 from ledger.agent.policy import Spent
 
 
@@ -75,6 +75,7 @@ class StepDraft:
 
     Attributes:
         text: With `remarks`, what the model is told.
+        is_applied: It is a write that took place, whatever its outcome.
         fields: More fields of the `Step`, as `trace` has those of its `Trace`.
         note: With `checkpoint`, what to log together with the step.
         events: The offsets of events that it copies from. `sources` are those of other runs.
@@ -93,6 +94,11 @@ class StepDraft:
     checkpoint: str | None = None
     events: list[int] = field(default_factory=list)
     sources: list[tuple[int, int]] = field(default_factory=list)
+    is_applied: bool = False
+
+    def advise(self, rule: Rule, *remarks: str) -> None:
+        self.trace.setdefault("advised", []).append(rule)
+        self.remarks += remarks
 
 
 def refusal(

@@ -9,7 +9,7 @@ from typing import Literal
 from ledger import Effect, InvalidValue, NotAllowed, Run, RunView, Status, quote
 from ledger.agent import advisers, briefing
 from ledger.agent.beliefs import Fact, Hypothesis
-from ledger.agent.data import digest_of
+from ledger.agent.data import abridged, digest_of
 from ledger.agent.drafts import Pause, StepDraft, StepRequest, awaiting, refusal
 from ledger.agent.events import Step
 from ledger.agent.job import Job
@@ -18,6 +18,8 @@ from ledger.agent.model import invoke
 from ledger.agent.policy import Spent
 from ledger.agent.rounds import Attempt
 from ledger.flow import Flow, nested
+
+MAX_OBJECTION_CHARS = 4000
 
 
 class Ending(StrEnum):
@@ -38,6 +40,7 @@ class Result:
         question: If a question stopped it, the id by which an answer can name that.
         undelivered: What was staged, here or by helpers, and is not known to have gone out.
         unresolved: What needs a person: flagged, in doubt, waiting or stuck.
+        spent: With `steps`, since the user's last message.
         steps: Those of all branches, in order. With `best_of`, those of the attempt that won.
         attempts: With `best_of`, how each went.
     """
@@ -69,15 +72,31 @@ def finish(job: Job, request: StepRequest, answer: str) -> Flow[StepDraft | Paus
             return stopped
     elif (objection := (yield from _verify(job, answer))) is not None:
         added = yield from advisers.criticise(job, memory.plan, objection)
-        objection = job.run.redact(objection)
-        lines = [f"The work did not pass its check: {quote(objection, 4000)}"]
-        draft = refusal("\n".join([*lines, *map(briefing.constraint_line, added)]))
+        said = _failed_check(job, objection)
+        draft = refusal("\n".join([*map(briefing.constraint_line, added), said]))
         # The digest covers only what the message quotes, so an erasure can find all of its text.
-        draft.trace["observed"] = digest_of({"objection": lines[0]})[:16]
+        draft.trace["observed"] = digest_of({"objection": said})[:16]
         if job.policy.loops:
-            memory.detector.label_failed_check(draft)
+            memory.detector.label_failed_check(request, draft)
         return draft
     return StepDraft("Finished.", trace={"ends": "done", "said": answer})
+
+
+def give_last_answer(job: Job, answer: str) -> Flow[StepDraft]:
+    """The budget has run out, but the work may be done all the same."""
+    over = f"The budget of {job.memory.must_answer} ran out."
+    # The model has no turn left in which to hear of a change, so any change leaves it unfinished.
+    is_checked = job.config.verify and not (job.is_interrupted or job.run.view.effects("untold"))
+    if is_checked and not drop_forbidden(job):
+        if (objection := (yield from _verify(job, answer))) is None:
+            return StepDraft("Finished.", trace={"ends": "done", "said": answer})
+        over += f" {_failed_check(job, objection)}"
+    return StepDraft(over, "partial", over, trace={"ends": "exhausted", "said": answer or None})
+
+
+def _failed_check(job: Job, objection: str) -> str:
+    said = abridged(job.run.redact(objection), MAX_OBJECTION_CHARS)
+    return f"The work did not pass its check: {said}"
 
 
 def drop_forbidden(job: Job) -> str:
@@ -143,7 +162,7 @@ def deliver(run: Run, memory: Memory) -> Flow[bool]:
     if run.view.in_fork:  # That is for the run that adopts it.
         return True
     for step in memory.branch.steps:
-        if step.trace.ends == "done" or (step.trace.child and step.outcome == "success"):
+        if step is memory.branch.finish or (step.trace.child and step.outcome == "success"):
             yield from nested(run.commit)(before=memory.step_events[step.number].offset)
             if run.view.effects("outbox"):
                 return False
@@ -172,7 +191,7 @@ def result_of(
         undelivered,
         unresolved,
         memory.spent_in_all(),
-        list(memory.steps),
+        memory.task_steps,
         list(known.facts),
         list(known.hypotheses.values()),
     )

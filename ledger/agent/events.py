@@ -17,8 +17,12 @@ from ledger.agent.policy import Budget, Frozen, Policy, Spent
 
 Loop = Literal["amnesia", "disagreement", "optimism", "ungrounded"]
 Trigger = Literal["same_failure", "contradiction", "variant", "alternation"]
+Rule = Literal["repeat", "grounding", "same_failure", "contradiction", "variant", "alternation"]
 Check = Literal["verify", "critic"]
 Role = Literal["critic", "reader"]
+
+MAX_SUMMARY_CHARS = 300
+MAX_BLOCKER_CHARS = 1000
 
 
 class AgentEvent(TypedEvent):
@@ -44,6 +48,7 @@ class Configured(AgentEvent, kind="ledger.agent.configured", version=2, rewinds=
     """Logged whole, at the start and whenever a resumed run is set up differently."""
 
     goal: str
+    """The first task."""
     policy: Policy
     preamble: str
     """A digest of the system prompt and the tools. A model's thinking is valid only with those."""
@@ -54,6 +59,14 @@ class Configured(AgentEvent, kind="ledger.agent.configured", version=2, rewinds=
     inherited: Inheritance | None = None
     checks: list[Check] = Field(default_factory=list)
     """Functions and models cannot be logged, so a resumed run must be given these again."""
+
+    @classmethod
+    def upcast(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
+        return data | {"policy": data["policy"] | {"enforce": "at_once"}}
+
+
+class Continued(AgentEvent, kind="ledger.agent.continued", rewinds=False):
+    """Its parent is a further message of the user's, which is the task from here on."""
 
 
 class Briefed(AgentEvent, kind="ledger.agent.briefed", rewinds=False):
@@ -105,6 +118,12 @@ class Trace(Frozen):
     writes: bool = False
     changed: bool = False
     transient: bool = False
+    guarded: bool = False
+    """The repeat guard refused it."""
+    advised: list[Rule] = Field(default_factory=list)
+    """The rules that told the model what they saw here. They bind if that trouble returns."""
+    progress: bool = False
+    """It refills tries."""
     held: bool = False
     """It was refused only so that the model would look again."""
     bars: str | None = Field(default=None, exclude=True)
@@ -162,5 +181,14 @@ class Step(AgentEvent, kind="ledger.agent.step", version=2, rewinds=False):
 
 BY_KIND: dict[str, type[AgentEvent]] = {
     str(each.__kind__): each
-    for each in (Configured, Briefed, ModelReplied, Consulted, Step, RoundBegan, RoundEnded)
+    for each in (
+        Configured,
+        Continued,
+        Briefed,
+        ModelReplied,
+        Consulted,
+        Step,
+        RoundBegan,
+        RoundEnded,
+    )
 }

@@ -1,5 +1,6 @@
 """What one call of `Agent.run` works with: the agent's arguments, the run and the memory."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +8,18 @@ from typing import Any, NamedTuple
 
 from ledger import Run, Tool, Transaction
 from ledger.agent import controls
+from ledger.agent.data import compact
 from ledger.agent.drafts import HumanAnswer
 from ledger.agent.events import AgentEvent, Configured, Step
 from ledger.agent.id_checker import IdChecker
 from ledger.agent.memory import Memory
 from ledger.agent.model import Model, ToolSpec
 from ledger.agent.policy import Policy, Spent
+from ledger.agent.transcript import CHARS_PER_TOKEN
 from ledger.controls import dropped_labels_since, labels_since
 
 _TASK = controls.spec_of("", controls.Delegate).schema
+_ALWAYS = ("finish", "ask_human", "read_artifact", "note", "backtrack")
 
 
 @dataclass(frozen=True)
@@ -65,18 +69,50 @@ class Job:
         self.path = ""
         """In a helper, the numbers of the steps that led to it. Questions' ids start with it."""
         self.rivalry: Rivalry | None = None
+        self.is_interrupted = False
+        """The user has written again, so the open turn is closed without any new call."""
+        self.context_chars = self.policy.context_tokens * CHARS_PER_TOKEN
+        """It is lowered if the model turns out to take less."""
         self._clock = run.now()
 
         self.needs_plan = self.policy.plan == "required" or config.critic is not None
         plans = self.needs_plan or self.policy.plan == "optional"
-        self.controls = list(controls.offered(self.policy, plans=plans))
+        self.controls = list(controls.allowed(self.policy, plans=plans))
         self.system = "\n\n".join(filter(None, [self.policy.prompt, config.instructions]))
+        arguments = dict(controls.CONTROLS)
+        if self.policy.checkpoints is not None:
+            arguments["backtrack"] = controls.BacktrackToLabel
         self.specs = [
             *(ToolSpec(each.name, each.description, each.schema) for each in tools.values()),
             *(ToolSpec(name, each.description, _TASK) for name, each in config.helpers.items()),
-            *(controls.spec_of(name, controls.CONTROLS[name]) for name in self.controls),
+            *(controls.spec_of(name, arguments[name]) for name in self.controls),
         ]
-        self.preamble_chars = len(self.system) + len(str(self.specs))
+        self._spec_chars = {each.name: len(compact(vars(each))) for each in self.specs}
+
+    def offered(self) -> tuple[list[ToolSpec], int]:
+        """The tools that the model is shown, and the offset since which they have been the same.
+
+        A control appears when it is first needed, and stays. So they change at most twice.
+        """
+        since = {name: self._needed_at(name) for name in self.controls}
+        shown = [each for each in self.specs if since.get(each.name, 0) is not None]
+        return shown, max(filter(None, since.values()), default=0)
+
+    def _needed_at(self, control: str) -> int | None:
+        is_needed = {"plan": self.needs_plan, "checkpoint": self.policy.checkpoints is not None}
+        if control in _ALWAYS or is_needed.get(control) or control in self._named:
+            return 0
+        memory = self.memory
+        causes = [memory.triggered_at, memory.repeated_at if control == "wait" else None]
+        return min(filter(None, causes), default=None)
+
+    @cached_property
+    def _named(self) -> set[str]:
+        """Instructions may tell the model to use a control."""
+        return set(re.findall(r"\w+", self.system.casefold()))
+
+    def preamble_chars(self, specs: Iterable[ToolSpec]) -> int:
+        return len(self.system) + sum(self._spec_chars[each.name] for each in specs)
 
     @property
     def setup(self) -> Configured:
@@ -107,7 +143,7 @@ class Job:
     @property
     def start(self) -> int:
         """The offset of the checkpoint that follows the task."""
-        return self.memory.set_up_at + 1
+        return self.memory.task.at + 1
 
     def checkpoints(self) -> list[str]:
         """The labels that the model can go back to, oldest first. None is behind a barrier."""
@@ -117,6 +153,14 @@ class Job:
         """Those on dropped branches, which it can go back to by name."""
         has_any = self.memory.backtracks
         return dropped_labels_since(self.run, self._furthest_back()) if has_any else []
+
+    def before_step(self, name: str) -> int | None:
+        """The offset just before the reply that asked for "step-4", if the model may go there."""
+        step, view = self.memory.step_named(name), self.run.view
+        if step is None or self.policy.checkpoints is not None:
+            return None
+        at = view.event(self.memory.replies[step.turn]).parent or 0
+        return at if self._furthest_back() in view.path(at) else None
 
     def _furthest_back(self) -> int:
         view, labels = self.run.view, self.run.checkpoints

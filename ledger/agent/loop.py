@@ -1,92 +1,24 @@
 """The loop. Each pass looks at the log to see what is next, so resuming is the same as going on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import get_args
 
-from ledger import BadArguments, InvalidValue, NotAllowed, Transaction, quote
+from ledger import BadArguments, quote
 from ledger.agent import acting, controls, ending, recording, rules, steering
-from ledger.agent.conditions import Constraint, Plan, StepOutcome, why_unmatchable
-from ledger.agent.data import as_json, digest_of
+from ledger.agent.conditions import Plan, StepOutcome
+from ledger.agent.data import as_json
 from ledger.agent.drafts import OpenTurn, Pause, StepDraft, StepRequest, refusal
 from ledger.agent.ending import Ending, Result
-from ledger.agent.events import Check, Configured, Inheritance
+from ledger.agent.events import Inheritance
 from ledger.agent.job import AgentConfig, Job
 from ledger.agent.prompting import take_turn
+from ledger.agent.setting_up import set_up
 from ledger.agent.transcript import Transcript
-from ledger.controls import START, CheckpointCall, NoteCall
+from ledger.controls import CheckpointCall, NoteCall
 from ledger.flow import Flow, nested
 
 ON_HOLD = "The run is on hold. Release it."
-
-
-def set_up(
-    job: Job,
-    task: str | None,
-    plan: Plan | None,
-    constraints: Sequence[Constraint],
-    inherited: Inheritance | None = None,
-    sources: Sequence[tuple[int, int]] = (),
-) -> None:
-    """Log the task and how the agent is set up, unless the log has just that already."""
-    logged, name = job.memory.setup, job.run.name
-    if job.memory.has_gaps:
-        raise NotAllowed(
-            f"Part of the agent's memory in run {name!r} was erased, so its budget and constraints "
-            "are no longer known. Settle its effects with `ledger`, and go on in a new run."
-        )
-    if logged is None and not task:
-        raise InvalidValue(f"Run {name!r} has no task yet. Give one.")
-    if logged and task is not None and logged.goal not in (task, job.run.redact(task)):
-        raise InvalidValue(
-            f"Run {name!r} has another task, {quote(logged.goal, 80)}, and a run's goal is fixed. "
-            "Leave the task out to resume it, or use a new run."
-        )
-    parts = [*(plan._parts() if plan else ()), *(p for each in constraints for p in each._parts())]
-    if not inherited and (problem := why_unmatchable(parts, job.argument_names())):
-        raise InvalidValue(f"The plan or a constraint could never apply. {problem}")
-    checks = [each for each in get_args(Check) if getattr(job.config, each) is not None]
-    if logged and (missing := set(logged.checks) - set(checks)):
-        if not job.memory.is_done:
-            raise InvalidValue(
-                f"Run {name!r} was started with a {min(missing)}, and cannot go on without one. "
-                "Give it again."
-            )
-        checks = logged.checks
-    setup = Configured(
-        goal=logged.goal if logged else task or "",
-        policy=job.policy,
-        preamble=_preamble(job),
-        instructions=job.config.instructions,
-        plan=plan or (logged.plan if logged else None),
-        constraints=list(constraints) or (logged.constraints if logged else []),
-        inherited=inherited or (logged.inherited if logged else None),
-        checks=checks,
-    )
-    if logged is None:
-
-        def begin(tx: Transaction) -> None:
-            # An attempt's fork has the task already, from its parent.
-            said = None if job.rivalry else tx.append({"role": "user", "content": task})
-            tx.log(setup.model_copy(update={"sources": [*job.sources([said]), *sources]}))
-            tx.checkpoint(START)
-
-        job.write(begin)
-    elif setup.model_dump(exclude={"sources"}) != logged.model_dump(exclude={"sources"}):
-        copied = [*job.sources([job.memory.set_up_at]), *sources]
-        job.log(setup.model_copy(update={"sources": copied}))
-
-
-def _preamble(job: Job) -> str:
-    """A digest of the system prompt and the tools.
-
-    If they hold a secret, it is a new value each time, so that it gives nothing away.
-    """
-    preamble = {job.system: [vars(each) for each in job.specs]}
-    if job.run.redact(preamble) != preamble:
-        return digest_of([job.run.head, job.run.now().isoformat()])
-    return digest_of(preamble)
 
 
 def work(job: Job) -> Flow[Result]:
@@ -159,8 +91,7 @@ def _carry_out(job: Job, request: StepRequest) -> Flow[StepDraft | Pause | None]
     if memory.must_answer:
         answer = request.args.get("answer") if isinstance(request.args, dict) else None
         answer = answer if isinstance(answer, str) else request.turn.message["content"]
-        over = f"The budget of {memory.must_answer} ran out."
-        return StepDraft(over, "partial", over, trace={"ends": "exhausted", "said": answer or None})
+        return (yield from ending.give_last_answer(job, answer))
     if why := _why_not_now(job, request):
         return refusal(why)
     if tool := job.tools.get(request.tool):
@@ -182,6 +113,8 @@ def _carry_out(job: Job, request: StepRequest) -> Flow[StepDraft | Pause | None]
 
 def _why_not_now(job: Job, request: StepRequest) -> str | None:
     turn = request.turn
+    if job.is_interrupted and job.run.view.find_call(request.call_id) is None:
+        return "Not made: the user has written again."
     if job.memory.exceeded_cap:
         return "Not made: the budget has run out."
     if any(each.tool == "ask_human" and each.attempted for each in turn.steps):

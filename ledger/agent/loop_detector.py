@@ -2,6 +2,9 @@
 
 A step is *new evidence* if it fails in a way that its tool has not before, returns something that
 this call has not before, or leaves the branch with a set of writes that no branch has had.
+
+Each rule sees a step as the return of an earlier one. The first time, it advises. It binds if the
+model had been given its advice at that earlier step, or if the policy enforces at once.
 """
 
 from collections import deque
@@ -10,10 +13,12 @@ from typing import NamedTuple
 from ledger import quote
 from ledger.agent.branch_steps import BranchSteps
 from ledger.agent.conditions import StepOutcome
+from ledger.agent.data import abridged, words_in
 from ledger.agent.drafts import StepDraft, StepRequest, refusal
-from ledger.agent.events import Step, Trace, Trigger
+from ledger.agent.events import MAX_BLOCKER_CHARS, Rule, Step, Trace, Trigger
 
 _OR_WAIT = "If it watches a process, call wait first."
+_LOOK_FURTHER = "The cause may be an earlier choice. Look for it before you try again."
 
 
 class _PastStep(NamedTuple):
@@ -24,6 +29,7 @@ class _PastStep(NamedTuple):
 
 class LoopDetector:
     def __init__(self) -> None:
+        self.enforces_at_once = False
         self.evidence = 0
         self.previous: Step | None = None
         """The last action, unless a backtrack came after it."""
@@ -34,6 +40,10 @@ class LoopDetector:
         self._failures: dict[tuple[str, str], _PastStep] = {}
         self._positions = deque[tuple[str, str]](maxlen=3)
         self._dropped: dict[str, str] = {}
+        self._last_position: Step | None = None
+        self._last_rebuilt: Step | None = None
+        """The last step that went back to the earlier of two dropped branches."""
+        self._ungrounded: dict[str, Step] = {}
 
     # Folding.
 
@@ -47,6 +57,13 @@ class LoopDetector:
         seen = _PastStep(step, self.evidence)
         if position := _position(step.tool, trace):
             self._positions.append(position)
+            self._last_position = step
+        if step.loop == "disagreement" and trace.world in self._dropped:
+            self._last_rebuilt = step
+        if "grounding" in trace.advised:
+            self._ungrounded[step.tool] = step
+        elif step.attempted and step.outcome == "success":
+            self._ungrounded.pop(step.tool, None)
         if step.attempted:
             self._known.add(_evidence_key(step.tool, step.outcome, trace))
             self._made[trace.call] = seen
@@ -68,7 +85,22 @@ class LoopDetector:
         self.previous = None
         self._positions.clear()
 
+    def begin_task(self) -> None:
+        """The user has spoken, and may well have asked for the same thing again."""
+        self.rewind()
+        self.evidence += 1
+        self._last_rebuilt = None
+        self._dropped.clear()
+        self._ungrounded.clear()
+
     # Before a call.
+
+    def binds(self, rule: Rule, earlier: Step | None, request: StepRequest) -> bool:
+        was_advised = earlier and rule in earlier.trace.advised and request.follows(earlier)
+        return self.enforces_at_once or bool(was_advised)
+
+    def binds_to_known_ids(self, request: StepRequest) -> bool:
+        return self.binds("grounding", self._ungrounded.get(request.tool), request)
 
     def is_new(self, tool: str, outcome: StepOutcome, trace: Trace) -> bool:
         return _evidence_key(tool, outcome, trace) not in self._known
@@ -91,29 +123,35 @@ class LoopDetector:
     ) -> StepDraft | None:
         if request.polls:
             return None
-        seen = self._made.get(request.call)
-        if seen and seen.evidence == self.evidence and seen.step.trace.world == branch.world:
-            return self._screen_repeat(request, seen.step, branch)
-        if may_trigger and not self._was_reconsidered and (failed := self._failed_variant(request)):
+        if last := self._repeated(request, branch):
+            return self._screen_repeat(request, last, branch)
+        may_ask = may_trigger and request.writes and not self._was_reconsidered
+        failed = self._failed_variant(request) if may_ask else None
+        if failed and self.binds("variant", failed, request):
             why = f"Not made: it is a variant of step {failed.number}, which failed."
             return refusal(why, "optimism", "variant", bars=failed.trace.call)
         return None
 
+    def _repeated(self, request: StepRequest, branch: BranchSteps) -> Step | None:
+        """The step that was this same call, if nothing is new since."""
+        seen = self._made.get(request.call)
+        is_same = seen and (seen.evidence, seen.step.trace.world) == (self.evidence, branch.world)
+        return seen.step if seen and is_same and not branch.is_missing(seen.step) else None
+
     def _screen_repeat(
         self, request: StepRequest, last: Step, branch: BranchSteps
     ) -> StepDraft | None:
-        if branch.is_missing(last):
-            return None
         same = f"Not made: step {last.number} was this same call, and nothing is new since."
+        binds = self.binds("repeat", last, request)
         if last.outcome == "failure":
-            if last.trace.transient:
+            if last.trace.transient or not binds:
                 return None
             trigger: Trigger | None = "same_failure" if request.follows(last) else None
             return refusal(f"{same} {_OR_WAIT}", "amnesia", trigger, bars=request.call)
-        if last.trace.changed and request.follows(last) and not self.was_held(request):
+        if last.trace.changed and binds and request.follows(last) and not self.was_held(request):
             return refusal(f"{same} Call again only if you want it twice.", "amnesia", held=True)
         if last.loop == "amnesia" and not last.trace.changed and branch.is_in_context(last):
-            return refusal(f"{same} Use its result. {_OR_WAIT}", "amnesia")
+            return refusal(f"{same} Use its result. {_OR_WAIT}", "amnesia") if binds else None
         return None
 
     def _failed_variant(self, request: StepRequest) -> Step | None:
@@ -133,40 +171,83 @@ class LoopDetector:
         if request.polls or trace.transient:
             return
         if draft.outcome == "failure":
-            earlier = self._failures.get((request.tool, trace.observed))
-            if earlier and earlier.evidence == self.evidence and request.follows(earlier.step):
-                draft.trigger = "same_failure"
-                draft.remarks.append(f"Step {earlier.step.number} failed in just this way.")
-            if self._failed_variant(request) or (draft.trigger and request.call not in self._made):
-                draft.loop = "optimism"
-        last = self.last_made(request)
-        if (
-            last
-            and (last.trace.observed, last.trace.world) == (trace.observed, trace.world)
-            and (draft.outcome == "failure" or branch.is_in_context(last))
-        ):
-            draft.loop = "amnesia"
-            draft.remarks.append(f"Step {last.number} was this call, with this result.")
+            self._label_failure(request, draft, trace)
+        self._label_repeat(request, draft, trace, branch)
         if trace.changed and trace.world in self._dropped:
             reason = quote(self._dropped[trace.world])
             draft.remarks.append(f"You have rebuilt a branch that you dropped because: {reason}")
             draft.loop = "amnesia"
             if trace.world != next(reversed(self._dropped)):
-                draft.loop, draft.trigger = "disagreement", "alternation"
+                last = self._last_rebuilt
+                earlier = last if last and last.number not in branch.numbers else None
+                draft.loop = "disagreement"
+                self.flag(request, draft, "alternation", earlier)
         self.label_alternation(request, draft)
 
-    def label_failed_check(self, draft: StepDraft) -> None:
+    def flag(
+        self, request: StepRequest, draft: StepDraft, why: Trigger, earlier: Step | None, *said: str
+    ) -> None:
+        """Advise, and call for a reconsideration if that binds."""
+        draft.advise(why, *said)
+        if self.binds(why, earlier, request):
+            draft.trigger = why
+
+    def _label_failure(self, request: StepRequest, draft: StepDraft, trace: Trace) -> None:
+        seen = self._failures.get((request.tool, trace.observed))
+        if seen and seen.evidence == self.evidence and request.follows(seen.step):
+            said = f"Step {seen.step.number} failed in just this way. {_LOOK_FURTHER}"
+            # Looking in several places and finding nothing is how a search goes.
+            self.flag(request, draft, "same_failure", seen.step if request.writes else None, said)
+            draft.loop = "optimism" if request.call not in self._made else None
+        failed = self._failed_variant(request)
+        if failed and (self.enforces_at_once or _fails_alike(request, draft, failed)):
+            said = f"This variant of step {failed.number} fared no better. {_LOOK_FURTHER}"
+            draft.advise("variant", *[said] * (not draft.remarks))
+            draft.loop = "optimism"
+
+    def _label_repeat(
+        self, request: StepRequest, draft: StepDraft, trace: Trace, branch: BranchSteps
+    ) -> None:
+        last, is_repeat = self.last_made(request), self._repeated(request, branch) is not None
+        if last is None or last.trace.transient:
+            return
+        if draft.outcome == "failure":
+            is_same = is_repeat and last.outcome == "failure"
+            is_same |= (last.trace.observed, last.trace.world) == (trace.observed, trace.world)
+            said = f"Step {last.number} was this call. It is refused now until something is new."
+        elif trace.changed:
+            is_same = is_repeat and last.trace.changed and last.outcome == "success"
+            said = f"Step {last.number} was this call, so it has been done again."
+        else:
+            is_same = (last.trace.observed, last.trace.world) == (trace.observed, trace.world)
+            is_same &= branch.is_in_context(last)
+            said = f"Step {last.number} was this call, with this result."
+        if is_same and request.follows(last):
+            draft.loop = "amnesia"
+            draft.advise("repeat", said, *[_OR_WAIT] * (not trace.changed))
+
+    def label_failed_check(self, request: StepRequest, draft: StepDraft) -> None:
         """A `finish` that fails its check in the same way again is a loop, whatever its answer."""
-        earlier = self._failures.get(("finish", draft.trace["observed"]))
-        if earlier and earlier.evidence == self.evidence:
-            draft.loop, draft.trigger = "amnesia", "same_failure"
+        seen = self._failures.get(("finish", draft.trace["observed"]))
+        if seen and seen.evidence == self.evidence:
+            said = f"Step {seen.step.number} failed the check in just this way."
+            draft.loop = "amnesia"
+            self.flag(request, draft, "same_failure", seen.step, said)
 
     def label_alternation(self, request: StepRequest, draft: StepDraft) -> None:
         draft.trace["call"] = request.call
         turns = [*self._positions, _position(request.tool, Trace(**draft.trace))]
         if len(turns) == 4 and turns[:2] == turns[2:] and turns[0] != turns[1]:
-            draft.loop, draft.trigger = "disagreement", "alternation"
-            draft.remarks.append("You are going back and forth between the same two positions.")
+            said = "You are going back and forth between the same two positions."
+            draft.loop = "disagreement"
+            self.flag(request, draft, "alternation", self._last_position, said)
+
+
+def _fails_alike(request: StepRequest, draft: StepDraft, failed: Step) -> bool:
+    """Whether the two errors differ only in how they echo their calls' arguments."""
+    error = abridged(request.redact(draft.blocker or ""), MAX_BLOCKER_CHARS)
+    echoes = set(words_in([request.redact(request.args), failed.args]))
+    return set(words_in(error)) - echoes == set(words_in(failed.blocker)) - echoes
 
 
 def _evidence_key(tool: str, outcome: StepOutcome, trace: Trace) -> tuple[str, str]:

@@ -1,6 +1,8 @@
 """All that the loop remembers, as a fold over the log. A resumed run has exactly the same."""
 
+import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ledger import Event, RunView
 from ledger.agent import events
@@ -13,6 +15,7 @@ from ledger.agent.events import (
     Briefed,
     Configured,
     Consulted,
+    Continued,
     ModelReplied,
     RoundBegan,
     RoundEnded,
@@ -20,25 +23,44 @@ from ledger.agent.events import (
 )
 from ledger.agent.loop_detector import LoopDetector
 from ledger.agent.policy import Budget, Spent
+from ledger.agent.progress import SUBGOAL, TOOL, Progress, refills
 from ledger.agent.rounds import Round
 
-SUBGOAL = "subgoal "
-"""A subgoal's tries are counted under this prefix and the key of its milestone."""
-
 _KINDS = (*events.BY_KIND, "backtracked", "child_started", "rewritten")
+
+
+class Task(NamedTuple):
+    """A message of the user's, and where the work on it begins.
+
+    Attributes:
+        source: The offset of an event that holds the `goal`.
+        at: The offset of the event that began it. Its checkpoint "start" is the next.
+    """
+
+    goal: str
+    source: int
+    at: int
+    first_step: int
 
 
 class Memory:
     def __init__(self, view: RunView) -> None:
         self._view, self._seen = view, 0
         self.setup: Configured | None = None
-        self.set_up_at = 0
+        self.task = Task("", 0, 0, 1)
+        """The last one on the branch."""
+        self._tasks: list[Task] = []
         self.budget, self.spent = Budget(), Spent()
         self.turns = 0
         self.turn: OpenTurn | None = None
         self.call_ids: set[str] = set()
+        self.replies: dict[int, int] = {}
+        """The offset of the model's message in each turn."""
         self.thinking_from = 0
-        """The first turn with this system prompt and these tools. Earlier thinking is not sent."""
+        """The offset since which the model's preamble and messages are those that it thought on."""
+        self.repeated_at: int | None = None
+        self.triggered_at: int | None = None
+        """The offsets of the first repeat and the first trigger, which bring more controls."""
 
         self.steps: list[Step] = []
         self.by_number: dict[int, Step] = {}
@@ -47,6 +69,8 @@ class Memory:
         self.failures: list[Step] = []
         self.consulted: list[Consulted] = []
         self.branch, self.detector, self.beliefs = BranchSteps(view), LoopDetector(), Beliefs()
+        self.progress = Progress()
+        self._inherited_tries: dict[str, int] = {}
 
         self.plan: Plan | None = None
         self.constraints: dict[str, Constraint] = {}
@@ -93,6 +117,15 @@ class Memory:
     def is_done(self) -> bool:
         return bool(self.branch.finish or (self.deciding_round and self.deciding_round.winner))
 
+    @property
+    def task_steps(self) -> list[Step]:
+        return self.steps[self.task.first_step - 1 :]
+
+    def step_named(self, name: str) -> Step | None:
+        """By the name that the model knows it by, such as "step-4"."""
+        found = re.fullmatch(r"(?:step[- ]?)?([0-9]{1,9})", name.casefold())
+        return self.by_number.get(int(found[1])) if found else None
+
     def spent_by_helper(self) -> Spent:
         """What the helper of the open step has spent, less its time, which this run counts too."""
         if self.helper_run is None:
@@ -118,8 +151,7 @@ class Memory:
         return [each for each in found if each]
 
     def tries(self, key: str) -> int:
-        inherited = self.setup.inherited if self.setup else None
-        return self.spent.tries.get(key, 0) + (inherited.tries.get(key, 0) if inherited else 0)
+        return self.spent.tries.get(key, 0) + self._inherited_tries.get(key, 0)
 
     def meets(self, condition: Condition) -> bool:
         return self.branch.meets(condition, self._since.get(condition._key, 0))
@@ -149,6 +181,8 @@ class Memory:
             self._seen = entry.offset + 1
 
     def _add(self, entry: Event, event: events.AgentEvent) -> None:
+        if isinstance(event, Step) and event.trace.progress:
+            self._refill(event)
         self.spent += event.cost
         self._note_origins(entry, event.cost.tries)
         match event:
@@ -158,6 +192,7 @@ class Memory:
                 self.turns, self.best_of = self.turns + 1, 1
                 self.call_ids.update(event.ids)
                 said = self._view.event(entry.parent or 0)
+                self.replies[self.turns] = said.offset
                 turn = OpenTurn(self.turns, said.offset, event, said.content)
                 self.turn = None if said.erased else turn
             case Briefed():
@@ -167,6 +202,8 @@ class Memory:
                 self._add_constraints(entry, event.constraints)
             case Configured():
                 self._configure(entry, event)
+            case Continued():
+                self._continue(entry)
             case RoundBegan():
                 self.open_round = Round(len(self.rounds) + 1, event.attempts)
                 self.rounds.append(self.open_round)
@@ -174,11 +211,18 @@ class Memory:
             case RoundEnded():
                 self.open_round, self.deciding_round = None, self.rounds[-1]
                 self.rounds[-1].ended, self.rounds[-1].ended_at = event, entry.offset
-                self.needs_brief = True
+                self.needs_brief, self.thinking_from = True, entry.offset
+
+    def _refill(self, step: Step) -> None:
+        def rest(tries: dict[str, int]) -> dict[str, int]:
+            return {key: count for key, count in tries.items() if not refills(step, key)}
+
+        self.spent = self.spent.model_copy(update={"tries": rest(self.spent.tries)})
+        self._inherited_tries = rest(self._inherited_tries)
 
     def _note_origins(self, entry: Event, keys: Iterable[str]) -> None:
         for key in keys:
-            if not key.startswith("tool "):
+            if not key.startswith(TOOL):
                 self._origins.setdefault(key.removeprefix(SUBGOAL), (self._view.id, entry.offset))
 
     def _with_digests(self, step: Step) -> Step:
@@ -200,18 +244,43 @@ class Memory:
             budget = budget._within(setup.inherited.budget)
             self._note_origins(entry, setup.inherited.tries)
         if budget != self.budget:
-            self.exceeded_cap = self.must_answer = self.exhausted_step = None
-            self.beliefs.must_act = False
+            self._renew()
             if self.deciding_round and not self.deciding_round.winner:
                 self.deciding_round = None
         if self.setup is None:
-            self.set_up_at = entry.offset
-        elif self.setup.preamble != setup.preamble:
-            self.thinking_from = self.turns + 1
+            self._begin(Task(setup.goal, entry.offset, entry.offset, 1))
+            self._inherited_tries = dict(setup.inherited.tries) if setup.inherited else {}
+        if self.setup is None or self.setup.preamble != setup.preamble:
+            self.thinking_from = entry.offset
         self.setup, self.budget, self.needs_brief = setup, budget, True
+        self.detector.enforces_at_once = setup.policy.enforce == "at_once"
         self._add_constraints(entry, setup.constraints)
         if setup.plan:
             self._adopt(entry, setup.plan)
+
+    def _renew(self) -> None:
+        """There is budget again."""
+        self.exceeded_cap = self.must_answer = self.exhausted_step = None
+        self.beliefs.must_act = False
+        self.progress.forget_refusals()
+
+    def _begin(self, task: Task) -> None:
+        self.task = task
+        self._tasks.append(task)
+
+    def _continue(self, entry: Event) -> None:
+        assert self.setup is not None
+        said = self._view.event(entry.parent or 0)
+        goal = "" if said.erased else said.content["content"]
+        self._begin(Task(goal, said.offset, entry.offset, self.next_number))
+        self._renew()
+        self.spent, self.turn, self.deciding_round, self.best_of = Spent(), None, None, 1
+        self.plan, self.needs_brief = self.setup.plan, True
+        lasting = [each.until for each in self.constraints.values() if each.until]
+        lasting += self.plan._conditions() if self.plan else []
+        self._since = {each._key: self._since[each._key] for each in lasting}
+        for each in (self.branch, self.detector, self.beliefs):
+            each.begin_task()
 
     def _add_constraints(self, entry: Event, constraints: list[Constraint]) -> None:
         self.sources.append(entry.offset)
@@ -233,6 +302,7 @@ class Memory:
         self.by_number[step.number], self.step_events[step.number] = step, entry
         self.branch.add(step)
         self.detector.add(step)
+        self.progress.add(step)
         self.beliefs.add(step, self.by_number, self.detector.evidence)
         if step.outcome == "failure":
             self.failures.append(step)
@@ -241,11 +311,17 @@ class Memory:
         if self.turn:
             self.turn.steps.append(step)
             if step.trace.ends or len(self.turn.steps) >= len(self.turn.reply.ids):
+                self.progress.end_turn(self.turn.steps)
                 self.turn = None
-        self.exceeded_cap = self.exceeded_cap or step.trace.ran_out
+        is_stalled = self.progress.refused_turns == self.budget.refused_turns
+        stalled = "turns for repeating refused calls" if is_stalled else None
+        self.exceeded_cap = self.exceeded_cap or step.trace.ran_out or stalled
         if step.trace.ends == "exhausted":
             self.exhausted_step = step
-        self.needs_brief |= step.trigger is not None
+        if step.loop == "amnesia" and not step.trace.changed:
+            self.repeated_at = self.repeated_at or entry.offset
+        if step.trigger:
+            self.triggered_at = self.triggered_at or entry.offset
         if (self.beliefs.is_exploring or self.beliefs.trigger) and self.left.exploring == 0:
             self.beliefs.conclude()
             self.needs_brief = True
@@ -257,13 +333,16 @@ class Memory:
         steps = [step for step in self.steps if self.step_events[step.number].parent in offsets]
         hidden = [step.number for step in steps if self.step_events[step.number].offset < rewrite]
         left, self.branch = self.branch, BranchSteps(self._view, steps, max(hidden, default=0))
+        first, *later = self._tasks or [self.task]
+        self.task = next((each for each in reversed(later) if each.source in offsets), first)
+        if self.branch.finish and self.branch.finish.number < self.task.first_step:
+            self.branch.finish = None
         if left.world not in ("", self.branch.world):
             self.detector.drop(left.world, (entry.content or {}).get("reason", ""))
         self.detector.rewind()
         self.beliefs.rewind(self.branch.numbers)
         self.spent = self.spent_in_all()
-        won = (
-            e for e in self.rounds if e.winner and self._view.event(e.ended_at).parent in offsets
-        )
+        won = (e for e in self.rounds if e.winner and e.ended_at > self.task.at)
+        won = (e for e in won if self._view.event(e.ended_at).parent in offsets)
         self.open_round, self.deciding_round = None, next(won, None)
         self.turn, self.needs_brief, self.helper_run = None, True, None

@@ -4,20 +4,19 @@ from typing import Any
 
 from ledger import Transaction, quote
 from ledger.agent import briefing
+from ledger.agent.data import abridged
 from ledger.agent.drafts import StepDraft, StepRequest
-from ledger.agent.events import Step, Trace
+from ledger.agent.events import MAX_BLOCKER_CHARS, MAX_SUMMARY_CHARS, Step, Trace
 from ledger.agent.job import Job
 from ledger.agent.model import invoke
 from ledger.flow import Flow
 
-MAX_SUMMARY_CHARS = 300
-MAX_BLOCKER_CHARS = 1000
-
 
 def step_of(job: Job, request: StepRequest, draft: StepDraft) -> Step:
     memory = job.memory
+    blocker = draft.blocker and abridged(draft.blocker, MAX_BLOCKER_CHARS)
     if draft.outcome == "failure" and job.policy.loops and not draft.fields.get("attempted"):
-        was_told = memory.detector.was_just_refused(request, _cut(draft.blocker, MAX_BLOCKER_CHARS))
+        was_told = memory.detector.was_just_refused(request, blocker)
         draft.loop = draft.loop or ("amnesia" if was_told else None)
     trace: dict[str, Any] = {"call": request.call, "world": memory.branch.world, **draft.trace}
     if draft.trigger and job.may_trigger:
@@ -34,7 +33,7 @@ def step_of(job: Job, request: StepRequest, draft: StepDraft) -> Step:
         args=request.args,
         outcome=draft.outcome,
         summary="" if draft.blocker == draft.text else _cut(draft.text, MAX_SUMMARY_CHARS),
-        blocker=_cut(draft.blocker, MAX_BLOCKER_CHARS),
+        blocker=blocker,
         loop=draft.loop,
         trigger=draft.trigger if job.may_trigger else None,
         trace=Trace(**trace),
@@ -53,8 +52,8 @@ def record(job: Job, request: StepRequest, draft: StepDraft) -> Flow[None]:
         # No other event holds the answer of a person or a helper, so the step points at itself.
         is_own_result = step.attempted and step.trace.said is not None
         logged = step.model_copy(update={"event": at + 1}) if is_own_result else step
-        # The digest of a failed check is of text that only the message holds in full.
-        if step.trace.observed and not step.attempted:
+        # Only the message holds what a failed check said in full.
+        if not step.attempted and (step.trace.observed or step.blocker != draft.blocker):
             logged = step.model_copy(update={"sources": [*step.sources, *job.sources([at])]})
         tx.log(logged)
         if draft.note is not None:
@@ -78,28 +77,27 @@ def announce(job: Job) -> Flow[None]:
 
 def _message_of(job: Job, request: StepRequest, draft: StepDraft, step: Step) -> dict[str, Any]:
     """The loop's own words come first, so that no result can pass for them."""
-    memory, brief = job.memory, briefing.Brief(job.memory)
+    memory = job.memory
     left = memory.budget._less(memory.spent + step.cost)
     outcome = step.outcome if step.outcome == "success" else step.outcome.upper()
     head = [
         f"Step {step.number}: {outcome}.",
         f"Loop: {step.loop}." if step.loop else "",
         *draft.remarks,
+        briefing.demand(step.trigger) if step.trigger else "",
         f"Left: {briefing.remaining(left, backtracks='backtrack' in job.controls)}.",
     ]
-    if request.index == 0 and (label := request.turn.reply.checkpoint):
+    label = request.turn.reply.checkpoint
+    if request.index == 0 and label and job.policy.checkpoints is not None:
         head.insert(-1, f"Checkpoint {quote(label)} is just before this turn.")
-    parts = [f"[{' '.join(filter(None, head))}]", draft.text]
-    if step.outcome == "failure" and "backtrack" in job.controls:
-        lines = [*brief.steps(memory.failures[-2:]), f"- Step {step.number}, this one:"]
-        parts.insert(1, briefing.section("Failed attempts", lines))
-    message: dict[str, Any] = {"role": "user", "content": "\n".join(parts)}
+    content = f"[{' '.join(filter(None, head))}]\n{draft.text}"
+    message: dict[str, Any] = {"role": "user", "content": content}
     if request.id is not None:
         message |= {"role": "tool", "tool_call_id": request.id}
         message |= {"failed": True} if step.outcome == "failure" else {}
-    sources = job.sources([request.turn.offset, step.event], brief.quoted)
+    sources = job.sources([request.turn.offset, step.event])
     return message | {"sources": [*sources, *map(list, draft.sources)]}
 
 
-def _cut(text: Any, most: int) -> Any:
-    return f"{text[:most]}…" if text and len(text) > most else text
+def _cut(text: str, most: int) -> str:
+    return f"{text[:most]}…" if len(text) > most else text

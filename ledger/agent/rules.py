@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from ledger import quote
-from ledger.agent.briefing import constraint_line
+from ledger.agent.briefing import RECONSIDER, constraint_line
 from ledger.agent.conditions import Subgoal
 from ledger.agent.drafts import StepDraft, StepRequest, refusal
 from ledger.agent.job import Job
-from ledger.agent.memory import SUBGOAL, Memory
+from ledger.agent.memory import Memory
+from ledger.agent.progress import SUBGOAL, TOOL
 
 
 def screen(job: Job, request: StepRequest) -> StepDraft | None:
@@ -28,7 +29,7 @@ class Tries(NamedTuple):
 
 def tries_of(memory: Memory, request: StepRequest) -> Iterator[Tries]:
     """A subgoal's tries are counted by milestone, so a new name or plan does not restart them."""
-    yield Tries("tool", f"tool {request.tool}", request.tool, memory.budget.tries_per_tool)
+    yield Tries("tool", TOOL + request.tool, request.tool, memory.budget.tries_per_tool)
     if (subgoal := _subgoal_of(memory, request)) and not memory.meets(subgoal.milestone):
         key, name = SUBGOAL + subgoal.milestone._key, f"the subgoal {quote(subgoal.name)}"
         yield Tries("subgoal", key, name, memory.budget.tries_per_subgoal)
@@ -61,14 +62,13 @@ def _plan(job: Job, request: StepRequest) -> Iterator[StepDraft]:
 
 def _reconsideration(job: Job, request: StepRequest) -> Iterator[StepDraft]:
     beliefs = job.memory.beliefs
-    if not job.policy.reconsider:
+    if not (job.policy.reconsider and request.writes):
         return
     if beliefs.trigger:
-        yield refusal(f"Not made: step {beliefs.trigger.number} calls for reconsider first.")
+        yield refusal(f"Not made, because of step {beliefs.trigger.number}. {RECONSIDER}")
     if beliefs.barred == request.call:
         yield refusal("Not made: after reconsidering, the next action must differ.", "amnesia")
-    acts = request.fits(beliefs.action_due) if beliefs.action_due else request.writes
-    if beliefs.must_act and not (acts or request.polls):
+    if beliefs.must_act and beliefs.action_due and not request.fits(beliefs.action_due):
         yield refusal("Not made: exploring is over. Act on the strongest evidence, or finish.")
 
 
@@ -87,10 +87,11 @@ def ungrounded(job: Job, request: StepRequest) -> str | None:
 
 
 def _grounding(job: Job, request: StepRequest) -> Iterator[StepDraft]:
+    detector = job.memory.detector
     if (request.writes or job.policy.grounded) and (why := ungrounded(job, request)):
         if job.policy.grounded:
             yield refusal(f"Not made. {why} Look it up.", "ungrounded")
-        elif not job.memory.detector.was_held(request):
+        elif detector.binds_to_known_ids(request) and not detector.was_held(request):
             fix = "Look it up, or call again if you mean to make a new id."
             yield refusal(f"Not made. {why} {fix}", "ungrounded", held=True)
 

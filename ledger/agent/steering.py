@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from ledger import BadArguments, BehindBarrier, InvalidValue, NotAllowed, quote
+from ledger import BadArguments, BehindBarrier, NotAllowed, quote
 from ledger.agent import advisers, briefing, controls, recording, rules
 from ledger.agent.acting import assess, page
 from ledger.agent.branch_steps import observation
@@ -41,9 +41,7 @@ def wait(job: Job, asked: controls.Wait) -> Flow[StepDraft]:
 
 
 def read_artifact(job: Job, asked: controls.ReadArtifact) -> StepDraft:
-    number = asked.name.removeprefix("step-")
-    is_number = number.isdecimal() and len(number) < 10
-    step = job.memory.by_number.get(int(number)) if is_number else None
+    step = job.memory.step_named(asked.name)
     if step is None or not step.artifacts:
         return refusal('There is no such artifact. The result of step 4 would be "step-4".')
     text = as_text(observation(job.run.view, step))
@@ -72,12 +70,13 @@ def backtrack(
         behind = _behind(job, request, labels) or labels[:1]
         label = behind[-min(max(asked.steps or 1, 1), len(behind))]
     call = BacktrackCall.model_construct(to=label or "", reason=asked.reason)
-    try:
-        if call.to not in job.dropped_checkpoints():
-            call.check_target(labels, since="the start or the last barrier")
-    except InvalidValue as mistake:
-        return refusal(str(mistake))
-    go = partial(nested(job.run.backtrack), call.to, reason=asked.reason)
+    is_label = call.to in labels or call.to in job.dropped_checkpoints()
+    if (to := call.to if is_label else job.before_step(call.to)) is None:
+        steps = ', or a step since then, such as "step-4"' * (job.policy.checkpoints is None)
+        known = ", ".join(map(quote, [*labels[:1], *labels[1:][-briefing.MAX_CHECKPOINTS :]]))
+        advice = f" Use one of {known}{steps}." if labels else ""
+        return refusal(f"There is no checkpoint {quote(call.to)} that you can go back to.{advice}")
+    go = partial(nested(job.run.backtrack), to, reason=asked.reason)
     try:
         for effect in (yield from go(dry_run=True)).missing if asked.redo else ():
             again = replace(request, tool=effect.tool, args=effect.args, targets=effect.targets)

@@ -27,7 +27,16 @@ class Transcript:
         self._unanswered = _ERASED if has_gaps else _UNANSWERED
         self.call_ids: set[str] = set()
         """Those that it has seen. Some may come from a fork's parent, or from an adopted fork."""
+        self._withheld: dict[int, Any] = {}
+        """Thinking that is not logged, since a redactor would alter it, by its message's offset."""
+        # Thinking is bound to all that came before it, so one part that is lost voids the rest.
+        messages = view.context()
+        is_lost = any(isinstance(each, dict) and each.get("withheld") for _, each in messages)
+        self._whole_from = messages[-1][0] + 1 if is_lost else 0
         self._start(0, 0)
+
+    def withhold(self, offset: int, native: Any) -> None:
+        self._withheld[offset] = native
 
     def _start(self, backtracks: int, thinking_from: int) -> None:
         self._backtracks, self._thinking_from = backtracks, thinking_from
@@ -49,14 +58,14 @@ class Transcript:
             unread = self._view.context()
         for offset, message in unread:
             self._offsets.append(offset)
-            self._add(message)
+            self._add(offset, message)
             is_ours = isinstance(message, dict) and "sources" in message
             self.chars += len(compact(message)) - (
                 len(compact(message["sources"])) if is_ours else 0
             )
         self._close()
 
-    def _add(self, logged: Any) -> None:
+    def _add(self, offset: int, logged: Any) -> None:
         if not (isinstance(logged, dict) and "role" in logged):
             logged = {"role": "user", "content": logged}
         content = logged.get("content") or ""
@@ -64,10 +73,11 @@ class Transcript:
         if logged["role"] == "assistant":
             self._close()
             message: dict[str, Any] = {"role": "assistant", "content": content, "tool_calls": []}
-            if isinstance(turn := logged.get("turn"), int):
+            if isinstance(logged.get("turn"), int):
                 message["tool_calls"] = logged.get("tool_calls", [])
-                if "native" in logged and turn >= self._thinking_from:
-                    message["native"] = logged["native"]
+                native = self._withheld.get(offset, logged.get("native"))
+                if native is not None and offset >= max(self._thinking_from, self._whole_from):
+                    message["native"] = native
             if not self.messages:
                 self.messages.append({"role": "user", "content": "Begin."})
             self.messages.append(message)
@@ -100,7 +110,7 @@ def sendable(text: str) -> str:
 
 
 def message_of(reply: Reply, turn: int, used_ids: set[str]) -> dict[str, Any]:
-    """A reply as the log keeps it. Its calls get ids that are new and that all providers take."""
+    """A reply without its thinking. Its calls get ids that are new and that all providers take."""
     calls: dict[str, dict[str, str]] = {}
     for index, call in enumerate(reply.calls):
         id, arguments = str(call.id or ""), call.arguments
@@ -116,7 +126,7 @@ def message_of(reply: Reply, turn: int, used_ids: set[str]) -> dict[str, Any]:
     message = {"role": "assistant", "content": sendable(reply.text), "turn": turn}
     if calls:
         message["tool_calls"] = list(calls.values())
-    return message if reply.native is None else message | {"native": reply.native}
+    return message
 
 
 def tokens_of(reply: Reply, prompt_chars: int) -> int:

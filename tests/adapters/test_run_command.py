@@ -115,3 +115,26 @@ def test_each_attempt_is_verified_in_its_own_copy(tmp_path, shell):
     assert (site / "answer").read_text() == "2"
     ledger_command("audit", "--unresolved", "--db", "a.db", cwd=tmp_path)
     assert "of attempt-2 (won)" in ledger_command("diff", "b", "--db", "a.db", cwd=tmp_path)
+
+
+FAILING = """
+from ledger.adapters.models import ScriptedModel
+from ledger.agent import ToolCall
+
+suite = ToolCall("shell", {"command": "seq -f 'passed %g' 900; echo 'E   NameError: totl'; exit 1"})
+mend = ToolCall("shell", {"command": "touch ok"})
+model = ScriptedModel(suite, "First.", mend, "First.", "Next.")
+"""
+
+
+def test_the_end_of_a_failure_is_shown_and_a_new_task_continues_the_run(tmp_path):
+    (site := tmp_path / "site").mkdir()
+    (tmp_path / "failing.py").write_text(FAILING)
+    check = "seq -f 'checked %g' 900; printf '\\033[31m1 of %s failed\\033[0m\\n' 900; test -e ok"
+    common = ("--model", "failing:model", "--db", "a.db", "--name", "n", "--verify", check)
+    common += ("--workspace", site, "--shell")
+    first = ledger_command("run", "Mend it.", *common, cwd=tmp_path).splitlines()
+    assert {"    E   NameError: totl", "    1 of 900 failed", "First."} <= {*first}
+    assert len(first) < 40
+    for _ in range(2):  # The second is a resume, and the script has no reply for another turn.
+        assert "Next." in ledger_command("run", "Now tidy up.", *common, cwd=tmp_path)

@@ -162,9 +162,9 @@ def forks(ledger, shop):
         book(loser := run.fork("forks/loser"))
         run.drop(loser, reason="Too dear.")
     with ledger.run("best") as run:
-        Agent(ScriptedModel(*["Done."] * 4), [], verify=lambda answer: True).run(
-            run, "Think.", best_of=2
-        )
+        thinker = Agent(ScriptedModel(*["Done."] * 4), [], verify=lambda answer: True)
+        thinker.run(run, "Think.", best_of=2)
+        thinker.send(run, "Think again.")
 
 
 def questions(ledger, shop):

@@ -4,7 +4,7 @@ import pytest
 
 from ledger import Ledger, NotApplied, Settings, tool
 from ledger.adapters.models import ScriptedModel
-from ledger.agent import Agent
+from ledger.agent import Agent, Policy
 from tests.support.script import check_transcript, news, sight
 from tests.support.shop import Clock, Shop
 
@@ -14,7 +14,7 @@ class Rig:
 
     def __init__(self, where, mode="sync"):
         self.mode, self.shop, self.clock = mode, Shop(is_async=mode == "async"), Clock()
-        self.views, self.looks = {}, []
+        self.views, self.looks, self.policy = {}, [], None
 
         @tool(read_only=True, target="at")
         def look(at: str = "shelf"):
@@ -35,19 +35,23 @@ class Rig:
         ]
         self.ledger = Ledger(where, tools, settings=Settings(backoff_seconds=0, clock=self.clock))
 
-    def go(self, *script, task="Sort out order 7.", **more):
+    def go(self, *script, task="Sort out order 7.", method="run", **more):
         of_run = ("answer", "question", "plan", "constraints", "best_of")
         given = {each: more.pop(each) for each in of_run if each in more}
         self.model = ScriptedModel(*script)
-        agent = Agent(self.model, **more)
+        agent = Agent(self.model, **{"policy": self.policy} | more)
         with self.ledger.run("job") as run:
             if self.mode == "async":
-                result = asyncio.run(agent.arun(run, task, **given))
+                result = asyncio.run(getattr(agent, f"a{method}")(run, task, **given))
             else:
-                result = agent.run(run, task, **given)
+                result = getattr(agent, method)(run, task, **given)
         for prompt in self.model.prompts:
             check_transcript(prompt.messages)
         return result
+
+    def send(self, message, *script, **more):
+        """The script is that of the whole conversation."""
+        return self.go(*script, task=message, method="send", **more)
 
     def decline(self, action, times=1, reason="declined"):
         self.shop.fail(action, *(NotApplied(reason) for _ in range(times)))
@@ -78,3 +82,10 @@ def rig(tmp_path):
 def every_rig(where, mode):
     """The same on both databases, sync and async."""
     yield from rigged(where, mode)
+
+
+@pytest.fixture
+def at_once(request):
+    """The rig's rules bind without advising first, as under "strict"."""
+    name = "every_rig" if "every_rig" in request.fixturenames else "rig"
+    request.getfixturevalue(name).policy = Policy(enforce="at_once")

@@ -25,7 +25,7 @@ def test_a_rewind_undoes_the_branch_and_tells_the_model_all_of_it(every_rig):
     assert not any(each["role"] == "assistant" for each in rig.model.prompts[5].messages)
     for fact in ("A is sold out.", "Flight A is full.", "book(", "undone", "notify(", "no seats"):
         assert fact in told
-    assert "## Failed attempts" in told
+    assert told.count("no seats") == 1
     assert "not repeat" in told
 
 
@@ -39,6 +39,8 @@ def test_a_rewind_undoes_the_branch_and_tells_the_model_all_of_it(every_rig):
         ({"steps": 99}, ""),
         ({"to": "before-book-2"}, "A"),
         ({"to": "start"}, ""),
+        ({"to": "step-1"}, ""),
+        ({"to": "step-3"}, "AB"),
     ],
 )
 def test_steps_count_checkpoints_and_are_clamped(rig, where_to, left):
@@ -50,7 +52,11 @@ def test_steps_count_checkpoints_and_are_clamped(rig, where_to, left):
 
 @pytest.mark.parametrize(
     ("where_to", "why"),
-    [({"to": "nowhere"}, "before-book-1"), ({"to": "start", "steps": 1}, "not both")],
+    [
+        ({"to": "nowhere"}, "before-book-1"),
+        ({"to": "step-9"}, "a step since then"),
+        ({"to": "start", "steps": 1}, "not both"),
+    ],
 )
 def test_a_bad_target_rewinds_nothing(rig, where_to, why):
     result = rig.go(call("book", order="A"), call("backtrack", reason="x", **where_to), "Done.")
@@ -70,12 +76,24 @@ def test_a_bad_target_rewinds_nothing(rig, where_to, why):
         ),
     ],
 )
-def test_checkpoints_are_automatic_and_the_model_sees_them(rig, policy, labels):
+def test_checkpoints_are_automatic(rig, policy, labels):
     moves = [call("charge", order="A"), call("book", order="A"), call("book", order="B")]
     rig.go(*moves, call("look"), "Done.", policy=policy)
     with rig.ledger.run("job") as run:
         assert list(run.checkpoints) == ["start", *labels]
-    assert all(each in rig.sight(5) for each in labels)
+
+
+def test_with_few_checkpoints_the_model_sees_them_and_can_go_nowhere_else(rig):
+    back = call("backtrack", to="step-1", reason="wrong")
+    result = rig.go(call("look"), call("book", order="A"), back, "Done.", policy="minimal")
+    assert "before-book-2" in rig.news(3)
+    assert (result.steps[2].outcome, rig.shop.saw) == ("failure", ["book A"])
+
+
+def test_the_model_can_go_back_to_a_step_that_nobody_marked(rig):
+    charges = [call("charge", order=each) for each in "ABC"]
+    rig.go(*charges, call("backtrack", to="step-2", reason="B was wrong."), "Done.")
+    assert rig.shop.saw[3:] == ["uncharge C", "uncharge B"]
 
 
 def test_the_model_names_its_own_checkpoints(rig):
@@ -96,7 +114,7 @@ def test_of_the_calls_after_a_backtrack_only_notes_are_made(rig):
     reply = [back, call("book", order="B"), call("note", text="A is full.")]
     rig.go(call("book", order="A"), reply, "Done.")
     assert rig.shop.saw == ["book A", "unbook A"]
-    assert all(each in rig.news(3) for each in ("A is full.", "it came after backtrack"))
+    assert "A is full." in rig.news(3)
 
 
 def test_each_backtrack_in_a_row_goes_further(rig):
@@ -105,14 +123,15 @@ def test_each_backtrack_in_a_row_goes_further(rig):
     assert rig.shop.saw[3:] == ["unbook C", "unbook B"]
 
 
-def test_the_model_cannot_cross_a_barrier(rig):
+@pytest.mark.parametrize("where_to", [{"steps": 9}, {"to": "step-1"}])
+def test_the_model_cannot_cross_a_barrier(rig, where_to):
     def seal(answer, run):
         if "sealed" in run.checkpoints:
             return True
         run.checkpoint("sealed", barrier=True)
         return "Not yet."
 
-    back = call("backtrack", steps=9, reason="Start again.")
+    back = call("backtrack", reason="Start again.", **where_to)
     result = rig.go(call("book", order="A"), "Done.", back, "Done.", verify=seal)
     assert (result.status, rig.shop.saw) == ("done", ["book A"])
 
@@ -121,14 +140,12 @@ def test_a_transient_failure_is_retried_and_a_lasting_one_is_not(rig):
     rig.shop.fail("charge", *(NotApplied("busy", retry=True) for _ in range(4)))
     rig.decline("book")
     charge, book = call("charge", order="A"), call("book", order="A")
-    result = rig.go(charge, charge, book, book, "Done.")
+    result = rig.go(charge, charge, book, book, "Done.", policy=Policy(enforce="at_once"))
     assert [each.outcome for each in result.steps[:4]] == ["failure", "success", *["failure"] * 2]
     assert (len(rig.shop.keys("charge")), len(rig.shop.keys("book"))) == (5, 1)
 
 
-def test_the_default_prompt_gives_cues_and_the_off_policy_no_backtrack(rig):
-    rig.go(call("ask_human", question="Which?"))
-    assert "two steps in a row gave errors or empty results" in rig.model.prompts[0].system
-    rig.go(None, call("backtrack", reason="x"), "Done.", policy="off", answer="That one.")
-    assert "backtrack" not in rig.model.prompts[0].system
-    assert 'There is no tool "backtrack"' in rig.news(3)
+def test_the_off_policy_has_no_backtrack(rig):
+    rig.go(call("backtrack", reason="x"), "Done.", policy="off")
+    assert "backtrack" not in [each.name for each in rig.model.prompts[0].tools]
+    assert 'There is no tool "backtrack"' in rig.news(2)

@@ -81,3 +81,12 @@ def test_writes_towards_a_subgoal_are_capped_until_its_milestone(rig, orders, st
     script = [call("book", order=each) for each in orders]
     policy = Policy().replace(tries_per_subgoal=2)
     assert rig.go(*script, DONE, plan=plan, policy=policy).status == status
+
+
+@pytest.mark.parametrize("last", ["I ran out.", call("look")], ids=["an answer", "another call"])
+@pytest.mark.parametrize(("verdict", "saw"), [(True, ["mail 7"]), ("2 tests fail.", [])])
+def test_work_is_verified_before_it_is_called_exhausted(every_rig, last, verdict, saw):
+    policy = Policy().replace(turns=1)
+    result = every_rig.go(call("mail", order="7"), last, verify=lambda: verdict, policy=policy)
+    assert (result.status, every_rig.shop.saw) == ("done" if saw else "exhausted", saw)
+    assert saw or result.reason.endswith("2 tests fail.")

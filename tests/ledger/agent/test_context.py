@@ -2,9 +2,11 @@
 
 import asyncio
 import itertools
+import json
 
 import pytest
 
+from ledger import ContextOverflow, Ledger
 from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent, Policy, Reply, ToolCall
 from tests.support.script import call, check_transcript, reconsider, sight
@@ -124,3 +126,112 @@ def test_a_cancelled_call_is_answered_and_not_made_again(rig):
         assert Agent(model).run(run).status == "done"
     assert ([each.turn for each in model.prompts], rig.shop.saw) == ([1, 2], ["pay 7"])
     check_transcript(model.prompts[1].messages)
+
+
+# A lean context.
+
+
+def offered(prompt):
+    return {each.name for each in prompt.tools}
+
+
+def test_controls_appear_when_they_are_needed_and_stay(rig):
+    rig.decline("charge", 2)
+    charge = call("charge", order="7")
+    rig.go(call("look"), charge, charge, charge, reconsider(), call("book", order="7"), "Done.")
+    first, *_ = shown = [offered(each) for each in rig.model.prompts]
+    controls = [vars(e) for e in rig.model.prompts[0].tools if e.name not in rig.ledger.tools]
+    assert len(json.dumps(controls)) < 2000
+    later = {"wait", "checkpoint", "plan", "fact", "hypothesis", "reconsider"}
+    assert [each - first for each in shown] == [*[set()] * 3, {"wait"}, *[later] * 3]
+
+
+@pytest.mark.parametrize(
+    ("options", "control"),
+    [
+        ({"policy": "strict"}, "plan"),
+        ({"policy": "minimal"}, "checkpoint"),
+        ({"instructions": "Plan first."}, "plan"),
+    ],
+)
+def test_a_control_that_is_asked_for_is_there_from_the_start(rig, options, control):
+    rig.go("Done.", **options)
+    assert control in offered(rig.model.prompts[0])
+
+
+def test_failures_on_dropped_branches_are_told_once_and_within_their_share(rig):
+    rig.views["shelf"] = ["." * 8000]
+    script = [call("look")]
+    for branch in range(3):
+        places = [f"{branch}-{number}" for number in range(6)]
+        rig.views |= {
+            at: [LookupError(f"{'Traceback. ' * 50}\nfault {at} {'!' * 150}")] for at in places
+        }
+        script += [
+            [call("look", at=at) for at in places],
+            call("backtrack", to=f"step-{2 + 7 * branch}", reason="No."),
+        ]
+    rig.go(*script, "Done.", policy=Policy().replace(tries_per_tool=None))
+    told = rig.sight(8)
+    recaps = [each for each in told.split("\n\n") if each.startswith("## Failed attempts")]
+    assert told.count("fault 2-5") == 1
+    assert 0 < len("".join(recaps)) < 0.15 * len(told)
+
+
+# Thinking.
+
+
+def thought(number, text="Hm."):
+    return Reply(calls=[call("look", at=str(number))], native={"signed": f"{text} {number}"})
+
+
+def thinking(prompt):
+    return [each["native"]["signed"] for each in prompt.messages if "native" in each]
+
+
+def test_thinking_is_dropped_when_the_tools_change(rig):
+    rig.go(thought(1), thought(1), thought(3), "Done.")
+    assert [thinking(each) for each in rig.model.prompts] == [[], ["Hm. 1"], [], ["Hm. 3"]]
+
+
+def test_thinking_with_a_secret_goes_back_whole_and_is_never_logged(tmp_path):
+    ask = call("ask_human", question="Go on?")
+    model = ScriptedModel(thought(1, "sk-1"), thought(2), ask, thought(4), "Done.")
+    with Ledger(tmp_path / "agent.db", redact=lambda text: text.replace("sk-1", "…")) as ledger:
+        with ledger.run("job") as run:
+            Agent(model).run(run, "Think.")
+            Agent(model).run(run, answer="Yes.")
+        assert "sk-1" not in str([each.content for each in ledger.events("job")])
+    # Once the first is lost, the second no longer has what it was bound to.
+    assert [thinking(each) for each in model.prompts[2:]] == [["sk-1 1", "Hm. 2"], [], ["Hm. 4"]]
+
+
+# Overflows.
+
+
+def within(most, line):
+    def reply(prompt):
+        if len(sight(prompt)) > most:
+            raise ContextOverflow("It is too long.")
+        return line
+
+    return reply
+
+
+@pytest.mark.parametrize("at_once", [1, 8], ids=["page by page", "in one reply"])
+def test_an_overflow_compacts_and_goes_on(every_rig, at_once):
+    rig = every_rig
+    rig.views |= {str(page): [f"{'.' * 3000} End of {page}."] for page in range(24)}
+    looks = [call("look", at=str(page)) for page in range(24)]
+    replies = [looks[at : at + at_once] for at in range(0, 24, at_once)]
+    result = rig.go(*(within(20_000, each) for each in (*replies, "Read.")))
+    assert (result.status, len(rig.looks)) == ("done", 24)
+    taken = [text for text in map(sight, rig.model.prompts) if len(text) <= 20_000]
+    assert len(rig.model.prompts) == len(taken) + 1  # It has learnt the limit.
+    assert all(f"End of {page}." in "".join(taken) for page in range(24))
+
+
+def test_a_task_that_cannot_fit_says_so_and_a_shorter_one_can_follow(rig):
+    with pytest.raises(ContextOverflow, match="shorter task"):
+        rig.go(within(2000, "Done."), task="Read this: " + "." * 5000)
+    assert rig.send("Never mind.", within(2000, "Done.")).status == "done"

@@ -40,8 +40,7 @@ def test_each_step_leaves_a_record(rig):
     assert [each.outcome for each in seen] == ["success", "failure", "partial"]
     assert (look.blocker, charge.blocker) == (None, "no funds")
     assert book.effect == rig.ledger.effects()[1].id
-    assert "## Failed attempts" in rig.news(3)
-    assert "## Failed attempts" not in rig.news(2)
+    assert rig.sight(4).count("no funds") == 1
 
 
 def fails_an_assertion(answer):
@@ -136,11 +135,11 @@ def test_a_refusal_asks_a_person(rig):
     assert "I will not." in result.reason
 
 
-def test_the_goal_is_fixed(rig):
+def test_run_keeps_to_the_runs_task(rig):
     with pytest.raises(InvalidValue, match="no task yet"):
         rig.go(task=None)
     rig.go(DONE)
-    with pytest.raises(InvalidValue, match="goal is fixed"):
+    with pytest.raises(InvalidValue, match="has another task"):
         rig.go(task="Something else.")
 
 

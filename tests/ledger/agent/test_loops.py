@@ -7,6 +7,8 @@ from ledger.adapters.models import ScriptedModel
 from ledger.agent import Agent, Policy
 from tests.support.script import call, reconsider
 
+pytestmark = pytest.mark.usefixtures("at_once")
+
 LOOK, CHARGE = call("look"), call("charge", order="7")
 
 

@@ -1,11 +1,14 @@
 import pytest
 
 from ledger.adapters.models import ScriptedModel
-from ledger.agent import Policy, Reply
+from ledger.agent import Reply
 from tests.support.script import call, reconsider, sight
 
+pytestmark = pytest.mark.usefixtures("at_once")
+
 LOOK, CHARGE = call("look"), call("charge", order="7")
-DEMAND = "Call reconsider before any other action"
+BOOK = call("book", order="7")
+DEMAND = "Call reconsider before any other write"
 
 
 def suppose(claim, view, at="shelf", **more):
@@ -17,13 +20,13 @@ def triggers(result):
     return [each.trigger for each in result.steps[:-1]]
 
 
-def test_the_same_failure_demands_a_note_before_any_action(every_rig):
+def test_the_same_failure_demands_a_note_before_any_write(every_rig):
     rig = every_rig
     rig.decline("charge", 2)
-    result = rig.go(CHARGE, call("charge", order="8"), LOOK, reconsider(), LOOK, "Done.")
-    assert triggers(result) == [None, "same_failure", None, None, None]
+    result = rig.go(CHARGE, call("charge", order="8"), LOOK, BOOK, reconsider(), BOOK, "Done.")
+    assert triggers(result) == [None, "same_failure", None, None, None, None]
     assert DEMAND in rig.news(3)
-    assert [each.attempted for each in result.steps[2:5]] == [False, False, True]
+    assert [each.attempted for each in result.steps[2:6]] == [True, False, False, True]
 
 
 def test_no_number_of_different_failures_is_a_trigger(rig):
@@ -103,17 +106,16 @@ def test_a_fact_cites_the_event_that_showed_it(rig):
 )
 def test_a_poor_note_is_refused_and_the_demand_stands(rig, note, why):
     rig.decline("charge")
-    result = rig.go(CHARGE, CHARGE, note, LOOK, "Done.")
+    result = rig.go(CHARGE, CHARGE, note, BOOK, "Done.")
     assert why in result.steps[2].blocker
-    assert rig.looks == []
+    assert rig.shop.saw == []
 
 
-def test_the_next_action_must_differ(rig):
-    rig.views["shelf"] = ["empty"]
-    script = suppose("In stock.", "full"), LOOK, reconsider(at="till"), LOOK
-    result = rig.go(*script, call("look", at="till"), "Done.")
+def test_the_next_write_must_differ(rig):
+    rig.decline("charge")
+    result = rig.go(CHARGE, CHARGE, reconsider(), CHARGE, BOOK, "Done.")
     assert "must differ" in result.steps[3].blocker
-    assert rig.looks == ["shelf", "till"]
+    assert rig.shop.saw == ["book 7"]
 
 
 def test_the_fresh_reader_sees_observations_and_none_of_the_reasoning(rig):
@@ -142,10 +144,14 @@ def test_when_exploring_ends_the_agent_acts_on_the_strongest_evidence(rig):
         call("look", at="door"),
         call("book", order="7"),
         "Done.",
-        policy=Policy().replace(exploring=3),
+        policy=rig.policy.replace(exploring=3),
     )
     assert 'or finish. That is: "The shelf is fine."' in rig.news(8)
-    assert (rig.looks, rig.shop.saw, result.status) == (["shelf", "till"], ["book 7"], "done")
+    assert (rig.looks, rig.shop.saw, result.status) == (
+        ["shelf", "till", "door"],
+        ["book 7"],
+        "done",
+    )
 
 
 def test_progress_ends_the_charge_for_exploring(rig):

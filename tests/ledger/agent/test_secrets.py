@@ -7,7 +7,7 @@ import pytest
 
 from ledger import Ledger, NotApplied, Settings, tool
 from ledger.adapters.models import ScriptedModel
-from ledger.agent import Action, Agent, Condition, Plan, Subgoal
+from ledger.agent import Action, Agent, Condition, Plan, Policy, Subgoal
 from tests.support.script import DONE, call, reconsider, sight
 from tests.support.shop import Clock
 
@@ -41,7 +41,7 @@ def a_write_that_others_follow(ledger, pin):
 
 def a_call_that_is_barred(ledger, pin):
     script = call("charge", order="closed", card=pin), call("charge", order="closed"), reconsider()
-    result = work(ledger, *script, DONE)
+    result = work(ledger, *script, DONE, policy=Policy(enforce="at_once"))
     assert result.steps[1].trigger == "variant"
 
 
@@ -72,6 +72,18 @@ def a_long_objection(ledger, pin):
     work(ledger, DONE, DONE, verify=lambda answer: next(verdicts))
 
 
+def a_last_objection(ledger, pin):
+    objection = f"{'.' * 180}{pin}{'.' * 2000}"  # The step keeps only part of the pin.
+    work(ledger, DONE, verify=lambda answer: objection, policy=Policy().replace(turns=0))
+
+
+def a_second_message(ledger, pin):
+    agent = Agent(ScriptedModel(DONE, call("look"), DONE))
+    with ledger.run("job") as run:
+        for message in ("Hello.", f"My code is {pin}."):
+            agent.send(run, message)
+
+
 def instructions(ledger, pin):
     work(ledger, DONE, instructions=f"The card's code is {pin}.")
 
@@ -86,6 +98,8 @@ def instructions(ledger, pin):
         a_helpers_plan,
         a_persons_answer,
         a_long_objection,
+        a_last_objection,
+        a_second_message,
         instructions,
     ],
 )

@@ -1,0 +1,130 @@
+"""Logging the user's task, and how the agent is set up for it."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from ledger import InvalidValue, NotAllowed, Transaction, quote
+from ledger.agent.conditions import Constraint, Plan, why_unmatchable
+from ledger.agent.data import digest_of
+from ledger.agent.events import Check, Configured, Continued, Inheritance
+from ledger.agent.job import Job
+from ledger.controls import START
+
+
+class OtherTask(InvalidValue):
+    """`Agent.run` was given a task that is not the run's."""
+
+
+def check(job: Job, plan: Plan | None, constraints: Sequence[Constraint]) -> None:
+    if job.memory.has_gaps:
+        raise NotAllowed(
+            f"Part of the agent's memory in run {job.run.name!r} was erased, so its budget and "
+            "constraints are no longer known. Settle its effects with `ledger`, and go on in a new "
+            "run."
+        )
+    parts = [*(plan._parts() if plan else ()), *(p for each in constraints for p in each._parts())]
+    if problem := why_unmatchable(parts, job.argument_names()):
+        raise InvalidValue(f"The plan or a constraint could never apply. {problem}")
+
+
+def set_up(
+    job: Job,
+    task: str | None,
+    plan: Plan | None,
+    constraints: Sequence[Constraint],
+    inherited: Inheritance | None = None,
+    sources: Sequence[tuple[int, int]] = (),
+) -> None:
+    """Begin the run's first task, or resume its current one."""
+    memory, name = job.memory, job.run.name
+    check(job, *((None, ()) if inherited else (plan, constraints)))
+    if (logged := memory.setup) is None:
+        if not task:
+            raise InvalidValue(f"Run {name!r} has no task yet. Give one.")
+        setup = _setup(job, task, plan, constraints, inherited)
+
+        def begin(tx: Transaction) -> None:
+            # An attempt's fork has the task already, from its parent.
+            said = None if job.rivalry else tx.append({"role": "user", "content": task})
+            tx.log(setup.model_copy(update={"sources": [*job.sources([said]), *sources]}))
+            tx.checkpoint(START)
+
+        job.write(begin)
+        return
+
+    if task is not None and not is_last_said(job, task):
+        raise OtherTask(
+            f"Run {name!r} has another task, {quote(memory.task.goal, 80)}. Leave the task out to "
+            "resume it, go on with agent.send(run, message), or use a new run."
+        )
+    setup = _setup(job, logged.goal, plan, constraints, inherited)
+    if missing := set(logged.checks) - set(setup.checks):
+        if not memory.is_done:
+            raise InvalidValue(
+                f"Run {name!r} was started with a {min(missing)}, and cannot go on without one. "
+                "Give it again."
+            )
+        setup = setup.model_copy(update={"checks": logged.checks})
+    if change := _changed(job, setup, sources):
+        job.log(change)
+
+
+def begin_next(
+    job: Job, message: str, plan: Plan | None, constraints: Sequence[Constraint], news: str | None
+) -> None:
+    change = _changed(job, _setup(job, job.setup.goal, plan, constraints, None), ())
+
+    def write(tx: Transaction) -> None:
+        if change:
+            tx.log(change)
+        if news:
+            tx.append({"role": "user", "content": news})
+        tx.append({"role": "user", "content": message})
+        tx.log(Continued())
+        tx.checkpoint(START)
+
+    job.write(write)
+
+
+def is_last_said(job: Job, text: str) -> bool:
+    """Whether it is the current task, or the last answer that the user gave towards it."""
+    answers = [e.trace.said for e in job.memory.task_steps if e.tool == "ask_human" and e.attempted]
+    return not {text, job.run.redact(text)}.isdisjoint([job.memory.task.goal, *answers[-1:]])
+
+
+def _setup(
+    job: Job,
+    goal: str,
+    plan: Plan | None,
+    constraints: Sequence[Constraint],
+    inherited: Inheritance | None,
+) -> Configured:
+    logged = job.memory.setup
+    return Configured(
+        goal=goal,
+        policy=job.policy,
+        preamble=_preamble(job),
+        instructions=job.config.instructions,
+        plan=plan or (logged.plan if logged else None),
+        constraints=list(constraints) or (logged.constraints if logged else []),
+        inherited=inherited or (logged.inherited if logged else None),
+        checks=[each for each in get_args(Check) if getattr(job.config, each) is not None],
+    )
+
+
+def _changed(job: Job, setup: Configured, sources: Sequence[tuple[int, int]]) -> Configured | None:
+    """The event to log, unless the log has just that already."""
+    if setup.model_dump(exclude={"sources"}) == job.setup.model_dump(exclude={"sources"}):
+        return None
+    return setup.model_copy(update={"sources": [*job.sources(job.memory.sources[:1]), *sources]})
+
+
+def _preamble(job: Job) -> str:
+    """A digest of the system prompt and the tools.
+
+    If they hold a secret, it is a new value each time, so that it gives nothing away.
+    """
+    preamble = {job.system: [vars(each) for each in job.specs]}
+    if job.run.redact(preamble) != preamble:
+        return digest_of([job.run.head, job.run.now().isoformat()])
+    return digest_of(preamble)
