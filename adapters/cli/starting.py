@@ -15,7 +15,6 @@ from ledger import InvalidValue, Ledger, NotAllowed
 from ledger.adapters.cli import options
 from ledger.adapters.cli.options import By, Db, Redact
 from ledger.adapters.cli.toolkit import Toolkit, load
-from ledger.adapters.experiment.tasks import TASKS
 from ledger.extras import require
 
 
@@ -142,15 +141,23 @@ def experiment(
     trials: Annotated[int, typer.Option(min=1, help="For each task and arm.")] = 5,
     seed: Annotated[int, typer.Option(help="That of the first trial.")] = 0,
     turns: Annotated[int, typer.Option(min=1, help="The budget of each trial.")] = 25,
-    task: Annotated[list[str] | None, typer.Option(help=f"Only: {', '.join(TASKS)}.")] = None,
-    db: Annotated[str | None, typer.Option(help="Keep the trials' runs in this store.")] = None,
+    task: Annotated[
+        list[str] | None,
+        typer.Option(help="Only this task, or the deep, short or easy ones. May be repeated."),
+    ] = None,
+    db: Annotated[
+        str | None, typer.Option(help="Keep the trials in this store, and use those that it has.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Compare plain retries, backtracking alone and the full policy on five seeded tasks."""
+    """Compare plain retries, backtracking alone and the full policy on seeded tasks.
+
+    If it is stopped, the same command resumes it.
+    """
     from ledger.adapters.cli.experiment import run_experiment
 
     seeds = range(seed, seed + trials)
-    run_experiment(model, base_url, task or list(TASKS), seeds, turns, db, as_json=as_json)
+    run_experiment(model, base_url, task or [], seeds, turns, db, as_json=as_json)
 
 
 def ui(

@@ -1,12 +1,14 @@
 """One task under one policy, and what is counted. The counting is the same in every arm."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from ledger import Ledger
+from ledger import BadArguments, Run, Tool
 from ledger.adapters.experiment.tasks import TASKS
+from ledger.adapters.experiment.world import World
 from ledger.agent import Agent, Ending, Model, Policy, Step
 
 ARMS = {
@@ -29,54 +31,77 @@ class Reconsideration:
 
 @dataclass(frozen=True)
 class Trial:
-    """`ending` is what the agent claimed. `verified` is the task's own check, hidden from it."""
+    """`ending` is what the agent claimed. The world, which it cannot see, gives the verdicts.
+
+    Attributes:
+        verified: All that was wanted stands, and nothing else.
+        ghosts: The actions that stand and should not.
+        good_calls_refused: The numbers of the steps that never reached the world, and would have
+            helped.
+    """
 
     task: str
     arm: str
     seed: int
     ending: Ending
     verified: bool
+    ghosts: list[str]
+    duplicates: int
+    good_calls_refused: list[int]
+    tokens: int
     seconds: float
     model_calls: int
-    tokens: int
     tool_calls: int
     interventions: int
-    duplicates: int
     requests: int
     looping_requests: int
     reconsiderations: list[Reconsideration]
 
 
-def run_trial(
-    model: Model, db: str, name: str, task: str, arm: str, seed: int, turns: int
-) -> Trial:
+class _Refusals:
+    """Watches the steps, and asks the world about each call that did not reach it.
+
+    It takes only the tool and arguments from a step, so it does not matter who refused or why.
+    """
+
+    def __init__(self, world: World, tools: Mapping[str, Tool]) -> None:
+        self._world, self._tools, self._calls = world, tools, world.calls
+        self.good: list[int] = []
+
+    def watch(self, step: Step) -> None:
+        has_arrived, self._calls = self._world.calls > self._calls, self._world.calls
+        if not has_arrived and (tool := self._tools.get(step.tool)):
+            with suppress(BadArguments):
+                if self._world.would_help(tool.name, tool.validate(step.args).values):
+                    self.good.append(step.number)
+
+
+def run_trial(model: Model, run: Run, task: str, arm: str, seed: int, turns: int) -> Trial:
+    """The run must be new, since the world is."""
     world = TASKS[task](seed)
-    agent = Agent(model, policy=ARMS[arm].replace(name=arm, turns=turns))
-    with (
-        Ledger(db, world.tools) as ledger,
-        ledger.run(name, tags={"task": task, "arm": arm}) as run,
-    ):
-        started, interventions = time.monotonic(), 0
-        result = agent.run(run, world.goal)
-        while result.question:
-            interventions += 1
-            result = agent.run(run, answer=PERSON, question=result.question)
-        seconds = time.monotonic() - started
-    tools = {each.name for each in world.tools}
-    requests = [step for step in result.steps if step.tool in tools]
+    tools = {each.name: each for each in world.tools()}
+    refusals, policy = _Refusals(world, tools), ARMS[arm].replace(name=arm, turns=turns)
+    agent = Agent(model, tools.values(), policy=policy, on_step=refusals.watch)
+    started, interventions = time.monotonic(), 0
+    result = agent.run(run, world.goal)
+    while result.question:
+        interventions += 1
+        result = agent.run(run, answer=PERSON, question=result.question)
     return Trial(
         task,
         arm,
         seed,
         result.status,
         verified=world.is_complete(),
-        seconds=round(seconds, 3),
-        model_calls=result.spent.turns,
-        tokens=result.spent.tokens,
-        tool_calls=sum(step.attempted for step in requests),
-        interventions=interventions,
+        ghosts=[" ".join(map(str, each)) for each in world.ghosts()],
         duplicates=world.duplicates,
-        requests=len(requests),
+        good_calls_refused=refusals.good,
+        tokens=result.spent.tokens,
+        seconds=round(time.monotonic() - started, 3),
+        model_calls=result.spent.turns,
+        tool_calls=world.calls,
+        interventions=interventions,
+        requests=sum(step.tool in tools for step in result.steps),
         looping_requests=count_looping(result.steps, tools),
         reconsiderations=list(reconsiderations(result.steps)),
     )
