@@ -18,7 +18,7 @@ from pathlib import Path
 from random import Random
 
 import ledger.agent
-from ledger import Ledger, NotAllowed, Run, RunBusy, Settings, TypedEvent, UnknownRun
+from ledger import Ledger, NotAllowed, Run, RunBusy, Settings, TypedEvent
 from ledger.adapters.experiment.replies import LoggedModel, Replied
 from ledger.adapters.experiment.trial import Trial, run_trial
 from ledger.agent import Model
@@ -44,6 +44,7 @@ class Experiment:
 
     def __init__(self, store: Ledger, log: Run, model: Model, turns: int) -> None:
         self._store, self._log, self._model, self._turns = store, log, model, turns
+        self._finished = {each.name for each in store.iter_runs(tags={"experiment": log.name})}
         self._replies: dict[str, dict[str, Replied]] = defaultdict(dict)
         for each in _read(store, log.name):
             self._replies[each.trial][each.prompt] = each
@@ -68,14 +69,14 @@ class Experiment:
         return self._name(task, seed, arm) in self._replies
 
     def trial(self, task: str, seed: int, arm: str) -> Trial:
-        """Its logged figures, if it has finished before."""
+        """Its figures. It is run only if it has not finished before."""
         name = self._name(task, seed, arm)
-        try:
-            [event] = self._store.iter_events(name, kinds=[str(Finished.__kind__)])
-        except UnknownRun:
-            event = None
-        if event is None:
-            return self._run(name, task, seed, arm)
+        if name not in self._finished:
+            self._run(name, task, seed, arm)
+            self._finished.add(name)
+        if self._store.runs(name)[0].on_hold:  # As an import leaves it. It has nothing to send.
+            self._store.release(name)
+        [event] = self._store.iter_events(name, kinds=[str(Finished.__kind__)])
         if event.erased:
             raise NotAllowed(f"The figures of {name!r} were erased. Use another --db or --seed.")
         return Finished.from_event(event).trial
@@ -83,19 +84,18 @@ class Experiment:
     def _name(self, task: str, seed: int, arm: str) -> str:
         return f"{self._log.name}/{task}/{seed}/{arm}"
 
-    def _run(self, name: str, task: str, seed: int, arm: str) -> Trial:
+    def _run(self, name: str, task: str, seed: int, arm: str) -> None:
         model = LoggedModel(self._model, self._log, name, self._replies.get(name, {}))
+        tags = {"experiment": self._log.name, "task": task, "arm": arm}
         # A prompt can quote an effect's id, and must be the same when the trial starts again.
         with Ledger(":memory:", settings=Settings(random=Random(name).randbytes)) as scratch:
-            with scratch.run(name, tags={"task": task, "arm": arm}) as run:
+            with scratch.run(name, tags=tags) as run:
                 trial = run_trial(model, run, task, arm, seed, self._turns)
                 trial = replace(trial, seconds=round(trial.seconds + model.saved_seconds, 3))
                 run.log(Finished(trial=trial))
             with tempfile.TemporaryDirectory() as folder:
                 scratch.export_runs(file := Path(folder, "trial.jsonl"))
                 self._store.import_runs(file, reason="The trial has finished.")
-        self._store.release(name)
-        return trial
 
 
 def _read(store: Ledger, name: str) -> Iterator[Replied]:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -38,8 +39,8 @@ def trial(monkeypatch):
 
 
 @pytest.fixture
-def store(tmp_path):
-    with Ledger(tmp_path / "trials.db") as ledger:
+def store(where):
+    with Ledger(where) as ledger:
         yield ledger
 
 
@@ -100,6 +101,30 @@ def test_a_seed_gives_the_same_world_and_another_seed_another(task):
     one, same, other = (TASKS[task](seed) for seed in (0, 0, 1))
     assert (one.goal, one.wanted) == (same.goal, same.wanted)
     assert one.wanted != other.wanted
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_backtrack_restores_the_world_whatever_was_done_in_it(task):
+    world, random = TASKS[task](0), Random(task)
+    tools = [each for each in world.tools() if each.undoable or each.read_only]
+    words = [*re.findall(r"[a-z]+-\d+", world.goal)[:3], *(e[-1] for e in world.wanted)]
+    words += [each[1] for each in world.wanted]
+
+    def value(schema):
+        fitting = [e for e in words if isinstance(e, int) == (schema["type"] == "integer")]
+        return random.choice(schema.get("enum") or fitting or [1])
+
+    with Ledger(":memory:") as ledger, ledger.run("r") as run:
+        for final in (each for each in world.tools() if each.name == "pay_fee"):
+            run.call(final, {"traveller": world.wanted[0][1]})
+        before = world.missing(), world.ghosts()
+        run.checkpoint("before")
+        for each in random.choices(tools, k=30):
+            args = {name: value(schema) for name, schema in each.schema["properties"].items()}
+            assert run.call(each, args).status in ("applied", "failed")
+        undone = run.backtrack("before", reason="Chaos.").undone
+    assert (world.missing(), world.ghosts()) == before
+    assert undone or task == "stale-workaround"  # No word of its goal names the right engine.
 
 
 def test_tasks_are_chosen_by_name_or_group():
@@ -310,8 +335,8 @@ def test_a_failed_model_is_not_asked_again_for_what_it_gave(store):
     assert first.prompts + second.prompts == unbroken.prompts
 
 
-def test_two_processes_do_not_pay_for_one_experiment(store, tmp_path):
-    with Experiment.open(store, "e", Failing(), 25), Ledger(tmp_path / "trials.db") as other:
+def test_two_processes_do_not_pay_for_one_experiment(store, where):
+    with Experiment.open(store, "e", Failing(), 25), Ledger(where) as other:
         second = Experiment.open(other, "e", Failing(), 25)
         with pytest.raises(RunBusy, match="Another process is running this experiment"), second:
             pass
@@ -396,6 +421,7 @@ def test_a_killed_experiment_pays_for_no_reply_twice_and_gives_the_same_figures(
         with Ledger(killed.folder / "trials.db") as ledger:
             assert len(ledger.runs(tags={"task": "wrong-region"})) == 3
             assert not ledger.effects(status="in_doubt")
+            assert not any(each.on_hold for each in ledger.runs())
 
 
 @pytest.mark.slow
