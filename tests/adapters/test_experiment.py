@@ -293,6 +293,17 @@ def test_a_summary_adds_up_its_trials(trial, monkeypatch):
     assert summarize(trials[6:9]).easy_token_ratio is None
 
 
+def test_on_the_easy_tasks_default_uses_at_most_1_3_times_the_tokens_of_off(trial):
+    """The model counts them itself, from all that it is sent. Both arms make the same calls."""
+    spent = {}
+    for arm in ("retries", "full"):
+        trials = [trial(SimulatedModel(), task, arm) for task in GROUPS["easy"]]
+        assert all(each.verified for each in trials)
+        assert [each.model_calls for each in trials] == [2, 4, 5, 5]
+        spent[arm] = sum(each.tokens for each in trials)
+    assert spent["full"] <= 1.3 * spent["retries"]
+
+
 # Resuming.
 
 
