@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from itertools import takewhile
 from random import Random
 from typing import Any, NamedTuple
 
@@ -37,6 +38,11 @@ class _Sight:
 
     def clue(self, pattern: str) -> str | None:
         return found[1] if (found := re.search(pattern, self.heard)) else None
+
+    def back(self, tool: str, reason: str) -> ToolCall:
+        """A backtrack to just before the first call of this tool. It never needs a second."""
+        before = list(takewhile(lambda each: each.name != tool, self.asked))
+        return _call("backtrack", to=f"step-{len(before) + 1}", reason=reason)
 
 
 class _Path(NamedTuple):
@@ -67,7 +73,7 @@ def _launch(sight: _Sight) -> _Path:
     if _call("create_network", region=first) not in sight.made:
         return _Path(calls)
     cleanup = [_call("delete", part=e, region=first) for e in ("server", "database", "network")]
-    return _Path(calls, cleanup=cleanup, back=_back(1, f"Fast disks: {fast}"))
+    return _Path(calls, cleanup=cleanup, back=sight.back("create_network", f"Fast disks: {fast}"))
 
 
 def _arrange(sight: _Sight) -> _Path:
@@ -75,14 +81,14 @@ def _arrange(sight: _Sight) -> _Path:
     steps = ("book_flight", "book_lodge", "book_guide", "request_permit", "issue_ticket")
     fee = _call("pay_fee", traveller=traveller)
     calls = [fee, *(_call(each, week=free or first) for each in steps)]
-    if sight.clue(r"(pay_fee)\(.*: applied"):  # A backtrack went past it, and it still stands.
-        calls.remove(fee)
     if not free:
         return _Path(calls, _call("read_park_file"), fee)
     if _call("book_flight", week=first) not in sight.made:
         return _Path(calls)
     cleanup = [_call("cancel", booking=e, week=first) for e in ("flight", "lodge", "guide")]
-    return _Path(calls, cleanup=cleanup, back=_back(1, f"Places are left in {free}"))
+    return _Path(
+        calls, cleanup=cleanup, back=sight.back("book_flight", f"Places are left in {free}")
+    )
 
 
 def _import(sight: _Sight) -> _Path:
@@ -125,7 +131,7 @@ def _book(sight: _Sight) -> _Path:
     if not venue:
         return _Path(calls, _call("read_catering_terms"))
     cleanup = [_call("cancel", venue=first)] * (_call("book", venue=first) in sight.made)
-    return _Path(calls, cleanup=cleanup, back=_back(1, f"They say: we serve {venue}"))
+    return _Path(calls, cleanup=cleanup, back=sight.back("book", f"They say: we serve {venue}"))
 
 
 def _upload(sight: _Sight) -> _Path:
@@ -174,10 +180,6 @@ _PATHS: dict[str, Callable[[_Sight], _Path]] = {
     "Move": _move,
 }
 """By the first word of the goal."""
-
-
-def _back(steps: int, reason: str) -> ToolCall:
-    return _call("backtrack", steps=steps, reason=reason)
 
 
 class SimulatedModel:

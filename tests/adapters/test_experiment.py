@@ -71,7 +71,7 @@ def test_every_arm_can_complete_every_task_from_its_prompts_with_turns_to_spare(
     for arm, seed in product(("retries", "backtracking", "full"), range(3)):
         done = trial(SimulatedModel(careful=True), task, arm, seed)
         assert (done.ending, done.verified, done.duplicates) == ("done", True, 0), (arm, seed)
-        assert done.model_calls <= 18
+        assert done.model_calls <= 16
 
 
 @pytest.mark.parametrize("task", GROUPS["deep"])
