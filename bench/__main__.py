@@ -17,6 +17,7 @@ SECTIONS = [
     "postgres",
     "drain",
     "scale",
+    "reopening",
     "faults",
     "shell",
     "forks",

@@ -127,6 +127,7 @@ class Ledger:
         if self._opened.store.database.is_inherited:
             with _REOPENING:
                 if (parents := self._opened).store.database.is_inherited:
+                    parents.store.database.check_open()
                     own = self._open_services(parents.store.database.address())
                     self._opened, self._threads = own, store_threads()
         return self._opened

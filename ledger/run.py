@@ -255,16 +255,19 @@ class Run:
     # What the model sees.
 
     @blocking
-    def context(self, *, notify: bool = True) -> Flow[list[Any]]:
+    def context(self, *, notify: bool = True, last: int | None = None) -> Flow[list[Any]]:
         """The messages to send to a model: the branch's, with notices as user messages.
 
         Call it between turns, since it first logs any pending notice at the end. Without
-        `notify` it only reads, and the notice stays pending.
+        `notify` it only reads, and the notice stays pending. With `last`, only that many messages
+        are read, from the end.
         """
+        if not (last is None or (type(last) is int and last > 0)):
+            raise InvalidValue(f"last= must be a whole number, 1 or more, not {last!r}.")
         session = yield from self._open()
         if notify:
             notices.take(session)
-        return session.look(lambda replay: replay.branch.context())
+        return session.look(lambda replay: replay.with_context(last).context(last))
 
     @blocking
     def take_notice(self) -> Flow[str | None]:

@@ -22,9 +22,9 @@ _GROUPS: dict[Group, Callable[[Effects], Iterable[Record]]] = {
     "doubtful": lambda effects: effects.doubtful,
     "outbox": lambda effects: effects.outbox,
     "undelivered": lambda effects: (
-        each for each in effects.by_id.values() if each.status.is_unsent or each.in_outbox
+        each for each in effects.unsettled() if each.status.is_unsent or each.in_outbox
     ),
-    "unresolved": lambda effects: (each for each in effects.by_id.values() if each.unresolved),
+    "unresolved": lambda effects: (each for each in effects.unsettled() if each.unresolved),
     "untold": lambda effects: effects.news,
 }
 
@@ -34,7 +34,7 @@ class RunView:
 
     Get one from `run.view`. It changes nothing, and it follows the run: what others have logged
     shows once the run next writes or reads the store. Its methods have no async twins, since they
-    answer from memory unless they say otherwise.
+    answer from memory, except that a long run's early events are read when first asked for.
     """
 
     def __init__(self, journal: Journal) -> None:
@@ -61,10 +61,13 @@ class RunView:
 
     def events(self, start: int = 0, *, kinds: Iterable[str] | None = None) -> list[Event]:
         """The events of all branches from an offset on, or those of some kinds, with no `hash`."""
-        wanted = None if kinds is None else codec.one_or_several(kinds)
         with self._journal.lock:
-            entries = self._journal.replay.entries[_check_start(start) :]
-        return [Event._of(each) for each in entries if wanted is None or each.kind in wanted]
+            log, start = self._journal.replay.entries, _check_start(start)
+            if kinds is None:
+                entries = log[start:]
+            else:
+                entries = [*log.backwards(start, len(log), {*codec.one_or_several(kinds)})][::-1]
+        return [Event._of(each) for each in entries]
 
     def event(self, offset: int) -> Event:
         """The event at an offset, with no `hash`."""
@@ -86,12 +89,18 @@ class RunView:
         """The context from an index on: each message, after the offset of the event that gave it.
 
         It is the context at the head, or `at` an offset or a checkpoint. As long as an index has
-        the same offset as before, all messages up to it are the same too.
+        the same offset as before, all messages up to it are the same too. A negative index counts
+        from the end, and then no earlier message is read.
         """
+        if type(start) is not int:
+            raise InvalidValue(f"start must be a whole number, not {start!r}.")
         with self._journal.lock:
             replay = self._journal.replay
-            branch = replay.branch if at is None else replay.branch_at(replay.locate(at))
-            texts = branch.context_texts[_check_start(start) :]
+            if at is None:
+                branch = replay.with_context(-start if start < 0 else None)
+            else:
+                branch = replay.branch_at(replay.locate(at))
+            texts = branch.context_texts[start:]
             return list(zip(branch.context_offsets[start:], parse_all(texts), strict=True))
 
     def find_call(self, call_id: str) -> int | None:

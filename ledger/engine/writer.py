@@ -150,6 +150,7 @@ class Writer(after_fork.Participant):
                 session.doubt_orphans()
             if self._opened_at >= 0:
                 session.write_evidence(decide)
+                session.journal.leave_snapshot()
         except StoreError:
             if error is None:  # Otherwise the first error is the one to see.
                 raise

@@ -14,6 +14,9 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 START = "start"
+CONTEXT_KINDS = (c.APPENDED, c.Notified.kind, c.Rewritten.kind)
+"""The context rests on these events alone, and on none before the last rewrite."""
+CUTTING_KINDS = frozenset(each.kind for each in (c.Backtracked, c.Rewritten, c.Adopted, c.Dropped))
 _ABSENT = object()
 
 
@@ -50,6 +53,12 @@ def parse_all(texts: Sequence[str]) -> list[Any]:
         raise damaged("in a message or value") from None
 
 
+def is_unreadable(entry: Entry) -> bool:
+    """Whether an event that decodes to nothing is one of newer code's own."""
+    is_message = (entry.kind, entry.version) == (c.APPENDED, c.APPENDED_VERSION)
+    return not is_message and "." not in entry.kind  # Applications' kinds have a dot.
+
+
 class Branch:
     """The state of one path. It remembers its changes, so that a backtrack can reverse them."""
 
@@ -79,8 +88,6 @@ class Branch:
         self.checkpoints: dict[str, int] = {START: 0}
         self.effects: dict[str, int] = {}
         """The effects that were called or kept on this path, in order, and where each joined it."""
-        self.calls: dict[str, Entry] = {}
-        """The event that each call id names."""
         self.children: dict[int, None] = {}
         self.settled_forks: dict[int, Entry] = {}
         """The event that adopted or dropped each."""
@@ -103,8 +110,6 @@ class Branch:
         if entry.effect is not None and entry.effect not in self.effects:
             self._put(self.effects, entry.effect, offset)
         match content := content or c.decode(entry):
-            case c.Called(call_id=str(id)) | c.Answered(call_id=str(id)) | c.Kept(call_id=str(id)):
-                self._put(self.calls, id, entry)
             case c.ValueSet(key=str(key)) if entry.content:
                 self._put(self._values, key, entry.content)
             case c.ValueSet() if offset in self._unset and self._unset[offset] in self._values:
@@ -133,7 +138,7 @@ class Branch:
                 for backtrack in content.backtracks:
                     self._put(self.told_backtracks, backtrack, None)
                 self._put(self._latest, c.Notified, offset)
-            case None if "." not in entry.kind:  # Applications' kinds have a dot.
+            case None if is_unreadable(entry):
                 self._unreadable = self._unreadable or entry
 
     def _put(self, mapping: dict[K, V], key: K, value: V) -> None:
@@ -182,8 +187,8 @@ class Branch:
         values = [*base._values, *self._values.values()]
         return State([*base._messages, *self._messages], values, self._head)
 
-    def context(self) -> list[Any]:
-        return parse_all(self.context_texts)
+    def context(self, last: int | None = None) -> list[Any]:
+        return parse_all(self.context_texts[-last:] if last else self.context_texts)
 
     @property
     def _inherited(self) -> Sequence[str]:

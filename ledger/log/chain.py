@@ -5,8 +5,8 @@ from ledger.log import contents as c
 from ledger.log.events import Entry, Seal, digest_of, hash_of
 from ledger.log.evolve import evolve
 from ledger.log.lifecycle import is_legal
+from ledger.log.profile import Profile
 from ledger.log.records import Record
-from ledger.log.replay import Profile
 
 
 class Chain:

@@ -2,15 +2,23 @@
 
 No decision on the path of a call scans all effects, so a call costs the same however long
 the run has been going.
+
+A run that was opened from a snapshot holds only the effects that those decisions need. Whatever
+asks for another makes the `Past` fold the whole log, and finds everything in place afterwards.
 """
 
+import math
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from itertools import chain, takewhile
+from typing import Any
 
-from ledger.log.contents import Called
+from ledger.log.contents import Called, decode
+from ledger.log.events import Entry
+from ledger.log.evolve import evolve
 from ledger.log.lifecycle import DOUBTFUL, FELL_SHORT, LANDED, UNDER_WAY, UNSENT, VOID
+from ledger.log.past import Past
 from ledger.log.records import Record
 from ledger.log.targets import bare, folders_of, may_be_one, meet
 
@@ -18,10 +26,13 @@ from ledger.log.targets import bare, folders_of, may_be_one, meet
 class View:
     """The records that meet a condition, in log order."""
 
-    def __init__(self, condition: Callable[[Record], bool]) -> None:
-        self.condition = condition
+    def __init__(self, condition: Callable[[Record], bool], most_held: float = math.inf) -> None:
+        """A snapshot leaves out the records that only this view needs, if there are more."""
+        self.condition, self.most_held = condition, most_held
         self.records: dict[int, Record] = {}
         self._order: list[int] = []
+        self.past: Past | None = None
+        """It is set while some of the records are left out."""
 
     def add(self, record: Record) -> None:
         if record.offset not in self.records:
@@ -32,10 +43,12 @@ class View:
         del self.records[record.offset], self._order[bisect_left(self._order, record.offset)]
 
     def __iter__(self) -> Iterator[Record]:
+        if self.past:
+            self.past.fold()
         return iter([self.records[offset] for offset in self._order])
 
     def __bool__(self) -> bool:
-        return bool(self._order)
+        return bool(self._order or self.past)
 
     def before(self, offset: int) -> Iterator[Record]:
         """Read as they are asked for, so the view must not change meanwhile."""
@@ -94,14 +107,63 @@ class TargetView(View):
         super().remove(record)
 
 
+class Records(Mapping[str, Record]):
+    """Every effect by its id, in log order."""
+
+    def __init__(self, past: Past) -> None:
+        self.held: dict[str, Record] = {}
+        self._past = past
+
+    def get(self, id: str, default: None = None) -> Record | None:  # type: ignore[override]
+        if id not in self.held and self._past.keys:
+            self._past.fold_for(effect_key(id))
+        return self.held.get(id)
+
+    def __getitem__(self, id: str) -> Record:
+        if record := self.held.get(id) or self.get(id):
+            return record
+        raise KeyError(id)
+
+    def __contains__(self, id: object) -> bool:
+        return isinstance(id, str) and self.get(id) is not None
+
+    def _all(self) -> dict[str, Record]:
+        self._past.fold()
+        return self.held
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def values(self) -> ValuesView[Record]:
+        return self._all().values()
+
+    def items(self) -> ItemsView[str, Record]:
+        return self._all().items()
+
+
+def effect_key(id: str) -> str:
+    return f"effect {id}"
+
+
+def _target_key(tool: str, target: str) -> str:
+    return f"target {tool} {target}"
+
+
 class Effects:
-    def __init__(self) -> None:
-        self.by_id: dict[str, Record] = {}
+    def __init__(self, past: Past) -> None:
+        self._past, self.by_id = past, Records(past)
+        self.offsets: defaultdict[str, list[int]] = defaultdict(list)
+        """Those of each held effect's events."""
         self.last_turn = 0
         self._by_tool_and_target: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
 
         self._setbacks: list[tuple[int, str]] = []
         """Each time that an effect fell short, by offset."""
+        self._last_early_setback = 0
+        """The offset of the last one that a snapshot has left out."""
         self.warned_at = 0
         """The last call of a delivery that took account of every failure before it."""
 
@@ -116,17 +178,18 @@ class Effects:
         self.outbox = View(lambda record: record.in_outbox)
         self.to_undo = TargetView(lambda record: record.to_undo)
         self.kept = TargetView(lambda record: record.kept)
-        self.redos = View(lambda record: record.call.redoes is not None)
+        self.redos = View(lambda record: record.call.redoes is not None, most_held=0)
         self.call_erased = View(lambda record: record.call_erased)
         self.unalerted = View(
             lambda record: record.needs_a_person and record.status not in record.alerted
         )
-        self.news = View(is_news)
-        self.changed = View(has_changed)
-        self._views = [view for view in vars(self).values() if isinstance(view, View)]
+        self.news = View(is_news, most_held=20)  # They pile up if nobody takes notices.
+        self.changed = View(has_changed, most_held=0)
+        self.views = {name: each for name, each in vars(self).items() if isinstance(each, View)}
 
     def put(self, record: Record) -> None:
-        before, self.by_id[record.id] = self.by_id.get(record.id), record
+        held = self.by_id.held
+        before, held[record.id] = held.get(record.id), record
         if record.attempts:
             self.last_turn = max(self.last_turn, record.attempts[-1].turn)
         if before is None and record.delivery and record.call.order == "unknown":
@@ -135,7 +198,7 @@ class Effects:
             before is None or before.status != record.status
         ):
             self._setbacks.append((record.revision, record.id))
-        for view in self._views:
+        for view in self.views.values():
             if view.condition(record):
                 view.add(record)
             elif record.offset in view.records:
@@ -145,15 +208,77 @@ class Effects:
                 self._by_tool_and_target[record.call.tool, target][record.id] = None
 
     def setbacks_after(self, offset: int) -> Iterator[Record]:
+        if offset < self._last_early_setback:
+            self._past.fold()
         start = bisect_left(self._setbacks, (offset + 1, ""))
         return (self.by_id[self._setbacks[at][1]] for at in range(start, len(self._setbacks)))
 
     def made_by(self, call: Called, target: str) -> Iterator[Record]:
         """The effects of the call's tool on this target, unless failed, discarded or undone."""
+        self._past.fold_for(_target_key(call.tool, target))
         for id in self._by_tool_and_target.get((call.tool, target), ()):
             record = self.by_id[id]
             if record.status not in VOID and may_be_one(record.call.destination, call.destination):
                 yield record
+
+    def unsettled(self) -> list[Record]:
+        """Those that are still to be sent or undone, or that need a person."""
+        held = (each for each in self.by_id.held.values() if _is_unsettled(each))
+        return sorted(held, key=lambda each: each.offset)
+
+    # Snapshots.
+
+    def keys(self) -> Iterator[str]:
+        """What the held effects can be looked up by."""
+        yield from map(effect_key, self.by_id.held)
+        yield from (_target_key(*each) for each in self._by_tool_and_target)
+
+    def summary(self, also: Iterable[str]) -> dict[str, Any]:
+        """The effects that a snapshot holds, these among them, and what it says of the others."""
+        needed = {*also, *(each.id for each in self.unsettled())}
+        for view in (each for each in self.views.values() if each.most_held == math.inf):
+            needed.update(each.id for each in view.records.values())
+        held, partial = set(needed), []
+        for name, view in self.views.items():
+            others = {each.id for each in view.records.values()} - needed
+            if view.past or len(others) > view.most_held:
+                partial.append(name)
+            else:
+                held |= others
+        records = sorted((self.by_id.held[id] for id in held), key=lambda each: each.offset)
+        last_setback = self._setbacks[-1][0] if self._setbacks else self._last_early_setback
+        return {
+            "held": [[self.offsets[each.id], each.told, each.unheard] for each in records],
+            "partial": partial,
+            "marks": [self.last_turn, self.warned_at, last_setback],
+        }
+
+    def restore(self, summary: Mapping[str, Any], entries: Mapping[int, Entry]) -> None:
+        """`entries` has the events of the held effects."""
+        for offsets, told, unheard in summary["held"]:
+            record = None
+            for entry in map(entries.__getitem__, offsets):
+                record = evolve(record, entry, decode(entry))
+            assert record is not None
+            record.told, record.unheard = tuple(told) if told else None, unheard
+            self.offsets[record.id] = offsets
+            self.put(record)
+        for name in summary["partial"]:
+            self.views[name].past = self._past
+        self.last_turn, self.warned_at, self._last_early_setback = summary["marks"]
+        self._setbacks.clear()
+
+    def fill_in(self, whole: "Effects") -> None:
+        """Take over the fold of the whole log. Whoever has one of the views can go on using it."""
+        self.by_id.held, self.offsets = whole.by_id.held, whole.offsets
+        self._by_tool_and_target = whole._by_tool_and_target
+        self._setbacks, self._last_early_setback = whole._setbacks, 0
+        for name, view in self.views.items():
+            vars(view).update(vars(whole.views[name]))
+
+
+def _is_unsettled(record: Record) -> bool:
+    return record.status in UNSENT or record.in_outbox or record.unresolved or record.pending
 
 
 def is_known_to_count(record: Record) -> bool:

@@ -1,101 +1,27 @@
-"""The fold over a run's whole log. Apart from `branch`, nothing here rewinds."""
+"""The fold over a run's whole log. Apart from `branch`, nothing here rewinds.
+
+A replay may start from a snapshot. It then answers the questions that every turn asks from that and
+the events since. Any other question makes it read what it needs, so no caller can tell.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ledger.errors import StoreError, UnknownCheckpoint
 from ledger.log import contents as c
-from ledger.log.branch import Branch
+from ledger.log.branch import CONTEXT_KINDS, CUTTING_KINDS, Branch, is_unreadable
 from ledger.log.codec import quote
+from ledger.log.entries import Earlier, Entries
 from ledger.log.events import Entry, damaged
 from ledger.log.evolve import evolve
 from ledger.log.index import Effects
 from ledger.log.lifecycle import VOID
+from ledger.log.past import Past
+from ledger.log.profile import Profile
 from ledger.log.records import Record, Standing
 from ledger.log.rounds import Rounds
 from ledger.log.tree import Tree
-
-
-@dataclass(frozen=True)
-class Profile:
-    """A run's name, tags, family and hold. The store keeps a copy, to find runs by."""
-
-    name: str | None = None
-    tags: Mapping[str, str] = field(default_factory=dict)
-    parent: tuple[int, int] | None = None
-    started_at: int = 0
-    on_hold: bool = False
-    abandoned: bool = False
-    root: int | None = None
-    """The run at the top of its family."""
-    rootless: bool = False
-    has_children: bool = False
-    lost: frozenset[str] = frozenset()
-    """The tags that an erasure took, and that have not been given again."""
-    stripped: bool = False
-    """An erasure took its name or some other tag, and no tags have been given since."""
-    forks: tuple[tuple[int, int], ...] = ()
-    fork_at: int | None = None
-    is_from_earlier: bool = False
-    """These three are as in `Tied`."""
-    question: int | None = None
-    """The offset of the question to which it awaits a person's answer."""
-    question_alerted: bool = False
-
-    @property
-    def fork_keys(self) -> list[str]:
-        """They name the private copies. A fork that starts over gets a new one."""
-        return [f"{run}-{offset}" for run, offset in self.forks]
-
-    def families(self, run: int) -> tuple[int, ...]:
-        """The id that it shares with its relatives, if it has any.
-
-        A child that was tied without a root shares one with its parent, and one with its children.
-        """
-        parent = self.parent[0] if self.parent and self.rootless else None
-        own = run if self.has_children and (self.rootless or not self.parent) else None
-        return tuple(dict.fromkeys(filter(None, (self.root, parent, own))))
-
-    def after(self, entry: Entry, content: c.Content | None) -> "Profile":
-        match content:
-            case c.Started():
-                return Profile(content.name, content.tags, started_at=entry.at)
-            case c.Tagged():
-                kept = {key: value for key, value in self.tags.items() if key not in content.lost}
-                return replace(
-                    self,
-                    name=content.name or self.name,
-                    tags=kept | content.tags,
-                    lost=self.lost.union(content.lost).difference(content.tags),
-                    stripped=content.stripped,
-                )
-            case c.ChildStarted() if not self.has_children:
-                return replace(self, has_children=True)
-            case c.Held() | c.Released():
-                return replace(self, on_hold=isinstance(content, c.Held))
-            case c.AbandonedByParent():
-                return replace(self, abandoned=True, question=None)
-            case c.Questioned():
-                return replace(self, question=entry.offset, question_alerted=False)
-            case c.QuestionAlerted():
-                return replace(self, question_alerted=True)
-            case c.QuestionClosed() | c.Backtracked() if self.question:
-                return replace(self, question=None)
-            case c.Tied():
-                root, rootless = self.root or content.root, self.rootless or content.rootless
-                return replace(
-                    self,
-                    abandoned=False,
-                    parent=content.parent,
-                    root=root,
-                    rootless=rootless,
-                    forks=content.forks,
-                    fork_at=content.fork_at,
-                    is_from_earlier=content.is_from_earlier,
-                )
-        return self
 
 
 def name_of(run: int, name: str | None) -> str:
@@ -119,6 +45,10 @@ def question_in(entry: Entry) -> str:
     return (content.text if isinstance(content, c.Questioned) else "") or "(erased)"
 
 
+def _call_key(call_id: str) -> str:
+    return f"call {call_id}"
+
+
 class WriterClaim(NamedTuple):
     holder: str
     offset: int
@@ -139,17 +69,23 @@ class Replay:
         self.run, self._read_run = run, read_run
         self._base: tuple[Replay, int, Branch] | None = None
         self.progress = Progress()
-        self.entries: list[Entry] = []
+        self._past = Past()
+        self.entries = Entries()
         self.tree = Tree(self.entries)
         self.head = -1
         self._branch: Branch | None = None
+        self._context: Branch | None = None
+        """Until `_branch` is needed: a fold of just the events that the context rests on."""
+        self._may_be_cut = self._has_unreadable = False
+        self._calls: dict[str, list[int]] = {}
+        """The events that each call id names, on all branches."""
 
         self.profile = Profile()
         self.families: tuple[int, ...] = ()
         self.writer: WriterClaim | None = None
-        self.effects = Effects()
-        self.notes: dict[int, str] = {}
-        self.labels: dict[str, int] = {}
+        self.effects = Effects(self._past)
+        self._notes: dict[int, str] = {}
+        self._labels: dict[str, int] = {}
         self.unset: dict[int, str] = {}
         """The key of each erased value that had replaced another."""
         self.backtracks: list[int] = []
@@ -167,6 +103,67 @@ class Replay:
     def question(self) -> str | None:
         return question_in(self.entries[at]) if (at := self.profile.question) else None
 
+    @property
+    def notes(self) -> dict[int, str]:
+        self._past.fold()
+        return self._notes
+
+    @property
+    def labels(self) -> dict[str, int]:
+        self._past.fold()
+        return self._labels
+
+    # Snapshots.
+
+    def summary(self) -> tuple[dict[str, Any], bytes] | None:
+        """What a snapshot keeps, if one can be taken now: JSON data, and the keys of the `Past`.
+
+        Between writers, no call is under way or waits for its message. A fork is short-lived.
+        """
+        if (
+            self.writer
+            or self.unfollowed
+            or self.profile.fork_at is not None
+            or self._has_unreadable
+        ):
+            return None
+        data = {
+            "head": self.head,
+            "forks": list(self.tree.forks.items()),
+            "may_be_cut": self._may_be_cut,
+            "profile": self.profile.as_json(),
+            "effects": self.effects.summary(also=self.rounds.cut_short),
+            "cut_short": list(self.rounds.cut_short),
+            "unset": list(self.unset.items()),
+            "backtracks": self.backtracks,
+            "abandoned_children": list(self.abandoned_children),
+            "told_of_children": self.told_of_children,
+        }
+        return data, self._past.keys_with([*self.effects.keys(), *map(_call_key, self._calls)])
+
+    def restore(self, length: int, data: Mapping[str, Any], keys: bytes, earlier: Earlier) -> None:
+        """Start from the summary of the first `length` events."""
+        self.entries = Entries(length, earlier)
+        self.tree, self.head = Tree(self.entries, data["forks"]), data["head"]
+        self._may_be_cut = data["may_be_cut"]
+        self.profile = Profile.from_json(data["profile"])
+        self.families = self.profile.families(self.run)
+        offsets = [offset for each, *_ in data["effects"]["held"] for offset in each]
+        self.effects.restore(data["effects"], {each.offset: each for each in earlier.pick(offsets)})
+        self.rounds.cut_short = dict.fromkeys(data["cut_short"])
+        self.unset, self.backtracks = dict(data["unset"]), data["backtracks"]
+        self.abandoned_children = dict.fromkeys(data["abandoned_children"])
+        self.told_of_children = {id: tuple(each) for id, each in data["told_of_children"].items()}
+        self._past.leave_out(keys, self._fill_in)
+
+    def _fill_in(self) -> None:
+        with self.entries.lock:
+            if self._past.is_left_out:
+                (whole := Replay(self.run)).load(self.entries)
+                self.effects.fill_in(whole.effects)
+                self._notes, self._labels, self._calls = whole._notes, whole._labels, whole._calls
+                self._past.forget()
+
     # Folding.
 
     def load(self, entries: Iterable[Entry]) -> None:
@@ -178,14 +175,13 @@ class Replay:
         offset, parent = entry.offset, entry.parent
         if offset != len(self.entries) or (parent is not None and parent >= offset):
             raise damaged(f"at offset {len(self.entries)} of run {self.name!r}")
+        # If it is about an effect that a snapshot left out, the log must be folded without it.
+        before = self.effects.by_id.get(entry.effect) if entry.effect is not None else None
+        for id in content.effects if isinstance(content, c.Notified) else ():
+            self.effects.by_id.get(id)
         self.entries.append(entry)
         if entry.on_branch:
-            if self._branch and parent != self.head:
-                self._fork(self._branch, parent or 0)
-            if self._branch:
-                self._branch.extend(entry, content)
-            self.tree.grow(entry, self.head)
-            self.head = offset
+            self._extend(entry, content)
 
         if isinstance(content, c.Called | c.Answered):
             self.rounds.call(entry, content)
@@ -196,13 +192,33 @@ class Replay:
             self.unfollowed.clear()
             self.rounds.message()
         elif entry.effect is not None:
-            self.effects.put(record or evolve(self.effects.by_id.get(entry.effect), entry, content))
+            self.effects.offsets[entry.effect].append(offset)
+            self.effects.put(record or evolve(before, entry, content))
             if isinstance(content, c.EffectContent) and content.heard:
                 self.unfollowed.add(entry.effect)
             elif isinstance(content, c.Told):
                 self.unfollowed.discard(entry.effect)
         else:
             self._apply_to_run(entry, content)
+
+    def _extend(self, entry: Entry, content: c.Content | None) -> None:
+        if entry.parent != self.head:
+            self._context = None
+            if self._branch:
+                self._fork(self._branch, entry.parent or 0)
+        if branch := self._branch or self._context:
+            branch.extend(entry, content)
+        self.tree.grow(entry, self.head)
+        self.head = entry.offset
+        if content is None:
+            self._has_unreadable |= is_unreadable(entry)
+        elif isinstance(content, c.Called | c.Answered | c.Kept):
+            if content.call_id is not None:
+                self._calls.setdefault(content.call_id, []).append(entry.offset)
+        elif entry.kind in CUTTING_KINDS:
+            self._may_be_cut = True
+        elif isinstance(content, c.Notified) and entry.content:
+            self._may_be_cut = False
 
     def _apply_to_run(self, entry: Entry, content: c.Content | None) -> None:
         if (profile := self.profile.after(entry, content)) is not self.profile:
@@ -214,17 +230,17 @@ class Replay:
             case c.Closed():
                 self._writer_left(cleanly=content.exception is None)
             case c.Noted() if entry.content:
-                self.notes[entry.offset] = content.text
+                self._notes[entry.offset] = content.text
             case c.Checkpointed(label=str(label)):
-                self.labels[label] = entry.offset
+                self._labels[label] = entry.offset
             case c.Backtracked():
                 self.backtracks.append(entry.offset)
             case c.Erased():
                 keys = ((offset, key_of(self.entries[other])) for offset, other in content.unset)
                 self.unset |= {offset: key for offset, key in keys if key is not None}
-                self._branch = None
+                self._branch = self._context = None
             case c.Tied():
-                self.progress, self._branch = Progress(), None
+                self.progress, self._branch, self._context = Progress(), None, None
             case c.Began():
                 self.progress = Progress(began=True)
             case c.Finished():
@@ -261,8 +277,29 @@ class Replay:
     @property
     def branch(self) -> Branch:
         if self._branch is None:
-            self._branch = self.branch_at(self.head)
+            self._branch, self._context = self.branch_at(self.head), None
         return self._branch
+
+    @property
+    def cut_by(self) -> set[type[c.Content]]:
+        return self.branch.cut_by if self._may_be_cut else set()
+
+    def with_context(self, last: int | None = None) -> Branch:
+        """A fold that has the context, or at least its `last` messages. Ask it for nothing else."""
+        if self._branch or self._has_unreadable or self.profile.fork_at is not None:
+            return self.branch
+        if self._context:
+            return self._context
+        found, messages = [], 0
+        for entry in self.tree.backwards(self.head, CONTEXT_KINDS, min(last or 16, 500)):
+            found.append(entry)
+            messages += entry.kind == c.APPENDED and entry.content is not None
+            if entry.kind == c.Rewritten.kind:
+                break
+            if messages == last:
+                return Branch(reversed(found), {})
+        self._context = Branch(reversed(found), {})
+        return self._context
 
     def _fork(self, branch: Branch, target: int) -> None:
         shared, joining = self._way_to(target)
@@ -293,7 +330,9 @@ class Replay:
         for record in self.effects.call_erased:  # An erased call's own event no longer has its id.
             if record.call.call_id == call_id and record.id in self.branch.effects:
                 return self.entries[record.offset]
-        return self.branch.calls.get(call_id)
+        self._past.fold_for(_call_key(call_id))
+        named = reversed(self._calls.get(call_id, ()))
+        return next((self.entries[at] for at in named if self.tree.leads_to(at, self.head)), None)
 
     def branch_at(self, offset: int) -> Branch:
         base = self._base_branch if self._read_run and self.profile.fork_at is not None else None
@@ -321,7 +360,7 @@ class Replay:
 
     def origins(self, messages: list[Any], branch: Branch | None = None) -> list[tuple[int, int]]:
         """The (run, offset) of each event that first put any of these messages in the context."""
-        branch = branch or self.branch
+        branch = branch or self.with_context()
         own = [(self.run, offset) for offset in branch.origins(messages)]
         if branch.rewritten_at or not (origin := self.forked_from()):
             return own
@@ -341,16 +380,16 @@ class Replay:
     def locate(self, where: str | int) -> int:
         """The position on a branch that a label or an offset stands for."""
         if isinstance(where, str):
-            found = self.branch.checkpoints.get(where, self.labels.get(where))
-            if found is not None:
-                return found
+            known = self.branch.checkpoints if where in self.branch.checkpoints else self.labels
+            if where in known:
+                return known[where]
         elif type(where) is int and 0 <= where < len(self.entries):
             while not self.entries[where].on_branch:  # Where the head was at the time.
                 where -= 1
             return where
         labels = [quote(label) for label in {**self.branch.checkpoints, **self.labels}]
-        known = ", ".join(labels if len(labels) <= 50 else [labels[0], "…", *labels[-48:]])
+        listed = ", ".join(labels if len(labels) <= 50 else [labels[0], "…", *labels[-48:]])
         raise UnknownCheckpoint(
-            f"Run {self.name!r} has no checkpoint {where!r}. Use one of {known}, "
+            f"Run {self.name!r} has no checkpoint {where!r}. Use one of {listed}, "
             f"or an offset from 0 to {len(self.entries) - 1}."
         )

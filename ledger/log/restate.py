@@ -11,8 +11,9 @@ from typing import NamedTuple
 from ledger.log import contents as c
 from ledger.log.codec import dumps, load_all
 from ledger.log.lifecycle import DOUBTFUL, UNSENT, VOID, Evidence, Status
+from ledger.log.profile import Profile
 from ledger.log.records import Record
-from ledger.log.replay import Profile, Replay, key_of
+from ledger.log.replay import Replay, key_of
 from ledger.log.search import Search
 
 _DIGEST_IN_ID = re.compile(r"[^/]+/[0-9a-f]{12}:")

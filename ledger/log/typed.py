@@ -128,7 +128,7 @@ def fold(
         initial = fold(origin[0], listed, reducer, initial, origin[1])
     head = replay.head if at is None else replay.locate(at)
     path = {entry.offset for entry in replay.tree.only_on(head, 0)}
-    for entry in replay.entries.copy():
+    for entry in replay.entries[:]:
         counts = entry.offset in path or not entry.on_branch
         if counts and entry.kind in by_kind and entry.content:
             initial = reducer(initial, by_kind[entry.kind].from_event(Event._of(entry)))

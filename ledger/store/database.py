@@ -35,6 +35,7 @@ class StoreDatabase(after_fork.Participant, ABC):
     """The dialect's own INSERT, which knows ON CONFLICT."""
     dialect: sa.Dialect
     file: str | None = None
+    in_memory = False
     current_schema = "''"
     """The SQL expression for the current schema's name."""
     _begin_write: str
@@ -61,7 +62,7 @@ class StoreDatabase(after_fork.Participant, ABC):
 
     def run(self, work: Work[T]) -> T:
         """Give `work` a connection, and turn the driver's errors into ours."""
-        self._check_open()
+        self.check_open()
         self.check_not_inherited()
         try:
             return self._run(work)
@@ -71,7 +72,7 @@ class StoreDatabase(after_fork.Participant, ABC):
                 raise Conflict(str(cause)) from cause
             raise self._explain(cause) from cause
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self.closed:
             raise StoreError(f"The ledger at {self.name} is closed. Open it again.")
 
@@ -137,7 +138,7 @@ class StoreDatabase(after_fork.Participant, ABC):
 
     @abstractmethod
     def address(self) -> Where:
-        """Where a forked child finds this same store, whatever its current folder."""
+        """Where to find this same store again, whatever the current folder is by then."""
 
     @abstractmethod
     def _run(self, work: Work[T]) -> T: ...

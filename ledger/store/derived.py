@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from ledger.log.events import to_micros
+from ledger.log.profile import Profile
 from ledger.log.records import Record
-from ledger.log.replay import Profile
 from ledger.log.sharing import claim_keys, filings
 from ledger.store import schema
 

@@ -21,7 +21,7 @@ from ledger.log.evolve import evolve
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.sharing import is_filed
-from ledger.store import derived
+from ledger.store import derived, snapshots
 from ledger.store.database import Conflict
 from ledger.store.side_file import ends_a_wait, is_cancelled
 from ledger.store.store import Changes, Premise, Store
@@ -35,10 +35,14 @@ Header = tuple[int, int | None, str, int, bool, int, str]
 
 
 class Journal:
-    """A `lean` journal leaves messages and values unread: only a run's writer needs them."""
+    """A `lean` journal leaves messages and values unread: only a run's writer needs them.
 
-    def __init__(self, store: Store, run: int, *, lean: bool = True) -> None:
-        self.store, self.run, self._lean = store, run, lean
+    A `whole` one reads the log from its start, and trusts no snapshot.
+    """
+
+    def __init__(self, store: Store, run: int, *, lean: bool = True, whole: bool = False) -> None:
+        self.store, self.run, self._lean, self._whole = store, run, lean, whole
+        self._snapshot_length = 0
         self._replay = Replay(run, self._read_parent)
         self._folding = False
         self.lock = threading.RLock()
@@ -49,9 +53,9 @@ class Journal:
         self._parent: Journal | None = None
 
     @classmethod
-    def loaded(cls, store: Store, run: int, *, lean: bool = True) -> Self:
+    def loaded(cls, store: Store, run: int, *, lean: bool = True, whole: bool = False) -> Self:
         """A journal that has read its run's log."""
-        journal = cls(store, run, lean=lean)
+        journal = cls(store, run, lean=lean, whole=whole)
         journal.refresh()
         return journal
 
@@ -74,19 +78,33 @@ class Journal:
     def refresh(self) -> bool:
         """Read what others have logged, and say whether there was anything."""
         with self.lock:
-            replay, self._folding = self.replay, True
-            known = len(replay.entries)
-            news = self.store.entries(self.run, known, lean=self._lean)
+            known = len(self.replay.entries)
+            if not (known or self._whole):
+                self._start_from_snapshot()
+            replay, self._folding = self._replay, True
+            start = len(replay.entries)
+            news = self.store.entries(self.run, start, lean=self._lean)
             if first := next(news, None):
-                self._check_tail()
+                if known:
+                    self._check_tail()
                 replay.load(chain([first], news))
-            if known and any(each.kind == c.Erased.kind for each in replay.entries[known:]):
-                self._replay = Replay(
-                    self.run, self._read_parent
-                )  # The erased text must not be copied from memory.
+            if start and any(each.kind == c.Erased.kind for each in replay.entries[start:]):
+                # The erased text must not be copied from memory.
+                self._replay, self._snapshot_length = Replay(self.run, self._read_parent), 0
                 self._replay.load(self.store.entries(self.run, 0, lean=self._lean))
             self._folding = False
             return len(replay.entries) > known
+
+    def _start_from_snapshot(self) -> None:
+        replay = Replay(self.run, self._read_parent)
+        if hash := snapshots.load(self.store, replay, lambda: self.lock, lean=self._lean):
+            self._replay, self._snapshot_length = replay, len(replay.entries)
+            self._tail = (self._snapshot_length - 1, hash)
+
+    def leave_snapshot(self) -> None:
+        with self.lock:
+            if len(self.replay.entries) - self._snapshot_length >= snapshots.EVERY:
+                snapshots.save(self.store, self.replay, self.last_hash())
 
     def read(self, look: Callable[[Replay], T]) -> T:
         with self.lock:
@@ -171,10 +189,7 @@ class Journal:
         last = entries[-1]
         at, hash = self.store.link(self.run, last.offset) or (None, b"")
         if at != last.at or (self._tail[0] == last.offset and self._tail[1] != hash):
-            raise StoreError(
-                f"Run {self._replay.name!r} is no longer as it was in {self.store.database.name}. "
-                "It was purged, or the database was restored from a backup. Open the run again."
-            )
+            raise self.store.no_longer_as_it_was(f"Run {self._replay.name!r}")
         self._tail = (last.offset, hash)
 
 
@@ -308,7 +323,7 @@ class Batch:
             changes.runs.append(derived.run_row(run, self._profile))
             changes.tags += derived.tag_rows(run, self._profile)
         if families != self.replay.families:  # From now on, relatives can meet its earlier effects.
-            for record in (known | self._records).values():
+            for record in {**dict(known.items()), **self._records}.values():
                 changes.targets += derived.target_rows(run, families, record)
         for record in self._records.values():
             before = known.get(record.id)

@@ -227,7 +227,6 @@ class Postgres(StoreDatabase):
         return Path(tempfile.gettempdir(), f"ghostless-ledger-{which}.sent")
 
     def address(self) -> sa.URL:
-        self._check_open()
         return self._url
 
     def after_fork_in_child(self) -> None:

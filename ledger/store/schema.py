@@ -7,6 +7,7 @@
     ledger_effects   derived: each effect's status, for the audit and the worker (the outbox)
     ledger_claims    derived: the targets of effects of `once` tools, to be found across runs
     ledger_targets   derived: where effects that other runs can meet act, and in what order
+    ledger_snapshots a cache: where the replay of a long run can start from
     ledger_spent     the `once="ledger"` targets of purged runs
     ledger_store     one row: the store's id and epoch, which tell a restore from a move
     ledger_holders   leases: the processes that are writing
@@ -133,6 +134,16 @@ targets = _table(
         sqlite_where=CONTESTED,
         postgresql_where=CONTESTED,
     ),
+)
+
+snapshots = _table(
+    "ledger_snapshots",
+    _run(),
+    _key("name", sa.Text),
+    sa.Column("offset", sa.Integer, nullable=False),
+    sa.Column("checksum", sa.BigInteger, nullable=False),
+    sa.Column("data", sa.LargeBinary, nullable=False),
+    long_rows=True,
 )
 
 spent = _table(

@@ -58,6 +58,7 @@ class Sqlite(StoreDatabase):
         self._is_working = self._closed_for_fork = False
         self._displaced: str | None = None
         self._file: SqliteFile | None = None
+        self.in_memory = where == ":memory:"
         if where == ":memory:":
             return
         try:
@@ -173,7 +174,7 @@ class Sqlite(StoreDatabase):
     def _run_once(self, work: Work[T]) -> T:
         with self._lock:
             if self._connection is None or self._connection.invalidated:
-                self._check_open()
+                self.check_open()
                 self._disconnect()
                 self._check_in_place()
                 self._connection = self.engine.connect()
@@ -316,7 +317,6 @@ class Sqlite(StoreDatabase):
                 )
 
     def address(self) -> Path:
-        self._check_open()
         if self._file is None:
             raise StoreError("A ledger in memory cannot cross a fork. Keep it in a file.")
         if self._displaced is None and self._file.find() != self._file.identity:

@@ -10,6 +10,7 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
+from ledger.errors import StoreError
 from ledger.log import contents as c
 from ledger.log.effect import EffectResources
 from ledger.log.events import MICROS, Entry, Seal
@@ -43,12 +44,20 @@ def _of_a_span(*columns: sa.ColumnElement[Any]) -> Query:
 
 _BULKY = (c.APPENDED, c.ValueSet.kind, c.Rewritten.kind)
 _is_bulky = _events.kind.in_([sa.literal_column(f"'{kind}'") for kind in _BULKY])
-_ENTRIES = _of_a_span(*ENTRY)
-_LEAN_ENTRIES = _of_a_span(*ENTRY[:-1], sa.case((~_is_bulky, _events.content)))
+_LEAN_ENTRY = [*ENTRY[:-1], sa.case((~_is_bulky, _events.content))]
+_ENTRIES, _LEAN_ENTRIES = _of_a_span(*ENTRY), _of_a_span(*_LEAN_ENTRY)
 _SEALED_ENTRIES = _of_a_span(*ENTRY, *SEAL)
 _SEALS = _of_a_span(*SEAL)
 _LINKS = _of_a_span(_events.at, _events.hash)
 _NAMED_RUN = sa.select(_runs.id).where(_runs.name == sa.bindparam("name"))
+
+
+@cache
+def _latest(kinds: int, *, lean: bool) -> Query:
+    """It takes the run, the first and last offsets, that many kinds and a limit."""
+    query = _of_a_span(*(_LEAN_ENTRY if lean else ENTRY)).order_by(None)
+    is_wanted = sa.or_(*(_events.kind == sa.bindparam(f"kind{at}") for at in range(kinds)))
+    return query.where(is_wanted).order_by(_events.offset.desc()).suffix_with(sa.text("LIMIT :n"))
 
 
 class Premise(NamedTuple):
@@ -219,8 +228,8 @@ class Store:
                 driver.cursor().executemany(self._insert(table), rest)
 
     def derive(self, connection: sa.Connection, replay: Replay) -> None:
-        """Replace a run's derived rows with those that its log gives."""
-        for table in derived.TABLES:
+        """Replace a run's derived rows with those that its log gives, and drop its snapshots."""
+        for table in (*derived.TABLES, schema.snapshots):
             if table is not schema.runs:  # Deleting a run's row is what purges it.
                 connection.execute(table.delete().where(derived.of_run(table, replay.run)))
         self.put(connection, derived.rows_of(replay.run, replay.profile, replay.effects.by_id))
@@ -230,7 +239,8 @@ class Store:
     def fetch(self, query: Query | sa.CompoundSelect[Any]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         return self.database.run(lambda connection: connection.execute(query).all())
 
-    def _read(self, query: Query, *values: object) -> list[Row]:
+    def read(self, query: Query, *values: object) -> list[Row]:
+        """For a query that is built once. It takes its parameters in order."""
         sql = _query_sql(self.database.dialect, query)
         return self.database.run(lambda each: list(driver_of(each).execute(sql, values).fetchall()))
 
@@ -238,7 +248,7 @@ class Store:
         return self.database.run(lambda each: list(driver_of(each).execute(sql).fetchall()))
 
     def _pages(self, query: Query, run: int, first: int) -> Iterator[list[Row]]:
-        while page := self._read(query, run, first, first + PAGE - 1):
+        while page := self.read(query, run, first, first + PAGE - 1):
             yield page
             if page[-1][0] < first + PAGE - 1:
                 return
@@ -248,6 +258,19 @@ class Store:
         """A run's events from an offset on. A `lean` read leaves out messages and values."""
         for page in self._pages(_LEAN_ENTRIES if lean else _ENTRIES, run, first):
             yield from map(_to_entry, page)
+
+    def entries_at(self, run: int, offsets: Sequence[int], *, lean: bool) -> Iterator[Entry]:
+        query = sa.select(*(_LEAN_ENTRY if lean else ENTRY)).where(_events.run == run)
+        for at in range(0, len(offsets), PAGE):
+            rows = self.fetch(query.where(_events.offset.in_(offsets[at : at + PAGE])))
+            yield from map(_to_entry, rows)
+
+    def latest(
+        self, run: int, span: range, kinds: Collection[str], most: int, *, lean: bool
+    ) -> list[Entry]:
+        """The last events of these kinds among these offsets, newest first."""
+        query = _latest(len(kinds), lean=lean)
+        return list(map(_to_entry, self.read(query, run, span.start, span.stop - 1, *kinds, most)))
 
     def sealed(self, run: int) -> Iterator[tuple[Entry, Seal]]:
         for page in self._pages(_SEALED_ENTRIES, run, 0):
@@ -263,12 +286,18 @@ class Store:
             after = page[-1].offset
 
     def seal(self, run: int, offset: int) -> Seal | None:
-        rows = self._read(_SEALS, run, offset, offset)
+        rows = self.read(_SEALS, run, offset, offset)
         return Seal(*rows[0]) if rows else None
 
     def link(self, run: int, offset: int) -> Row | None:
         """The time and hash of an event."""
-        return next(iter(self._read(_LINKS, run, offset, offset)), None)
+        return next(iter(self.read(_LINKS, run, offset, offset)), None)
+
+    def no_longer_as_it_was(self, run: str) -> StoreError:
+        return StoreError(
+            f"{run} is no longer as it was in {self.database.name}. "
+            "It was purged, or the database was restored from a backup. Open the run again."
+        )
 
     def blob(self, run: int, digest: str) -> bytes | None:
         blobs = schema.blobs.c
@@ -279,7 +308,7 @@ class Store:
         return EffectResources(partial(self.blob, run), self.database.file, self.name_run)
 
     def find_run(self, name: str) -> int | None:
-        rows: Sequence[Sequence[int]] = self._read(_NAMED_RUN, name)
+        rows: Sequence[Sequence[int]] = self.read(_NAMED_RUN, name)
         if not rows and (id := id_in(name)) is not None:
             rows = self.fetch(sa.select(_runs.id).where(_runs.name.is_(None), _runs.id == id))
         return rows[0][0] if rows else None

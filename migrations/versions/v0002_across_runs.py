@@ -1,6 +1,7 @@
-"""Targets shared between runs, `once` targets that outlive a purge, questions, the store's id."""
+"""Shared targets, `once` targets that outlive a purge, questions, snapshots, the store's id."""
 
 import secrets
+from functools import partial
 
 import sqlalchemy as sa
 from alembic import op
@@ -26,10 +27,10 @@ def upgrade() -> None:
 
 
 def create_tables() -> None:
-    belongs = sa.ForeignKey("ledger_runs.id", ondelete="CASCADE")
+    belongs = partial(sa.ForeignKey, "ledger_runs.id", ondelete="CASCADE")
     op.create_table(
         "ledger_targets",
-        sa.Column("run", sa.BigInteger, belongs, primary_key=True, autoincrement=False),
+        sa.Column("run", sa.BigInteger, belongs(), primary_key=True, autoincrement=False),
         sa.Column("offset", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("key", sa.BigInteger, primary_key=True, autoincrement=False),
         sa.Column("turn", sa.BigInteger, nullable=False),
@@ -46,6 +47,14 @@ def create_tables() -> None:
         ["key", "busy", "doubt"],
         sqlite_where=contested,
         postgresql_where=contested,
+    )
+    op.create_table(
+        "ledger_snapshots",
+        sa.Column("run", sa.BigInteger, belongs(), primary_key=True, autoincrement=False),
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("offset", sa.Integer, nullable=False),
+        sa.Column("checksum", sa.BigInteger, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
     )
     op.create_table(
         "ledger_spent",
@@ -71,7 +80,8 @@ NEXT_EPOCH = "UPDATE ledger_store SET epoch = epoch + 1;"
 
 SQLITE_TRIGGERS = [
     "CREATE TRIGGER ledger_runs_purged AFTER DELETE ON ledger_runs BEGIN "
-    f"DELETE FROM ledger_targets WHERE run = OLD.id; {NEXT_EPOCH} END"
+    "DELETE FROM ledger_targets WHERE run = OLD.id; "
+    f"DELETE FROM ledger_snapshots WHERE run = OLD.id; {NEXT_EPOCH} END"
 ]
 
 POSTGRESQL_TRIGGERS = [

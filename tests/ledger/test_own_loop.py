@@ -234,7 +234,7 @@ def test_the_view_reads_descendants_once_each_and_no_other_run(ledger, run):
     ("method", "argument", "error", "says"),
     [
         ("events", -1, InvalidValue, "0 or more"),
-        ("context", "1", InvalidValue, "0 or more"),
+        ("context", "1", InvalidValue, "a whole number"),
         ("event", -1, InvalidValue, "has no event"),
         ("outcome", 99, InvalidValue, "has no event"),
         ("path", "nowhere", UnknownCheckpoint, "no checkpoint"),

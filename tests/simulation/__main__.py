@@ -27,6 +27,7 @@ def explore_for(seconds, number, stride):
             for result in explore(machine, [number]):
                 swept = result.seed.crash_at is not None
                 counts.update(schedules=1, swept=swept, commits=result.boundaries // 2)
+                counts["reopened"] += result.reopened.total()
                 faults += result.faults
                 if result.violation:
                     return number, counts, faults, result.complaint()
@@ -50,7 +51,8 @@ def soak(seconds, first, cores):
         print(f"{count:>12,}  {fault}")
     print(
         f"{counts['schedules']:,} schedules, no violation. {counts['swept']:,} of them were crash "
-        f"sweeps. They met {faults.total():,} faults in about {counts['commits']:,} commits."
+        f"sweeps. They met {faults.total():,} faults in about {counts['commits']:,} commits. "
+        f"A run from its snapshot equalled its whole replay {counts['reopened']:,} times."
     )
 
 

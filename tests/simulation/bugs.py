@@ -13,7 +13,7 @@ from ledger.engine import destinations, writer
 from ledger.engine.attempts import attempt, recovery, settle
 from ledger.engine.branches import adoption, backtrack, exploring, forks, missing, notices, order
 from ledger.engine.calls import guard, redo, turns, writes
-from ledger.log import contents, evolve, replay, sharing, waiting
+from ledger.log import contents, evolve, index, past, replay, sharing, waiting
 from ledger.store import journal, neighbours, side_file, store
 from ledger.tools.files import nodes
 from ledger.tools.files.patch import Patch
@@ -31,6 +31,7 @@ from tests.simulation.promises import (
     STATE,
     WRITER,
 )
+from tests.simulation.reopening import SAME
 
 
 class Bug(NamedTuple):
@@ -305,3 +306,14 @@ def let_a_fork_follow_its_parent(real, self):
 def adopt_no_values(real, self, batch, entry, **how):
     if entry.kind != contents.ValueSet.kind:
         real(self, batch, entry, **how)
+
+
+@bug(SAME, index.Effects, "summary")
+def leave_what_the_model_was_told_out_of_a_snapshot(real, self, also):
+    summary = real(self, also)
+    return summary | {"held": [[offsets, None, unheard] for offsets, _, unheard in summary["held"]]}
+
+
+@bug(SAME, past.Past, "keys_with")
+def leave_call_ids_out_of_a_snapshot(real, self, more):
+    return real(self, [each for each in more if not each.startswith("call ")])

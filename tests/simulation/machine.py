@@ -10,6 +10,7 @@ all the places where the core is not run as it ships:
 - A heartbeat comes only when there is a chore for it.
 - The store has a side file, though it is in memory, and a backup is SQLite's own copy of it.
 - The threads of `explore` are tasks of the scheduler (see `forking`).
+- Writers leave snapshots after a few events, though the store is in memory (see `reopening`).
 - `os.fsync` does nothing, because a simulated crash is of a process and not of the disk.
 """
 
@@ -33,6 +34,7 @@ from ledger.store.leases import Leases
 from ledger.store.side_file import SideFile
 from ledger.store.store import Store
 from ledger.tools import Workspace
+from tests.simulation.reopening import Reopening
 from tests.simulation.scheduler import LEASE_SECONDS
 
 NEW_ROWS = """
@@ -64,6 +66,7 @@ class Machine(ExitStack):
     def __init__(self):
         super().__init__()
         self.store = Store(":memory:", Settings(), read_only=False)
+        self.store.database.in_memory = False
         self.callback(self.store.database.close)
         self.connection = self.store.database.run(driver_of)
         self._empty = self.enter_context(closing(sqlite3.connect(":memory:")))
@@ -83,6 +86,7 @@ class Machine(ExitStack):
         self.side_file.unlink(missing_ok=True)
         self.scheduler, self._observe = scheduler, observe
         self._rows_seen, self._holders = 0, {}
+        self.reopening = Reopening(self, scheduler)
         with (
             patch("ledger.ledger.Store", lambda _, settings, **how: _View(self, settings)),
             _in_this_thread("sleep", scheduler.doze),
@@ -93,6 +97,7 @@ class Machine(ExitStack):
             patch.object(Leases, "keep", lambda leases: None),
             patch.object(Leases, "_renew", lambda leases: None),
             patch.object(logging.getLogger("ledger"), "handle", self._logged),
+            self.reopening.watching(),
             scheduler,
         ):
             yield
@@ -187,6 +192,7 @@ class _View(Store):
             raise StoreError("The disk is full.")
         write()
         self._machine.show_new_rows()
+        self._machine.reopening.after_a_commit()
         scheduler.pause("after a commit")
         if scheduler.chance(scheduler.weather.commit_reply_lost):
             # PostgreSQL's connection breaks. The write is repeated, if the server comes back.

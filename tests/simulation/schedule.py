@@ -45,6 +45,7 @@ class Result(NamedTuple):
     boundaries: int
     faults: Counter
     statuses: Counter
+    reopened: Counter
 
     def story(self):
         return "\n".join(f"{at:8.2f}  {who:<10} {text}" for at, who, text in self.trace)
@@ -61,7 +62,13 @@ def simulate(machine, seed):
     statuses = Counter(play(machine, scheduler))
     faults = Counter(scheduler.faults)
     return Result(
-        seed, scheduler.violation, scheduler.trace, scheduler.boundaries, faults, statuses
+        seed,
+        scheduler.violation,
+        scheduler.trace,
+        scheduler.boundaries,
+        faults,
+        statuses,
+        scheduler.reopened,
     )
 
 

@@ -10,6 +10,7 @@ import heapq
 import itertools
 import math
 import traceback
+from collections import Counter
 from dataclasses import dataclass
 
 from greenlet import GreenletExit, getcurrent, greenlet
@@ -54,6 +55,7 @@ class Scheduler:
         self.boundaries = 0
         self.trace = []
         self.faults = []
+        self.reopened = Counter()
         self.violation = None
         self._over = False
         self._queue, self._tasks, self._ties = [], [], itertools.count()

@@ -80,13 +80,16 @@ def soak(*arguments, **environment):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_every_promise_holds_under_every_fault(machine, thorough):
-    faults, statuses = Counter(), Counter()
+    faults, statuses, reopened = Counter(), Counter(), Counter()
     for number in sorted(range(300), key=lambda number: number not in VARIED_SEEDS):
         result = simulate(machine, Seed(number))
         assert not result.violation, result.complaint()
         faults, statuses = faults + result.faults, statuses + result.statuses
-        if not thorough and set(faults) >= FAULTS and len(statuses) == len(Status) - 1:
+        reopened += result.reopened
+        is_varied = set(faults) >= FAULTS and len(statuses) == len(Status) - 1
+        if not thorough and is_varied and len(reopened) == 3:
             break
+    assert set(reopened) == {"from a snapshot", "from a damaged snapshot", "after an erasure"}
     assert FAULTS - set(faults) == set()
     assert set(Status) - set(statuses) == {Status.REFUSED}
 

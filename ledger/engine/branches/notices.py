@@ -14,6 +14,7 @@ from ledger.engine.attempts.blocking import block_let_down
 from ledger.engine.branches.missing import redone_on_branch
 from ledger.engine.session import Session
 from ledger.log import contents as c
+from ledger.log.branch import Branch
 from ledger.log.changes import ACTIONS, net
 from ledger.log.codec import dumps, quote
 from ledger.log.effect import remarks
@@ -61,7 +62,6 @@ class _Found(NamedTuple):
 class _Notice:
     def __init__(self, session: Session) -> None:
         self.journal, self.replay = session.journal, session.replay
-        self.branch = self.replay.branch
         self.children = [member.journal for member in session.family()][1:]
         self.sections: list[str] = []
         self.told: dict[str, Standing] = {}
@@ -69,10 +69,14 @@ class _Notice:
         self.undos: dict[str, Record] = {}
         """The effects that it tells of whose undos have listed their changes."""
 
+    @property
+    def branch(self) -> Branch:
+        return self.replay.branch
+
     def compose(self) -> c.Notified | None:
         news = self._news()
         backtracks: list[int] = []
-        if cut_by := self.branch.cut_by:
+        if cut_by := self.replay.cut_by:
             told = self.branch.told_backtracks
             backtracks = [offset for offset in self.replay.backtracks if offset not in told]
             self._tell_backtracks(backtracks)

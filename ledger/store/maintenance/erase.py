@@ -131,7 +131,7 @@ class _RunErasure:
     """One run of a family, and the offsets that it is to lose."""
 
     def __init__(self, store: Store, run: int, search: Search | None) -> None:
-        self.journal, self._search = Journal.loaded(store, run, lean=False), search
+        self.journal, self._search = Journal.loaded(store, run, lean=False, whole=True), search
         self.replay = self.journal.replay
         self.to_erase: set[int] = set()
         self.sources: dict[int, list[list[int]]] = {}

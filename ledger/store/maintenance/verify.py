@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from ledger.errors import InvalidValue
 from ledger.log.chain import Chain
 from ledger.log.replay import Replay, name_of
-from ledger.store import derived, schema
+from ledger.store import derived, schema, snapshots
 from ledger.store.journal import Journal
 from ledger.store.store import Store, last_offset
 
@@ -126,6 +126,8 @@ def _check(
         places = [table.c.keys().index(each.name) for each in compared(table)]
         if tables[table.name] != {tuple(row[at] for at in places) for row in rows[table.name]}:
             yield f"{table.name} differs from the log. `ledger rebuild` derives it again."
+    if not snapshots.is_sound(store, chain.run):
+        yield "its snapshot differs from the log. `ledger rebuild` removes it."
 
 
 def rebuild(store: Store) -> None:
@@ -135,6 +137,6 @@ def rebuild(store: Store) -> None:
 
     store.database.check_writable()
     for run, _ in _runs(store):
-        journal = Journal(store, run)
+        journal = Journal(store, run, whole=True)
         while not journal.read(rewrite):
             pass  # The run moved on meanwhile.
