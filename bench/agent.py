@@ -80,6 +80,7 @@ def _encoding_ms(prompt: Prompt) -> float:
     """Through the adapter and the SDK, to a transport that answers at once."""
     answer = {"choices": [{"message": {"role": "assistant", "content": "Done."}}]}
     transport = httpx2.MockTransport(lambda request: httpx2.Response(200, json=answer))
-    with openai.OpenAI(api_key="none", http_client=httpx2.Client(transport=transport)) as client:
+    http = httpx2.Client(transport=transport)
+    with openai.OpenAI(base_url="http://127.0.0.1/v1", api_key="none", http_client=http) as client:
         model = OpenAIModel("any", client=client)
         return min(timed(model.reply, prompt) for _ in range(5)) * 1000

@@ -1,28 +1,29 @@
 """What the models behind an official SDK share: clients, both ways of waiting, and errors."""
 
 import asyncio
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from inspect import iscoroutinefunction
 from operator import attrgetter
 from typing import Any, ClassVar
 
-from ledger import InvalidValue, ModelError
+from ledger import ContextOverflow, InvalidValue, ModelError
+from ledger.adapters.models.api import Api, BrokenOff, Failed, Json, Unreadable
+from ledger.adapters.models.refusals import is_overflow
 from ledger.agent import Prompt, Reply
 from ledger.extras import require
 
-SILENCE = "(no reply)"
-"""Providers refuse an assistant's message that holds nothing."""
-
-_MALFORMED = (AttributeError, TypeError, ValueError)
+_MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 _ADVICE = {
     401: "Check the API key.",
     403: "Check the API key.",
     404: "Check the model's name and the base URL.",
-    413: "Lower the policy's context_tokens.",
+}
+_THE_LOOPS = {
+    *("model", "messages", "system", "tools", "stream"),
+    *("input", "instructions", "previous_response_id", "conversation", "background"),
 }
 
 
@@ -40,8 +41,6 @@ class Hosted(ABC):
     _provider: ClassVar[str]
     """The name of the SDK's module, and of the extra that installs it."""
     _client_name: ClassVar[str]
-    _endpoint: ClassVar[str]
-    """The dotted name of the client's method that asks for a reply."""
 
     def __init__(
         self,
@@ -58,12 +57,13 @@ class Hosted(ABC):
             raise InvalidValue("Give base_url and api_key to the client, or leave client= out.")
         if base_url and not base_url.startswith(("http://", "https://")):
             raise InvalidValue(f"The base URL must begin with http:// or https://: {base_url!r}")
-        if taken := options.keys() & {"model", "messages", "system", "tools", "stream"}:
+        if taken := options.keys() & _THE_LOOPS:
             raise InvalidValue(f"The loop decides {min(taken)}= itself. Leave it out.")
         self.name, self._options, self._owns_client = name, options, client is None
         self._sdk = require(self._provider, self._provider)
         self._settings = {"base_url": base_url, "api_key": api_key or self._default_key(base_url)}
         self._client = self._connect("") if client is None else client
+        self._api = self._first_api()
 
     def __repr__(self) -> str:
         return f"{self._provider}:{self.name}"
@@ -71,8 +71,14 @@ class Hosted(ABC):
     def reply(self, prompt: Prompt, /) -> Reply:
         if iscoroutinefunction(self._client.close):
             raise ModelError(f"{self} has an async client. Use agent.arun(), or a sync client.")
-        with self._errors():
-            return self._read(self._ask(self._client, prompt))
+        apis = [self._api]
+        while True:
+            with self._errors(), self._trying(apis) as api:
+                answer = attrgetter(api.endpoint)(self._client)(**api.request(prompt))
+                if isinstance(answer, self._sdk.Stream):
+                    with answer as events:
+                        answer = list(events)
+                return api.read(_plain(answer))
 
     async def areply(self, prompt: Prompt, /) -> Reply:
         if self._owns_client:  # An async client belongs to one event loop, so none is kept.
@@ -87,11 +93,27 @@ class Hosted(ABC):
         return await asyncio.wrap_future(replied)
 
     async def _areply(self, client: Any, prompt: Prompt) -> Reply:
-        with self._errors():
-            return self._read(await self._ask(client, prompt))
+        apis = [self._api]
+        while True:
+            with self._errors(), self._trying(apis) as api:
+                answer = await attrgetter(api.endpoint)(client)(**api.request(prompt))
+                if isinstance(answer, self._sdk.AsyncStream):
+                    async with answer as events:
+                        answer = [each async for each in events]
+                return api.read(_plain(answer))
 
-    def _ask(self, client: Any, prompt: Prompt) -> Any:
-        return attrgetter(self._endpoint)(client)(**self._request(prompt))
+    @contextmanager
+    def _trying(self, apis: list[Api]) -> Iterator[Api]:
+        """Try the last one. If its error points to one not yet tried, add that and do not raise."""
+        try:
+            yield apis[-1]
+        except Exception as error:
+            instead = self._instead_of(apis[-1], error)
+            if instead is None or instead in apis:
+                raise
+            apis.append(instead)
+        else:
+            self._api = apis[-1]
 
     def _connect(self, prefix: str) -> Any:
         with self._errors():
@@ -105,39 +127,38 @@ class Hosted(ABC):
             host = error.request.url.netloc.decode()
             why = str(error.__cause__ or error).rstrip(".")
             raise ModelError(f"{self} gave no answer at {host}: {why}.") from error
-        except self._sdk.APIStatusError as error:
-            advice = _ADVICE.get(error.status_code, "")
-            raise ModelError(f"{self} refused: {error.message[:1000]} {advice}".strip()) from error
+        except self._sdk.APIStatusError as error:  # In a stream, its status is 200.
+            raise self._refusal(error.message, error.body, error.status_code) from error
+        except Failed as error:
+            raise self._refusal(str(error), error.args[0], 200) from None
+        except BrokenOff:
+            raise ModelError(f"The reply of {self} broke off, so none of it is used.") from None
+        except Unreadable as error:
+            sent = f"{error.args[0]!r:.200}"
+            raise ModelError(f"{self} sent no reply, but {sent}. Check the base URL.") from None
         except (getattr(self._sdk, f"{self._client_name}Error"), *_MALFORMED) as error:
             raise ModelError(f"{self} could not be asked: {error}") from error
 
-    def _unreadable(self, response: object) -> ModelError:
-        return ModelError(f"{self} sent no reply, but {response!r:.200}. Check the base URL.")
-
-    def _native(self, data: Any) -> Any:
-        return {"model": repr(self), "data": data} if data else None
-
-    def _own_native(self, message: Mapping[str, Any]) -> Any:
-        """A run may be resumed with another model, to which this one's thinking means nothing."""
-        native = message.get("native")
-        is_own = isinstance(native, dict) and native.get("model") == repr(self)
-        return message["native"]["data"] if is_own else None
+    def _refusal(self, message: str, body: object, status: int) -> ModelError:
+        if is_overflow(body, status):
+            return ContextOverflow(f"The prompt is too long for {self}: {message[:1000]}")
+        return ModelError(f"{self} refused: {message[:1000]} {_ADVICE.get(status, '')}".strip())
 
     def _default_key(self, base_url: str | None) -> str | None:
         return None
 
     @abstractmethod
-    def _request(self, prompt: Prompt) -> dict[str, Any]: ...
+    def _first_api(self) -> Api: ...
 
     @abstractmethod
-    def _read(self, response: Any) -> Reply: ...
+    def _instead_of(self, api: Api, error: Exception) -> Api | None:
+        """Another way to ask, if the error says that this one will never work."""
 
 
-def arguments_of(call: Mapping[str, str]) -> dict[str, Any]:
-    """Servers refuse a history with malformed arguments. The call's result says what they were."""
-    try:
-        arguments = json.loads(call["arguments"])
-        json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode()
-    except (ValueError, RecursionError):
-        return {}
-    return arguments if isinstance(arguments, dict) else {}
+def _plain(answer: Any) -> Json | list[Any]:
+    """Just what the server sent, with the fields that the SDK does not know."""
+    if isinstance(answer, list):
+        return [_plain(each) for each in answer]
+    if not hasattr(answer, "to_dict"):
+        raise Unreadable(answer)
+    return dict(answer.to_dict(warnings=False))

@@ -1,86 +1,82 @@
-"""OpenAI's Chat Completions, and the many servers that speak it."""
+"""Which of OpenAI's two APIs to speak to a server."""
 
-import json
 import os
-from collections.abc import Mapping
-from typing import Any, Literal
+import re
+from dataclasses import replace
 
-from ledger.adapters.models.hosted import SILENCE, Hosted, arguments_of
-from ledger.agent import Prompt, Reply, ToolCall
+from ledger import InvalidValue, ModelError
+from ledger.adapters.models.api import Api
+from ledger.adapters.models.chat import Chat
+from ledger.adapters.models.hosted import Hosted
+from ledger.adapters.models.refusals import words_of
+from ledger.adapters.models.responses import ENCRYPTED, Responses, from_chat
 
-_STOPS: dict[str | None, Literal["end", "refused"]] = {
-    **dict.fromkeys([None, "", "stop", "tool_calls", "eos", "eos_token", "end_turn"], "end"),
-    "content_filter": "refused",
+_ONLY_CHAT = {
+    *("audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs"),
+    *("modalities", "n", "prediction", "presence_penalty", "seed", "stop", "web_search_options"),
 }
-"""A reply that stopped for any other reason is unfinished, and must not pass for an answer."""
-_THINKING = ("reasoning_content", "reasoning_details", "extra_content")
-"""Where compatible servers put the reasoning that they want to be given back."""
+_ONLY_RESPONSES = {
+    *("context_management", "include", "max_output_tokens", "max_tool_calls", "prompt"),
+    *("reasoning", "text", "truncation"),
+}
+_NAMES_RESPONSES = re.compile(r"/responses\b|\bresponses (api|endpoint)|api\.responses\.", re.I)
+"""On Chat Completions it is advice to move. On Responses, the model or the key cannot use it."""
 
 
 class OpenAIModel(Hosted):
-    """A model at an OpenAI-compatible chat endpoint. Needs the `openai` extra.
+    """A model of OpenAI's, or one at a compatible server. Needs the `openai` extra.
 
-    A local server needs only `base_url`, such as "http://localhost:11434/v1".
+    A local server needs only `base_url`, such as "http://localhost:11434/v1". OpenAI itself is
+    asked through Responses. Any other server is asked through Chat Completions, until it says to
+    use Responses. An option that only one of the two has chooses that one.
     """
 
-    _provider, _client_name, _endpoint = "openai", "OpenAI", "chat.completions.create"
+    _provider, _client_name = "openai", "OpenAI"
 
     def _default_key(self, base_url: str | None) -> str | None:
         """The SDK insists on a key, though local servers want none."""
         is_elsewhere = base_url or os.environ.get("OPENAI_BASE_URL")
         return os.environ.get("OPENAI_API_KEY") or ("none" if is_elsewhere else None)
 
-    def _request(self, prompt: Prompt) -> dict[str, Any]:
-        messages = [{"role": "system", "content": prompt.system}]
-        for each in prompt.messages:
-            if each["role"] == "assistant":
-                messages.append(self._said(each))
-            elif each["role"] == "tool":
-                messages.append({key: each[key] for key in ("role", "tool_call_id", "content")})
-            elif messages[-1]["role"] == "user":  # Many chat templates want the roles to alternate.
-                messages[-1]["content"] += f"\n\n{each['content']}"
-            else:
-                messages.append(dict(each))
-        request = {"model": self.name, "messages": messages, **self._options}
-        functions = [
-            {"name": each.name, "description": each.description, "parameters": each.schema}
-            for each in prompt.tools
-        ]
-        tools = [{"type": "function", "function": each} for each in functions]
-        return request | {"tools": tools} if tools else request
-
-    def _said(self, message: Mapping[str, Any]) -> dict[str, Any]:
-        native = self._own_native(message) or [{}] * (1 + len(message["tool_calls"]))
-        said = {"role": "assistant", "content": message["content"], **native[0]}
-        if not message["tool_calls"]:
-            return said if said["content"].strip() else said | {"content": SILENCE}
-        said["tool_calls"] = []
-        for call, thinking in zip(message["tool_calls"], native[1:], strict=True):
-            arguments = json.dumps(arguments_of(call), ensure_ascii=False)
-            function = {"name": call["name"], "arguments": arguments}
-            said["tool_calls"].append(
-                {"id": call["id"], "type": "function", "function": function, **thinking}
+    def _first_api(self) -> Api:
+        for_chat, for_responses = self._given(_ONLY_CHAT), self._given(_ONLY_RESPONSES)
+        if for_chat and for_responses:
+            raise InvalidValue(
+                f"Only Chat Completions has {for_chat}=, and only Responses has {for_responses}=. "
+                "Leave one out."
             )
-        return said
+        host = getattr(getattr(self._client, "base_url", None), "host", "")
+        is_openai = f".{host}".endswith(".api.openai.com")
+        # The fields of an `extra_body` cannot be translated, so they are taken to be Chat's.
+        if for_responses or (is_openai and not self._given({*_ONLY_CHAT, "extra_body"})):
+            return self._responses()
+        return self._chat()
 
-    def _read(self, response: Any) -> Reply:
-        choices = getattr(response, "choices", None)
-        if not choices or (message := choices[0].message) is None:
-            raise self._unreadable(response)
-        calls = [each for each in message.tool_calls or () if getattr(each, "function", None)]
-        thinking = [
-            {key: value for key in _THINKING if (value := getattr(part, key, None)) is not None}
-            for part in (message, *calls)
-        ]
-        text = message.content or message.refusal or ""
-        if isinstance(text, list):  # Some servers answer in parts.
-            text = "".join(part.get("text", "") for part in text)
-        is_whole = len(calls) == len(message.tool_calls or ()) and not message.function_call
-        reason = choices[0].finish_reason if is_whole else "?"
-        return Reply(
-            text,
-            [ToolCall(e.function.name, e.function.arguments or "", e.id) for e in calls],
-            tokens=response.usage.total_tokens if response.usage else None,
-            stop="refused" if message.refusal else _STOPS.get(reason, "cut"),
-            native=self._native(thinking if any(thinking) else None),
-        )
+    def _instead_of(self, api: Api, error: Exception) -> Api | None:
+        status = getattr(error, "status_code", None)
+        if status not in (400, 401, 403, 404, 405, 422):
+            return None
+        words = words_of(getattr(error, "body", None))
+        if isinstance(api, Chat):
+            if not _NAMES_RESPONSES.search(words):
+                return None
+            if option := self._given(_ONLY_CHAT):
+                why = f"{self} needs the Responses API, which has no {option}=. Leave it out."
+                raise ModelError(f"{why} The server said: {words}") from error
+            return self._responses()
+        if "encrypted content is not supported" in words.lower():  # A model that does not reason.
+            include = [each for each in api.options["include"] if each != ENCRYPTED]
+            return replace(api, options={**api.options, "include": include})
+        is_unserved = status in (404, 405) or _NAMES_RESPONSES.search(words)
+        return self._chat() if is_unserved and not self._given(_ONLY_RESPONSES) else None
+
+    def _given(self, names: set[str]) -> str | None:
+        return min((each for each in names if self._options.get(each) is not None), default=None)
+
+    def _chat(self) -> Api:
+        return Chat(self.name, self._options)
+
+    def _responses(self) -> Api:
+        options = from_chat({key: e for key, e in self._options.items() if e is not None})
+        include = list(dict.fromkeys([*options.get("include", ()), ENCRYPTED]))
+        return Responses(self.name, options | {"include": include})
