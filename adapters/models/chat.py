@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ledger.adapters.models.api import (
@@ -25,9 +26,18 @@ _ENDINGS: dict[str | None, Ending] = {
 }
 _THINKING = re.compile(r"reasoning|thinking|thought|signature|encrypted|^extra_content$")
 """The fields in which servers put the reasoning that they want to be given back."""
+STAND_INS = {"reasoning_content": " ", "thought_signature": "skip_thought_signature_validator"}
+"""DeepSeek and Kimi refuse a message without the first, and Gemini a call without the second.
+
+These do for thinking that the loop has dropped, or that another model never had.
+"""
 
 
+@dataclass(frozen=True)
 class Chat(Api):
+    required: frozenset[str] = frozenset()
+    """Those of `STAND_INS` that this server has missed."""
+
     endpoint, label = "chat.completions.create", "openai"
 
     def request(self, prompt: Prompt) -> Json:
@@ -53,6 +63,10 @@ class Chat(Api):
         text, calls = message["content"], message["tool_calls"]
         thinking, *of_calls = self._own_native(message) or [{}] * (1 + len(calls))
         said = {"role": "assistant", **thinking}
+        if (field := "reasoning_content") in self.required:
+            said[field] = said.get(field) or STAND_INS[field]
+        if (field := "thought_signature") in self.required and calls and not of_calls[0]:
+            of_calls[0] = {"extra_content": {"google": {field: STAND_INS[field]}}}
         if not (calls or text.strip()):
             return said | {"content": SILENCE}
         said["content"] = list(with_text(said["content"], text)) if "content" in said else text

@@ -63,7 +63,7 @@ class Hosted(ABC):
         self._sdk = require(self._provider, self._provider)
         self._settings = {"base_url": base_url, "api_key": api_key or self._default_key(base_url)}
         self._client = self._connect("") if client is None else client
-        self._api = self._first_api()
+        self._api, self._has_answered = self._first_api(), False
 
     def __repr__(self) -> str:
         return f"{self._provider}:{self.name}"
@@ -113,7 +113,7 @@ class Hosted(ABC):
                 raise
             apis.append(instead)
         else:
-            self._api = apis[-1]
+            self._api, self._has_answered = apis[-1], True
 
     def _connect(self, prefix: str) -> Any:
         with self._errors():

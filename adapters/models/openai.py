@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ledger import InvalidValue, ModelError
 from ledger.adapters.models.api import Api
-from ledger.adapters.models.chat import Chat
+from ledger.adapters.models.chat import STAND_INS, Chat
 from ledger.adapters.models.hosted import Hosted
 from ledger.adapters.models.refusals import words_of
 from ledger.adapters.models.responses import ENCRYPTED, Responses, from_chat
@@ -59,7 +59,8 @@ class OpenAIModel(Hosted):
         words = words_of(getattr(error, "body", None))
         if isinstance(api, Chat):
             if not _NAMES_RESPONSES.search(words):
-                return None
+                missed = {each for each in STAND_INS if each in words}
+                return replace(api, required=api.required | missed)
             if option := self._given(_ONLY_CHAT):
                 why = f"{self} needs the Responses API, which has no {option}=. Leave it out."
                 raise ModelError(f"{why} The server said: {words}") from error
@@ -67,8 +68,10 @@ class OpenAIModel(Hosted):
         if "encrypted content is not supported" in words.lower():  # A model that does not reason.
             include = [each for each in api.options["include"] if each != ENCRYPTED]
             return replace(api, options={**api.options, "include": include})
+        if self._has_answered or self._given(_ONLY_RESPONSES):
+            return None
         is_unserved = status in (404, 405) or _NAMES_RESPONSES.search(words)
-        return self._chat() if is_unserved and not self._given(_ONLY_RESPONSES) else None
+        return self._chat() if is_unserved else None
 
     def _given(self, names: set[str]) -> str | None:
         return min((each for each in names if self._options.get(each) is not None), default=None)

@@ -12,11 +12,15 @@ import pytest
 from ledger import Ledger, MissingExtra, ModelError
 from ledger.adapters.models import AnthropicModel, OpenAIModel
 from ledger.agent import Agent, Policy, ToolCall
-from tests.support.providers import AnthropicServer, OpenAIServer
+from tests.support.providers import AnthropicServer, OpenAIServer, ResponsesServer
 from tests.support.script import call
 from tests.support.shop import Shop
 
-PROVIDERS = {"openai": (OpenAIServer, OpenAIModel), "anthropic": (AnthropicServer, AnthropicModel)}
+PROVIDERS = {
+    "chat": (OpenAIServer, OpenAIModel),
+    "responses": (ResponsesServer, OpenAIModel),
+    "messages": (AnthropicServer, AnthropicModel),
+}
 ASK = [call("ask_human", question="Go on?")]
 
 
@@ -56,13 +60,14 @@ def test_a_whole_run(serve, run, shop, mode):
         " ",
         [call("mail", order="A"), call("note", text="\ud800")],
         [call("finish", answer="Booked A.")],
-        max_tokens=99,
+        max_tokens=64_000,
     )
     agent = Agent(model)
     result = asyncio.run(agent.arun(run, "Book.")) if mode == "async" else agent.run(run, "Book.")
     assert (result.status, result.answer, result.spent.tokens) == ("done", "Booked A.", 70)
     assert shop.saw == ["book A", "book B", "unbook B", "mail A"]
-    assert all(each["max_tokens"] == 99 for each in server.requests)
+    limit = "max_output_tokens" if isinstance(server, ResponsesServer) else "max_tokens"
+    assert all(each[limit] == 64_000 for each in server.requests)
 
 
 def test_forks_at_every_offset_compactions_and_a_changed_prompt(serve, run):
@@ -82,9 +87,12 @@ def test_the_servers_do_refuse_what_a_rewind_can_break(serve, run):
     server, model = serve([call("book", order="A")], "Done.")
     Agent(model).run(run, "Book.")
     valid = server.requests[-1]
-    said = next(at for at, each in enumerate(valid["messages"]) if each["role"] == "assistant")
+    history = "input" if isinstance(server, ResponsesServer) else "messages"
+    said = next(
+        at for at, e in enumerate(valid[history]) if e.get("role") not in ("system", "user")
+    )
     for lost in (said, said + 1):
-        del (broken := copy.deepcopy(valid))["messages"][lost]
+        del (broken := copy.deepcopy(valid))[history][lost]
         assert server.answer(broken)[0] == 400
     if isinstance(server, AnthropicServer):
         assert valid["messages"][said]["content"][0]["type"] == "thinking"
@@ -121,6 +129,8 @@ def test_a_reply_that_stopped_for_an_unknown_reason_is_no_answer(serve, run):
         "choices": [{"message": {"content": "One moment"}, "finish_reason": "error"}],
         "content": [{"type": "text", "text": "One moment"}],
         "stop_reason": "pause_turn",
+        "output": [{"type": "message", "content": [{"type": "output_text", "text": "One moment"}]}],
+        "status": "cancelled",
     }
     assert Agent(serve((200, unfinished), "Done.")[1]).run(run, "Book.").answer == "Done."
 
@@ -136,8 +146,8 @@ def test_a_server_that_is_down_is_named(run):
             Agent(OpenAIModel("test", client=client)).run(run, "Book.")
 
 
-@pytest.mark.parametrize("name", PROVIDERS)
-def test_a_missing_sdk_names_its_extra(monkeypatch, name):
+@pytest.mark.parametrize(("name", "kind"), [("openai", OpenAIModel), ("anthropic", AnthropicModel)])
+def test_a_missing_sdk_names_its_extra(monkeypatch, name, kind):
     monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(MissingExtra, match=rf"\[{name}\]"):
-        PROVIDERS[name][1]("test")
+        kind("test")
