@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+LLAMA ?= $(abspath $(VENV))/llama
 NODE_SERVERS := $(if $(shell command -v npm),$(VENV)/.installed-node)
 TEMPORAL := $(if $(shell command -v micromamba),$(VENV)/.installed-temporal)
 
-.PHONY: help demo test quick soak drill lint format bench fixture
+.PHONY: help demo test quick soak drill llama lint format bench fixture
 
 help:  ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /make \1: /p' Makefile
@@ -25,6 +26,9 @@ soak: $(VENV)/.installed-dev  ## Simulate faults for MINUTES=20, then send KILLS
 drill: $(VENV)/.installed-dev  ## Kill and freeze 8 workers, then test the store through PgBouncer
 	$(BIN)/python -m tests.load $(ARGS)
 	$(BIN)/pytest -n auto --no-skips --thorough --pgbouncer -k 'not sqlite' tests/ledger tests/migrations
+
+llama: $(VENV)/.installed-dev $(LLAMA)/model.gguf  ## Compile every shipped schema in a real llama.cpp
+	LLAMA=$(LLAMA) $(BIN)/pytest tests/llama/check.py $(ARGS)
 
 lint: $(VENV)/.installed-dev  ## Check style, types and imports
 	$(BIN)/ruff check .
@@ -71,3 +75,11 @@ $(VENV)/.installed-temporal: Makefile | $(BIN)/pip
 	micromamba create --quiet --yes --prefix $(abspath $(VENV))/temporal \
 		--override-channels --channel conda-forge temporalio-cli=1.7.0
 	@touch $@
+
+# llama.cpp's server, and a small model for it. The converter's packages stay out of the tests' venv.
+$(LLAMA)/model.gguf: tests/llama/convert.py
+	micromamba create --quiet --yes --prefix $(LLAMA) \
+		--override-channels --channel conda-forge 'llama.cpp=9222=cpu*'
+	$(PYTHON) -m venv $(LLAMA)/converter
+	$(LLAMA)/converter/bin/pip install --quiet --disable-pip-version-check gguf huggingface-hub safetensors
+	$(LLAMA)/converter/bin/python $< $@

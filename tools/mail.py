@@ -15,7 +15,7 @@ from email.utils import formataddr, formatdate, parseaddr
 from typing import Annotated, Any, Literal
 
 import idna
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from ledger import Effect, InDoubt, InvalidTool, NotApplied, PartlyApplied, tool
 from ledger.tools.addresses import host_of
@@ -49,6 +49,8 @@ Addresses = Annotated[
     Field(max_length=100),
     BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
 ]
+# The limit is left out of the schema, since llama.cpp cannot compile one so large.
+Body = Annotated[str, Field(max_length=5_000_000), WithJsonSchema({"type": "string"})]
 
 
 class Smtp(Kit):
@@ -110,7 +112,7 @@ class Smtp(Kit):
         def send_mail(
             to: Annotated[Addresses, Field(min_length=1)],
             subject: Annotated[str, Field(max_length=900), AfterValidator(_one_line)],
-            body: Annotated[str, Field(max_length=5_000_000)],
+            body: Body,
             effect: Effect,
             cc: Addresses = [],  # noqa: B006  Pydantic copies it.
         ) -> dict[str, Any]:
