@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+from pydantic import BaseModel
+
 from ledger import controls as shared
 from ledger.agent import ToolSpec, controls
 from ledger.tools import Database, Smtp, Workspace
@@ -21,7 +23,15 @@ def shipped(folder):
         "database": Database(folder / "shop.db", tables=["stock"]),
         "mail": Smtp("127.0.0.1", sender="shop@example.com", security="none"),
     }
-    own = controls.CONTROLS | {"helper": controls.Delegate, "constrain": controls.Constrain}
+    own = controls.CONTROLS | {  # Some, such as a helper's arguments, are offered apart.
+        name.lower(): each
+        for name, each in vars(controls).items()
+        if isinstance(each, type)
+        and issubclass(each, BaseModel)
+        and each.__module__ == controls.__name__
+        and each.__doc__
+        and each not in controls.CONTROLS.values()
+    }
     return {
         "loop": [controls.spec_of(name, each) for name, each in own.items()],
         "frameworks": [
