@@ -47,6 +47,7 @@ class AnthropicModel(Hosted):
 
 class Messages(Api):
     endpoint, label = "messages.create", "anthropic"
+    is_bound = True
 
     def request(self, prompt: Prompt) -> Json:
         messages: list[Json] = []

@@ -1,7 +1,7 @@
 """One way to ask a provider: how a prompt becomes a request, and its answer a reply.
 
 A reply's `native` holds its thinking, and the places of its text and calls among that. It never
-holds the text or the arguments themselves: a redactor leaves `native` alone, so they are put back
+holds the text or the arguments themselves: those may have been redacted, so they are put back
 from the message.
 """
 
@@ -42,6 +42,8 @@ class Api(ABC):
     """The dotted name of the client's method that asks for a reply."""
     label: ClassVar[str]
     """Marks a `native` as this API's. It is stored, so it must not change."""
+    is_bound: ClassVar[bool] = False
+    """Whether its thinking is valid only after the very prompt that it followed."""
 
     @abstractmethod
     def request(self, prompt: Prompt) -> Json: ...
@@ -62,9 +64,9 @@ class Api(ABC):
 
     def _own_native(self, message: Mapping[str, Any]) -> Any:
         """A run may be resumed with another model, to which this one's thinking means nothing."""
-        native = message.get("native")
+        native = message.get("native") or (None if self.is_bound else message.get("earlier_native"))
         is_own = isinstance(native, dict) and native.get("model") == f"{self.label}:{self.model}"
-        return message["native"]["data"] if is_own else None
+        return native["data"] if native and is_own else None
 
 
 def without(whole: Mapping[str, Any], *keys: str) -> Json:

@@ -183,6 +183,9 @@ def _mark_milestones(job: Job, request: StepRequest, draft: StepDraft, result: A
 
 def _charge_budget(job: Job, request: StepRequest, draft: StepDraft) -> None:
     memory, failed = job.memory, draft.outcome == "failure" and not request.polls
+    # Looking in a new place and finding nothing is how a search goes.
+    is_search = not (request.writes or memory.detector.last_made(request))
+    failed &= not (is_search and job.policy.enforce == "on_recurrence")
     tries = [each for each in rules.tries_of(memory, request) if failed or each.of == "subgoal"]
     for each in tries:
         used = 1 if draft.trace["progress"] else memory.tries(each.key) + 1

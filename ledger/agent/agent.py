@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ledger import InvalidTool, InvalidValue, NotAllowed, Run, RunBusy, Tool
-from ledger.agent import attempting, conversation, loop, setting_up
+from ledger import InvalidTool, InvalidValue, Run, RunBusy, Tool
+from ledger.agent import attempting, conversation, setting_up
 from ledger.agent.advisers import Review
 from ledger.agent.conditions import Constraint, Plan
 from ledger.agent.controls import CONTROLS
-from ledger.agent.drafts import HumanAnswer
+from ledger.agent.data import digest_of
 from ledger.agent.ending import Result
 from ledger.agent.events import Step
 from ledger.agent.job import AgentConfig, Job
-from ledger.agent.memory import Memory
 from ledger.agent.model import Model, is_model
 from ledger.agent.policy import Policy
 from ledger.flow import Flow, blocking, nested, twin
@@ -118,9 +117,9 @@ class Agent:
         constraints = _check_options(run, plan, constraints, best_of)
         with _alone_on(run):
             job = yield from self._job(run, best_of)
-            job.answer = None if answer is None else _answer(job, answer, question)
+            job.answer = None if answer is None else conversation.answer_of(job, answer, question)
             setting_up.set_up(job, task, plan, constraints)
-            return (yield from attempting.work(job, best_of))
+            return (yield from conversation.work(job, best_of))
 
     arun = twin(run)
 
@@ -130,21 +129,25 @@ class Agent:
         run: Run,
         message: str,
         *,
+        id: str | None = None,
         plan: Plan | None = None,
         constraints: Iterable[Constraint] = (),
         best_of: int | None = None,
     ) -> Flow[Result]:
         """Give the run the user's next message, with the same memory and a new budget.
 
-        If the run has asked a question, the message answers it. If it was cut short while it
-        worked on this same message, it resumes. The keywords are those of `run`.
+        If the run has asked a question, the message answers it. If the last call never returned,
+        the same message only resumes the run. So does one with an `id` that the run has had. The
+        other keywords are those of `run`.
         """
+        _expect(id, "id", isinstance(id, str | None), "text")
         _expect(message, "message", isinstance(message, str) and bool(message.strip()), "some text")
         constraints = _check_options(run, plan, constraints, best_of)
+        id = None if id is None else digest_of(id)
         with _alone_on(run):
             job = yield from self._job(run, best_of)
-            yield from conversation.receive(job, message, plan, constraints)
-            return (yield from attempting.work(job, best_of))
+            yield from conversation.receive(job, message, id, plan, constraints, best_of)
+            return (yield from conversation.work(job, best_of, id))
 
     asend = twin(send)
 
@@ -222,16 +225,3 @@ def _with_run(verify: Callable[..., Any]) -> Callable[[str, Run], Any]:
     if needed > 2:
         raise InvalidValue("verify= takes at most the answer and the run.")
     return lambda *given: verify(*given[:needed])
-
-
-def _answer(job: Job, text: str, question: str | None) -> HumanAnswer:
-    """An answer that is logged already is no error, so a command can be repeated after a crash."""
-    steps = (step for each in job.run.view.family() for step in Memory(each).steps)
-    logged = job.run.redact(text)
-    is_repeat = any(each.tool == "ask_human" and each.trace.said == logged for each in steps)
-    waits_in = job.memory.turn and loop.next_request(job, job.memory.turn).tool
-    if not (
-        is_repeat or waits_in in ("ask_human", *job.config.helpers) or attempting.is_asking(job)
-    ):
-        raise NotAllowed(f"Run {job.run.name!r} is not waiting for an answer. Leave it out.")
-    return HumanAnswer(text, question, is_repeat)

@@ -6,12 +6,11 @@ one that has passed, and otherwise it waits for the run to be resumed.
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from ledger import InvalidValue, NotAllowed, Run, RunView, Status
+from ledger import InvalidValue, Run, RunView
 from ledger.agent import ending, loop
 from ledger.agent.ending import Ending, Result
 from ledger.agent.events import Inheritance, RoundBegan, RoundEnded
@@ -23,7 +22,7 @@ from ledger.agent.setting_up import set_up
 from ledger.flow import Flow, Returned, Together, nested
 
 MAX_ATTEMPTS = 64
-_NEEDS_VERIFY = "Several attempts need a verify, to tell which one has passed."
+NEEDS_VERIFY = "Several attempts need a verify, to tell which one has passed."
 
 
 def check(job: Job, size: int | None) -> None:
@@ -37,7 +36,7 @@ def check(job: Job, size: int | None) -> None:
     if size is None or size == 1:
         return
     if job.config.verify is None and job.memory.setup is None:
-        raise InvalidValue(_NEEDS_VERIFY)
+        raise InvalidValue(NEEDS_VERIFY)
     if job.memory.setup is None and (turns := job.policy.budget.turns) is not None and turns < size:
         raise InvalidValue(f"{size} attempts cannot share a budget of {turns} turns. Raise it.")
 
@@ -57,7 +56,7 @@ def work(job: Job, size: int | None) -> Flow[Result]:
         if result := (yield from loop.work_until(job, partial(_is_ready, memory))):
             return result
         if job.config.verify is None:
-            raise InvalidValue(_NEEDS_VERIFY)
+            raise InvalidValue(NEEDS_VERIFY)
         ending.drop_forbidden(job)  # An attempt sees only what it has staged itself.
         run.take_notice()  # Each attempt starts out knowing how earlier ones went.
         turns = memory.left.turns
@@ -141,7 +140,7 @@ def _score(fork: Run, reason: str | None) -> int:
 def _make_attempts(job: Job, round: Round) -> Flow[list[Returned]]:
     memory, run = job.memory, job.run
     passed, attempts = threading.Event(), list[Job]()
-    sources = [(run.view.id, offset) for offset in memory.sources]
+    sources = [(run.view.id, offset) for offset in (*memory.sources, memory.task.source)]
     sources += memory.origins(e._key for e in memory.plan._conditions()) if memory.plan else []
     if job.answer:
         yield from nested(run.set_question)(None)
@@ -165,8 +164,10 @@ def _make_attempts(job: Job, round: Round) -> Flow[list[Returned]]:
             if not isinstance(error, Exception):
                 raise error
         for each in attempts:
-            if each.memory.branch.finish:
-                _discard_unfinished(each.run)
+            if each.memory.branch.finish:  # A run alone never sends these, but adoption would.
+                helpers = list(ending.unfinished(each.run.view, each.memory.branch.steps))
+                why = "The helper that staged it did not finish."
+                ending.discard_staged(each.run, ending.effects_of(helpers, "all"), why)
     return ended
 
 
@@ -176,22 +177,6 @@ def _attempt(job: Job, passed: threading.Event) -> Flow[Result | None]:
     if job.memory.branch.finish:
         passed.set()
     return result
-
-
-def _discard_unfinished(fork: Run) -> None:
-    """A run alone never sends what such a helper staged, but adoption would bring that along."""
-    for effect in (e for view in _unfinished(fork.view) for e in view.effects()):
-        if effect.status == Status.STAGED:
-            with suppress(NotAllowed):  # A person has discarded it meanwhile.
-                fork.discard(effect, reason="The helper that staged it did not finish.")
-
-
-def _unfinished(view: RunView) -> Iterator[RunView]:
-    """The helpers that did not finish, and their own helpers."""
-    family = {each.name: each for each in view.family()}
-    for step in Memory(view).branch.steps:
-        if child := family.get(step.trace.child or ""):
-            yield from _unfinished(child) if step.outcome == "success" else child.family()
 
 
 def is_asking(job: Job) -> bool:

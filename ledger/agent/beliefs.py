@@ -75,7 +75,7 @@ class Beliefs:
             self.trigger = step
 
     def _add_action(self, step: Step, evidence: int) -> None:
-        self.barred = None
+        self.barred = None if step.trace.writes or step.new_evidence else self.barred
         self.must_act &= not step.trace.writes
         due = self.action_due if step.outcome != "failure" else None
         if due and due._selects(step.tool, step.args, step.trace.targets):

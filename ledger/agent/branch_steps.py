@@ -56,14 +56,15 @@ class BranchSteps:
     def is_in_context(self, step: Step) -> bool:
         return step.number in self.numbers and step.number > self.compacted
 
-    def meets(self, condition: Condition, since: int) -> bool:
-        """A write counts whenever it was made. Any other step counts only after step `since`."""
+    def meets(self, condition: Condition, since: int, task_since: int) -> bool:
+        """A write counts after step `task_since`, and any other step only after step `since`."""
         key = condition._key
         if key not in self._met:
             fresh, self._scanned[key] = self.steps[self._scanned.get(key, 0) :], len(self.steps)
-            counted = (e for e in (*fresh, *self._doubted) if e.number > since or e.trace.changed)
+            candidates = (e for e in (*fresh, *self._doubted) if e.number > task_since)
+            counted = (e for e in candidates if e.number > since or e.trace.changed)
             meeting = chain(
-                (each for each in fresh if key in each.trace.met),
+                (each for each in fresh if key in each.trace.met and each.number > task_since),
                 (each for each in counted if each.attempted and self._is_met_by(condition, each)),
             )
             if not all(map(self.is_missing, meeting)):

@@ -1,15 +1,16 @@
 """Shortening the context, without asking a model."""
 
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
 
+from ledger import BadArguments
 from ledger.agent import briefing
+from ledger.agent.controls import Finish, parse
 from ledger.agent.data import abridged, compact
 from ledger.agent.events import Step
 from ledger.agent.job import Job
 from ledger.agent.model import Message
 from ledger.agent.transcript import Transcript
-from ledger.messages import is_notice
 
 _COMPACTED = "The conversation was compacted. read_artifact still gives the result of any step."
 
@@ -20,7 +21,8 @@ def compact_context(job: Job, transcript: Transcript) -> bool:
     The notice and the brief that follow restate the rest. No reply of the model's is kept, since
     its thinking is valid only after the messages that it was given.
     """
-    memory, brief, room = job.memory, briefing.Brief(job.memory), job.context_chars // 4
+    memory, brief = job.memory, briefing.Brief(job.memory)
+    room = max(0, job.context_chars - len(memory.task.goal)) // 4
     steps = [each for each in memory.branch.steps if each.number >= memory.task.first_step]
     latest = dict(reversed(list(_latest_results(job, steps, room))))
     before = [each for each in steps if each.number not in latest][-briefing.MAX_RECENT :]
@@ -63,25 +65,27 @@ def _latest_results(job: Job, steps: list[Step], room: int) -> Iterator[tuple[in
 
 def _said_before(job: Job, room: int) -> Iterator[tuple[int, Message]]:
     """The user's earlier messages and the agent's answers, newest first, as room allows."""
-    memory = job.memory
-    endings = (each for each in memory.branch.steps if each.trace.ends and each.trace.said)
-    answers = {memory.replies[each.turn]: each.trace.said for each in endings}
     context = job.run.view.context(at=job.start)
     # In an attempt the task is the parent's message, and others may have followed it.
-    task = {"role": "user", "content": memory.task.goal}
+    task = {"role": "user", "content": job.memory.task.goal}
     last = max((at for at, (_, each) in enumerate(context) if each == task), default=len(context))
+    is_answer_due = True
     for offset, logged in reversed(context[:last] + context[last + 1 :]):
-        is_answer = offset in answers
-        message = {"role": "assistant", "content": answers[offset]} if is_answer else logged
-        if _is_dialogue(message) and (size := len(compact(message))) <= room:
+        message = logged if isinstance(logged, dict) else {}
+        if "turn" in message and is_answer_due:  # The last reply before the user spoke again.
+            message, is_answer_due = {"role": "assistant", "content": _answer_in(message)}, False
+        elif briefing.is_the_loops(message):
+            continue
+        is_answer_due |= message.get("role") == "user"
+        is_said = message.get("role") in ("user", "system", "assistant") and message.get("content")
+        if is_said and (size := len(compact(message))) <= room:
             room -= size
             yield offset, message
 
 
-def _is_dialogue(message: Any) -> bool:
-    """It is no reply with calls or thinking, no result, and nothing that the loop wrote."""
-    if not isinstance(message, dict) or message.keys() & {"turn", "sources"}:
-        return False
-    content = message.get("content")
-    is_ours = is_notice(content) or str(content).startswith(briefing.HEADING)
-    return message.get("role") in ("user", "system", "assistant") and not is_ours
+def _answer_in(reply: Message) -> str:
+    for call in reply.get("tool_calls", ()):
+        with suppress(BadArguments):
+            if call["name"] == "finish":
+                return parse(Finish, call["arguments"]).answer
+    return str(reply["content"])

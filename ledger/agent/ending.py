@@ -1,6 +1,6 @@
 """How a run ends: `finish`, the commit that follows it, and the result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -106,10 +106,27 @@ def drop_forbidden(job: Job) -> str:
         tool, args = effect.tool, effect.args
         is_banned = any(each._selects(tool, args, effect.targets, wide=True) for each in banned)
         if is_banned and effect.status == Status.STAGED:
-            with suppress(NotAllowed):  # Someone else has committed it meanwhile.
-                job.run.discard(effect, reason="A constraint forbids it.")
+            discard_staged(job.run, [effect], "A constraint forbids it.")
             dropped.append(f"the staged {tool}({quote(args)})")
     return " and ".join(dropped)
+
+
+def discard_staged(run: Run, effects: Iterable[Effect], reason: str) -> None:
+    for effect in (each for each in effects if each.status == Status.STAGED):
+        with suppress(NotAllowed):  # Someone else has decided meanwhile.
+            run.discard(effect, reason=reason)
+
+
+def unfinished(view: RunView, steps: Iterable[Step], *, are_all: bool = False) -> Iterator[RunView]:
+    """The helpers of these steps that did not finish, or all of them, with their own helpers."""
+    delegations = [each for each in steps if each.trace.child]
+    family = {each.name: each for each in view.family()} if delegations else {}
+    for step in delegations:
+        if child := family.get(step.trace.child or ""):
+            is_finished = step.outcome == "success" and not are_all
+            yield from (
+                unfinished(child, Memory(child).branch.steps) if is_finished else child.family()
+            )
 
 
 def _verify(job: Job, answer: str) -> Flow[str | None]:

@@ -62,11 +62,19 @@ class Configured(AgentEvent, kind="ledger.agent.configured", version=2, rewinds=
 
     @classmethod
     def upcast(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
-        return data | {"policy": data["policy"] | {"enforce": "at_once"}}
+        budget = data["policy"]["budget"] | {"refused_turns": None}
+        return data | {"policy": data["policy"] | {"enforce": "at_once", "budget": budget}}
 
 
 class Continued(AgentEvent, kind="ledger.agent.continued", rewinds=False):
     """Its parent is a further message of the user's, which is the task from here on."""
+
+
+class Reported(AgentEvent, kind="ledger.agent.reported", rewinds=False):
+    """The caller is about to get its result. Until then, the same words again are a retry."""
+
+    message_id: str | None = None
+    """A digest, since a redactor could make two ids one."""
 
 
 class Briefed(AgentEvent, kind="ledger.agent.briefed", rewinds=False):
@@ -184,6 +192,7 @@ BY_KIND: dict[str, type[AgentEvent]] = {
     for each in (
         Configured,
         Continued,
+        Reported,
         Briefed,
         ModelReplied,
         Consulted,

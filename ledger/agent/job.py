@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ledger import Run, Tool, Transaction
 from ledger.agent import controls
+from ledger.agent.briefing import is_the_loops
 from ledger.agent.data import compact
 from ledger.agent.drafts import HumanAnswer
 from ledger.agent.events import AgentEvent, Configured, Step
@@ -109,7 +110,8 @@ class Job:
     @cached_property
     def _named(self) -> set[str]:
         """Instructions may tell the model to use a control."""
-        return set(re.findall(r"\w+", self.system.casefold()))
+        named = re.findall(r"(?:`|\bcall |\buse )(\w+)|(\w+)(?:\(| tool\b)", self.system.casefold())
+        return {name for pair in named for name in pair}
 
     def preamble_chars(self, specs: Iterable[ToolSpec]) -> int:
         return len(self.system) + sum(self._spec_chars[each.name] for each in specs)
@@ -126,8 +128,14 @@ class Job:
 
     @cached_property
     def id_checker(self) -> IdChecker:
-        before = [message for _, message in self.run.view.context(at=self.start)]
-        brief = self.setup.model_dump(include={"goal", "plan", "constraints"})
+        # Results are read from the steps. Only an attempt has those of its parent's steps here.
+        def is_given(message: Any) -> bool:
+            is_result = isinstance(message, dict) and "tool_call_id" in message
+            is_parents = self.rivalry and is_result and not message.get("failed")
+            return bool(is_parents) or not is_the_loops(message)
+
+        before = [each for _, each in self.run.view.context(at=self.start) if is_given(each)]
+        brief = [self.setup.model_dump(include={"plan", "constraints"}), self.memory.goals]
         tools = [vars(each) for each in self.specs if each.name in self.tools]
         return IdChecker(self.run.view, self.memory.steps, [before, brief, self.system, tools])
 

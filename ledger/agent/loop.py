@@ -122,7 +122,7 @@ def _why_not_now(job: Job, request: StepRequest) -> str | None:
     if (last := turn.last) is not None and request.index > last and request.tool != "note":
         return f"Not made: it came after {turn.message['tool_calls'][last]['name']}."
     if turn.reply.stop == "cut" and request.index >= len(turn.reply.ids) - 1:
-        return "Your reply was cut off, so this was not acted on. Say less."
+        return "Your reply was cut off, or spoilt, so this was not acted on. Try a shorter one."
     if turn.reply.stop == "refused" and request.id:
         return "Not made: the provider stopped this reply."
     if request.id is None and not turn.message["content"].strip() and request.tool == "finish":

@@ -85,13 +85,10 @@ class LoopDetector:
         self.previous = None
         self._positions.clear()
 
-    def begin_task(self) -> None:
-        """The user has spoken, and may well have asked for the same thing again."""
-        self.rewind()
-        self.evidence += 1
-        self._last_rebuilt = None
-        self._dropped.clear()
-        self._ungrounded.clear()
+    def afresh(self) -> "LoopDetector":
+        fresh = LoopDetector()
+        fresh.enforces_at_once, fresh.evidence = self.enforces_at_once, self.evidence + 1
+        return fresh
 
     # Before a call.
 

@@ -17,6 +17,7 @@ from ledger.agent.events import (
     Consulted,
     Continued,
     ModelReplied,
+    Reported,
     RoundBegan,
     RoundEnded,
     Step,
@@ -26,7 +27,7 @@ from ledger.agent.policy import Budget, Spent
 from ledger.agent.progress import SUBGOAL, TOOL, Progress, refills
 from ledger.agent.rounds import Round
 
-_KINDS = (*events.BY_KIND, "backtracked", "child_started", "rewritten")
+_KINDS = (*events.BY_KIND, "backtracked", "child_started", "rewritten", "question_closed")
 
 
 class Task(NamedTuple):
@@ -74,12 +75,16 @@ class Memory:
 
         self.plan: Plan | None = None
         self.constraints: dict[str, Constraint] = {}
-        self._since: dict[str, int] = {}
+        self._since: dict[str, tuple[int, int]] = {}
+        """For each condition, the last steps before it came and before its task began."""
         self.sources: list[int] = []
         """The events other than steps that a brief copies from."""
         self._origins: dict[str, tuple[int, int]] = {}
         """For each condition's key, the (run, offset) of the event that brought it."""
 
+        self.is_reported = False
+        """Nothing has been done since the caller last got a result."""
+        self.message_ids: set[str] = set()
         self.has_gaps = False
         """An event was erased. The fold stops there, since what follows builds on it."""
         self.needs_brief = False
@@ -118,6 +123,10 @@ class Memory:
         return bool(self.branch.finish or (self.deciding_round and self.deciding_round.winner))
 
     @property
+    def goals(self) -> list[str]:
+        return [each.goal for each in self._tasks]
+
+    @property
     def task_steps(self) -> list[Step]:
         return self.steps[self.task.first_step - 1 :]
 
@@ -154,7 +163,7 @@ class Memory:
         return self.spent.tries.get(key, 0) + self._inherited_tries.get(key, 0)
 
     def meets(self, condition: Condition) -> bool:
-        return self.branch.meets(condition, self._since.get(condition._key, 0))
+        return self.branch.meets(condition, *self._since.get(condition._key, (0, 0)))
 
     def in_force(self) -> list[Constraint]:
         constraints = self.constraints.values()
@@ -175,6 +184,8 @@ class Memory:
                 self.helper_run = None if entry.erased else entry.content["run"]
             elif entry.kind == "child_started" and self.open_round and not entry.erased:
                 self.open_round.children.append(entry.content["run"])
+            elif entry.kind == "question_closed":  # The answer may go to a helper or an attempt.
+                self.is_reported = False
             elif entry.kind == "rewritten":
                 self._rewrites.append(entry.offset)
                 self.branch.compacted, self.needs_brief = self.next_number - 1, True
@@ -185,7 +196,10 @@ class Memory:
             self._refill(event)
         self.spent += event.cost
         self._note_origins(entry, event.cost.tries)
+        self.is_reported = isinstance(event, Reported)
         match event:
+            case Reported(message_id=str(id)):
+                self.message_ids.add(id)
             case Step():
                 self._add_step(entry, self._with_digests(event))
             case ModelReplied():
@@ -279,22 +293,26 @@ class Memory:
         lasting = [each.until for each in self.constraints.values() if each.until]
         lasting += self.plan._conditions() if self.plan else []
         self._since = {each._key: self._since[each._key] for each in lasting}
-        for each in (self.branch, self.detector, self.beliefs):
-            each.begin_task()
+        self.branch.begin_task()
+        self.beliefs.begin_task()
+        # The user may well have asked for the same thing again.
+        self.detector, self.progress = self.detector.afresh(), Progress()
 
     def _add_constraints(self, entry: Event, constraints: list[Constraint]) -> None:
         self.sources.append(entry.offset)
         for each in constraints:
             self.constraints[digest_of(each.model_dump(exclude={"reason"}))] = each
             if each.until:
-                self._since.setdefault(each.until._key, self.next_number - 1)
+                self._since.setdefault(
+                    each.until._key, (self.next_number - 1, self.task.first_step - 1)
+                )
                 self._note_origins(entry, [each.until._key])
 
     def _adopt(self, entry: Event, plan: Plan) -> None:
         self.plan = plan
         self._note_origins(entry, (each._key for each in plan._conditions()))
         for each in plan._conditions():
-            self._since.setdefault(each._key, self.next_number - 1)
+            self._since.setdefault(each._key, (self.next_number - 1, self.task.first_step - 1))
 
     def _add_step(self, entry: Event, step: Step) -> None:
         self.steps.append(step)

@@ -52,8 +52,8 @@ class Reply:
     Attributes:
         tokens: What it cost, read and written. If this is None, the loop estimates it.
         stop: Whether it came to its end, was cut at a limit, or was refused by the provider.
-        native: JSON that the provider wants back, such as thinking blocks. It is passed back only
-            while all that came before it is unchanged.
+        native: JSON that the provider wants back, such as thinking blocks. It is passed back as
+            `native` while all that came before it is unchanged, and then as `earlier_native`.
     """
 
     text: str = ""

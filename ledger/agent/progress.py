@@ -21,6 +21,11 @@ def _is_refused(step: Step) -> bool:
     return step.outcome == "failure" and (step.trace.guarded or not step.attempted)
 
 
+def _is_work(step: Step) -> bool:
+    """A call that is only made again, because the model insisted, does not count."""
+    return step.attempted and not (_is_refused(step) or "repeat" in step.trace.advised)
+
+
 class Progress:
     def __init__(self) -> None:
         self.refused_turns = 0
@@ -43,7 +48,7 @@ class Progress:
     def add(self, step: Step) -> None:
         if _is_refused(step):
             return
-        if step.attempted or step.tool in _FRESH_STARTS:
+        if _is_work(step) or step.tool in _FRESH_STARTS:
             self.forget_refusals()
         if step.attempted and step.outcome == "failure":
             self._failing[step.tool] = step
@@ -52,7 +57,7 @@ class Progress:
             self._last_write = step.number if step.trace.writes else self._last_write
 
     def end_turn(self, steps: Sequence[Step]) -> None:
-        if any(each.attempted and not _is_refused(each) for each in steps):
+        if any(map(_is_work, steps)):
             return
         refused = [each for each in steps if _is_refused(each)]
         # Another answer may fail its check in the same words, and is a new try all the same.

@@ -13,6 +13,8 @@ from ledger.agent.policy import Spent
 from ledger.agent.transcript import Transcript, message_of, tokens_of
 from ledger.flow import Flow
 
+_LEAST_CHARS = 500
+
 
 def take_turn(job: Job, transcript: Transcript) -> Flow[None]:
     memory = job.memory
@@ -56,9 +58,10 @@ def _ask(job: Job, transcript: Transcript, prompt: Prompt) -> Flow[Reply]:
             )
         except ContextOverflow as error:
             too_long = transcript.chars
-            job.context_chars = min(job.context_chars, too_long) * 3 // 4
-            if compact_context(job, transcript):
-                _update(job, transcript)
+            while transcript.chars >= too_long and job.context_chars > _LEAST_CHARS:
+                job.context_chars = min(job.context_chars, too_long) * 3 // 4
+                if compact_context(job, transcript):
+                    _update(job, transcript)
             if transcript.chars >= too_long:
                 raise ContextOverflow(
                     f"{error} Compacting does not shorten it further. Use a shorter task, fewer "

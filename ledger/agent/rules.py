@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ledger import quote
+from ledger import Status, quote
 from ledger.agent.briefing import RECONSIDER, constraint_line
 from ledger.agent.conditions import Subgoal
 from ledger.agent.drafts import StepDraft, StepRequest, refusal
@@ -14,7 +14,7 @@ from ledger.agent.progress import SUBGOAL, TOOL
 
 def screen(job: Job, request: StepRequest) -> StepDraft | None:
     """The first reason to refuse the action, if there is one."""
-    rules = (constraints, _plan, _reconsideration, _loops, _grounding, _tries)
+    rules = (constraints, _plan, _reconsideration, _loops, _approvals, _grounding, _tries)
     return next((found for rule in rules for found in rule(job, request)), None)
 
 
@@ -78,6 +78,17 @@ def _loops(job: Job, request: StepRequest) -> Iterator[StepDraft]:
         found := memory.detector.screen(request, memory.branch, may_trigger=job.may_trigger)
     ):
         yield found
+
+
+def _approvals(job: Job, request: StepRequest) -> Iterator[StepDraft]:
+    """A user who writes again while a person decides must not get a second request made."""
+    is_later_task = job.memory.task.first_step > 1
+    if is_later_task and request.writes and not job.memory.detector.was_held(request):
+        for each in job.run.view.effects("undelivered"):
+            is_same = (each.tool, each.args) == (request.tool, job.run.redact(request.args))
+            if is_same and each.status == Status.AWAITING_APPROVAL:
+                why = "Not made: this same call awaits approval. Call again only if you want two."
+                yield refusal(why, held=True)
 
 
 def ungrounded(job: Job, request: StepRequest) -> str | None:

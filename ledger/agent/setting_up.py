@@ -58,15 +58,23 @@ def set_up(
             "resume it, go on with agent.send(run, message), or use a new run."
         )
     setup = _setup(job, logged.goal, plan, constraints, inherited)
-    if missing := set(logged.checks) - set(setup.checks):
-        if not memory.is_done:
-            raise InvalidValue(
-                f"Run {name!r} was started with a {min(missing)}, and cannot go on without one. "
-                "Give it again."
-            )
+    if memory.is_done:
         setup = setup.model_copy(update={"checks": logged.checks})
+    elif not memory.task.goal:
+        raise NotAllowed(f"The task of run {name!r} was erased. Give it another, with agent.send.")
+    else:
+        check_same_checks(job)
     if change := _changed(job, setup, sources):
         job.log(change)
+
+
+def check_same_checks(job: Job) -> None:
+    """Work that has yet to pass must not get round its check."""
+    if missing := [each for each in job.setup.checks if getattr(job.config, each) is None]:
+        raise InvalidValue(
+            f"Run {job.run.name!r} was started with a {missing[0]}, and cannot go on without one. "
+            "Give it again."
+        )
 
 
 def begin_next(
@@ -75,13 +83,13 @@ def begin_next(
     change = _changed(job, _setup(job, job.setup.goal, plan, constraints, None), ())
 
     def write(tx: Transaction) -> None:
-        if change:
-            tx.log(change)
         if news:
             tx.append({"role": "user", "content": news})
         tx.append({"role": "user", "content": message})
         tx.log(Continued())
         tx.checkpoint(START)
+        if change:
+            tx.log(change)
 
     job.write(write)
 

@@ -23,16 +23,19 @@ _ERASED = "The result of this call is gone. The call may have been made, so do n
 class Transcript:
     def __init__(self, view: RunView) -> None:
         self._view = view
-        has_gaps = any(each.erased for each in view.events(kinds=["appended"]))
+        logged = view.events(kinds=["appended", "erased"])
+        has_gaps = any(each.erased for each in logged)
+        self._erased_at = max((each.offset for each in logged if each.kind == "erased"), default=-1)
+        """Thinking from before then may hold what was erased."""
         self._unanswered = _ERASED if has_gaps else _UNANSWERED
         self.call_ids: set[str] = set()
         """Those that it has seen. Some may come from a fork's parent, or from an adopted fork."""
         self._withheld: dict[int, Any] = {}
         """Thinking that is not logged, since a redactor would alter it, by its message's offset."""
         # Thinking is bound to all that came before it, so one part that is lost voids the rest.
-        messages = view.context()
-        is_lost = any(isinstance(each, dict) and each.get("withheld") for _, each in messages)
-        self._whole_from = messages[-1][0] + 1 if is_lost else 0
+        messages = [*(each.content for each in logged), *(each for _, each in view.context())]
+        is_lost = any(isinstance(each, dict) and each.get("withheld") for each in messages)
+        self._whole_from = logged[-1].offset + 1 if is_lost and logged else int(is_lost)
         self._start(0, 0)
 
     def withhold(self, offset: int, native: Any) -> None:
@@ -76,8 +79,9 @@ class Transcript:
             if isinstance(logged.get("turn"), int):
                 message["tool_calls"] = logged.get("tool_calls", [])
                 native = self._withheld.get(offset, logged.get("native"))
-                if native is not None and offset >= max(self._thinking_from, self._whole_from):
-                    message["native"] = native
+                if native is not None and offset > self._erased_at:
+                    is_current = offset >= max(self._thinking_from, self._whole_from)
+                    message["native" if is_current else "earlier_native"] = native
             if not self.messages:
                 self.messages.append({"role": "user", "content": "Begin."})
             self.messages.append(message)

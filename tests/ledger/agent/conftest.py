@@ -36,7 +36,7 @@ class Rig:
         self.ledger = Ledger(where, tools, settings=Settings(backoff_seconds=0, clock=self.clock))
 
     def go(self, *script, task="Sort out order 7.", method="run", **more):
-        of_run = ("answer", "question", "plan", "constraints", "best_of")
+        of_run = ("answer", "question", "plan", "constraints", "best_of", "id")
         given = {each: more.pop(each) for each in of_run if each in more}
         self.model = ScriptedModel(*script)
         agent = Agent(self.model, **{"policy": self.policy} | more)

@@ -244,3 +244,13 @@ def test_only_a_failure_that_changes_refills_the_tries_of_a_tool_and_a_subgoal(r
     script = [each for n in range(6) for each in (LOOK, call("book", order=str(n)))]
     go = partial(rig.go, *script, LOOK, DONE, plan=plan)
     assert go(policy=Policy().replace(tries_per_tool=3, tries_per_subgoal=3)).status == status
+
+
+def test_a_model_that_insists_on_one_write_again_and_again_is_stopped(rig):
+    result = rig.go(*[CHARGE] * 50)
+    assert (result.status, len(rig.shop.saw)) == ("exhausted", 7)
+
+
+def test_a_search_through_many_missing_files_uses_no_tries(rig):
+    rig.views |= {str(at): [LookupError(f"no {at}")] for at in range(20)}
+    assert rig.go(*(call("look", at=str(at)) for at in range(21)), DONE).status == "done"

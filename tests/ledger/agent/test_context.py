@@ -151,7 +151,7 @@ def test_controls_appear_when_they_are_needed_and_stay(rig):
     [
         ({"policy": "strict"}, "plan"),
         ({"policy": "minimal"}, "checkpoint"),
-        ({"instructions": "Plan first."}, "plan"),
+        ({"instructions": "Call plan first."}, "plan"),
     ],
 )
 def test_a_control_that_is_asked_for_is_there_from_the_start(rig, options, control):
@@ -235,3 +235,10 @@ def test_a_task_that_cannot_fit_says_so_and_a_shorter_one_can_follow(rig):
     with pytest.raises(ContextOverflow, match="shorter task"):
         rig.go(within(2000, "Done."), task="Read this: " + "." * 5000)
     assert rig.send("Never mind.", within(2000, "Done.")).status == "done"
+
+
+def test_a_long_task_leaves_less_room_for_results(rig):
+    rig.views |= {str(page): ["." * 5000] for page in range(3)}
+    looks = [call("look", at=str(page)) for page in range(3)]
+    result = rig.go(*(within(12_000, each) for each in (*looks, "Read.")), task="Read. " * 1300)
+    assert result.status == "done"

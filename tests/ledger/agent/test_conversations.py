@@ -2,9 +2,9 @@
 
 import pytest
 
-from ledger import InvalidValue, ModelError, NotAllowed
+from ledger import InvalidValue, ModelError, NotAllowed, tool
 from ledger.adapters.models import ScriptedModel
-from ledger.agent import Action, Agent, Condition, Constraint, Plan, Policy, Subgoal
+from ledger.agent import Action, Agent, Condition, Constraint, Plan, Policy, Reply, Subgoal
 from tests.support.script import DONE, call
 
 LOOK, CHARGE, MAIL = call("look"), call("charge", order="7"), call("mail", order="7")
@@ -117,12 +117,13 @@ def test_constraints_and_a_given_plan_stay_and_the_models_plan_does_not(rig):
         subgoals=[Subgoal(name="a", actions=[Action(tool="charge")], milestone=paid)], stop=paid
     )
     book = call("book", order="7")
-    script = call("plan", **plan.model_dump()), CHARGE, DONE, [book, MAIL], DONE, DONE, book, DONE
+    script = call("plan", **plan.model_dump()), CHARGE, DONE, [book, MAIL], DONE, CHARGE, DONE
+    script += book, DONE
     rig.send("Pay.", *script, constraints=[Constraint(forbid=Action(tool="mail"))])
     rig.send("Book.", *script)
     rig.send("Keep to this.", *script, plan=plan)
     rig.send("Book again.", *script)
-    assert rig.shop.saw == ["charge 7", "book 7"]
+    assert rig.shop.saw == ["charge 7", "book 7", "charge 7"]
 
 
 def test_a_compaction_keeps_what_was_said(rig):
@@ -160,3 +161,83 @@ def test_a_message_that_cannot_be_taken_is_refused_and_not_logged(rig):
     with pytest.raises(NotAllowed, match="on hold"):
         rig.send("Hurry.")
     assert "Hurry." not in str([each.content for each in rig.ledger.events("job")])
+
+
+def test_a_message_with_an_id_is_taken_once(rig):
+    script = CHARGE, said("Paid."), CHARGE, said("Paid again.")
+    answers = [rig.send("Pay.", *script, id=each).answer for each in ("a", "a", "b", "a")]
+    assert answers == ["Paid.", "Paid.", "Paid again.", "Paid again."]
+    assert rig.shop.saw == ["charge 7"] * 2
+
+
+def test_a_redone_write_of_an_unfinished_task_is_not_sent_either(rig):
+    again = call("backtrack", to="here", reason="It was right.", redo=True)
+    script = [MAIL, call("checkpoint", label="here")], BACK, again, "Out of turns.", DONE
+    assert rig.send("Write.", *script, policy=Policy().replace(turns=3)).undelivered
+    assert (rig.send("Send nothing.", *script).status, rig.shop.saw) == ("done", [])
+
+
+def test_an_unfinished_helpers_mail_does_not_trouble_later_answers(rig):
+    clerk = Agent(ScriptedModel(MAIL, "Not done."), policy=Policy().replace(turns=1))
+    script, helpers = (call("clerk", task="Mail."), DONE, "Welcome."), {"clerk": clerk}
+    rig.send("Write.", *script, helpers=helpers)
+    assert (rig.send("Thanks.", *script, helpers=helpers).answer, rig.shop.saw) == ("Welcome.", [])
+
+
+def test_unfinished_work_keeps_its_check(rig):
+    rig.send("Write.", MAIL, DONE, verify=lambda: False, policy=Policy().replace(turns=1))
+    with pytest.raises(InvalidValue, match="started with a verify"):
+        rig.send("Keep going.")
+    with pytest.raises(InvalidValue, match="need a verify"):
+        rig.send("Keep going.", best_of=2)
+    assert [each.status for each in rig.ledger.effects()] == ["staged"]
+
+
+def test_an_id_that_was_refused_is_not_known_in_the_next_task_and_the_users_is(rig):
+    made = []
+    rig.ledger.register(tool(lambda order_id: made.append(order_id), name="refund"))
+    script = [call("refund", order_id="X9"), "No."] * 3
+    for message in ("Refund it.", "Try again.", "It is X9."):
+        rig.send(message, *script, policy=Policy(grounded=True))
+        assert made == ["X9"] * ("X9" in message)
+
+
+def test_asking_for_the_same_again_is_no_loop(rig):
+    rig.decline("charge", 2)
+    script = LOOK, CHARGE, "It failed.", LOOK, CHARGE, CHARGE, DONE
+    rig.send("Pay.", *script)
+    assert {each.loop for each in rig.send("Try twice more.", *script).steps} == {None}
+    assert rig.shop.saw == ["charge 7"]
+
+
+def test_an_earlier_tasks_write_lifts_no_new_constraint(rig):
+    rule = Constraint(forbid=Action(tool="book"), until=Condition(tool="charge"))
+    script = CHARGE, DONE, call("book", order="7"), DONE
+    rig.send("Pay.", *script)
+    rig.send("Pay again, and then book.", *script, constraints=[rule])
+    assert rig.shop.saw == ["charge 7"]
+
+
+def test_an_impatient_user_gets_no_second_request_for_approval(rig):
+    rig.ledger.register(rig.shop.tool("pay", approval=True))
+    script = call("pay", order="7"), call("pay", order="7"), said("It waits.")
+    rig.send("Pay.", *script)
+    assert len(rig.send("Please go ahead.", *script).undelivered) == 1
+
+
+def test_an_erased_message_leaves_no_copy_no_task_and_no_thinking(rig):
+    thought = Reply("Hello.", native={"signed": "Hm."})
+    rig.send("Hello.", thought)
+    with pytest.raises(ModelError):
+        rig.send("My pin is 1234.", thought)
+    rig.ledger.erase(containing="1234")
+    with pytest.raises(NotAllowed, match="was erased"):
+        rig.go(task=None)
+    rig.send("Go on.", None, DONE)
+    assert "Hm." not in str(rig.model.prompts)
+    rig.send("It is 5678.", *[DONE] * 3, verify=lambda: True, best_of=2)
+    said = (
+        e for e in rig.ledger.events("job") if e.kind == "appended" and "5678" in str(e.content)
+    )
+    rig.ledger.erase("job", next(said).offset)
+    assert "5678" not in str([rig.ledger.events(each.name) for each in rig.ledger.runs()])

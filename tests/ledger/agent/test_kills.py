@@ -76,3 +76,51 @@ def test_no_reply_is_asked_for_twice_and_no_effect_repeated(tmp_path, stride):
         saw = Destination(folder / "world.db", "lookup").saw()
         assert saw == ["charge:A", "refund:A", "charge:B", "mail:B"]
     assert kill_after > 25
+
+
+ASKING = (
+    call("ask_human", question="Look at it?"),
+    call("ask_human", question="Charge it?"),
+    call("charge", order="A"),
+    DONE,
+)
+PAYING = DONE, *[[call("charge", order="A"), call("mail", order="A")], DONE] * 2
+
+
+def converse(folder, script, message, kill_after):
+    """A kill after the last commit loses only the result. Telling that apart takes an id."""
+    commits, append = itertools.count(), Store.append
+
+    def die_and_append(*args, **kwargs):
+        if next(commits) == kill_after:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return append(*args, **kwargs)
+
+    tools = Destination(folder / "world.db", "lookup").tools()
+    with Ledger(folder / "agent.db", tools) as ledger, ledger.run("job") as run:
+        Store.append = die_and_append
+        result = Agent(ScriptedModel(*script)).send(run, message)
+        Store.append = append
+    (folder / "result").write_text(result.reason or result.status)
+
+
+@pytest.mark.parametrize(
+    ("script", "message", "result", "saw"),
+    [(ASKING, "Yes.", "Charge it?", []), (PAYING, "Pay.", "done", ["charge:A", "mail:A"])],
+    ids=["an answer", "a task"],
+)
+def test_a_message_that_is_sent_again_after_a_kill_counts_once(
+    tmp_path, script, message, result, saw
+):
+    for kill_after in itertools.count():
+        (folder := tmp_path / str(kill_after)).mkdir()
+        converse(folder, script, "Hello.", None)
+        process = processes.Process(target=converse, args=(folder, script, message, kill_after))
+        process.start()
+        process.join()
+        if process.exitcode == 0:
+            break
+        converse(folder, script, message, None)
+        assert (folder / "result").read_text() == result
+        assert Destination(folder / "world.db", "lookup").saw() == saw
+    assert kill_after > 3
