@@ -31,4 +31,4 @@ def measure(folder: Path) -> Iterator[Measure | str]:
 
         shown = (f"{name}={admin.execute(f'SHOW {name}').fetchall()[0][0]}" for name in SETTINGS)
         yield f"PostgreSQL on loopback, with {', '.join(shown)}."
-        yield from compare(create, size_of)
+        yield from compare(create, size_of, (1.3, 1.8))

@@ -19,4 +19,4 @@ def measure(folder: Path) -> Iterator[Measure | str]:
             [(size,)] = connection.execute(SIZE)
         return int(size)
 
-    yield from compare(lambda side: f"sqlite:///{folder / side}.db", size_of)
+    yield from compare(lambda side: f"sqlite:///{folder / side}.db", size_of, (1.4, 2.0))

@@ -34,8 +34,13 @@ PACKAGES = ("eventsourcing", "openai-agents", "langgraph", "dbos")
 Times = dict[str, list[float]]
 
 
-def compare(create: Callable[[str], str], size_of: Callable[[str], int]) -> Iterator[Measure | str]:
-    """`create` makes a side's database and returns its URL, and `size_of` gives its bytes."""
+def compare(
+    create: Callable[[str], str], size_of: Callable[[str], int], targets: tuple[float, float]
+) -> Iterator[Measure | str]:
+    """`create` makes a side's database and returns its URL, and `size_of` gives its bytes.
+
+    The `targets` are those of an append and a write call.
+    """
     yield f"{MESSAGES:,} messages of {MESSAGE_BYTES:,} bytes. " + ", ".join(
         f"{name} {version(name)}" for name in PACKAGES
     )
@@ -63,6 +68,11 @@ def compare(create: Callable[[str], str], size_of: Callable[[str], int]) -> Iter
         in_turns(1, sides.reopen)
         forks = in_turns(READINGS, sides.fork)
         calls = in_turns(TURNS, sides.call, CALLS_A_TURN)
+        pairs = [
+            processes["ours"].submit(sides.with_and_without_a_destination, CALLS_A_TURN)
+            for _ in range(TURNS)
+        ]
+        placed, unplaced = zip(*(each.result() for each in pairs), strict=True)
 
     rows = [
         [
@@ -73,8 +83,10 @@ def compare(create: Callable[[str], str], size_of: Callable[[str], int]) -> Iter
         for side, label in LABELS.items()
     ]
     yield table([["", "Append", "Write call", "Resume", "Fork", "Disk"], *rows])
-    yield _to_raw("append, to one raw INSERT", appends, 1.3)
-    yield _to_raw("write call, to two raw commits", calls, 2.0)
+    yield _to_raw("append, to one raw INSERT", appends, targets[0])
+    yield _to_raw("write call, to two raw commits", calls, targets[1])
+    more = ratio(placed, unplaced)
+    yield f"A destination makes a write call take {more:.2f} times as long."
     yield _to_raw("resume, to reading and parsing the rows", resumes, 1.5)
     peer = min(_peers(forks), key=lambda side: median(forks[side]))
     to_peer = ratio(forks["ours"], forks[peer])

@@ -5,6 +5,7 @@ was given, outside the timing.
 """
 
 import gc
+import itertools
 import sqlite3
 import time
 from abc import ABC, abstractmethod
@@ -108,6 +109,17 @@ def append(turn: int, count: int) -> float:
 def call(turn: int, count: int) -> float | None:
     orders = [{"order": f"{turn}-{number}", "cents": 500} for number in range(count)]
     return _side.call(orders) if _side.call else None
+
+
+def with_and_without_a_destination(count: int) -> tuple[float, float]:
+    from bench.sides.ours import Store
+
+    assert isinstance(_side, Store)
+    orders = [{"order": f"{next(_orders)}", "cents": 500} for _ in range(2 * count)]
+    return _side.call_at_a_destination(orders[:count]), _side.call(orders[count:])
+
+
+_orders = itertools.count()
 
 
 def resume(turn: int) -> float:

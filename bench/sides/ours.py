@@ -13,6 +13,9 @@ def charge(order: str, cents: int) -> dict[str, str]:
     return {"id": "charge"}
 
 
+charge_at_the_bank = charge.replace(name="charge_at_the_bank", destination="bank")
+
+
 class Store(Side):
     def open(self) -> None:
         self.run = self.closing.enter_context(Ledger(self.url, [charge])).run("bench")
@@ -36,3 +39,6 @@ class Store(Side):
 
     def call(self, orders: Sequence[dict[str, Any]]) -> float:
         return each(lambda args: self.run.call(charge, args).unwrap(), orders)
+
+    def call_at_a_destination(self, orders: Sequence[dict[str, Any]]) -> float:
+        return each(lambda args: self.run.call(charge_at_the_bank, args).unwrap(), orders)

@@ -1,5 +1,7 @@
 """The work of one writer, worker or person on one run."""
 
+from __future__ import annotations  # Or each call would evaluate its inner functions' types.
+
 import logging
 import time
 import traceback
@@ -50,7 +52,7 @@ class Services:
     closers: dict[object, Callable[[BaseException | None], None]] = field(default_factory=dict)
     """How to close each run that is open."""
 
-    def session(self, journal: Journal, actor: str) -> "Session":
+    def session(self, journal: Journal, actor: str) -> Session:
         return Session(self, journal, actor, self.store.settings.patience_seconds)
 
     def log_failure(self, level: int, what: str, error: BaseException) -> None:
@@ -150,7 +152,7 @@ class Session:
             return verdict.but(heard=False)
         return verdict
 
-    def family(self) -> list["Session"]:
+    def family(self) -> list[Session]:
         """This session, and one for each descendant run that a backtrack has abandoned."""
         if not self.replay.abandoned_children:
             return [self]
@@ -158,7 +160,7 @@ class Session:
         runs = {journal.run for journal in journals}
         return [replace(self, journal=journal, undone_with=runs) for journal in journals]
 
-    def visit(self, run: int) -> "Session":
+    def visit(self, run: int) -> Session:
         """A session in another run, to do what a worker would."""
         journal = Journal.loaded(self.store, run)
         return replace(self, journal=journal, undone_with=(), _deps={})

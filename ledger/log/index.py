@@ -12,6 +12,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from itertools import chain, takewhile
+from operator import attrgetter
 from typing import Any
 
 from ledger.log.contents import Called, decode
@@ -45,7 +46,7 @@ class View:
     def __iter__(self) -> Iterator[Record]:
         if self.past:
             self.past.fold()
-        return iter([self.records[offset] for offset in self._order])
+        return iter(list(map(self.records.__getitem__, self._order)))
 
     def __bool__(self) -> bool:
         return bool(self._order or self.past)
@@ -125,7 +126,7 @@ class Records(Mapping[str, Record]):
         raise KeyError(id)
 
     def __contains__(self, id: object) -> bool:
-        return isinstance(id, str) and self.get(id) is not None
+        return id in self.held or (bool(self._past.keys) and self.get(str(id)) is not None)
 
     def _all(self) -> dict[str, Record]:
         self._past.fold()
@@ -167,19 +168,19 @@ class Effects:
         self.warned_at = 0
         """The last call of a delivery that took account of every failure before it."""
 
-        self.live = View(lambda record: record.live)
+        self.live = View(attrgetter("live"))
         self.doubtful = View(lambda record: record.status in DOUBTFUL)
         self.unheard = View(lambda record: record.unheard and is_known_to_count(record))
         self.settled = View(lambda record: record.was_doubted and record.status in LANDED)
-        self.flagged = View(lambda record: record.flagged)
-        self.staged = View(lambda record: record.is_staged)
+        self.flagged = View(attrgetter("flagged"))
+        self.staged = View(attrgetter("is_staged"))
         self.blocked = View(lambda e: e.blocked and (e.in_outbox or e.is_staged))
-        self.open = View(lambda record: record.is_open)
-        self.outbox = View(lambda record: record.in_outbox)
-        self.to_undo = TargetView(lambda record: record.to_undo)
-        self.kept = TargetView(lambda record: record.kept)
+        self.open = View(attrgetter("is_open"))
+        self.outbox = View(attrgetter("in_outbox"))
+        self.to_undo = TargetView(attrgetter("to_undo"))
+        self.kept = TargetView(attrgetter("kept"))
         self.redos = View(lambda record: record.call.redoes is not None, most_held=0)
-        self.call_erased = View(lambda record: record.call_erased)
+        self.call_erased = View(attrgetter("call_erased"))
         self.unalerted = View(
             lambda record: record.needs_a_person and record.status not in record.alerted
         )

@@ -317,8 +317,9 @@ class Record:
     @property
     def needs_a_person(self) -> bool:
         """It is unresolved, and not merely in the middle of being undone."""
-        has_stopped = self.stalled or self.status not in lifecycle.LANDED or not self.pending
-        return self.unresolved and not self.live and has_stopped
+        if self.live or not self.unresolved:
+            return False
+        return self.stalled or self.status not in lifecycle.LANDED or not self.pending
 
     @property
     def pending(self) -> bool:

@@ -5,6 +5,8 @@ has logged the attempt leaves nothing, in the log or the world. A kill between t
 leaves a live attempt whose holder is gone, which the next process to look logs as a doubt.
 """
 
+from __future__ import annotations  # Or each call would evaluate its inner functions' types.
+
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future

@@ -1,5 +1,7 @@
 """`run.call`: from a tool and its arguments to an outcome. `_phases` is the whole path."""
 
+from __future__ import annotations  # Or each call would evaluate its inner functions' types.
+
 import logging
 from contextlib import suppress
 from dataclasses import replace

@@ -1,5 +1,7 @@
 """Giving a call's outcome to its caller, and logging what the caller then knows."""
 
+from __future__ import annotations  # Or each call would evaluate its inner functions' types.
+
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any

@@ -1,5 +1,7 @@
 """Drafting the effect that a call of a write tool will make, with its destination and targets."""
 
+from __future__ import annotations  # Or each call would evaluate its inner functions' types.
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
