@@ -140,11 +140,14 @@ def work(
 ) -> Result:
     """The same task resumes the run, and another one continues it."""
     try:
-        return agent.run(run, task, answer=answer, question=question, best_of=best_of)
-    except OtherTask:
+        with suppress(OtherTask):
+            return agent.run(run, task, answer=answer, question=question, best_of=best_of)
         if task is None or answer is not None:
-            raise InvalidValue("Give --answer or a new task, and not both.") from None
-    return agent.send(run, task, best_of=best_of)
+            raise InvalidValue("Give --answer or a new task, and not both.")
+        return agent.send(run, task, best_of=best_of)
+    except KeyboardInterrupt:
+        say("Stopped. Run this again to resume.", aside=True)
+        raise
 
 
 def _end_of(text: str) -> list[str]:

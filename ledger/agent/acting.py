@@ -33,6 +33,7 @@ def call_tool(job: Job, request: StepRequest, tool: Tool) -> Flow[StepDraft | Pa
         return refusal(f"Bad arguments for {tool.name}. {error}")
     request.args = args.values
     request.writes, request.polls = not tool.read_only, tool.poll is not None
+    request.is_repeatable = tool.read_only or tool.repeatable
     # A call that was made before a kill or a pause needs its outcome, whatever the rules say now.
     was_made = run.view.find_call(request.call_id) is not None
     try:

@@ -118,6 +118,7 @@ class Agent:
         with _alone_on(run):
             job = yield from self._job(run, best_of)
             job.answer = None if answer is None else conversation.answer_of(job, answer, question)
+            conversation.reopen_for_decisions(job)
             setting_up.set_up(job, task, plan, constraints)
             return (yield from conversation.work(job, best_of))
 

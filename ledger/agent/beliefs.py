@@ -100,8 +100,11 @@ class Beliefs:
             self.hypotheses[key] = replace(self.hypotheses[key], status="current")
             self.action_due = self.hypotheses[key].action
 
-    def rewind(self, steps_left: set[int]) -> None:
+    def rewind(self, steps_left: set[int], *, is_strict: bool) -> None:
         """A backtrack sets aside a hypothesis of the dropped branch. Its evidence stays."""
+        # Going back is a change of course, unless going back and forth is the trouble.
+        if (step := self.trigger) and step.number not in steps_left and not is_strict:
+            self.trigger = step if step.trigger == "alternation" else None
         if current := self.current:
             self._adopt(self._current if current.adopted in steps_left else None)
 

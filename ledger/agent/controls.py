@@ -49,7 +49,9 @@ class BacktrackBySteps(Frozen):
     """Go back when an earlier choice was wrong, instead of patching over it. What was done since
     is undone where possible, and you forget it."""
 
-    to: Label | None = Field(None, description='"start", or "step-4" for just before that step.')
+    to: Label | None = Field(
+        None, description='"start", or "step-4" for before the reply with that step.'
+    )
     steps: SkipJsonSchema[int | None] = None
     """How many checkpoints back. A model finds it easier to name the place."""
     reason: Short = Field(description="Why, and all that you learned.")

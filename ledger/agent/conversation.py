@@ -8,7 +8,7 @@ from ledger.agent.briefing import HEADING
 from ledger.agent.conditions import Constraint, Plan
 from ledger.agent.drafts import HumanAnswer
 from ledger.agent.ending import Result
-from ledger.agent.events import Reported
+from ledger.agent.events import Briefed, Reported
 from ledger.agent.job import Job
 from ledger.agent.memory import Memory
 from ledger.flow import Flow, nested
@@ -68,6 +68,17 @@ def receive(
     return setting_up.begin_next(job, message, plan, constraints, news)
 
 
+def reopen_for_decisions(job: Job) -> None:
+    """If the agent answered while a person was deciding, that answer is out of date."""
+    memory = job.memory
+    if memory.branch.finish is None or memory.has_gaps:
+        return
+    left_open = {each.effect for each in memory.branch.steps if each.outcome == "partial"}
+    news = (each for each in job.run.view.effects("untold") if each.id in left_open)
+    if any(map(ending.was_put_to_a_person, news)):
+        job.log(Briefed(reopens=True))
+
+
 def work(job: Job, best_of: int | None, id: str | None = None) -> Flow[Result]:
     result = yield from attempting.work(job, best_of)
     if not job.memory.is_reported or not (id is None or id in job.memory.message_ids):
@@ -83,18 +94,21 @@ def _end_task(job: Job) -> Flow[str | None]:
             f"Run {job.run.name!r} has {'attempts' if memory.open_round else 'a helper'} at work. "
             "Resume it without a message first, or backtrack it."
         )
+    approval = None
     if memory.is_done:  # A kill may have come before its commit.
         yield from attempting.work(job, None)
     else:
         setting_up.check_same_checks(job)
-        job.is_interrupted = True
+        job.is_interrupted, open_steps = True, memory.turn.steps if memory.turn else []
         yield from loop.work_until(job, lambda: memory.turn is None)
-        job.is_interrupted = False
+        job.is_interrupted, approval = False, ending.first_approval(view, open_steps)
 
     # Nothing has checked what unfinished work staged, and the next task's commit could send it.
     steps = [] if memory.is_done else memory.task_steps
     asked_for = {each.effect for each in steps}
     own = [e for e in view.effects("undelivered") if e.id in asked_for or (steps and e.redoes)]
+    # What it staged after a request for approval depends on that, and goes out only with it.
+    own = [each for each in own if approval is None or each.offset < approval.offset]
     helpers = ending.unfinished(view, memory.task_steps, are_all=not memory.is_done)
     theirs = ending.effects_of(list(helpers), "all")
     ending.discard_staged(job.run, [*own, *theirs], "The work that staged it was not finished.")

@@ -50,6 +50,7 @@ class StepRequest:
     targets: tuple[str, ...] = ()
     writes: bool = False
     polls: bool = False
+    is_repeatable: bool = False
     is_helper: bool = False
 
     @cached_property

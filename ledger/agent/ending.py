@@ -117,6 +117,17 @@ def discard_staged(run: Run, effects: Iterable[Effect], reason: str) -> None:
             run.discard(effect, reason=reason)
 
 
+def first_approval(view: RunView, steps: Iterable[Step]) -> Effect | None:
+    """The first of these steps' effects that was put to a person."""
+    outcomes = (view.outcome(each.event) for each in steps if each.effect and each.event)
+    effects = (each.effect for each in outcomes if each and each.effect)
+    return next((each for each in effects if was_put_to_a_person(each)), None)
+
+
+def was_put_to_a_person(effect: Effect) -> bool:
+    return any(each.status == Status.AWAITING_APPROVAL for each in effect.history)
+
+
 def unfinished(view: RunView, steps: Iterable[Step], *, are_all: bool = False) -> Iterator[RunView]:
     """The helpers of these steps that did not finish, or all of them, with their own helpers."""
     delegations = [each for each in steps if each.trace.child]

@@ -80,6 +80,8 @@ class Reported(AgentEvent, kind="ledger.agent.reported", rewinds=False):
 class Briefed(AgentEvent, kind="ledger.agent.briefed", rewinds=False):
     ran_out: str | None = None
     """The model was told that this cap has run out, and that its next reply must answer."""
+    reopens: bool = False
+    """The task had finished, and goes on because there is news for the user."""
 
 
 class ModelReplied(AgentEvent, kind="ledger.agent.replied", rewinds=False):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from ledger import BadArguments, quote
+from ledger import BadArguments, Status, quote
 from ledger.agent import acting, controls, ending, recording, rules, steering
 from ledger.agent.conditions import Plan, StepOutcome
 from ledger.agent.data import as_json
@@ -19,6 +19,7 @@ from ledger.controls import CheckpointCall, NoteCall
 from ledger.flow import Flow, nested
 
 ON_HOLD = "The run is on hold. Release it."
+_USER_WROTE = "Not made: the user has written again. Call it again if it is still wanted."
 
 
 def work(job: Job) -> Flow[Result]:
@@ -113,8 +114,8 @@ def _carry_out(job: Job, request: StepRequest) -> Flow[StepDraft | Pause | None]
 
 def _why_not_now(job: Job, request: StepRequest) -> str | None:
     turn = request.turn
-    if job.is_interrupted and job.run.view.find_call(request.call_id) is None:
-        return "Not made: the user has written again."
+    if job.run.view.find_call(request.call_id) is None and (why := _why_overtaken(job, request)):
+        return why
     if job.memory.exceeded_cap:
         return "Not made: the budget has run out."
     if any(each.tool == "ask_human" and each.attempted for each in turn.steps):
@@ -127,6 +128,23 @@ def _why_not_now(job: Job, request: StepRequest) -> str | None:
         return "Not made: the provider stopped this reply."
     if request.id is None and not turn.message["content"].strip() and request.tool == "finish":
         return "Your reply was empty. Call a tool, or finish."
+    return None
+
+
+def _why_overtaken(job: Job, request: StepRequest) -> str | None:
+    """What has happened since the model asked for this call, that it could not have foreseen."""
+    tool, steps = job.tools.get(request.tool), request.turn.steps
+    # A staged write goes out only if the writes before it work out, so it can still be staged.
+    if tool and tool.outbox:
+        is_safe = not job.is_interrupted or ending.first_approval(job.run.view, steps) is not None
+        return None if is_safe else _USER_WROTE
+    if job.is_interrupted:
+        return _USER_WROTE
+    is_write = (tool and not tool.read_only) or request.tool in job.config.helpers
+    for step in (each for each in steps if is_write and each.outcome == "partial" and each.effect):
+        now = job.run.view.outcome(step.event or 0)
+        if now and now.status in (Status.IN_DOUBT, Status.PARTIAL):
+            return f"Not made: step {step.number} may have been left half done. Look at that first."
     return None
 
 

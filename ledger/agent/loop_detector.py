@@ -17,7 +17,7 @@ from ledger.agent.data import abridged, words_in
 from ledger.agent.drafts import StepDraft, StepRequest, refusal
 from ledger.agent.events import MAX_BLOCKER_CHARS, Rule, Step, Trace, Trigger
 
-_OR_WAIT = "If it watches a process, call wait first."
+_OR_WAIT = "If it is flaky or watches a process, call wait first."
 _LOOK_FURTHER = "The cause may be an earlier choice. Look for it before you try again."
 
 
@@ -44,6 +44,8 @@ class LoopDetector:
         self._last_rebuilt: Step | None = None
         """The last step that went back to the earlier of two dropped branches."""
         self._ungrounded: dict[str, Step] = {}
+        self._flaky: set[str] = set()
+        """Calls that have both failed and worked, one after the other. Repeating one is no loop."""
 
     # Folding.
 
@@ -65,6 +67,9 @@ class LoopDetector:
         elif step.attempted and step.outcome == "success":
             self._ungrounded.pop(step.tool, None)
         if step.attempted:
+            last = self.previous
+            if last and last.trace.call == trace.call and not self.enforces_at_once:
+                self._flaky.update([trace.call] * (last.outcome != step.outcome))
             self._known.add(_evidence_key(step.tool, step.outcome, trace))
             self._made[trace.call] = seen
             self._refused.pop(trace.call, None)
@@ -118,7 +123,7 @@ class LoopDetector:
     def screen(
         self, request: StepRequest, branch: BranchSteps, *, may_trigger: bool
     ) -> StepDraft | None:
-        if request.polls:
+        if request.polls or self._is_flaky(request):
             return None
         if last := self._repeated(request, branch):
             return self._screen_repeat(request, last, branch)
@@ -128,6 +133,9 @@ class LoopDetector:
             why = f"Not made: it is a variant of step {failed.number}, which failed."
             return refusal(why, "optimism", "variant", bars=failed.trace.call)
         return None
+
+    def _is_flaky(self, request: StepRequest) -> bool:
+        return request.is_repeatable and request.call in self._flaky
 
     def _repeated(self, request: StepRequest, branch: BranchSteps) -> Step | None:
         """The step that was this same call, if nothing is new since."""
@@ -165,7 +173,7 @@ class LoopDetector:
     def label_loop(self, request: StepRequest, draft: StepDraft, branch: BranchSteps) -> None:
         """Name the loop that this step is part of, and what it triggers."""
         trace = Trace(**draft.trace)
-        if request.polls or trace.transient:
+        if request.polls or trace.transient or self._is_flaky(request):
             return
         if draft.outcome == "failure":
             self._label_failure(request, draft, trace)

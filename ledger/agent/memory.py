@@ -103,6 +103,7 @@ class Memory:
         self.backtracks = 0
         """How many the run has had, whoever asked for them."""
         self._rewrites: list[int] = []
+        self._reopened_at = 0
         self.catch_up()
 
     @property
@@ -209,6 +210,8 @@ class Memory:
                 self.replies[self.turns] = said.offset
                 turn = OpenTurn(self.turns, said.offset, event, said.content)
                 self.turn = None if said.erased else turn
+            case Briefed(reopens=True):
+                self.branch.finish, self._reopened_at = None, self.next_number
             case Briefed():
                 self.needs_brief, self.must_answer = False, event.ran_out
             case Consulted():
@@ -353,12 +356,15 @@ class Memory:
         left, self.branch = self.branch, BranchSteps(self._view, steps, max(hidden, default=0))
         first, *later = self._tasks or [self.task]
         self.task = next((each for each in reversed(later) if each.source in offsets), first)
-        if self.branch.finish and self.branch.finish.number < self.task.first_step:
+        finish = self.branch.finish
+        if finish and (
+            finish.number < self.task.first_step or finish.number + 1 == self._reopened_at
+        ):
             self.branch.finish = None
         if left.world not in ("", self.branch.world):
             self.detector.drop(left.world, (entry.content or {}).get("reason", ""))
         self.detector.rewind()
-        self.beliefs.rewind(self.branch.numbers)
+        self.beliefs.rewind(self.branch.numbers, is_strict=self.detector.enforces_at_once)
         self.spent = self.spent_in_all()
         won = (e for e in self.rounds if e.winner and e.ended_at > self.task.at)
         won = (e for e in won if self._view.event(e.ended_at).parent in offsets)

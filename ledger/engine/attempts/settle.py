@@ -12,7 +12,7 @@ from ledger.engine.calls.guard import Objection
 from ledger.engine.calls.turns import NoTurn
 from ledger.engine.destinations import NoTool, find_tool, is_too_late, lacks_saved
 from ledger.engine.session import Session
-from ledger.errors import RunClosed, StoreError
+from ledger.errors import InDoubt, RunClosed, StoreError
 from ledger.flow import Flow, Sleep, for_another
 from ledger.log import contents as c
 from ledger.log.events import MICROS
@@ -190,11 +190,14 @@ def _check(sender: Sender) -> Flow[None]:
     yield from session.load_deps()
     asked_at = session.store.now()
     invoke, resources = session.bind(tool, hook, record)
-    verdict = verdict_of_check((yield invoke), resources, heard=sender.for_caller)
+    returned = yield invoke
+    verdict = verdict_of_check(returned, resources, heard=sender.for_caller)
     if isinstance(verdict, c.Doubted):
         redactor = session.store.redactor
         said = (redactor.content(verdict) if redactor else verdict).error
-        logger.warning("The check of effect %s (%s) failed: %r", record.id, tool.name, said)
+        # A check that says it cannot tell has worked, and the doubt is listed already.
+        level = logging.INFO if isinstance(returned.error, InDoubt) else logging.WARNING
+        logger.log(level, "The check of effect %s (%s) failed: %r", record.id, tool.name, said)
         return
     is_not_there_yet = isinstance(verdict, c.NothingHappened) and not verdict.final
     if is_not_there_yet and any(_may_still_land(each, tool.lag, asked_at) for each in doubts):

@@ -178,7 +178,7 @@ class _Notice:
             if not isinstance(moved := c.decode(entry), c.Backtracked):
                 continue
             self.sources[self.replay.run, offset] = None
-            where = quote(moved.label) if moved.label else f"offset {entry.parent}"
+            where = quote(moved.label) if moved.label else "an earlier point"
             when = (
                 "You backtracked"
                 if offset == self.replay.backtracks[-1]

@@ -254,3 +254,15 @@ def test_a_model_that_insists_on_one_write_again_and_again_is_stopped(rig):
 def test_a_search_through_many_missing_files_uses_no_tries(rig):
     rig.views |= {str(at): [LookupError(f"no {at}")] for at in range(20)}
     assert rig.go(*(call("look", at=str(at)) for at in range(21)), DONE).status == "done"
+
+
+def test_a_call_that_has_shown_itself_flaky_can_be_repeated(rig):
+    broken = LookupError("It failed.")
+    rig.views["shelf"] = [broken, "fine", "fine", "fine", broken, broken, broken]
+    assert story(rig.go(*[LOOK] * 7, "It is flaky.")) == ["+"] * 7
+
+
+def test_going_back_is_as_good_as_reconsidering(rig):
+    rig.decline("charge", 2)
+    rig.go(CHARGE, CHARGE, CHARGE, call("backtrack", reason="Not by card."), BOOK, DONE)
+    assert rig.shop.saw == ["book 7"]

@@ -241,3 +241,18 @@ def test_an_erased_message_leaves_no_copy_no_task_and_no_thinking(rig):
     )
     rig.ledger.erase("job", next(said).offset)
     assert "5678" not in str([rig.ledger.events(each.name) for each in rig.ledger.runs()])
+
+
+@pytest.mark.parametrize("is_decided_first", [True, False])
+@pytest.mark.parametrize(("decision", "saw"), [("approve", ["pay 7", "mail 7"]), ("reject", [])])
+def test_a_mail_follows_its_approval_whenever_the_user_writes(rig, is_decided_first, decision, saw):
+    rig.ledger.register(rig.shop.tool("pay", approval=True))
+    script = [call("pay", order="7"), MAIL], *map(said, ("Soon.", "It is decided.", "As I said."))
+    (waiting,) = rig.send("Pay.", *script).undelivered
+    if not is_decided_first:
+        assert (rig.send("Any news?", *script).answer, rig.shop.saw) == ("Soon.", [])
+    getattr(rig.ledger, decision)(waiting)
+    result = rig.send("Thanks!", *script) if is_decided_first else rig.go(*script, task=None)
+    assert (result.status, rig.shop.saw) == ("done", saw)
+    assert result.answer == rig.go(task=None).answer
+    assert is_decided_first or result.answer == "It is decided."

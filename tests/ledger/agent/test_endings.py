@@ -234,3 +234,13 @@ def test_only_an_async_run_uses_a_models_areply(every_rig):
     with every_rig.ledger.run("job") as run:
         result = asyncio.run(agent.arun(run, "Go.")) if mode == "async" else agent.run(run, "Go.")
     assert result.answer == mode
+
+
+def test_no_write_follows_one_that_may_be_half_done_until_the_model_has_seen_that(rig):
+    rig.shop.fail("charge", LOST_REPLY)
+    reply = [call("charge", order="7"), call("look"), call("notify", order="8")]
+    result = rig.go(reply, DONE)
+    assert ([each.attempted for each in result.steps], rig.shop.saw) == (
+        [True, True, False],
+        ["charge 7"],
+    )
