@@ -1,23 +1,39 @@
-"""Opening a long run from the list of runs, in a new `ledger ui` that has never read that run.
+"""Opening a long run, and each page of a store of 10,000 runs, in a new `ledger ui`.
 
 The time runs from asking for the page to Chromium's load event, or without Chromium to the last
-byte of the HTML. Starting the command and the browser, and showing the list, are not timed.
+byte of the HTML. Starting the command and the browser is not timed. No page has been opened before.
 """
 
-from collections.abc import Iterator
-from contextlib import closing
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import httpx
 
+from bench import many_runs
 from bench.measure import Measure, make_messages, timed
 from ledger import Ledger, tool
+from ledger.adapters.views.stats import gather
 from tests.support import chromium
+from tests.support.command import PROGRAM
 from tests.support.viewer import viewer
 
-EVENTS, SAMPLES = 10_000, 5
-PAGE = "run?name=bench"
+EVENTS, RUNS, FEW_RUNS, SAMPLES = 10_000, 10_000, 1_000, 5
+PAGES = {
+    "Runs": "",
+    "Runs, by last event": "?sort=changed",
+    "Runs, searched": "?q=customer=77",
+    "Effects": "effects",
+    "Effects of a customer": "effects?tag=customer=77&since=7d",
+    "Effects at a destination": "effects?destination=bank",
+    "Inbox": "inbox",
+    "Statistics": "stats",
+    "Statistics by customer": "stats?group-by=customer",
+    "One run": "run?name=run-77",
+}
 
 
 @tool(target="page")
@@ -30,21 +46,53 @@ def change_back() -> None:
     pass
 
 
-def measure(folder: Path) -> Iterator[Measure]:
-    made = _make_run(db := folder / "viewer.db")
-    served = median(_fetch(db) for _ in range(SAMPLES))
-    name, detail = f"Open {EVENTS:,} events in the viewer, s", f"the HTML in {served:.2f} s; {made}"
-    if not chromium.PROGRAM:
-        yield Measure(name, served, 1, f"no Chromium, so only {detail}")
-        return
-    samples = []
-    with chromium.launch() as browser:
-        for _ in range(SAMPLES):
-            with viewer(db) as address, closing(browser.new_page()) as page:
-                page.goto(address)
-                samples.append(timed(page.goto, address + PAGE))
-                assert page.locator(".line[aria-current]").is_visible()
-    yield Measure(name, median(samples), 1, f"in Chromium; {detail}")
+def measure(folder: Path) -> Iterator[Measure | str]:
+    made = _make_run(long := folder / "long.db")
+    many_runs.fill(many := folder / "many.db", RUNS)
+    many_runs.fill(few := folder / "few.db", FEW_RUNS)
+    yield f"One run has {made}. The other store has {many_runs.describe(many)}."
+    pages = {f"Open {EVENTS:,} events in the viewer": (long, {"": "run?name=bench"})}
+    pages[f"{RUNS:,} runs: "] = (many, PAGES)
+    for title, (db, paths) in pages.items():
+        served = _time_pages(db, paths, None)
+        with ExitStack() as stack:
+            browser = chromium.PROGRAM and stack.enter_context(chromium.launch())
+            shown = _time_pages(db, paths, browser) if browser else served
+        for name in paths:
+            how = "in Chromium;" if browser else "no Chromium, so only"
+            yield Measure(
+                f"{title}{name}, s", shown[name], 1, f"{how} the HTML in {served[name]:.2f} s"
+            )
+    with viewer(many) as more, viewer(few) as fewer, httpx.Client(trust_env=False) as client:
+        pairs = [(timed(client.get, more), timed(client.get, fewer)) for _ in range(21)]
+    slow, quick = map(median, zip(*pairs, strict=True))
+    detail = f"{slow * 1000:.0f} ms and {quick * 1000:.0f} ms"
+    yield Measure(f"First page of {RUNS:,} runs, to {FEW_RUNS:,}", slow / quick, 2, detail)
+    with Ledger(many, read_only=True) as ledger:
+        counting = median(timed(gather, ledger) for _ in range(SAMPLES))
+    command = [PROGRAM, "stats", "--db", many]
+    whole = median(timed(subprocess.check_output, command) for _ in range(SAMPLES))
+    yield f"`ledger stats` over {RUNS:,} runs takes {whole:.2f} s, of which counting takes {counting:.2f} s."
+
+
+def _time_pages(db: Path, paths: Mapping[str, str], browser: Any) -> dict[str, float]:
+    samples: dict[str, list[float]] = {name: [] for name in paths}
+    for _ in range(SAMPLES):
+        with viewer(db) as address, ExitStack() as stack:
+            fetch: Callable[[str], Any] = (
+                stack.enter_context(closing(browser.new_page())).goto
+                if browser
+                else stack.enter_context(httpx.Client(trust_env=False)).get
+            )
+            fetch(f"{address}static/icon.svg")  # It starts the browser's process for this site.
+            for name, path in paths.items():
+                samples[name].append(timed(_open, fetch, address + path))
+    return {name: median(times) for name, times in samples.items()}
+
+
+def _open(fetch: Callable[[str], Any], address: str) -> None:
+    answer = fetch(address)
+    assert answer.is_success if isinstance(answer, httpx.Response) else answer.ok, address
 
 
 def _make_run(db: Path) -> str:
@@ -60,9 +108,3 @@ def _make_run(db: Path) -> str:
             if run.head >= EVENTS:
                 break
         return f"{len(run.effects):,} effects"
-
-
-def _fetch(db: Path) -> float:
-    with viewer(db) as address, httpx.Client(trust_env=False) as client:
-        client.get(address)
-        return timed(lambda: client.get(address + PAGE).raise_for_status())

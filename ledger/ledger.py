@@ -257,6 +257,7 @@ class Ledger:
             tags: Only of runs that have all these.
             status: Only with this status, or one of these.
             tool: Only of this tool.
+            destination: Only of tools that acted on this system.
             target: Only on this target, or one that holds it or lies within it.
             since: Only those that last changed then or later.
             until: Only those that were called before then.
@@ -479,6 +480,7 @@ class Ledger:
     # then stands. Each raises `EffectMovedOn` if the effect has changed since it was read.
     # `evidence` is for the audit alone, and `tell` is passed on to the model.
 
+    @blocking
     def resolve(
         self,
         effect: Effect,
@@ -486,11 +488,19 @@ class Ledger:
         applied: bool,
         evidence: str,
         result: Any = None,
+        check: bool = False,
         tell: str = "",
         by: str | None = None,
-    ) -> Effect:
-        """Give a verdict on a doubt: did the effect, or its undo, happen?"""
-        verdict = partial(decisions.resolve, applied=applied, result=result)
+    ) -> Flow[Effect]:
+        """Give a verdict on a doubt: did the effect, or its undo, happen?
+
+        Its undo may need the `result`. With `check`, the tool's check is asked for that. If it
+        gives none, this raises `NotAllowed` and logs nothing.
+        """
+        if check and not (applied is True and result is None):
+            raise InvalidValue("check=True finds the result. Give applied=True, and no result.")
+        found = (yield from decisions.ask_check(self._services, effect)) if check else None
+        verdict = partial(decisions.resolve, applied=applied, result=result, found=found)
         return decisions.decide(self._services, effect, verdict, evidence, by, tell)
 
     def approve(

@@ -21,11 +21,8 @@ from ledger import (
 from ledger.adapters.cli import listings, options, output, terminal
 from ledger.adapters.cli.options import AsJson, By, Db, Reason, RunName
 from ledger.adapters.cli.toolkit import Toolkit, load, require_tools, with_toolkit
+from ledger.adapters.views.previews import may_yet_be_undone
 from ledger.log.lifecycle import UNSENT
-
-
-def may_yet_be_undone(effect: Effect) -> bool:
-    return effect.undoable and effect.status != Status.PARTLY_UNDONE
 
 
 def check_not_held(ledger: Ledger, run: str) -> None:

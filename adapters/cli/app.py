@@ -11,7 +11,16 @@ from typing import Annotated
 import typer
 
 from ledger import LedgerError
-from ledger.adapters.cli import acting, deciding, hooks, maintenance, reading, starting, undoing
+from ledger.adapters.cli import (
+    acting,
+    deciding,
+    hooks,
+    maintenance,
+    reading,
+    starting,
+    undoing,
+    viewing,
+)
 from ledger.adapters.views.words import printable
 
 app = typer.Typer(
@@ -45,7 +54,7 @@ app.add_typer(hooks.hooks, name="hooks", rich_help_panel="Coding hosts")
 _add("Coding hosts", undoing.undo, undoing.redo, hooks.doctor)
 _add("Run", starting.demo, starting.run, starting.mcp, starting.experiment)
 _add("Look", reading.audit, reading.runs, reading.log, reading.show, reading.diff, reading.stats)
-_add("Look", starting.ui)
+_add("Look", viewing.ui)
 _add("Decide", deciding.resolve, deciding.approve, deciding.reject, deciding.retry)
 _add("Decide", deciding.discard, deciding.acknowledge, deciding.hold, deciding.release)
 _add("Act, with the tools", undoing.backtrack, acting.commit, acting.recover)

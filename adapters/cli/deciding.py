@@ -1,14 +1,16 @@
 """A person's decisions. They only record, so they need no tools and work beside a live agent."""
 
-import json
+import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ledger import Effect, InvalidValue, Ledger, Status
 from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, By, Db, EffectId, Reason
+from ledger.adapters.cli.toolkit import Toolkit, with_toolkit
+from ledger.adapters.views import verdicts
 from ledger.adapters.views.needs import acknowledge_group
 from ledger.adapters.views.references import read_pinned
 from ledger.adapters.views.stores import open_existing
@@ -80,7 +82,9 @@ def acknowledge(
     return print(f"Acknowledged {count(len(members), 'effect')}.")
 
 
+@with_toolkit
 def resolve(
+    kit: Toolkit,
     effect: EffectId,
     db: Db,
     applied: Annotated[
@@ -100,16 +104,25 @@ def resolve(
     by: By = None,
     as_json: AsJson = False,
 ) -> None:
-    """Give your verdict on an effect that is in doubt."""
-    try:
-        parsed = None if result is None else json.loads(result)
-    except (ValueError, RecursionError) as error:
-        raise InvalidValue(f"""--result must be JSON, such as '{{"id": 7}}': {error}.""") from None
-    with open_existing(db) as ledger:
+    """Give your verdict on an effect that is in doubt.
+
+    With --applied and its tools, but no --result, the tool's check is asked for the result.
+    """
+    decision: dict[str, Any] = {"evidence": reason, "tell": tell, "by": by}
+    if result is not None and not applied:
+        raise InvalidValue("What did not happen has no result. Leave out --result.")
+    with open_existing(db, **kit.load()) as ledger:
         seen = read_pinned(ledger, effect)
-        decided = ledger.resolve(
-            seen, applied=applied, result=parsed, evidence=reason, tell=tell, by=by
-        )
+        try:
+            if applied:
+                decided = verdicts.happened(ledger, seen, result, **decision)
+            else:
+                decided = ledger.resolve(seen, applied=False, **decision)
+        except verdicts.NoResult as warning:
+            output.say(f"No --result was given. {warning}", aside=True)
+            if sys.stdin.isatty() and not output.ask("Record it with no result?"):
+                raise typer.Exit(1) from None
+            decided = ledger.resolve(seen, applied=True, **decision)
     output.show(decided, _print_decided, as_json)
 
 

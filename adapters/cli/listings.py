@@ -10,26 +10,38 @@ from typing import TYPE_CHECKING, Any
 from rich.table import Table
 from rich.text import Text
 
-from ledger import Effect, Event, Finding, Ledger, Report, RunInfo, State, UndoChange
+from ledger import Effect, Finding, Ledger, Report, RunInfo, UndoChange
 from ledger.adapters.cli import alternatives, terminal
 from ledger.adapters.cli.terminal import write
-from ledger.adapters.views import forks, tree
+from ledger.adapters.views import forks, graphs, tree
+from ledger.adapters.views.conversation import History
 from ledger.adapters.views.diff import Diff
-from ledger.adapters.views.needs import HOW_TO_ANSWER, Need
+from ledger.adapters.views.messages import ShownTurn, turns_of
+from ledger.adapters.views.needs import Need
 from ledger.adapters.views.previews import by_fate, unknown_programs
-from ledger.adapters.views.secrets import Secrets
-from ledger.adapters.views.stats import Stats, Totals
-from ledger.adapters.views.words import brief, count, printable, when
+from ledger.adapters.views.stats import TROUBLES, Stats, Totals
+from ledger.adapters.views.words import (
+    arguments,
+    brief,
+    content_of,
+    count,
+    error_of,
+    printable,
+    when,
+)
 from ledger.log.lifecycle import LANDED
 from ledger.secret_files import shown_args, shown_result
 
 if TYPE_CHECKING:
     from ledger.tools.files.diffs import FileDiff
 
-_BAR_CELLS = 20
+_BAR_CELLS = 8
 _RUNS_MEASURED = 100
 _STATUS_CELLS = 17
 _DEEPEST_INDENT = 8
+_DIFF_STYLES = {"+": "green", "-": "red"}
+_ASIDES = ("effect", "instructions", "notice", "rewrite", "erased")
+"""The turns of a conversation that are not counted as messages."""
 
 
 def _json(value: Any) -> str:
@@ -60,29 +72,39 @@ def print_runs(runs: Iterator[RunInfo], unresolved: Mapping[str, int]) -> None:
         )
 
 
-def _print_message(message: Any, sign: str = "", style: str = "") -> None:
-    if not (isinstance(message, dict) and isinstance(message.get("role"), str)):
-        write(sign + _json(message), style=style)
+def _print_turn(turn: ShownTurn, sign: str = "", style: str = "") -> None:
+    if turn.effect:
+        write(terminal.call(turn.effect), " → ", terminal.status(turn.effect))
+        if turn.effect.targets:
+            from ledger.adapters.views.filediff import diffs  # It would slow every other listing.
+
+            for text in (line for each in diffs(turn.effect) for line in each.unified()):
+                write(f"    {text}", style=_DIFF_STYLES.get(text[:1], ""))
         return
-    rest = {key: value for key, value in message.items() if key not in ("role", "sources")}
-    write(f"{sign}{brief(message['role'], 40)}:", style=f"bold {style}")
-    if isinstance(rest.get("content"), str):
-        for line in rest.pop("content").splitlines():
-            write(f"{sign}    {printable(line.expandtabs())}", style=style)
-    if rest:
-        write(f"{sign}    {_json(rest)}", style=style or "dim")
+    write(f"{sign}{brief(turn.role, 40)}:", style=f"bold {style}")
+    for part in turn.parts:
+        _print_text(part, f"{sign}    ", style)
 
 
-def print_state(run: str, state: State, event: Event, secrets: Secrets) -> None:
-    write(f"Run {printable(run)} at offset {event.offset}", style="bold")
+def _print_text(value: Any, indent: str, style: str = "") -> None:
+    for line in value.splitlines() if isinstance(value, str) else [_json(value)]:
+        write(indent + printable(line.expandtabs()), style=style)
+
+
+def print_state(run: str, history: History, offset: int, until: int) -> None:
+    """`until` is a little past `offset` if that is the head, since a graph's steps hang off it."""
+    event = history.events[offset]
+    write(f"Run {printable(run)} at offset {offset}", style="bold")
     write(printable(f"{event.kind}, by {event.actor} at {when(event.at)} UTC"), style="dim")
-    if event.erased or event.kind != "appended":
-        write("(erased)" if event.erased else _json(secrets.hide(event.content)), style="dim")
-    write(f"\n{count(len(state.messages), 'message')}", style="bold")
-    for message in secrets.hide(state.messages):
-        _print_message(message)
-    write(f"\n{count(len(state.values), 'value')}", style="bold")
-    for key, value in secrets.hide(state.values).items():
+    if event.erased or not (event.kind == "appended" or event.kind.startswith(graphs.PREFIX)):
+        write("(erased)" if event.erased else _json(content_of(event)), style="dim")
+    turns, values = history.turns(until), history.values(until)
+    said = {(each.offset or -at) for at, each in enumerate(turns) if each.role not in _ASIDES}
+    write(f"\n{count(len(said), 'message')}", style="bold")
+    for turn in turns:
+        _print_turn(turn)
+    write(f"\n{count(len(values), 'value')}", style="bold")
+    for key, value in values.items():
         write(f"{printable(key)} = {_json(value)}")
 
 
@@ -102,7 +124,8 @@ def print_effect(effect: Effect) -> None:
         "undo until": effect.undo_until and f"{when(effect.undo_until)} UTC",
         "result": effect.result is not None and _json(shown_result(effect.args, effect.result)),
         "saved": effect.saved is not None and brief(effect.saved),
-        "error": effect.error,
+        "error": error_of(effect),
+        "told": effect.tell,
     }
     for name, value in facts.items():
         if value:
@@ -126,7 +149,7 @@ def print_diffs(diffs: Iterable["FileDiff"]) -> None:
     for diff in diffs:
         write()
         for text in diff.unified():
-            write(text, style={"+": "green", "-": "red"}.get(text[:1], ""))
+            write(text, style=_DIFF_STYLES.get(text[:1], ""))
 
 
 def print_diff(diff: Diff) -> None:
@@ -134,8 +157,8 @@ def print_diff(diff: Diff) -> None:
     write(title, style="bold")
     sides = (("- ", "red", diff.old), ("+ ", "green", diff.new))
     for sign, style, side in sides:
-        for message in side.messages:
-            _print_message(message, sign, style)
+        for turn in (turn for each in side.messages for turn in turns_of(None, each)):
+            _print_turn(turn, sign, style)
         for key, value in side.values.items():
             write(f"{sign}{printable(key)} = {_json(value)}", style=style)
         for effect in side.effects:
@@ -149,8 +172,8 @@ def print_summary(effect: Effect) -> None:
     (verdict := terminal.status(effect)).pad_right(max(_STATUS_CELLS - verdict.cell_len, 0))
     stamp = f"{printable(effect.id)}  {when(effect.history[-1].at)}  "
     write((stamp, "dim"), verdict, "  ", terminal.call(effect))
-    if effect.error:
-        write(f"{'':{len(stamp)}}{brief(effect.error)}", style="dim")
+    if error := error_of(effect):
+        write(f"{'':{len(stamp)}}{brief(error)}", style="dim")
 
 
 def _print_deadline(effect: Effect, is_wanted: bool) -> None:
@@ -182,6 +205,8 @@ def print_tree(ledger: Ledger, run: str) -> None:
         label, text, said = line.caption
         body = Text.assemble((label, "bold"), text, style="dim" if line.abandoned else "")
         verdict = terminal.status(line.effect) if line.effect else Text(said)
+        if line.abandoned and not line.depth:  # A graph's message hangs off the branch that stayed.
+            verdict = Text("abandoned")
         terminal.write_fitted(f"{line.event.offset:>{digits}} {indent}{mark} ", body, verdict)
     for each in forks.explorations(ledger, run):
         alternatives.print_exploration(each)
@@ -195,13 +220,22 @@ def print_alternatives(found: Iterable[forks.Exploration]) -> None:
             print_diffs(each.files)
 
 
-def print_needs(needs: Iterable[Need], asking: Iterable[RunInfo], options: Sequence[str]) -> None:
+def print_needs(
+    needs: Iterable[Need],
+    asking: Iterable[tuple[RunInfo, list[tuple[str, str]]]],
+    options: Sequence[str],
+) -> None:
+    """Each run that is `asking` comes with the ways to answer it."""
     counts = Counter[str]()
-    for run in asking:
+    for run, ways in asking:
         counts["question"] += 1
-        write(("QUESTION  ", "bold red"), brief(run.question, 2000))
+        first, _, rest = (run.question or "").partition("\n")
+        write(("QUESTION  ", "bold red"), printable(first))
+        _print_text(rest, "  | ")
         write(f"  run {printable(run.name)}, since {when(run.changed_at)} UTC", style="dim")
-        write(f"  {HOW_TO_ANSWER}\n")
+        for words, code in ways:
+            write(f"  {words}\n", (f"    {printable(code)}", "cyan"))
+        write()
     for need in needs:
         effect, members = need.effect, len(need.group)
         counts[need.kind] += members or 1
@@ -211,6 +245,10 @@ def print_needs(needs: Iterable[Need], asking: Iterable[RunInfo], options: Seque
         write(f"  {printable(about)} since {when(effect.history[-1].at)} UTC", style="dim")
         if effect.error and not members:
             write(f"  {brief(effect.error, 500)}")
+        if need.would_send and arguments(effect.args) != (whole := arguments(effect.args, None)):
+            write(f"  In full: {whole}")
+        if need.hides_what_it_sends:
+            write(f"  To see all that it would send, use `ledger show {effect.id} --json`.")
         write(f"  {need.why}")
         for command in need.commands(*options):
             write(f"    {printable(command)}", style="cyan")
@@ -303,15 +341,17 @@ def print_stats(stats: Stats) -> None:
 def _table(title: str, rows: Sequence[Totals]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column(Text(title), overflow="fold")
-    for name in ("runs", "calls", "failures", "loops", "backtracks"):
-        table.add_column(name, justify="right", no_wrap=True)
-    table.add_column("per run", no_wrap=True)
+    for name in ("runs", "calls", "writes", "rejected", "failed-steps"):
+        table.add_column(name.replace("-", "\n"), justify="right", no_wrap=True)
+    for name in reversed(TROUBLES):
+        table.add_column(f"{name}\n(per run)", justify="right", no_wrap=True)
+    table.add_column(no_wrap=True)
     table.add_column("kinds of loop", overflow="fold")
-    most = max((row.backtracks / row.runs for row in rows), default=0) or 1
+    most = max((row.per_run("backtracks") for row in rows), default=0) or 1
     for row in rows:
-        numbers = (row.runs, row.calls, row.failures, row.loops.total(), row.backtracks)
-        rate = row.backtracks / row.runs
-        bar = Text.assemble(f"{rate:.2f} ", ("█" * round(rate / most * _BAR_CELLS), "yellow"))
+        numbers = (row.runs, row.calls, row.writes, row.rejections, row.failed_steps)
+        rates = (f"{row.count(each):,} ({row.per_run(each):.2f})" for each in reversed(TROUBLES))
+        bar = Text("█" * round(row.per_run("backtracks") / most * _BAR_CELLS), "yellow")
         loops = Text(printable(terminal.tally(row.loops)))
-        table.add_row(Text(brief(row.name, 60)), *(f"{each:,}" for each in numbers), bar, loops)
+        table.add_row(Text(brief(row.name, 60)), *map(count, numbers), *rates, bar, loops)
     return table

@@ -7,6 +7,7 @@ import typer
 
 from ledger import InvalidValue
 from ledger.adapters.hosts.homes import Home
+from ledger.adapters.views import references, stores
 
 
 def _not_blank(reason: str) -> str:
@@ -113,14 +114,13 @@ BaseUrl = Annotated[str | None, typer.Option(help="Another server for the model,
 
 
 def tags_of(given: list[str] | None) -> dict[str, str]:
-    tags: dict[str, str] = {}
-    for each in given or ():
-        name, _, value = each.partition("=")
-        if not (name and value):
-            raise InvalidValue(f"--tag takes NAME=VALUE, such as customer=7, not {each!r}.")
-        if tags.setdefault(name, value) != value:
-            raise InvalidValue(f"A run has one value for the tag {name!r}. Ask for one at a time.")
-    return tags
+    return references.parse_tags(given or (), "--tag")
+
+
+def db_option(context: typer.Context, db: str) -> list[str]:
+    """For a printed command. It needs none if this one found the store without."""
+    source = context.get_parameter_source("db")
+    return [] if source and source.name != "COMMANDLINE" else stores.as_option(db)
 
 
 def check_reason(reason: str, *, dry_run: bool) -> None:

@@ -1,12 +1,10 @@
 """How commands talk to pipes, spreadsheets and people."""
 
-import csv
 import dataclasses
 import json
-import re
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 from functools import partial
@@ -19,9 +17,6 @@ from ledger import Change, InvalidValue, UndoChange
 from ledger.adapters.views.words import printable
 
 T = TypeVar("T")
-
-# A spreadsheet may split at a semicolon too, and skips spaces and quotes before a formula.
-_FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 
 
 def end_with_the_pipe() -> None:
@@ -78,18 +73,9 @@ def print_json(records: Iterable[Any]) -> None:
             add(record)
 
 
-def print_csv(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+def print_csv(lines: Iterable[str]) -> None:
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as file:
-        writer = csv.writer(file)
-        writer.writerow(columns)
-        writer.writerows(map(_cell, row) for row in rows)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return "" if value is None else _FORMULA.sub(r"\1'", printable(text))
+        file.writelines(lines)
 
 
 @contextmanager

@@ -11,17 +11,15 @@ from ledger import Effect, InvalidValue, Ledger, RunInfo, UnknownEffect, Unknown
 from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, Db, Since, Tags
 from ledger.adapters.views import diff as diffs
-from ledger.adapters.views import forks, references
+from ledger.adapters.views import forks, references, spreadsheet
 from ledger.adapters.views import stats as statistics
-from ledger.adapters.views.needs import Need, count_by_run, grouped, needs, questions
-from ledger.adapters.views.secrets import Secrets
-from ledger.adapters.views.stores import has_secret
+from ledger.adapters.views.conversation import History
+from ledger.adapters.views.graphs import Graph
+from ledger.adapters.views.needs import Need, count_by_run, grouped, how_to_answer, needs, questions
 
 RunOrTurns = Annotated[
     str | None, typer.Argument(help="The run's name. A hooked workspace needs none.")
 ]
-
-_COLUMNS = ("id", "run", "tool", "status", "flagged", "targets", "args", "result", "error")
 
 
 def _open(db: str) -> Ledger:
@@ -81,16 +79,17 @@ def show(
                 effect = references.read_latest(ledger, name)
             except UnknownEffect:
                 raise UnknownRun(f"{no_run} Nor is it the id of an effect.") from None
-            output.show(effect, listings.print_effect, as_json)
-            return
+            return output.show(effect, listings.print_effect, as_json)
         offset = position if isinstance(position, int) else state.offset
-        event = next(each for each in ledger.iter_events(name) if each.offset == offset)
-        secrets = Secrets(() if as_json else ledger.iter_events(name))
-    if as_json:
-        shown = {"messages": state.messages, "values": state.values}
-        print(output.as_json({"run": name, "offset": state.offset, "event": event, **shown}))
-    else:
-        listings.print_state(name, state, event, secrets)
+        until = ledger.runs(name)[0].events - 1 if at is None else offset
+        if not as_json:
+            return listings.print_state(name, History(ledger, name), offset, until)
+        events = ledger.events(name)
+    graph = Graph(events)
+    messages = [*state.messages, *(each.data for each in graph.messages(until) if each.data)]
+    shown = {"messages": messages, "values": state.values | graph.values(until)}
+    print(output.as_json({"run": name, "offset": state.offset, "event": events[offset], **shown}))
+    return None
 
 
 def diff(
@@ -130,6 +129,9 @@ def audit(
     run: options.OnlyRun = None,
     tag: Tags = None,
     tool: Annotated[str | None, typer.Option(help="Only this tool.")] = None,
+    destination: Annotated[
+        str | None, typer.Option(help="Only of tools that acted on this system.")
+    ] = None,
     target: Annotated[
         str | None, typer.Option(help="Only on this target, such as order:7 or file:/srv/app.")
     ] = None,
@@ -152,6 +154,7 @@ def audit(
     filters: dict[str, Any] = {
         "tags": options.tags_of(tag),
         "tool": tool,
+        "destination": destination,
         "target": target,
         "status": status or None,
         "since": references.moment(since),
@@ -165,13 +168,14 @@ def audit(
             found = found if as_json or as_csv else grouped(ledger, found)
             first = list(islice(found, 1))
             asking = questions(ledger, run, **filters)
-            _print_needs(chain(first, found), asking, _db_option(context, db), as_json, as_csv)
+            store = options.db_option(context, db)
+            _print_needs(ledger, chain(first, found), asking, store, as_json, as_csv)
             raise typer.Exit(int(bool(first or asking)))
         effects = ledger.iter_effects(run, **filters)
         if as_json:
             output.print_json(effects)
         elif as_csv:
-            output.print_csv((*_COLUMNS, "called_at", "changed_at"), map(_row, effects))
+            output.print_csv(spreadsheet.lines(map(spreadsheet.row_of, effects)))
         else:
             listings.print_audit(effects)
             left = sum(1 for _ in ledger.iter_effects(run, **filters, unresolved=True))
@@ -179,13 +183,13 @@ def audit(
                 print(f"Unresolved: {left}. Add --unresolved to see what settles them.")
 
 
-def _row(effect: Effect) -> Iterator[Any]:
-    yield from (getattr(effect, name) for name in _COLUMNS)
-    yield from (effect.history[0].at, effect.history[-1].at)
-
-
 def _print_needs(
-    found: Iterable[Need], asking: list[RunInfo], db: list[str], as_json: bool, as_csv: bool
+    ledger: Ledger,
+    found: Iterable[Need],
+    asking: list[RunInfo],
+    db: list[str],
+    as_json: bool,
+    as_csv: bool,
 ) -> None:
     """A question has the fields of an effect, all empty but for its run."""
     blank: dict[str, Any] = dict.fromkeys(each.name for each in fields(Effect))
@@ -200,22 +204,17 @@ def _print_needs(
         )
         output.print_json(chain(effects, asked))
     elif as_csv:
-        rows = ([*_row(each.effect), each.kind, each.commands(*db)] for each in found)
-        said = ({"run": each.name, "args": {"question": each.question}} for each in asking)
-        more = ([*map(each.get, _COLUMNS), None, None, "question", []] for each in said)
-        output.print_csv(
-            (*_COLUMNS, "called_at", "changed_at", "need", "commands"), chain(rows, more)
+        rows = (
+            spreadsheet.row_of(e.effect) | {"need": e.kind, "commands": e.commands(*db)}
+            for e in found
         )
+        more = (
+            {"run": e.name, "args": {"question": e.question}, "need": "question", "commands": []}
+            for e in asking
+        )
+        output.print_csv(spreadsheet.lines(chain(rows, more), spreadsheet.COLUMNS_OF_NEEDS))
     else:
-        listings.print_needs(found, asking, db)
-
-
-def _db_option(context: typer.Context, db: str) -> list[str]:
-    """What a printed command needs in order to reach this store. A password is never printed."""
-    source = context.get_parameter_source("db")
-    if source and source.name != "COMMANDLINE":
-        return []
-    return ["--db", "URL" if has_secret(db) else db]
+        listings.print_needs(found, [(e, how_to_answer(ledger, e, *db)) for e in asking], db)
 
 
 def stats(
@@ -225,11 +224,14 @@ def stats(
     ] = "task",
     tag: Tags = None,
     since: Since = None,
+    sort: Annotated[
+        str, typer.Option(metavar="COLUMN", help=f"One of {', '.join(statistics.ORDERS)}.")
+    ] = statistics.ORDERS[0],
     as_json: AsJson = False,
 ) -> None:
     """Count backtracks, loops and failures by task type, checkpoint and tool."""
     with _open(db) as ledger:
         found = statistics.gather(
-            ledger, group_by, tags=options.tags_of(tag), since=references.moment(since)
+            ledger, group_by, tags=options.tags_of(tag), since=references.moment(since), order=sort
         )
     output.show(found, listings.print_stats, as_json)

@@ -78,6 +78,12 @@ class Toolkit:
         named = {"deps": self.deps, "redact": self.redact, "not_applied": self.not_applied}
         return {"tools": tools, **{name: load(each) for name, each in named.items()}}
 
+    def flags(self) -> list[str]:
+        """The options that name users' code, for a printed command to repeat."""
+        named = {"--deps": self.deps, "--redact": self.redact, "--not-applied": self.not_applied}
+        pairs = [*(("--tools", each) for each in self.tools or ()), *named.items()]
+        return [word for pair in pairs if pair[1] and self.tools for word in map(str, pair)]
+
     def _workspace_tools(self, more: Mapping[str, Any]) -> list[Tool]:
         if (self.sandbox or self.pass_env) and not self.shell:
             raise InvalidValue("--sandbox and --pass-env are for commands, so they need --shell.")

@@ -17,7 +17,7 @@ from ledger import (
     Status,
 )
 from ledger.adapters.cli import listings, options, output
-from ledger.adapters.cli.acting import check_not_held, finish, may_yet_be_undone
+from ledger.adapters.cli.acting import check_not_held, finish
 from ledger.adapters.cli.options import AsJson, By, Db, DryRun, RunName, Yes
 from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
 from ledger.adapters.hosts.homes import Home
@@ -65,7 +65,7 @@ def backtrack(
             output.show(foreseen, draw, as_json, clean=clean, dry_run=True, redo=redo)
             return _offer(offered, "add")
         check_not_held(ledger, run)
-        require_tools(ledger, [*foreseen.undone, *filter(may_yet_be_undone, foreseen.flagged)])
+        require_tools(ledger, previews.needing_tools(foreseen))
         _check_can_redo(ledger, foreseen.missing if redo else [])
         if not yes:
             if offered and sys.stdin.isatty() and output.ask(_question(offered)):
@@ -91,11 +91,8 @@ def _find_workspace(ledger: Ledger, run: str) -> None:
 
 def _check_can_redo(ledger: Ledger, effects: list[Effect]) -> None:
     require_tools(ledger, effects)
-    if any(each.tool == "start_process" for each in effects):
-        raise NotAllowed(
-            "A process would end with this command. Name the effects to `ledger redo`, and leave "
-            "out start_process."
-        )
+    if why := previews.why_it_cannot_redo(effects):
+        raise NotAllowed(why)
 
 
 def _question(files: list[str]) -> str:

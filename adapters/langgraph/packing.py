@@ -9,28 +9,15 @@ import math
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from contextlib import suppress
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import ormsgpack
 
+from ledger.adapters.views.packed import Tag
+
 Blob = tuple[str, bytes]
 
 _LONG_TEXT = 64
-
-
-class Tag(IntEnum):
-    """Part of the stored format."""
-
-    LIST = 0
-    MAP = 1
-    BYTES = 2
-    EXTENSION = 3
-    FLOAT = 4
-    TEXT = 5
-    """A long text, by the number of the value that holds it and its index there."""
-    RAW = 6
-    """The whole of a blob that is not msgpack."""
 
 
 class _Extension(NamedTuple):

@@ -48,6 +48,7 @@ def _objection(environ: WSGIEnvironment, token: str) -> str | None:
     if not compare_digest(given.encode(), token.encode()):
         return (
             "This needs the token, which is new at each start. Open the address that `ledger ui` "
-            "printed this time. For a bookmark, add to it what follows the old token."
+            "printed this time. For a bookmark, add to it what follows the old token. Anything "
+            "that you had typed into a form will be there."
         )
     return None

@@ -1,12 +1,12 @@
 """A run as it is drawn: a window on its tree, with *rails* that join the lines."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ledger import Event, Ledger, UnknownCheckpoint
 from ledger.adapters.views import tree
-from ledger.adapters.views.secrets import Secrets
+from ledger.adapters.views.conversation import History
 from ledger.adapters.views.tree import Line, matches
 from ledger.adapters.views.words import status_words
 
@@ -32,15 +32,12 @@ class Window(NamedTuple):
     later: list[Line]
 
 
-class Drawing:
+class Drawing(History):
     def __init__(self, ledger: Ledger, run: str) -> None:
-        self.secrets = Secrets(logged := ledger.events(run))
-        self.events = [self.secrets.hide_in(each) for each in logged]
-        self.lines = list(tree.lines(ledger, run, self.events))
+        super().__init__(ledger, run)
+        self.lines = list(tree.lines(ledger, run, self.events, self.effects))
         self._by_offset = {line.event.offset: line for line in self.lines}
-        self.effects = {line.effect.id: line.effect for line in self.lines if line.effect}
         self.tally = Counter(word for each in self.effects.values() for word in status_words(each))
-        self.head = self.position(len(self.events) - 1)
 
     def event(self, offset: int | None, words: Sequence[str]) -> Event:
         """By default the first that has the words, or else the last that is drawn."""
@@ -52,22 +49,13 @@ class Drawing:
             raise UnknownCheckpoint(f"This run has no offset {offset}. It has 0 to {last}.")
         return self.events[offset]
 
-    def position(self, offset: int) -> int:
-        """Where the head was when that event was logged."""
-        while not self.events[offset].on_branch:
-            offset -= 1
-        return offset
-
-    def path_from(self, offset: int) -> Iterator[Event]:
-        """The event there, then its ancestors."""
-        return self.events[offset].walk_back(self.events)
-
     def line_of(self, event: Event) -> Line:
         """The line that stands for an event: its own, its effect's, or the last before it."""
         drawn, offset = self._by_offset, event.offset
         if offset not in drawn and event.effect in self.effects:
             offset = self.effects[event.effect].offset
-        return next(drawn[each.offset] for each in self.path_from(offset) if each.offset in drawn)
+        path = self.events[offset].walk_back(self.events)
+        return next(drawn[each.offset] for each in path if each.offset in drawn)
 
     def window(self, chosen: Line, words: Sequence[str]) -> Window:
         """With `words`, it holds only the lines that match, and has no rails between them."""

@@ -4,6 +4,9 @@ import gc
 import logging
 import secrets
 import socket
+import zlib
+from contextlib import suppress
+from pathlib import Path
 
 from flask import Flask
 from waitress.server import create_server
@@ -12,15 +15,22 @@ from ledger import InvalidValue, Ledger
 from ledger.adapters.ui.access import guard
 from ledger.adapters.ui.app import create_app
 from ledger.adapters.ui.decisions import DecisionRecorder
+from ledger.adapters.ui.options import Setup
+from ledger.adapters.views.stores import short_name
 
 _MAX_REQUEST_BYTES = 2**20
+_USUAL_PORTS = range(20_000, 30_000)
+"""Browsers refuse none of these, and systems do not hand them out."""
 
 
-def serve(db: str, port: int, by: str | None, *, read_only: bool) -> None:
+def serve(setup: Setup, port: int | None, by: str | None, *, read_only: bool) -> None:
     """Print the address, and serve until interrupted."""
-    with Ledger(db, read_only=True) as ledger, _listen(port) as listener:
+    with (
+        Ledger(setup.db, **setup.code, read_only=True) as ledger,
+        _listen(port, setup.db) as listener,
+    ):
         token = secrets.token_urlsafe(18)
-        app = create_app(ledger, db, None if read_only else DecisionRecorder(db, by))
+        app = create_app(ledger, setup, None if read_only else DecisionRecorder(setup, by))
         _warm_up(app)
         # It warns whenever a request has to wait for a thread.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
@@ -41,9 +51,15 @@ def _warm_up(app: Flask) -> None:
     gc.set_threshold(100_000)
 
 
-def _listen(port: int) -> socket.socket:
+def _listen(port: int | None, db: str) -> socket.socket:
+    """A browser keeps what was typed for one port, so a restart takes the same if it can."""
+    store = short_name(db) if "://" in db else str(Path(db).resolve())
+    usual = _USUAL_PORTS[zlib.crc32(store.encode(errors="replace")) % len(_USUAL_PORTS)]
+    if port is None:
+        with suppress(OSError):
+            return socket.create_server(("127.0.0.1", usual))
     try:
-        return socket.create_server(("127.0.0.1", port))
+        return socket.create_server(("127.0.0.1", port or 0))
     except OSError as error:
         raise InvalidValue(
             f"Cannot listen on port {port}: {error.strerror}. Choose another, or leave out --port."

@@ -28,6 +28,10 @@ BADGES: dict[str, tuple[str, str]] = {
     Status.UNDO_FAILED: ("✕", "bad"),
     Status.UNDO_IN_DOUBT: ("?", "warn"),
     "flagged": ("⚑", "bad"),
+    "rejected": ("⊘", "quiet"),
+    "question": ("?", "warn"),
+    "interrupted": ("✕", "warn"),
+    "assumed": ("?", "quiet"),
     "missing": ("!", "warn"),
     "won": ("✓", "good"),
     "lost": ("⊘", "quiet"),
@@ -49,8 +53,8 @@ def legible(value: object) -> object:
     return re.sub(r"[^\n\t]+", lambda found: words.printable(found[0]), value.replace("\r\n", "\n"))
 
 
-def pretty(value: Any, limit: int = MAX_CHARS) -> str:
+def pretty(value: Any, limit: int | None = MAX_CHARS) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
-    if len(text) <= limit:
+    if limit is None or len(text) <= limit:
         return text
     return f"{text[:limit]}\n[and {len(text) - limit:,} more characters: see `ledger log --json`]"

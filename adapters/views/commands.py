@@ -16,20 +16,20 @@ def line(verb: str, subjects: Sequence[str], flags: Sequence[str]) -> str:
     return shlex.join(["ledger", verb, *words])
 
 
-def tool_flags(run: RunInfo, effects: Iterable[Effect]) -> list[str]:
-    """The flags that load the effects' tools. Only a workspace's are known."""
+def tool_flags(run: RunInfo, effects: Iterable[Effect], given: Sequence[str] = ()) -> list[str]:
+    """The flags that load the effects' tools. Only a workspace's are known, unless `given`."""
     if HOST_TAG in run.tags:
         return []
     effects = list(effects)
     own = list(filter(is_of_workspace, effects))
-    logged = own[0].destination if own and len(own) == len(effects) else None
-    if not (folder := run.tags.get(WORKSPACE_TAG) or logged):
-        return ["--tools", "MODULE:NAME"]
+    others = [*(given or ["--tools", "MODULE:NAME"])] * (len(own) < len(effects))
+    if not (folder := run.tags.get(WORKSPACE_TAG) or (own[0].destination if own else None)):
+        return [*(given or ["--tools", "MODULE:NAME"])] * bool(effects)
     flags = ["--workspace", folder, *["--shell"] * any(each.tool in OF_THE_SHELL for each in own)]
     flags += ["--sandbox"] * any("outside" in e.args and e.status.is_unsent for e in own)
     # The tag follows the folder when it moves. Its effects keep the name that they were made under.
     old = next((e.destination for e in own if e.destination not in (None, folder)), None)
-    return [*flags, "--destination", old] if old else flags
+    return [*flags, *(["--destination", old] if old else []), *others]
 
 
 def keeping(files: Iterable[str]) -> list[str]:

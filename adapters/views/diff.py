@@ -5,6 +5,7 @@ from typing import Any
 
 from ledger import Effect, Ledger
 from ledger.adapters.views.forks import effects_in
+from ledger.adapters.views.graphs import Graph
 from ledger.adapters.views.secrets import Secrets
 
 
@@ -35,14 +36,22 @@ def between(ledger: Ledger, run: str, old: int | str, new: int | str | None) -> 
     called = [dict.fromkeys(each.effect for each in path) for path in paths]
     effects = effects_in(ledger, run)
 
-    hide = Secrets(events).hide
+    hide, graph = Secrets(events).hide, Graph(events)
+    ends = [
+        len(events) - 1 if given is None else given if isinstance(given, int) else state.offset
+        for given, state in zip((old, new), states, strict=True)
+    ]
+    said = [graph.messages(each) for each in ends]
+    held = [state.values | graph.values(end) for state, end in zip(states, ends, strict=True)]
 
     def side(this: int, that: int) -> Side:
         own = [each for each in paths[this] if each.offset not in common]
-        values, others = states[this].values, states[that].values
+        values, others, theirs = held[this], held[that], {(e.id, e.offset) for e in said[that]}
+        messages = [each.content for each in own if each.kind == "appended" and not each.erased]
+        messages += [e.data for e in said[this] if e.data and (e.id, e.offset) not in theirs]
         return Side(
             states[this].offset,
-            [hide(each.content) for each in own if each.kind == "appended" and not each.erased],
+            hide(messages),
             {
                 key: hide(each)
                 for key, each in values.items()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from ledger import Effect, Event, Ledger, Status
 from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.words import brief, count
+from ledger.overview import Overview
 
 if TYPE_CHECKING:
     from ledger.tools.files.diffs import FileDiff
@@ -62,33 +63,28 @@ class FileCount(NamedTuple):
 
 def explorations(ledger: Ledger, run: str, *, with_work: bool = True) -> list[Exploration]:
     """Oldest first, on all branches. Without `with_work`, they have no effects or files."""
-    names = cache(lambda: run_names(ledger))
+    name_of = cache(Overview(ledger).name_of)
     found, groups, latest = list[Exploration](), dict[str, Exploration](), dict[int, Alternative]()
     for event in ledger.iter_events(run, kinds=["child_started", *_FATES]):
-        if event.erased or (id := event.content.get("run")) not in names():
+        if event.erased or not (own := name_of(id := event.content.get("run", 0))):
             continue
         if event.kind != "child_started":
             if (known := latest.get(id)) and known.fate in ("open", "abandoned"):
                 known.fate = _FATES[event.kind]
             continue
-        group, _, name = names()[id].removeprefix(f"{run}/").rpartition("/")
-        fork = Alternative(name, names()[id], id, event.offset)
+        group, _, name = own.removeprefix(f"{run}/").rpartition("/")
+        fork = Alternative(name, own, id, event.offset)
         if not (span := _span(ledger, fork)):
             continue
         _add_verdict(ledger, fork, span)
         if with_work:
-            _add_work(ledger, fork, span, names())
+            _add_work(ledger, fork, span)
         if group not in groups or all(e.fate != "open" for e in groups[group].alternatives):
             groups[group] = Exploration(group, [])
             found.append(groups[group])
         groups[group].alternatives.append(fork)
         latest[id] = fork
     return found
-
-
-def run_names(ledger: Ledger) -> dict[int, str]:
-    """Those of the child runs, by id."""
-    return {each.id: each.name for each in ledger.iter_runs() if each.parent}
 
 
 def effects_in(ledger: Ledger, run: str) -> dict[str, Effect]:
@@ -125,29 +121,27 @@ def _add_verdict(ledger: Ledger, fork: Alternative, span: range) -> None:
             fork.value = (event.content.get("value") or {}).get("value")
 
 
-def _add_work(ledger: Ledger, fork: Alternative, span: range, names: Mapping[int, str]) -> None:
+def _add_work(ledger: Ledger, fork: Alternative, span: range) -> None:
     from ledger.adapters.views.filediff import diffs  # It would slow every run without forks.
 
     events = ledger.events(fork.run)[: span.stop]
     hide = Secrets(events).hide
     fork.value, fork.reason = hide(fork.value), hide(fork.reason)
-    made = list(_effects(ledger, fork.run, events, names))
+    made = list(_effects(ledger, fork.run, events))
     fork.files = [diff for each in made for diff in diffs(each)]
     fork.effects = [ledger.effect(e.id) if e.status == Status.ADOPTED else e for e in made]
 
 
-def _effects(
-    ledger: Ledger, run: str, events: Sequence[Event], names: Mapping[int, str]
-) -> Iterator[Effect]:
+def _effects(ledger: Ledger, run: str, events: Sequence[Event]) -> Iterator[Effect]:
     effects = effects_in(ledger, run)
     head = next(each for each in reversed(events) if each.on_branch)
     for event in list(head.walk_back(events))[::-1]:
         if event.effect in effects:
             yield effects.pop(event.effect)
         elif event.kind == "child_started" and not event.erased:
-            child = names.get(event.content.get("run"))
+            child = Overview(ledger).name_of(event.content.get("run", 0))
             logged = ledger.events(child) if child else []
             ties = (each.content or {} for each in logged if each.kind == "tied")
             # The work of its own forks is in its log, if it has adopted them.
             if child and all(each.get("fork_at") is None for each in ties):
-                yield from _effects(ledger, child, logged, names)
+                yield from _effects(ledger, child, logged)

@@ -1,10 +1,9 @@
 """What each unresolved effect needs from a person, and the commands that give it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, Literal
 
 from ledger import Effect, Ledger, NotAllowed, RunInfo, Status
@@ -13,8 +12,8 @@ from ledger.adapters.views.previews import files_in_the_way, unknown_programs
 from ledger.adapters.views.references import pin
 from ledger.adapters.views.words import brief
 from ledger.log.lifecycle import NOT_UNDONE, UNDER_WAY
-
-HOW_TO_ANSWER = "Answer it through the program that runs this agent."
+from ledger.overview import Overview
+from ledger.secret_files import shown_args
 
 Kind = Literal["in doubt", "flagged", "held", "waiting", "stuck"]
 Action = Literal[
@@ -50,17 +49,28 @@ class Need:
     blocker: "Need | None" = None
     group: tuple[Effect, ...] = ()
 
-    def commands(self, *options: str) -> list[str]:
-        """Ready for a shell, with `options` added."""
-        if self.blocker:
-            return self.blocker.commands(*options)
-        return [self._command(action, options) for action in self.actions]
+    @property
+    def would_send(self) -> bool:
+        """A person must then be shown all of its arguments."""
+        return "approve" in self.actions or "retry" in self.actions
 
-    def _command(self, action: Action, options: tuple[str, ...]) -> str:
+    @property
+    def hides_what_it_sends(self) -> bool:
+        """It is about a secret file, whose contents nothing shows but JSON."""
+        return self.would_send and shown_args(self.effect.args) != self.effect.args
+
+    def commands(self, *options: str, tools: Sequence[str] = ()) -> list[str]:
+        """Ready for a shell, with `options` added. `tools` are the flags that name users' code."""
+        if self.blocker:
+            return self.blocker.commands(*options, tools=tools)
+        return [self._command(action, options, tools) for action in self.actions]
+
+    def _command(self, action: Action, options: Sequence[str], tools: Sequence[str]) -> str:
         verb, *flags = action.split()
         if flags == ["--keep-file"]:
             flags = commands.keeping(files_in_the_way([self.effect]))
-        flags += commands.tool_flags(self.run, [self.effect]) if verb in ("undo", "recover") else []
+        if verb in ("undo", "recover"):
+            flags += commands.tool_flags(self.run, [self.effect], tools)
         flags += [*options] if verb == "show" else ["--reason", "WHY", *options]
         subject = self.effect.run if verb in ("recover", "release") else pin(self.effect)
         return commands.line(verb, [subject], flags)
@@ -68,20 +78,24 @@ class Need:
 
 def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Need]:
     """Takes the filters of `Ledger.effects`."""
-    info = lru_cache(1)(lambda name: ledger.runs(name)[0])
 
-    def need_of(effect: Effect) -> Need:
-        of = info(effect.run)
+    def need_of(effect: Effect, of: RunInfo) -> Need:
         if effect.status == Status.QUEUED and not of.on_hold:
             if (first := ledger.blocker_of(effect)) and first.status == Status.STAGED:
                 why = f"It waits behind effect {first.id}, which its run has yet to commit."
                 return Need(of, effect, "held", why, ("discard",))
             if first:
                 why = f"It waits behind effect {first.id}. Settle that."
-                return Need(of, effect, "held", why, (), need_of(first))
+                return Need(of, effect, "held", why, (), need_of(first, of))
         return Need(of, effect, *_diagnose(effect, on_hold=of.on_hold))
 
-    return map(need_of, ledger.iter_effects(run, **filters, unresolved=True))
+    def in_batches() -> Iterator[Need]:
+        while some := list(islice(effects, 100)):
+            runs = {e.name: e for e in Overview(ledger).runs_named([*{e.run for e in some}])}
+            yield from (need_of(each, runs[each.run]) for each in some if each.run in runs)
+
+    effects = ledger.iter_effects(run, **filters, unresolved=True)
+    return in_batches()
 
 
 def questions(ledger: Ledger, run: str | None = None, **filters: Any) -> list[RunInfo]:
@@ -90,6 +104,23 @@ def questions(ledger: Ledger, run: str | None = None, **filters: Any) -> list[Ru
         return []
     found = ledger.iter_runs(run, tags=filters.get("tags"), asking=True)
     return [e for e in found if not filters.get("since") or e.changed_at >= filters["since"]]
+
+
+def how_to_answer(ledger: Ledger, run: RunInfo, *options: str) -> list[tuple[str, str]]:
+    """Each way, in words and then as the code or the command for it. Only its program can."""
+    if run.tags.get("ledger.framework") == "langgraph":
+        config = {"configurable": {"thread_id": run.name}}
+        return [("Resume its graph:", f'graph.invoke(Command(resume="ANSWER"), {config!r})')]
+    if not any(ledger.iter_events(run.name, kinds=["ledger.agent.configured"])):
+        closing = f"ledger.run({run.name!r}).set_question(None)"
+        return [("Answer it in the program that asked, which then closes it with:", closing)]
+    flags = [f"--name={run.name}", "--model", "MODEL", "--answer", "ANSWER", *options]
+    if folder := run.tags.get(commands.WORKSPACE_TAG):
+        flags += ["--workspace", folder]
+    return [
+        ("In its program:", f'agent.run(ledger.run({run.name!r}), answer="ANSWER")'),
+        ("Or if `ledger run` started it, with its other options:", commands.line("run", [], flags)),
+    ]
 
 
 def grouped(ledger: Ledger, found: Iterable[Need]) -> Iterator[Need]:

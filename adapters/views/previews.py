@@ -6,7 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger import Effect, InvalidTool, InvalidValue, Ledger, Report, Status, Tool, UndoChange
+from ledger import (
+    Effect,
+    InvalidTool,
+    InvalidValue,
+    Ledger,
+    Report,
+    RunInfo,
+    Status,
+    Tool,
+    UndoChange,
+)
 from ledger import tools as ready_made
 from ledger.adapters.views import commands
 
@@ -32,6 +42,34 @@ def tools_of_workspace(ledger: Ledger, run: str) -> list[Tool]:
         with suppress(InvalidTool):
             return ready_made.Workspace(folder, shell=True, destination=logged).tools
     return []
+
+
+def may_yet_be_undone(effect: Effect) -> bool:
+    return effect.undoable and effect.status != Status.PARTLY_UNDONE
+
+
+def needing_tools(foreseen: Report) -> list[Effect]:
+    """The effects whose tools a backtrack must have."""
+    return [*foreseen.undone, *filter(may_yet_be_undone, foreseen.flagged)]
+
+
+def why_it_cannot_go_back(run: RunInfo) -> str | None:
+    """Then there is nothing to preview either."""
+    if run.abandoned:
+        return (
+            "It cannot go back, or do anything else: its parent has ended it. Only a backtrack of "
+            "the parent can change that."
+        )
+    return "It is on hold, so it cannot go back until it is released." if run.on_hold else None
+
+
+def why_it_cannot_redo(effects: Iterable[Effect]) -> str | None:
+    if any(each.tool == "start_process" for each in effects):
+        return (
+            "A process would end with this command. Name the effects to `ledger redo`, and leave "
+            "out start_process."
+        )
+    return None
 
 
 def by_fate(changes: Iterable[UndoChange]) -> list[Changes]:

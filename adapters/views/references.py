@@ -1,7 +1,7 @@
 """How a person names an effect, a position in a run, or a time."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -62,6 +62,17 @@ def position(ledger: Ledger, run: str, given: str) -> str | int:
             f"{spell_offset(labelled, labels)}."
         )
     return number
+
+
+def parse_tags(given: Iterable[str], what: str) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for each in given:
+        name, _, value = each.partition("=")
+        if not (name and value):
+            raise InvalidValue(f"{what} takes NAME=VALUE, such as customer=7, not {each!r}.")
+        if tags.setdefault(name, value) != value:
+            raise InvalidValue(f"A run has one value for the tag {name!r}. Ask for one at a time.")
+    return tags
 
 
 def parse_moment(given: str) -> datetime:

@@ -21,7 +21,12 @@ def short_name(db: str) -> str:
     return "/".join(filter(None, [url.host, Path(url.database or "").name]))
 
 
-def has_secret(db: str) -> bool:
+def as_option(db: str) -> list[str]:
+    """What a printed command needs in order to reach this store. A password is never printed."""
+    return ["--db", "URL" if _has_secret(db) else db]
+
+
+def _has_secret(db: str) -> bool:
     if "://" not in db:
         return False
     url, words = sa.make_url(db), ("password", "secret", "scram_")

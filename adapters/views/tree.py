@@ -6,10 +6,24 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ledger import Effect, Event, Ledger, Status
-from ledger.adapters.views import conversation, forks
+from ledger import Effect, Event, InvalidValue, Ledger, Status
+from ledger.adapters.views import forks, graphs, messages
+from ledger.adapters.views.commands import HOST_TAG
 from ledger.adapters.views.secrets import Secrets, texts
 from ledger.adapters.views.words import arguments, brief, content_of, count, printable, status_words
+from ledger.overview import Overview
+from ledger.secret_files import shown_args
+
+STATES = ["effect", "abandoned", "flagged", "acknowledged", "rejected"]
+STATES += [each for each in Status if each != Status.REFUSED]
+"""What a filter can ask for, after `is:`."""
+
+_UNDRAWN = (
+    *("question_alerted", "question_closed", "child_abandoned", "copied", "began"),
+    *("ledger.agent.briefed", "ledger.agent.replied", "ledger.agent.round_ended"),
+    *("ledger.agent.continued", "ledger.host.asked", "ledger.host.prompted"),
+    *(f"ledger.conversation.{each}" for each in ("handed_off", "prompted", "replied")),
+)
 
 
 class Caption(NamedTuple):
@@ -22,7 +36,10 @@ class Caption(NamedTuple):
 
 @dataclass(frozen=True)
 class Line:
-    """`depth` counts the forks between it and the live path, which runs straight."""
+    """`depth` counts the forks between it and the live path, which runs straight.
+
+    `unpacked` is the message or the update that an event of LangGraph's holds.
+    """
 
     event: Event
     caption: Caption
@@ -30,6 +47,7 @@ class Line:
     depth: int
     opens_branch: bool
     abandoned: bool
+    unpacked: Any = None
 
 
 @dataclass
@@ -40,40 +58,96 @@ class _Children:
     run: str
 
     @cached_property
-    def _names(self) -> dict[int, str]:
-        return forks.run_names(self.ledger)
-
-    @cached_property
     def by_start(self) -> dict[int, forks.Alternative]:
         """The forks, by the offset of each one's start."""
         found = forks.explorations(self.ledger, self.run, with_work=False)
         return {each.offset: each for group in found for each in group.alternatives}
 
     def name(self, event: Event) -> str:
-        name = self._names.get(event.content.get("run"), "(purged)")
+        name = Overview(self.ledger).name_of(event.content.get("run", 0)) or "(purged)"
         is_subagent = event.kind == "child_started" and event.offset not in self.by_start
         return name if is_subagent else name.removeprefix(f"{self.run}/")
 
 
-def lines(ledger: Ledger, run: str, events: Sequence[Event] = ()) -> Iterator[Line]:
-    """Pass the run's `events` if they have been read already.
+def lines(
+    ledger: Ledger,
+    run: str,
+    events: Sequence[Event] = (),
+    effects: Mapping[str, Effect] | None = None,
+) -> Iterator[Line]:
+    """Pass the run's `events` and `effects` if they have been read already.
 
     Only the end of the log shows which branches are abandoned, so all of it is read before the
     first line. To save memory, each event's content is dropped once it has a caption.
     """
-    effects = forks.effects_in(ledger, run)
-    headers, captions, secrets, children = [], [], Secrets(), _Children(ledger, run)
+    effects = forks.effects_in(ledger, run) if effects is None else effects
+    headers, captions = list[Event](), list[Caption | None]()
+    secrets, children, graph = Secrets(), _Children(ledger, run), graphs.Graph()
+    is_a_hosts, citing = HOST_TAG in ledger.runs(run)[0].tags, set[int]()
     for event in events or ledger.iter_events(run):
         secrets.learn(event)
-        captions.append(_caption(secrets.hide_in(event), effects.get(event.effect or ""), children))
+        graph.add(shown := secrets.hide_in(event))
+        effect = effects.get(event.effect or "")
+        caption = _caption(shown, effect, children)
+        captions.append(
+            (_of_a_host(effect) or caption) if caption and effect and is_a_hosts else caption
+        )
         headers.append(event if events else replace(event, content=None))
+        for offset in _written_by_the_loop(event, citing):
+            captions[offset] = None if headers[offset].kind == "appended" else captions[offset]
+    unpacked, dropped = dict[int, Any](), set[int]()
+    for offset, caption, data, is_abandoned in _of_graph(graph):
+        captions[offset], unpacked[offset] = caption, data
+        dropped.update([offset] * is_abandoned)
     drawn_depth = 0  # A branch opens at its first drawn line, and some branches have none.
     for event, depth, is_side, abandoned in _walk(headers):
         drawn_depth = min(drawn_depth, depth - is_side)
-        if caption := captions[event.offset]:
-            effect = effects.get(event.effect or "")
-            yield Line(event, caption, effect, depth, depth > drawn_depth, abandoned)
+        if caption := captions[at := event.offset]:
+            effect, opens = effects.get(event.effect or ""), depth > drawn_depth
+            yield Line(
+                event, caption, effect, depth, opens, abandoned or at in dropped, unpacked.get(at)
+            )
             drawn_depth = depth
+
+
+def _written_by_the_loop(event: Event, citing: set[int]) -> list[int]:
+    """The messages that this event shows to be the agent loop's. Its steps say the same, shorter.
+
+    An attempt's messages are adopted without their steps. They list events as their `sources`,
+    and `citing` gathers the offsets of such messages.
+    """
+    match event.kind, event.content:
+        case "ledger.agent.step" | "ledger.agent.briefed", _:
+            return [event.offset - 1]
+        case "appended", {"sources": [[int(), int()], *_]}:
+            citing.add(event.offset)
+        case "copied", {"events": copies}:
+            return [at for _, _, at in copies if at in citing]
+    return []
+
+
+def _of_graph(graph: graphs.Graph) -> Iterator[tuple[int, Caption | None, Any, bool]]:
+    for (offset, _, message), is_abandoned in graph.new_messages() if graph else ():
+        assert offset is not None
+        yield offset, _message(message), message, is_abandoned
+    for offset, update in graph.updates():
+        yield (
+            offset,
+            _says(f"{brief(update.node, 40)} set", arguments(update.values)),
+            update,
+            False,
+        )
+
+
+def _of_a_host(effect: Effect) -> Caption | None:
+    """Its command and the files that it changed, in place of the host's own arguments."""
+    changed = effect.result.get("changed") if isinstance(effect.result, dict) else None
+    if not isinstance(changed, list) or not changed:
+        return None
+    command = shown_args(effect.args).get("command")
+    is_run = isinstance(command, str) and not command.lstrip().startswith("*** Begin Patch")
+    files = ", ".join(map(str, changed[:50]))
+    return _says(effect.tool, f"{brief(command, 60)}, which changed {files}" if is_run else files)
 
 
 def _walk(events: Sequence[Event]) -> Iterator[tuple[Event, int, bool, bool]]:
@@ -102,25 +176,12 @@ def _caption(event: Event, effect: Effect | None, children: _Children) -> Captio
             return None
         label = f"{'keep ' * (event.kind == 'kept')}{printable(effect.tool or '(erased)')}"
         return Caption(label, "(erased)" if event.erased else f"({arguments(effect.args)})")
-    if event.kind in (
-        "question_alerted",
-        "question_closed",
-        "ledger.host.asked",
-        "ledger.conversation.handed_off",
-    ):
+    if event.kind in _UNDRAWN:
         return None
-    if event.kind in ("child_abandoned", "ledger.agent.briefed", "ledger.agent.replied"):
-        return None
-    if event.kind in (
-        "ledger.conversation.prompted",
-        "ledger.conversation.replied",
-        "ledger.host.prompted",
-    ):
-        return None
-    if event.kind in ("copied", "began", "ledger.agent.round_ended"):
-        return None
-    if event.kind.startswith("ledger.langgraph.") and event.kind != "ledger.langgraph.value":
-        return None  # Only its values hold users' data.
+    if event.kind.startswith(graphs.PREFIX):  # They are drawn once the whole thread is read.
+        return (
+            Caption("value", " (erased)") if event.erased and event.kind == graphs.VALUE else None
+        )
     if event.erased:
         return Caption(printable(event.kind), " (erased)")
     content = event.content
@@ -128,7 +189,7 @@ def _caption(event: Event, effect: Effect | None, children: _Children) -> Captio
         case "started":
             return Caption("start")
         case "appended":
-            return _message(event)
+            return _message(event.content)
         case "value_set":
             return _says("set", arguments({content.get("key"): content.get("value")}))
         case "checkpointed":
@@ -193,15 +254,15 @@ def _says(label: str, text: Any, verdict: str = "") -> Caption:
     return Caption(printable(label), f" {brief(text)}".rstrip(), printable(verdict))
 
 
-def _message(event: Event) -> Caption | None:
-    message = event.content
-    fields = message if isinstance(message, dict) and message.get("role") else {}
-    if "sources" in fields or ("turn" in fields and not fields.get("content")):
-        return None  # The agent loop wrote it, and its steps say the same in fewer words.
-    first = conversation.turns(event)[0]
-    if first.role == conversation.UNKNOWN_ROLE:
-        return _says("message", message)
-    return _says(f"{brief(first.role, 20)}:", first.parts[0])
+def _message(message: Any) -> Caption | None:
+    match message:
+        case {"role": "assistant", "turn": int(), "content": ""}:
+            return None  # It only makes calls, and the agent loop's steps show those.
+    first, *others = messages.turns_of(None, message)
+    said = next((each for each in (first, *others) if each.role != "thinking"), first)
+    if said.role == messages.UNKNOWN_ROLE:
+        return _says("message", said.parts[0])
+    return _says(f"{brief(said.role, 20)}:", said.parts[0])
 
 
 def _step(step: Mapping[str, Any]) -> Caption | None:
@@ -215,9 +276,19 @@ def _step(step: Mapping[str, Any]) -> Caption | None:
     return _says(f"step {step['number']}", call, verdict)
 
 
+def check_filter(words: Sequence[str]) -> None:
+    for word in words:
+        if word.startswith("is:") and word[3:] not in STATES:
+            raise InvalidValue(
+                f"The filter {word!r} is not understood. After is:, write one of: "
+                f"{', '.join(STATES)}."
+            )
+
+
 def matches(line: Line, words: Sequence[str]) -> bool:
     """Whether the line has all the words. One like `is:flagged` tests its status, not its text."""
-    states = ["abandoned"] * line.abandoned + (status_words(line.effect) if line.effect else [])
+    states = ["abandoned"] * line.abandoned
+    states += ["effect", *status_words(line.effect)] if line.effect else []
     if any(word[3:] not in states for word in words if word.startswith("is:")):
         return False
     if not (wanted := [word for word in words if not word.startswith("is:")]):
@@ -231,4 +302,6 @@ def _said_by(line: Line) -> list[Any]:
     if effect := line.effect:
         about = [effect.id, effect.key, *effect.targets, *status_words(effect)]
         return [caption, about, effect.args, effect.result, effect.error]
-    return [caption, content_of(line.event)]
+    if isinstance(line.unpacked, graphs.Update):
+        return [caption, line.unpacked.values]
+    return [caption, content_of(line.event) if line.unpacked is None else line.unpacked]

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import groupby
 from typing import Any
 
-from ledger import Effect, Event
+from ledger import Change, Effect, Event
 from ledger.secret_files import shown_args, shown_result
 
 # Ordinary writing has these: no-break and wide spaces, and joiners inside words and emoji.
@@ -25,19 +25,19 @@ def printable(text: str) -> str:
     )
 
 
-def brief(value: Any, limit: int = 200) -> str:
+def brief(value: Any, limit: int | None = 200) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return printable(text if len(text) <= limit else f"{text[:limit]}…")
+    return printable(text if limit is None or len(text) <= limit else f"{text[:limit]}…")
 
 
-def arguments(args: Any) -> str:
+def arguments(args: Any, limit: int | None = 80) -> str:
     if not isinstance(args, dict):
-        return brief(args)
+        return brief(args, limit and 200)
     pairs = (
         f"{name}={json.dumps(value, ensure_ascii=False)}"
         for name, value in shown_args(args).items()
     )
-    return ", ".join(brief(pair, 80) for pair in pairs)
+    return ", ".join(brief(pair, limit) for pair in pairs)
 
 
 def when(moment: datetime) -> str:
@@ -55,17 +55,45 @@ def spans(offsets: Iterable[int]) -> str:
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
+def for_readers(message: Any) -> Any:
+    """Without what the agent loop keeps in a reply for its provider alone."""
+    match message:
+        case {"role": "assistant", "turn": int()}:
+            return {key: message[key] for key in message if key not in ("native", "withheld")}
+    return message
+
+
 def content_of(event: Event) -> Any:
     """Without the ledger's bookkeeping, and with a read's result out of its wrapping."""
-    if not isinstance(content := event.content, dict):
-        return content
+    if event.kind == "appended" or not isinstance(content := event.content, dict):
+        return for_readers(event.content)
     kept = {name: content[name] for name in content if name not in ("sources", "blobs", "trace")}
     match event.kind, kept:
+        case "rewritten", {"messages": messages}:
+            kept["messages"] = [*map(for_readers, messages)]
         case "answered", {"result": {"value": value}}:
             kept["result"] = shown_result(kept.get("args"), value)
     return kept | ({"args": shown_args(kept["args"])} if "args" in kept else {})
 
 
+def rejection(effect: Effect) -> Change | None:
+    """The change in which a person rejected it. In format 1, a retry could follow."""
+    decided = [each for each in effect.history if each.kind in ("rejected", "retried")]
+    return decided[-1] if decided and decided[-1].kind == "rejected" else None
+
+
+def error_of(effect: Effect) -> str | None:
+    """For a person, who may know who rejected it, and why."""
+    if rejected := rejection(effect):
+        return f"Rejected by {rejected.actor}{f': {rejected.detail}' if rejected.detail else '.'}"
+    return effect.error
+
+
 def status_words(effect: Effect) -> list[str]:
-    """Its status, followed by "flagged" or "acknowledged" if it is."""
-    return [effect.status, *["flagged"] * effect.flagged, *["acknowledged"] * effect.acknowledged]
+    """Its status, followed by "rejected", "flagged" or "acknowledged" if it is."""
+    marks = {
+        "rejected": rejection(effect),
+        "flagged": effect.flagged,
+        "acknowledged": effect.acknowledged,
+    }
+    return [effect.status, *(word for word, is_so in marks.items() if is_so)]

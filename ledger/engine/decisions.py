@@ -7,19 +7,24 @@ from typing import Any
 from ledger.engine import writer
 from ledger.engine.attempts import worker
 from ledger.engine.attempts.blocking import block_let_down, revive
-from ledger.engine.attempts.verdicts import conclude
+from ledger.engine.attempts.verdicts import conclude, verdict_of_check
 from ledger.engine.calls import guard
+from ledger.engine.destinations import find_tool
 from ledger.engine.session import Services, Session
 from ledger.errors import EffectMovedOn, InvalidValue, NotAllowed, UnknownEffect
+from ledger.flow import Flow
 from ledger.log import codec, lifecycle
 from ledger.log import contents as c
-from ledger.log.effect import Effect
+from ledger.log.effect import Effect, EffectResources
 from ledger.log.lifecycle import Evidence, Status
 from ledger.log.records import Record
 from ledger.store import audit
 from ledger.store.journal import Batch, Journal
+from ledger.tool.arguments import BadArguments
 
 Decision = Callable[[Batch, Record, str], object]
+Found = tuple[c.Happened, EffectResources]
+"""What a check has found, with the blobs that it stored."""
 
 
 def actor(by: str | None) -> str:
@@ -96,7 +101,40 @@ def _require(allowed: bool, record: Record, rule: str) -> None:
         raise NotAllowed(f"Effect {record.id} ({record.call.tool}) is {state}. {rule}")
 
 
-def resolve(batch: Batch, record: Record, evidence: str, *, applied: bool, result: Any) -> None:
+def ask_check(services: Services, effect: Effect) -> Flow[Found]:
+    """What the tool's check finds of an effect in doubt, or else `NotAllowed` says why nothing."""
+    session, record = session_of(services, effect, "reader")
+    record = audit.as_it_stands(record, services.leases)
+    _require(record.status == Status.IN_DOUBT, record, "Only a call in doubt has a result to find.")
+    if session.replay.profile.on_hold:
+        raise NotAllowed("Its run is on hold, so its check is not asked.")
+    if record.incomplete:
+        raise NotAllowed(f"{record.incomplete} So its check cannot be asked.")
+    tool, _ = yield from find_tool(session, record)
+    if "check" not in tool._hooks:
+        raise NotAllowed(f"The tool {tool.name!r} has no check to ask.")
+    yield from session.load_deps()
+    try:
+        invoke, resources = session.bind(tool, tool._hooks["check"], record)
+    except BadArguments as error:
+        raise NotAllowed(f"Its arguments no longer fit the tool: {error}") from None
+    verdict = verdict_of_check((yield invoke), resources)
+    if type(verdict) is c.Happened:
+        return verdict, resources
+    said = {c.Doubted: "could not tell", c.PartlyHappened: "found only a part of it"}
+    words = said.get(type(verdict), "did not find it")
+    raise NotAllowed(f"Its check {words}{f' ({verdict.error})' if verdict.error else ''}.")
+
+
+def resolve(
+    batch: Batch,
+    record: Record,
+    evidence: str,
+    *,
+    applied: bool,
+    result: Any,
+    found: Found | None = None,
+) -> None:
     _require(record.status in lifecycle.DOUBTFUL, record, "Only a doubt can be resolved.")
     _require(not record.unreadable, record, "A newer release wrote it. Upgrade first.")
     if not evidence.strip():
@@ -106,7 +144,9 @@ def resolve(batch: Batch, record: Record, evidence: str, *, applied: bool, resul
     resources = batch.journal.resources()
     resources.redactor, resources.verbatim = batch.journal.store.redactor, record.call.undoable
     verdict: c.Verdict
-    if applied:
+    if found:
+        verdict, resources = found[0].but(source="person", evidence=evidence), found[1]
+    elif applied:
         stored = resources.store(result, "result")
         blobs = tuple(resources.blobs)
         verdict = c.Happened(source="person", evidence=evidence, result=stored, blobs=blobs)

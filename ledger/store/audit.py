@@ -26,6 +26,17 @@ from ledger.store.store import ENTRY, PAGE, Query, Store
 
 _runs, _effects, _events = schema.runs.c, schema.effects.c, schema.events.c
 RUN_ORDER = (_runs.started_at, _runs.id)
+PLACE = _effects["run", "id", "offset", "last_offset"]
+"""Where in the log an effect's events are."""
+_OF_EFFECTS = (
+    sa.select(*ENTRY)
+    .where(
+        _events.run == sa.bindparam("run"),
+        _events.offset.between(sa.bindparam("first"), sa.bindparam("last")),
+        _events.effect.in_(sa.bindparam("ids", expanding=True)),
+    )
+    .order_by(_events.offset)
+)
 RUNS_AT_ONCE = 100
 OVERDUE_SECONDS = 300
 
@@ -38,6 +49,7 @@ class Filters(TypedDict, total=False):
     tags: Mapping[str, str] | None
     status: str | Iterable[str] | None
     tool: str | None
+    destination: str | None
     target: str | None
     since: datetime | None
     until: datetime | None
@@ -83,43 +95,54 @@ def choose(store: Store, names: Iterable[str] | None, tags: Mapping[str, str] | 
 def by_runs(store: Store, query: Query, which: Conditions) -> Iterator[Sequence[Any]]:
     """The query's rows for a few runs at a time, read when asked for. Only ids are gathered."""
     ids = [row.id for row in store.fetch(sa.select(_runs.id).where(*which).order_by(*RUN_ORDER))]
+    return of_runs(store, query, ids)
+
+
+def of_runs(store: Store, query: Query, ids: Sequence[int]) -> Iterator[Sequence[Any]]:
+    query = query.where(_runs.id.in_(sa.bindparam("ids", expanding=True)))
     for start in range(0, len(ids), RUNS_AT_ONCE):
-        yield store.fetch(query.where(_runs.id.in_(ids[start : start + RUNS_AT_ONCE])))
+        yield store.fetch(query, ids=ids[start : start + RUNS_AT_ONCE])
 
 
 def effects(
     store: Store,
     leases: Leases,
     run: str | None,
+    among: Sequence[int] | None = None,
+    /,
     *,
     tags: Mapping[str, str] | None = None,
     status: str | Iterable[str] | None = None,
     tool: str | None = None,
+    destination: str | None = None,
     target: str | None = None,
     since: datetime | None = None,
     until: datetime | None = None,
     unresolved: bool = False,
 ) -> Iterator[Effect]:
-    of_runs = tagged(tags, _effects.run)
-    if run is not None:
-        of_runs.append(_effects.run == run_id(store, run))
+    """`among` has the ids of the only runs to look in."""
+    which = tagged(tags, _effects.run)
+    among = among if run is None else [run_id(store, run)]
+    which += [] if among is None else [_effects.run.in_(among)]
     conditions: list[sa.ColumnElement[bool]] = []
-    statuses = _statuses(status)
+    statuses = check_statuses(status)
     after, before = moment(since, "since") or 0, moment(until, "until")
     tool = tool if tool is None else codec.check_name(tool, "A tool's name")
+    place = destination and codec.check_text(destination, "A destination")
     targets = None if target is None else [codec.check_text(target, "A target")]
 
     def matches(record: Record) -> bool:
         return (
             record.status in statuses
             and tool in (None, record.call.tool)
+            and place in (None, record.call.destination)
             and (targets is None or overlap(targets, record.targets))
             and to_micros(record.history[-1].at) >= after
             and (before is None or to_micros(record.history[0].at) < before)
         )
 
     def listing() -> Iterator[Effect]:
-        for row, records in _select(store, conditions, of_runs):
+        for row, records in _select(store, conditions, which):
             stuck: list[Record] = []
             for record in (as_it_stands(each, leases) for each in records):
                 is_behind = record.status == Status.QUEUED and any(
@@ -177,8 +200,7 @@ def effect(store: Store, leases: Leases, id: str, run: int | None = None) -> Eff
 
 def record_at(store: Store, run: int, offset: int) -> Record | None:
     called = (_effects.run == run, _effects.offset == offset)
-    rows = store.fetch(sa.select(*_effects["run", "id", "offset", "last_offset"]).where(*called))
-    return next(_records(store, rows), None)
+    return next(records_of(store, store.fetch(sa.select(*PLACE).where(*called))), None)
 
 
 def as_it_stands(record: Record, leases: Leases) -> Record:
@@ -191,6 +213,14 @@ def as_it_stands(record: Record, leases: Leases) -> Record:
     return record
 
 
+def orphans(store: Store, leases: Leases) -> dict[str, Status]:
+    """By id, the true status of each effect that the table wrongly has as under way."""
+    unsettled: sa.ColumnElement[bool] = sa.literal_column(f"({schema.UNSETTLED.text})")
+    found = _select(store, [unsettled, _effects.status.in_(UNDER_WAY)])
+    records = (as_it_stands(each, leases) for _, of_run in found for each in of_run)
+    return {each.id: each.status for each in records if each.status not in UNDER_WAY}
+
+
 def doubt_orphans(leases: Leases, batch: Batch) -> None:
     """Draft a doubt for each attempt whose holder is gone."""
     for record in batch.replay.effects.live:
@@ -199,7 +229,7 @@ def doubt_orphans(leases: Leases, batch: Batch) -> None:
             batch.add_to(record.id, doubt, record.attempts[-1].number)
 
 
-def _statuses(status: str | Iterable[str] | None) -> set[Status]:
+def check_statuses(status: str | Iterable[str] | None) -> set[Status]:
     if status is None:
         return set(Status) - {Status.ADOPTED}  # Those are listed with the runs that adopted them.
     try:
@@ -210,31 +240,29 @@ def _statuses(status: str | Iterable[str] | None) -> set[Status]:
 
 
 def _select(
-    store: Store, conditions: Conditions, of_runs: Conditions = ()
+    store: Store, conditions: Conditions, which: Conditions = ()
 ) -> Iterator[tuple[Any, Iterator[Record]]]:
     """For each run with matching effects: one of its rows, and their records in log order."""
     query = (
-        sa.select(*_effects["run", "id", "offset", "last_offset"], *_runs["name", "on_hold"])
+        sa.select(*PLACE, *_runs["name", "on_hold"])
         .join_from(schema.effects, schema.runs)
         .where(*conditions)
         .order_by(*RUN_ORDER, _effects.offset)
     )
-    has_any = _runs.id.in_(sa.select(_effects.run).where(*conditions, *of_runs))
+    has_any = _runs.id.in_(sa.select(_effects.run).where(*conditions, *which))
     found = chain.from_iterable(by_runs(store, query, [has_any]))
     for _, group in groupby(found, key=lambda row: row.run):
         rows = list(group)
-        yield rows[0], _records(store, rows)
+        yield rows[0], records_of(store, rows)
 
 
-def _records(store: Store, rows: Sequence[Any]) -> Iterator[Record]:
+def records_of(store: Store, rows: Sequence[Any]) -> Iterator[Record]:
+    """The rows have the columns of `PLACE`, and are of one run, in log order."""
     for start in range(0, len(rows), PAGE):
         some = rows[start : start + PAGE]
-        query = sa.select(*ENTRY).where(
-            _events.run == some[0].run,
-            _events.offset.between(some[0].offset, max(row.last_offset for row in some)),
-            _events.effect.in_([row.id for row in some]),
-        )
+        span = {"first": some[0].offset, "last": max(row.last_offset for row in some)}
+        found = store.fetch(_OF_EFFECTS, run=some[0].run, ids=[row.id for row in some], **span)
         records: dict[str | None, Record] = {}
-        for entry in map(Entry._make, store.fetch(query.order_by(_events.offset))):
+        for entry in map(Entry._make, found):
             records[entry.effect] = evolve(records.get(entry.effect), entry, c.decode(entry))
         yield from records.values()

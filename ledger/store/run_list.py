@@ -15,14 +15,25 @@ from ledger.log import contents as c
 from ledger.log.events import to_datetime
 from ledger.log.replay import name_of, question_in
 from ledger.store import schema
-from ledger.store.audit import RUN_ORDER, by_runs, run_id, tagged
+from ledger.store.audit import RUN_ORDER, by_runs, of_runs, run_id, tagged
 from ledger.store.leases import Leases
-from ledger.store.store import Store
+from ledger.store.store import Query, Store
 
 _runs, _effects, _events = schema.runs.c, schema.effects.c, schema.events.c
 
 _NO_ACTIVITY = (c.Overtaken.kind, c.Alerted.kind, c.QuestionAlerted.kind)
 """Erasing another run, or telling someone of this one, is nothing that this one did."""
+
+
+def _of_last_event(column: sa.Column[Any], *which: sa.ColumnElement[bool]) -> Any:
+    events = sa.select(column).where(_events.run == _runs.id, *which)
+    return events.order_by(_events.offset.desc()).limit(1).scalar_subquery()
+
+
+CHANGED_AT = _of_last_event(_events.at, _events.kind.not_in(_NO_ACTIVITY))
+_UNRESOLVED = sa.select(_effects.run).where(
+    sa.literal_column(f"({schema.UNSETTLED.text})"), _effects.unresolved
+)
 
 RunStatus = Literal["active", "idle", "waiting", "interrupted"]
 
@@ -65,39 +76,47 @@ def runs(
         raise InvalidValue(
             f"A run's status is one of {', '.join(get_args(RunStatus))}, not {status!r}."
         )
+    which = [sa.true() if name is None else _runs.id == run_id(store, name), *tagged(tags)]
+    has_question = _question(store.is_of_format_1).is_not(None)
+    if asking:
+        which.append(has_question)
+    elif wanted == {"waiting"}:
+        which.append(has_question | _runs.id.in_(_UNRESOLVED.correlate(None)))
+    found = by_runs(store, _query(store.is_of_format_1), which)
+    pages = (_run_infos(store, leases, rows) for rows in found)
+    return (each for each in chain.from_iterable(pages) if each.status in wanted)
 
-    def of_last_event(column: sa.Column[Any], *which: sa.ColumnElement[bool]) -> Any:
-        events = sa.select(column).where(_events.run == _runs.id, *which)
-        return events.order_by(_events.offset.desc()).limit(1).scalar_subquery()
 
+def runs_with_ids(store: Store, leases: Leases, ids: Sequence[int]) -> list[RunInfo]:
+    """In the order given. One that has been purged is left out."""
+    pages = of_runs(store, _query(store.is_of_format_1), ids)
+    found = {each.id: each for rows in pages for each in _run_infos(store, leases, rows)}
+    return [found[id] for id in ids if id in found]
+
+
+def _question(is_of_format_1: bool) -> sa.ColumnElement[Any]:
+    return sa.null() if is_of_format_1 else _runs.question
+
+
+@cache
+def _query(is_of_format_1: bool) -> Query:
     of_writer = _events.kind.in_([c.Opened.kind, c.Closed.kind])
-    unresolved = sa.select(_effects.run).where(
-        sa.literal_column(f"({schema.UNSETTLED.text})"), _effects.unresolved
-    )
-    question: sa.ColumnElement[Any] = sa.null() if store.is_of_format_1 else _runs.question
     parents = schema.runs.alias("parents")
-    query = (
+    return (
         sa.select(
             *(each for each in _runs if each is not _runs.question),
-            question.label("question"),
+            _question(is_of_format_1).label("question"),
             parents.c.name.label("parent"),
-            of_last_event(_events.at, _events.kind.not_in(_NO_ACTIVITY)).label("changed_at"),
-            of_last_event(_events.offset).label("last"),
+            CHANGED_AT.label("changed_at"),
+            _of_last_event(_events.offset).label("last"),
             sa.select(sa.func.count()).where(_effects.run == _runs.id).label("effects"),
-            of_last_event(_events.kind, of_writer).label("writer_came"),
-            of_last_event(_events.content, of_writer).label("writer"),
-            unresolved.where(_effects.run == _runs.id).exists().label("is_unresolved"),
+            _of_last_event(_events.kind, of_writer).label("writer_came"),
+            _of_last_event(_events.content, of_writer).label("writer"),
+            _UNRESOLVED.where(_effects.run == _runs.id).exists().label("is_unresolved"),
         )
         .outerjoin(parents, parents.c.id == _runs.parent_run)
         .order_by(*RUN_ORDER)
     )
-    which = [sa.true() if name is None else _runs.id == run_id(store, name), *tagged(tags)]
-    if asking:
-        which.append(question.is_not(None))
-    elif wanted == {"waiting"}:
-        which.append(question.is_not(None) | _runs.id.in_(unresolved.correlate(None)))
-    pages = (_run_infos(store, leases, rows) for rows in by_runs(store, query, which))
-    return (each for each in chain.from_iterable(pages) if each.status in wanted)
 
 
 def _run_infos(store: Store, leases: Leases, rows: Sequence[Any]) -> Iterator[RunInfo]:

@@ -51,6 +51,7 @@ runs = _table(
     sa.Column("on_hold", sa.Boolean, nullable=False),
     sa.Column("abandoned", sa.Boolean, nullable=False),
     sa.Column("question", sa.Integer),
+    sa.Index("ledger_runs_by_start", "started_at", "id"),
     sa.Index("ledger_runs_asking", "question", sqlite_where=ASKING, postgresql_where=ASKING),
 )
 

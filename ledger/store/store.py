@@ -236,8 +236,10 @@ class Store:
 
     # Reading.
 
-    def fetch(self, query: Query | sa.CompoundSelect[Any]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
-        return self.database.run(lambda connection: connection.execute(query).all())
+    def fetch(
+        self, query: Query | sa.CompoundSelect[Any], **values: Any
+    ) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+        return self.database.run(lambda connection: connection.execute(query, values).all())
 
     def read(self, query: Query, *values: object) -> list[Row]:
         """For a query that is built once. It takes its parameters in order."""

@@ -13,6 +13,7 @@ down_revision = "0001"
 def upgrade() -> None:
     create_tables()
     op.add_column("ledger_runs", sa.Column("question", sa.Integer))
+    op.create_index("ledger_runs_by_start", "ledger_runs", ["started_at", "id"])
     asking = sa.text("question IS NOT NULL")
     op.create_index(
         "ledger_runs_asking",

@@ -1,6 +1,8 @@
 // Keys, and keeping the page current. The server draws everything: this only asks for the page
 // again and swaps the regions that differ. Without it, every link and form still works.
 
+import { forgetRecorded, restore } from "./drafts.js";
+
 const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
@@ -9,7 +11,7 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 const PATIENCE_MS = 10_000;
 const drawn = new Map(all("[data-region]").map((region) => [region.id, region.outerHTML]));
 const wanted = new URL(location);
-let address = location.href;
+let address = document.body.dataset.source ?? location.href;
 let tag = null;
 let moves = 0;
 
@@ -18,22 +20,58 @@ async function load(url, { moving }) {
   const response = await fetch(url, { headers: tag && !moving ? { "If-None-Match": tag } : {} });
   const text = await response.text();
   if (move !== moves || (!moving && url !== address) || response.status === 304) return;
-  if (!response.ok) throw new Error(response.statusText);
+  const page = new DOMParser().parseFromString(text, "text/html");
+  const isOfThisKind = !one("[data-error]") && !one("[data-error]", page);
+  if (!moving && [200, 400, 404].includes(response.status) && !isOfThisKind) return become(page);
+  if (!response.ok && (moving || ![400, 404].includes(response.status))) throw response;
 
   tag = response.headers.get("ETag");
   address = url;
-  const page = new DOMParser().parseFromString(text, "text/html");
   let stale = false;
   for (const fresh of all("[data-region]", page)) {
     const old = document.getElementById(fresh.id);
-    if (drawn.get(fresh.id) === fresh.outerHTML) continue;
+    if (drawn.get(fresh.id) === fresh.outerHTML && !one(".gone", old)) continue;
     // What a person is deciding on must not change, or move, under their hands.
-    if (!moving && one("[data-decision]", old) && !mayLeave(old)) stale = true;
-    else swap(old, fresh, moving);
+    if (moving || !one("[data-decision]", old) || mayLeave(old)) swap(old, fresh, moving);
+    else stale = withdraw(old, wordsOf(fresh)) || fresh.id !== "refused" || stale;
   }
   one("#stale").hidden = !stale;
   one("#stale a").href = one("#stale a", page).href;
 }
+
+// What the page was about has been purged or has lost its name, or else it has now appeared.
+function become(page) {
+  if (!one("[data-error]", page)) return location.reload();
+  document.title = page.title;
+  one("#stale").hidden = true;
+  one("#news").replaceChildren();
+  if (one("main").innerHTML !== one("main", page).innerHTML) one("main").replaceWith(one("main", page));
+}
+
+// A region that cannot be swapped must still lose what has been erased. So each block whose words
+// the server no longer sends is emptied, at its old size. Says whether there was one.
+function withdraw(within, current) {
+  let found = false;
+  for (const block of within.children) {
+    if (block.matches("[data-decision], .pager")) continue;
+    if (one("[data-decision]", block)) {
+      found = withdraw(block, current) || found;
+    } else if (block.matches(".gone")) {
+      found = true;
+    } else if (!current.includes(wordsOf(block))) {
+      const blank = Object.assign(document.createElement("div"), { className: "gone" });
+      const { margin, gridColumn } = getComputedStyle(block);
+      Object.assign(blank.style, { margin, gridColumn, height: `${block.getBoundingClientRect().height}px` });
+      for (const each of all("[data-sends]", block.closest(".card, #view") ?? block)) each.disabled = true;
+      blank.textContent = "This has changed.";
+      block.replaceWith(blank);
+      found = true;
+    }
+  }
+  return found;
+}
+
+const wordsOf = (element) => element.textContent.replace(/\s+/g, " ").trim();
 
 // Following a run goes on past a decision that nobody has turned to.
 function mayLeave(region) {
@@ -52,6 +90,7 @@ function swap(old, fresh, moving) {
   const opened = all("details[open]", old).map((each) => each.id);
 
   old.replaceWith(fresh);
+  restore(fresh);
   for (const each of all("details", fresh)) each.open = opened.includes(each.id);
   const same = anchor && document.getElementById(anchor.id);
   if (same) fresh.scrollTop = same.getBoundingClientRect().top - anchorTop;
@@ -90,12 +129,13 @@ async function follow() {
   const started = performance.now();
   if (!document.hidden) {
     const overdue = setTimeout(() => (one("#offline").hidden = false), PATIENCE_MS);
-    const asked = load(address, { moving: false });
-    one("#offline").hidden = await asked.then(() => true, () => false);
+    const failure = await load(address, { moving: false }).then(() => null, (error) => error);
+    one("#restarted").hidden = failure?.status !== 403;
+    one("#offline").hidden = !failure || failure.status === 403;
     clearTimeout(overdue);
   }
   const took = performance.now() - started;
-  setTimeout(follow, Math.min(Math.max(1000, 5 * took), PATIENCE_MS));
+  setTimeout(follow, Math.min(Math.max(document.body.dataset.live, 5 * took), PATIENCE_MS));
 }
 
 // Keys and clicks.
@@ -111,7 +151,7 @@ function step(by) {
 function onKey(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  if (target.matches("input, select")) {
+  if (target.matches("input, select, textarea")) {
     if (key === "Escape") (target.closest("[data-item]") ?? one("main")).focus();
     return;
   }
@@ -149,5 +189,13 @@ function onClick(event) {
 
 addEventListener("keydown", onKey);
 addEventListener("click", onClick);
+// An address is for sharing, so a filter that is left empty stays out of it.
+one(".filters")?.addEventListener("formdata", ({ formData }) => {
+  const given = [...formData];
+  for (const [name] of given) formData.delete(name);
+  for (const [name, value] of given) if (value) formData.append(name, value);
+});
+if (one("#recorded")) forgetRecorded();
+restore(document);
 for (const region of all(".scroll")) reveal(region, true, "center");
-if ("live" in document.body.dataset) setTimeout(follow, 1000);
+if ("live" in document.body.dataset) setTimeout(follow, Number(document.body.dataset.live));

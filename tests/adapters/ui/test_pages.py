@@ -9,8 +9,9 @@ import pytest
 from ledger import Ledger, NotApplied, StoreNotFound, tool
 from ledger.adapters.models import ScriptedModel
 from ledger.adapters.ui.app import create_app
-from ledger.adapters.ui.decisions import DecisionRecorder
+from ledger.adapters.ui.decisions import DecisionRecorder, Form
 from ledger.adapters.ui.drawing import Drawing
+from ledger.adapters.ui.options import Setup
 from ledger.adapters.ui.run_page import VIEWS
 from ledger.adapters.views.references import pin
 from ledger.agent import Agent
@@ -59,7 +60,7 @@ def ledger(where):
 @pytest.fixture
 def site(where, ledger):
     with Ledger(where, read_only=True) as reader:
-        app = create_app(reader, where, DecisionRecorder(where, "on-call"))
+        app = create_app(reader, Setup(where), DecisionRecorder(Setup(where), "on-call"))
         app.testing = True
         yield Site(app.test_client())
 
@@ -172,7 +173,9 @@ def test_bad_input_is_explained(site, ledger, trip):
 
 def test_a_decision_does_not_create_a_store_that_has_gone(tmp_path):
     with pytest.raises(StoreNotFound, match=r"gone\.db"):
-        DecisionRecorder(str(tmp_path / "gone.db"), None).decide("a@1", "approve", "why")
+        DecisionRecorder(Setup(str(tmp_path / "gone.db")), None).decide(
+            Form("a@1", "approve", "why")
+        )
     assert list(tmp_path.iterdir()) == []
 
 
