@@ -72,7 +72,7 @@ def measure(folder: Path) -> Iterator[Measure | str]:
         counting = median(timed(gather, ledger) for _ in range(SAMPLES))
     command = [PROGRAM, "stats", "--db", many]
     whole = median(timed(subprocess.check_output, command) for _ in range(SAMPLES))
-    yield f"`ledger stats` over {RUNS:,} runs takes {whole:.2f} s, of which counting takes {counting:.2f} s."
+    yield f"`ledger stats` takes {whole:.2f} s there, of which counting takes {counting:.2f} s."
 
 
 def _time_pages(db: Path, paths: Mapping[str, str], browser: Any) -> dict[str, float]:

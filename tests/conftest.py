@@ -9,7 +9,17 @@ import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger, Settings
-from tests.support import cases, chromium, node, postgres, processes, stores, temporal, temporary
+from tests.support import (
+    cases,
+    chromium,
+    firefox,
+    node,
+    postgres,
+    processes,
+    stores,
+    temporal,
+    temporary,
+)
 from tests.support.backups import back_up
 from tests.support.shop import Clock, Shop
 from tests.support.twins import Loop, ThroughTwins
@@ -92,6 +102,8 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(postgres.NO_PGBOUNCER, yellow=True, bold=True)
     if not chromium.PROGRAM:
         terminalreporter.write_line(chromium.MISSING, yellow=True, bold=True)
+    if not firefox.PROGRAM:
+        terminalreporter.write_line(firefox.MISSING, yellow=True, bold=True)
     if not node.IS_INSTALLED:
         terminalreporter.write_line(node.MISSING, yellow=True, bold=True)
     if not temporal.PROGRAM.exists():

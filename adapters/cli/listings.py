@@ -1,13 +1,12 @@
 """What the commands print for people. Logged text is never taken for markup or escapes."""
 
 import json
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Any
 
-from rich.table import Table
+from rich.cells import cell_len
 from rich.text import Text
 
 from ledger import Effect, Finding, Ledger, Report, RunInfo, UndoChange
@@ -93,7 +92,7 @@ def _print_text(value: Any, indent: str, style: str = "") -> None:
 
 def print_state(run: str, history: History, offset: int, until: int) -> None:
     """`until` is a little past `offset` if that is the head, since a graph's steps hang off it."""
-    event = history.events[offset]
+    event = history.events[offset := until if history.graph else offset]
     write(f"Run {printable(run)} at offset {offset}", style="bold")
     write(printable(f"{event.kind}, by {event.actor} at {when(event.at)} UTC"), style="dim")
     if event.erased or not (event.kind == "appended" or event.kind.startswith(graphs.PREFIX)):
@@ -334,24 +333,24 @@ def print_stats(stats: Stats) -> None:
         return
     tables = (stats.tag, stats.by_tag), ("checkpoint", stats.by_checkpoint), ("tool", stats.by_tool)
     for title, rows in tables:
-        terminal.console(sys.stdout).print(_table(printable(title), rows), soft_wrap=False)
+        _print_table(printable(title), rows)
         write()
 
 
-def _table(title: str, rows: Sequence[Totals]) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column(Text(title), overflow="fold")
-    for name in ("runs", "calls", "writes", "rejected", "failed-steps"):
-        table.add_column(name.replace("-", "\n"), justify="right", no_wrap=True)
-    for name in reversed(TROUBLES):
-        table.add_column(f"{name}\n(per run)", justify="right", no_wrap=True)
-    table.add_column(no_wrap=True)
-    table.add_column("kinds of loop", overflow="fold")
-    most = max((row.per_run("backtracks") for row in rows), default=0) or 1
+def _print_table(title: str, rows: Sequence[Totals]) -> None:
+    """Plain lines, since there may be thousands and no figure may be cut to fit."""
+    plain, troubles = ("runs", "calls", "writes", "rejections", "failed-steps"), TROUBLES[::-1]
+    table = [[title, *plain, *troubles]]
     for row in rows:
-        numbers = (row.runs, row.calls, row.writes, row.rejections, row.failed_steps)
-        rates = (f"{row.count(each):,} ({row.per_run(each):.2f})" for each in reversed(TROUBLES))
-        bar = Text("█" * round(row.per_run("backtracks") / most * _BAR_CELLS), "yellow")
-        loops = Text(printable(terminal.tally(row.loops)))
-        table.add_row(Text(brief(row.name, 60)), *map(count, numbers), *rates, bar, loops)
-    return table
+        rates = (f"{row.count(each):,} ({row.per_run(each):.2f})" for each in troubles)
+        table.append([brief(row.name, 60), *(count(row.count(each)) for each in plain), *rates])
+    first, *widths = (max(map(cell_len, column)) for column in zip(*table, strict=True))
+    heading, *lines = (
+        "  ".join([name + " " * (first - cell_len(name)), *map(str.rjust, figures, widths)])
+        for name, *figures in table
+    )
+    write(f"{heading}  (per run)", style="bold")
+    most = max((row.per_run("backtracks") for row in rows), default=0) or 1
+    for line, row in zip(lines, rows, strict=True):
+        bar = "█" * round(row.per_run("backtracks") / most * _BAR_CELLS)
+        print(f"{line}  {bar:<{_BAR_CELLS}}  {printable(terminal.tally(row.loops))}".rstrip())

@@ -73,7 +73,7 @@ class Inbox:
     def card(self) -> str:
         """The card of a refused decision, which its page asks for in order to stay current."""
         effect, need = with_need(self.ledger, read_latest(self.ledger, query.required("id")))
-        return render_template("refused.html", effect=effect, need=need)
+        return render_template("refused.html", effect=effect, need=need, lacks_result=False)
 
     def _refuse(self, error: LedgerError, form: Form) -> tuple[str, int]:
         """Show the effect as it now stands, and keep what was typed."""

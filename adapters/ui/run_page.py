@@ -55,7 +55,7 @@ class RunPage:
         run, events = family[0], sum(each.events for each in family)
         under_way = self.ledger.iter_effects(run.name, status=UNDER_WAY)
         # An erasure in its parent may change a name, or what a fork starts with.
-        above = self.ledger.runs(run.parent)[0].events if run.parent else 0
+        above = sum(e.events for e in Overview(self.ledger).runs_named([run.parent or run.name]))
         return f"{run.id}.{events}.{above}.{sum(1 for _ in under_way)}"
 
     def _render(self, family: list[RunInfo], version: str) -> str:

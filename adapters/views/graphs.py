@@ -49,12 +49,13 @@ class _Thread:
     @cached_property
     def channel(self) -> str:
         """The one that holds the conversation."""
-        refs = {name: ref for step in self.steps for name, ref in _refs(step) if ref is not None}
-        for name in () if "messages" in refs else refs:
+        pairs = (each for step in self.steps[::-1] for each in _refs(step))
+        firsts = {name: ref for name, ref in pairs if ref not in (None, [])}
+        for name in () if "messages" in firsts else firsts:
             if not name.startswith((*_WIRING, "__start__")):
-                first = self.values.load(self.values.members(refs[name])[:1])
-                if first and isinstance(first[0], dict) and _is_langchains(first[0]):
-                    return name
+                match self.values.load(self.values.members(firsts[name])[:1]):
+                    case [dict(first)] | [[dict(first), *_]] if _is_langchains(first):
+                        return name
         return "messages"
 
     def messages(self, numbers: Iterable[int]) -> Iterator[Message]:
@@ -159,12 +160,16 @@ class Graph:
         return self._thread_at(event.offset).values.load(event.content["number"])
 
     def new_messages(self) -> Iterator[tuple[Message, bool]]:
-        """Each message once, though it is stored in several forms, and if it was abandoned."""
+        """Each message once, though it is stored in several forms, and if it was abandoned.
+
+        They come in the graph's order. LangGraph saves in the background, so the log's may differ.
+        """
         for thread, following in zip(self._threads, [*self._threads[1:], None], strict=True):
             final = self.messages(following.start - 1 if following else self._last)
             kept = {key for each in final for key in (each.id, repr(each.data))}
             numbers, said, unnamed = set[int](), set[object](), list[str]()
-            refs = (r for step in thread.steps for n, r in _refs(step) if n == thread.channel)
+            steps = sorted(thread.steps, key=lambda e: (e.content["id"], e.kind == WROTE))
+            refs = (r for step in steps for n, r in _refs(step) if n == thread.channel)
             new = (n for e in refs if e is not None for n in thread.values.new_members(e, numbers))
             for each in thread.messages(new):
                 if each.offset is None or _is_removal(each) or (each.id, repr(each.data)) in said:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ledger import Effect, Event, InvalidValue, Ledger, Status
@@ -11,6 +12,7 @@ from ledger.adapters.views import forks, graphs, messages
 from ledger.adapters.views.commands import HOST_TAG
 from ledger.adapters.views.secrets import Secrets, texts
 from ledger.adapters.views.words import arguments, brief, content_of, count, printable, status_words
+from ledger.messages import is_notice, user_text
 from ledger.overview import Overview
 from ledger.secret_files import shown_args
 
@@ -99,15 +101,30 @@ def lines(
     for offset, caption, data, is_abandoned in _of_graph(graph):
         captions[offset], unpacked[offset] = caption, data
         dropped.update([offset] * is_abandoned)
+    in_place_of = _reordering([headers[e] for e in unpacked if headers[e].kind == graphs.VALUE])
     drawn_depth = 0  # A branch opens at its first drawn line, and some branches have none.
-    for event, depth, is_side, abandoned in _walk(headers):
-        drawn_depth = min(drawn_depth, depth - is_side)
+    for walked, depth, is_side, abandoned in _walk(headers):
+        drawn_depth, event = (
+            min(drawn_depth, depth - is_side),
+            in_place_of.get(walked.offset, walked),
+        )
         if caption := captions[at := event.offset]:
             effect, opens = effects.get(event.effect or ""), depth > drawn_depth
             yield Line(
                 event, caption, effect, depth, opens, abandoned or at in dropped, unpacked.get(at)
             )
             drawn_depth = depth
+
+
+def _reordering(wanted: Sequence[Event]) -> dict[int, Event]:
+    """What to draw at each of their offsets, so that those with one parent come in this order."""
+    siblings = defaultdict[int | None, list[Event]](list)
+    for each in wanted:
+        siblings[each.parent].append(each)
+    places = (
+        zip(sorted(e.offset for e in group), group, strict=True) for group in siblings.values()
+    )
+    return dict(chain.from_iterable(places))
 
 
 def _written_by_the_loop(event: Event, citing: set[int]) -> list[int]:
@@ -129,7 +146,8 @@ def _written_by_the_loop(event: Event, citing: set[int]) -> list[int]:
 def _of_graph(graph: graphs.Graph) -> Iterator[tuple[int, Caption | None, Any, bool]]:
     for (offset, _, message), is_abandoned in graph.new_messages() if graph else ():
         assert offset is not None
-        yield offset, _message(message), message, is_abandoned
+        if not is_notice(user_text(message)):  # That has a line of its own.
+            yield offset, _message(message), message, is_abandoned
     for offset, update in graph.updates():
         yield (
             offset,

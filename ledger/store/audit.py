@@ -94,8 +94,9 @@ def choose(store: Store, names: Iterable[str] | None, tags: Mapping[str, str] | 
 
 def by_runs(store: Store, query: Query, which: Conditions) -> Iterator[Sequence[Any]]:
     """The query's rows for a few runs at a time, read when asked for. Only ids are gathered."""
-    ids = [row.id for row in store.fetch(sa.select(_runs.id).where(*which).order_by(*RUN_ORDER))]
-    return of_runs(store, query, ids)
+    # Asked to sort them, SQLite would walk the index of all runs in order to find a few.
+    found = sorted(map(tuple, store.fetch(sa.select(*RUN_ORDER).where(*which))))
+    return of_runs(store, query, [id for _, id in found])
 
 
 def of_runs(store: Store, query: Query, ids: Sequence[int]) -> Iterator[Sequence[Any]]:

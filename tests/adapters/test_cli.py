@@ -160,11 +160,12 @@ def test_stats_count_by_tag_checkpoint_and_tool(store):
         {row["name"]: row for row in found[name]} for name in ("by_tag", "by_checkpoint", "by_tool")
     )
     counts = {"runs": 1, "calls": 3, "failures": 0, "backtracks": 1, "loops": {}}
+    counts |= {"writes": 3, "rejections": 0, "failed_steps": 0}
     assert tags["booking"] == {"name": "booking", **counts}
     assert marks["choose"] == {"name": "choose", **counts}
     assert (tags["(none)"]["failures"], tools["notify"]["backtracks"]) == (1, 1)
     assert tools["look"]["loops"] == {"amnesia": loops} != {"amnesia": 0}
-    assert "1.00 ████" in ledger_command("stats", "--db", store)
+    assert "1 (1.00)  ████" in ledger_command("stats", "--db", store)
 
 
 def test_an_unknown_run_names_the_near_ones(store):

@@ -1,11 +1,13 @@
 """`ledger undo`, `redo`, `log` and `diff` in a hooked workspace, and what the model is told."""
 
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
+from tests.adapters.ui.site import serving
 from tests.support.folders import git, git_state
 
 pytestmark = pytest.mark.slow
@@ -197,3 +199,20 @@ def test_a_patch_does_not_show_what_it_puts_in_a_secret_file(project, talk):
     one.begin("apply_patch", command=patch)
     shown = project.ledger("show", project.effects()[0].id)
     assert ("hush" in shown, "seen" in shown) == (False, True)
+
+
+def test_a_conversation_reads_as_its_prompts_and_diffs(project, talk):
+    (one := talk()).prompt("Change a.")
+    one.write("a", "new\n")
+    one.bash("echo more >> b")
+    one.send("Stop", last_assistant_message="Both are changed.")
+    project.ledger("undo", "--yes")
+    project.ledger("redo", "--yes")
+    tree = project.ledger("log", "claude-one")
+    assert "● user: Change a." in tree
+    assert "Write a →" in tree
+    assert "Bash echo more >> b, which changed b →" in tree
+    with serving(project.home.db) as site:
+        page = site.view("claude-one")
+    for said in (page, " ".join(project.ledger("show", "claude-one").split())):
+        assert re.search(r"Change a\..* -a \+new .*echo more.* \+more", said)

@@ -10,7 +10,7 @@ import pytest
 
 from ledger import Ledger, Settings
 from tests.adapters.ui import stores
-from tests.adapters.ui.test_pages import text_of
+from tests.adapters.ui.site import text_of
 from tests.support.command import ledger_command
 from tests.support.viewer import viewer
 
@@ -30,6 +30,17 @@ STABLE = [
     ("run?name=trip-lisbon&at=6&view=state", 'flight "LX12"', 'flight "LX34"'),
     ("run?name=trip-lisbon&at=3&view=backtrack", "went back to 3", "Following"),
     ("effect?id={wire}", "no reply from the bank", "refund"),
+    ("?sort=changed", "Last event ↓", "Started ↓"),
+    ("effects", "Effects 9", "No effect"),
+    ("effects?tag=customer=3", "invoice-41", "LX12"),
+    ("effects?run=invoice-41", "Effects 1", "LX12"),
+    ("effects?tool=charge&status=undone", "LX12", "LX34"),
+    ("effects?destination=bank", "No effect matches", "LX12"),
+    ("effects?since=7d&until=2999-01-01", "Effects 9", "No effect"),
+    ("effects?until=1d", "No effect matches", "LX12"),
+    ("effects.csv?tool=wire", "id,run,tool", "LX12"),
+    ("inbox?need=question", "Nothing here", "wire"),
+    ("stats?sort=failures-per-run&tag=customer=3", "payout", "booking"),
     ("inbox", "all 3", "Nothing here"),
     ("inbox?run=invoice-41", "wire", "refund"),
     ("inbox?need=in+doubt", "wire", "refund"),
@@ -82,9 +93,17 @@ def test_the_manual_lists_exactly_these():
     rows = re.findall(r"^\| `/(\w*)` \|(.*)", manual, re.MULTILINE)
     listed = {(page, name) for page, rest in rows for name in re.findall(r"`([\w-]+)=", rest)}
     parts = [urlsplit(address) for address, _, _ in STABLE]
-    assert listed == {(each.path, name) for each in parts for name in parse_qs(each.query)}
+    assert listed == {
+        (each.path.removesuffix(".csv"), name) for each in parts for name in parse_qs(each.query)
+    }
 
 
 def test_the_options_stay():
     said = ledger_command("ui", "--help")
-    assert set(re.findall("--[a-z-]+", said)) >= {"--db", "--port", "--by", "--read-only"}
+    assert set(re.findall("--[a-z-]+", said)) >= {
+        "--db",
+        "--port",
+        "--by",
+        "--read-only",
+        "--tools",
+    }

@@ -141,12 +141,15 @@ def test_a_run_is_found_and_read_by_keyboard(page):
     press(page, "k", "ArrowUp", "2")
     expect(view.locator(".turn").last).to_contain_text("LX12 is the cheapest.")
     press(page, "k", "4")
-    expect(view).to_contain_text("ledger backtrack trip-lisbon 3 --tools MODULE:NAME --reason WHY")
+    expect(view).to_contain_text("ledger backtrack trip-lisbon 3 --workspace")
     page.reload()
     expect(page.locator(CHOSEN)).to_contain_text("choose-flight")
 
     navigate(page, "/", *"is:flagged", "Enter")
     expect(page.locator(".line")).to_have_text([re.compile("abandoned.*post.*flagged", re.S)])
+    navigate(page, "f")
+    navigate(page, "o")
+    expect(page.locator(".line")).to_have_count(7)
     press(page, "Enter", "Escape", "?")
     expect(page.locator("#help")).to_be_visible()
     navigate(page, "Escape", "s")
@@ -165,7 +168,7 @@ def test_the_three_decisions_are_made_by_keyboard_and_send_nothing(page, db):
     for left, reason in enumerate(["Deleted by hand.", "It is on the statement.", "It is due."]):
         expect(page.locator(".card")).to_have_count(3 - left)
         press(page, "j", "Enter", *reason, "Enter")  # Enter in the field must not decide.
-        navigate(page, "Tab", "Enter")
+        navigate(page, *["Tab"] * (3 if left == 1 else 2), "Enter")  # A doubt asks for a result.
         expect(page.locator("#recorded")).to_contain_text("Recorded by on-call")
     expect(page.locator("main")).to_contain_text("Nothing here needs a person.")
     last = [each.history[-1] for each in effects(db, "three")]
@@ -256,7 +259,7 @@ def test_both_themes_are_legible_at_any_width(page, scheme):
 
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size({"width": 360 if scheme == "dark" else 1280, "height": 720})
-    for path in ("", "inbox", "stats", f"{TRIP}&at=10", f"{TRIP}&at=6"):
+    for path in ("", "effects", "inbox", "stats", f"{TRIP}&at=10", f"{TRIP}&at=6"):
         page.goto(path)
         assert is_dark() == (scheme == "dark")
         assert 4.5 <= page.evaluate(CONTRAST) <= 21, path
@@ -303,7 +306,7 @@ def test_hostile_text_stays_text(page, db):
         assert page.title().endswith("· Ledger")
 
     run = f"run?{urlencode({'name': stores.HOSTILE})}"
-    for path in ("", "inbox", "stats", *(f"{run}&view={view}" for view in VIEWS)):
+    for path in ("", "effects", "inbox", "stats", *(f"{run}&view={view}" for view in VIEWS)):
         check(path)
     for offset in page.locator(".line .offset").all_text_contents():
         check(f"{run}&at={offset}")

@@ -1,17 +1,29 @@
 """The frameworks' own messages read as a conversation, and not as their JSON."""
 
+import asyncio
+
+import pytest
+from agents import Agent as OpenAIAgent
+from agents import Runner, function_tool, testing
 from pydantic_ai import messages as ai
 
 from ledger import Ledger
 from ledger.adapters.bridge.conversation import CallsAsked, Prompted
 from ledger.adapters.langgraph.events import Rewound, Value
+from ledger.adapters.models import ScriptedModel
+from ledger.adapters.openai_agents import LedgerSession
 from ledger.adapters.pydantic_ai.dumps import dump
 from ledger.adapters.ui.drawing import Drawing
-from ledger.adapters.views import conversation
+from ledger.adapters.ui.run_page import VIEWS
+from ledger.agent import Agent, Reply
+from tests.adapters.ui import stores
+from tests.adapters.ui.site import on_sqlite
+from tests.support.command import ledger_command
+from tests.support.script import DONE, call
 
 SAID = [
     ("user", ["Book it."]),
-    ("assistant", ["At once.", '→ charge {"order": "7"}']),
+    ("assistant", ["At once.", '→ charge(order="7")']),
     ("tool", ["Charged."]),
 ]
 
@@ -21,9 +33,7 @@ def read(tmp_path, *messages):
         for each in messages:
             run.append(each)
         drawing = Drawing(ledger, "trip")
-    turns = [
-        turn for each in conversation.spoken(drawing.events) for turn in conversation.turns(each)
-    ]
+    turns = drawing.turns(len(drawing.events) - 1)
     captions = ["".join(line.caption) for line in drawing.lines[1:]]
     return [(each.role, each.parts) for each in turns], captions
 
@@ -37,7 +47,7 @@ def test_pydantic_ai(tmp_path):
         ]
     )
     said, captions = read(tmp_path, asked, replied, answered, {"amended": [answered]})
-    assert said == [*SAID, ("tool, amended", ["Charged."])]
+    assert said == SAID
     assert captions[:3] == ["user: Book it.", "assistant: At once.", "tool: Charged."]
 
 
@@ -63,4 +73,108 @@ def test_the_adapters_bookkeeping_is_not_drawn(tmp_path):
         run.log(Prompted(), CallsAsked(calls=[("1", "charge")]), Rewound(head=0))
         run.log(Value(number=0, type="json", tree="A user's text.", texts=[]))
         kinds = [line.event.kind for line in Drawing(ledger, "trip").lines]
-    assert kinds == ["started", "ledger.langgraph.value"]
+    assert kinds == ["started"]
+
+
+def test_instructions_are_shown_once_and_again_when_they_change(tmp_path):
+    def turn(rule):
+        asking = ai.ModelRequest([ai.UserPromptPart("Go.")], instructions=rule)
+        return dump([asking, ai.ModelResponse([ai.TextPart("Gone.")])])
+
+    said, _ = read(tmp_path, *turn("Be brief."), *turn("Be brief."), *turn("Be kind."))
+    assert [(at, parts) for at, (role, parts) in enumerate(said) if role == "instructions"] == [
+        (0, ["Be brief."]),
+        (5, ["Be kind."]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        (
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm."}]},
+            ("thinking", ["Hm."]),
+        ),
+        (
+            {
+                "role": "assistant",
+                "content": [{"type": "tool_use", "name": "f", "input": {"a": 1}}],
+            },
+            ("assistant", ["→ f(a=1)"]),
+        ),
+        (
+            {"role": "user", "content": [{"type": "tool_result", "content": "Done."}]},
+            ("tool", ["Done."]),
+        ),
+        (
+            {"role": "user", "content": [{"type": "input_image", "image_url": "data:…"}]},
+            ("user", ["(image)"]),
+        ),
+        (
+            {"type": "function_call", "name": "f", "arguments": "{not json"},
+            ("assistant", ["→ f({not json)"]),
+        ),
+    ],
+)
+def test_a_providers_blocks_are_words(tmp_path, message, shown):
+    assert read(tmp_path, message)[0] == [shown]
+
+
+@pytest.mark.parametrize("sources", [["terms.pdf"], [], [[1, 2]], None])
+def test_a_message_with_sources_has_its_line(tmp_path, sources):
+    message = {"role": "assistant", "content": "In 30 days.", "sources": sources}
+    assert read(tmp_path, message)[1] == ["assistant: In 30 days."]
+
+
+@on_sqlite
+def test_at_an_openai_agents_effect_the_call_comes_first_and_the_result_not_yet(ledger):
+    def pay(order: str) -> str:
+        return "Paid."
+
+    asking = [testing.function_call("pay", {"order": "7"}, call_id="1")]
+    model = testing.ScriptedModel([asking, [testing.assistant_message("Done.")]])
+    agent = OpenAIAgent(name="desk", model=model, tools=[function_tool(pay)])
+
+    async def turn():
+        async with LedgerSession(ledger, "trip") as session:
+            await Runner.run(session.wrap(agent), "Pay.", **session.options())
+
+    asyncio.run(turn())
+    drawing, [effect] = Drawing(ledger, "trip"), ledger.effects()
+    then = [("user", ["Pay."]), ("assistant", ['→ pay(order="7")']), ("effect", [])]
+    assert [each[1:3] for each in drawing.turns(effect.offset)] == then
+    end = [("tool", ["Paid."]), ("assistant", ["Done."])]
+    assert [each[1:3] for each in drawing.turns(len(drawing.events) - 1)] == then + end
+
+
+@on_sqlite
+def test_the_loops_own_messages_have_no_line_and_what_is_for_the_provider_is_nowhere(
+    where, ledger, site
+):
+    thinking = Reply(calls=[call("seats", flight="A")], native=[{"signature": "opaque"}])
+    with ledger.run("trip") as run:
+        Agent(ScriptedModel(thinking, DONE), instructions="Be brief.").run(run, "Find a seat.")
+        run.append({"role": "assistant", "content": "", "turn": 9, "withheld": True})
+        run.rewrite(run.context())
+    drawing = Drawing(ledger, "trip")
+    assert "opaque" in str(drawing.events)
+    said = [each.caption for each in drawing.lines if each.event.kind == "appended"]
+    assert ["".join(each) for each in said] == ["user: Find a seat."]
+    assert "Be brief." in site.view("trip", view="conversation")
+    pages = [site.html("/run", name="trip", at=each.offset) for each in drawing.events]
+    pages += [site.html("/run", name="trip", view=each) for each in VIEWS]
+    pages += [
+        ledger_command(*each, "--db", where) for each in (["show", "trip"], ["diff", "trip", 0])
+    ]
+    assert [each for each in pages if "opaque" in each or "withheld" in each] == []
+
+
+@on_sqlite
+def test_a_fork_goes_on_from_its_parents_conversation(run, site):
+    stores.say(run, "user", "Before the fork.")
+    with run.fork("a") as fork:
+        stores.say(fork, "assistant", "In the fork.")
+    stores.say(run, "user", "After the fork.")
+    said = site.view(fork.name, view="conversation")
+    assert said.index("Before the fork.") < said.index("In the fork.")
+    assert "After the fork." not in said

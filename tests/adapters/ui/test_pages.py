@@ -1,14 +1,13 @@
 """What the pages say and record, without a browser."""
 
-import html
 import re
 import shlex
 
 import pytest
 
 from ledger import Ledger, NotApplied, StoreNotFound, tool
+from ledger.adapters.bridge.conversation import Prompted
 from ledger.adapters.models import ScriptedModel
-from ledger.adapters.ui.app import create_app
 from ledger.adapters.ui.decisions import DecisionRecorder, Form
 from ledger.adapters.ui.drawing import Drawing
 from ledger.adapters.ui.options import Setup
@@ -17,58 +16,9 @@ from ledger.adapters.views.references import pin
 from ledger.agent import Agent
 from ledger.tools import Workspace
 from tests.adapters.ui import stores
+from tests.adapters.ui.site import on_sqlite, serving, text_of
 from tests.support.command import ledger_command
 from tests.support.script import DONE, call
-
-on_sqlite = pytest.mark.parametrize("where", ["sqlite"], indirect=True)
-
-
-class Site:
-    def __init__(self, client):
-        self.client = client
-
-    def html(self, path, code=200, **query):
-        answer = self.client.get(path, query_string=query)
-        assert answer.status_code == code, answer.text
-        return answer.text
-
-    def read(self, path, code=200, **query):
-        return text_of(self.html(path, code, **query))
-
-    def view(self, name, **query):
-        """The pane beside the tree."""
-        return text_of(self.html("/run", name=name, **query).partition('id="view"')[2])
-
-    def decide(self, effect, action, reason="I looked.", code=200):
-        form = {"effect": effect, "action": action, "reason": reason}
-        answer = self.client.post("/decide", data=form, follow_redirects=True)
-        assert answer.status_code == code, answer.text
-        return text_of(answer.text)
-
-
-def text_of(markup):
-    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
-
-
-@pytest.fixture
-def ledger(where):
-    with Ledger(where, stores.TOOLS) as ledger:
-        yield ledger
-        assert ledger.verify().problems == []
-
-
-@pytest.fixture
-def site(where, ledger):
-    with Ledger(where, read_only=True) as reader:
-        app = create_app(reader, Setup(where), DecisionRecorder(Setup(where), "on-call"))
-        app.testing = True
-        yield Site(app.test_client())
-
-
-@pytest.fixture
-def trip(where, ledger, tmp_path):
-    stores.on_call(where, tmp_path / "files")
-    return ledger.effects("trip-lisbon")
 
 
 def everything(site, ledger):
@@ -95,8 +45,8 @@ def test_each_view_shows_the_chosen_point_and_none_writes(site, ledger, trip):
     assert re.search("2 flagged .* post .* send_mail .* 2 undone .* charge .* edit_file", preview)
     assert "would lose 2 messages." in preview
     assert "lose 2 messages and regain 1." in site.view("trip-lisbon", at=dropped, view="backtrack")
-    assert "ledger backtrack trip-lisbon 3 --tools MODULE:NAME --reason WHY" in preview
-    assert "booking 1 9 1 0 0" in site.read("/stats")
+    assert re.search("backtrack trip-lisbon 3 --workspace .* --tools MODULE:NAME --reason", preview)
+    assert "booking 1 9 7 0 0 1 1.00 0 0.00 0 0.00" in site.read("/stats")
     assert "By customer" in site.read("/stats", since="1d", **{"group-by": "customer"})
     assert ledger.verify().heads == heads
 
@@ -202,7 +152,7 @@ def test_agents_children_barriers_and_odd_messages_are_shown(site, ledger):
         run.rewrite([{"role": "user", "content": "A summary."}])
         head = run.checkpoint("paid", barrier=True)
     said = everything(site, ledger)
-    for words in ('→ seats {"flight": "LX12"}', "started the run hotel", "child of -a/../b c"):
+    for words in ('→ seats(flight="LX12")', "started the run hotel", "child of -a/../b c"):
         assert words in said
     assert "cross the barrier 'paid'" in site.view(run.name, at=0, view="backtrack")
     command = re.search("ledger backtrack .* Copy", site.view(run.name, view="backtrack"))[0]
@@ -246,7 +196,7 @@ def test_an_unchanged_page_is_not_sent_again_but_a_death_changes_it(site, where)
 @on_sqlite
 def test_rails_join_nested_branches_and_skip_one_with_no_lines(ledger, run):
     fork = run.set("a", 1)
-    run.append({"role": "user", "content": "Not drawn.", "sources": []})
+    run.log(Prompted())  # It is not drawn.
     run.backtrack(fork, reason="first")
     inner = run.set("b", 1)
     run.set("c", 1)
@@ -263,7 +213,7 @@ def test_rails_join_nested_branches_and_skip_one_with_no_lines(ledger, run):
         (" second", "M8 0V26", "M24 0V13"),
         (" third", "M8 0V13", ""),
     ]
-    run.append({"role": "user", "content": "Not drawn.", "sources": []})
+    run.log(Prompted())  # It is not drawn.
     run.backtrack(run.head - 1, reason="fourth")
     assert not Drawing(ledger, "trip").lines[-1].opens_branch
 
@@ -345,13 +295,6 @@ def test_an_erased_doubt_is_not_said_to_have_a_key(site, ledger, run):
 
 
 @on_sqlite
-def test_a_langgraph_thread_says_where_its_messages_are(site, ledger):
-    ledger.run("thread", tags={"ledger.framework": "langgraph"}).close()
-    for view in ("conversation", "state"):
-        assert "get_state_history" in site.view("thread", view=view)
-
-
-@on_sqlite
 def test_what_a_read_returned_is_shown_as_text(site, run):
     @tool(read_only=True)
     def look() -> str:
@@ -371,6 +314,7 @@ def coding(ledger, tmp_path):
 @on_sqlite
 def test_a_preview_looks_at_the_disk_and_offers_to_restore_the_rest(site, run, coding):
     run.call("shell", {"command": "touch a b"})
+    run.close()
     assert "Would be removed a b" in site.view(run.name, at=0, view="backtrack")
     (coding / "a").write_text("mine")
     preview = site.view(run.name, at=0, view="backtrack")
@@ -446,3 +390,93 @@ def test_a_preview_says_what_is_missing_and_how_to_redo_it(where, ledger, site, 
     assert "1 missing That branch counts on these" in shown
     assert f"ledger backtrack job {there} --workspace {tmp_path} --redo --reason WHY" in shown
     assert "--redo" not in site.view("job", at=0, view="backtrack")
+
+
+@on_sqlite
+def test_the_tree_can_show_only_effects_and_says_what_it_does_not_understand(site, trip):
+    def found(words):
+        page = site.html("/run", name="trip-lisbon", q=words)
+        return [int(each) for each in re.findall('id="at-([0-9]+)"', page)]
+
+    assert found("is:effect") == [each.offset for each in trip]
+    assert found("is:effect lx34 is:applied") == [e.offset for e in trip if not e.abandoned]
+    assert "'is:effects' is not understood" in site.read("/run", name="trip-lisbon", q="is:effects")
+    assert "looked for as text" in site.read("/run", name="trip-lisbon", q="status:failed")
+
+
+def test_a_tag_in_the_search_is_a_whole_tag_even_with_spaces(site, ledger):
+    for name, customer in (
+        ("a-1", "7"),
+        ("a-2", "7 Eleven"),
+        ("a-3", "72"),
+        ("a-4", "x customer=7"),
+    ):
+        ledger.run(name, tags={"customer": customer, "sales team": "North"}).close()
+
+    def found(words):
+        return re.findall("a-[0-9]", site.read("/", q=words))
+
+    assert found("customer=7") == found("sales team=north customer=7 a-") == ["a-1"]
+    assert found("customer=7 eleven") == found("eleven") == ["a-2"]
+    assert found("customer=") == ["a-4", "a-3", "a-2", "a-1"]
+
+
+def test_runs_are_sorted_by_start_or_by_last_event_and_counted_up_to_a_bound(
+    site, ledger, monkeypatch
+):
+    for name in ("a-1", "a-2", "a-3", "a-1"):
+        ledger.run(name).close()
+    assert re.findall("a-[0-9]", site.read("/")) == ["a-3", "a-2", "a-1"]
+    assert re.findall("a-[0-9]", site.read("/", sort="changed")) == ["a-1", "a-3", "a-2"]
+    monkeypatch.setattr("ledger.store.browsing.COUNTED_AHEAD", 2)
+    monkeypatch.setattr("ledger.adapters.ui.pages.RUNS_A_PAGE", 1)
+    assert re.search(r"Runs 2\+ .* a-3 .* Page 1 of 2\+ Older", site.read("/"))
+    assert re.search("Runs 3 .* a-1 .* Page 3 of 3 ", site.read("/", page=3))
+
+
+@on_sqlite
+def test_no_backtrack_is_offered_that_would_be_refused(site, ledger, run, where):
+    def preview(name):
+        return site.view(name, at=0, view="backtrack")
+
+    run.checkpoint("before")
+    run.child("hotel").close()
+    run.backtrack("before", reason="No.")
+    assert "Its agent is running" in preview("trip")
+    assert "its parent has ended it" in preview("hotel")
+    assert "ledger backtrack" not in preview("trip") + preview("hotel")
+    run.close()
+    ledger.hold("trip")
+    assert "ledger backtrack" not in preview("trip")
+    for verb, more in (("release", []), ("backtrack", ["--yes"])):
+        command = shlex.split(re.search(f"ledger ({verb} .*?) Copy", preview("trip"))[1])
+        ledger_command(*command, "--db", where, *more)
+    assert sum(each.kind == "backtracked" for each in ledger.events("trip")) == 2
+
+
+@on_sqlite
+def test_a_preview_asks_the_tools_that_it_has_and_says_what_it_assumes(site, ledger, where):
+    book = tool(lambda: None, name="book", destination="airline")
+    book.undo(lambda: None)
+
+    @book.preview_undo
+    def has_flown():
+        raise NotApplied("It has flown.")
+
+    with ledger.run("trip") as run:
+        run.call(book, {})
+        run.call(stores.charge, {"flight": "A", "cents": 1})
+    blind = site.view("trip", at=0, view="backtrack")
+    assert "undos of book, charge succeed, because the viewer does not have their code" in blind
+    assert "If those undos succeed, nothing would be left flagged" in blind
+    with serving(where, [book, stores.charge]) as informed:
+        seen = informed.view("trip", at=0, view="backtrack")
+    assert "undos of charge succeed, because they have no .preview_undo" in seen
+    assert re.search("1 flagged .* book .* It has flown", seen)
+    assert "ledger backtrack trip 0 --tools shop:tools --reason WHY" in seen
+    with serving(where, [book.replace(destination="another")]) as mistaken:
+        seen = mistaken.view("trip", at=0, view="backtrack")
+    assert ("cannot be acted on with these tools" in seen, "ledger backtrack" in seen) == (
+        True,
+        False,
+    )
