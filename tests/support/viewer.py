@@ -25,4 +25,4 @@ def viewer(db, *options):
         finally:
             process.send_signal(signal.SIGINT)
             complaints = process.communicate(timeout=30)[1]
-    assert (process.returncode, complaints) == (0, "")
+    assert (process.returncode, complaints) == (0, ""), complaints
