@@ -82,6 +82,7 @@ def _copy(entries: list[Entry], number: int, minutes_ago: int) -> list[Entry]:
         for old, new in words.items():
             text = text.replace(old, new)
         at = entry.at - minutes_ago * 60 * MICROS
+        entry = entry._replace(on_branch=bool(entry.on_branch))  # SQLite gives a number.
         copies.append(entry._replace(content=text, effect=ids.get(entry.effect), at=at))
     return copies
 

@@ -32,8 +32,8 @@ def serve(setup: Setup, port: int | None, by: str | None, *, read_only: bool) ->
         token = secrets.token_urlsafe(18)
         app = create_app(ledger, setup, None if read_only else DecisionRecorder(setup, by))
         _warm_up(app)
-        # It warns whenever a request has to wait for a thread.
-        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        # It warns whenever a request has to wait for a thread, or is dropped by Ctrl+C.
+        logging.getLogger("waitress").setLevel(logging.ERROR)
         server = create_server(
             guard(app, token), sockets=[listener], max_request_body_size=_MAX_REQUEST_BYTES
         )

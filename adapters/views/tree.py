@@ -23,7 +23,12 @@ STATES += [each for each in Status if each != Status.REFUSED]
 _UNDRAWN = (
     *("question_alerted", "question_closed", "child_abandoned", "copied", "began"),
     *("ledger.agent.briefed", "ledger.agent.replied", "ledger.agent.round_ended"),
-    *("ledger.agent.continued", "ledger.host.asked", "ledger.host.prompted"),
+    *(
+        "ledger.agent.continued",
+        "ledger.agent.reported",
+        "ledger.host.asked",
+        "ledger.host.prompted",
+    ),
     *(f"ledger.conversation.{each}" for each in ("handed_off", "prompted", "replied")),
 )
 

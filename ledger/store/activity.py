@@ -15,7 +15,7 @@ from ledger.store.leases import Leases
 from ledger.store.store import Store
 
 STEP = "ledger.agent.step"
-RUNS_AT_ONCE = 1000
+RUNS_AT_ONCE = 200
 
 Row = tuple[int, int, int | None, str, bool, str | None, str | None, str | None, str | None]
 """An event's run, offset, parent and kind, whether it is of the period, its effect and its content.
@@ -43,7 +43,7 @@ def by_run(
     query, ids = _query(after, audit.orphans(store, leases)), sorted(values)
     for start in range(0, len(ids), RUNS_AT_ONCE):
         some = ids[start : start + RUNS_AT_ONCE]
-        rows: Any = store.fetch(query, ids=some)
+        rows: Any = store.fetch(query, ids=some, first=some[0], last=some[-1])
         found = {run: list(group) for run, group in groupby(rows, itemgetter(0))}
         yield from ((values[id], found.get(id, [])) for id in some)
 
@@ -53,7 +53,10 @@ def _query(after: int, orphans: Mapping[str, str]) -> sa.Select[*tuple[Any, ...]
     status: Any = _effects.status
     if orphans:
         status = sa.case(dict(orphans), value=_effects.id, else_=_effects.status)
+    # The bounds add nothing to the ids, but keep PostgreSQL from scanning all for each batch.
+    bounds = sa.bindparam("first", type_=sa.BigInteger), sa.bindparam("last", type_=sa.BigInteger)
     is_its_call = (_effects.run == _events.run) & (_effects.offset == _events.offset)
+    is_its_call &= _effects.run.between(*bounds)
     return (
         sa.select(
             *_events["run", "offset", "parent", "kind"],
@@ -65,6 +68,6 @@ def _query(after: int, orphans: Mapping[str, str]) -> sa.Select[*tuple[Any, ...]
         )
         .select_from(schema.events.outerjoin(schema.effects, is_its_call))
         .where(_events.run.in_(sa.bindparam("ids", expanding=True)), _events.kind.in_(_KINDS))
-        .where((_events.kind != STEP) | is_notable)
+        .where(_events.run.between(*bounds), (_events.kind != STEP) | is_notable)
         .order_by(_events.run, _events.offset)
     )
