@@ -178,3 +178,13 @@ def test_a_fork_goes_on_from_its_parents_conversation(run, site):
     said = site.view(fork.name, view="conversation")
     assert said.index("Before the fork.") < said.index("In the fork.")
     assert "After the fork." not in said
+
+
+@on_sqlite
+def test_each_message_sent_to_an_agent_has_its_line_and_its_bookkeeping_has_none(ledger, run):
+    agent = Agent(ScriptedModel(DONE, DONE))
+    for each in ("First.", "Second."):
+        agent.send(run, each)
+    lines = ["".join(each.caption) for each in Drawing(ledger, "trip").lines]
+    assert [each for each in lines if each.startswith("user")] == ["user: First.", "user: Second."]
+    assert [each for each in lines if "ledger.agent" in each] == []
