@@ -13,7 +13,7 @@ import typer
 
 from ledger import InvalidValue, Ledger, NotAllowed
 from ledger.adapters.cli import options
-from ledger.adapters.cli.options import By, Db, Redact
+from ledger.adapters.cli.options import Db, Redact
 from ledger.adapters.cli.toolkit import Toolkit, load
 from ledger.extras import require
 
@@ -158,16 +158,3 @@ def experiment(
 
     seeds = range(seed, seed + trials)
     run_experiment(model, base_url, task or [], seeds, turns, db, as_json=as_json)
-
-
-def ui(
-    db: Db,
-    port: Annotated[
-        int,
-        typer.Option(min=0, max=65535, show_default=False, help="Default: any that is free."),
-    ] = 0,
-    by: By = None,
-    read_only: Annotated[bool, typer.Option("--read-only", help="Take no decisions.")] = False,
-) -> None:
-    """Serve the web viewer on 127.0.0.1, and print its address."""
-    require("ledger.adapters.ui.server", "ui").serve(db, port, by, read_only=read_only)
