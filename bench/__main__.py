@@ -18,6 +18,7 @@ SECTIONS = [
     "drain",
     "scale",
     "reopening",
+    "start_up",
     "faults",
     "shell",
     "forks",

@@ -1,4 +1,7 @@
-"""`Ledger`: a store of runs, and all that can be done without being a run's writer."""
+"""`Ledger`: a store of runs, and all that can be done without being a run's writer.
+
+What few programs use, and is slow to import, is imported by the method that needs it.
+"""
 
 import os
 import threading
@@ -9,12 +12,11 @@ from functools import partial
 from itertools import starmap
 from pathlib import Path
 from types import MappingProxyType, TracebackType
-from typing import Any, Self, TextIO, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TextIO, TypeVar, Unpack
 
 from ledger.engine import decisions
 from ledger.engine.attempts.failures import Failures
 from ledger.engine.attempts.reconcile import Finding, Reconciler
-from ledger.engine.attempts.worker import Worker
 from ledger.engine.attention import Attention
 from ledger.engine.branches import copies
 from ledger.engine.branches.backtrack import Report, Route
@@ -24,7 +26,7 @@ from ledger.engine.session import Deps, Services
 from ledger.engine.writer import Operator
 from ledger.errors import InvalidValue, NotAllowed, StoreError
 from ledger.flow import Flow, blocking, store_threads, twin
-from ledger.log import codec, typed
+from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.branch import State
 from ledger.log.effect import Effect
@@ -32,7 +34,6 @@ from ledger.log.events import Event, to_micros
 from ledger.log.lifecycle import DOUBTFUL
 from ledger.log.redaction import Redactor
 from ledger.log.replay import Replay
-from ledger.log.typed import TypedEvent
 from ledger.log.waiting import awaited
 from ledger.run import Files, Run, file_names, id_of
 from ledger.settings import Settings
@@ -42,18 +43,19 @@ from ledger.store.claims import Once, all_spent
 from ledger.store.database import Where
 from ledger.store.journal import Journal
 from ledger.store.leases import Leases
-from ledger.store.maintenance import exporting, importing
-from ledger.store.maintenance.erase import Erasure, ErasureRequest, erase
-from ledger.store.maintenance.families import Families
-from ledger.store.maintenance.purge import Purge, purge
-from ledger.store.maintenance.verify import Progress, Verification, rebuild, verify
 from ledger.store.run_list import RunInfo
 from ledger.store.store import Store
 from ledger.tool.declare import Tool, register
 from ledger.tool.options import Errors
 
+if TYPE_CHECKING:
+    from ledger.log.typed import TypedEvent
+    from ledger.store.maintenance.erase import Erasure
+    from ledger.store.maintenance.purge import Purge
+    from ledger.store.maintenance.verify import Progress, Verification
+
 T = TypeVar("T")
-E = TypeVar("E", bound=TypedEvent)
+E = TypeVar("E", bound="TypedEvent")
 
 _REOPENING = after_fork.lock()
 
@@ -216,6 +218,8 @@ class Ledger:
         With `once`, make one pass and return the effects that changed. Otherwise go on until
         `stop` is set or the ledger is closed.
         """
+        from ledger.engine.attempts.worker import Worker
+
         only = None if run is None else audit.run_id(self._store, run)
         worker = Worker(self._services, stop, only)
         if once:
@@ -308,6 +312,8 @@ class Ledger:
         at: int | str | None = None,
     ) -> T:
         """`Run.fold`, for a reader."""
+        from ledger.log import typed
+
         return typed.fold(self._replay(name), types, reducer, initial, at)
 
     @blocking
@@ -349,16 +355,20 @@ class Ledger:
     # Upkeep. `progress` is called with the number of events that were done since its last call.
 
     def verify(
-        self, heads: Mapping[str, str] | None = None, *, progress: Progress = _ignore
-    ) -> Verification:
+        self, heads: Mapping[str, str] | None = None, *, progress: "Progress" = _ignore
+    ) -> "Verification":
         """Check every hash chain and blob, and that the derived tables agree with the logs.
 
         With the `heads` of an earlier verification, check too that no log was cut short since.
         """
+        from ledger.store.maintenance.verify import verify
+
         return verify(self._store, heads, progress)
 
     def rebuild(self) -> None:
         """Derive the derived tables from the logs again."""
+        from ledger.store.maintenance.verify import rebuild
+
         rebuild(self._store)
 
     def export_runs(
@@ -367,12 +377,15 @@ class Ledger:
         runs: str | Iterable[str] | None = None,
         *,
         tags: Mapping[str, str] | None = None,
-        progress: Progress = _ignore,
+        progress: "Progress" = _ignore,
     ) -> list[str]:
         """Write runs, with their descendants and blobs, as JSON Lines. Returns their names.
 
         `file` is the path of a new file, or a text stream.
         """
+        from ledger.store.maintenance import exporting
+        from ledger.store.maintenance.families import Families
+
         if restores.is_pending(self._store):  # The copy could no longer tell.
             raise NotAllowed(f"{self._store.database.name} {restores.PENDING}")
         wanted = exporting.with_what_forks_need(self._store, audit.choose(self._store, runs, tags))
@@ -387,9 +400,11 @@ class Ledger:
         *,
         reason: str = "It was imported.",
         by: str | None = None,
-        progress: Progress = _ignore,
+        progress: "Progress" = _ignore,
     ) -> list[str]:
         """Add all the runs of an export, or none. They are on hold. Returns their names."""
+        from ledger.store.maintenance import importing
+
         if not isinstance(path, str | os.PathLike):
             raise InvalidValue("import_runs() takes the path of a file. Write the export to one.")
         actor, reason = decisions.actor(by), codec.check_text(reason, "A reason")
@@ -407,7 +422,7 @@ class Ledger:
         force: bool = False,
         once: Once = None,
         dry_run: bool = False,
-    ) -> Erasure:
+    ) -> "Erasure":
         """Erase contents for good, with all their copies. Headers, statuses and hashes stay.
 
         It takes one event, or all of a run or of the runs with these tags, descendants included.
@@ -415,6 +430,8 @@ class Ledger:
         What a delivery, check or undo still needs is refused, or with `force` erased and flagged.
         So is the target of a `once="ledger"` effect, until `once` says to "keep" or "forget" it.
         """
+        from ledger.store.maintenance.erase import ErasureRequest, erase
+
         actor = decisions.actor(by)
         request = ErasureRequest(run, offset, tags, containing, force, once, actor, reason)
         erasure = erase(self._store, self._services.leases, request, dry_run=dry_run)
@@ -430,12 +447,14 @@ class Ledger:
         once: Once = "keep",
         paused: bool = False,
         dry_run: bool = False,
-    ) -> Purge:
+    ) -> "Purge":
         """Delete the settled runs whose last event is older than `before`, family by family.
 
         The targets of their `once="ledger"` effects stay taken, unless `once` is "forget".
         A conversation that waits to be taken up again stays, unless `paused` is given.
         """
+        from ledger.store.maintenance.purge import purge
+
         if not dry_run:
             self._store.database.check_writable()
         if (cutoff := audit.moment(before, "before")) is None:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from types import MappingProxyType, TracebackType
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ledger.engine.attempts import outbox, recovery
 from ledger.engine.attention import alert
@@ -38,14 +38,13 @@ from ledger.flow import (
     run_blocking,
     twin,
 )
-from ledger.log import codec, typed
+from ledger.log import codec
 from ledger.log import contents as c
 from ledger.log.branch import State
 from ledger.log.effect import Effect, Outcome
 from ledger.log.events import to_datetime
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.log.typed import TypedEvent
 from ledger.settings import is_seconds
 from ledger.store import restores
 from ledger.store.audit import as_it_stands, check_tags, run_id
@@ -53,8 +52,11 @@ from ledger.store.journal import Batch
 from ledger.tool.arguments import ValidArguments
 from ledger.tool.declare import Tool, register
 
+if TYPE_CHECKING:
+    from ledger.log.typed import TypedEvent
+
 T = TypeVar("T")
-E = TypeVar("E", bound=TypedEvent)
+E = TypeVar("E", bound="TypedEvent")
 Files = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
@@ -417,7 +419,7 @@ class Run:
         keep_files: Files = (),
         redo: bool = False,
         dry_run: bool = False,
-        log: Iterable[TypedEvent] = (),
+        log: Iterable["TypedEvent"] = (),
     ) -> Flow[Report]:
         """Rewind to a checkpoint or offset, and undo, discard or flag each effect since.
 
@@ -430,6 +432,8 @@ class Run:
         codec.check_text(reason, "A reason")
         check_not_abandoned(session.replay)
         kept = [id_of(each, session.replay) for each in codec.one_or_several(keep)]
+        from ledger.log.typed import TypedEvent
+
         events = [log] if isinstance(log, TypedEvent) else codec.one_or_several(log)
         if not all(isinstance(each, TypedEvent) and not each.__rewinds__ for each in events):
             raise InvalidValue(
@@ -593,7 +597,7 @@ class Run:
     # An application's own events.
 
     @blocking
-    def log(self, event: TypedEvent, *more: TypedEvent) -> Flow[int]:
+    def log(self, event: "TypedEvent", *more: "TypedEvent") -> Flow[int]:
         """Log typed events, all or none, and return the offset of the last."""
         return self._transact(lambda tx: [tx.log(each) for each in (event, *more)][-1])
 
@@ -606,6 +610,8 @@ class Run:
         at: int | str | None = None,
     ) -> T:
         """Reduce the events of these types: the branch's, and all that do not rewind."""
+        from ledger.log import typed
+
         return self._session.look(lambda replay: typed.fold(replay, types, reducer, initial, at))
 
     aensure_open = twin(ensure_open)

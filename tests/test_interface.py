@@ -86,7 +86,7 @@ def interface():
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
     for name, command in sorted(typer.main.get_command(app).commands.items()):
         words = []
-        for each in command.params:
+        for each in command.load().params:
             word = "|".join([*each.opts, *each.secondary_opts])
             words.append(word if each.required else f"[{word}]")
         yield " ".join(["ledger", name, *words])

@@ -82,7 +82,10 @@ def test_the_store_the_agent_and_the_command_work(command, tmp_path):
 def test_on_windows_even_what_cannot_work_imports(python):
     done = python(
         "-c",
-        "import ledger.agent, ledger.testing, ledger.adapters.cli, ledger.adapters.views.filediff\n"
+        "import ledger.agent, ledger.testing, ledger.adapters.views.filediff\n"
+        "import typer, ledger.adapters.cli.app as cli\n"
+        "[each.load() for each in typer.main.get_command(cli.app).listed]\n"
+        "from ledger import *\n"
         "from ledger.tools import *",
     )
     assert (done.returncode, done.stderr) == (0, "")

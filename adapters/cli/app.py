@@ -1,29 +1,22 @@
-"""The `ledger` command: what it offers, and how it ends."""
+"""The `ledger` command: how it starts and ends.
 
-import gc
-import importlib.metadata
+Whatever is imported here slows `--help`, so none of it may load the engine.
+"""
+
 import io
 import logging
 import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from ledger import LedgerError
-from ledger.adapters.cli import (
-    acting,
-    deciding,
-    hooks,
-    maintenance,
-    reading,
-    starting,
-    undoing,
-    viewing,
-)
+from ledger.adapters.cli import print_version
+from ledger.adapters.cli.commands import Commands
 from ledger.adapters.views.words import printable
 
 app = typer.Typer(
+    cls=Commands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -32,7 +25,7 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"ledger {importlib.metadata.version('ghostless-ledger')}")
+        print_version()
         raise typer.Exit
 
 
@@ -45,25 +38,6 @@ def options(
     """Durable history and transactional tools for AI agents."""
 
 
-def _add(panel: str, *commands: Callable[..., None]) -> None:
-    for each in commands:
-        app.command(each.__name__.rstrip("_"), rich_help_panel=panel)(each)
-
-
-app.add_typer(hooks.hooks, name="hooks", rich_help_panel="Coding hosts")
-_add("Coding hosts", undoing.undo, undoing.redo, hooks.doctor)
-_add("Run", starting.demo, starting.run, starting.mcp, starting.experiment)
-_add("Look", reading.audit, reading.runs, reading.log, reading.show, reading.diff, reading.stats)
-_add("Look", viewing.ui)
-_add("Decide", deciding.resolve, deciding.approve, deciding.reject, deciding.retry)
-_add("Decide", deciding.discard, deciding.acknowledge, deciding.hold, deciding.release)
-_add("Act, with the tools", undoing.backtrack, acting.commit, acting.recover)
-_add("Act, with the tools", acting.reconcile, acting.worker)
-_add("Look after the store", maintenance.verify, maintenance.rebuild, maintenance.migrate)
-_add("Look after the store", maintenance.export, maintenance.import_, maintenance.erase)
-_add("Look after the store", maintenance.purge, maintenance.vacuum, maintenance.restored)
-
-
 class _PrintableFormatter(logging.Formatter):
     """An exception can quote anything. Its lines are indented, so none passes for a record."""
 
@@ -71,8 +45,7 @@ class _PrintableFormatter(logging.Formatter):
         return "\n    ".join(map(printable, super().format(record).split("\n")))
 
 
-def main() -> None:
-    gc.freeze()  # Searching the imports for garbage at exit would take a fifth of a short command.
+def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     handler = logging.StreamHandler()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ledger import Effect, InvalidValue, Ledger, Status
+from ledger import Effect, InvalidValue, Status
 from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, By, Db, EffectId, Reason
 from ledger.adapters.cli.toolkit import Toolkit, with_toolkit
@@ -33,7 +33,9 @@ def _print_decided(effect: Effect) -> None:
         print("The run's agent takes it from here, or with its tools a worker or `ledger recover`.")
 
 
-def _command(decision: Callable[..., Effect], help: str) -> Callable[..., None]:
+def _decides(named: Callable[[], None]) -> Callable[..., None]:
+    """A command that calls the `Ledger` method of the same name, and has this docstring."""
+
     def command(
         effect: EffectId,
         db: Db,
@@ -43,19 +45,32 @@ def _command(decision: Callable[..., Effect], help: str) -> Callable[..., None]:
         as_json: AsJson = False,
     ) -> None:
         with open_existing(db) as ledger:
-            decided = decision(
-                ledger, read_pinned(ledger, effect), evidence=reason, tell=tell, by=by
-            )
+            decide = getattr(ledger, named.__name__)
+            decided = decide(read_pinned(ledger, effect), evidence=reason, tell=tell, by=by)
         output.show(decided, _print_decided, as_json)
 
-    command.__name__, command.__doc__ = decision.__name__, help
+    command.__doc__ = named.__doc__
     return command
 
 
-approve = _command(Ledger.approve, "Let one effect be delivered, with exactly its arguments.")
-reject = _command(Ledger.reject, "Refuse approval, for good.")
-retry = _command(Ledger.retry, "Queue a failed effect, or a failed undo, for another try.")
-discard = _command(Ledger.discard, "Drop an unsent or failed effect.")
+@_decides
+def approve() -> None:
+    """Let one effect be delivered, with exactly its arguments."""
+
+
+@_decides
+def reject() -> None:
+    """Refuse approval, for good."""
+
+
+@_decides
+def retry() -> None:
+    """Queue a failed effect, or a failed undo, for another try."""
+
+
+@_decides
+def discard() -> None:
+    """Drop an unsent or failed effect."""
 
 
 def acknowledge(
@@ -126,7 +141,9 @@ def resolve(
     output.show(decided, _print_decided, as_json)
 
 
-def _hold_command(change: Callable[..., None], on_hold: bool, help: str) -> Callable[..., None]:
+def _sets_hold(named: Callable[[], None]) -> Callable[..., None]:
+    on_hold = named.__name__ == "hold"
+
     def command(
         db: Db,
         reason: Reason,
@@ -142,14 +159,20 @@ def _hold_command(change: Callable[..., None], on_hold: bool, help: str) -> Call
             chosen = named or ledger.runs(tags=options.tags_of(tag))
             changing = [each for each in chosen if each.on_hold != on_hold]
             for each in changing:
-                change(ledger, each.name, reason=reason, by=by)
+                (ledger.hold if on_hold else ledger.release)(each.name, reason=reason, by=by)
                 output.say(f"{'Held' if on_hold else 'Released'} {each.name}")
         if not changing:
             print("Nothing needed changing.")
 
-    command.__name__, command.__doc__ = change.__name__, help
+    command.__doc__ = named.__doc__
     return command
 
 
-hold = _hold_command(Ledger.hold, True, "Stop runs from sending, checking or undoing anything.")
-release = _hold_command(Ledger.release, False, "End a hold, such as that on imported runs.")
+@_sets_hold
+def hold() -> None:
+    """Stop runs from sending, checking or undoing anything."""
+
+
+@_sets_hold
+def release() -> None:
+    """End a hold, such as that on imported runs."""

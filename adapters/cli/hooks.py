@@ -16,8 +16,6 @@ from ledger.adapters.views.words import printable
 if TYPE_CHECKING:
     from ledger.adapters.hosts.homes import Home
 
-hooks = typer.Typer(no_args_is_help=True, help="Give Codex or Claude Code an undo in this project.")
-
 HostName = Annotated[Literal["codex", "claude"], typer.Argument(help="The coding host.")]
 
 
@@ -34,7 +32,10 @@ def _home() -> "Home":
     return Home.of(here if top in (None, Path.home().resolve()) else top or here)
 
 
-@hooks.command()
+def hooks() -> None:
+    """Give Codex or Claude Code an undo in this project."""
+
+
 def install(host: HostName) -> None:
     """Add Ledger's hooks to the project's settings. Then `ledger undo` takes back a turn."""
     home = _home()
@@ -53,7 +54,6 @@ def install(host: HostName) -> None:
         output.say("After a first prompt, `ledger doctor` says whether they fired.")
 
 
-@hooks.command()
 def uninstall(host: HostName) -> None:
     """Take Ledger's hooks out of the project's settings. The store stays."""
     home = _home()

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ledger import Change, Effect, Event
 from ledger.secret_files import shown_args, shown_result
+
+if TYPE_CHECKING:  # The command imports this module before it knows if it needs the engine.
+    from ledger import Change, Effect, Event
 
 # Ordinary writing has these: no-break and wide spaces, and joiners inside words and emoji.
 _HARMLESS = re.compile("[\xa0\u202f\u3000]|(?<=[^\0-\x7f])[\u200c\u200d](?=[^\0-\x7f])")
@@ -63,7 +65,7 @@ def for_readers(message: Any) -> Any:
     return message
 
 
-def content_of(event: Event) -> Any:
+def content_of(event: "Event") -> Any:
     """Without the ledger's bookkeeping, and with a read's result out of its wrapping."""
     if event.kind == "appended" or not isinstance(content := event.content, dict):
         return for_readers(event.content)
@@ -76,20 +78,20 @@ def content_of(event: Event) -> Any:
     return kept | ({"args": shown_args(kept["args"])} if "args" in kept else {})
 
 
-def rejection(effect: Effect) -> Change | None:
+def rejection(effect: "Effect") -> "Change | None":
     """The change in which a person rejected it. In format 1, a retry could follow."""
     decided = [each for each in effect.history if each.kind in ("rejected", "retried")]
     return decided[-1] if decided and decided[-1].kind == "rejected" else None
 
 
-def error_of(effect: Effect) -> str | None:
+def error_of(effect: "Effect") -> str | None:
     """For a person, who may know who rejected it, and why."""
     if rejected := rejection(effect):
         return f"Rejected by {rejected.actor}{f': {rejected.detail}' if rejected.detail else '.'}"
     return effect.error
 
 
-def status_words(effect: Effect) -> list[str]:
+def status_words(effect: "Effect") -> list[str]:
     """Its status, followed by "rejected", "flagged" or "acknowledged" if it is."""
     marks = {
         "rejected": rejection(effect),

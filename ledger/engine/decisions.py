@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ledger.engine import writer
-from ledger.engine.attempts import worker
+from ledger.engine.attempts import recovery
 from ledger.engine.attempts.blocking import block_let_down, revive
 from ledger.engine.attempts.verdicts import conclude, verdict_of_check
 from ledger.engine.calls import guard
@@ -28,7 +28,7 @@ Found = tuple[c.Happened, EffectResources]
 
 
 def actor(by: str | None) -> str:
-    if by in (writer.ACTOR, worker.ACTOR):
+    if by in (writer.ACTOR, recovery.WORKER):
         raise InvalidValue(f"by={by!r} is the ledger's own name for its work. Name who decided.")
     if by is not None:
         return codec.check_name(by, "by=")

@@ -1,15 +1,18 @@
 """`Transaction`: logging messages, values, checkpoints, notes and typed events, all or none."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, Any, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+import pydantic
 
 from ledger.errors import InvalidValue, NotAllowed
-from ledger.log import codec, typed
+from ledger.log import codec
 from ledger.log import contents as c
-from ledger.log.typed import TypedEvent
 from ledger.store.journal import Batch
+
+if TYPE_CHECKING:
+    from ledger.log.typed import TypedEvent
 
 T = TypeVar("T")
 Sources = Iterable[tuple[int, int]]
@@ -20,14 +23,17 @@ MISUSED = (
     "only the Transaction's methods, and none of the run's that log or read the store."
 )
 
-_Number = Annotated[int, Field(strict=True, ge=0)]
-_SOURCES = TypeAdapter(tuple[tuple[_Number, _Number], ...])
+
+@cache
+def _sources_validator() -> "pydantic.TypeAdapter[tuple[tuple[int, int], ...]]":
+    number: Any = Annotated[int, pydantic.Field(strict=True, ge=0)]
+    return pydantic.TypeAdapter(tuple[tuple[number, number], ...])
 
 
 def check_sources(sources: Sources) -> tuple[tuple[int, int], ...]:
     try:
-        return _SOURCES.validate_python(sources)
-    except ValidationError:
+        return () if sources == () else _sources_validator().validate_python(sources)
+    except pydantic.ValidationError:
         raise InvalidValue(
             f"sources= must be a list of (run.view.id, offset) pairs, not {sources!r:.200}."
         ) from None
@@ -82,8 +88,10 @@ class Transaction:
             sources = self._batch.replay.origins(messages)
         return self._batch.add(c.Rewritten(messages=messages, sources=check_sources(sources)))
 
-    def log(self, event: TypedEvent) -> int:
+    def log(self, event: "TypedEvent") -> int:
         """Log a typed event. It may list its own `sources`, in a field of that name."""
+        from ledger.log import typed
+
         text, of = typed.encode(event), type(event)
         return self._batch.add_text(
             typed.kind_of(of), of.__version__, text, on_branch=of.__rewinds__

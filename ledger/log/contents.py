@@ -10,13 +10,14 @@ Each kind has its own version. A released version is never edited: to change a k
 import json
 from dataclasses import field
 from functools import cache
-from typing import Any, ClassVar, Literal
-
-from pydantic import TypeAdapter
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from ledger.log.codec import loads
 from ledger.log.events import Entry, damaged
 from ledger.log.fields import StoredModel, erased, public, redacted, revealing
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 APPENDED, APPENDED_VERSION = "appended", 1
 """The kind of a message. Its content is the message itself, so it needs no model."""
@@ -64,7 +65,9 @@ _dumps = json.JSONEncoder(
 
 
 @cache
-def _validator(kind: str) -> TypeAdapter[Content]:
+def _validator(kind: str) -> "TypeAdapter[Content]":
+    from pydantic import TypeAdapter
+
     return TypeAdapter(_MODELS[kind])
 
 

@@ -63,7 +63,8 @@ class StoredModel:
     _handling: ClassVar[dict[str, Handling]]
 
     def __init_subclass__(cls) -> None:
-        declared: Any = dataclass(kw_only=True)(cls)
+        cls.__doc__ = cls.__doc__ or cls.__name__  # Or `dataclass` is slow to make one up.
+        declared: Any = dataclass(kw_only=True, eq=False, repr=False)(cls)
         cls._defaults = {
             each.name: each.default if each.default_factory is MISSING else each.default_factory()
             for each in fields(declared)
@@ -71,6 +72,15 @@ class StoredModel:
         cls._handling = {
             each.name: each.metadata["handling"] for each in fields(declared) if each.metadata
         }
+
+    # Written once, since generating these for each kind of event would slow every import.
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(self) is type(other) else NotImplemented
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in self.given().items())
+        return f"{type(self).__name__}({', '.join(given)})"
 
     def but(self, **changes: Any) -> Self:
         """`dataclasses.replace`, without its cost."""

@@ -9,17 +9,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-from tenacity import Retrying, retry_if_exception, stop_after_delay
 
 from ledger.backoff import jittered
 from ledger.errors import ReadOnly, StoreError
 from ledger.store import after_fork
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql, sqlite
+    from tenacity import Retrying
 
 T = TypeVar("T")
 Work = Callable[[sa.Connection], T]
@@ -31,7 +33,7 @@ class Conflict(Exception):
 
 
 class StoreDatabase(after_fork.Participant, ABC):
-    insert: Callable[[sa.Table], sqlite.Insert | postgresql.Insert]
+    insert: Callable[[sa.Table], "sqlite.Insert | postgresql.Insert"]
     """The dialect's own INSERT, which knows ON CONFLICT."""
     dialect: sa.Dialect
     file: str | None = None
@@ -181,7 +183,9 @@ def driver_of(connection: sa.Connection) -> Any:
 
 def retrying(
     transient: Callable[[BaseException], bool], seconds: float, longest_pause: float = 0.25
-) -> Retrying:
+) -> "Retrying":
+    from tenacity import Retrying, retry_if_exception, stop_after_delay
+
     return Retrying(
         retry=retry_if_exception(transient),
         wait=jittered(0.005, longest_pause),

@@ -6,8 +6,6 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from filelock import lock_descriptor
-
 from ledger.store import after_fork
 from ledger.store.permissions import private, share_like
 
@@ -25,6 +23,8 @@ class LockFile(after_fork.Participant):
         """For a SQLite store, the file gets the store's permissions and records its inode."""
         if (path := self.path) is None:
             return
+        from filelock import lock_descriptor  # Slow to import, and a reader seldom needs it.
+
         try:
             with after_fork.no_fork:
                 after_fork.join(self)
@@ -60,6 +60,8 @@ class LockFile(after_fork.Participant):
         """Whether its holder has died. With no such file, the holder may be alive elsewhere."""
         if self.path is None:
             return False
+        from filelock import lock_descriptor
+
         try:
             with after_fork.no_fork, FileIO(self.path) as file:
                 return lock_descriptor(file.fileno(), blocking=False)

@@ -28,7 +28,7 @@ metadata = sa.MetaData()
 
 def _table(name: str, *parts: sa.schema.SchemaItem, long_rows: bool = False) -> sa.Table:
     """SQLite keeps short rows in the index of their key, and long ones apart from it."""
-    return sa.Table(name, metadata, *parts, sqlite_with_rowid=long_rows)
+    return sa.Table(name, metadata, *parts, info={"sqlite_with_rowid": long_rows})
 
 
 def _key(name: str, kind: Any, *foreign: sa.ForeignKey) -> sa.Column[Any]:
@@ -37,6 +37,19 @@ def _key(name: str, kind: Any, *foreign: sa.ForeignKey) -> sa.Column[Any]:
 
 def _run() -> sa.Column[int]:
     return _key("run", sa.BigInteger, sa.ForeignKey("ledger_runs.id", ondelete="CASCADE"))
+
+
+def _partial_index(name: str, *columns: str, where: sa.TextClause) -> sa.Index:
+    return sa.Index(name, *columns, info={"sqlite_where": where, "postgresql_where": where})
+
+
+@sa.event.listens_for(metadata, "before_create")
+def _name_dialect_options(*_: object, **__: object) -> None:
+    """Naming a dialect's option imports that dialect, so they wait in `info` until DDL is made."""
+    for table in metadata.tables.values():
+        table.dialect_kwargs.update(table.info)
+        for index in table.indexes:
+            index.dialect_kwargs.update(index.info)
 
 
 ASKING = sa.text("question IS NOT NULL")
@@ -52,7 +65,7 @@ runs = _table(
     sa.Column("abandoned", sa.Boolean, nullable=False),
     sa.Column("question", sa.Integer),
     sa.Index("ledger_runs_by_start", "started_at", "id"),
-    sa.Index("ledger_runs_asking", "question", sqlite_where=ASKING, postgresql_where=ASKING),
+    _partial_index("ledger_runs_asking", "question", where=ASKING),
 )
 
 tags = _table(
@@ -107,7 +120,7 @@ effects = _table(
     sa.Column("changed_at", sa.BigInteger, nullable=False),
     sa.Column("unresolved", sa.Boolean, nullable=False),
     sa.Column("pending", sa.Boolean, nullable=False),
-    sa.Index("ledger_effects_unsettled", "run", sqlite_where=UNSETTLED, postgresql_where=UNSETTLED),
+    _partial_index("ledger_effects_unsettled", "run", where=UNSETTLED),
 )
 
 claims = _table(
@@ -129,12 +142,7 @@ targets = _table(
     sa.Column("busy", sa.Boolean, nullable=False),
     sa.Column("doubt", sa.Boolean, nullable=False),
     sa.Index("ledger_targets_in_turn", "key", "turn"),
-    sa.Index(
-        "ledger_targets_contested",
-        *("key", "busy", "doubt"),
-        sqlite_where=CONTESTED,
-        postgresql_where=CONTESTED,
-    ),
+    _partial_index("ledger_targets_contested", "key", "busy", "doubt", where=CONTESTED),
 )
 
 snapshots = _table(

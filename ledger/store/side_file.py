@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from filelock import lock_descriptor, unlock_descriptor
 
 from ledger.errors import StoreError
 from ledger.log import contents as c
@@ -174,6 +173,8 @@ def _parse(text: bytes) -> list[SentNote]:
 @contextmanager
 def _locked(descriptor: int) -> Iterator[None]:
     """A process that froze with the lock must not stop all sending, so the wait has an end."""
+    from filelock import lock_descriptor, unlock_descriptor
+
     deadline = time.monotonic() + _LOCK_SECONDS
     while not (held := lock_descriptor(descriptor, blocking=False)) and time.monotonic() < deadline:
         time.sleep(0.0005)

@@ -52,7 +52,7 @@ def as_json(args: object) -> Json:
     return given
 
 
-def problems_in(error: pydantic.ValidationError) -> str:
+def problems_in(error: "pydantic.ValidationError") -> str:
     problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:20])
     return "; ".join(problems) + "."
 
@@ -124,7 +124,7 @@ class SignatureArguments(SchemaArguments):
         valid = self._validate(codec.clone(logged))
         return dict(zip(self.names, vars(valid).values(), strict=True))
 
-    def _validate(self, args: Json) -> pydantic.BaseModel:
+    def _validate(self, args: Json) -> "pydantic.BaseModel":
         try:
             return self._model.model_validate(args, strict=False)
         except pydantic.ValidationError as error:
@@ -136,7 +136,7 @@ class SignatureArguments(SchemaArguments):
 @lru_cache(maxsize=256)
 def _kept_model(
     tool: str, fields: tuple[tuple[str, Any, Any], ...], spelling: str
-) -> tuple[type[pydantic.BaseModel], Json]:
+) -> tuple[type["pydantic.BaseModel"], Json]:
     """A model and its schema take milliseconds, and kits declare the same tools again and again.
 
     `spelling` keeps apart the fields that are equal but not alike, as with defaults of 1 and True.

@@ -7,7 +7,6 @@ from functools import cache
 from typing import Annotated, Any, Literal, TypedDict
 
 import pydantic
-from pydantic import BeforeValidator, Field, InstanceOf
 
 from ledger.errors import InvalidTool
 from ledger.flow import is_async
@@ -19,8 +18,15 @@ MAX_DESTINATION_CHARS = 5000
 _PASSWORD = re.compile(r"://[^/:@\s]*:[^/\s]+@|(?:^|[\s?&;])password=", re.IGNORECASE)
 
 _Flag = Annotated[bool, "True or False"]
-# Even a strict float lets a Decimal through, which the log could not hold.
-_Seconds = Annotated[float, BeforeValidator(lambda value: value if is_seconds(value) else None)]
+
+
+def _is_positive(value: Any) -> bool:
+    zero = timedelta() if isinstance(value, timedelta) else 0
+    return value is None or isinstance(value, bool) or value > zero
+
+
+def _is_pause(value: Any) -> bool:
+    return value is None or (is_seconds(value) and value > 0)
 
 
 Errors = type[Exception] | Sequence[type[Exception]] | Callable[[Exception], object]
@@ -28,7 +34,10 @@ ERRORS_ARE = "an exception type, several, or a plain function of the exception"
 
 
 class ToolOptions(TypedDict, total=False):
-    """The text with each type ends the sentence "It must be ..." in an error."""
+    """A value must be of its type, and pass any test that follows that.
+
+    The text ends the sentence "It must be ..." in an error.
+    """
 
     description: Annotated[str, "a string"]
     read_only: _Flag
@@ -44,21 +53,18 @@ class ToolOptions(TypedDict, total=False):
     lock: Annotated[str | None, "the name of a target"]
     once: Annotated[bool | Literal["ledger"], 'True, False or "ledger"']
     repeatable: _Flag
-    idempotent: Annotated[
-        bool | Annotated[timedelta, Field(gt=timedelta())], "True, False or a positive timedelta"
-    ]
-    lag: Annotated[_Seconds, "a number of seconds, 0 or more"]
-    attempts: Annotated[int, Field(gt=0), "a whole number, 1 or more"]
+    idempotent: Annotated[bool | timedelta, _is_positive, "True, False or a positive timedelta"]
+    # Even a strict float lets a Decimal through, which the log could not hold.
+    lag: Annotated[float, is_seconds, "a number of seconds, 0 or more"]
+    attempts: Annotated[int, _is_positive, "a whole number, 1 or more"]
     approval: Annotated[bool | Callable[..., bool], "True, False or a function"]
     not_applied: Annotated[Errors | None, ERRORS_ARE]
     not_applied_if: Annotated[Callable[[Any], object] | None, "a plain function of the result"]
-    snapshot: Annotated[InstanceOf[Snapshot] | None, "a Snapshot(read=..., write=...)"]
-    undo_within: Annotated[
-        Annotated[timedelta, Field(gt=timedelta())] | None, "a positive timedelta"
-    ]
-    copies: Annotated[InstanceOf[PrivateCopies] | None, "a PrivateCopies"]
+    snapshot: Annotated[Snapshot | None, "a Snapshot(read=..., write=...)"]
+    undo_within: Annotated[timedelta | None, _is_positive, "a positive timedelta"]
+    copies: Annotated[PrivateCopies | None, "a PrivateCopies"]
     decision: _Flag
-    poll: Annotated[Annotated[_Seconds, Field(gt=0)] | None, "seconds, above 0"]
+    poll: Annotated[float | None, _is_pause, "seconds, above 0"]
     as_text: Annotated[Callable[[Any], str] | None, "a plain function of the result"]
     failure: Annotated[Callable[[Any], object] | None, "a plain function of the result"]
 
@@ -71,8 +77,16 @@ _INCOMPATIBLE = [
 
 
 @cache
-def _validator(option: str) -> pydantic.TypeAdapter[Any]:
-    return pydantic.TypeAdapter(_TYPES[option])
+def _validator(option: str) -> "pydantic.TypeAdapter[Any]":
+    return pydantic.TypeAdapter(_TYPES[option].__origin__, config={"arbitrary_types_allowed": True})
+
+
+def _fits(option: str, value: object) -> bool:
+    try:
+        _validator(option).validate_python(value, strict=True)
+    except pydantic.ValidationError:
+        return False
+    return all(test(value) for test in _TYPES[option].__metadata__[:-1])
 
 
 def check_options(name: str, options: Mapping[str, Any]) -> None:
@@ -84,12 +98,10 @@ def check_options(name: str, options: Mapping[str, Any]) -> None:
     for option, value in options.items():
         if option not in _TYPES:
             raise InvalidTool(f"{name} has no option {option!r}. Use: {', '.join(_TYPES)}.")
-        try:
-            _validator(option).validate_python(value, strict=True)
-        except pydantic.ValidationError:
+        if not _fits(option, value):
             expected = _TYPES[option].__metadata__[-1]
             given = type(value).__name__ if option == "destination" else repr(value)
-            raise InvalidTool(f"{option}= of {name} must be {expected}, not {given}.") from None
+            raise InvalidTool(f"{option}= of {name} must be {expected}, not {given}.")
     if not are_errors(errors := options.get("not_applied")):
         raise InvalidTool(f"not_applied= of {name} must be {ERRORS_ARE}, not {errors!r}.")
     for one, other in _INCOMPATIBLE:

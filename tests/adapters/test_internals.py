@@ -86,7 +86,9 @@ def test_a_changed_signature_is_refused_with_the_range_and_the_command(load, mon
 
 def test_the_command_the_models_and_the_proxy_import_no_framework():
     code = (
-        "import sys, ledger.adapters.cli.app, ledger.adapters.models, ledger.adapters.mcp.stdio\n"
+        "import sys, ledger.adapters.models, ledger.adapters.mcp.stdio\n"
+        "import typer, ledger.adapters.cli.app as cli\n"
+        "[each.load() for each in typer.main.get_command(cli.app).listed]\n"
         "print(*{name.partition('.')[0] for name in sys.modules})"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

@@ -23,15 +23,19 @@ PROGRAM = Path(sys.executable).with_name("ledger")
 PRELOADED = (
     "alembic.command",
     "alembic.config",
+    "filelock",
     "ledger",
+    "ledger.engine.attempts.worker",
     "ledger.adapters.models",
     "ledger.agent",
+    "ledger.store.postgres",
     "ledger.testing",
     "ledger.tools",
     "psycopg",
     "pytest",
     "sqlalchemy.dialects.postgresql",
     "sqlalchemy.dialects.sqlite",
+    "tenacity",
     "tests.support.warm_up",
 )
 COMMANDS = "ledger.adapters.cli.*"

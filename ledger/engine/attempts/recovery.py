@@ -10,6 +10,9 @@ from ledger.flow import Flow
 from ledger.log.effect import Effect
 from ledger.log.lifecycle import Status
 
+WORKER = "worker"
+"""The actor of what a worker logs."""
+
 
 def recover(session: Session, *, insist: bool, is_writer: bool = True) -> Flow[list[Effect]]:
     """Settle doubts, finish undos, then deliver. Returns the effects that changed."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 
 from ledger.backoff import pause_after
-from ledger.engine.attempts.recovery import recover
+from ledger.engine.attempts.recovery import WORKER, recover
 from ledger.engine.attention import alert
 from ledger.engine.session import Services
 from ledger.errors import LedgerError, RunClosed, StoreError
@@ -32,7 +32,6 @@ from ledger.store.visits import (
 
 logger = logging.getLogger("ledger")
 
-ACTOR = "worker"
 LONGEST_REST_SECONDS = 60
 TURN_SECONDS = 2
 """After this long in one run's outbox, a worker sees to the other runs before it goes on."""
@@ -106,7 +105,7 @@ class Worker:
             if visit := self._visits.begin([run]):  # Or another worker would report it too.
                 try:
                     (journal := self._take_journal(run)).refresh()
-                    if (yield from alert(self._services.session(journal, ACTOR))):
+                    if (yield from alert(self._services.session(journal, WORKER))):
                         seconds = math.inf
                     self._journals[run] = journal
                 except LedgerError as error:
@@ -205,7 +204,7 @@ class Worker:
             if self._stopped() or (time.monotonic() > turn_ends and _deliveries_left(top) != first):
                 raise _Leaving("The worker has left this run.")
 
-        session = replace(self._services.session(top, ACTOR), patience=0, authorise=authorise)
+        session = replace(self._services.session(top, WORKER), patience=0, authorise=authorise)
         return (yield from recover(session, insist=False, is_writer=False))
 
 
