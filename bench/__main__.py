@@ -18,6 +18,7 @@ SECTIONS = [
     "drain",
     "scale",
     "reopening",
+    "attempts",
     "start_up",
     "faults",
     "shell",

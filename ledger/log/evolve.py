@@ -1,5 +1,7 @@
 """How each event changes an effect's record."""
 
+from collections.abc import Iterable
+
 from ledger.errors import NotAllowed
 from ledger.log import contents as c
 from ledger.log import lifecycle
@@ -7,6 +9,7 @@ from ledger.log.changes import UndoChange
 from ledger.log.events import MICROS, Entry, to_datetime, to_micros, unknown
 from ledger.log.lifecycle import Evidence, Status
 from ledger.log.records import Attempt, Change, Record
+from ledger.log.thinning import first_like, thinned
 
 _STATUSES = {status.value: status for status in Status}
 _RESTATED = (
@@ -187,7 +190,7 @@ def _absorb_erasure(record: Record, restated: c.EffectErased) -> Status:
     record.targets = tuple(dict.fromkeys(record.targets + restated.targets))
     for name in _RESTATED:
         setattr(record, name, getattr(restated, name))
-    record.attempts = tuple(_restate(each, restated) for each in record.attempts)
+    _revise(record, (_restate(each, restated) for each in record.attempts))
     if record.stranded:
         record.error = "What it needed was erased, so it is left to a person."
     return Status.FAILED if record.erased and record.status in lifecycle.UNSENT else record.status
@@ -213,9 +216,16 @@ def _reading(record: Record, *, undoing: bool) -> Status | None:
     )
 
 
+def _revise(record: Record, attempts: Iterable[Attempt], since: int = 1) -> None:
+    """Put these in place of its attempts from that number on."""
+    record.attempts = record.attempts[: since - 1] + tuple(attempts)
+    record.telling = thinned(record, since)
+
+
 def _absorb_attempt(record: Record, entry: Entry, terms: c.Attempted) -> Status:
     undoing = isinstance(terms, c.UndoAttempted)
-    record.attempts += (Attempt(len(record.attempts) + 1, entry.offset, entry.at, undoing, terms),)
+    number = len(record.attempts) + 1
+    _revise(record, [Attempt(number, entry.offset, entry.at, undoing, terms)], since=number)
     record.error, record.transient, record.key_spent, record.not_before = None, False, False, 0
     if undoing:
         record.undo_key, record.undo_changes = terms.key, ()
@@ -234,9 +244,10 @@ def _absorb_restore(record: Record, entry: Entry, restore: c.Restored) -> Status
     terms = c.Attempted(key=record.undo_key if undoing else record.key, keyed=keyed)
     earliest = to_micros(record.history[-1].at) if record.history else entry.at
     attempt = Attempt(len(record.attempts) + 1, entry.offset, earliest, undoing, terms)
-    record.attempts += (
-        attempt._replace(evidence=Evidence.UNKNOWN, doubted_at=entry.at, live=False, presumed=True),
+    doubt = attempt._replace(
+        evidence=Evidence.UNKNOWN, doubted_at=entry.at, live=False, presumed=True
     )
+    _revise(record, [doubt], since=doubt.number)
     record.error = "The store was restored from a backup, and this may have been done since."
     if undoing:
         record.maybe_undone = False
@@ -247,10 +258,11 @@ def _absorb_restore(record: Record, entry: Entry, restore: c.Restored) -> Status
 
 def _renew_doubt(record: Record, entry: Entry) -> None:
     """Since the backup it may have been sent again, so its `lag` starts over, or been undone."""
-    record.attempts = tuple(
+    renewed = (
         each._replace(doubted_at=entry.at) if each.evidence == Evidence.UNKNOWN else each
         for each in record.attempts
     )
+    _revise(record, renewed)
     if record.status != Status.UNDO_IN_DOUBT:
         record.maybe_undone |= record.to_undo and record.call.undoable
 
@@ -262,7 +274,9 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
     judged = record.attempts[entry.attempt - 1]
     undoing = judged.undoing
     was_known = any(each.evidence in _SUCCESS for each in record.tries(undoing=undoing))
-    record.attempts = tuple(_weigh(each, judged, verdict, entry.at) for each in record.attempts)
+    since = _first_affected(record, judged, verdict, entry.at)
+    weighed = [_weigh(each, judged, verdict, entry.at) for each in record.attempts[since - 1 :]]
+    _revise(record, weighed, since)
     record.was_doubted |= isinstance(verdict, c.Doubted) and not undoing
     if verdict.targets:
         record.targets = tuple(dict.fromkeys(record.targets + verdict.targets))
@@ -290,6 +304,14 @@ def _absorb_verdict(record: Record, entry: Entry, verdict: c.Verdict) -> Status:
             if record.backed_up_as == Status.FAILED:
                 record.error = "It was not sent, and may have been discarded since the backup."
     return _reading(record, undoing=undoing) or _after_nothing(record)
+
+
+def _first_affected(record: Record, judged: Attempt, verdict: c.Verdict, at: int) -> int:
+    """Weighing all the attempts at each verdict would make each slower than the last."""
+    if len(record.attempts) < 3 or judged.closed or judged not in record.telling:
+        return 1
+    changed = (each for each in record.telling if _weigh(each, judged, verdict, at) != each)
+    return first_like(record, [judged, *changed])
 
 
 def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> Attempt:

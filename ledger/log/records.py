@@ -1,5 +1,6 @@
 """All that the log says of one effect, and what follows from it."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from itertools import takewhile
@@ -60,6 +61,8 @@ class Record:
     status: Status = Status.QUEUED
     history: tuple[Change, ...] = field(default=(), repr=False)
     attempts: tuple[Attempt, ...] = ()
+    telling: tuple[Attempt, ...] = field(default=(), repr=False)
+    """The attempts, without those that repeat others. Decisions search these: see `thinning`."""
     targets: tuple[str, ...] = ()
     key: str = ""
     undo_key: str = ""
@@ -141,7 +144,8 @@ class Record:
         return min((each.offset for each in same), default=self.offset)
 
     def status_at(self, offset: int) -> Status | None:
-        return next((e.status for e in reversed(self.history) if e.offset < offset), None)
+        before = bisect_left(self.history, offset, key=attrgetter("offset"))
+        return self.history[before - 1].status if before else None
 
     def last(self, kind: str) -> int:
         """The offset of its last event of this kind, or 0."""
@@ -171,8 +175,10 @@ class Record:
     @property
     def undo_until(self) -> int | None:
         """Counted from the first attempt that may have landed."""
+        if self.call.undo_seconds is None:
+            return None
         tries = (e.at for e in self.tries(undoing=False) if e.evidence != Evidence.NOTHING)
-        if self.call.undo_seconds is None or (first := min(tries, default=None)) is None:
+        if (first := min(tries, default=None)) is None:
             return None
         return first + round(self.call.undo_seconds * MICROS)
 
@@ -189,7 +195,7 @@ class Record:
     @property
     def destination(self) -> str | None:
         """Where it acted, as far as is known."""
-        tried = (e.terms.destination for e in self.attempts if e.evidence != Evidence.NOTHING)
+        tried = (e.terms.destination for e in self.telling if e.evidence != Evidence.NOTHING)
         return self.call.destination or next(filter(None, tried), None)
 
     @property
@@ -215,7 +221,8 @@ class Record:
         return next(landed, tries[-1] if tries else None)
 
     def tries(self, *, undoing: bool) -> list[Attempt]:
-        return [attempt for attempt in self.attempts if attempt.undoing == undoing]
+        """The `telling` attempts at the effect, or at its undo."""
+        return [attempt for attempt in self.telling if attempt.undoing == undoing]
 
     @property
     def incomplete(self) -> str | None:

@@ -81,7 +81,7 @@ class TargetKeys:
         doubt = record.status in DOUBTFUL and not record.acknowledged
         if record.status == Status.RUNNING or (doubt and record.status == Status.IN_DOUBT):
             targets |= _on(locks)  # It has yet to say what it touched under its lock.
-        turn = max(attempt.turn for attempt in record.attempts)
+        turn = max(attempt.turn for attempt in record.telling)
         stands = max(record.landings, default=None) if record.status in IN_THE_WAY else None
         return {
             key: Filing(
@@ -124,14 +124,14 @@ class TargetKeys:
 
 def is_filed(record: Record, families: Collection[int]) -> bool:
     """Whether other runs can meet it at all. Most effects need no filing, and this is quick."""
-    attempts = record.attempts
+    attempts = record.telling
     return bool(families or record.call.destination or any(e.terms.destination for e in attempts))
 
 
 def filings(record: Record, families: Collection[int]) -> dict[int, Filing]:
     """An effect whose call names no destination is also filed where its attempts were made."""
     found = TargetKeys(record, record.call.destination, families).filings()
-    for destination in {attempt.terms.destination for attempt in record.attempts} - {None}:
+    for destination in {attempt.terms.destination for attempt in record.telling} - {None}:
         found |= TargetKeys(record, destination, families).filings()
     return found
 

@@ -27,13 +27,12 @@ def awaited(effects: Effects, delivery: Record, calling: Collection[str] = ()) -
 
 def let_down_by(effects: Effects, delivery: Record, calling: Collection[str] = ()) -> Record | None:
     """An earlier write that it counted on, and that fell short. A retry of it forgives that."""
-    retried = delivery.last(c.Retried.kind)
     for each in _suspects(effects, delivery):
         is_named = delivery.call.order == "named"
         was_unknown = each.id in delivery.call.after and each.status in WRITTEN_OFF | FELL_SHORT
         fell_short = each.fell_short or (each.status in VOID if is_named else was_unknown)
-        is_forgiven = each.status_since < retried
-        if fell_short and not is_forgiven and each.id not in calling and counts_on(delivery, each):
+        let_down = fell_short and each.id not in calling and counts_on(delivery, each)
+        if let_down and each.status_since >= delivery.last(c.Retried.kind):
             return each
     return None
 

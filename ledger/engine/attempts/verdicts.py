@@ -15,6 +15,7 @@ from ledger.settings import is_seconds
 from ledger.store.journal import Batch
 
 MAX_ERROR_CHARS = 10_000
+_NO_LANDING = (Evidence.NOTHING, Evidence.AWAITED)
 
 
 def describe(error: BaseException, resources: EffectResources) -> str:
@@ -150,15 +151,12 @@ def _duplicate(
         return None  # The usual case: a first attempt, reporting in time.
     judged = record.attempts[number - 1]
     undoing = judged.undoing
-    maybe = [
-        each
-        for each in record.tries(undoing=undoing)
-        if each.evidence not in (Evidence.NOTHING, Evidence.AWAITED)
-    ]
+    maybe = [each for each in record.tries(undoing=undoing) if each.evidence not in _NO_LANDING]
     one_key = len({each.terms.key for each in maybe}) == 1 and all(e.terms.keyed for e in maybe)
-    if verdict.source == "tool" and judged in maybe and _key_has_expired(batch, record, judged):
-        one_key = False  # It may have arrived when the destination had forgotten the others.
-    if len(maybe) > 1 and not one_key and any(e.evidence != Evidence.UNKNOWN for e in maybe):
+    may_be_two = len(maybe) > 1 and any(each.evidence != Evidence.UNKNOWN for each in maybe)
+    is_reported = verdict.source == "tool" and judged.evidence not in _NO_LANDING
+    # It may have arrived when the destination had forgotten the others.
+    if may_be_two and (not one_key or (is_reported and _key_has_expired(batch, record, judged))):
         what = "Its undo" if undoing else "It"
         return c.Duplicated(
             reason=f"{what} may have happened twice: an attempt reported after it was tried again."
