@@ -19,6 +19,7 @@ SECTIONS = [
     "scale",
     "reopening",
     "attempts",
+    "idle",
     "start_up",
     "faults",
     "shell",

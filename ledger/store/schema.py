@@ -52,6 +52,7 @@ def _name_dialect_options(*_: object, **__: object) -> None:
             index.dialect_kwargs.update(index.info)
 
 
+ON_HOLD = sa.text("on_hold")
 ASKING = sa.text("question IS NOT NULL")
 
 runs = _table(
@@ -66,6 +67,7 @@ runs = _table(
     sa.Column("question", sa.Integer),
     sa.Index("ledger_runs_by_start", "started_at", "id"),
     _partial_index("ledger_runs_asking", "question", where=ASKING),
+    _partial_index("ledger_runs_held", "id", where=ON_HOLD),
 )
 
 tags = _table(

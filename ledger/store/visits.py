@@ -6,10 +6,12 @@ wasted work: if two workers do meet in a run, the key on (run, offset) decides b
 lasts as long as its worker is in the run, so a hook that hangs catches one worker and no more.
 """
 
+import math
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -18,15 +20,23 @@ import sqlalchemy as sa
 from ledger.errors import LedgerError, StoreError
 from ledger.log import contents as c
 from ledger.log.events import MICROS, Entry
-from ledger.log.lifecycle import UNDER_WAY
+from ledger.log.lifecycle import NEEDS_A_PERSON, UNDER_WAY
 from ledger.log.replay import name_of
 from ledger.store import schema
+from ledger.store.derived import Row
 from ledger.store.leases import Leases
-from ledger.store.store import ENTRY, Store
+from ledger.store.store import ENTRY, PAGE, Query, Store
 
 _runs, _effects, _events = schema.runs.c, schema.effects.c, schema.events.c
 _visits = schema.visits.c
-_UNSETTLED = sa.literal_column(f"({schema.UNSETTLED.text})", sa.Boolean)
+# With a Boolean type it would become "... = 1" on SQLite, which then passes over the index.
+_UNSETTLED: sa.ColumnElement[bool] = sa.literal_column(f"({schema.UNSETTLED.text})")
+
+Mark = Row
+"""Numbers that change with any of a run's unsettled effects."""
+
+TRUSTED_SECONDS = 60
+"""Changes may cancel out in a sum, as when a hold comes and goes while the list is being read."""
 
 
 class Pile(NamedTuple):
@@ -46,6 +56,11 @@ class Backlog(NamedTuple):
     @property
     def is_all_under_way(self) -> bool:
         return all(pile.status in UNDER_WAY for pile in self.piles if pile.pending)
+
+    @property
+    def may_be_waiting(self) -> bool:
+        """For a person. Then a visit often finds nothing to do."""
+        return any(pile.status in NEEDS_A_PERSON for pile in self.piles)
 
 
 class Visit(NamedTuple):
@@ -91,25 +106,81 @@ _FIRST_FREE = (
 _END = schema.visits.delete().where(*(_visits[e] == sa.bindparam(e) for e in ("run", "holder")))
 
 
-def runs_that_wait(store: Store, only: int | None) -> dict[int, tuple[int, ...]]:
-    """The runs that may need a person. The numbers with each change whenever that could."""
-    effects = sa.select(_effects.run, sa.func.count(), sa.func.sum(_effects.last_offset))
-    effects = effects.where(_UNSETTLED, _effects.unresolved).group_by(_effects.run)
-    found = {run: tuple(numbers) for run, *numbers in store.fetch(effects)}
-    for run, question in store.fetch(sa.select(*_runs["id", "question"]).where(schema.ASKING)):
-        found[run] = (*found.get(run, ()), question)
-    return {run: numbers for run, numbers in found.items() if only in (None, run)}
+class Watch:
+    """The runs that are unsettled. Any number of them may wait for people for days, so each look
+    asks only for a few sums, and the list is read again when those have changed."""
+
+    def __init__(self, store: Store, only: int | None) -> None:
+        self._store = store
+        self._queries = _watching(only)
+        self._sums: list[Row] = []
+        self._read_at = -math.inf
+        self.pending: dict[int, Mark] = {}
+        """The runs in which a worker may have something to do, unless they are on hold."""
+
+    def has_changed(self) -> bool:
+        sums, now = self._store.read(self._queries.sums), time.monotonic()
+        if sums == self._sums and now < self._read_at + TRUSTED_SECONDS:
+            return False
+        self.pending = {row[0]: row for row in self._store.read(self._queries.pending)}
+        self._sums, self._read_at = sums, now
+        return True
+
+    def waiting(self) -> dict[int, Mark]:
+        """The runs that may need a person."""
+        found = {row[0]: row for row in self._store.read(self._queries.unresolved)}
+        for run, question in self._store.read(self._queries.asking):
+            found[run] = (*found.get(run, ()), question)
+        return found
 
 
-def runs_with_work(store: Store, only: int | None) -> dict[int, Backlog]:
-    """The runs in which a worker may have something to do, those left alone longest first."""
+class _Queries(NamedTuple):
+    sums: Query
+    pending: Query
+    unresolved: Query
+    asking: Query
+
+
+@lru_cache(maxsize=16)
+def _watching(only: int | None) -> _Queries:
+    def among(run: sa.ColumnElement[int], *conditions: sa.ColumnElement[bool]) -> Query:
+        ours = [] if only is None else [run == sa.literal_column(f"{only:d}")]
+        return sa.select(run).where(*conditions, *ours)
+
+    def sums(rows: Query, *numbers: sa.ColumnElement[int]) -> Query:
+        # An offset only grows, and ids are random. Whole ids would overflow the sum.
+        id = rows.selected_columns[0].bitwise_and(sa.literal_column("4294967295"))
+        total = sa.func.sum(sum(numbers, id))
+        return rows.with_only_columns(sa.func.count(), total, maintain_column_froms=True)
+
+    effects = among(_effects.run, _UNSETTLED)
+    held = among(_runs.id, sa.literal_column(schema.ON_HOLD.text))
+    asking = among(_runs.id, sa.literal_column(schema.ASKING.text))
+    marks = effects.add_columns(sa.func.count(), sa.func.sum(_effects.last_offset))
+    marks = marks.group_by(_effects.run)
+    all_sums = sa.union_all(
+        sums(effects, _effects.last_offset), sums(held), sums(asking, _runs.question)
+    )
+    return _Queries(
+        sa.select(all_sums.subquery()),
+        marks.where(_effects.run.not_in(held)).having(
+            sa.func.count().filter(_effects.pending) > sa.literal_column("0")
+        ),
+        marks.where(_effects.unresolved),
+        asking.add_columns(_runs.question),
+    )
+
+
+def backlogs(store: Store, runs: Collection[int]) -> dict[int, Backlog]:
+    """Of those of these runs that have work, the ones left alone longest first."""
     found = defaultdict(list)
-    for run, name, *pile in store.fetch(_PILES if only is None else _PILES.where(_runs.id == only)):
+    query = _PILES.where(_runs.id.in_(runs)) if len(runs) <= PAGE else _PILES
+    for run, name, *pile in store.fetch(query) if runs else ():
         found[run, name].append(Pile(*pile))
     return {
         run: Backlog(name_of(run, name), frozenset(piles))
         for (run, name), piles in reversed(found.items())
-        if any(pile.pending for pile in piles)
+        if run in runs and any(pile.pending for pile in piles)
     }
 
 

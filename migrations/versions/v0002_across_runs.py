@@ -22,6 +22,10 @@ def upgrade() -> None:
         sqlite_where=asking,
         postgresql_where=asking,
     )
+    held = sa.text("on_hold")
+    op.create_index(
+        "ledger_runs_held", "ledger_runs", ["id"], sqlite_where=held, postgresql_where=held
+    )
     on_sqlite = op.get_bind().dialect.name == "sqlite"
     for statement in SQLITE_TRIGGERS if on_sqlite else POSTGRESQL_TRIGGERS:
         op.execute(statement)

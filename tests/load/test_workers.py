@@ -4,13 +4,15 @@ import os
 import threading
 import time
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from ledger import Ledger, NotApplied, tool
 from ledger.engine.attempts import worker
 from ledger.flow import run_blocking
+from ledger.store import visits
 from ledger.store.store import Store
 from tests.load import destination
 from tests.load.fleet import ROOT
@@ -197,6 +199,111 @@ def test_a_resting_run_is_taken_up_as_soon_as_a_person_clears_the_way(connect, r
     ledger.acknowledge(run.effects[0])
     one_pass()
     assert shop.saw == ["mail 2"]
+
+
+@pytest.fixture
+def visited(monkeypatch):
+    """The runs that workers ask to visit. None rests between visits."""
+    asked, begin = [], worker.Visits.begin
+
+    def noted(self, among):
+        asked.append(among[0])
+        return begin(self, among)
+
+    monkeypatch.setattr(worker.Visits, "begin", noted)
+    monkeypatch.setattr(worker, "pause_after", lambda *_: 1e-9)
+    return asked
+
+
+@pytest.mark.parametrize("way", ["doubt", "expired key", "approval"])
+def test_what_waits_for_a_person_is_left_alone_until_that_person_acts(
+    connect, shop, clock, visited, monkeypatch, way
+):
+    mail = shop.mail(
+        approval=lambda order: way == "approval" and order == "1",
+        idempotent=way == "expired key" and timedelta(hours=1),
+        attempts=1,
+    )
+    shop.fail("mail", *[TimeoutError()] * (way != "approval"))
+    with connect(clock=clock).run("trip") as run:
+        run.call(mail, order(1)), run.call(mail, order(2))
+        first = run.commit()[0]
+    clock.advance(7200)
+    heard = []
+    one_pass = passes(ledger := connect(mail, clock=clock, on_attention=heard.append))
+    for _ in range(3):
+        one_pass()
+    visited.clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(worker, "backlogs", None)  # No list is read either.
+        one_pass()
+    assert (visited, shop.saw) == ([], [])
+    assert [each.effect.id for each in heard] == [first.id]
+    (ledger.approve if way == "approval" else ledger.acknowledge)(ledger.effect(first.id))
+    assert statuses(one_pass()) == ["applied"] * (2 if way == "approval" else 1)
+
+
+@pytest.mark.parametrize("options", [{"check": True}, {"idempotent": True}])
+def test_a_doubt_that_may_yet_be_settled_is_not_left_alone(connect, run, shop, visited, options):
+    mail = shop.mail(attempts=1, **options)
+    shop.fail("mail", *[TimeoutError()] * (1 if "check" in options else 4))
+    shop.fail("find", *[ConnectionError()] * 5)
+    queue(run, mail, 1)
+    one_pass = passes(connect(mail))
+    for _ in range(9):
+        one_pass()
+    assert shop.saw == ["mail 1"]
+
+
+def test_a_run_that_was_left_alone_is_taken_up_when_its_tool_is_registered(
+    connect, run, shop, mail, visited
+):
+    queue(run, mail, 1)
+    one_pass = passes(ledger := connect())
+    for _ in range(5):
+        one_pass()
+    assert len(visited) == 2  # The first logged that the tool is missing.
+    ledger.register(mail)
+    assert statuses(one_pass()) == ["applied"]
+
+
+def test_a_worker_notices_at_once_that_one_hold_has_given_way_to_another(connect, ledger, mail):
+    queue(ledger.run("a"), mail, 1)
+    ledger.run("b")
+    ledger.hold("a")
+    one_pass = passes(connect(mail))
+    assert one_pass() == []
+    ledger.release("a"), ledger.hold("b")
+    assert statuses(one_pass()) == ["applied"]
+
+
+def test_a_new_worker_delivers_before_it_has_seen_to_all_that_waits(
+    connect, ledger, shop, mail, visited, monkeypatch
+):
+    charge = shop.tool()
+    for number in range(20):
+        shop.fail("charge", TimeoutError())
+        ledger.run(f"old {number}").call(charge, order(number))
+    monkeypatch.setattr(worker, "time", SimpleNamespace(monotonic=lambda: len(visited) / 10))
+    one_pass = passes(connect(mail, charge))
+    one_pass(1000)
+    queue(ledger.run("new"), mail, 1)
+    assert statuses(one_pass(1000)) == ["applied"]
+    assert len(visited) < 10
+    for _ in range(10):
+        one_pass(1000)
+    assert len(visited) == len(set(visited)) == 21
+
+
+@pytest.mark.parametrize("only", [None, 7])
+def test_looking_for_work_scans_nothing_that_is_settled(only):
+    with Ledger(":memory:") as ledger:
+        store = ledger._store
+        for query in (*visits._watching(only), visits._PILES):
+            plan = store.ask(f"EXPLAIN QUERY PLAN {query.compile(dialect=store.database.dialect)}")
+            steps = [each[-1] for each in plan if "ledger_" in each[-1]]
+            assert steps
+            assert all("USING" in each for each in steps), steps
 
 
 def test_a_run_that_kills_every_worker_stops_no_other(tmp_path):

@@ -22,6 +22,7 @@ from ledger.log.replay import Replay
 from ledger.log.waiting import may_go
 from ledger.store.journal import Batch
 from ledger.tool.arguments import BadArguments
+from ledger.tool.declare import Tool
 
 logger = logging.getLogger("ledger")
 
@@ -233,7 +234,7 @@ def is_due(sender: Sender, replay: Replay, *, insist: bool) -> bool:
         if record.status == Status.UNDO_FAILED:
             return record.to_undo and (record.transient or (insist and not sender.tries))
         if record.status == Status.UNDO_IN_DOUBT:
-            return record.to_undo and _key_holds(sender, record)
+            return record.to_undo and key_holds(sender.session, sender.tool, record, undoing=True)
         return record.to_undo and record.status in LANDED
     if record.backed_up_as and (
         record.unwanted or not (record.in_outbox and _may_go(sender, record))
@@ -242,7 +243,8 @@ def is_due(sender: Sender, replay: Replay, *, insist: bool) -> bool:
     if record.status == Status.IN_DOUBT:
         # Resending an unwanted effect makes sure that it happens, so it must be undoable.
         undoable = sender.tool.undoable and not is_too_late(sender.session, record)
-        return _key_holds(sender, record) and (undoable or not record.unwanted)
+        is_safe = key_holds(sender.session, sender.tool, record, undoing=False)
+        return is_safe and (undoable or not record.unwanted)
     if record.status == Status.FAILED:
         return sender.for_caller and record.transient and not (record.unwanted or record.delivery)
     return record.status == Status.QUEUED and record.in_outbox and _may_go(sender, record)
@@ -252,12 +254,12 @@ def _may_go(sender: Sender, record: Record) -> bool:
     return may_go(sender.session.replay.effects, record, sender.session.calling.copy())
 
 
-def _key_holds(sender: Sender, record: Record) -> bool:
+def key_holds(session: Session, tool: Tool, record: Record, *, undoing: bool) -> bool:
     """Whether the destination will take a resend for the request that it may have had."""
-    key = record.undo_key if sender.undoing else record.key
-    tries = record.tries(undoing=sender.undoing)
+    key = record.undo_key if undoing else record.key
+    tries = record.tries(undoing=undoing)
     terms = [each.terms for each in tries if each.evidence == Evidence.UNKNOWN]
-    today = sender.tool.idempotent
+    today = tool.idempotent
     if not (today and terms and all(each.keyed and each.key == key for each in terms)):
         return False
     lifetimes = [each.key_seconds for each in terms if each.key_seconds is not None]
@@ -266,6 +268,6 @@ def _key_holds(sender: Sender, record: Record) -> bool:
     if not lifetimes:
         return True
     # The resend must arrive, and not merely leave, while the key is remembered.
-    seconds = min(lifetimes) - min(sender.tool.lag, min(lifetimes) / 10)
+    seconds = min(lifetimes) - min(tool.lag, min(lifetimes) / 10)
     first_sent = min(each.at for each in tries if each.terms.key == key)
-    return sender.session.store.now() < first_sent + seconds * MICROS
+    return session.store.now() < first_sent + seconds * MICROS
