@@ -141,6 +141,7 @@ def _fill(ledger: Ledger, patterns: list[Pattern]) -> None:
             for entry in logs[number % len(logs)]:
                 entry = entry._replace(
                     content=(entry.content or "").replace("NAME", f"run-{number}"),
+                    on_branch=bool(entry.on_branch),
                     effect=entry.effect and f"{number:04x}{entry.effect[4:]}",
                 )
                 seal = seal_of(chain.hash, chain.run, entry, os.urandom)
