@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-import pydantic
-
 from ledger.errors import InvalidValue, NotAllowed
 from ledger.log import codec
 from ledger.log import contents as c
 from ledger.store.journal import Batch
 
 if TYPE_CHECKING:
+    import pydantic
+
     from ledger.log.typed import TypedEvent
 
 T = TypeVar("T")
@@ -26,11 +26,15 @@ MISUSED = (
 
 @cache
 def _sources_validator() -> "pydantic.TypeAdapter[tuple[tuple[int, int], ...]]":
+    import pydantic
+
     number: Any = Annotated[int, pydantic.Field(strict=True, ge=0)]
     return pydantic.TypeAdapter(tuple[tuple[number, number], ...])
 
 
 def check_sources(sources: Sources) -> tuple[tuple[int, int], ...]:
+    import pydantic
+
     try:
         return () if sources == () else _sources_validator().validate_python(sources)
     except pydantic.ValidationError:

@@ -8,10 +8,9 @@ import json
 import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from hashlib import sha256
 from typing import Any
-
-from pydantic_core import from_json, to_jsonable_python
 
 from ledger.errors import InvalidValue
 
@@ -30,10 +29,18 @@ class NotJson(InvalidValue):
     """The value is within the limits, but JSON would not give it back."""
 
 
+@cache
+def _pydantic_core() -> Any:
+    """Imported when it is first needed. An import statement in `loads` would slow every event."""
+    import pydantic_core
+
+    return pydantic_core
+
+
 def loads(text: str) -> Any:
     """Parse logged text. Pydantic's parser is three times as quick, but refuses lone surrogates."""
     try:
-        return from_json(text)
+        return _pydantic_core().from_json(text)
     except ValueError:
         return json.loads(text)
 
@@ -41,7 +48,7 @@ def loads(text: str) -> Any:
 def load_all(texts: Sequence[str]) -> list[Any]:
     """`loads` for each text. The quick parser is tried on all of them first."""
     try:
-        return list(map(from_json, texts))
+        return list(map(_pydantic_core().from_json, texts))
     except ValueError:
         return list(map(loads, texts))
 
@@ -61,7 +68,7 @@ def encode_loosely(value: Any, name: str) -> str:
         return encode(value, name)
     except NotJson as refusal:
         try:
-            converted = sort_sets(value, to_jsonable_python(value))
+            converted = sort_sets(value, _pydantic_core().to_jsonable_python(value))
         except Exception:
             raise refusal from None
         return encode(converted, name)

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from inspect import Parameter
 from types import SimpleNamespace
-from typing import Annotated, Any
-
-import pydantic
+from typing import TYPE_CHECKING, Annotated, Any
 
 from ledger.errors import InvalidTool, InvalidValue, LedgerError
 from ledger.log import codec
 from ledger.tool.hooks import parameters_of, wants_effect
+
+if TYPE_CHECKING:
+    import pydantic
 
 Json = dict[str, Any]
 
@@ -125,6 +126,8 @@ class SignatureArguments(SchemaArguments):
         return dict(zip(self.names, vars(valid).values(), strict=True))
 
     def _validate(self, args: Json) -> "pydantic.BaseModel":
+        import pydantic
+
         try:
             return self._model.model_validate(args, strict=False)
         except pydantic.ValidationError as error:
@@ -142,6 +145,8 @@ def _kept_model(
     `spelling` keeps apart the fields that are equal but not alike, as with defaults of 1 and True.
     """
     # The fields are numbered, so that an argument may be called `schema` or `_id`.
+    import pydantic
+
     numbered: dict[str, Any] = {
         f"field_{number}": (
             Annotated[hint, pydantic.Field(alias=name)],
@@ -164,6 +169,8 @@ def _is_hashable(value: object) -> bool:
 
 def _loosely(value: Any) -> Any:
     """For comparing: a `Sequence` whose default is `()` may well come back as a list."""
+    import pydantic
+
     if isinstance(value, pydantic.BaseModel):
         return type(value), _loosely(list(value))
     return list(map(_loosely, value)) if isinstance(value, list | tuple) else value

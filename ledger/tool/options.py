@@ -4,15 +4,16 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import cache
-from typing import Annotated, Any, Literal, TypedDict
-
-import pydantic
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
 from ledger.errors import InvalidTool
 from ledger.flow import is_async
 from ledger.settings import is_seconds
 from ledger.tool.copies import PrivateCopies
 from ledger.tool.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    import pydantic
 
 MAX_DESTINATION_CHARS = 5000
 _PASSWORD = re.compile(r"://[^/:@\s]*:[^/\s]+@|(?:^|[\s?&;])password=", re.IGNORECASE)
@@ -78,10 +79,14 @@ _INCOMPATIBLE = [
 
 @cache
 def _validator(option: str) -> "pydantic.TypeAdapter[Any]":
+    import pydantic
+
     return pydantic.TypeAdapter(_TYPES[option].__origin__, config={"arbitrary_types_allowed": True})
 
 
 def _fits(option: str, value: object) -> bool:
+    import pydantic
+
     try:
         _validator(option).validate_python(value, strict=True)
     except pydantic.ValidationError:

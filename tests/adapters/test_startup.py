@@ -47,7 +47,7 @@ def test_help_and_reading_import_nothing_that_they_do_not_use(tmp_path, monkeypa
 def test_importing_the_library_leaves_out_what_a_program_may_never_need():
     imported = imported_by("-c", "from ledger import Ledger, tool")
     assert "ledger.run" in imported
-    later = {"filelock", "pydantic.main", "pydantic.type_adapter", "sqlite3", "tenacity"}
+    later = {"filelock", "pydantic", "pydantic_core", "sqlite3", "tenacity"}
     assert not imported & (SLOW | later)
 
 
