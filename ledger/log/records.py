@@ -302,7 +302,7 @@ class Record:
     def is_due(self) -> bool:
         """It has yet to be sent or undone, and nothing else has to happen to it first."""
         if self.status == Status.FAILED:
-            return self.in_outbox and not self.needs_approval
+            return (self.in_outbox or self.is_staged) and not self.needs_approval
         if self.status in lifecycle.NOT_UNDONE:
             return self.to_undo and self.undoable
         return self.status in lifecycle.UNSENT

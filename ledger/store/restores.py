@@ -54,7 +54,8 @@ def doubt_what_was_due(store: Store, actor: str) -> int:
         return len(due)
 
     effects, doubts = schema.effects.c, 0
-    is_open = effects.unresolved | effects.pending | (effects.status == Status.STAGED.value)
+    held = [Status.STAGED.value, Status.FAILED.value]  # A staged one may have been blocked.
+    is_open = effects.unresolved | effects.pending | effects.status.in_(held)
     for (run,) in store.fetch(sa.select(effects.run).where(is_open).distinct().order_by("run")):
         doubts += Journal.loaded(store, run).write(actor, decide)
     store.side_file.void_notes(store.now())

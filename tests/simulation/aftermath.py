@@ -52,7 +52,8 @@ class Aftermath(Hindsight):
     # At each commit.
 
     def committed(self, row):
-        self._ticks[row.effect] = self._ticks[getcurrent()] = next(self._clock)
+        if row.kind != "closed":  # Forks are closed after their report is made.
+            self._ticks[row.effect] = self._ticks[getcurrent()] = next(self._clock)
         if row.kind == "answered":
             self._refused.add((getcurrent(), row.run))
         if not row.effect:

@@ -114,6 +114,16 @@ def test_forks_keep_every_promise_with_a_crash_at_a_commit_boundary(machine, tho
         assert not result.violation, result.complaint()
 
 
+@pytest.mark.parametrize(
+    "number",
+    [121476214, 148444592],
+    ids=["a blocked delivery is sent after the backup", "a winner's redo is in doubt, then fails"],
+)
+def test_a_rare_schedule_keeps_every_promise(machine, number):
+    result = simulate(machine, Seed(number))
+    assert not result.violation, result.complaint()
+
+
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(machine, name):
     bug = BUGS[name]

@@ -73,10 +73,10 @@ def redo_displaced(session: Session, *, is_writer: bool = True) -> Flow[None]:
         try:
             if not is_writer:
                 raise NotAllowed("It is redone when its run is next opened or recovered.")
-            yield from redo(session, record.id)
+            outcome = yield from redo(session, record.id)
         except (NotAllowed, InvalidTool) as error:
             stall(session, record.id, f"It was undone only to get at a loser's write. {error}")
         else:
-            if session.record(record.id).stalled:
+            if session.record(record.id).stalled and outcome.status in GOING_WELL:
                 done = c.Acknowledged(reason="It was redone.")
                 session.write(partial(Batch.add_to, effect=record.id, content=done))
