@@ -64,7 +64,8 @@ class Run:
     """Get one from `ledger.run(name)`. Threads and tasks may share it.
 
     Whatever a method logs is durable when it returns. Each method that does I/O has an async
-    twin with an `a` in front: `await run.acall(...)`.
+    twin with an `a` in front: `await run.acall(...)`. In a long run that was reopened, the first
+    look at a property such as `state` reads the store, so use a thread if that matters.
     """
 
     def __init__(

@@ -12,6 +12,7 @@ from ledger.log.events import Event
 from ledger.log.index import Effects
 from ledger.log.lifecycle import Status
 from ledger.log.records import Record
+from ledger.log.replay import Replay
 from ledger.store.journal import Journal
 from ledger.store.store import Store
 
@@ -151,7 +152,11 @@ class RunView:
 
     def family(self) -> list["RunView"]:
         """This view and each descendant's, abandoned ones included, read from the store now."""
-        children = self._journal.read(lambda now: now.branch.children | now.abandoned_children)
+
+        def children_in(now: Replay) -> dict[int, None]:
+            return now.branch.children | now.abandoned_children if now.profile.has_children else {}
+
+        children = self._journal.read(children_in)
         found = {each.id: each for id in children for each in self.descendant(id).family()}
         return [self, *found.values()]
 

@@ -12,7 +12,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from itertools import chain, takewhile
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from ledger.log.contents import Called, decode
@@ -239,20 +239,31 @@ class Effects:
         needed = {*also, *(each.id for each in self.unsettled())}
         for view in (each for each in self.views.values() if each.most_held == math.inf):
             needed.update(each.id for each in view.records.values())
-        held, partial = set(needed), []
-        for name, view in self.views.items():
+        setbacks, last_left_out = self._setbacks_to_hold()
+        needed.update(id for _, id in setbacks)
+        held = set(needed)
+        for view in self.views.values():
             others = {each.id for each in view.records.values()} - needed
-            if view.past or len(others) > view.most_held:
-                partial.append(name)
-            else:
-                held |= others
+            held |= set() if view.past or len(others) > view.most_held else others
         records = sorted((self.by_id.held[id] for id in held), key=lambda each: each.offset)
-        last_setback = self._setbacks[-1][0] if self._setbacks else self._last_early_setback
         return {
             "held": [[self.offsets[each.id], each.told, each.unheard] for each in records],
-            "partial": partial,
-            "marks": [self.last_turn, self.warned_at, last_setback],
+            "partial": [
+                name
+                for name, view in self.views.items()
+                if view.past or not held.issuperset(each.id for each in view.records.values())
+            ],
+            "setbacks": setbacks,
+            "marks": [self.last_turn, self.warned_at, last_left_out],
         }
+
+    def _setbacks_to_hold(self) -> tuple[list[tuple[int, str]], int]:
+        """Those that a waiting delivery asks about, and a few for the next one to be called."""
+        setbacks = self._setbacks
+        waiting = min((each.offset for each in self.unsettled() if each.delivery), default=math.inf)
+        recent = max(bisect_left(setbacks, (self.warned_at + 1, "")), len(setbacks) - 8)
+        start = min(recent, bisect_left(setbacks, waiting, key=itemgetter(0)))
+        return setbacks[start:], setbacks[start - 1][0] if start else self._last_early_setback
 
     def restore(self, summary: Mapping[str, Any], entries: Mapping[int, Entry]) -> None:
         """`entries` has the events of the held effects."""
@@ -267,7 +278,7 @@ class Effects:
         for name in summary["partial"]:
             self.views[name].past = self._past
         self.last_turn, self.warned_at, self._last_early_setback = summary["marks"]
-        self._setbacks.clear()
+        self._setbacks = [(offset, id) for offset, id in summary["setbacks"]]
 
     def fill_in(self, whole: "Effects") -> None:
         """Take over the fold of the whole log. Whoever has one of the views can go on using it."""

@@ -84,7 +84,8 @@ class Replay:
         self.families: tuple[int, ...] = ()
         self.writer: WriterClaim | None = None
         self.effects = Effects(self._past)
-        self._notes: dict[int, str] = {}
+        self._notes: dict[int, str] | None = {}
+        """After a snapshot, they are read when they are first asked for."""
         self._labels: dict[str, int] = {}
         self.unset: dict[int, str] = {}
         """The key of each erased value that had replaced another."""
@@ -105,7 +106,11 @@ class Replay:
 
     @property
     def notes(self) -> dict[int, str]:
-        self._past.fold()
+        if self._notes is None:
+            with self.entries.lock:
+                logged = self.entries.backwards(0, len(self.entries), [c.Noted.kind])
+                found = [(each.offset, c.decode(each)) for each in logged if each.content][::-1]
+                self._notes = {at: each.text for at, each in found if isinstance(each, c.Noted)}
         return self._notes
 
     @property
@@ -145,7 +150,7 @@ class Replay:
         """Start from the summary of the first `length` events."""
         self.entries = Entries(length, earlier)
         self.tree, self.head = Tree(self.entries, data["forks"]), data["head"]
-        self._may_be_cut = data["may_be_cut"]
+        self._may_be_cut, self._notes = data["may_be_cut"], None
         self.profile = Profile.from_json(data["profile"])
         self.families = self.profile.families(self.run)
         offsets = [offset for each, *_ in data["effects"]["held"] for offset in each]
@@ -156,12 +161,16 @@ class Replay:
         self.told_of_children = {id: tuple(each) for id, each in data["told_of_children"].items()}
         self._past.leave_out(keys, self._fill_in)
 
+    @property
+    def is_whole(self) -> bool:
+        return not self._past.is_left_out
+
     def _fill_in(self) -> None:
         with self.entries.lock:
             if self._past.is_left_out:
                 (whole := Replay(self.run)).load(self.entries)
                 self.effects.fill_in(whole.effects)
-                self._notes, self._labels, self._calls = whole._notes, whole._labels, whole._calls
+                self._labels, self._calls = whole._labels, whole._calls
                 self._past.forget()
 
     # Folding.
@@ -229,7 +238,7 @@ class Replay:
                 self.writer = WriterClaim(content.holder, entry.offset)
             case c.Closed():
                 self._writer_left(cleanly=content.exception is None)
-            case c.Noted() if entry.content:
+            case c.Noted() if entry.content and self._notes is not None:
                 self._notes[entry.offset] = content.text
             case c.Checkpointed(label=str(label)):
                 self._labels[label] = entry.offset

@@ -10,7 +10,6 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
 from typing import Self, TypeVar
 
 from ledger.errors import StoreError
@@ -81,18 +80,20 @@ class Journal:
             known = len(self.replay.entries)
             if not (known or self._whole):
                 self._start_from_snapshot()
-            replay, self._folding = self._replay, True
-            start = len(replay.entries)
-            news = self.store.entries(self.run, start, lean=self._lean)
-            if first := next(news, None):
-                if known:
-                    self._check_tail()
-                replay.load(chain([first], news))
-            if start and any(each.kind == c.Erased.kind for each in replay.entries[start:]):
+            replay, start = self._replay, len(self._replay.entries)
+            news = list(self.store.entries(self.run, start, lean=self._lean))
+            if known and news:
+                self._check_tail()
+            if start and any(each.kind == c.Erased.kind for each in news):
                 # The erased text must not be copied from memory.
-                self._replay, self._snapshot_length = Replay(self.run, self._read_parent), 0
-                self._replay.load(self.store.entries(self.run, 0, lean=self._lean))
-            self._folding = False
+                replay, self._snapshot_length = Replay(self.run, self._read_parent), 0
+                news = list(self.store.entries(self.run, 0, lean=self._lean))
+                replay.load(news)
+                self._replay = replay
+            else:
+                self._folding = True
+                replay.load(news)
+                self._folding = False
             return len(replay.entries) > known
 
     def _start_from_snapshot(self) -> None:
@@ -103,7 +104,9 @@ class Journal:
 
     def leave_snapshot(self) -> None:
         with self.lock:
-            if len(self.replay.entries) - self._snapshot_length >= snapshots.EVERY:
+            # Whatever made it fold its past may do so for the next to read those events, too.
+            has_folded = self._snapshot_length and self.replay.is_whole
+            if has_folded or len(self.replay.entries) - self._snapshot_length >= snapshots.EVERY:
                 snapshots.save(self.store, self.replay, self.last_hash())
 
     def read(self, look: Callable[[Replay], T]) -> T:

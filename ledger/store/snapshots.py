@@ -6,8 +6,8 @@ release or of another history is passed over, and the log is read instead.
 
 import json
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import islice
 from zlib import crc32
 
@@ -35,6 +35,17 @@ _STORED = (
     .outerjoin_from(schema.snapshots, schema.events, _of_event)
     .where(_snapshots.run == sa.bindparam("run"), _snapshots.name == sa.bindparam("name"))
 )
+_other = schema.events.alias().c
+_AS_IT_WAS = sa.select(
+    sa.select(sa.func.count())
+    .where(_other.run == sa.bindparam("of"), _other.offset >= sa.bindparam("start"))
+    .where(_other.offset < sa.bindparam("stop"))
+    .scalar_subquery(),
+    sa.exists()
+    .where(_other.run == sa.bindparam("within"), _other.offset > sa.bindparam("after"))
+    .where(_other.kind == sa.literal_column("'erased'")),
+    _events.hash,
+).where(_events.run == sa.bindparam("run"), _events.offset == sa.bindparam("last"))
 
 
 def _encode(replay: Replay) -> bytes | None:
@@ -110,39 +121,48 @@ class _Earlier:
 
     @contextmanager
     def _reading(self) -> Iterator[Store]:
-        """A run's state can be asked for after its ledger is closed."""
-        store, (offset, hash) = self._store, self._last
-        if store.database.closed:
-            store = Store(store.database.address(), store.settings, read_only=True)
-        with closing(store.database) if store is not self._store else nullcontext():
+        """A run's state can be asked for after its ledger is closed, and in a forked child."""
+        database = self._store.database
+        if not (database.closed or database.is_inherited):
+            yield self._store
+            return
+        store = Store(database.address(), self._store.settings, read_only=True)
+        with closing(store.database):
             yield store
-            if (link := store.link(self._run, offset)) is None or link[1] != hash:
-                raise store.no_longer_as_it_was("This run")
+
+    def _check(self, store: Store, start: int, stop: int) -> None:
+        """For after a read: the log is the one that the snapshot was of, with no gap here."""
+        last, hash = self._last
+        values = (self._run, start, stop, self._run, last, self._run, last)
+        rows = store.read(_AS_IT_WAS, *values)
+        if not rows or rows[0][2] != hash or rows[0][1]:
+            raise store.no_longer_as_it_was("This run")
+        if rows[0][0] != stop - start:
+            raise damaged(f"between offsets {start} and {stop - 1}")
 
     def span(self, start: int, stop: int) -> list[Entry]:
         with self._reading() as store:
             found = list(islice(store.entries(self._run, start, lean=self._lean), stop - start))
-        return _complete(found, range(start, stop))
+            self._check(store, start, stop)
+        return found
 
     def pick(self, offsets: Collection[int]) -> list[Entry]:
         if not offsets:
             return []
         with self._reading() as store:
-            found = sorted(store.entries_at(self._run, [*offsets], lean=self._lean))
-        return _complete(found, sorted(offsets))
+            found = list(store.entries_at(self._run, [*offsets], lean=self._lean))
+            self._check(store, 0, 0)
+        if missing := {*offsets} - {each.offset for each in found}:
+            raise damaged(f"at offset {min(missing)}")
+        return found
 
     def backwards(
         self, start: int, stop: int, kinds: Collection[str], page: int
     ) -> Iterator[Entry]:
-        while start < stop:
-            with self._reading() as store:
+        with self._reading() as store:
+            while start < stop:
                 found = store.latest(self._run, range(start, stop), kinds, page, lean=self._lean)
-            yield from found
-            stop = found[-1].offset if len(found) == page else start
-            page = min(2 * page, PAGE)
-
-
-def _complete(found: list[Entry], wanted: Sequence[int]) -> list[Entry]:
-    if len(found) != len(wanted) or found[-1].offset != wanted[-1]:
-        raise damaged(f"at offset {min({*wanted} - {each.offset for each in found})}")
-    return found
+                reached = found[-1].offset if len(found) == page else start
+                self._check(store, reached, stop)
+                yield from found
+                stop, page = reached, min(2 * page, PAGE)

@@ -297,8 +297,8 @@ class Store:
 
     def no_longer_as_it_was(self, run: str) -> StoreError:
         return StoreError(
-            f"{run} is no longer as it was in {self.database.name}. "
-            "It was purged, or the database was restored from a backup. Open the run again."
+            f"{run} is no longer as it was in {self.database.name}. It was purged or erased, or "
+            "the database was restored from a backup. Open the run again."
         )
 
     def blob(self, run: int, digest: str) -> bytes | None:

@@ -173,6 +173,15 @@ def test_a_cut_tail_shows_only_against_a_head_kept_elsewhere(ledger, story, sql,
     assert (ledger.verify().ok, ledger.verify().heads == kept) == (True, False)
 
 
+def test_a_gap_before_a_snapshot_is_not_read_over(ledger, sql, unguard):
+    with ledger.run("long") as run:
+        run.transact(lambda tx: [tx.append(each) for each in range(60)])
+    unguard()
+    sql('DELETE FROM ledger_events WHERE "offset" = 30')
+    with ledger.run("long") as run, pytest.raises(StoreError, match="damaged between"):
+        run.context()
+
+
 def test_a_gap_in_a_log_is_not_replayed_over(ledger, story, sql, unguard):
     unguard()
     sql('DELETE FROM ledger_events WHERE "offset" = 2')

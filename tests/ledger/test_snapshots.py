@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from ledger import InvalidValue, Ledger, StoreError
+from ledger import InvalidValue, Ledger, NotApplied, StoreError
 from ledger.store import schema, snapshots
 from ledger.store.store import Store
 from tests.support.shop import LOST_REPLY, Shop
@@ -174,3 +174,48 @@ def test_the_state_can_be_read_after_closing_but_not_after_a_purge(ledger, where
 def test_last_must_be_a_count(last):
     with Ledger(":memory:") as ledger, pytest.raises(InvalidValue, match="1 or more"):
         ledger.run("chat").context(last=last)
+
+
+def pad(run):
+    run.transact(lambda tx: [tx.append(each) for each in range(snapshots.EVERY)])
+
+
+def test_a_waiting_approval_and_a_later_failure_cost_no_history(ledger, shop, events_read):
+    shop.fail("charge", NotApplied("declined"))
+    with ledger.run("chat") as run:
+        run.call(shop.tool("pay", approval=True), {"order": "dear"})
+        run.call("charge", {"order": "declined"})
+        pad(run)
+    events_read.clear()
+    with ledger.run("chat") as run:
+        turn(run, TURNS)
+    assert len(events_read) < 10
+
+
+def test_only_the_turn_that_needs_the_history_reads_it(ledger, events_read):
+    with ledger.run("chat") as run:
+        run.rewrite(["A summary."])
+        assert "Already done" in run.take_notice()
+    events_read.clear()
+    ledger.run("chat").close()
+    assert events_read == []
+
+
+def test_a_held_effect_that_changes_raises_no_false_alarm(where, shop):
+    with Ledger(where, [shop.tool("pay", outbox=True)]) as ledger:
+        with ledger.run("chat") as run:
+            effect = run.call("pay", {"order": "1"}).effect
+            run.commit()
+            pad(run)
+        shop.fail("unpay", NotApplied("refused"))
+        with ledger.run("chat") as run:
+            assert run.undo(effect).status == "undo_failed"
+            pad(run)
+        assert ledger.verify().problems == []
+
+
+def test_a_closed_run_shows_no_state_that_an_erasure_has_overtaken(ledger):
+    (closed := ledger.run("chat")).close()
+    ledger.erase(containing="Message 3.")
+    with pytest.raises(StoreError, match="purged or erased"):
+        closed.state  # noqa: B018

@@ -92,14 +92,14 @@ def skip_the_guard(real, *args, **kwargs):
     return None
 
 
-@bug(REPEAT, settle, "_key_holds")
-def resend_in_doubt(real, sender, record):
+@bug(REPEAT, settle, "key_holds")
+def resend_in_doubt(real, session, tool, record, undoing):
     return True
 
 
-@bug(REPEAT, settle, "_key_holds")
-def resend_after_the_key_expires(real, sender, record):
-    return bool(sender.tool.idempotent)
+@bug(REPEAT, settle, "key_holds")
+def resend_after_the_key_expires(real, session, tool, record, undoing):
+    return bool(tool.idempotent)
 
 
 @bug(REPEAT, attempt.Sender, "_key")
@@ -139,8 +139,8 @@ def never_check(real, *args):
     yield from ()
 
 
-@bug(STALL, settle, "_key_holds")
-def never_resend_under_a_key(real, sender, record):
+@bug(STALL, settle, "key_holds")
+def never_resend_under_a_key(real, session, tool, record, undoing):
     return False
 
 

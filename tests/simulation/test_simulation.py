@@ -114,13 +114,16 @@ def test_forks_keep_every_promise_with_a_crash_at_a_commit_boundary(machine, tho
         assert not result.violation, result.complaint()
 
 
-@pytest.mark.parametrize(
-    "number",
-    [121476214, 148444592],
-    ids=["a blocked delivery is sent after the backup", "a winner's redo is in doubt, then fails"],
-)
-def test_a_rare_schedule_keeps_every_promise(machine, number):
-    result = simulate(machine, Seed(number))
+RARE = {
+    "a blocked delivery is sent after the backup": "121476214",
+    "a winner's redo is in doubt, then fails": "148444592",
+    "a fenced writer's alternative ends": "27353147:49",
+}
+
+
+@pytest.mark.parametrize("seed", RARE.values(), ids=RARE)
+def test_a_rare_schedule_keeps_every_promise(machine, seed):
+    result = simulate(machine, Seed.parse(seed))
     assert not result.violation, result.complaint()
 
 

@@ -162,6 +162,7 @@ class Trial:
 
         def decide(batch: Batch) -> None:
             if not _is_over(batch.replay):
+                self.session.authorise()  # After a takeover, the new writer runs it and judges it.
                 batch.add_blobs(blobs)
                 batch.add(content)
 
