@@ -31,7 +31,7 @@ def work(job: Job) -> Flow[Result]:
 def work_until(job: Job, must_stop: Callable[[], bool]) -> Flow[Result | None]:
     """None if it was stopped, which it asks about before each turn and each call."""
     memory, run = job.memory, job.run
-    transcript = Transcript(run.view)
+    transcript: Transcript | None = None
     # A person may have approved or resolved something since the run last stopped.
     yield from nested(run.recover)(insist=False)
     while True:
@@ -50,6 +50,7 @@ def work_until(job: Job, must_stop: Callable[[], bool]) -> Flow[Result | None]:
         if memory.turn is None:
             if run.view.effects("doubtful"):
                 yield from nested(run.recover)(insist=False)
+            transcript = transcript or Transcript(run.view)
             yield from take_turn(job, transcript)
             continue
 

@@ -6,7 +6,7 @@ from typing import Protocol, overload
 
 from ledger.log.events import Entry
 
-MAX_PICKS = 32
+MAX_PICKS = 8
 """Whoever asks for more early events than this, one at a time, is likely to want them all."""
 
 
