@@ -221,14 +221,14 @@ def print_alternatives(found: Iterable[forks.Exploration]) -> None:
 
 def print_needs(
     needs: Iterable[Need],
-    asking: Iterable[tuple[RunInfo, list[tuple[str, str]]]],
+    asking: Iterable[tuple[RunInfo, str, list[tuple[str, str]]]],
     options: Sequence[str],
 ) -> None:
-    """Each run that is `asking` comes with the ways to answer it."""
+    """Each run that is `asking` comes with its question, and the ways to answer it."""
     counts = Counter[str]()
-    for run, ways in asking:
+    for run, question, ways in asking:
         counts["question"] += 1
-        first, _, rest = (run.question or "").partition("\n")
+        first, _, rest = question.partition("\n")
         write(("QUESTION  ", "bold red"), printable(first))
         _print_text(rest, "  | ")
         write(f"  run {printable(run.name)}, since {when(run.changed_at)} UTC", style="dim")

@@ -15,7 +15,16 @@ from ledger.adapters.views import forks, references, spreadsheet
 from ledger.adapters.views import stats as statistics
 from ledger.adapters.views.conversation import History
 from ledger.adapters.views.graphs import Graph
-from ledger.adapters.views.needs import Need, count_by_run, grouped, how_to_answer, needs, questions
+from ledger.adapters.views.needs import (
+    Need,
+    count_by_run,
+    grouped,
+    how_to_answer,
+    needs,
+    question_of,
+    questions,
+)
+from ledger.adapters.views.secrets import Secrets
 
 RunOrTurns = Annotated[
     str | None, typer.Argument(help="The run's name. A hooked workspace needs none.")
@@ -79,6 +88,7 @@ def show(
                 effect = references.read_latest(ledger, name)
             except UnknownEffect:
                 raise UnknownRun(f"{no_run} Nor is it the id of an effect.") from None
+            effect = effect if as_json else Secrets(ledger, effect.run).hide_in_outcome(effect)
             return output.show(effect, listings.print_effect, as_json)
         offset = position if isinstance(position, int) else state.offset
         until = ledger.runs(name)[0].events - 1 if at is None else offset
@@ -209,12 +219,14 @@ def _print_needs(
             for e in found
         )
         more = (
-            {"run": e.name, "args": {"question": e.question}, "need": "question", "commands": []}
+            {"run": e.name, "args": {"question": question_of(ledger, e)}}
+            | {"need": "question", "commands": []}
             for e in asking
         )
         output.print_csv(spreadsheet.lines(chain(rows, more), spreadsheet.COLUMNS_OF_NEEDS))
     else:
-        listings.print_needs(found, [(e, how_to_answer(ledger, e, *db)) for e in asking], db)
+        answerable = ((e, question_of(ledger, e), how_to_answer(ledger, e, *db)) for e in asking)
+        listings.print_needs(found, answerable, db)
 
 
 def stats(

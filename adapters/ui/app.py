@@ -49,6 +49,7 @@ def create_app(ledger: Ledger, setup: Setup, recorder: DecisionRecorder | None) 
         error_of=words.error_of,
         may_need_result=verdicts.may_need_result,
         outcome=outcome_of,
+        question=lambda run: needs.question_of(ledger, run),
         ways_to_answer=lambda run: needs.how_to_answer(ledger, run, *setup.db_flags),
         moment=words.when,
         pin=pin,

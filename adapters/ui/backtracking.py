@@ -45,6 +45,7 @@ def view(
     assumed = {each.tool for each in report.assumed}
     return {
         "report": report,
+        "notice": history.secrets.hide(report.notice),
         "dropped": now - then,
         "regained": then - now,
         "without_code": sorted(assumed - at_hand),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
@@ -13,7 +14,7 @@ from ledger import Event, InvalidValue, Ledger, LedgerError, RunInfo
 from ledger.adapters.ui import backtracking, query
 from ledger.adapters.ui.drawing import Drawing
 from ledger.adapters.ui.options import Setup
-from ledger.adapters.views import filediff, forks, graphs, messages, tree
+from ledger.adapters.views import family, filediff, forks, graphs, messages, tree
 from ledger.adapters.views.commands import HOST_TAG
 from ledger.adapters.views.needs import with_need
 from ledger.log.lifecycle import UNDER_WAY
@@ -31,35 +32,25 @@ class RunPage:
         self._explore = lru_cache(maxsize=1)(lambda name, version: forks.explorations(ledger, name))
 
     def run(self) -> Response:
-        family = self._family(self.ledger.runs(query.required("name"))[0])
-        version = self._version(family)
+        [run] = self.ledger.runs(query.required("name"))
+        descendants = family.descendants(self.ledger, run)  # A backtrack reaches their effects.
+        version = self._version(run, descendants)
         if request.args.get("view") == "backtrack":  # It depends on the disk too.
-            return make_response(self._render(family, version))
+            return make_response(self._render(run, descendants, version))
         tag = f"{version}.{self._unresolved()}"
         is_known = tag in request.if_none_match  # Following an idle run must cost next to nothing.
-        response = make_response("" if is_known else self._render(family, version))
+        response = make_response("" if is_known else self._render(run, descendants, version))
         response.set_etag(tag)
         return response
 
-    def _family(self, run: RunInfo) -> list[RunInfo]:
-        """The run, then its descendants, whose effects a backtrack of it reaches too."""
-        family = [run]
-        for member in family:  # It grows as it is read.
-            starts = self.ledger.iter_events(member.name, kinds=["child_started"])
-            ids = dict.fromkeys(each.content.get("run", 0) for each in starts if each.content)
-            family += Overview(self.ledger).runs_with_ids([*ids])
-        return family
-
-    def _version(self, family: list[RunInfo]) -> str:
+    def _version(self, run: RunInfo, descendants: list[RunInfo]) -> str:
         """Changes when the page would. A death logs nothing, so live attempts are counted too."""
-        run, events = family[0], sum(each.events for each in family)
+        # An erasure further up may change a name, or what a fork starts with.
+        kin = [run, *descendants, *family.ancestors(self.ledger, run)]
         under_way = self.ledger.iter_effects(run.name, status=UNDER_WAY)
-        # An erasure in its parent may change a name, or what a fork starts with.
-        above = sum(e.events for e in Overview(self.ledger).runs_named([run.parent or run.name]))
-        return f"{run.id}.{events}.{above}.{sum(1 for _ in under_way)}"
+        return f"{run.id}.{len(kin)}.{sum(e.events for e in kin)}.{sum(1 for _ in under_way)}"
 
-    def _render(self, family: list[RunInfo], version: str) -> str:
-        run, *descendants = family
+    def _render(self, run: RunInfo, descendants: list[RunInfo], version: str) -> str:
         drawing, at, words = self._draw(run.name, version), query.number("at"), query.words()
         event, following = drawing.event(at, words), at is None and not words
         is_a_story = following and HOST_TAG in run.tags and not request.args.get("view")
@@ -87,7 +78,7 @@ class RunPage:
             shown["not_understood"] = str(error)
         return render_template(
             "run.html",
-            run=run,
+            run=replace(run, question=drawing.secrets.hide(run.question)),
             due_below=Counter(e.run for e in Overview(self.ledger).unresolved_in(descendants)),
             drawing=drawing,
             window=drawing.window(line, words),
@@ -127,6 +118,7 @@ class RunPage:
             return {}
         effect, need = with_need(self.ledger, effect)
         files = list(islice(filediff.diffs(effect), MAX_FILES + 1))
+        effect = drawing.secrets.hide_in_outcome(effect)
         return {"effect": effect, "need": need, "files": files, "most_files": MAX_FILES}
 
     def _conversation(self, drawing: Drawing, offset: int) -> dict[str, Any]:

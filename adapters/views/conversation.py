@@ -18,11 +18,12 @@ _REPLIED = "ledger.conversation.replied"
 
 
 class History:
-    """A run's whole log, with what its secret files hold taken out."""
+    """A run's whole log, with what secret files hold taken out."""
 
     def __init__(self, ledger: Ledger, run: str) -> None:
         self._ledger, self._run = ledger, run
-        self.secrets = Secrets(logged := ledger.events(run))
+        logged = ledger.events(run)  # First, so that none of it is later than what is learnt.
+        self.secrets = Secrets(ledger, run)
         self.events = [self.secrets.hide_in(each) for each in logged]
 
     @cached_property

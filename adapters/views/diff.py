@@ -36,7 +36,7 @@ def between(ledger: Ledger, run: str, old: int | str, new: int | str | None) -> 
     called = [dict.fromkeys(each.effect for each in path) for path in paths]
     effects = effects_in(ledger, run)
 
-    hide, graph = Secrets(events).hide, Graph(events)
+    hide, graph = Secrets(ledger, run).hide, Graph(events)
     ends = [
         len(events) - 1 if given is None else given if isinstance(given, int) else state.offset
         for given, state in zip((old, new), states, strict=True)

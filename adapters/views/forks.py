@@ -63,7 +63,7 @@ class FileCount(NamedTuple):
 
 def explorations(ledger: Ledger, run: str, *, with_work: bool = True) -> list[Exploration]:
     """Oldest first, on all branches. Without `with_work`, they have no effects or files."""
-    name_of = cache(Overview(ledger).name_of)
+    name_of, secrets = cache(Overview(ledger).name_of), cache(lambda: Secrets(ledger, run))
     found, groups, latest = list[Exploration](), dict[str, Exploration](), dict[int, Alternative]()
     for event in ledger.iter_events(run, kinds=["child_started", *_FATES]):
         if event.erased or not (own := name_of(id := event.content.get("run", 0))):
@@ -78,7 +78,7 @@ def explorations(ledger: Ledger, run: str, *, with_work: bool = True) -> list[Ex
             continue
         _add_verdict(ledger, fork, span)
         if with_work:
-            _add_work(ledger, fork, span)
+            _add_work(ledger, fork, span, secrets())
         if group not in groups or all(e.fate != "open" for e in groups[group].alternatives):
             groups[group] = Exploration(group, [])
             found.append(groups[group])
@@ -121,12 +121,11 @@ def _add_verdict(ledger: Ledger, fork: Alternative, span: range) -> None:
             fork.value = (event.content.get("value") or {}).get("value")
 
 
-def _add_work(ledger: Ledger, fork: Alternative, span: range) -> None:
+def _add_work(ledger: Ledger, fork: Alternative, span: range, secrets: Secrets) -> None:
     from ledger.adapters.views.filediff import diffs  # It would slow every run without forks.
 
     events = ledger.events(fork.run)[: span.stop]
-    hide = Secrets(events).hide
-    fork.value, fork.reason = hide(fork.value), hide(fork.reason)
+    fork.value, fork.reason = secrets.hide(fork.value), secrets.hide(fork.reason)
     made = list(_effects(ledger, fork.run, events))
     fork.files = [diff for each in made for diff in diffs(each)]
     fork.effects = [ledger.effect(e.id) if e.status == Status.ADOPTED else e for e in made]

@@ -10,6 +10,7 @@ from ledger import Effect, Ledger, NotAllowed, RunInfo, Status
 from ledger.adapters.views import commands
 from ledger.adapters.views.previews import files_in_the_way, unknown_programs
 from ledger.adapters.views.references import pin
+from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.words import brief
 from ledger.log.lifecycle import NOT_UNDONE, UNDER_WAY
 from ledger.overview import Overview
@@ -104,6 +105,11 @@ def questions(ledger: Ledger, run: str | None = None, **filters: Any) -> list[Ru
         return []
     found = ledger.iter_runs(run, tags=filters.get("tags"), asking=True)
     return [e for e in found if not filters.get("since") or e.changed_at >= filters["since"]]
+
+
+def question_of(ledger: Ledger, run: RunInfo) -> str:
+    """As a person is shown it."""
+    return str(Secrets(ledger, run.name).hide(run.question or ""))
 
 
 def how_to_answer(ledger: Ledger, run: RunInfo, *options: str) -> list[tuple[str, str]]:

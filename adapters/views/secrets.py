@@ -5,38 +5,35 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ledger import Event
+from ledger import Effect, Event, Ledger
+from ledger.adapters.views import family
 from ledger.secret_files import names_one
 
 MIN_ALONE_CHARS = 12
 """A shorter value, such as `true`, is hidden only where it follows its name."""
 
+_WITH_ARGS_OR_RESULT = ("called", "answered", "happened", "partly_happened")
 _SETTING = re.compile(r"""([\w.-]+["']?[ \t]*[=:][ \t]*["']?)([^\s"'][^\n\r"']*)|()([\w+/]{40,})""")
 
 
 class Secrets:
-    """It learns them from the calls of a run that read or wrote such a file."""
+    """It learns them from the calls that read or wrote such a file, in the run's whole family.
 
-    def __init__(self, events: Iterable[Event] = ()) -> None:
-        self._effects: set[str | None] = set()
-        self._shown: dict[str, str] = {}
-        for each in events:
-            self.learn(each)
+    A fork has heard what its parent read, and a parent takes in the messages of its children.
+    """
 
-    def learn(self, event: Event) -> None:
-        if not isinstance(content := event.content, dict):
-            return
-        is_about_one = event.kind in ("called", "answered") and names_one(content.get("args"))
-        if is_about_one or (event.effect and event.effect in self._effects):
-            self._effects.add(event.effect)
-            result = content.get("result")
-            value = result.get("value") if isinstance(result, dict) else None
-            said = value.get("output") if isinstance(value, dict) and "capture" in value else value
-            for text in texts([content.get("args"), said]):
+    def __init__(self, ledger: Ledger, run: str) -> None:
+        [own] = ledger.runs(run)
+        eldest = [own, *family.ancestors(ledger, own)][-1]
+        shown: dict[str, str] = {}
+        for member in {run, *(e.name for e in (eldest, *family.descendants(ledger, eldest)))}:
+            for text in _quoting(ledger.iter_events(member, kinds=_WITH_ARGS_OR_RESULT)):
                 for found in _SETTING.finditer(text):
                     name, secret = found[1] or "", (found[2] or found[4]).rstrip()
-                    self._shown[name + secret] = f"{name}…"
-                    self._shown.update({secret: "…"} if len(secret) >= MIN_ALONE_CHARS else {})
+                    shown[name + secret] = f"{name}…"
+                    shown.update({secret: "…"} if len(secret) >= MIN_ALONE_CHARS else {})
+        # The longest goes first, or one that starts with another would keep its end.
+        self._shown = sorted(shown.items(), key=lambda pair: (-len(pair[0]), pair))
 
     def hide(self, data: Any) -> Any:
         if not self._shown:
@@ -45,12 +42,30 @@ class Secrets:
             return {key: self.hide(each) for key, each in data.items()}
         if isinstance(data, list):
             return [self.hide(each) for each in data]
-        for secret, shown in self._shown.items() if isinstance(data, str) else ():
+        for secret, shown in self._shown if isinstance(data, str) else ():
             data = data.replace(secret, shown)
         return data
 
     def hide_in(self, event: Event) -> Event:
         return replace(event, content=self.hide(event.content)) if self._shown else event
+
+    def hide_in_outcome(self, effect: Effect) -> Effect:
+        """Its arguments stay, since a person may have to approve them."""
+        return replace(effect, result=self.hide(effect.result), error=self.hide(effect.error))
+
+
+def _quoting(events: Iterable[Event]) -> Iterator[str]:
+    """The texts in one run's calls about such files, and in their results."""
+    effects = set[str | None]()
+    for event in events:
+        if not isinstance(content := event.content, dict):
+            continue
+        if names_one(content.get("args")) or (event.effect and event.effect in effects):
+            effects.add(event.effect)
+            result = content.get("result")
+            value = result.get("value") if isinstance(result, dict) else None
+            said = value.get("output") if isinstance(value, dict) and "capture" in value else value
+            yield from texts([content.get("args"), said])
 
 
 def texts(data: Any) -> Iterator[str]:

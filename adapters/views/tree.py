@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from ledger import Effect, Event, InvalidValue, Ledger, Status
@@ -82,20 +82,21 @@ def lines(
     events: Sequence[Event] = (),
     effects: Mapping[str, Effect] | None = None,
 ) -> Iterator[Line]:
-    """Pass the run's `events` and `effects` if they have been read already.
+    """Pass the run's `events` and `effects` if they have been read already, with no secrets left.
 
     Only the end of the log shows which branches are abandoned, so all of it is read before the
     first line. To save memory, each event's content is dropped once it has a caption.
     """
     effects = forks.effects_in(ledger, run) if effects is None else effects
     headers, captions = list[Event](), list[Caption | None]()
-    secrets, children, graph = Secrets(), _Children(ledger, run), graphs.Graph()
-    is_a_hosts, citing = HOST_TAG in ledger.runs(run)[0].tags, set[int]()
-    for event in events or ledger.iter_events(run):
-        secrets.learn(event)
-        graph.add(shown := secrets.hide_in(event))
+    children, graph = _Children(ledger, run), graphs.Graph()
+    [info] = ledger.runs(run)
+    is_a_hosts, citing = HOST_TAG in info.tags, set[int]()
+    logged = islice(ledger.iter_events(run), info.events)  # A later one may hold a new secret.
+    for event in events or map(Secrets(ledger, run).hide_in, logged):
+        graph.add(event)
         effect = effects.get(event.effect or "")
-        caption = _caption(shown, effect, children)
+        caption = _caption(event, effect, children)
         captions.append(
             (_of_a_host(effect) or caption) if caption and effect and is_a_hosts else caption
         )

@@ -1,0 +1,74 @@
+"""What a secret file holds, and what has been erased, stays off the page wherever it is repeated."""
+
+import pytest
+
+from ledger import tool
+from ledger.adapters.ui.run_page import VIEWS
+from ledger.adapters.views import diff, tree
+from tests.adapters.ui.site import on_sqlite
+from tests.support.command import ledger_command
+
+pytestmark = on_sqlite
+
+SETTING = "TOKEN=marker-1234567890"
+read = tool(lambda path: f"{SETTING}\n", name="read", read_only=True)
+dump = tool(lambda: f"Found {SETTING}", name="dump")
+
+
+def pages_of(site, ledger, name):
+    events = ledger.events(name)
+    return "".join(site.html("/run", name=name, at=e.offset, view=v) for e in events for v in VIEWS)
+
+
+@pytest.mark.parametrize("reader", ["parent", "fork", "earlier fork"])
+def test_a_secret_is_hidden_in_the_whole_family_of_the_run_that_read_it(site, ledger, run, reader):
+    with run.fork("first") as first:
+        if reader == "earlier fork":
+            first.call(read, {"path": ".env"})
+    run.adopt(first)
+    if reader == "parent":
+        run.call(read, {"path": ".env"})
+    with run.fork("second") as fork:
+        if reader == "fork":
+            fork.call(read, {"path": ".env"})
+        fork.append({"role": "assistant", "content": f"It is {SETTING}"})
+    run.adopt(fork)
+    for name in (run.name, fork.name):
+        captions = str([each.caption for each in tree.lines(ledger, name)])
+        changed = str(diff.between(ledger, name, 0, None).new.messages)
+        for shown in (site.html("/run", name=name, view="conversation"), captions, changed):
+            assert "It is TOKEN=…" in shown
+            assert "marker" not in shown
+
+
+def test_another_call_or_a_question_that_repeats_a_secret_does_not_show_it(where, site, ledger):
+    with ledger.run("work") as run:
+        run.call(read, {"path": ".env"})
+        effect = run.call(dump).effect
+        run.set_question(f"Is {SETTING} right?")
+    commands = (["show", effect.id], 0), (["audit", "--unresolved"], 1)
+    printed = [ledger_command(*words, "--db", where, code=code) for words, code in commands]
+    for shown in (pages_of(site, ledger, "work"), site.html("/inbox"), *printed):
+        assert "TOKEN=…" in shown
+        assert "marker" not in shown
+
+
+def test_a_secret_that_starts_with_an_older_one_is_hidden_to_its_end(site, run):
+    write = tool(lambda path, content: None, name="write")
+    for key in ("KEY=abc", "KEY=abcmarker"):
+        run.call(write, {"path": ".env", "content": key})
+    run.append({"role": "assistant", "content": "Now KEY=abcmarker holds."})
+    assert "Now KEY=… holds." in site.view(run.name, view="conversation")
+
+
+def test_an_erasure_two_runs_up_leaves_the_open_page_of_a_fork(site, ledger):
+    with ledger.run("work") as run:
+        offset = run.append({"role": "user", "content": "I am Ann."})
+        with run.fork("outer") as outer, outer.fork("inner") as inner:
+            asked = {"name": inner.name, "view": "conversation"}
+    before = site.client.get("/run", query_string=asked)
+    ledger.erase("work", offset, force=True)
+    known = {"If-None-Match": before.headers["ETag"]}
+    after = site.client.get("/run", query_string=asked, headers=known)
+    assert "I am Ann." in before.text
+    assert (after.status_code, "I am Ann." in after.text) == (200, False)
