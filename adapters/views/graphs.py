@@ -247,9 +247,10 @@ def _message(offset: int, data: Any) -> Message:
             return Message(offset, None, {"role": "user", "content": text})
         case [str(role), content]:
             return Message(offset, None, {"role": _ROLES.get(role, role), "content": content})
-        case {"content": content} if "role" in data or _is_langchains(data):
+        case {"content": content} if data.get("role") or _is_langchains(data):
             role = str(data.get("role") or data["type"])
-            calls = [*(data.get("tool_calls") or ()), *(data.get("invalid_tool_calls") or ())]
+            listed = (data.get(each) for each in ("tool_calls", "invalid_tool_calls"))
+            calls = [call for each in listed if isinstance(each, list) for call in each]
             if calls and isinstance(content, list):  # Some providers repeat them among the blocks.
                 content = [e for e in content if not _is_a_call(e)]
             said = {"role": _ROLES.get(role, role), "content": content}

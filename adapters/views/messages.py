@@ -75,7 +75,10 @@ def _read(part: MessagePart) -> MessagePart:
             return part._replace(tool=tool, content=args)
         case {"type": "tool_result", "content": said}:
             return part._replace(role="tool", content=_text_of(said))
-        case {"type": "thinking", "thinking": said} | {"type": "reasoning", "summary": said}:
+        case {"type": "thinking" | "redacted_thinking" | "reasoning"} as block if (
+            part.role != "tool"
+        ):
+            said = block.get("thinking") or block.get("reasoning") or block.get("summary")
             return part._replace(role="thinking", content=_text_of(said) or "(not disclosed)")
         case {"type": "refusal", "refusal": str(text)}:
             return part._replace(content=text)

@@ -69,7 +69,9 @@ def content_of(event: "Event") -> Any:
     """Without the ledger's bookkeeping, and with a read's result out of its wrapping."""
     if event.kind == "appended" or not isinstance(content := event.content, dict):
         return for_readers(event.content)
-    kept = {name: content[name] for name in content if name not in ("sources", "blobs", "trace")}
+    is_an_applications = "." in event.kind and not event.kind.startswith("ledger.")
+    dropped = () if is_an_applications else ("sources", "blobs", "trace")
+    kept = {name: content[name] for name in content if name not in dropped}
     match event.kind, kept:
         case "rewritten", {"messages": messages}:
             kept["messages"] = [*map(for_readers, messages)]

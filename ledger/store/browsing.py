@@ -115,7 +115,8 @@ def _has_status(
 def _at_destination(store: Store, query: sa.Select[Any], destination: str, most: int) -> list[Any]:
     """No table has it. SQL finds the calls whose JSON has that text, and those that are erased."""
     content, text = _of_call(_events.content), codec.check_text(destination, "A destination")
-    may_be = sa.func.coalesce(content.contains(codec.dumps(text), autoescape=True), sa.true())
+    start = codec.dumps(text)[:1000]  # SQLite limits the length of a pattern.
+    may_be = sa.func.coalesce(content.contains(start, autoescape=True), sa.true())
     query, found = query.add_columns(content.label("call")).where(may_be), list[Any]()
     read = 0
     while len(found) < most:

@@ -212,3 +212,8 @@ def test_the_csv_is_the_commands_and_stays_text(where, ledger, site):
     printed = ledger_command("audit", "--csv", "--destination", "+bank", "--db", where)
     assert printed.replace("'", "").splitlines() == answer.text[1:].replace("'", "").splitlines()
     assert "hush" not in printed
+
+
+def test_a_destination_of_any_length_can_be_looked_for(site, run):
+    run.call(pay, {"number": 1, "fate": "works"})
+    assert "No effect matches" in site.read("/effects", destination="x" * 60_000)

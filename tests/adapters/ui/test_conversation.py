@@ -7,7 +7,7 @@ from agents import Agent as OpenAIAgent
 from agents import Runner, function_tool, testing
 from pydantic_ai import messages as ai
 
-from ledger import Ledger
+from ledger import Ledger, TypedEvent
 from ledger.adapters.bridge.conversation import CallsAsked, Prompted
 from ledger.adapters.langgraph.events import Rewound, Value
 from ledger.adapters.models import ScriptedModel
@@ -188,3 +188,30 @@ def test_each_message_sent_to_an_agent_has_its_line_and_its_bookkeeping_has_none
     lines = ["".join(each.caption) for each in Drawing(ledger, "trip").lines]
     assert [each for each in lines if each.startswith("user")] == ["user: First.", "user: Second."]
     assert [each for each in lines if "ledger.agent" in each] == []
+
+
+@pytest.mark.parametrize(
+    ("block", "shown"),
+    [
+        ({"type": "redacted_thinking", "data": "c2VhbGVk"}, "(not disclosed)"),
+        ({"type": "reasoning", "encrypted_content": "c2VhbGVk"}, "(not disclosed)"),
+        ({"type": "reasoning", "reasoning": "Hm.", "extras": {"signature": "c2VhbGVk"}}, "Hm."),
+    ],
+)
+def test_thinking_is_not_taken_for_the_reply(tmp_path, block, shown):
+    reply = {"role": "assistant", "content": [block, {"type": "text", "text": "Done."}]}
+    turns, captions = read(tmp_path, reply)
+    assert turns == [("thinking", [shown]), ("assistant", ["Done."])]
+    assert captions == ["assistant: Done."]
+
+
+@on_sqlite
+def test_an_applications_event_keeps_fields_named_like_the_ledgers_own(site, run):
+    class Cited(TypedEvent, kind="test.cited"):
+        sources: list[str]
+        trace: str
+
+    run.log(Cited(sources=["The atlas"], trace="From the index"))
+    shown = site.view(run.name)
+    assert "The atlas" in shown
+    assert "From the index" in shown

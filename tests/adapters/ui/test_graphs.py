@@ -205,3 +205,13 @@ def test_what_is_erased_or_deleted_is_not_shown(where, ledger, site):
     agent.invoke(saying("Hello."), THREAD)
     assert "Book me" not in site.view("trip", view="conversation")
     assert "Book me" in site.view("trip", view="conversation", at=end - 1)
+
+
+@pytest.mark.parametrize("odd", [{"role": None}, {"role": "ai", "tool_calls": 2}])
+def test_a_state_whose_messages_are_of_its_own_shape_is_shown(ledger, site, odd):
+    class State(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    graph = chain(State, LedgerSaver(ledger), say=lambda _: {"messages": [odd | {"content": LONG}]})
+    graph.invoke({"messages": []}, THREAD)
+    assert LONG in site.view(ledger.runs()[0].name, view="conversation")

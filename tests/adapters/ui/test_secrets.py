@@ -1,4 +1,4 @@
-"""What a secret file holds, and what has been erased, stays off the page wherever it is repeated."""
+"""What a secret file holds, and what has been erased, stays off every page that repeats it."""
 
 import pytest
 
