@@ -8,7 +8,7 @@ from ledger.log.chain import Chain
 from ledger.log.events import MICROS, Entry, seal_of
 from ledger.store import derived, schema
 
-TASKS, RUNS_PER_CUSTOMER, PATTERNS = 40, 5, 20
+TASKS, RUNS_PER_CUSTOMER, PATTERNS, WAITING = 40, 5, 20, 7
 
 
 @tool(read_only=True)
@@ -47,22 +47,31 @@ def _record(pattern: int) -> list[Entry]:
             run.call(charge, {"order": 2, "is_declined": pattern % 5 == 1})
             run.call(mail, {"to": "customer@example.com"})
             run.commit()
-            if pattern == 7:
+            if pattern == WAITING:
                 run.call(refund, {"order": 2})
             run.append({"role": "assistant", "content": "It is on its way. " * 10})
         return list(ledger._store.entries(ledger.runs()[0].id, 0, lean=False))
 
 
-def fill(db: Path, runs: int) -> None:
-    """Copies of real runs, a minute apart and sealed anew. Making each would take minutes."""
+def fill(db: Path | str, runs: int, unresolved: int | None = None) -> None:
+    """Copies of real runs, a minute apart and sealed anew. Making each would take minutes.
+
+    The `unresolved` are spread evenly. By default there is one in every 20 runs.
+    """
     patterns = [_record(each) for each in range(PATTERNS)]
+    apart = runs // unresolved if unresolved else PATTERNS
+
+    def pattern_of(number: int) -> list[Entry]:
+        is_passed_over = number % PATTERNS == WAITING and number % apart != WAITING
+        return patterns[WAITING + 2 if is_passed_over else number % PATTERNS]
+
     with Ledger(db) as ledger:
         store = ledger._store
 
         def write(connection):
             for number in range(runs):
                 chain, rows = Chain(store.new_run_id()), []
-                for entry in _copy(patterns[number % PATTERNS], number, runs - number):
+                for entry in _copy(pattern_of(number), number, runs - number):
                     seal = seal_of(chain.hash, chain.run, entry, os.urandom)
                     assert chain.extend(entry, seal) is None
                     rows.append((chain.run, *entry, *seal))
