@@ -29,6 +29,7 @@ SECTIONS = [
     "langgraph",
     "audit",
     "viewer",
+    "across_runs",
 ]
 
 

@@ -4,7 +4,6 @@ The time runs from asking for the page to Chromium's load event, or without Chro
 byte of the HTML. Starting the command and the browser is not timed. No page has been opened before.
 """
 
-import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -16,12 +15,10 @@ import httpx
 from bench import many_runs
 from bench.measure import Measure, make_messages, timed
 from ledger import Ledger, tool
-from ledger.adapters.views.stats import gather
 from tests.support import chromium
-from tests.support.command import PROGRAM
 from tests.support.viewer import viewer
 
-EVENTS, RUNS, FEW_RUNS, SAMPLES = 10_000, 10_000, 1_000, 5
+EVENTS, RUNS, SAMPLES = 10_000, 10_000, 5
 PAGES = {
     "Runs": "",
     "Runs, by last event": "?sort=changed",
@@ -49,7 +46,6 @@ def change_back() -> None:
 def measure(folder: Path) -> Iterator[Measure | str]:
     made = _make_run(long := folder / "long.db")
     many_runs.fill(many := folder / "many.db", RUNS)
-    many_runs.fill(few := folder / "few.db", FEW_RUNS)
     yield f"One run has {made}. The other store has {many_runs.describe(many)}."
     pages = {f"Open {EVENTS:,} events in the viewer": (long, {"": "run?name=bench"})}
     pages[f"{RUNS:,} runs: "] = (many, PAGES)
@@ -63,16 +59,6 @@ def measure(folder: Path) -> Iterator[Measure | str]:
             yield Measure(
                 f"{title}{name}, s", shown[name], 1, f"{how} the HTML in {served[name]:.2f} s"
             )
-    with viewer(many) as more, viewer(few) as fewer, httpx.Client(trust_env=False) as client:
-        pairs = [(timed(client.get, more), timed(client.get, fewer)) for _ in range(21)]
-    slow, quick = map(median, zip(*pairs, strict=True))
-    detail = f"{slow * 1000:.0f} ms and {quick * 1000:.0f} ms"
-    yield Measure(f"First page of {RUNS:,} runs, to {FEW_RUNS:,}", slow / quick, 2, detail)
-    with Ledger(many, read_only=True) as ledger:
-        counting = median(timed(gather, ledger) for _ in range(SAMPLES))
-    command = [PROGRAM, "stats", "--db", many]
-    whole = median(timed(subprocess.check_output, command) for _ in range(SAMPLES))
-    yield f"`ledger stats` takes {whole:.2f} s there, of which counting takes {counting:.2f} s."
 
 
 def _time_pages(db: Path, paths: Mapping[str, str], browser: Any) -> dict[str, float]:

@@ -39,11 +39,11 @@ def by_run(
         .outerjoin(schema.tags, (_tags.run == _runs.id) & has_tag)
         .where(*audit.tagged(tags), *[after <= run_list.CHANGED_AT] * bool(after))
     )
-    values = {row.id: row.value for row in store.fetch(chosen)}
+    values = dict[int, str | None](store.fetch_plain(chosen))
     query, ids = _query(after, audit.orphans(store, leases)), sorted(values)
     for start in range(0, len(ids), RUNS_AT_ONCE):
         some = ids[start : start + RUNS_AT_ONCE]
-        rows: Any = store.fetch(query, ids=some, first=some[0], last=some[-1])
+        rows = store.fetch_plain(query, ids=some, first=some[0], last=some[-1])
         found = {run: list(group) for run, group in groupby(rows, itemgetter(0))}
         yield from ((values[id], found.get(id, [])) for id in some)
 

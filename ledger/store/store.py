@@ -241,6 +241,15 @@ class Store:
     ) -> Sequence[sa.Row[*tuple[Any, ...]]]:
         return self.database.run(lambda connection: connection.execute(query, values).all())
 
+    def fetch_plain(self, query: Query, **values: Any) -> list[Row]:
+        """The driver's own tuples. Wrapping very many keeps the garbage collector busy."""
+
+        def fetch(connection: sa.Connection) -> list[Row]:
+            with connection.execute(query, values) as result:
+                return list(result.cursor.fetchall())
+
+        return self.database.run(fetch)
+
     def read(self, query: Query, *values: object) -> list[Row]:
         """For a query that is built once. It takes its parameters in order."""
         sql = _query_sql(self.database.dialect, query)
