@@ -18,6 +18,7 @@ from ledger.adapters.views.diff import Diff
 from ledger.adapters.views.messages import ShownTurn, turns_of
 from ledger.adapters.views.needs import Need
 from ledger.adapters.views.previews import by_fate, unknown_programs
+from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stats import TROUBLES, Stats, Totals
 from ledger.adapters.views.words import (
     arguments,
@@ -107,7 +108,8 @@ def print_state(run: str, history: History, offset: int, until: int) -> None:
         write(f"{printable(key)} = {_json(value)}")
 
 
-def print_effect(effect: Effect) -> None:
+def print_effect(original: Effect, secrets: Secrets) -> None:
+    effect = secrets.hide_in_outcome(original)
     write((f"Effect {printable(effect.id)}  ", "bold"), terminal.status(effect))
     facts = {
         "run": f"{effect.run}, offset {effect.offset}{', abandoned' * effect.abandoned}",
@@ -141,7 +143,7 @@ def print_effect(effect: Effect) -> None:
 
     from ledger.adapters.views.filediff import diffs  # It would slow every other listing.
 
-    print_diffs(diffs(effect))
+    print_diffs(diffs(original))
 
 
 def print_diffs(diffs: Iterable["FileDiff"]) -> None:

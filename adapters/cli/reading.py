@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
+from functools import partial
 from itertools import chain, islice
 from typing import Annotated, Any
 
@@ -88,8 +89,8 @@ def show(
                 effect = references.read_latest(ledger, name)
             except UnknownEffect:
                 raise UnknownRun(f"{no_run} Nor is it the id of an effect.") from None
-            effect = effect if as_json else Secrets(ledger, effect.run).hide_in_outcome(effect)
-            return output.show(effect, listings.print_effect, as_json)
+            draw = partial(listings.print_effect, secrets=Secrets(ledger, effect.run))
+            return output.show(effect, draw, as_json)
         offset = position if isinstance(position, int) else state.offset
         until = ledger.runs(name)[0].events - 1 if at is None else offset
         if not as_json:

@@ -50,7 +50,7 @@ class Secrets:
         return replace(event, content=self.hide(event.content)) if self._shown else event
 
     def hide_in_outcome(self, effect: Effect) -> Effect:
-        """Its arguments stay, since a person may have to approve them."""
+        """A copy, which cannot read blobs. Its arguments stay, for a person to approve."""
         return replace(effect, result=self.hide(effect.result), error=self.hide(effect.error))
 
 
