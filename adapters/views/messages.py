@@ -34,11 +34,17 @@ def turns(event: Event) -> list[ShownTurn]:
         case "notified", {"text": text}:
             return [ShownTurn(event.offset, "notice", [text])]
         case "rewritten", content:
-            note = "From here on, the model is sent this in place of all that is above."
             said = (turn for e in content.get("messages", ()) for turn in turns_of(None, e))
             parts = [_quoted(turn.role, part) for turn in said for part in turn.parts]
-            return [ShownTurn(event.offset, "rewrite", [note, *parts])]
+            return [ShownTurn(event.offset, "rewrite", [_rewrite_note(content), *parts])]
     return turns_of(event.offset, event.content)
+
+
+def _rewrite_note(content: dict[str, Any]) -> str:
+    if not (kept := content.get("kept")):
+        return "From here on, the model is sent this in place of all that is above."
+    more = ", and this" if content.get("messages") else ""
+    return f"From here on, the model is sent only {kept} of the messages above{more}."
 
 
 def turns_of(offset: int | None, message: Any) -> list[ShownTurn]:

@@ -229,7 +229,8 @@ def _caption(event: Event, effect: Effect | None, children: _Children) -> Captio
         case "questioned":
             return _says("question:", content.get("text", ""))
         case "rewritten":
-            return _says("rewrite", f"to {len(content.get('messages', ()))} message(s)")
+            size = content.get("kept", 0) + len(content.get("messages", ()))
+            return _says("rewrite", f"to {size} message(s)")
         case "answered":
             status = content.get("status", "failed")
             call = f"{content.get('tool')}({arguments(content.get('args'))})"

@@ -5,8 +5,9 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from ledger.errors import InvalidValue, NotAllowed
-from ledger.log import codec
+from ledger.log import codec, rewrites
 from ledger.log import contents as c
+from ledger.log.replay import Replay
 from ledger.store.journal import Batch
 
 if TYPE_CHECKING:
@@ -82,15 +83,22 @@ class Transaction:
         return self._batch.add(c.Noted(text=text, sources=check_sources(sources)))
 
     def rewrite(self, messages: Sequence[Any], *, sources: Sources | None = None) -> int:
-        """Replace the context. By default its `sources` are the messages that it keeps."""
+        """Replace the context. Messages that it has already are named, and not stored again."""
         if not isinstance(messages, list | tuple):
             raise InvalidValue(
                 f"rewrite() takes a list of messages, not {type(messages).__name__}."
             )
         codec.encode(messages := list(messages), "messages")
-        if sources is None:
-            sources = self._batch.replay.origins(messages)
-        return self._batch.add(c.Rewritten(messages=messages, sources=check_sources(sources)))
+        batch = self._batch
+        replay, redactor = batch.replay, batch.journal.store.redactor
+        drafted = [entry for entry, _, _ in batch.drafts]
+        context = _keepable(replay) + [e for entry in drafted for e in rewrites.logged_by(entry)]
+        texts = [codec.dumps(redactor.value(each) if redactor else each) for each in messages]
+        placed = list(zip(rewrites.places_of(texts, context), messages, strict=True))
+        rewrite = rewrites.draft(placed, replay.entries, drafted)
+        if sources is None:  # A fork has to copy what it keeps of its parent's messages.
+            sources = replay.origins(rewrite.messages) if replay.profile.forks else ()
+        return batch.add(rewrite.but(sources=check_sources(sources)))
 
     def log(self, event: "TypedEvent") -> int:
         """Log a typed event. It may list its own `sources`, in a field of that name."""
@@ -100,6 +108,14 @@ class Transaction:
         return self._batch.add_text(
             typed.kind_of(of), of.__version__, text, on_branch=of.__rewinds__
         )
+
+
+def _keepable(replay: Replay) -> list[rewrites.Placed]:
+    """The context. If that has just been emptied, some of what it had may be coming back."""
+    branch = replay.with_context()
+    if (context := branch.placed_context) or not branch.rewritten_at:
+        return context
+    return replay.branch_at(replay.entries[branch.rewritten_at].parent or 0).placed_context
 
 
 def transact(write: Callable[[Transaction], T], batch: Batch) -> T:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from ledger.log import contents as c
+from ledger.log import rewrites
 from ledger.log.codec import dumps, load_all
 from ledger.log.events import Entry, damaged, unknown
 from ledger.log.records import Standing
@@ -14,8 +15,6 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 START = "start"
-CONTEXT_KINDS = (c.APPENDED, c.Notified.kind, c.Rewritten.kind)
-"""The context rests on these events alone, and on none before the last rewrite."""
 CUTTING_KINDS = frozenset(each.kind for each in (c.Backtracked, c.Rewritten, c.Adopted, c.Dropped))
 _ABSENT = object()
 
@@ -67,16 +66,22 @@ class Branch:
         path: Iterable[Entry],
         unset: Mapping[int, str],
         base: "Callable[[], Branch] | None" = None,
+        log: Sequence[Entry] = (),
     ) -> None:
         """`unset` has the keys of erased values, so that older ones do not show through.
 
         A fork's state goes on from its `base`, which is read only when the state is asked for.
+        A rewrite finds the messages that it keeps in the `log`.
         """
-        self._unset, self._base = unset, base
+        self._unset, self._base, self._log = unset, base, log
         self._messages: list[str] = []
         self._message_offsets: list[int] = []
         self._values: dict[str, str] = {}
+        self._rewrite: Entry | None = None
+        self._rewritten: list[str] | None = None
+        """The context that the last rewrite left, once that has been asked for."""
         self._context: list[str] = []
+        """What has been added to it since."""
         self._context_offsets: list[int] = []
         self._unreadable: Entry | None = None
         self._head = 0
@@ -125,8 +130,8 @@ class Branch:
             case c.Backtracked():
                 self._put(self._latest, c.Backtracked, offset)
             case c.Rewritten():
-                self._context = [dumps(message) for message in content.messages]
-                self._context_offsets = [offset] * len(self._context)
+                self._rewrite, self._rewritten = entry, None
+                self._context, self._context_offsets = [], []
                 self.told_backtracks.clear()
                 self._put(self._latest, c.Rewritten, offset)
             case c.Notified() if entry.content:  # What an erased notice said is told again.
@@ -191,26 +196,37 @@ class Branch:
         return parse_all(self.context_texts[-last:] if last else self.context_texts)
 
     @property
-    def _inherited(self) -> Sequence[str]:
-        return self._base().context_texts if self._base and not self.rewritten_at else ()
+    def _opening(self) -> Sequence[str]:
+        """What the last rewrite left, or else what a fork began with."""
+        if self._rewrite is None:
+            return self._base().context_texts if self._base else ()
+        if self._rewritten is None:
+            self._rewritten = [e.text for e in rewrites.context_after(self._rewrite, self._log)]
+        return self._rewritten
 
     @property
     def context_texts(self) -> Sequence[str]:
         """The context as JSON. Between backtracks it grows at the end, or a rewrite replaces it."""
         self._check_readable()
-        return [*inherited, *self._context] if (inherited := self._inherited) else self._context
+        return [*opening, *self._context] if (opening := self._opening) else self._context
 
     @property
     def context_offsets(self) -> Sequence[int]:
         """The event that put each of those texts there. What a fork began with has its start."""
-        inherited = len(self._inherited)
-        return [0] * inherited + self._context_offsets if inherited else self._context_offsets
+        opening = [self.rewritten_at] * len(self._opening)
+        return opening + self._context_offsets if opening else self._context_offsets
+
+    @property
+    def placed_context(self) -> list[rewrites.Placed]:
+        """The context, less what a fork began with, and where each message is stored."""
+        kept = rewrites.context_after(self._rewrite, self._log) if self._rewrite else []
+        pairs = zip(self._context_offsets, self._context, strict=True)
+        return kept + [rewrites.Placed((offset, 0), text) for offset, text in pairs]
 
     def origins(self, messages: Iterable[Any]) -> list[int]:
-        """The offsets of the events that first put any of these messages in the context."""
+        """The offsets of the events that hold any of these messages of the context."""
         texts = {dumps(message) for message in messages}
-        pairs = zip(self._context_offsets, self._context, strict=True)
-        return sorted({offset for offset, text in pairs if text in texts})
+        return sorted({place[0] for place, text in self.placed_context if text in texts})
 
     def _check_readable(self) -> None:
         if self._unreadable:

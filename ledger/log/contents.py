@@ -167,8 +167,13 @@ class BarrierSet(Checkpointed, kind="barrier_set", on_branch=True):
     """A kind of its own, so that the barrier outlives the erasure of its label."""
 
 
-class Rewritten(Content, kind="rewritten", on_branch=True):
+class Rewritten(Content, kind="rewritten", version=2, on_branch=True):
     messages: list[Any] = redacted(default=[])
+    """Those that the context did not have before."""
+    spans: tuple[tuple[tuple[int, int], tuple[int, int]], ...] | None = None
+    """The new context, as `rewrites.py` explains. Without them, it is just `messages`."""
+    kept: int = 0
+    """How many earlier messages they name."""
 
 
 class Backtracked(Content, kind="backtracked", on_branch=True):

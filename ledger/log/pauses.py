@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ledger.log import contents as c
+from ledger.log import rewrites
 from ledger.log.events import Entry
 from ledger.log.replay import Replay
 from ledger.messages import parts_of
@@ -120,8 +121,8 @@ def _has_open_calls(replay: Replay, reread: Reread) -> bool:
             waiting = _waiting_after(waiting, _data(entry))
         elif entry.kind == c.Rewritten.kind:
             waiting = set()
-            for message in _data(entry).get("messages", ()):
-                waiting = _waiting_after(waiting, message)
+            for each in rewrites.context_after(entry, list(reread(0))):
+                waiting = _waiting_after(waiting, json.loads(each.text))
     return bool(waiting)
 
 

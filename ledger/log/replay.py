@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from ledger.errors import StoreError, UnknownCheckpoint
 from ledger.log import contents as c
-from ledger.log.branch import CONTEXT_KINDS, CUTTING_KINDS, Branch, is_unreadable
+from ledger.log import rewrites
+from ledger.log.branch import CUTTING_KINDS, Branch, is_unreadable
 from ledger.log.codec import quote
 from ledger.log.entries import Earlier, Entries
 from ledger.log.events import Entry, damaged
@@ -300,14 +301,14 @@ class Replay:
         if self._context:
             return self._context
         found, messages = [], 0
-        for entry in self.tree.backwards(self.head, CONTEXT_KINDS, min(last or 16, 500)):
+        for entry in self.tree.backwards(self.head, rewrites.KINDS, min(last or 16, 500)):
             found.append(entry)
             messages += entry.kind == c.APPENDED and entry.content is not None
             if entry.kind == c.Rewritten.kind:
                 break
             if messages == last:
-                return Branch(reversed(found), {})
-        self._context = Branch(reversed(found), {})
+                return Branch(reversed(found), {}, log=self.entries)
+        self._context = Branch(reversed(found), {}, log=self.entries)
         return self._context
 
     def _fork(self, branch: Branch, target: int) -> None:
@@ -345,7 +346,8 @@ class Replay:
 
     def branch_at(self, offset: int) -> Branch:
         base = self._base_branch if self._read_run and self.profile.fork_at is not None else None
-        return Branch([self.entries[0], *self.tree.only_on(offset, 0)], self.unset, base)
+        path = [self.entries[0], *self.tree.only_on(offset, 0)]
+        return Branch(path, self.unset, base, self.entries)
 
     # Forks.
 

@@ -5,11 +5,13 @@ heard. Those are restated. Where a target has to go, the effect counts as being 
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ledger.log import contents as c
-from ledger.log.codec import dumps, load_all
+from ledger.log import rewrites
+from ledger.log.codec import dumps, loads
+from ledger.log.events import Entry
 from ledger.log.lifecycle import DOUBTFUL, UNSENT, VOID, Evidence, Status
 from ledger.log.profile import Profile
 from ledger.log.records import Record
@@ -133,28 +135,41 @@ def of_run(before: Profile, blank: Profile, spares: Sparing) -> c.Tagged | None:
     return c.Tagged(name=name, tags=tags, lost=tuple(sorted(lost)), stripped=stripped)
 
 
-def of_context(before: Replay, offsets: Collection[int], spares: Sparing) -> c.Rewritten | None:
-    """The rest of the context, if it goes only because a rewrite has it all in one event."""
-    branch = before.branch
-    rewrite = c.decode(before.entries[start]) if (start := branch.rewritten_at) else None
-    if start not in offsets or not isinstance(rewrite, c.Rewritten):
+def of_context(
+    before: Replay, offsets: Collection[int], spares: Sparing, drafted: Sequence[Entry]
+) -> c.Rewritten | None:
+    """The event to log after those `drafted`, if the last rewrite's context loses something.
+
+    It saves the messages that go only because they share an event with the text. And as after any
+    rewrite, a notice then says what was done, so the model repeats no call that has gone.
+    """
+    start, context = before.branch.rewritten_at, before.branch.placed_context
+    lost = {offset for (offset, _), _ in context if offset <= start and offset in offsets}
+    if not start or (spares.search is None if start in offsets else not lost):
         return None
-    pairs = zip(branch.context_offsets, branch.context_texts, strict=True)
     # A notice may hold only part of the text, where it has cut a quotation short.
-    gone = (c.decode(before.entries[at]) for _, at in rewrite.sources if at in offsets)
+    gone = {offset: c.decode(before.entries[offset]) for offset in offsets}
     notices = {
-        dumps(each.text)[1:-1] for each in gone if isinstance(each, c.Notified) and each.text
+        dumps(each.text)[1:-1]
+        for each in gone.values()
+        if isinstance(each, c.Notified) and each.text
     }
 
-    def stays(at: int, text: str) -> bool:
-        if at != start:
-            return at not in offsets
+    def is_spared(text: str) -> bool:
         return spares.text(text) and not any(notice in text for notice in notices)
 
-    kept = [pair for pair in pairs if stays(*pair)]
-    origins = {*(at for _, at in rewrite.sources), *(at for at, _ in kept)}.difference(offsets)
-    sources = tuple((before.run, at) for at in sorted(origins))
-    return c.Rewritten(messages=load_all([text for _, text in kept]), sources=sources)
+    kept: list[tuple[rewrites.Place | None, str]] = []
+    sources: set[tuple[int, int]] = set()
+    for place, text in context:
+        if place[0] not in offsets:
+            kept.append((place, text))
+        elif isinstance(holder := gone[place[0]], c.Rewritten) and is_spared(text):
+            kept.append((None, text))
+            sources.update(holder.sources)
+    messages = [(place, None if place else loads(text)) for place, text in kept]
+    rewrite = rewrites.draft(messages, before.entries, drafted)
+    sources -= {(before.run, offset) for offset in offsets}
+    return rewrite.but(sources=tuple(sorted(sources)))
 
 
 def of_values(before: Replay, offsets: Collection[int]) -> tuple[tuple[int, int], ...]:

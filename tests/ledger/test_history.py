@@ -146,12 +146,12 @@ def test_a_refused_value_is_named_by_its_path_and_logs_nothing(ledger, run):
 
 def test_rewrite_replaces_the_context_and_nothing_else(ledger, run):
     run.append("a")
-    kept = run.append("b")
+    run.append("b")
     run.checkpoint("long")
     rewritten = run.rewrite(["summary", "b"])
     run.append("c")
     assert (run.context(), run.state.messages) == (["summary", "b", "c"], ["a", "b", "c"])
-    assert ledger.events("trip")[rewritten].content["sources"] == [[ledger.runs()[0].id, kept]]
+    assert ledger.events("trip")[rewritten].content["messages"] == ["summary"]
     run.backtrack("long", reason="")
     assert run.context()[:-1] == ["a", "b"]
 

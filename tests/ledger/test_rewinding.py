@@ -11,7 +11,7 @@ from tests.support.shop import Shop, order
 
 def contents(branch):
     """All that it holds, with the order of its mappings."""
-    held = {name: value for name, value in vars(branch).items() if name != "_trail"}
+    held = vars(branch) | {"_rewritten": branch.context_texts}
     return {name: list(v.items()) if isinstance(v, dict) else v for name, v in held.items()}
 
 
@@ -52,7 +52,7 @@ def test_a_rewound_branch_equals_a_fresh_fold(seed, monkeypatch):
             step(number)
             somewhere = replay.locate(dice.randrange(len(replay.entries)))
             here, there = path_to(replay, replay.head), path_to(replay, somewhere)
-            assert contents(replay.branch) == contents(Branch(here, {}))
+            assert contents(replay.branch) == contents(Branch(here, {}, log=replay.entries))
             on_path = replay.effects_at(somewhere, replay.effects.by_id)
             assert list(on_path) == list(Branch(there, {}).effects)
 

@@ -52,6 +52,7 @@ def history(ledger, shop):
         run.backtrack("choose", reason="sold out", keep=[kept])
         run.context()
         run.rewrite([{"role": "user", "content": "A summary."}])
+        run.rewrite([*run.context(notify=False), {"role": "user", "content": "And then."}])
         run.child("history/child").close()
     ledger.run("history", tags={"task": "booking"}).close()
 

@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from ledger.engine.calls import guard
 from ledger.log import contents as c
+from ledger.log import rewrites
 from ledger.log.events import Entry, is_an_applications
 from ledger.log.index import ByTarget
 from ledger.log.lifecycle import IN_THE_WAY, UNSENT, VOID, Status
 from ledger.log.records import Record
 from ledger.log.replay import Replay, key_of
 from ledger.store.journal import Batch, Journal
-
-_CONTEXT = (c.APPENDED, c.Notified.kind, c.Rewritten.kind)
 
 
 class Private(NamedTuple):
@@ -39,6 +38,8 @@ class Adoption:
 
     def __post_init__(self) -> None:
         self.fork = self.members[0].replay
+        self._landed: dict[int, int] = {}
+        """For each of the fork's events, the offset that the parent had got to."""
         self.moving = {
             record.id: record
             for record in on_branch(self.members)
@@ -71,11 +72,13 @@ class Adoption:
 
     def copy_into(self, batch: Batch) -> None:
         since = batch.replay.tree.only_on(batch.replay.head, self.fork.profile.fork_at or 0)
-        has_moved = any(each.kind in _CONTEXT for each in since)
+        has_moved = any(each.kind in rewrites.KINDS for each in since)
         path = {each.offset for each in self.fork.tree.only_on(self.fork.head, 0)}
         carried: tuple[str, ...] = ()
         for journal, entry in heapq.merge(*map(_entries, self.members), key=lambda e: e[1].at):
             first = batch.next_offset
+            if journal.run == self.fork.run:
+                self._landed[entry.offset] = first
             if entry.effect in self.private and entry.effect in self.moving:
                 if entry.kind == c.Called.kind:
                     carried = self._queue(batch, journal, self.moving[entry.effect], carried)
@@ -129,11 +132,16 @@ class Adoption:
             elif isinstance(content, c.Notified):
                 told = {id: each for id, each in content.effects.items() if batch.has(id)}
                 batch.add(content.but(effects=told, backtracks=()))
-            # A rewrite would drop what the parent has said meanwhile.
-            elif isinstance(content, c.ValueSet) or (
-                isinstance(content, c.Rewritten) and not has_moved
-            ):
+            elif isinstance(content, c.ValueSet):
                 batch.add(content)
+            # A rewrite would drop what the parent has said meanwhile.
+            elif isinstance(content, c.Rewritten) and not has_moved:
+                batch.add(rewrites.moved(content, self._place_in_parent))
+
+    def _place_in_parent(self, place: rewrites.Place) -> rewrites.Place:
+        offset, index = place
+        is_copied = self.fork.entries[offset].content is not None
+        return self._landed[offset], index if is_copied else 0
 
 
 def with_subagents(fork: Journal) -> Iterator[Journal]:

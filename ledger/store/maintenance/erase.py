@@ -195,9 +195,9 @@ class _RunErasure:
             batch.add_to(record.id, restate.of_effect(before, blank, offsets, spares, keeps_claim))
         if tagged := restate.of_run(before.profile, batch.replay.profile, spares):
             batch.add(tagged)
-        rewrites = (before.entries[each].kind == c.Rewritten.kind for each in offsets)
-        is_part = request.search is not None and any(rewrites)
-        if is_part and (rest := restate.of_context(before, offsets, spares)):
+        if rest := restate.of_context(
+            before, offsets, spares, [each for each, _, _ in batch.drafts]
+        ):
             batch.add(rest)
         total = sum(each.content is None for each in batch.replay.entries)
         unset = restate.of_values(before, offsets)

@@ -1,0 +1,141 @@
+"""A rewrite names the messages that it keeps, and they read back whatever happens to the log."""
+
+import json
+import random
+
+import pytest
+
+from ledger import Ledger
+
+
+def rewrites(ledger, name="trip"):
+    return [each.content for each in ledger.iter_events(name, kinds=["rewritten"])]
+
+
+def context(ledger, name="trip"):
+    with ledger.run(name) as run:
+        return run.context(notify=False)
+
+
+@pytest.mark.parametrize("is_appended", [True, False])
+def test_a_sliding_window_stores_each_message_once_and_one_span(ledger, is_appended):
+    said = [f"message {number:02}" for number in range(30)]
+    with ledger.run("trip") as run:
+        for end, message in enumerate(said, 1):
+            if is_appended:
+                run.append(message)
+            run.rewrite(said[:end][-10:])
+            run.take_notice()
+    log = json.dumps([each.content for each in ledger.events("trip")])
+    assert [log.count(each) for each in said] == [1] * 30
+    assert {len(each["spans"]) for each in rewrites(ledger)[1:]} == {1}
+    assert context(ledger) == said[-10:]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_rewrite_reads_back_through_backtracks_and_adoptions(seed):
+    dice, seen = random.Random(seed), {0: []}
+
+    def change(run, expected):
+        if dice.random() < 0.5:
+            run.append(message := dice.randrange(12))
+            return [*expected, message]
+        kept = [each for each in expected if dice.random() < 0.8]
+        for _ in range(dice.randrange(3)):
+            kept.insert(dice.randint(0, len(kept)), dice.randrange(12))
+        run.rewrite(kept)
+        return kept
+
+    with Ledger(":memory:") as ledger:
+        with ledger.run("trip") as run:
+            expected = []
+            for step in range(40):
+                if (roll := dice.random()) < 0.1:
+                    run.backtrack(target := dice.choice(list(seen)), reason="")
+                    expected = seen[target]
+                elif roll < 0.2:
+                    fork = run.fork(f"fork-{step}")
+                    for _ in range(6):
+                        expected = change(fork, expected)
+                    assert fork.context(notify=False) == expected
+                    run.adopt(fork)
+                else:
+                    expected = change(run, expected)
+                assert run.context(notify=False) == expected
+                seen[run.head] = expected
+        with ledger.run("trip") as run:
+            assert {at: [e for _, e in run.view.context(at=at)] for at in seen} == seen
+
+
+def test_a_transaction_keeps_what_it_has_just_appended(ledger, run):
+    run.append("old")
+    run.transact(lambda tx: (tx.append("new"), tx.rewrite(["new", "old"])))
+    assert run.context(notify=False) == ["new", "old"]
+    assert "messages" not in rewrites(ledger)[0]
+
+
+def test_what_comes_back_to_an_emptied_context_is_not_stored_again(ledger, run):
+    for each in ("a", "b"):
+        run.append(each)
+    run.rewrite([])
+    run.rewrite(["b", "c"])
+    assert (run.context(notify=False), rewrites(ledger)[1]["messages"]) == (["b", "c"], ["c"])
+
+
+def test_a_message_that_was_redacted_is_recognised():
+    with Ledger(":memory:", redact=lambda text: text.replace("4111", "[card]")) as ledger:
+        with ledger.run("trip") as run:
+            run.append("Pay with 4111.")
+            run.rewrite(["It is 4111.", "Pay with 4111."])
+        assert context(ledger) == ["It is [card].", "Pay with [card]."]
+        assert rewrites(ledger)[0]["messages"] == ["It is [card]."]
+
+
+@pytest.mark.parametrize("by_offset", [True, False])
+def test_erasing_a_kept_message_leaves_the_others(ledger, by_offset):
+    with ledger.run("trip") as run:
+        _, secret, _ = map(run.append, ["first", "secret", "last"])
+        run.rewrite(["summary", "first", "secret", "last"])
+        run.append("later")
+    ledger.erase("trip", secret) if by_offset else ledger.erase(containing="secret")
+    assert context(ledger) == ["summary", "first", "last", "later"]
+    assert ledger.events("trip")[-4].kind == "rewritten"
+    assert ledger.verify().ok
+
+
+def test_erasing_a_text_keeps_what_an_earlier_rewrite_held_beside_it(ledger):
+    with ledger.run("trip") as run:
+        run.rewrite(["rules", "secret", "summary"])
+        run.append("later")
+        run.rewrite(["rules", "summary", "later"])
+    ledger.erase(containing="secret")
+    assert context(ledger) == ["rules", "summary", "later"]
+
+
+def test_an_erasure_reaches_what_a_fork_kept_before_and_after_its_adoption(ledger):
+    with ledger.run("trip") as run:
+        inherited = run.append("first secret")
+        with run.fork("other") as fork:
+            fork.rewrite(["first secret"])
+            fork.append("plain")
+            own = fork.append("second secret")
+            fork.rewrite(["first secret", "plain", "second secret"])
+        run.adopt("other")
+    ledger.erase("other", own)
+    assert context(ledger) == ["first secret", "plain"]
+    ledger.erase("trip", inherited)
+    assert context(ledger) == ["plain"]
+    assert "secret" not in str([ledger.events(name) for name in ("trip", "other")])
+
+
+def test_a_fork_that_has_lost_the_ends_of_a_span_is_adopted_with_the_rest(ledger):
+    with ledger.run("trip") as run, run.fork("other") as fork:
+        for each in ("dropped", "secret 1", "plain", "secret 2", "also dropped"):
+            fork.append(each)
+        fork.rewrite(["secret 1", "plain", "secret 2"])
+    ledger.erase(containing="secret")
+    with ledger.run("trip") as run:
+        run.adopt("other")
+        first = next(iter(ledger.iter_events("trip", kinds=["rewritten"]))).offset
+        assert [each for _, each in run.view.context(at=first)] == ["plain"]
+        assert run.context(notify=False) == ["plain"]
