@@ -9,6 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from ledger import Ledger, Settings
+from ledger.store.store import Store
 from tests.support import (
     cases,
     chromium,
@@ -200,6 +201,24 @@ def sql(where, sql_pool):
     execute.engine = engine
     yield execute
     engine.dispose()
+
+
+@pytest.fixture
+def events_read(monkeypatch):
+    """The offsets of the events that have been read from the store."""
+    read = []
+
+    def spy(name, real):
+        def reader(*args, **options):
+            for entry in (found := list(real(*args, **options))):
+                read.append(entry.offset)
+            return found if name == "latest" else iter(found)
+
+        monkeypatch.setattr(Store, name, reader)
+
+    for name in ("entries", "entries_at", "latest"):
+        spy(name, getattr(Store, name))
+    return read
 
 
 @pytest.fixture

@@ -57,9 +57,9 @@ def _checksum(data: bytes, hash: bytes) -> int:
     return crc32(data, crc32(hash))
 
 
-def _stored(store: Store, run: int) -> tuple[int, bytes | None, bytes] | None:
+def stored(store: Store, run: int, name: str) -> tuple[int, bytes | None, bytes] | None:
     """How many events it covers, its data unless that is damaged, and its last event's hash."""
-    if schema.snapshots.name not in store.tables or not (rows := store.read(_STORED, run, NAME)):
+    if schema.snapshots.name not in store.tables or not (rows := store.read(_STORED, run, name)):
         return None
     offset, checksum, data, hash = rows[0]
     is_whole = isinstance(data, bytes) and isinstance(hash, bytes)  # SQLite takes any type.
@@ -74,7 +74,7 @@ def load(
     store: Store, replay: Replay, lock: Callable[[], AbstractContextManager[object]], *, lean: bool
 ) -> bytes | None:
     """Start an empty replay from its run's snapshot, if there is one. Returns its last hash."""
-    length, data, hash = _stored(store, replay.run) or (0, None, b"")
+    length, data, hash = stored(store, replay.run, NAME) or (0, None, b"")
     if data is None:
         return None
     text, _, keys = data.partition(b"\n")
@@ -84,23 +84,32 @@ def load(
 
 
 def save(store: Store, replay: Replay, hash: bytes) -> None:
-    """Unless the run has moved on, as it has if anything was erased."""
     # A store in memory could not be read again once it is closed.
-    if store.database.in_memory or (data := _encode(replay)) is None:
-        return
-    row = (replay.run, NAME, len(replay.entries) - 1, _checksum(data, hash), data)
+    if not store.database.in_memory and (data := _encode(replay)) is not None:
+        put(store, replay.run, NAME, len(replay.entries), hash, data)
+
+
+def put(store: Store, run: int, name: str, length: int, hash: bytes, data: bytes) -> None:
+    """Unless the run has moved on, as it has if anything was erased."""
+    rows = {schema.snapshots.name: [(run, name, length - 1, _checksum(data, hash), data)]}
     try:
-        store.write_if_unchanged([replay], lambda to: store.put(to, {schema.snapshots.name: [row]}))
-    except StoreError as error:  # The run is closed, and loses nothing but speed.
-        logger.info("Run %r got no snapshot: %s", replay.name, error)
+        store.write_if_last_is([(run, length - 1)], lambda to: store.put(to, rows))
+    except StoreError as error:  # The run loses nothing but speed.
+        logger.info("Run %d got no snapshot: %s", run, error)
 
 
 def is_sound(store: Store, run: int) -> bool:
-    """Whether the run has no snapshot, or the one that its log gives."""
-    if (stored := _stored(store, run)) is None:
+    """Whether each snapshot of the run is whole, and the replay's is what its log gives."""
+    if schema.snapshots.name not in store.tables:
         return True
-    (replay := Replay(run)).load(islice(store.entries(run, 0, lean=False), stored[0]))
-    return stored[1] is not None and stored[1] == _encode(replay)
+    names = store.fetch(sa.select(_snapshots.name).where(_snapshots.run == run))
+    found = {name: each for (name,) in names if (each := stored(store, run, name))}
+    if any(data is None for _, data, _ in found.values()):
+        return False
+    if NAME not in found:
+        return True
+    (replay := Replay(run)).load(islice(store.entries(run, 0, lean=False), found[NAME][0]))
+    return found[NAME][1] == _encode(replay)
 
 
 class _Earlier:

@@ -205,10 +205,13 @@ class Store:
         Every insert into the log locks its run's row, through the foreign key. Holding that row
         keeps what was decided from an earlier reading from overwriting something newer.
         """
-        lasts = sorted((each.run, len(each.entries) - 1) for each in replays)
+        return self.write_if_last_is([(e.run, len(e.entries) - 1) for e in replays], work)
+
+    def write_if_last_is(self, lasts: Collection[tuple[int, int]], work: Work[None]) -> bool:
+        """The same, given each run with the offset of its last event."""
 
         def write(connection: sa.Connection) -> bool:
-            for run, _ in lasts:
+            for run, _ in sorted(lasts):
                 connection.execute(schema.runs.select().where(_runs.id == run).with_for_update())
             if unchanged := all(last_offset(connection, run) == last for run, last in lasts):
                 work(connection)

@@ -7,7 +7,6 @@ import pytest
 
 from ledger import InvalidValue, Ledger, NotApplied, StoreError
 from ledger.store import schema, snapshots
-from ledger.store.store import Store
 from tests.support.shop import LOST_REPLY, Shop
 from tests.support.snapshots import differences
 
@@ -36,24 +35,6 @@ def ledger(where, shop):
             for number in range(TURNS):
                 turn(run, number)
         yield ledger
-
-
-@pytest.fixture
-def events_read(monkeypatch):
-    """The offsets of the events that have been read from the store."""
-    read = []
-
-    def spy(name, real):
-        def reader(*args, **options):
-            for entry in (found := list(real(*args, **options))):
-                read.append(entry.offset)
-            return found if name == "latest" else iter(found)
-
-        monkeypatch.setattr(Store, name, reader)
-
-    for name in ("entries", "entries_at", "latest"):
-        spy(name, getattr(Store, name))
-    return read
 
 
 def stored(sql):
