@@ -26,7 +26,7 @@ from ledger import (
     TypedEvent,
     UnknownRun,
 )
-from ledger.adapters.bridge import gaps, waiting
+from ledger.adapters.bridge import gaps, recent, waiting
 from ledger.adapters.bridge.calls import CallResult, FrameworkCall, call_id
 from ledger.adapters.bridge.declared import Declared, adopt, current_effect, release
 from ledger.adapters.bridge.delegation import Delegation, delegating, delegations
@@ -59,14 +59,26 @@ class AskedCall(NamedTuple):
     args: Args
 
 
-class Prompted(TypedEvent, kind="ledger.conversation.prompted"):
+class Prompted(TypedEvent, kind="ledger.conversation.prompted", version=2):
     """A user's message follows. It begins a task, and the model cannot go back past it."""
 
+    turn: int | None = None
+    """How many replies on the branch have asked for calls. Version 1 leaves them to be counted."""
+    after_erasure: bool = True
+    after_notice: bool = True
+    """Whether the run may have had one by now, which spares later turns a search of the log."""
 
-class CallsAsked(TypedEvent, kind="ledger.conversation.replied"):
+
+class CallsAsked(TypedEvent, kind="ledger.conversation.replied", version=2):
     """The model has asked for these calls: the id and the tool of each."""
 
     calls: list[tuple[str, str]]
+    turn: int | None = None
+
+
+_MARKS: dict[str, type[Prompted | CallsAsked]] = {
+    str(each.__kind__): each for each in (Prompted, CallsAsked)
+}
 
 
 class _Position(NamedTuple):
@@ -112,7 +124,7 @@ class Conversation:
         self.is_open = self._must_recover = False
         self.was_erased = False
         """Whether the run has erased events. This cannot change while the run is open."""
-        self._erased_turns = 0
+        self._opened_at = 0
         self._reply = uuid4().hex
         """Names the model's last reply. Its number will not do: a new branch has it again."""
         self._unsaved: dict[str, Effect] = {}
@@ -130,9 +142,19 @@ class Conversation:
         else:
             await self._register_tools()
             await self.run
-        self.was_erased = bool(self.run.view.events(kinds=["erased"]))
-        await self._count_erased_turns()
+        self._opened_at = self.run.head
+        self.was_erased = self._has_logged("erased", lambda prompt: prompt.after_erasure)
         self.is_open = True
+
+    def _has_logged(self, kind: str, may_have: Callable[[Prompted], bool]) -> bool:
+        last = recent.last_logged(self.run, str(Prompted.__kind__))
+        if last and not last.erased and not may_have(Prompted.from_event(last)):
+            return bool(self.run.view.events(last.offset, kinds=[kind]))
+        return recent.last_logged(self.run, kind) is not None
+
+    @property
+    def has_had_notice(self) -> bool:
+        return self._has_logged("notified", lambda prompt: prompt.after_notice)
 
     async def _register_tools(self) -> None:
         """Opening recovers effects, and an undeclared tool is unknown until the agent runs."""
@@ -141,19 +163,6 @@ class Conversation:
                 self._must_recover = True
                 if effect.tool not in self.ledger.tools:
                     adopt(self.ledger, effect.tool)
-
-    async def _count_erased_turns(self) -> None:
-        if self.was_erased:
-            path = await asyncio.to_thread(gaps.path_of, self.run)
-            self._erased_turns = sum(e.erased and e.kind == CallsAsked.__kind__ for e in path)
-
-    async def context(self, *, notify: bool = False) -> list[Any]:
-        """The run's context, with `gaps.GAP` for each erased message, and their calls listed."""
-        await self.open()
-        context = await self.run.acontext(notify=notify)
-        if self.was_erased:
-            return await asyncio.to_thread(gaps.with_gaps, self.run, context)
-        return context
 
     def offer(self, tool: Declared, send: Send) -> None:
         """Note how the agent would now send a call of this tool, for `take_over_turn`."""
@@ -204,45 +213,58 @@ class Conversation:
                 await asyncio.shield(asyncio.to_thread(self.close, error))
 
     def close(self, error: BaseException | None) -> None:
-        effects: list[Effect] = []
         try:
             with suppress(RunClosed, *([StoreError] if error else [])):
                 self.give_up_on_results()
-                effects = self.run.effects if self.is_open else []
+                if self.is_open:
+                    release(self.run, self._opened_at)
         finally:
             self.is_open = False
-            release(self.ledger, effects)
             if self._owns_run:
                 self.run.__exit__(type(error) if error else None, error, None)
 
     # Turns.
 
-    def _position(self) -> _Position:
+    def _position(self, *, with_calls: bool = True) -> _Position:
+        """The branch's last mark says it. If that has too little, the whole branch is counted."""
+        last = recent.back_to(self.run, _MARKS)[-1]
+        is_mark = last.kind in _MARKS and not last.erased
+        mark = _MARKS[last.kind].from_event(last) if is_mark else None
+        if isinstance(mark, CallsAsked) and mark.turn is not None:
+            return _Position(mark.turn, mark.calls, task_is_new=False)
+        if mark and mark.turn is not None and not with_calls:
+            return _Position(mark.turn)
         position = self.run.fold((Prompted, CallsAsked), _Position.after, _Position())
         # An erased turn still counts. Otherwise later calls would take the ids of earlier ones.
-        return position._replace(turn=position.turn + self._erased_turns)
+        path = gaps.path_of(self.run) if self.was_erased else ()
+        erased = sum(each.erased and each.kind == CallsAsked.__kind__ for each in path)
+        return position._replace(turn=position.turn + erased)
 
     def _prompted_at(self) -> int:
         """The offset of the user's latest message, on whichever branch."""
-        prompts = self.run.view.events(kinds=[str(Prompted.__kind__)])
-        return prompts[-1].offset if prompts else 0
+        prompt = recent.last_logged(self.run, str(Prompted.__kind__))
+        return prompt.offset if prompt else 0
 
     async def prompted(self) -> None:
         """Call this before logging a user's message."""
-        await self.run.alog(Prompted())
+        turn = self._position(with_calls=False).turn
+        await self.run.alog(
+            Prompted(turn=turn, after_erasure=self.was_erased, after_notice=self.has_had_notice)
+        )
 
     async def replied(self, calls: Sequence[AskedCall]) -> None:
         """Call this before logging a model's reply, and before making any of its calls."""
         if not calls:
             return
         self._reply = uuid4().hex
-        await self._count_erased_turns()  # A backtrack may have left some behind.
-        if self._position().task_is_new:
+        position = self._position(with_calls=False)
+        if position.task_is_new:
             await self.run.acheckpoint(START)
         for each in calls:
             if each.tool in self.controls and (label := label_set_by(each.tool, each.args)):
                 await self.run.acheckpoint(label)
-        await self.run.alog(CallsAsked(calls=[(each.id, each.tool) for each in calls]))
+        asked = [(each.id, each.tool) for each in calls]
+        await self.run.alog(CallsAsked(calls=asked, turn=position.turn + 1))
 
     # Calls.
 

@@ -8,13 +8,23 @@ check and undo with it alone.
 import difflib
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
-from ledger import BadArguments, Effect, InvalidTool, Ledger, NotAllowed, NotApplied, Snapshot, Tool
+from ledger import (
+    BadArguments,
+    Effect,
+    InvalidTool,
+    Ledger,
+    NotAllowed,
+    NotApplied,
+    Run,
+    Snapshot,
+    Tool,
+)
 from ledger.adapters.bridge.senders import ContextGone, Sender, Senders, may_be_sent, run_off_loop
 from ledger.controls import Args
 from ledger.flow import is_async
@@ -237,8 +247,15 @@ def _warn_of_near_misses(ledger: Ledger, name: str) -> None:
                 )
 
 
-def release(ledger: Ledger, effects: Iterable[Effect]) -> None:
-    """Let go of the context of each of these effects that will not be sent any more."""
-    for effect in effects:
-        if isinstance(tool := ledger.tools.get(effect.tool), Declared) and not may_be_sent(effect):
-            tool.senders.drop(effect)
+def release(run: Run, since: int) -> None:
+    """Let go of the context of the run's effects that will not be sent any more.
+
+    Of those that had failed or were in doubt, only what has changed `since` an offset is looked at.
+    """
+    kept = [each.senders for each in run.tools.values() if isinstance(each, Declared)]
+    changed = cache(lambda: {each.effect for each in run.view.events(since)})
+    for senders in kept:
+        for id, offset, is_unsent in senders.of_run(run.name):
+            outcome = run.view.outcome(offset) if is_unsent or id in changed() else None
+            if outcome and outcome.effect and not may_be_sent(outcome.effect):
+                senders.drop(outcome.effect)

@@ -39,6 +39,8 @@ class Sender:
 
     def __init__(self, send: Send) -> None:
         self._send, self._variables = send, copy_context()
+        self.offset = 0
+        """That of its effect, once it is kept."""
 
     async def run(self, effect: Effect, around: AbstractContextManager[None]) -> Any:
         variables = self._variables.copy()
@@ -80,6 +82,7 @@ class Senders:
         with self._lock:
             earlier = self._unsent.pop(key, None) or self._unsettled.pop(key, None)
             sender = sender if earlier is None else earlier
+            sender.offset = effect.offset
             if effect.status.is_unsent:
                 self._unsent[key] = sender
             elif may_be_sent(effect):
@@ -91,6 +94,16 @@ class Senders:
             kept = self._unsent.get(key) or self._unsettled.get(key)
         # A new branch uses the call ids of an abandoned one again.
         return kept or (None if effect.abandoned else self._calling.get((key[0], effect.call_id)))
+
+    def of_run(self, run: str) -> list[tuple[str, int, bool]]:
+        """The id and offset of each effect of the run that has one, and whether it was unsent."""
+        with self._lock:
+            return [
+                (id, kept[name, id].offset, kept is self._unsent)
+                for kept in (self._unsent, self._unsettled)
+                for name, id in list(kept)
+                if name == run
+            ]
 
     def drop(self, effect: Effect) -> None:
         with self._lock:

@@ -220,7 +220,7 @@ class GraphCall:
     def _replay(self, outcome: Outcome) -> ToolReply:
         with self.place.thread.lock:
             history = self.place.thread.history
-            kept = history.returned.get(outcome.effect.id if outcome.effect else self.id)
+            kept = history.returned(outcome.effect.id if outcome.effect else self.id)
             reply = history.values.load(kept.reply, self.place.serde) if kept else ERASED
         if reply is ERASED:
             is_plain = outcome.result is not None and outcome.error is None

@@ -70,7 +70,7 @@ def resume(place: Place, context: Context) -> bool:
     thread, is_due = place.thread, False
     offered = {each.name: each for each in context.tools if not isinstance(each, tools.StandIn)}
     for effect in list(thread.inherited) if place.own else ():
-        made_at = thread.history.by_id.get(CallId.parse(effect.call_id).step)
+        made_at = thread.history.find(CallId.parse(effect.call_id).step)
         tool = thread.ledger.tools.get(effect.tool)
         if made_at is None or made_at.task != place.point.task:
             if made_at is None or made_at.saved.ns == place.point.saved.ns:

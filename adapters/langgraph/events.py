@@ -12,7 +12,14 @@ Ref = int | list[int] | None
 """The number of a `Value` or of an `Items`, the numbers in a short list, or None itself."""
 
 
-class Value(TypedEvent, kind="ledger.langgraph.value", rewinds=False):
+class _OfJson(TypedEvent):
+    """Its fields are JSON data already, so it is not read back to see that it would be equal."""
+
+    def to_content(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+class Value(_OfJson, kind="ledger.langgraph.value", rewinds=False):
     """One serialised object, as `packing` has it, and the long texts that it is first to hold."""
 
     number: int
@@ -21,7 +28,7 @@ class Value(TypedEvent, kind="ledger.langgraph.value", rewinds=False):
     texts: list[str]
 
 
-class Items(TypedEvent, kind="ledger.langgraph.items", rewinds=False):
+class Items(_OfJson, kind="ledger.langgraph.items", rewinds=False):
     """A list, or a dict's keys and values by turns. An item is a number, or a slice of `base`."""
 
     number: int
@@ -30,7 +37,7 @@ class Items(TypedEvent, kind="ledger.langgraph.items", rewinds=False):
     items: list[int | tuple[int, int]]
 
 
-class Referring(TypedEvent):
+class Referring(_OfJson):
     """An event that refers to values by their numbers."""
 
     numbers: int

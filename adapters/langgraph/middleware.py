@@ -107,7 +107,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         with self._saver._threads.using(thread_of(get_config())) as thread:
             self._adopt(thread, request.tools)
-            if thread.inherited:
+            if thread.may_have_inherited:
                 await in_thread(self._resume_at_model, thread, request)
             if _is_trimmed(request):
                 request = await in_thread(self._with_recap, request)
@@ -122,7 +122,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
         hosted.log(place, found)
 
     def _resume_at_model(self, thread: Thread, request: ModelRequest[Any]) -> None:
-        if thread.inherited:
+        if thread.may_have_inherited:
             tools = [each for each in request.tools if isinstance(each, BaseTool)]
             context = deliveries.context_of(request.runtime, get_config(), request.state, tools)
             self._resume(thread, context)
@@ -203,7 +203,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
         runtime, tool, asked = request.runtime, request.tool, request.tool_call
         assert tool is not None
         self._adopt(thread, [*runtime.tools, tool])
-        if thread.inherited:
+        if thread.may_have_inherited:
             self._resume(thread, runtime)
         with enter_node(self._saver, runtime.config, runtime.execution_info) as place:
             steering = Steering(place, messages := messages_of(request.state))

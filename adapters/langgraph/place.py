@@ -51,7 +51,7 @@ def enter_node(
         saved = {
             ns: id
             for ns, id in ids.items()
-            if ns in thread.history.points or saver._namespaces.has(name, ns)
+            if ns in thread.history.at or saver._namespaces.has(name, ns)
         }
         if info is None or ROOT not in saved:
             raise NotAllowed(
@@ -60,8 +60,10 @@ def enter_node(
             )
         _wait_until_saved(thread, saved)
         travel.finish(thread)
-        root = thread.history.points[ROOT][saved[ROOT]]
-        own = thread.history.by_id.get(info.checkpoint_id)
+        root = thread.history.point(ROOT, saved[ROOT])
+        assert root is not None
+        thread.read_effects()
+        own = thread.history.find(info.checkpoint_id)
         if due := travel.plan(thread, root, own or root, partial(saver._read_when_old.take, name)):
             thread.log(due)
             travel.finish(thread)

@@ -29,9 +29,8 @@ def due(place: Place, messages: Sequence[AnyMessage]) -> str | None:
     for effect in made[first:]:
         logged, tool = thread.made[effect]
         id = CallId.parse(logged)
-        point = thread.history.by_id.get(id.step)
-        is_models = id.reply or not id.maker
-        if is_models and point and (id.reply or tool, id.asked) not in in_sight:
+        is_missing = (id.reply or not id.maker) and (id.reply or tool, id.asked) not in in_sight
+        if is_missing and (point := thread.history.find(id.step)):
             missing[effect] = point.saved.ns
     mine = {effect for effect, its in missing.items() if its == ns}
     earlier = {effect for effect, its in missing.items() if _node(its) == _node(ns)} - mine

@@ -218,7 +218,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
         metadata = get_checkpoint_metadata(config, metadata)
         was_old = partial(self._read_when_old.take, name)
         with self._saving(config, in_turn=metadata.get("source") != "update") as thread:
-            parent = thread.history.by_id.get(where.get("checkpoint_id", ""))
+            parent = thread.history.find(where.get("checkpoint_id", ""))
             if (guardrail := thread.blocked.pop(checkpoint["id"], None)) and parent:
                 guardrails.discard_turn(thread, parent, guardrail)
             saving.save(thread, where, checkpoint, metadata, new_versions, self.serde, was_old)
@@ -237,7 +237,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
             where, batch = config["configurable"], ValueBatch(thread.history.values, self.serde)
             # Before the writes, so that no crash leaves a blocked turn with its effects staged.
             if guardrail := guardrails.blocker(task_path, writes):
-                if point := thread.history.by_id.get(where["checkpoint_id"]):
+                if point := thread.history.find(where["checkpoint_id"]):
                     guardrails.discard_turn(thread, point, guardrail)
                 else:
                     thread.blocked[where["checkpoint_id"]] = guardrail
@@ -268,7 +268,7 @@ class LedgerSaver(BaseCheckpointSaver[int]):
     # Deleting hides checkpoints and undoes nothing. The log keeps them until it is erased.
 
     def delete_thread(self, thread_id: str) -> None:
-        if self._threads.read(name := str(thread_id), lambda history: bool(history.points)):
+        if self._threads.read(name := str(thread_id), lambda history: bool(history.at)):
             with self._writing(name) as thread:
                 saving.clear(thread)
             self._threads.release(name)
@@ -288,8 +288,9 @@ class LedgerSaver(BaseCheckpointSaver[int]):
             raise InvalidValue(f"strategy= must be 'keep_latest' or 'delete', not {strategy!r}.")
 
         def pick(history: ThreadHistory) -> Sequence[Point]:
-            latest = {ns: history.latest(ns) for ns in history.points}
-            return [each for each in history.visible() if each is not latest[each.saved.ns]]
+            visible = history.visible()
+            latest = {ns: history.latest(ns) for ns in history.at}
+            return [each for each in visible if each is not latest[each.saved.ns]]
 
         for name in [thread_ids] if isinstance(thread_ids, str) else map(str, thread_ids):
             if strategy == "delete":

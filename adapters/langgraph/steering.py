@@ -58,8 +58,8 @@ class Steering:
             self._set_checkpoint(START, [""], self._messages)
 
     def _set_checkpoint(self, label: str, causes: list[str], messages: list[AnyMessage]) -> None:
-        on_branch, named = self._run.checkpoints.get(label, -1), self._checkpoints_named(label)
-        if named and named[-1].cause in causes and named[-1].offset <= on_branch:
+        last = next(reversed(self._checkpoints_named(label)), None)
+        if last and last.cause in causes and last.offset <= self._run.checkpoints.get(label, -1):
             return
         batch = ValueBatch(self._thread.history.values, self._place.serde)
         ref = batch.store(list(messages))
@@ -75,7 +75,7 @@ class Steering:
         self._thread.log(*batch.events, checkpoint)
 
     def _checkpoints_named(self, label: str) -> list[ModelCheckpoint]:
-        return self._thread.history.model_checkpoints.get((self._scope, label), [])
+        return self._thread.history.model_checkpoints(self._scope).get(label, [])
 
     def _find(self, label: str) -> ModelCheckpoint:
         named = self._checkpoints_named(label)
@@ -98,8 +98,7 @@ class Steering:
         return None
 
     def _backtrack(self, asked: BacktrackCall, causes: list[str]) -> None:
-        known = self._thread.history.model_checkpoints
-        asked.check_target([label for scope, label in known if scope == self._scope])
+        asked.check_target(list(self._thread.history.model_checkpoints(self._scope)))
         checkpoint, last = self._find(asked.to), self._thread.history.rewinding
         if last and last.cause in causes:  # A crash lost the answer, and the call is made again.
             return

@@ -30,20 +30,45 @@ from ledger.adapters.bridge.senders import may_be_sent
 from ledger.adapters.langgraph.events import KINDS, decode
 from ledger.adapters.langgraph.history import ThreadHistory
 from ledger.adapters.langgraph.offload import on_callers_loop
+from ledger.adapters.langgraph.serialising import Loaded
 from ledger.adapters.langgraph.turns import Turns
+from ledger.cached_fold import CachedFold
 
 T = TypeVar("T")
 
 TAGS = {"ledger.framework": "langgraph"}
 
+_SNAPSHOT = "langgraph-1"
+"""Raise the number whenever a change could change what `ThreadHistory.summary` gives."""
+_LONG_STAY = 200
+"""In events."""
+
 logger = logging.getLogger("ledger")
+
+
+def history_of(ledger: Ledger, name: str, loaded: Loaded, *, is_writer: bool) -> ThreadHistory:
+    """The fold of a thread's log, from its snapshot on. A writer leaves a new one if that is due.
+
+    A snapshot is never made from a fold that was kept up in memory, which nothing has redacted.
+    """
+    try:
+        log = CachedFold(ledger, name, _SNAPSHOT, KINDS)
+    except UnknownRun:
+        return ThreadHistory()
+    history = ThreadHistory(loaded)
+    if log.snapshot:
+        history.restore(log.snapshot, lambda: map(decode, log.earlier()))
+    history = history.after_all(map(decode, log.later()))
+    if is_writer and log.is_due:
+        log.save(history.summary())
+    return history
 
 
 class Thread:
     """One thread in use. Whoever writes holds `lock`, which is notified of each checkpoint."""
 
-    def __init__(self, ledger: Ledger, name: str, wait: float) -> None:
-        self.ledger, self.name, self.wait = ledger, name, wait
+    def __init__(self, ledger: Ledger, name: str, wait: float, loaded: Loaded) -> None:
+        self.ledger, self.name, self.wait, self._loaded = ledger, name, wait, loaded
         self.lock = threading.Condition()
         self.users, self.used_at = 0, time.monotonic()
         self.history = ThreadHistory()
@@ -66,6 +91,8 @@ class Thread:
         self.blocked: dict[str, str] = {}
         """By checkpoint that is still to be saved: the guardrail that blocked the turn there."""
         self._run: Run | None = None
+        self._opened_at = self._logged = 0
+        self._has_read_effects = False
 
     @property
     def is_open(self) -> bool:
@@ -81,20 +108,31 @@ class Thread:
                 run = self.ledger.arun(self.name, tags=TAGS, wait=wait)
                 on_callers_loop(run.__enter__, run.__aenter__)
                 try:
-                    logged = map(decode, run.view.events(kinds=KINDS))
-                    self.history = ThreadHistory().after_all(logged)
-                    effects = run.effects
-                    self.made = {each.id: (each.call_id, each.tool) for each in effects}
-                    self.inherited = [e for e in effects if may_be_sent(e) and not e.abandoned]
+                    self.history = history_of(self.ledger, self.name, self._loaded, is_writer=True)
                 except BaseException:
                     run.close()
                     raise
-                self._run = run
+                self._run, self._opened_at, self._has_read_effects = run, run.head, False
+                self._logged = 0
             return self._run
+
+    def read_effects(self) -> None:
+        """Fill `made` and `inherited`, which only the middleware needs, before its first call."""
+        if not self._has_read_effects:
+            effects = self.ledger.effects(self.name)
+            self.made = {each.id: (each.call_id, each.tool) for each in effects}
+            earlier = (each for each in effects if each.offset <= self._opened_at)
+            self.inherited = [each for each in earlier if may_be_sent(each) and not each.abandoned]
+            self._has_read_effects = True
+
+    @property
+    def may_have_inherited(self) -> bool:
+        return bool(self.inherited) or not self._has_read_effects
 
     def log(self, *events: TypedEvent) -> None:
         with self.lock:
             self.run.log(*events)
+            self._logged += len(events)
             with self.history.lock:
                 self.history = self.history.after_all(events)
             self.lock.notify_all()
@@ -108,7 +146,9 @@ class Thread:
             self.told.clear()
             self.adopted.clear()
             try:
-                release(self.ledger, run.effects)
+                release(run, self._opened_at)
+                if self._logged >= _LONG_STAY:  # So that readers need not wait for the next turn.
+                    history_of(self.ledger, self.name, self._loaded, is_writer=True)
             except LedgerError:
                 logger.info("Thread %r could not be read on closing.", self.name, exc_info=True)
             finally:
@@ -121,6 +161,7 @@ class Thread:
 class Threads:
     def __init__(self, ledger: Ledger, idle: float, wait: float) -> None:
         self.ledger, self._idle, self._wait = ledger, idle, wait
+        self._loaded = Loaded()
         self.start_afresh()
         _ALL.add(self)
 
@@ -134,7 +175,7 @@ class Threads:
         """Keep a thread from being closed. This does no I/O, so async code may use it too."""
         with self._lock:
             if name not in self._threads:
-                self._threads[name] = Thread(self.ledger, name, self._wait)
+                self._threads[name] = Thread(self.ledger, name, self._wait, self._loaded)
             thread = self._threads[name]
             thread.users += 1
             if not self._is_sweeping:
@@ -161,7 +202,7 @@ class Threads:
         if (thread := self._threads.get(name)) and thread.is_open:
             with (history := thread.history).lock:
                 return look(history)
-        return look(ThreadHistory().after_all(self.events(name)))
+        return look(history_of(self.ledger, name, self._loaded, is_writer=False))
 
     def events(self, name: str) -> Iterator[TypedEvent]:
         """A thread's events from the store. One that was never written to has none."""

@@ -87,8 +87,9 @@ def finish(thread: Thread, *, redo: bool = False) -> None:
         _warn_of(thread, report)
     pauses.clear_flags(thread.ledger, run)
     for pending in (thread.answered, thread.told):
-        for id in [id for id in pending if thread.history.by_id[id].is_within(due.within)]:
-            del pending[id]
+        for id in list(pending):
+            if (point := thread.history.find(id)) and point.is_within(due.within):
+                del pending[id]
     thread.log(Rewound(head=run.head))
 
 
@@ -101,6 +102,8 @@ def _warn_of(thread: Thread, report: Report) -> None:
 
 def made_since(thread: Thread, offset: int, ns: str) -> list[Effect]:
     """The effects of a namespace and its subgraphs, from there on, that still count."""
+    if thread.run.head <= offset:  # A call would have moved it.
+        return []
     return [e for e in _live(thread) if e.offset > offset and _is_within(thread.history, e, ns)]
 
 
@@ -109,5 +112,5 @@ def _live(thread: Thread) -> list[Effect]:
 
 
 def _is_within(history: ThreadHistory, effect: Effect, ns: str) -> bool:
-    point = history.by_id.get(CallId.parse(effect.call_id).step)
+    point = history.find(CallId.parse(effect.call_id).step)
     return point.is_within(ns) if point else ns == ROOT

@@ -9,17 +9,19 @@ arguments of a task. So each long text inside a serialised item is shared too.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
+from struct import Struct
 from typing import Any
 
 from cachetools import FIFOCache
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from ledger.adapters.langgraph.events import Items, Ref, Value
 from ledger.adapters.langgraph.packing import Blob, pack, unpack
+from ledger.adapters.langgraph.serialising import Serialiser
 
 ERASED: Any = object()
 """What is loaded in place of a value whose event was erased. A collection leaves it out."""
@@ -27,65 +29,138 @@ ERASED: Any = object()
 _SHORT = 8
 """A collection of at most this many plain items is not worth an event of its own."""
 _RECENT = 32
-_MESSAGES = frozenset({AIMessage, HumanMessage, SystemMessage, ToolMessage})
+
+Place = tuple[int, int]
+"""Where a long text is logged: the number of a value, and an index among its texts."""
+_QUOTE = Struct("<4I")
+"""A text's place, and where it starts and stops in the bytes of a value that has it."""
 
 
 class Values:
-    """The fold of `Value` and `Items` events."""
+    """The fold of `Value` and `Items` events.
 
-    def __init__(self) -> None:
-        self.count = 0
-        self._recent_lock = threading.Lock()
+    If it starts from a summary, it calls `fold_all` before it answers for a number left out.
+    """
+
+    def __init__(self, serialiser: Serialiser, fold_all: Callable[[], None]) -> None:
+        self.count, self.serialiser = 0, serialiser
         self.numbers: dict[Blob, int] = {}
-        self.places: dict[str, tuple[int, int]] = {}
-        self._texts: dict[int, list[str]] = {}
+        self.places: dict[str, Place] = {}
+        self._texts: dict[Place, str] = {}
         self._blobs: dict[int, Blob] = {}
+        self._quotes: dict[int, bytes] = {}
         self._collections: dict[int, Items] = {}
         self._recent = FIFOCache[int, list[int]](_RECENT)
-        self._messages: dict[str, tuple[object, Blob]] = {}
-
-    def serialise(self, value: Any, serde: SerializerProtocol) -> Blob:
-        """A message is dumped again only if it differs from a copy, which is quicker to check."""
-        if type(value) not in _MESSAGES or value.id is None:
-            return serde.dumps_typed(value)
-        fields = [type(value), vars(value), value.__pydantic_extra__]
-        known = self._messages.get(value.id)
-        with suppress(ValueError):  # An array that was put in it since cannot be compared.
-            if known and known[0] == fields:
-                return known[1]
-        copy = [type(value), *map(_snapshot, fields[1:])]
-        self._messages[value.id] = copy, (blob := serde.dumps_typed(value))
-        return blob
+        self._recent_lock = threading.Lock()
+        self._summarised, self._fold_all = 0, fold_all
 
     def add(self, event: Value | Items) -> None:
-        self.count = max(self.count, event.number + 1)
         if isinstance(event, Items):
+            self._need(event.base)
             self._collections[event.number] = event
-            return
-        self._texts[event.number] = event.texts
-        self.places |= {text: (event.number, index) for index, text in enumerate(event.texts)}
+        else:
+            self._add_value(event)
+        self.count = max(self.count, event.number + 1)
+
+    def _add_value(self, event: Value) -> None:
+        quoted: list[tuple[Place, str]] = []
+
+        def text_at(number: int, index: int) -> str:
+            if number < self._summarised and (number, index) not in self._texts:
+                self._fold_all()
+            text = event.texts[index] if number == event.number else self._texts[number, index]
+            quoted.append(((number, index), text))
+            return text
+
         # It is as good as erased if it shares a text that was, or if its base64 was redacted.
-        with suppress(KeyError, ValueError):
-            data = pack(event.tree, lambda number, index: self._texts[number][index])
-            self._blobs[event.number] = event.type, data
-            self.numbers[event.type, data] = event.number
+        with suppress(LookupError, ValueError):
+            blob = event.type, pack(event.tree, text_at)
+            self._blobs[event.number], self.numbers[blob] = blob, event.number
+            self._quotes[event.number] = b"".join(_quotes_in(blob[1], quoted))
+        for index, text in enumerate(event.texts):
+            self._texts[event.number, index], self.places[text] = text, (event.number, index)
+
+    def _need(self, number: int | None) -> None:
+        is_early = number is not None and 0 <= number < self._summarised
+        if is_early and number not in self._blobs and number not in self._collections:
+            self._fold_all()
+
+    def summary(self, refs: Iterable[Ref]) -> dict[str, Any]:
+        """All that these refer to. A text is given by where it is inside a value."""
+        numbers = {each for ref in refs for each in self._numbers_in(ref)}
+        collections, due = {}, list(numbers)
+        for number in due:
+            self._need(number)
+            if number in self._collections:
+                members = self.members(number)
+                collections[number] = self._collections[number].is_dict, members
+                due += set(members) - numbers
+                numbers.update(members)
+        held = sorted(numbers & self._blobs.keys())
+        return {
+            "count": self.count,
+            # In columns, which spares the garbage collector thousands of lists.
+            "numbers": held,
+            "types": [self._blobs[each][0] for each in held],
+            "data": [self._blobs[each][1] for each in held],
+            "quotes": [self._quotes[each] for each in held],
+            "collections": [(each, *collections[each]) for each in sorted(collections)],
+        }
+
+    @staticmethod
+    def _numbers_in(ref: Ref) -> list[int]:
+        return [] if ref is None else ref if isinstance(ref, list) else [ref]
+
+    def restore(self, summary: Mapping[str, Any]) -> None:
+        self.count = self._summarised = summary["count"]
+        numbers, blobs = (
+            summary["numbers"],
+            list(zip(summary["types"], summary["data"], strict=True)),
+        )
+        self._blobs = dict(zip(numbers, blobs, strict=True))
+        self.numbers = dict(zip(blobs, numbers, strict=True))
+        self._quotes = dict(zip(numbers, summary["quotes"], strict=True))
+        for data, quotes in zip(summary["data"], summary["quotes"], strict=True):
+            for holder, index, start, stop in _QUOTE.iter_unpack(quotes):
+                text = self._texts[place := (holder, index)] = data[start:stop].decode()
+                self.places[text] = place
+        for number, is_dict, members in summary["collections"]:
+            flat = Items.model_construct(number=number, is_dict=is_dict, base=None, items=members)
+            self._collections[number], self._recent[number] = flat, members
+
+    def fill_in(self, whole: "Values") -> None:
+        """Take over what the summary left out."""
+        self.numbers, self.places, self._texts = whole.numbers, whole.places, whole._texts
+        self._blobs, self._quotes = whole._blobs, whole._quotes
+        self._collections, self._summarised = whole._collections, 0
 
     def load(self, ref: Ref, serde: SerializerProtocol, *, keep_places: bool = False) -> Any:
         """With `keep_places`, a list has None for each erased item."""
         if ref is None:
             return None
-        if isinstance(ref, int) and ref not in self._collections:
-            return serde.loads_typed(self._blobs[ref]) if ref in self._blobs else ERASED
-        items = [self.load(each, serde) for each in self.members(ref)]
+        if isinstance(ref, int):
+            if blob := self._blobs.get(ref):
+                return self.serialiser.load(blob, serde)
+            self._need(ref)
+            if ref not in self._collections:
+                return self.load(ref, serde) if ref in self._blobs else ERASED
+        blobs, load = self._blobs, self.serialiser.load
+        items = [
+            load(blobs[each], serde) if each in blobs else self.load(each, serde)
+            for each in self.members(ref)
+        ]
         if isinstance(ref, int) and self._collections[ref].is_dict:
             pairs = zip(items[::2], items[1::2], strict=True)
             return {key: item for key, item in pairs if key is not ERASED and item is not ERASED}
         return [None if e is ERASED else e for e in items if keep_places or e is not ERASED]
 
     def erased_in(self, ref: Ref) -> list[int]:
-        if ref is None:
-            return []
-        numbers = self.members(ref) if isinstance(ref, list) or ref in self._collections else [ref]
+        numbers = self._numbers_in(ref)
+        if isinstance(ref, int):
+            self._need(ref)
+            numbers = self.members(ref) if ref in self._collections else numbers
+        for each in numbers:
+            self._need(each)
         return [each for each in numbers if each not in self._blobs]
 
     def members(self, ref: int | list[int]) -> list[int]:
@@ -155,9 +230,7 @@ class ValueBatch:
         return self.count - 1
 
     def _whole(self, value: Any) -> int:
-        blob = self._values.serialise(value, self._serde)
-        if type(blob[1]) is not bytes:  # A bytearray comes back as it is.
-            blob = blob[0], bytes(blob[1])
+        blob = self._values.serialiser.dump(value, self._serde)
         number = self._values.numbers.get(blob)
         if number is None and (number := self._numbers.get(blob)) is None:
             number = self._numbers[blob] = self.count
@@ -184,13 +257,11 @@ def message_id(item: Any) -> str | None:
     return item.id if isinstance(item, BaseMessage) else None
 
 
-def _snapshot(value: Any) -> object:
-    """A copy of plain data. Anything else could change unseen, so its copy equals nothing."""
-    if type(value) is dict:
-        return {key: _snapshot(each) for key, each in value.items()}
-    if type(value) is list:
-        return [_snapshot(each) for each in value]
-    return value if value is None or type(value) in (str, int, float, bool, bytes) else object()
+def _quotes_in(data: bytes, quoted: Iterable[tuple[Place, str]]) -> Iterator[bytes]:
+    stop = 0
+    for place, text in quoted:
+        if (start := data.find(encoded := text.encode(), stop)) >= 0:
+            yield _QUOTE.pack(*place, start, stop := start + len(encoded))
 
 
 def _is_large(value: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from agents import Agent, Handoff, RunContextWrapper
 
 from ledger import Run, TypedEvent
+from ledger.adapters.bridge import recent
 from ledger.adapters.bridge.conversation import Prompted
 from ledger.adapters.openai_agents.history import SessionHistory
 from ledger.controls import BacktrackCall
@@ -40,11 +41,9 @@ class Handoffs:
 
     def _of_turn(self) -> list[str]:
         """The source of each handoff on the branch since the user's last message."""
-
-        def after(sources: list[str], event: TypedEvent) -> list[str]:
-            return [*sources, event.source] if isinstance(event, HandedOff) else []
-
-        return self._run.fold((Prompted, HandedOff), after, [])
+        path = recent.back_to(self._run, [str(Prompted.__kind__)])
+        handoffs = [e for e in path if e.kind == HandedOff.__kind__ and not e.erased]
+        return [HandedOff.from_event(each).source for each in reversed(handoffs)]
 
     async def log(self, source: Agent[Any], target: Agent[Any]) -> None:
         was_backtrack, self._is_backtracking = self._is_backtracking, False

@@ -8,15 +8,15 @@ import asyncio
 import json
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
-from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from ledger import InvalidValue
+from ledger.adapters.bridge import recent
 from ledger.adapters.bridge.calls import provider_id
 from ledger.adapters.bridge.conversation import AskedCall, Conversation
-from ledger.adapters.bridge.gaps import GAP, reminder
+from ledger.adapters.bridge.gaps import GAP, reminder, with_gaps
 from ledger.adapters.bridge.observed import ObservedCall, log_observed
 from ledger.adapters.bridge.text import mended
 from ledger.messages import is_notice, is_restated_notice, is_tool_output, parts_of, user_text
@@ -29,11 +29,37 @@ class SessionHistory:
         self._conversation, self._run = conversation, conversation.run
         self._reply: list[Item] = []
         self._backtracked_by: str | None = None
+        self._cleared: set[tuple[bool, str]] = set()
+        self._logged: set[str] = set()
+        self._logged_up_to = 0
 
-    async def read(self, *, notify: bool = False) -> list[Item]:
-        context = await self._conversation.context(notify=notify)
-        items = _flatten(each for each in context if each is not GAP)
-        if not all(isinstance(each, dict) and each.keys() & {"role", "type"} for each in items):
+    async def read(self, last: int | None = None) -> list[Item]:
+        """The branch's items, or the `last` of them."""
+        await self._conversation.open()
+        items, _ = await asyncio.to_thread(self._read_end, last)
+        return items if last is None else items[max(len(items) - last, 0) :]
+
+    def _read_end(self, count: int | None) -> tuple[list[Item], int]:
+        """At least that many items beside the notices, and the offset from which that is all.
+
+        The offset is 0 if nothing is left out. Gaps can only be found in the whole branch.
+        """
+
+        def is_enough(context: recent.Context) -> bool:
+            items = self._items(message for _, message in context)
+            return sum(not _is_notice(each) for each in items) >= (count or 0)
+
+        run = self._run
+        if count is None or self._conversation.was_erased or run.view.in_fork:
+            context = run.context(notify=False)
+            context = with_gaps(run, context) if self._conversation.was_erased else context
+            return self._items(each for each in context if each is not GAP), 0
+        end, is_all = recent.end_of_context(run, is_enough, count + 1)
+        return self._items(message for _, message in end), 0 if is_all else end[0][0]
+
+    def _items(self, messages: Iterable[Any]) -> list[Item]:
+        items = _flatten(messages)
+        if not all(isinstance(each, dict) and ("role" in each or "type" in each) for each in items):
             raise InvalidValue(
                 f"Run {self._run.name!r} holds a message that is not an item of the Agents SDK. "
                 "Give this agent a run of its own, or replace the context with run.rewrite()."
@@ -51,20 +77,32 @@ class SessionHistory:
         if any(each.get("role") == "user" for each in items):
             await asyncio.to_thread(conversation.give_up_on_results)
             await conversation.prompted()
-        await self._append(items)
+        cleared, self._cleared = self._cleared, set()
+        # A window or a compaction adds back what it keeps, which a rewrite does not store again.
+        if len(items) > 1 and not cleared.isdisjoint(map(_key, items)):
+            await self._run.arewrite([*await self.read(), *_as_data(items)])
+        else:
+            await self._append(items)
         conversation.saved(answered)
+
+    async def clear(self) -> None:
+        await self._conversation.open()
+        items = _flatten(await self._run.acontext(notify=False))
+        await self._run.arewrite([])
+        self._cleared = {_key(each) for each in items if isinstance(each, dict)}
 
     async def _append(self, items: Sequence[Item]) -> None:
         if items:
-            data = to_jsonable_python(mended(list(items), "surrogatepass"))
+            data = _as_data(items)
             await self._run.aappend(data if len(data) > 1 else data[0])
-            self._ever_logged.update(map(_identity, data))
 
-    @cached_property
-    def _ever_logged(self) -> set[str]:
-        """The identity of each item that has been logged on any branch."""
-        items = _flatten(each.content for each in self._run.view.events(kinds=["appended"]))
-        return {_identity(each) for each in items if isinstance(each, dict)}
+    def _was_logged(self, item: Item) -> bool:
+        """On any branch. An ordinary turn never asks, so it does not read them all."""
+        for event in self._run.view.events(self._logged_up_to, kinds=["appended"]):
+            items = (each for each in _flatten([event.content]) if isinstance(each, dict))
+            self._logged.update(map(_identity, items))
+            self._logged_up_to = event.offset + 1
+        return _identity(item) in self._logged
 
     async def replied(self, items: list[Item]) -> None:
         self._reply = items
@@ -98,11 +136,14 @@ class SessionHistory:
 
     def answered_at(self) -> int:
         """The offset of the branch's last final answer. The runner saves no blocked one."""
-        for offset, message in reversed(self._run.view.context()):
-            items = [each for each in _flatten([message]) if isinstance(each, dict)]
-            if items and items[-1].get("role") == "assistant":
-                return int(offset)
-        return 0
+
+        def answers(context: recent.Context) -> list[int]:
+            lasts = ((offset, _flatten([message])[-1:]) for offset, message in context)
+            dicts = ((offset, e) for offset, last in lasts for e in last if isinstance(e, dict))
+            return [offset for offset, item in dicts if item.get("role") == "assistant"]
+
+        end, _ = recent.end_of_context(self._run, lambda context: bool(answers(context)), 16)
+        return max(answers(end), default=0)
 
     def without_echo(self, history: list[Item], given: list[Item]) -> list[Item]:
         """The runner's input, for a caller that may have sent the conversation back with its own.
@@ -138,18 +179,39 @@ class SessionHistory:
         filters, limits and callbacks may have changed. So this edits that list and does not
         replace it. It needs only the log, so it holds for a `RunState` in another process too.
         """
-        await self._conversation.calls_ended()
-        await asyncio.to_thread(self._conversation.give_up_on_results)
+        conversation = self._conversation
+        await conversation.calls_ended()
+        await conversation.open()
+        await asyncio.to_thread(conversation.give_up_on_results)
         # A user's message may be yet to be logged. If so, or in doubt, this waits for the reply.
-        if self._conversation.has_offers and _prompts(given) == _prompts(await self.read()):
-            await self._conversation.take_over_turn()
-        branch, known = await self.read(notify=True), self._ever_logged
+        if conversation.has_offers:
+            branch, start = await asyncio.to_thread(self._read_end, len(given) + 1)
+            if not start and _prompts(given) == _prompts(branch):
+                await conversation.take_over_turn()
+        await self._run.atake_notice()
+        return await asyncio.to_thread(self._aligned, given)
 
+    def _branch_for(self, given: list[Item]) -> tuple[list[Item], int]:
+        """`_read_end`, after the earlier notices, if that end has all the items that were given."""
+        branch, start = self._read_end(len(given))
+        if not start:
+            return branch, 0
+        has_notices = self._conversation.has_had_notice
+        notices = recent.notices_before(self._run, start) if has_notices else []
+        # A user's message may be yet to be logged.
+        older = (each for each in given if each.get("role") != "user")
+        if notices is None or not set(map(_key, branch)).issuperset(map(_key, older)):
+            return self._read_end(None)
+        return notices + branch, start
+
+    def _aligned(self, given: list[Item]) -> list[Item]:
         def is_abandoned(item: Item) -> bool:
             # A user's message may be yet to be logged, and the model cannot go back past one.
-            return _is_notice(item) or (item.get("role") != "user" and _identity(item) in known)
+            return _is_notice(item) or (item.get("role") != "user" and self._was_logged(item))
 
-        keys, live = [_key(each) for each in given], [_key(each) for each in branch]
+        keys = [_key(each) for each in given]
+        branch, read_from = self._branch_for(given)
+        live = [_key(each) for each in branch]
         on_branch, aligned = set(live), []
         matcher = SequenceMatcher(None, keys, live, autojunk=False)
         for change, start, end, live_start, live_end in matcher.get_opcodes():
@@ -163,10 +225,16 @@ class SessionHistory:
                     aligned.append(item)
         # A limit on the session, or a callback, leaves out the start of the conversation.
         start = next((each.b for each in matcher.get_matching_blocks() if each.size), len(branch))
-        if cut := {e["call_id"] for e in branch[:start] if "call_id" in e} - {k for _, k in keys}:
-            effects = await self._run.aeffects()
-            if said := reminder(e for e in effects if provider_id(e) in cut):
-                aligned.insert(0, said)
+        cut = {each["call_id"] for each in branch[:start] if "call_id" in each}
+        if cut or read_from:
+            in_sight = {key for _, key in keys}
+            said = reminder(
+                effect
+                for effect in self._conversation.ledger.effects(self._run.name)
+                if (id := provider_id(effect)) and id not in in_sight
+                if id in cut or effect.offset < read_from
+            )
+            aligned[:0] = [said] if said else []
         return aligned
 
 
@@ -182,6 +250,11 @@ def _prompts(items: Sequence[Item]) -> list[str]:
 
 def without_old_notices(items: Sequence[Item]) -> list[Item]:
     return [each for each in items if not is_restated_notice(user_text(each))]
+
+
+def _as_data(items: Sequence[Item]) -> list[Item]:
+    data: list[Item] = to_jsonable_python(mended(list(items), "surrogatepass"))
+    return data
 
 
 def _flatten(messages: Iterable[Any]) -> list[Item]:

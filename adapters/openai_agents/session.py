@@ -177,10 +177,9 @@ class LedgerSession:
             return []
         if wrapper is not None:  # A runner reads the session once, as it starts on new input.
             self._begin_run(is_new_turn=True)
-        items = await self._history.read()
         if limit is None and self.session_settings is not None:
             limit = self.session_settings.limit
-        return items if limit is None or limit < 0 else items[max(len(items) - limit, 0) :]
+        return await self._history.read(None if limit is None or limit < 0 else limit)
 
     async def add_items(self, items: Items, *, wrapper: object = None) -> None:
         self._check_caller(wrapper)
@@ -201,7 +200,7 @@ class LedgerSession:
         self._check_caller(wrapper)
         await self._conversation.open()
         if not self._is_for_subagent(wrapper):
-            await self.run.arewrite([])
+            await self._history.clear()
 
     # Closing.
 

@@ -231,7 +231,7 @@ class _LoggedRun(_LoggedCalls):
                 messages = self._history.ready_for(messages, node.deferred_tool_results)
             if node.user_prompt is not None:
                 await self._conversation.prompted()
-                if node.deferred_tool_results is None:
+                if node.deferred_tool_results is None and not _is_answered(messages):
                     # Calls that a kill left unanswered are not made. A notice says what came of
                     # those that had begun.
                     messages = repair_messages(messages)
@@ -258,7 +258,7 @@ class _LoggedRun(_LoggedCalls):
         async with self._saving:
             reply = next(m for m in reversed(ctx.messages) if isinstance(m, ModelResponse))
             if reply is not self._reply:
-                await self._history.save(ctx.messages)
+                await self._history.save(ctx.messages, with_edits=False)  # Another save follows.
                 self._reply, self._has_replied = reply, True
                 self._hosted.update(hosted_calls(reply))  # A kill may have come in between.
                 await self._log_hosted()
@@ -270,8 +270,7 @@ class _LoggedRun(_LoggedCalls):
         if self._rewound:
             messages, self._rewound = await self._history.load(), False
         else:
-            messages = self._history.without_old_notices(messages)
-            await self._history.save(messages)
+            messages = await self._history.save_request(messages)
             self._conversation.saved()
         await self._conversation.take_over_turn()
         if isinstance(messages[-1], ModelResponse) and messages[-1].state == "suspended":
@@ -296,6 +295,10 @@ class _LoggedRun(_LoggedCalls):
             raise ToolFailed(result.text)
         self._rewound = self._rewound or result.report is not None
         return result.text
+
+
+def _is_answered(messages: list[ModelMessage]) -> bool:
+    return all(isinstance(each, ModelResponse) and not each.tool_calls for each in messages[-1:])
 
 
 def _refuse_renamed(**args: Any) -> None:

@@ -23,7 +23,8 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 
 from ledger import InvalidValue, Ledger, RunBusy
 from ledger.adapters.langgraph import LedgerSaver
-from ledger.adapters.langgraph.values import ValueBatch, Values
+from ledger.adapters.langgraph.history import ThreadHistory
+from ledger.adapters.langgraph.values import ValueBatch
 from tests.adapters.langgraph.support import ASK, THREAD, Script, before, charging
 
 SERDE = JsonPlusSerializer()
@@ -98,7 +99,7 @@ TABLES = st.dictionaries(st.sampled_from([*"abcdefghijkl", (1, 2)]), ROWS | SCAL
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.lists(DATA | ROWS | TABLES, max_size=6))
 def test_each_version_of_a_channel_comes_back_as_the_serialiser_would_give_it(versions):
-    written, read, refs = Values(), Values(), [None]
+    written, read, refs = ThreadHistory().values, ThreadHistory().values, [None]
     for version in versions:
         draft = ValueBatch(written, SERDE)
         refs.append(draft.store(version, refs[-1]))
@@ -121,7 +122,7 @@ def test_each_version_of_a_channel_comes_back_as_the_serialiser_would_give_it(ve
     ids=["append", "slide", "edit", "wrap"],
 )
 def test_a_small_change_to_a_long_list_is_a_small_event(change):
-    values, rows = Values(), [f"row {n}" for n in range(500)]
+    values, rows = ThreadHistory().values, [f"row {n}" for n in range(500)]
     first = ValueBatch(values, SERDE)
     ref = first.store(rows)
     for event in first.events:
