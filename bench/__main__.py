@@ -27,6 +27,8 @@ SECTIONS = [
     "hooks",
     "agent",
     "langgraph",
+    "frameworks",
+    "windows",
     "audit",
     "viewer",
     "across_runs",
