@@ -92,7 +92,10 @@ class Transaction:
         batch = self._batch
         replay, redactor = batch.replay, batch.journal.store.redactor
         drafted = [entry for entry, _, _ in batch.drafts]
-        context = _keepable(replay) + [e for entry in drafted for e in rewrites.logged_by(entry)]
+        context = _keepable(replay)
+        if sources is not None:  # An earlier rewrite has other sources, and may be erased for them.
+            context = [e for e in context if replay.entries[e.place[0]].kind != c.Rewritten.kind]
+        context += [each for entry in drafted for each in rewrites.logged_by(entry)]
         texts = [codec.dumps(redactor.value(each) if redactor else each) for each in messages]
         placed = list(zip(rewrites.places_of(texts, context), messages, strict=True))
         rewrite = rewrites.draft(placed, replay.entries, drafted)

@@ -112,6 +112,15 @@ def test_erasing_a_text_keeps_what_an_earlier_rewrite_held_beside_it(ledger):
     assert context(ledger) == ["rules", "summary", "later"]
 
 
+def test_a_rewrite_with_sources_of_its_own_outlives_an_earlier_ones(ledger):
+    with ledger.run("trip") as run:
+        secret = run.append("secret")
+        run.transact(lambda tx: tx.rewrite(["rules", "a secret"], sources=[(run.view.id, secret)]))
+        run.transact(lambda tx: tx.rewrite(["rules", "summary"], sources=[]))
+    ledger.erase("trip", secret)
+    assert context(ledger) == ["rules", "summary"]
+
+
 def test_an_erasure_reaches_what_a_fork_kept_before_and_after_its_adoption(ledger):
     with ledger.run("trip") as run:
         inherited = run.append("first secret")
