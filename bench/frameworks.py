@@ -3,6 +3,9 @@
 A *cold* turn opens the run and closes it again, and both are timed. The process lives on, so the
 LangGraph and pydantic-ai adapters remember the messages that they have parsed. Each is therefore
 also timed with nothing remembered, as after a restart. The models answer at once.
+
+The figures are of medians, since a full garbage collection takes longer than a turn and falls on
+either side. The means, which count those and the writing of snapshots, are given too.
 """
 
 import asyncio
@@ -12,7 +15,7 @@ from contextlib import ExitStack, closing
 from itertools import count, cycle
 from pathlib import Path
 from random import Random
-from statistics import mean
+from statistics import mean, median
 from typing import Any
 
 import agents
@@ -23,7 +26,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.models.function import FunctionModel
 
-from bench.measure import Measure, ratio, timed
+from bench.measure import Measure, timed
 from ledger import Ledger
 from ledger.adapters.bridge.conversation import Prompted
 from ledger.adapters.langgraph import LedgerSaver
@@ -32,6 +35,8 @@ from ledger.adapters.pydantic_ai import LedgerCapability
 
 CHARS, LONG, VERY_LONG, LAST = 200, 2000, 20_000, 50
 
+Times = tuple[float, ...]
+
 _numbers = count()
 
 
@@ -39,14 +44,19 @@ def text(chars: int = CHARS) -> str:
     return Random(next(_numbers)).randbytes(chars // 2).hex()
 
 
-def by_turns(rounds: int, *sides: Callable[[], object]) -> list[tuple[float, ...]]:
+def by_turns(rounds: int, *sides: Callable[[], object]) -> list[Times]:
     """Each side's times in milliseconds, after a round to warm up."""
     times = [[timed(side) * 1000 for side in sides] for _ in range(rounds + 1)]
     return list(zip(*times[1:], strict=True))
 
 
-def against(these: tuple[float, ...], those: tuple[float, ...]) -> str:
-    return f"{mean(these):.3g} against {mean(those):.3g} ms"
+def ratio(these: Times, those: Times) -> float:
+    return median(these) / median(those)
+
+
+def against(these: Times, those: Times) -> str:
+    by_means = mean(these) / mean(those)
+    return f"{median(these):.3g} against {median(those):.3g} ms ({by_means:.2f} by means)"
 
 
 def langgraph(folder: Path, turns: int, threads: int, rounds: int) -> Measure:
@@ -87,9 +97,9 @@ def langgraph(folder: Path, turns: int, threads: int, rounds: int) -> Measure:
         )
     return Measure(
         f"Cold LangGraph turn at {turns:,} / stock saver",
-        ratio(kept, first, 5),
+        ratio(kept, first),
         1,
-        f"{against(kept, first)}; in a new saver {ratio(afresh, second, 5):.2f}",
+        f"{against(kept, first)}; in a new saver {ratio(afresh, second):.2f}",
     )
 
 
@@ -130,10 +140,10 @@ def pydantic(folder: Path) -> Measure:
         )
     return Measure(
         f"Cold pydantic-ai turn at {LONG:,} / bare",
-        ratio(kept, in_memory, 5),
+        ratio(kept, in_memory),
         1.2,
-        f"{against(kept, in_memory)}; in a new Ledger {ratio(afresh, again, 5):.2f}, or "
-        f"{ratio(afresh, parsing, 5):.2f} of a bare turn that parses its history",
+        f"{against(kept, in_memory)}; in a new Ledger {ratio(afresh, again):.2f}, or "
+        f"{ratio(afresh, parsing):.2f} of a bare turn that parses its history",
     )
 
 
@@ -178,7 +188,7 @@ def openai(folder: Path) -> Iterator[Measure]:
     )
     yield Measure(
         f"Its cold turn with a limit, {VERY_LONG:,} turns / {LAST}",
-        ratio(turns[0], turns[1], 5),
+        ratio(turns[0], turns[1]),
         1.5,
         against(*turns),
     )
