@@ -16,7 +16,7 @@ from itertools import count, cycle
 from pathlib import Path
 from random import Random
 from statistics import mean, median
-from typing import Any
+from typing import Any, TypeVar
 
 import agents
 import pydantic_ai
@@ -26,7 +26,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.models.function import FunctionModel
 
-from bench.measure import Measure, timed
+from bench.measure import Measure, own_process, timed
 from ledger import Ledger
 from ledger.adapters.bridge.conversation import Prompted
 from ledger.adapters.langgraph import LedgerSaver
@@ -35,6 +35,7 @@ from ledger.adapters.pydantic_ai import LedgerCapability
 
 CHARS, LONG, VERY_LONG, LAST = 200, 2000, 20_000, 50
 
+T = TypeVar("T")
 Times = tuple[float, ...]
 
 _numbers = count()
@@ -194,9 +195,18 @@ def openai(folder: Path) -> Iterator[Measure]:
     )
 
 
+def _openai(folder: Path) -> list[Measure]:
+    return list(openai(folder))
+
+
+def _alone(work: Callable[..., T], *args: object) -> T:
+    """So that what one measure leaves in memory does not weigh on the next."""
+    with own_process() as process:
+        return process.submit(work, *args).result()
+
+
 def measure(folder: Path) -> Iterator[Measure]:
-    yield langgraph(folder, 20, threads=15, rounds=30)
-    yield langgraph(folder, 200, threads=3, rounds=30)
-    yield langgraph(folder, LONG, threads=1, rounds=20)
-    yield pydantic(folder)
-    yield from openai(folder)
+    for turns, threads, rounds in ((20, 15, 30), (200, 3, 30), (LONG, 1, 20)):
+        yield _alone(langgraph, folder, turns, threads, rounds)
+    yield _alone(pydantic, folder)
+    yield from _alone(_openai, folder)
