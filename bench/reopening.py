@@ -1,7 +1,7 @@
 """Whether a turn costs more in a long run, if a web service opens the run for each one. SQLite."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 from statistics import mean, median
@@ -11,6 +11,8 @@ from agents import SQLiteSession
 
 from bench.measure import Measure, make_messages, ratio, timed
 from ledger import Ledger, Run, tool
+from ledger.adapters.models import ScriptedModel
+from ledger.agent import Agent
 
 SHORT, LONG, LAST = 20, 20_000, 50
 ROUNDS = 200
@@ -34,7 +36,44 @@ def _chat(ledger: Ledger, name: str, turns: int = 1) -> None:
             _turn(run)
 
 
-def measure(folder: Path) -> Iterator[Measure]:
+def _backtrack(run: Run) -> None:
+    here = run.checkpoint("here")
+    run.append("A wrong turn.")
+    run.backtrack(here, reason="bench")
+    run.take_notice()
+
+
+def _rewrite(run: Run) -> None:
+    run.rewrite(run.context(last=LAST))
+    run.take_notice()
+
+
+GROWING: dict[str, Callable[[Run], object]] = {
+    "reading its state": lambda run: run.state.messages,
+    "a backtrack and its notice": _backtrack,
+    "a rewrite and its notice": _rewrite,
+}
+
+
+def _what_still_grows(ledger: Ledger) -> Iterator[str]:
+    def reopened(name: str, act: Callable[[Run], object]) -> None:
+        with ledger.run(name) as run:
+            act(run)
+
+    _chat(ledger, "middling", LONG // 10)
+    for what, act in GROWING.items():
+        seconds = median(timed(reopened, "middling", act) for _ in range(5))
+        yield f"At {LONG // 10:,} turns, reopening for {what} takes {seconds * 1000:.0f} ms."
+    agent = Agent(ScriptedModel(*["Done."] * 205))
+
+    def send(number: int) -> float:
+        return timed(reopened, "talk", lambda run: agent.send(run, f"Message {number}."))
+
+    seconds = median([send(number) for number in range(205)][-5:])
+    yield f"At 200 messages, reopening for agent.send takes {seconds * 1000:.0f} ms."
+
+
+def measure(folder: Path) -> Iterator[Measure | str]:
     with Ledger(folder / "agent.db", [open_ticket]) as ledger:
         _chat(ledger, "long", LONG)
         long, short = [], []
@@ -48,6 +87,7 @@ def measure(folder: Path) -> Iterator[Measure]:
             f"a reopened turn, at {LONG:,} turns to {SHORT}", ratio(long, short), 1.5, detail
         )
         yield asyncio.run(_last_messages(ledger, folder))
+        yield from _what_still_grows(ledger)
 
 
 async def _last_messages(ledger: Ledger, folder: Path) -> Measure:

@@ -3,6 +3,7 @@
 Run it with `make fixture`, and only for a format that has not been released.
 """
 
+import asyncio
 import contextlib
 import dataclasses
 import json
@@ -12,11 +13,19 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Annotated
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import InjectedToolCallId
+from langgraph.types import Command
 
 from ledger import Ledger, NotApplied, PartlyApplied, Settings, Snapshot, TypedEvent, UndoConflict
+from ledger.adapters.experiment.runner import Experiment
+from ledger.adapters.experiment.simulated import SimulatedModel
 from ledger.adapters.hosts.conversations import Asked, Conversation, TurnNumbers
 from ledger.adapters.hosts.hosts import HOSTS
 from ledger.adapters.models import ScriptedModel
+from ledger.adapters.openai_agents import LedgerSession
 from ledger.agent import Action, Agent, Condition, Constraint, Plan, Subgoal
 from ledger.store.schema import REVISION
 from tests.adapters.langgraph import support as graphs
@@ -214,6 +223,39 @@ def conversations(ledger):
     app.invoke(app.agent(graphs.Script(*script)), {"messages": [("user", "Book it.")]})
 
 
+def long_thread(ledger):
+    """With snapshots, a tool's command, a backtrack and pruning, and a deleted neighbour."""
+
+    def remember(text: str, id: Annotated[str, InjectedToolCallId]) -> Command:
+        """Remember a text."""
+        return Command(update={"messages": [ToolMessage("Kept.", tool_call_id=id)]})
+
+    app, config = graphs.App(ledger, graphs.Shop(), "sync"), {"configurable": {"thread_id": "long"}}
+    back = ("backtrack", {"to": "start", "reason": "The wrong order."})
+    moves = [graphs.charging("14"), back, ("remember", {"text": "Aisle."}), *["Noted."] * 8]
+    agent = app.agent(graphs.Script(*moves), remember)
+    for number in range(8):
+        app.invoke(agent, graphs.saying(f"Message {number}."), config)
+        with app.saver.run("long"):
+            pass
+    app.saver.prune(["long"])
+    app.invoke(app.agent(graphs.Script("Hello.")), config={"configurable": {"thread_id": "gone"}})
+    app.saver.delete_thread("gone")
+
+
+async def handoff(ledger):
+    fake = OpenAIAgents(ledger)
+    payer = fake.agent(["Paid."], name="payer")
+    async with LedgerSession(ledger, "handoff") as session:
+        booker = fake.agent([("transfer_to_payer", {})], handoffs=[payer])
+        await fake.drive(session, session.wrap(booker), "Book it.")
+
+
+def experiment(ledger):
+    with Experiment.open(ledger, "experiment", SimulatedModel(), turns=5) as opened:
+        opened.trial("control", 0, "retries")
+
+
 def write(path):
     clock, noise, shop = Clock(), random.Random(0), Shop()
 
@@ -241,6 +283,9 @@ def write(path):
             run.log(Asked(call="call-1"))
     with Ledger(path, settings=settings) as ledger:
         conversations(ledger)
+        long_thread(ledger)
+        asyncio.run(handoff(ledger))
+        experiment(ledger)
     with Ledger(path, tools, settings=settings, on_attention=lambda each: None) as ledger:
         questions(ledger, shop)
     with contextlib.closing(sqlite3.connect(path)) as store:

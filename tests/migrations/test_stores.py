@@ -1,6 +1,7 @@
 """Every stored format keeps opening: whole, verified, and with its unfinished work doable."""
 
 import json
+import re
 import shutil
 
 import alembic.command
@@ -8,15 +9,17 @@ import alembic.config
 import pytest
 import sqlalchemy as sa
 
-from ledger import Ledger, Settings
+from ledger import Ledger, Settings, TypedEvent
 from ledger.adapters.models import ScriptedModel
-from ledger.agent import Agent, events
+from ledger.agent import Agent
 from ledger.log import contents
 from ledger.store import schema
 from tests.adapters.langgraph import support as graphs
 from tests.migrations.make_fixture import STORES, reading
 from tests.support.frameworks import OpenAIAgents, PydanticAI
 from tests.support.shop import Clock, Shop, order
+
+ROOT = STORES.parents[2]
 
 pytestmark = pytest.mark.migrates
 
@@ -92,12 +95,26 @@ def test_its_langgraph_thread_carries_on(where, expected):
     assert script.requests == [["Book it.", '{"receipt": "13"}', "And back."]]
 
 
-def test_the_store_of_this_format_has_every_kind_of_event():
+def typed_events(base=TypedEvent):
+    for each in base.__subclasses__():
+        yield from typed_events(each)
+        if str(each.__kind__).startswith("ledger."):
+            yield each.__kind__, each
+
+
+def test_every_typed_event_in_it_is_read_by_todays_class(where, expected):
+    classes = dict(typed_events())
+    with Ledger(where, read_only=True) as ledger:
+        logged = [event for run in ledger.runs() for event in ledger.events(run.name)]
+    ours = [each for each in logged if each.kind.startswith("ledger.") and not each.erased]
+    assert len([classes[each.kind].from_event(each) for each in ours]) > 20
+
+
+def test_the_store_of_this_format_has_every_kind_of_event_and_snapshot():
     with Ledger(STORES / f"{schema.REVISION}.db", read_only=True) as ledger:
         kinds = {event.kind for run in ledger.runs() for event in ledger.events(run.name)}
-    frameworks = {
-        *(f"ledger.conversation.{each}" for each in ("prompted", "replied")),
-        *(f"ledger.langgraph.{each}" for each in ("value", "saved", "wrote", "marked")),
-    }
-    others = {"appended", "ledger.host.prompted", "ledger.host.asked", "shop.spent"}
-    assert kinds == {*contents._MODELS, *events.BY_KIND, *frameworks, *others}
+        cached = {name for (name,) in ledger._store.fetch(sa.select(schema.snapshots.c.name))}
+    sources = "".join(each.read_text() for each in ROOT.glob("[al]*/**/*.py"))
+    declared = set(re.findall(r'^class .*kind="(ledger\.[\w.]+)"', sources, re.MULTILINE))
+    assert kinds == {*contents._MODELS, *declared, "appended", "shop.spent"}
+    assert len(cached) == 2
