@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -15,9 +16,22 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtra(
-            f"This needs {error.name}, which is not installed. Install ghostless-ledger with its "
-            f"{extra!r} extra: pip install '.[{extra}]' in its checkout."
+            f"This needs {error.name}, which is not installed. {how_to_install(extra)}"
         ) from error
+
+
+def how_to_install(extra: str) -> str:
+    """Name the extra's own packages too, since an install from a wheel or a URL has no checkout.
+
+    Ledger's name is not offered to pip, which could fetch someone else's package of that name.
+    """
+    advice = f"Install the {extra!r} extra: pip install '.[{extra}]' in Ledger's checkout"
+    try:
+        declared = [each.partition("; ") for each in metadata.requires("ghostless-ledger") or ()]
+    except metadata.PackageNotFoundError:
+        declared = []
+    needed = [package for package, _, marker in declared if marker == f'extra == "{extra}"']
+    return f"{advice}, or anywhere: pip install {shlex.join(needed)}" if needed else f"{advice}."
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from ledger.errors import StoreError
+from ledger.extras import how_to_install
 from ledger.store import after_fork
 from ledger.store.address import SECRET_PARAMETERS
 from ledger.store.database import StoreDatabase, T, Work, driver_of, retrying
@@ -280,9 +281,7 @@ def _pool(url: sa.URL, size: int, connections: WeakSet[Any]) -> sa.Engine:
             "The URL's hosts and ports do not go together. Give one port, or one for each host."
         ) from None
     except ImportError as error:
-        raise StoreError(
-            "PostgreSQL needs psycopg. In Ledger's checkout, run: pip install '.[postgres]'"
-        ) from error
+        raise StoreError(f"PostgreSQL needs psycopg. {how_to_install('postgres')}") from error
     sa.event.listen(engine, "connect", lambda connection, _: connections.add(connection))
     sa.event.listen(engine, "connect", _allow_preparing)
     return engine

@@ -11,9 +11,9 @@ import pytest
 import typer
 
 import ledger as ledger_package
-from ledger import Ledger
+from ledger import Ledger, LedgerError
 from ledger.adapters.cli.app import app
-from ledger.tools import Workspace
+from ledger.tools import Receipts, Workspace
 from tests.support.command import PROGRAM, ledger_command
 
 SLOW = {"aiosmtpd", "alembic", "flask", "httpx", "ledger.agent", "pathspec", "rich.progress"}
@@ -88,4 +88,12 @@ def test_without_its_mail_server_the_demo_names_the_extra(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2
     assert "pip install '.[demo]'" in done.stderr
+    assert "or anywhere: pip install 'aiosmtpd>=" in done.stderr
     assert not (tmp_path / "demo").exists()
+
+
+@pytest.mark.parametrize("opener", [Ledger, Receipts])
+def test_without_its_driver_postgresql_names_what_to_install_with_no_checkout(monkeypatch, opener):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(LedgerError, match=r"anywhere: pip install 'psycopg\[binary\]>=[\d.]+'$"):
+        opener("postgresql://ledger@127.0.0.1:1/none")

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, OperationalError
 
 from ledger import InvalidTool, NotApplied
+from ledger.extras import how_to_install
 
 Source = str | os.PathLike[str] | sa.URL | sa.Engine
 
@@ -34,9 +35,8 @@ def engine_for(source: Source) -> sa.Engine:
     except (ArgumentError, TypeError, ValueError):
         raise InvalidTool("Give a SQLite file, a database URL or a SQLAlchemy Engine.") from None
     except ImportError as error:
-        raise InvalidTool(
-            f"That URL needs {error.name}. For PostgreSQL, install Ledger's extra 'postgres'."
-        ) from error
+        advice = how_to_install("postgres") if error.name == "psycopg" else "Install it."
+        raise InvalidTool(f"That URL needs {error.name}. {advice}") from error
     if engine.name not in ("sqlite", "postgresql") or engine.dialect.is_async:
         raise InvalidTool("The SQL tools need SQLite or PostgreSQL, with a blocking driver.")
     if engine.name == "sqlite" and sqlite3.sqlite_version_info < (3, 35):
