@@ -21,6 +21,7 @@ ROOT = Path(__file__).parent.parent
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 TUTORIAL = ROOT / "docs/tutorial.md"
+FRAMEWORKS = ["langgraph", "pydantic_ai", "agents"]
 
 
 def name_of(page):
@@ -39,6 +40,18 @@ def test_examples_print_what_the_page_shows(page, tmp_path):
     done = processes.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stderr == ""
     assert done.stdout == "".join(blocks(page, "text"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_each_frameworks_example_needs_no_other_framework(framework, tmp_path):
+    page = ROOT / "docs/how-to/add-to-a-framework.md"
+    (tools, *examples), place = blocks(page, "python"), FRAMEWORKS.index(framework)
+    others = dict.fromkeys(each for each in FRAMEWORKS if each != framework)
+    program = f"import sys; sys.modules.update({others})\n{tools}{examples[place]}"
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stderr, done.stdout) == ("", blocks(page, "text")[place])
 
 
 @contextmanager
