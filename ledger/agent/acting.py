@@ -61,7 +61,7 @@ def call_tool(job: Job, request: StepRequest, tool: Tool) -> Flow[StepDraft | Pa
 def _wait_for_poll(job: Job, request: StepRequest, tool: Tool) -> Flow[None]:
     if tool.poll and (last := job.memory.detector.last_made(request)):
         since = (job.run.now() - job.memory.step_events[last.number].at).total_seconds()
-        left = job.memory.left.seconds
+        left = job.memory.spending.left.seconds
         yield Sleep(max(0, min(tool.poll - since, tool.poll if left is None else left)))
 
 
@@ -189,12 +189,12 @@ def _charge_budget(job: Job, request: StepRequest, draft: StepDraft) -> None:
     failed &= not (is_search and job.policy.enforce == "on_recurrence")
     tries = [each for each in rules.tries_of(memory, request) if failed or each.of == "subgoal"]
     for each in tries:
-        used = 1 if draft.trace["progress"] else memory.tries(each.key) + 1
+        used = 1 if draft.trace["progress"] else memory.spending.tries(each.key) + 1
         if each.cap is not None and each.cap - used <= _FEW_TRIES:
             draft.remarks.append(f"Tries left for this {each.of}: {max(0, each.cap - used)}.")
     if draft.trace.get("transient") and draft.outcome == "failure":
         draft.remarks.append("This may pass, so it can be tried again.")
     explores = memory.beliefs.is_exploring and not (request.polls or draft.fields.get("reached"))
     draft.cost = Spent(exploring=int(explores), tries={each.key: 1 for each in tries})
-    if explores and (left := memory.left.exploring) is not None:
+    if explores and (left := memory.spending.left.exploring) is not None:
         draft.remarks.append(f"Steps of exploring left: {max(0, left - 1)}.")

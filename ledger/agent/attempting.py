@@ -27,7 +27,7 @@ NEEDS_VERIFY = "Several attempts need a verify, to tell which one has passed."
 
 def check(job: Job, size: int | None) -> None:
     """Refuse before anything is logged."""
-    round = job.memory.open_round
+    round = job.memory.rounds.open
     if round and size not in (None, round.size):
         raise InvalidValue(
             f"Run {job.run.name!r} has {round.size} attempts under way, so it cannot go on with "
@@ -44,14 +44,14 @@ def check(job: Job, size: int | None) -> None:
 def work(job: Job, size: int | None) -> Flow[Result]:
     """Without a `size`, the run goes on as it last worked."""
     memory, run = job.memory, job.run
-    size = size or memory.best_of
+    size = size or memory.rounds.best_of
     if not run.view.on_hold:
         yield from _drop_strays(job)
-    if size == 1 and not (memory.open_round or memory.deciding_round):
+    if size == 1 and not (memory.rounds.open or memory.rounds.deciding):
         return (yield from loop.work(job))
 
     yield from nested(run.recover)(insist=False)
-    if not (memory.open_round or memory.deciding_round):
+    if not (memory.rounds.open or memory.rounds.deciding):
         # A run that began alone first finishes its turn. With no budget, it only gets to answer.
         if result := (yield from loop.work_until(job, partial(_is_ready, memory))):
             return result
@@ -59,12 +59,12 @@ def work(job: Job, size: int | None) -> Flow[Result]:
             raise InvalidValue(NEEDS_VERIFY)
         ending.drop_forbidden(job)  # An attempt sees only what it has staged itself.
         run.take_notice()  # Each attempt starts out knowing how earlier ones went.
-        turns = memory.left.turns
+        turns = memory.spending.left.turns
         job.log(RoundBegan(attempts=size if turns is None else min(size, turns)))
-    if (round := memory.open_round) and (stopped := (yield from _play(job, round))):
+    if (round := memory.rounds.open) and (stopped := (yield from _play(job, round))):
         return stopped
 
-    round = memory.deciding_round
+    round = memory.rounds.deciding
     assert round is not None
     if round.winner is None:
         return _result(job, round, Ending.EXHAUSTED, _why_none_passed(job, round))
@@ -77,13 +77,13 @@ def work(job: Job, size: int | None) -> Flow[Result]:
 
 
 def _is_ready(memory: Memory) -> bool:
-    return not (memory.turn or memory.exceeded_cap or memory.ran_out)
+    return not (memory.turn or memory.spending.exceeded_cap or memory.spending.ran_out)
 
 
 def _drop_strays(job: Job) -> Flow[None]:
     """A backtrack ends a round, and may leave some of its forks on the branch."""
-    for round in job.memory.rounds:
-        if round.ended is None and round is not job.memory.open_round:
+    for round in job.memory.rounds.all:
+        if round.ended is None and round is not job.memory.rounds.open:
             for fork in round.forks(job.run.view).values():
                 if not fork.events(kinds=["run_abandoned"]):
                     why = "The run was taken back while it was at work."
@@ -140,8 +140,9 @@ def _score(fork: Run, reason: str | None) -> int:
 def _make_attempts(job: Job, round: Round) -> Flow[list[Returned]]:
     memory, run = job.memory, job.run
     passed, attempts = threading.Event(), list[Job]()
-    sources = [(run.view.id, offset) for offset in (*memory.sources, memory.task.source)]
-    sources += memory.origins(e._key for e in memory.plan._conditions()) if memory.plan else []
+    required = memory.requirements
+    sources = [(run.view.id, offset) for offset in (*required.sources, memory.task.source)]
+    sources += required.origins(e._key for e in memory.plan._conditions()) if memory.plan else []
     if job.answer:
         yield from nested(run.set_question)(None)
     with ExitStack() as stack:
@@ -150,7 +151,7 @@ def _make_attempts(job: Job, round: Round) -> Flow[list[Returned]]:
             yield from nested(fork.ensure_open)()
             attempt = Job(replace(job.config, policy=job.policy), fork, job.tools, job.policy)
             attempt.rivalry, attempt.path = Rivalry(name, round.size), f"{index + 1}."
-            inherited = Inheritance(budget=memory.left._share(index, round.size), tries={})
+            inherited = Inheritance(budget=memory.spending.left._share(index, round.size), tries={})
             set_up(attempt, memory.task.goal, memory.plan, memory.in_force(), inherited, sources)
             attempts.append(attempt)
             if attempt.memory.branch.finish:
@@ -181,7 +182,7 @@ def _attempt(job: Job, passed: threading.Event) -> Flow[Result | None]:
 
 def is_asking(job: Job) -> bool:
     """Whether the run, a helper or an attempt waits for a person's answer."""
-    view, round = job.run.view, job.memory.open_round
+    view, round = job.run.view, job.memory.rounds.open
     if round:
         return any(_is_asking(job, each) for each in round.forks(view).values())
     return _is_asking(job, view, job.memory)
@@ -191,7 +192,7 @@ def _is_asking(job: Job, view: RunView, memory: Memory | None = None) -> bool:
     memory = memory or Memory(view)
     if memory.helper_run is not None:
         return _is_asking(job, view.descendant(memory.helper_run))
-    if memory.turn is None or memory.must_answer:
+    if memory.turn is None or memory.spending.must_answer:
         return False
     return loop.next_request(job, memory.turn).tool == "ask_human"
 
@@ -200,8 +201,8 @@ def _why_it_lost(memory: Memory) -> str | None:
     """None if it passed. This is logged, so it quotes nothing that may have to be erased."""
     if memory.branch.finish:
         return None
-    if memory.exhausted_step:
-        return f"The budget of {memory.must_answer} ran out."
+    if memory.spending.exhausted_step:
+        return f"The budget of {memory.spending.must_answer} ran out."
     return "Another attempt passed first."
 
 
@@ -209,7 +210,7 @@ def _why_none_passed(job: Job, round: Round) -> str:
     lines = ["No attempt passed, so all were taken back."]
     for name, view in round.forks(job.run.view).items():
         memory = Memory(view)
-        last = memory.exhausted_step
+        last = memory.spending.exhausted_step
         lines.append(f"{name}: {last.blocker if last else _why_it_lost(memory)}")
     return "\n".join(lines)
 
@@ -221,7 +222,7 @@ def _result(
     winner, attempts, won = round.winner, [], None
     for name, view in round.forks(job.run.view).items():
         memory = Memory(view)
-        why = _why_it_lost(memory) if round.ended or memory.exhausted_step else None
+        why = _why_it_lost(memory) if round.ended or memory.spending.exhausted_step else None
         if name == winner:
             won = memory
         elif round.ended:

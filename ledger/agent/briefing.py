@@ -116,7 +116,7 @@ class Brief:
         ]
         labels = [quote(each) for each in checkpoints or ()]
         labels[1:-MAX_CHECKPOINTS] = ["…"] * (len(labels) > MAX_CHECKPOINTS + 1)
-        goal = memory.task.goal
+        goal, left = memory.task.goal, memory.spending.left
         lasting = [
             section("Goal", [quote(goal, 2000)] if memory.steps and goal not in told else []),
             section("Plan", self._plan(plan_due)),
@@ -125,7 +125,7 @@ class Brief:
             section("Facts", (f"- {quote(f.text, None)} (step {f.step})" for f in beliefs.facts)),
             section("Hypotheses (provisional)", map(self._hypothesis, beliefs.hypotheses.values())),
             section("Your last reconsideration", self._last_note()),
-            section("Attempts", [_ALONE] * any(each.winner for each in memory.rounds)),
+            section("Attempts", [_ALONE] * any(each.winner for each in memory.rounds.all)),
         ]
         sections = [
             HEADING,
@@ -133,7 +133,7 @@ class Brief:
             self._failures("\n\n".join(told), transcript.chars),
             section("Checkpoints, oldest first", [", ".join(labels)] * (len(labels) > 1)),
             section("Checkpoints on dropped branches", _dropped(dropped)),
-            section("Budget left", [remaining(memory.left, backtracks=checkpoints is not None)]),
+            section("Budget left", [remaining(left, backtracks=checkpoints is not None)]),
             section("Now", self._demand(ran_out)),
         ]
         return "\n\n".join(filter(None, sections))

@@ -89,9 +89,9 @@ def work(job: Job, best_of: int | None, id: str | None = None) -> Flow[Result]:
 def _end_task(job: Job) -> Flow[str | None]:
     """Returns what the model must be told that no notice will tell it."""
     memory, view = job.memory, job.run.view
-    if memory.helper_run is not None or memory.open_round:
+    if memory.helper_run is not None or memory.rounds.open:
         raise NotAllowed(
-            f"Run {job.run.name!r} has {'attempts' if memory.open_round else 'a helper'} at work. "
+            f"Run {job.run.name!r} has {'attempts' if memory.rounds.open else 'a helper'} at work. "
             "Resume it without a message first, or backtrack it."
         )
     approval = None

@@ -1,6 +1,6 @@
 """A step before it is logged: what the model asked for, and what came of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,20 @@ def call_of(tool: str, args: Any) -> str:
 
 def world_after(world: str, call: str) -> str:
     return digest_of({world: call})[:16]
+
+
+def with_digests(step: Step, world: str, earlier: Mapping[int, Step]) -> Step:
+    """A logged step with the digests that the log leaves out. `world` is the one before it."""
+    trace = step.trace
+    if trace.call:
+        return step
+    call, barred = call_of(step.tool, step.args), earlier.get(trace.bars_step or 0)
+    digests = {
+        "call": call,
+        "world": world_after(world, call) if trace.changed else world,
+        "bars": barred.trace.call if barred else call if trace.bars_step else None,
+    }
+    return step.model_copy(update={"trace": trace.model_copy(update=digests)})
 
 
 @dataclass

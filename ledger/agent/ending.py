@@ -84,7 +84,7 @@ def finish(job: Job, request: StepRequest, answer: str) -> Flow[StepDraft | Paus
 
 def give_last_answer(job: Job, answer: str) -> Flow[StepDraft]:
     """The budget has run out, but the work may be done all the same."""
-    over = f"The budget of {job.memory.must_answer} ran out."
+    over = f"The budget of {job.memory.spending.must_answer} ran out."
     # The model has no turn left in which to hear of a change, so any change leaves it unfinished.
     is_checked = job.config.verify and not (job.is_interrupted or job.run.view.effects("untold"))
     if is_checked and not drop_forbidden(job):

@@ -124,7 +124,7 @@ class Job:
     @property
     def may_trigger(self) -> bool:
         """Whether a step may still make the model reconsider."""
-        return self.policy.reconsider and self.memory.left.exploring != 0
+        return self.policy.reconsider and self.memory.spending.left.exploring != 0
 
     @cached_property
     def id_checker(self) -> IdChecker:

@@ -43,7 +43,7 @@ def work_until(job: Job, must_stop: Callable[[], bool]) -> Flow[Result | None]:
             if not job.setup.inherited:  # A helper's work is committed by the run at the top.
                 yield from ending.deliver(job.run, memory)
             return ending.result_of(job, Ending.DONE, finish.trace.said, None)
-        if last := memory.exhausted_step:
+        if last := memory.spending.exhausted_step:
             return ending.result_of(job, Ending.EXHAUSTED, last.trace.said, last.blocker)
         if must_stop():
             return None
@@ -54,7 +54,7 @@ def work_until(job: Job, must_stop: Callable[[], bool]) -> Flow[Result | None]:
             yield from take_turn(job, transcript)
             continue
 
-        request = next_request(job, memory.turn, only_answer=bool(memory.must_answer))
+        request = next_request(job, memory.turn, only_answer=bool(memory.spending.must_answer))
         draft = yield from _carry_out(job, request)
         job.answer = None
         if not job.setup.inherited:  # A helper's question is answered through the run at the top.
@@ -90,7 +90,7 @@ def next_request(job: Job, turn: OpenTurn, *, only_answer: bool = False) -> Step
 
 def _carry_out(job: Job, request: StepRequest) -> Flow[StepDraft | Pause | None]:
     memory = job.memory
-    if memory.must_answer:
+    if memory.spending.must_answer:
         answer = request.args.get("answer") if isinstance(request.args, dict) else None
         answer = answer if isinstance(answer, str) else request.turn.message["content"]
         return (yield from ending.give_last_answer(job, answer))
@@ -117,7 +117,7 @@ def _why_not_now(job: Job, request: StepRequest) -> str | None:
     turn = request.turn
     if job.run.view.find_call(request.call_id) is None and (why := _why_overtaken(job, request)):
         return why
-    if job.memory.exceeded_cap:
+    if job.memory.spending.exceeded_cap:
         return "Not made: the budget has run out."
     if any(each.tool == "ask_human" and each.attempted for each in turn.steps):
         return "Not made: you asked for it before the person had answered."
@@ -185,18 +185,19 @@ def _delegate(
     was_begun = (
         memory.helper_run is not None and job.run.view.descendant(memory.helper_run).name == name
     )
-    if not was_begun and memory.ran_out:
-        return refusal(f"Not made: there are no {memory.ran_out} left for a helper.")
+    if not was_begun and memory.spending.ran_out:
+        return refusal(f"Not made: there are no {memory.spending.ran_out} left for a helper.")
     if not was_begun and (refused := rules.screen(job, request)):
         return refused
     outer = job.setup.inherited.tries if job.setup.inherited else {}
-    tries = {key: memory.tries(key) for key in outer | memory.spent.tries}
-    inherited = Inheritance(budget=memory.left, tries=tries)
+    tries = {key: memory.spending.tries(key) for key in outer | memory.spending.spent.tries}
+    inherited = Inheritance(budget=memory.spending.left, tries=tries)
     with ending.child_of(job.run, name) as run:
         yield from nested(run.ensure_open)()
         tools = job.tools if helper.tools is None else helper.tools
         child = Job(helper, run, tools, job.policy)
-        set_up(child, task, memory.plan, memory.in_force(), inherited, memory.origins(tries))
+        sources = memory.requirements.origins(tries)
+        set_up(child, task, memory.plan, memory.in_force(), inherited, sources)
         child.answer, child.path = job.answer, f"{job.path}{memory.next_number}."
         result = yield from work(child)
     memory.catch_up()
@@ -218,6 +219,6 @@ def _delegate(
     draft = StepDraft(text, outcome, result.reason, trace=trace)
     draft = acting.assess(job, request, draft, answer)
     draft.cost += memory.spent_by_helper()
-    if last := child.memory.branch.finish or child.memory.exhausted_step:
+    if last := child.memory.branch.finish or child.memory.spending.exhausted_step:
         draft.sources = [(run.view.id, child.memory.step_events[last.number].offset)]
     return draft

@@ -1,7 +1,9 @@
-"""All that the loop remembers, as a fold over the log. A resumed run has exactly the same."""
+"""All that the loop remembers, as a fold over the log. A resumed run has exactly the same.
+
+`Memory` reads the events and keeps the tasks, turns and steps. It hands the rest to its parts.
+"""
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ledger import Event, RunView
@@ -9,8 +11,7 @@ from ledger.agent import events
 from ledger.agent.beliefs import Beliefs
 from ledger.agent.branch_steps import BranchSteps
 from ledger.agent.conditions import Condition, Constraint, Plan
-from ledger.agent.data import digest_of
-from ledger.agent.drafts import OpenTurn, call_of, world_after
+from ledger.agent.drafts import OpenTurn, with_digests
 from ledger.agent.events import (
     Briefed,
     Configured,
@@ -24,8 +25,10 @@ from ledger.agent.events import (
 )
 from ledger.agent.loop_detector import LoopDetector
 from ledger.agent.policy import Budget, Spent
-from ledger.agent.progress import SUBGOAL, TOOL, Progress, refills
-from ledger.agent.rounds import Round
+from ledger.agent.progress import Progress
+from ledger.agent.requirements import Requirements, Since
+from ledger.agent.rounds import Rounds
+from ledger.agent.spending import Spending
 
 _KINDS = (*events.BY_KIND, "backtracked", "child_started", "rewritten", "question_closed")
 
@@ -51,7 +54,6 @@ class Memory:
         self.task = Task("", 0, 0, 1)
         """The last one on the branch."""
         self._tasks: list[Task] = []
-        self.budget, self.spent = Budget(), Spent()
         self.turns = 0
         self.turn: OpenTurn | None = None
         self.call_ids: set[str] = set()
@@ -69,18 +71,10 @@ class Memory:
         """The event of each step, by its number."""
         self.failures: list[Step] = []
         self.consulted: list[Consulted] = []
-        self.branch, self.detector, self.beliefs = BranchSteps(view), LoopDetector(), Beliefs()
-        self.progress = Progress()
-        self._inherited_tries: dict[str, int] = {}
 
-        self.plan: Plan | None = None
-        self.constraints: dict[str, Constraint] = {}
-        self._since: dict[str, tuple[int, int]] = {}
-        """For each condition, the last steps before it came and before its task began."""
-        self.sources: list[int] = []
-        """The events other than steps that a brief copies from."""
-        self._origins: dict[str, tuple[int, int]] = {}
-        """For each condition's key, the (run, offset) of the event that brought it."""
+        self.branch, self.detector, self.beliefs = BranchSteps(view), LoopDetector(), Beliefs()
+        self.spending, self.progress = Spending(), Progress()
+        self.requirements, self.rounds = Requirements(view.id), Rounds()
 
         self.is_reported = False
         """Nothing has been done since the caller last got a result."""
@@ -88,18 +82,8 @@ class Memory:
         self.has_gaps = False
         """An event was erased. The fold stops there, since what follows builds on it."""
         self.needs_brief = False
-        self.exceeded_cap: str | None = None
-        """A cap that the model has asked to go past."""
-        self.must_answer: str | None = None
-        """The cap that the model was told has run out. Its next reply is taken for its answer."""
-        self.exhausted_step: Step | None = None
         self.helper_run: int | None = None
         """The id of the child run of a step that is still open."""
-        self.best_of = 1
-        self.rounds: list[Round] = []
-        self.open_round: Round | None = None
-        self.deciding_round: Round | None = None
-        """The round that won this branch, or that lost with this budget."""
         self.backtracks = 0
         """How many the run has had, whoever asked for them."""
         self._rewrites: list[int] = []
@@ -111,17 +95,12 @@ class Memory:
         return self.steps[-1].number + 1 if self.steps else 1
 
     @property
-    def left(self) -> Budget:
-        return self.budget._less(self.spent)
-
-    @property
-    def ran_out(self) -> str | None:
-        left = self.left
-        return next((e for e in ("turns", "tokens", "seconds") if getattr(left, e) == 0), None)
+    def plan(self) -> Plan | None:
+        return self.requirements.plan
 
     @property
     def is_done(self) -> bool:
-        return bool(self.branch.finish or (self.deciding_round and self.deciding_round.winner))
+        return bool(self.branch.finish or self.rounds.is_won)
 
     @property
     def goals(self) -> list[str]:
@@ -142,32 +121,24 @@ class Memory:
             return Spent()
         helper = Memory(self._view.descendant(self.helper_run))
         spent = helper.spent_in_all()
-        self._origins = helper._origins | self._origins
+        self.requirements.take_origins(helper.requirements)  # Its tries name its conditions.
         return spent.model_copy(update={"seconds": 0})
 
     def spent_by_attempts(self) -> Spent:
         """What the attempts of the open round have spent. Tries are each one's own."""
-        forks = self.open_round.forks(self._view).values() if self.open_round else ()
+        forks = self.rounds.open.forks(self._view).values() if self.rounds.open else ()
         spent = [Memory(each).spent_in_all() for each in forks]
         longest = max((each.seconds for each in spent), default=0)
         return sum(spent, Spent()).model_copy(update={"seconds": longest, "tries": {}})
 
     def spent_in_all(self) -> Spent:
-        return self.spent + self.spent_by_helper() + self.spent_by_attempts()
-
-    def origins(self, keys: Iterable[str]) -> list[tuple[int, int]]:
-        """The sources of an event that logs these keys, of conditions or of tries."""
-        found = (self._origins.get(key.removeprefix(SUBGOAL)) for key in keys)
-        return [each for each in found if each]
-
-    def tries(self, key: str) -> int:
-        return self.spent.tries.get(key, 0) + self._inherited_tries.get(key, 0)
+        return self.spending.spent + self.spent_by_helper() + self.spent_by_attempts()
 
     def meets(self, condition: Condition) -> bool:
-        return self.branch.meets(condition, *self._since.get(condition._key, (0, 0)))
+        return self.branch.meets(condition, *self.requirements.since(condition))
 
     def in_force(self) -> list[Constraint]:
-        constraints = self.constraints.values()
+        constraints = self.requirements.constraints.values()
         return [each for each in constraints if not (each.until and self.meets(each.until))]
 
     # Folding.
@@ -183,8 +154,8 @@ class Memory:
                 self._rewind(entry)
             elif entry.kind == "child_started" and self.turn:
                 self.helper_run = None if entry.erased else entry.content["run"]
-            elif entry.kind == "child_started" and self.open_round and not entry.erased:
-                self.open_round.children.append(entry.content["run"])
+            elif entry.kind == "child_started" and self.rounds.open and not entry.erased:
+                self.rounds.open.children.append(entry.content["run"])
             elif entry.kind == "question_closed":  # The answer may go to a helper or an attempt.
                 self.is_reported = False
             elif entry.kind == "rewritten":
@@ -193,18 +164,16 @@ class Memory:
             self._seen = entry.offset + 1
 
     def _add(self, entry: Event, event: events.AgentEvent) -> None:
-        if isinstance(event, Step) and event.trace.progress:
-            self._refill(event)
-        self.spent += event.cost
-        self._note_origins(entry, event.cost.tries)
+        self.spending.charge(event)
+        self.requirements.note_origins(entry.offset, event.cost.tries)
         self.is_reported = isinstance(event, Reported)
         match event:
             case Reported(message_id=str(id)):
                 self.message_ids.add(id)
             case Step():
-                self._add_step(entry, self._with_digests(event))
+                self._add_step(entry, with_digests(event, self.branch.world, self.by_number))
             case ModelReplied():
-                self.turns, self.best_of = self.turns + 1, 1
+                self.turns, self.rounds.best_of = self.turns + 1, 1
                 self.call_ids.update(event.ids)
                 said = self._view.event(entry.parent or 0)
                 self.replies[self.turns] = said.offset
@@ -213,71 +182,45 @@ class Memory:
             case Briefed(reopens=True):
                 self.branch.finish, self._reopened_at = None, self.next_number
             case Briefed():
-                self.needs_brief, self.must_answer = False, event.ran_out
+                self.needs_brief, self.spending.must_answer = False, event.ran_out
             case Consulted():
                 self.consulted.append(event)
-                self._add_constraints(entry, event.constraints)
+                self.requirements.add_constraints(event.constraints, entry.offset, self._now)
             case Configured():
                 self._configure(entry, event)
             case Continued():
                 self._continue(entry)
             case RoundBegan():
-                self.open_round = Round(len(self.rounds) + 1, event.attempts)
-                self.rounds.append(self.open_round)
-                self.best_of = event.attempts
+                self.rounds.begin(event.attempts)
             case RoundEnded():
-                self.open_round, self.deciding_round = None, self.rounds[-1]
-                self.rounds[-1].ended, self.rounds[-1].ended_at = event, entry.offset
+                self.rounds.end(event, entry.offset)
                 self.needs_brief, self.thinking_from = True, entry.offset
 
-    def _refill(self, step: Step) -> None:
-        def rest(tries: dict[str, int]) -> dict[str, int]:
-            return {key: count for key, count in tries.items() if not refills(step, key)}
-
-        self.spent = self.spent.model_copy(update={"tries": rest(self.spent.tries)})
-        self._inherited_tries = rest(self._inherited_tries)
-
-    def _note_origins(self, entry: Event, keys: Iterable[str]) -> None:
-        for key in keys:
-            if not key.startswith(TOOL):
-                self._origins.setdefault(key.removeprefix(SUBGOAL), (self._view.id, entry.offset))
-
-    def _with_digests(self, step: Step) -> Step:
-        """The step with the digests that the log leaves out."""
-        trace, world = step.trace, self.branch.world
-        if trace.call:
-            return step
-        call, barred = call_of(step.tool, step.args), self.by_number.get(trace.bars_step or 0)
-        digests = {
-            "call": call,
-            "world": world_after(world, call) if trace.changed else world,
-            "bars": barred.trace.call if barred else call if trace.bars_step else None,
-        }
-        return step.model_copy(update={"trace": trace.model_copy(update=digests)})
+    @property
+    def _now(self) -> Since:
+        return Since(self.next_number - 1, self.task.first_step - 1)
 
     def _configure(self, entry: Event, setup: Configured) -> None:
         budget = setup.policy.budget
         if setup.inherited:
             budget = budget._within(setup.inherited.budget)
-            self._note_origins(entry, setup.inherited.tries)
-        if budget != self.budget:
-            self._renew()
-            if self.deciding_round and not self.deciding_round.winner:
-                self.deciding_round = None
+            self.requirements.note_origins(entry.offset, setup.inherited.tries)
+        if budget != self.spending.budget:
+            self._renew(budget)
         if self.setup is None:
             self._begin(Task(setup.goal, entry.offset, entry.offset, 1))
-            self._inherited_tries = dict(setup.inherited.tries) if setup.inherited else {}
+            self.spending.inherited_tries = dict(setup.inherited.tries) if setup.inherited else {}
         if self.setup is None or self.setup.preamble != setup.preamble:
             self.thinking_from = entry.offset
-        self.setup, self.budget, self.needs_brief = setup, budget, True
+        self.setup, self.needs_brief = setup, True
         self.detector.enforces_at_once = setup.policy.enforce == "at_once"
-        self._add_constraints(entry, setup.constraints)
+        self.requirements.add_constraints(setup.constraints, entry.offset, self._now)
         if setup.plan:
-            self._adopt(entry, setup.plan)
+            self.requirements.adopt(setup.plan, entry.offset, self._now)
 
-    def _renew(self) -> None:
-        """There is budget again."""
-        self.exceeded_cap = self.must_answer = self.exhausted_step = None
+    def _renew(self, budget: Budget) -> None:
+        self.spending.renew(budget)
+        self.rounds.renew()
         self.beliefs.must_act = False
         self.progress.forget_refusals()
 
@@ -290,32 +233,14 @@ class Memory:
         said = self._view.event(entry.parent or 0)
         goal = "" if said.erased else said.content["content"]
         self._begin(Task(goal, said.offset, entry.offset, self.next_number))
-        self._renew()
-        self.spent, self.turn, self.deciding_round, self.best_of = Spent(), None, None, 1
-        self.plan, self.needs_brief = self.setup.plan, True
-        lasting = [each.until for each in self.constraints.values() if each.until]
-        lasting += self.plan._conditions() if self.plan else []
-        self._since = {each._key: self._since[each._key] for each in lasting}
-        self.branch.begin_task()
-        self.beliefs.begin_task()
+        self.turn, self.needs_brief = None, True
         # The user may well have asked for the same thing again.
         self.detector, self.progress = self.detector.afresh(), Progress()
-
-    def _add_constraints(self, entry: Event, constraints: list[Constraint]) -> None:
-        self.sources.append(entry.offset)
-        for each in constraints:
-            self.constraints[digest_of(each.model_dump(exclude={"reason"}))] = each
-            if each.until:
-                self._since.setdefault(
-                    each.until._key, (self.next_number - 1, self.task.first_step - 1)
-                )
-                self._note_origins(entry, [each.until._key])
-
-    def _adopt(self, entry: Event, plan: Plan) -> None:
-        self.plan = plan
-        self._note_origins(entry, (each._key for each in plan._conditions()))
-        for each in plan._conditions():
-            self._since.setdefault(each._key, (self.next_number - 1, self.task.first_step - 1))
+        self.requirements.begin_task(self.setup.plan)
+        self.spending.begin_task()
+        self.rounds.begin_task()
+        self.branch.begin_task()
+        self.beliefs.begin_task()
 
     def _add_step(self, entry: Event, step: Step) -> None:
         self.steps.append(step)
@@ -328,22 +253,20 @@ class Memory:
         if step.outcome == "failure":
             self.failures.append(step)
         elif step.tool == "plan":
-            self._adopt(entry, Plan(**step.args))
+            self.requirements.adopt(Plan(**step.args), entry.offset, self._now)
         if self.turn:
             self.turn.steps.append(step)
             if step.trace.ends or len(self.turn.steps) >= len(self.turn.reply.ids):
                 self.progress.end_turn(self.turn.steps)
                 self.turn = None
-        is_stalled = self.progress.refused_turns == self.budget.refused_turns
-        stalled = "turns for repeating refused calls" if is_stalled else None
-        self.exceeded_cap = self.exceeded_cap or step.trace.ran_out or stalled
-        if step.trace.ends == "exhausted":
-            self.exhausted_step = step
+        self.spending.check_caps(step, self.progress.refused_turns)
         if step.loop == "amnesia" and not step.trace.changed:
             self.repeated_at = self.repeated_at or entry.offset
         if step.trigger:
             self.triggered_at = self.triggered_at or entry.offset
-        if (self.beliefs.is_exploring or self.beliefs.trigger) and self.left.exploring == 0:
+        if (
+            self.beliefs.is_exploring or self.beliefs.trigger
+        ) and self.spending.left.exploring == 0:
             self.beliefs.conclude()
             self.needs_brief = True
 
@@ -365,8 +288,6 @@ class Memory:
             self.detector.drop(left.world, (entry.content or {}).get("reason", ""))
         self.detector.rewind()
         self.beliefs.rewind(self.branch.numbers, is_strict=self.detector.enforces_at_once)
-        self.spent = self.spent_in_all()
-        won = (e for e in self.rounds if e.winner and e.ended_at > self.task.at)
-        won = (e for e in won if self._view.event(e.ended_at).parent in offsets)
-        self.open_round, self.deciding_round = None, next(won, None)
+        self.spending.spent = self.spent_in_all()
+        self.rounds.rewind(self._view, offsets, self.task.at)
         self.turn, self.needs_brief, self.helper_run = None, True, None

@@ -73,9 +73,9 @@ def _update(job: Job, transcript: Transcript) -> None:
     memory = job.memory
     job.run.take_notice()
     memory.catch_up()
-    ran_out = memory.exceeded_cap or memory.ran_out
+    ran_out = memory.spending.exceeded_cap or memory.spending.ran_out
     thinking_from = max(memory.thinking_from, job.offered()[1])
-    if memory.needs_brief or ran_out != memory.must_answer:
+    if memory.needs_brief or ran_out != memory.spending.must_answer:
         transcript.follow(memory.backtracks, thinking_from)
         brief = briefing.Brief(memory)
         checkpoints = job.checkpoints() if "backtrack" in job.controls else None
@@ -84,7 +84,7 @@ def _update(job: Job, transcript: Transcript) -> None:
             transcript, checkpoints, dropped, plan_due=job.needs_plan, ran_out=ran_out
         )
         text += f"\n\n{briefing.rivals(*job.rivalry)}" if job.rivalry else ""
-        sources = job.sources([*memory.sources, memory.task.source], brief.quoted)
+        sources = job.sources([*memory.requirements.sources, memory.task.source], brief.quoted)
         message = {"role": "user", "content": text, "sources": sources}
         job.write(lambda tx: (tx.append(message), tx.log(Briefed(ran_out=ran_out))))
     transcript.follow(memory.backtracks, thinking_from)
@@ -96,7 +96,7 @@ def _checkpoint_for(job: Job, names: Sequence[str], turn: int) -> str | None:
     It is logged before the reply, so that going back to it leaves no call unanswered.
     """
     rule = job.policy.checkpoint_before
-    for name in names if rule != "nothing" and not job.memory.must_answer else ():
+    for name in names if rule != "nothing" and not job.memory.spending.must_answer else ():
         tool = job.tools.get(name)
         is_due = tool and (tool.decision or (rule == "writes" and not tool.read_only))
         if (is_due or name in job.config.helpers) and job.has_room_for_checkpoint():

@@ -25,7 +25,8 @@ def step_of(job: Job, request: StepRequest, draft: StepDraft) -> Step:
         alike = (each.number for each in reversed(memory.steps) if each.trace.call == bars)
         trace["bars_step"] = next(alike, memory.next_number)
     copied = [request.turn.offset, draft.fields.get("event"), *draft.events]
-    foreign = [*draft.sources, *memory.origins([*draft.cost.tries, *trace.get("met", ())])]
+    keys = [*draft.cost.tries, *trace.get("met", ())]
+    foreign = [*draft.sources, *memory.requirements.origins(keys)]
     return Step(
         number=memory.next_number,
         turn=request.turn.number,
@@ -77,8 +78,8 @@ def announce(job: Job) -> Flow[None]:
 
 def _message_of(job: Job, request: StepRequest, draft: StepDraft, step: Step) -> dict[str, Any]:
     """The loop's own words come first, so that no result can pass for them."""
-    memory = job.memory
-    left = memory.budget._less(memory.spent + step.cost)
+    spending = job.memory.spending
+    left = spending.budget._less(spending.spent + step.cost)
     outcome = step.outcome if step.outcome == "success" else step.outcome.upper()
     head = [
         f"Step {step.number}: {outcome}.",

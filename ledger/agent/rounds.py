@@ -54,3 +54,38 @@ class Round:
         views = {view.name: view for view in map(parent.descendant, self.children)}
         names = {each: self.fork_name(parent, each) for each in self.attempts}
         return {each: views[name] for each, name in names.items() if name in views}
+
+
+class Rounds:
+    def __init__(self) -> None:
+        self.all: list[Round] = []
+        self.open: Round | None = None
+        self.deciding: Round | None = None
+        """The round that won this branch, or that lost with this budget."""
+        self.best_of = 1
+        """The size of the last round, until the model replies alone or another task begins."""
+
+    @property
+    def is_won(self) -> bool:
+        return bool(self.deciding and self.deciding.winner)
+
+    def begin(self, attempts: int) -> None:
+        self.open, self.best_of = Round(len(self.all) + 1, attempts), attempts
+        self.all.append(self.open)
+
+    def end(self, event: RoundEnded, offset: int) -> None:
+        self.open, self.deciding = None, self.all[-1]
+        self.deciding.ended, self.deciding.ended_at = event, offset
+
+    def renew(self) -> None:
+        """With a new budget, a round that was lost can be tried again."""
+        if not self.is_won:
+            self.deciding = None
+
+    def begin_task(self) -> None:
+        self.deciding, self.best_of = None, 1
+
+    def rewind(self, view: RunView, path: set[int], task_at: int) -> None:
+        won = (each for each in self.all if each.winner and each.ended_at > task_at)
+        won = (each for each in won if view.event(each.ended_at).parent in path)
+        self.open, self.deciding = None, next(won, None)

@@ -29,10 +29,10 @@ class Tries(NamedTuple):
 
 def tries_of(memory: Memory, request: StepRequest) -> Iterator[Tries]:
     """A subgoal's tries are counted by milestone, so a new name or plan does not restart them."""
-    yield Tries("tool", TOOL + request.tool, request.tool, memory.budget.tries_per_tool)
+    yield Tries("tool", TOOL + request.tool, request.tool, memory.spending.budget.tries_per_tool)
     if (subgoal := _subgoal_of(memory, request)) and not memory.meets(subgoal.milestone):
         key, name = SUBGOAL + subgoal.milestone._key, f"the subgoal {quote(subgoal.name)}"
-        yield Tries("subgoal", key, name, memory.budget.tries_per_subgoal)
+        yield Tries("subgoal", key, name, memory.spending.budget.tries_per_subgoal)
 
 
 def _subgoal_of(memory: Memory, request: StepRequest) -> Subgoal | None:
@@ -109,6 +109,6 @@ def _grounding(job: Job, request: StepRequest) -> Iterator[StepDraft]:
 
 def _tries(job: Job, request: StepRequest) -> Iterator[StepDraft]:
     for each in tries_of(job.memory, request):
-        if each.cap is not None and job.memory.tries(each.key) >= each.cap:
+        if each.cap is not None and job.memory.spending.tries(each.key) >= each.cap:
             name = f"tries for {each.name}"
             yield refusal(f"Not made: there are no {name} left.", ran_out=name)

@@ -124,7 +124,8 @@ def _changed(job: Job, setup: Configured, sources: Sequence[tuple[int, int]]) ->
     """The event to log, unless the log has just that already."""
     if setup.model_dump(exclude={"sources"}) == job.setup.model_dump(exclude={"sources"}):
         return None
-    return setup.model_copy(update={"sources": [*job.sources(job.memory.sources[:1]), *sources]})
+    first = job.sources(job.memory.requirements.sources[:1])
+    return setup.model_copy(update={"sources": [*first, *sources]})
 
 
 def _preamble(job: Job) -> str:

@@ -35,7 +35,7 @@ def ask_human(job: Job, request: StepRequest, asked: controls.AskHuman) -> StepD
 
 
 def wait(job: Job, asked: controls.Wait) -> Flow[StepDraft]:
-    left = job.memory.left.seconds
+    left = job.memory.spending.left.seconds
     yield Sleep(asked.seconds if left is None else min(asked.seconds, left))
     return StepDraft("Time has passed, so you may look again.")
 
@@ -62,7 +62,7 @@ def backtrack(
 ) -> Flow[StepDraft | None]:
     """The step and the fork are one transaction. The model hears of it by the notice."""
     labels = job.checkpoints()
-    if job.memory.left.backtracks == 0:
+    if job.memory.spending.left.backtracks == 0:
         return refusal("There are no backtracks left.", ran_out="backtracks")
     if asked.to and asked.steps:
         return refusal("Give `to` or `steps`, not both.")
@@ -107,7 +107,7 @@ def plan(job: Job, request: StepRequest, proposed: Plan) -> Flow[StepDraft]:
     added = yield from advisers.criticise(job, proposed)
     broken = [
         each
-        for each in memory.constraints.values()
+        for each in memory.requirements.constraints.values()
         for subgoal in proposed.subgoals
         for action in subgoal.actions
         if each.until is None
@@ -133,7 +133,7 @@ def fact(job: Job, asked: controls.RecordFact) -> StepDraft:
 
 def hypothesis(job: Job, asked: controls.Suppose) -> StepDraft:
     memory = job.memory
-    if memory.left.exploring == 0:
+    if memory.spending.left.exploring == 0:
         return refusal(_EXPLORED)
     if asked.prediction.tool is None:
         return refusal("A prediction must name the tool whose result will test it.")
@@ -156,7 +156,7 @@ def hypothesis(job: Job, asked: controls.Suppose) -> StepDraft:
 
 def reconsider(job: Job, request: StepRequest, note: controls.Reconsider) -> Flow[StepDraft]:
     memory, test = job.memory, note.test
-    if memory.left.exploring == 0:
+    if memory.spending.left.exploring == 0:
         return refusal(_EXPLORED)
     trigger, previous = memory.beliefs.trigger, memory.detector.previous
     failed = previous.trace.call if previous and previous.outcome == "failure" else None
