@@ -17,7 +17,7 @@ from hashlib import sha256
 from pathlib import Path
 from random import Random
 
-import ledger.agent
+import ledger.adapters
 from ledger import Ledger, NotAllowed, Run, RunBusy, Settings, TypedEvent
 from ledger.adapters.experiment.replies import LoggedModel, Replied
 from ledger.adapters.experiment.trial import Trial, run_trial
@@ -31,11 +31,14 @@ class Finished(TypedEvent, kind="ledger.experiment.finished", rewinds=False):
 
 
 def name_for(settings: Mapping[str, object]) -> str:
-    """An experiment's name, which differs if its settings do, or the code of the tasks or loop."""
+    """An experiment's name, which differs if its settings do, or Ledger's code.
+
+    The controls, the repeat guard and the notices shape a trial as much as the loop does.
+    """
     digest = sha256(json.dumps(settings, sort_keys=True).encode())
-    for folder in (Path(__file__).parent, Path(ledger.agent.__file__).parent):
-        for file in sorted(folder.rglob("*.py")):
-            digest.update(file.read_bytes())
+    folders = [*ledger.__path__, *ledger.adapters.__path__]  # A checkout only links to the second.
+    for file in sorted({file for each in folders for file in Path(each).rglob("*.py")}):
+        digest.update(file.read_bytes())
     return f"experiment-{digest.hexdigest()[:12]}"
 
 

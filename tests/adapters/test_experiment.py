@@ -9,13 +9,14 @@ import subprocess
 import sys
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from random import Random
 
 import pytest
 
 from ledger import InvalidValue, Ledger, ModelError, NotApplied, RunBusy
 from ledger.adapters.experiment import intervals
-from ledger.adapters.experiment.runner import Experiment
+from ledger.adapters.experiment.runner import Experiment, name_for
 from ledger.adapters.experiment.simulated import SimulatedModel
 from ledger.adapters.experiment.summary import summarize
 from ledger.adapters.experiment.tasks import GROUPS, TASKS, choose
@@ -344,6 +345,13 @@ def test_a_failed_model_is_not_asked_again_for_what_it_gave(store):
     with Ledger(":memory:") as other:
         assert run(store, second) == run(other, unbroken) == run(store, Failing(after=0))
     assert first.prompts + second.prompts == unbroken.prompts
+
+
+@pytest.mark.parametrize("changed", ["controls.py", "guard.py", "chat.py", "deep_tasks.py"])
+def test_trials_of_other_code_are_not_used(monkeypatch, changed):
+    before, read = name_for({}), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda file: read(file) + b"#" * (file.name == changed))
+    assert name_for({}) != before
 
 
 def test_two_processes_do_not_pay_for_one_experiment(store, where):
