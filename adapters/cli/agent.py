@@ -18,9 +18,7 @@ from ledger.adapters.cli.verifying import Check
 from ledger.adapters.models import AnthropicModel, OpenAIModel
 from ledger.adapters.views.commands import OF_THE_SHELL, WORKSPACE_TAG
 from ledger.adapters.views.words import arguments, brief, count, printable
-from ledger.agent import Agent, Ending, Model, Policy, Result, Step
-from ledger.agent.events import Configured
-from ledger.agent.setting_up import OtherTask
+from ledger.agent import Agent, Ending, Model, Policy, Result, Step, resuming
 from ledger.secret_files import shown_result
 from ledger.tools.shell.process import why_no_sandbox
 
@@ -95,16 +93,10 @@ def read_policy(given: str | None) -> Policy | None:
         raise InvalidValue(f"Cannot read {given} as UTF-8 text: {error}") from error
 
 
-def logged_policy(ledger: Ledger, name: str) -> Policy:
-    logged = ledger.iter_events(name, kinds=["ledger.agent.configured"])
-    setups = [each for each in logged if each.content]
-    return Configured.from_event(setups[-1]).policy if setups else Policy.preset("default")
-
-
 def has_had_attempts(db: str, name: str) -> bool:
     """A resume need not repeat --best-of. Whatever is wrong with the store is reported later."""
     with suppress(LedgerError), Ledger(db, read_only=True) as ledger:
-        return any(ledger.iter_events(name, kinds=["ledger.agent.round_began"]))
+        return resuming.has_had_attempts(ledger, name)
     return False
 
 
@@ -140,9 +132,9 @@ def work(
 ) -> Result:
     """The same task resumes the run, and another one continues it."""
     try:
-        with suppress(OtherTask):
+        if task is None or not resuming.is_other_task(run, task):
             return agent.run(run, task, answer=answer, question=question, best_of=best_of)
-        if task is None or answer is not None:
+        if answer is not None:
             raise InvalidValue("Give --answer or a new task, and not both.")
         return agent.send(run, task, best_of=best_of)
     except KeyboardInterrupt:

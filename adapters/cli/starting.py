@@ -79,6 +79,7 @@ def run(
 ) -> None:
     """Give an agent a task, and watch each step. Exits 0 if it is done and all is sent."""
     from ledger.adapters.cli import agent
+    from ledger.agent.resuming import logged_policy
 
     chosen = agent.read_policy(policy)
     kit = Toolkit(tools, workspace, shell, destination, deps, redact, sandbox, pass_env)
@@ -94,7 +95,7 @@ def run(
         agent.open_run(ledger, name, kit, has_task=bool(task)) as opened,
     ):
         if turns is not None:
-            chosen = (chosen or agent.logged_policy(ledger, name)).replace(turns=turns)
+            chosen = (chosen or logged_policy(ledger, name)).replace(turns=turns)
         watched = agent.watched_agent(opened, asked, chosen, verify, kit, offered)
         result = agent.work(watched, opened, task, answer, question, best_of)
     raise typer.Exit(agent.report(result))

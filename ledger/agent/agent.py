@@ -117,6 +117,7 @@ class Agent:
         constraints = _check_options(run, plan, constraints, best_of)
         with _alone_on(run):
             job = yield from self._job(run, best_of)
+            setting_up.check_task(job, task)  # Before anything is logged.
             job.answer = None if answer is None else conversation.answer_of(job, answer, question)
             conversation.reopen_for_decisions(job)
             setting_up.set_up(job, task, plan, constraints)

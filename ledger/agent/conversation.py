@@ -52,7 +52,7 @@ def receive(
     setting_up.check(job, plan, constraints)
     is_retry = id in memory.message_ids or (
         not memory.is_reported
-        and (setting_up.is_last_said(job, message) or _was_answered_so(job, message))
+        and (setting_up.is_last_said(memory, job.run, message) or _was_answered_so(job, message))
     )
     if is_retry:
         return setting_up.set_up(job, None, plan, constraints)

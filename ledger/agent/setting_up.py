@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 from typing import get_args
 
-from ledger import InvalidValue, NotAllowed, Transaction, quote
+from ledger import InvalidValue, NotAllowed, Run, Transaction, quote
 from ledger.agent.conditions import Constraint, Plan, why_unmatchable
 from ledger.agent.data import digest_of
 from ledger.agent.events import Check, Configured, Continued, Inheritance
 from ledger.agent.job import Job
+from ledger.agent.memory import Memory
 from ledger.controls import START
 
 
-class OtherTask(InvalidValue):
-    """`Agent.run` was given a task that is not the run's."""
+def check_task(job: Job, task: str | None) -> None:
+    if task is not None and is_other_task(job.memory, job.run, task):
+        raise InvalidValue(
+            f"Run {job.run.name!r} has another task, {quote(job.memory.task.goal, 80)}. Leave the "
+            "task out to resume it, go on with agent.send(run, message), or use a new run."
+        )
 
 
 def check(job: Job, plan: Plan | None, constraints: Sequence[Constraint]) -> None:
@@ -52,11 +57,7 @@ def set_up(
         job.write(begin)
         return
 
-    if task is not None and not is_last_said(job, task):
-        raise OtherTask(
-            f"Run {name!r} has another task, {quote(memory.task.goal, 80)}. Leave the task out to "
-            "resume it, go on with agent.send(run, message), or use a new run."
-        )
+    check_task(job, task)
     setup = _setup(job, logged.goal, plan, constraints, inherited)
     if memory.is_done:
         setup = setup.model_copy(update={"checks": logged.checks})
@@ -94,10 +95,15 @@ def begin_next(
     job.write(write)
 
 
-def is_last_said(job: Job, text: str) -> bool:
+def is_other_task(memory: Memory, run: Run, task: str) -> bool:
+    """Not if the run has no task yet, or if an erasure hides which one it has."""
+    return not (memory.setup is None or memory.has_gaps or is_last_said(memory, run, task))
+
+
+def is_last_said(memory: Memory, run: Run, text: str) -> bool:
     """Whether it is the current task, or the last answer that the user gave towards it."""
-    answers = [e.trace.said for e in job.memory.task_steps if e.tool == "ask_human" and e.attempted]
-    return not {text, job.run.redact(text)}.isdisjoint([job.memory.task.goal, *answers[-1:]])
+    answers = [e.trace.said for e in memory.task_steps if e.tool == "ask_human" and e.attempted]
+    return not {text, run.redact(text)}.isdisjoint([memory.task.goal, *answers[-1:]])
 
 
 def _setup(

@@ -229,18 +229,29 @@ def test_an_erased_message_leaves_no_copy_no_task_and_no_thinking(rig):
     thought = Reply("Hello.", native={"signed": "Hm."})
     rig.send("Hello.", thought)
     with pytest.raises(ModelError):
-        rig.send("My pin is 1234.", thought)
-    rig.ledger.erase(containing="1234")
+        rig.send("My word is hunter2.", thought)
+    rig.ledger.erase(containing="hunter2")
     with pytest.raises(NotAllowed, match="was erased"):
         rig.go(task=None)
     rig.send("Go on.", None, DONE)
     assert "Hm." not in str(rig.model.prompts)
-    rig.send("It is 5678.", *[DONE] * 3, verify=lambda: True, best_of=2)
+    rig.send("It is sesame.", *[DONE] * 3, verify=lambda: True, best_of=2)
     said = (
-        e for e in rig.ledger.events("job") if e.kind == "appended" and "5678" in str(e.content)
+        e for e in rig.ledger.events("job") if e.kind == "appended" and "sesame" in str(e.content)
     )
     rig.ledger.erase("job", next(said).offset)
-    assert "5678" not in str([rig.ledger.events(each.name) for each in rig.ledger.runs()])
+    assert "sesame" not in str([rig.ledger.events(each.name) for each in rig.ledger.runs()])
+
+
+def test_a_task_that_run_refuses_does_not_reopen_the_last_one(rig):
+    rig.ledger.register(rig.shop.tool("pay", approval=True))
+    script = call("pay", order="7"), said("Soon."), said("You are welcome.")
+    (waiting,) = rig.send("Pay.", *script).undelivered
+    rig.send("Any news?", *script, verify=lambda: True)
+    rig.ledger.approve(waiting)
+    with pytest.raises(InvalidValue, match="has another task"):
+        rig.go(task="Thanks!")
+    assert rig.send("Thanks!", *script).answer == "You are welcome."
 
 
 @pytest.mark.parametrize("is_decided_first", [True, False])
