@@ -97,7 +97,7 @@ class Messages(Api):
             _ENDINGS.get(reason, "spoilt"),
             text_in(blocks),
             [ToolCall(e["name"], e["input"], e["id"]) for e in blocks if e["type"] == "tool_use"],
-            sum(usage.get(f"{name}_tokens") or 0 for name in _TOKENS) or None,
+            sum(usage.get(f"{name}_tokens") or 0 for name in _TOKENS),
             None if is_plain else layout,
         )
 

@@ -53,8 +53,10 @@ class Api(ABC):
         """`answer` is the body, or the list of a stream's events."""
 
     def _reply(
-        self, ending: Ending, text: str, calls: list[ToolCall], tokens: int | None, native: Any
+        self, ending: Ending, text: str, calls: list[ToolCall], usage: object, native: Any
     ) -> Reply:
+        # No reply is free. A server that says 0 has not counted, so the loop must estimate.
+        tokens = int(usage) if isinstance(usage, int | float) and usage > 0 else None
         if ending == "spoilt":
             return Reply(tokens=tokens, stop="cut")
         if ending == "refused":
@@ -66,7 +68,16 @@ class Api(ABC):
         """A run may be resumed with another model, to which this one's thinking means nothing."""
         native = message.get("native") or (None if self.is_bound else message.get("earlier_native"))
         is_own = isinstance(native, dict) and native.get("model") == f"{self.label}:{self.model}"
-        return native["data"] if native and is_own else None
+        return native["data"] if native and is_own and _is_sendable(native["data"]) else None
+
+
+def _is_sendable(data: Any) -> bool:
+    """A request is strict JSON in UTF-8, so it can hold no NaN and no lone surrogate."""
+    try:
+        json.dumps(data, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def without(whole: Mapping[str, Any], *keys: str) -> Json:
@@ -97,10 +108,9 @@ def arguments_of(call: Mapping[str, str]) -> Json:
     """Servers refuse a history with malformed arguments. The call's result says what they were."""
     try:
         arguments = json.loads(call["arguments"])
-        json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         return {}
-    return arguments if isinstance(arguments, dict) else {}
+    return arguments if isinstance(arguments, dict) and _is_sendable(arguments) else {}
 
 
 def function_of(call: Mapping[str, str]) -> Json:

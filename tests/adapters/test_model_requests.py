@@ -37,7 +37,8 @@ class Peer:
         answer = self.answers.pop(0) if self.answers[1:] else self.answers[0]
         status, body = answer if isinstance(answer, tuple) else (200, answer)
         if isinstance(body, dict | list):
-            return httpx2.Response(status, json=body)
+            headers = {"content-type": "application/json"}
+            return httpx2.Response(status, content=json.dumps(body), headers=headers)
         return httpx2.Response(status, content=body, headers={"content-type": "text/event-stream"})
 
     def ask(self, *history):
@@ -278,6 +279,28 @@ def test_what_a_redactor_takes_from_a_reply_is_not_in_its_native(kind, url, answ
     assert "ana" not in str(reply.native)
     sent = str(peer.send_back(reply, "Paying [a name].", '{"to": "[a name]"}'))
     assert (sent.count("[a name]"), "ana" in sent) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "url", "answer"),
+    [
+        (OpenAIModel, OPENAI, response(THOUGHT | {"summary": ["Hm\ud83d"]}, CALL)),
+        (OpenAIModel, LOCAL, chat(reasoning_content="Hm\ud83d")),
+        (AnthropicModel, LOCAL, message(SIGNED | {"thinking": "Hm\ud83d"}, USE)),
+    ],
+    ids=["responses", "chat", "messages"],
+)
+def test_thinking_with_half_a_character_is_left_out(kind, url, answer):
+    peer = Peer(kind, answer, url=url)
+    sent = str(peer.send_back(peer.ask()))
+    assert ("pay" in sent, "Hm" in sent) == (True, False)
+
+
+@pytest.mark.parametrize(("total", "tokens"), [(12, 12), (12.0, 12), (0, None), ("n/a", None)])
+def test_the_loop_is_left_to_estimate_tokens_that_a_server_does_not_count(total, tokens):
+    for answer, url in (chat(), LOCAL), (response(CALL), OPENAI):
+        peer = Peer(OpenAIModel, answer | {"usage": {"total_tokens": total}}, url=url)
+        assert peer.ask().tokens == tokens
 
 
 def test_thinking_that_was_stored_with_its_text_still_goes_back():
