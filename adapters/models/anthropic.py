@@ -8,9 +8,9 @@ from ledger.adapters.models.api import (
     SILENCE,
     Api,
     BrokenOff,
-    Ending,
     Failed,
     Json,
+    StopReason,
     Unreadable,
     arguments_of,
     place_of,
@@ -21,7 +21,7 @@ from ledger.adapters.models.api import (
 from ledger.adapters.models.hosted import Hosted
 from ledger.agent import Prompt, Reply, ToolCall
 
-_ENDINGS: dict[str | None, Ending] = {
+_ENDINGS: dict[str | None, StopReason] = {
     **dict.fromkeys([None, "end_turn", "tool_use", "stop_sequence"], "end"),
     **dict.fromkeys(["max_tokens", "pause_turn"], "cut"),
     "refusal": "refused",

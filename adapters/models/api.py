@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal
 from ledger.agent import Prompt, Reply, ToolCall
 
 Json = dict[str, Any]
-Ending = Literal["end", "cut", "refused", "spoilt"]
+StopReason = Literal["end", "cut", "refused", "spoilt"]
 """A reply is spoilt if the provider disowns it, or stopped it for a reason that is unknown here."""
 
 SILENCE = "(no reply)"
@@ -53,7 +53,7 @@ class Api(ABC):
         """`answer` is the body, or the list of a stream's events."""
 
     def _reply(
-        self, ending: Ending, text: str, calls: list[ToolCall], usage: object, native: Any
+        self, ending: StopReason, text: str, calls: list[ToolCall], usage: object, native: Any
     ) -> Reply:
         # No reply is free. A server that says 0 has not counted, so the loop must estimate.
         tokens = int(usage) if isinstance(usage, int | float) and usage > 0 else None

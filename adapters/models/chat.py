@@ -8,9 +8,9 @@ from typing import Any
 from ledger.adapters.models.api import (
     SILENCE,
     Api,
-    Ending,
     Failed,
     Json,
+    StopReason,
     Unreadable,
     function_of,
     place_of,
@@ -19,7 +19,7 @@ from ledger.adapters.models.api import (
 )
 from ledger.agent import Prompt, Reply, ToolCall
 
-_ENDINGS: dict[str | None, Ending] = {
+_ENDINGS: dict[str | None, StopReason] = {
     **dict.fromkeys([None, "", "stop", "tool_calls", "eos", "eos_token", "end_turn"], "end"),
     **dict.fromkeys(["length", "max_tokens"], "cut"),
     **dict.fromkeys(["content_filter", "sensitive"], "refused"),

@@ -6,9 +6,9 @@ from typing import Any
 from ledger.adapters.models.api import (
     SILENCE,
     Api,
-    Ending,
     Failed,
     Json,
+    StopReason,
     Unreadable,
     function_of,
     with_text,
@@ -18,7 +18,7 @@ from ledger.agent import Prompt, Reply, ToolCall
 
 ENCRYPTED = "reasoning.encrypted_content"
 
-_INCOMPLETE: dict[str | None, Ending] = {
+_INCOMPLETE: dict[str | None, StopReason] = {
     **dict.fromkeys(["max_output_tokens", "max_messages", "reasoning_deadline_exceeded"], "cut"),
     "content_filter": "refused",
 }
@@ -105,7 +105,7 @@ def _flat(value: Any) -> Any:
     return {"type": value["type"], **{key: _flat(each) for key, each in inner.items()}}
 
 
-def _ending(answer: Json, parts: list[Json]) -> Ending:
+def _ending(answer: Json, parts: list[Json]) -> StopReason:
     if any(each["type"] == "refusal" for each in parts):
         return "refused"
     if answer.get("status") == "incomplete":

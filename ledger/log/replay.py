@@ -55,7 +55,7 @@ class WriterClaim(NamedTuple):
     offset: int
 
 
-class Progress(NamedTuple):
+class AlternativeProgress(NamedTuple):
     """How far the alternative that runs in a fork has got."""
 
     began: bool = False
@@ -69,7 +69,7 @@ class Replay:
         """With `read_run`, a fork has the state that it began with."""
         self.run, self._read_run = run, read_run
         self._base: tuple[Replay, int, Branch] | None = None
-        self.progress = Progress()
+        self.progress = AlternativeProgress()
         self._past = Past()
         self.entries = Entries()
         self.tree = Tree(self.entries)
@@ -250,9 +250,9 @@ class Replay:
                 self.unset |= {offset: key for offset, key in keys if key is not None}
                 self._branch = self._context = None
             case c.Tied():
-                self.progress, self._branch, self._context = Progress(), None, None
+                self.progress, self._branch, self._context = AlternativeProgress(), None, None
             case c.Began():
-                self.progress = Progress(began=True)
+                self.progress = AlternativeProgress(began=True)
             case c.Finished():
                 self.progress = self.progress._replace(finished=content)
             case c.Judged():
