@@ -492,7 +492,7 @@ def test_what_is_no_model_is_refused():
 
 @pytest.mark.slow
 def test_loading_the_command_loads_nothing_of_the_experiment():
-    code = "import sys, ledger.adapters.cli.app; print(*sys.modules)"
+    code = "import sys, ledger.adapters.cli.app, ledger.adapters.cli.starting; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "ledger.adapters.cli.starting" in loaded
     assert "experiment" not in loaded
