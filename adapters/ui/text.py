@@ -48,7 +48,7 @@ BADGES: dict[str, tuple[str, str]] = {
 
 def legible(value: object) -> object:
     """Every value that a template prints passes through here. Breaks and tabs stay."""
-    if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
+    if isinstance(value, Markup) or not isinstance(value, str):
         return value
     return re.sub(r"[^\n\t]+", lambda found: words.printable(found[0]), value.replace("\r\n", "\n"))
 

@@ -1,30 +1,44 @@
 """Logged values as short, harmless text."""
 
 import json
-import re
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ledger.secret_files import shown_args, shown_result
 
 if TYPE_CHECKING:  # The command imports this module before it knows if it needs the engine.
+    import regex
+
     from ledger import Change, Effect, Event
 
-# Ordinary writing has these: no-break and wide spaces, and joiners inside words and emoji.
-_HARMLESS = re.compile("[\xa0\u202f\u3000]|(?<=[^\0-\x7f])[\u200c\u200d](?=[^\0-\x7f])")
+_INVISIBLE = r"[\p{Default_Ignorable_Code_Point}\u2800\ufffc\U0001d159]"
+_SEEN = rf"[^\x00-\x7f\p{{C}}\p{{Z}}{_INVISIBLE[1:-1]}]"
+_ORDINARY = (
+    r"[\xa0\u202f\u3000]",  # No-break and wide spaces.
+    r"(?<=\p{Extended_Pictographic})[\ufe0e\ufe0f]|(?<=[0-9#*])\ufe0f(?=\u20e3)",  # Emoji styles.
+    rf"(?<={_SEEN}\ufe0f?)[\u200c\u200d](?={_SEEN})",  # One joiner inside a word or an emoji.
+    *(  # The only flags that are spelt in tag characters.
+        f"\U0001f3f4{''.join(chr(0xE0000 + ord(each)) for each in region)}\U000e007f"
+        for region in ("gbeng", "gbsct", "gbwls")
+    ),
+)
+
+
+@cache
+def _suspects() -> "regex.Pattern[str]":
+    import regex  # It would slow the start of every command.
+
+    return regex.compile(rf"({'|'.join(_ORDINARY)})|{_INVISIBLE}|(?! )[\p{{C}}\p{{Z}}]")
 
 
 def printable(text: str) -> str:
-    """Spell out whatever could drive a terminal or disguise a line: escapes, breaks, bidi marks."""
-    if text.isprintable():
+    """Spell out whatever could drive a terminal, disguise a line or carry text unseen."""
+    if text.isascii() and text.isprintable():
         return text
-    harmless = {found.start() for found in _HARMLESS.finditer(text)}
-    return "".join(
-        char if char.isprintable() or at in harmless else ascii(char)[1:-1]
-        for at, char in enumerate(text)
-    )
+    return _suspects().sub(lambda found: found[1] or ascii(found[0])[1:-1], text)
 
 
 def brief(value: Any, limit: int | None = 200) -> str:
