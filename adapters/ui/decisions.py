@@ -12,7 +12,7 @@ from ledger.adapters.views.needs import acknowledge_group
 from ledger.adapters.views.references import pin, read_pinned
 from ledger.adapters.views.stores import open_existing
 
-HAPPENED, WITH_NO_RESULT = "resolve --applied", "resolve --applied --result null"
+HAPPENED, WITH_NO_RESULT = "resolve --applied", "resolve --applied, with no result"
 
 
 class Choice(NamedTuple):

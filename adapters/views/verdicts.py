@@ -24,9 +24,9 @@ def may_need_result(effect: Effect) -> bool:
 
 
 def happened(ledger: Ledger, effect: Effect, result: str | None, **decision: Any) -> Effect:
-    """`result` is JSON, and `null` says that there is none. Without one, the check is asked."""
-    if result is not None or not may_need_result(effect):
-        parsed = None if result is None else parse_result(result)
+    """`result` is JSON. If there is none, or it is `null`, the check is asked."""
+    parsed = None if result is None else parse_result(result)
+    if parsed is not None or not may_need_result(effect):
         return ledger.resolve(effect, applied=True, result=parsed, **decision)
     why = "Its check cannot be asked, since this has no --tools for it."
     if effect.tool in ledger.tools:
