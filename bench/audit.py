@@ -1,6 +1,5 @@
 """Asking questions of a store of a million events, and the memory of checking and exporting it."""
 
-import os
 import subprocess
 import sys
 import time
@@ -8,11 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
+from bench import copies
 from bench.measure import Measure, timed
 from ledger import Ledger, tool
-from ledger.log.chain import Chain
-from ledger.log.events import Entry, seal_of
-from ledger.store import derived, schema
+from ledger.log.events import Entry
 
 RUNS, EFFECTS, EVENTS = 1000, 100, 1000
 RUNS_PER_CUSTOMER, RUNS_PER_DOUBT = 5, 10
@@ -32,26 +30,15 @@ def record_run(*, with_doubt: bool) -> list[Entry]:
                 run.call(charge, {"order": order, "lost": with_doubt and not order})
             while run.append({"role": "user", "content": "x" * 256}) < EVENTS - 2:
                 pass
-        return list(ledger._store.entries(ledger.runs()[0].id, 0, lean=False))
+        return copies.log_of(ledger)
 
 
 def fill(ledger: Ledger) -> None:
-    """Copies of two real runs, sealed anew. A million separate commits would take minutes."""
-    store, patterns = ledger._store, [record_run(with_doubt=each) for each in (False, True)]
+    patterns = [record_run(with_doubt=each) for each in (False, True)]
     for number in range(RUNS):
-        chain, rows = Chain(store.new_run_id()), []
-        for entry in patterns[number % RUNS_PER_DOUBT == 0]:
-            text = (entry.content or "").replace("NAME", f"run-{number}")
-            entry = entry._replace(
-                content=text.replace("CUSTOMER", str(number // RUNS_PER_CUSTOMER)),
-                effect=entry.effect and f"{number:04x}{entry.effect[4:]}",
-            )
-            seal = seal_of(chain.hash, chain.run, entry, os.urandom)
-            assert chain.extend(entry, seal) is None
-            rows.append((chain.run, *entry, *seal))
-        tables = {**derived.rows_of(chain.run, chain.profile, chain.records)}
-        tables[schema.events.name] = rows
-        store.database.write(lambda connection, tables=tables: store.put(connection, tables))
+        pattern = patterns[number % RUNS_PER_DOUBT == 0]
+        words = {"CUSTOMER": str(number // RUNS_PER_CUSTOMER)}
+        copies.store_all(ledger, [copies.copy(pattern, number, words)])
 
 
 def peak_of(*words: object) -> tuple[float, float]:

@@ -4,7 +4,6 @@ It has `on_attention` and the default settings. The figure is this process's CPU
 PostgreSQL that of the server too, in a minute. That takes in one full reading of its lists.
 """
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,11 +15,10 @@ from statistics import median
 import psutil
 import sqlalchemy as sa
 
+from bench import copies
 from bench.measure import Measure
 from ledger import Ledger, Run, tool
-from ledger.log.chain import Chain
-from ledger.log.events import Entry, seal_of
-from ledger.store import derived, schema
+from ledger.log.events import Entry
 from tests.support.postgres import find_binaries, own_server
 
 RUNS, SECONDS, DELIVERIES = 10_000, 60, 11
@@ -128,26 +126,9 @@ def _record(pattern: Pattern) -> list[Entry]:
         with ledger.run("NAME") as run:
             run.append({"role": "user", "content": "Hello."})
             pattern(run)
-        return list(ledger._store.entries(ledger.runs()[0].id, 0, lean=False))
+        return copies.log_of(ledger)
 
 
 def _fill(ledger: Ledger, patterns: list[Pattern]) -> None:
-    """Copies of real runs, sealed anew and stored in one transaction."""
-    store, logs = ledger._store, [_record(each) for each in patterns]
-
-    def put(connection: sa.Connection) -> None:
-        for number in range(RUNS):
-            chain, rows = Chain(store.new_run_id()), []
-            for entry in logs[number % len(logs)]:
-                entry = entry._replace(
-                    content=(entry.content or "").replace("NAME", f"run-{number}"),
-                    on_branch=bool(entry.on_branch),
-                    effect=entry.effect and f"{number:04x}{entry.effect[4:]}",
-                )
-                seal = seal_of(chain.hash, chain.run, entry, os.urandom)
-                assert chain.extend(entry, seal) is None
-                rows.append((chain.run, *entry, *seal))
-            tables = derived.rows_of(chain.run, chain.profile, chain.records)
-            store.put(connection, {**tables, schema.events.name: rows})
-
-    store.database.write(put)
+    logs = [_record(each) for each in patterns]
+    copies.store_all(ledger, (copies.copy(logs[each % len(logs)], each) for each in range(RUNS)))

@@ -1,12 +1,11 @@
 """A store of many short runs, as a support desk would have."""
 
-import os
+from collections.abc import Iterator
 from pathlib import Path
 
+from bench import copies
 from ledger import Ledger, NotApplied, tool
-from ledger.log.chain import Chain
-from ledger.log.events import MICROS, Entry, seal_of
-from ledger.store import derived, schema
+from ledger.log.events import Entry
 
 TASKS, RUNS_PER_CUSTOMER, PATTERNS, WAITING = 40, 5, 20, 7
 
@@ -50,11 +49,11 @@ def _record(pattern: int) -> list[Entry]:
             if pattern == WAITING:
                 run.call(refund, {"order": 2})
             run.append({"role": "assistant", "content": "It is on its way. " * 10})
-        return list(ledger._store.entries(ledger.runs()[0].id, 0, lean=False))
+        return copies.log_of(ledger)
 
 
 def fill(db: Path | str, runs: int, unresolved: int | None = None) -> None:
-    """Copies of real runs, a minute apart and sealed anew. Making each would take minutes.
+    """Copies of real runs, a minute apart.
 
     The `unresolved` are spread evenly. By default there is one in every 20 runs.
     """
@@ -65,35 +64,15 @@ def fill(db: Path | str, runs: int, unresolved: int | None = None) -> None:
         is_passed_over = number % PATTERNS == WAITING and number % apart != WAITING
         return patterns[WAITING + 2 if is_passed_over else number % PATTERNS]
 
+    def log(number: int) -> Iterator[Entry]:
+        words = {
+            "CUSTOMER": str(number // RUNS_PER_CUSTOMER),
+            "TASK": f"task-{number // 3 % TASKS}",
+        }
+        return copies.copy(pattern_of(number), number, words, seconds_ago=(runs - number) * 60)
+
     with Ledger(db) as ledger:
-        store = ledger._store
-
-        def write(connection):
-            for number in range(runs):
-                chain, rows = Chain(store.new_run_id()), []
-                for entry in _copy(pattern_of(number), number, runs - number):
-                    seal = seal_of(chain.hash, chain.run, entry, os.urandom)
-                    assert chain.extend(entry, seal) is None
-                    rows.append((chain.run, *entry, *seal))
-                tables = derived.rows_of(chain.run, chain.profile, chain.records)
-                store.put(connection, {**tables, schema.events.name: rows})
-
-        store.database.write(write)
-
-
-def _copy(entries: list[Entry], number: int, minutes_ago: int) -> list[Entry]:
-    ids = {e.effect: f"{number:05x}{e.effect[5:]}" for e in entries if e.effect}
-    words = {"NAME": f"run-{number}", "CUSTOMER": str(number // RUNS_PER_CUSTOMER), **ids}
-    words["TASK"] = f"task-{number // 3 % TASKS}"
-    copies = []
-    for entry in entries:
-        text = entry.content or ""
-        for old, new in words.items():
-            text = text.replace(old, new)
-        at = entry.at - minutes_ago * 60 * MICROS
-        entry = entry._replace(on_branch=bool(entry.on_branch))  # SQLite gives a number.
-        copies.append(entry._replace(content=text, effect=ids.get(entry.effect), at=at))
-    return copies
+        copies.store_all(ledger, map(log, range(runs)))
 
 
 def describe(db: Path) -> str:

@@ -263,8 +263,8 @@ class Ledger:
             tool: Only of this tool.
             destination: Only of tools that acted on this system.
             target: Only on this target, or one that holds it or lies within it.
-            since: Only those that last changed then or later.
-            until: Only those that were called before then.
+            since: Only those that changed then or later.
+            until: Only those that were called or changed before then, and not before `since`.
             unresolved: Only what needs a person: in doubt, flagged, waiting, stuck or held back.
         """
         return list(self.iter_effects(run, **filters))

@@ -8,10 +8,10 @@ from ledger.ledger import Ledger
 from ledger.log.codec import loads
 from ledger.log.effect import Effect
 from ledger.store import activity, audit, browsing, run_list
-from ledger.store.browsing import Listing, RunTest
+from ledger.store.browsing import MARKS, Listing, RunTest
 from ledger.store.run_list import RunInfo
 
-__all__ = ["Listing", "Overview", "RunTest", "loads"]
+__all__ = ["MARKS", "Listing", "Overview", "RunTest", "loads"]
 
 
 class Overview:
@@ -25,9 +25,12 @@ class Overview:
         test: RunTest | None = None,
         *,
         by_change: bool = False,
+        since: datetime | None = None,
     ) -> Listing[RunInfo]:
         """A page of runs, from the one that started last, or with `by_change` changed last."""
-        return browsing.runs(self._store, self._leases, span, tags, test, by_change=by_change)
+        return browsing.runs(
+            self._store, self._leases, span, tags, test, by_change=by_change, since=since
+        )
 
     def effects(self, span: slice, run: str | None = None, **filters: Any) -> Listing[Effect]:
         """A page of the audit, from the last call. It has no `target` or `unresolved` filter."""
@@ -48,6 +51,10 @@ class Overview:
             ids = [each.id for each in runs[start : start + audit.RUNS_AT_ONCE]]
             yield from audit.effects(self._store, self._leases, None, ids, unresolved=True)
 
+    def without_secrets(self, names: Sequence[str]) -> set[str]:
+        """Those of the runs that surely know no secret file's contents. It replays none of them."""
+        return browsing.without_secrets(self._store, names)
+
     def tag_names(self) -> list[str]:
         return browsing.tag_names(self._store)
 
@@ -56,5 +63,5 @@ class Overview:
 
     def activity(
         self, tag: str, tags: Mapping[str, str] | None, since: datetime | None
-    ) -> Iterator[tuple[str | None, list[activity.Row]]]:
+    ) -> Iterator[tuple[str | None, list[list[activity.Row]]]]:
         return activity.by_run(self._store, self._leases, tag, tags, since)

@@ -292,15 +292,20 @@ class Run:
         return self._session.look(Replay.all_notes)
 
     @blocking
-    def set_question(self, text: str | None) -> Flow[None]:
+    def set_question(self, text: str | None, *, id: str | None = None) -> Flow[None]:
         """Say that the run waits for a person to answer this, or with None that it no longer does.
 
         The audit lists the question, and `on_attention` hears of it. A backtrack closes it.
+        `id` is logged with it, for an answer that must say which question it is for.
         """
         session = yield from self._open()
         text = session.redact(codec.check_text(text, "A question")) if text else None
-        if text != session.look(lambda replay: replay.question):
-            event = c.Questioned(text=text) if text else c.QuestionClosed()
+        id = codec.check_name(id, "A question's id") if text and id is not None else None
+        is_new = text != session.look(lambda replay: replay.question)
+        if id and not is_new:  # The next may have the same words.
+            is_new = self.view.events(kinds=["questioned"])[-1].content.get("id") != id
+        if is_new:
+            event = c.Questioned(text=text, id=id) if text else c.QuestionClosed()
             session.write(lambda batch: batch.add(event))
             yield from alert(session)
 

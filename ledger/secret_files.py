@@ -1,6 +1,7 @@
 """Files such as `.env`. The log keeps their contents for an undo, and nothing shows them."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Any
 
 HIDDEN = "[not shown, since the file may hold secrets]"
@@ -11,6 +12,7 @@ _SECRET = re.compile(
     r"|(secrets?|credentials)\.(json|ya?ml|toml|ini|txt))",
     re.IGNORECASE,
 )
+_DOT_FILES = (".env", ".env.local", ".envrc", ".netrc", ".npmrc", ".pypirc", ".pgpass")
 _SAMPLE = re.compile(r"[._-](example|sample|template|dist)$", re.IGNORECASE)
 _ASSIGNED = re.compile(r"""(\b[A-Za-z]\w*=)("[^"$`;&|<>]*"|'[^'$`;&|<>]*'|[^\s'"$`;&|<>]+)""")
 """It takes in nothing that a shell would run, since a person may have to approve the command."""
@@ -18,7 +20,7 @@ _FOUND = re.compile(r"^([^\s:]+?)(:|-\d+-|-(?=\w+=)).*", re.MULTILINE)
 _HUNKS = re.compile(
     r"^(\*\*\* [\w ]+: (.+?)\s*?\n)(?:(?!\*\*\* [\w ]+: |\*\*\* End Patch).*\n?)+", re.MULTILINE
 )
-_NAMING = ("path", "file_path", "filename", "command")
+NAMING = ("path", "file_path", "filename", "command")
 """The arguments by which tools name the file that they read or write."""
 
 
@@ -29,7 +31,7 @@ def is_secret_file(path: str) -> bool:
 
 def names_one(args: Any) -> bool:
     """Whether a call is about such a file, so that its other arguments and result may quote it."""
-    given = (args.get(name) for name in _NAMING) if isinstance(args, dict) else ()
+    given = (args.get(name) for name in NAMING) if isinstance(args, dict) else ()
     return any(_named_in(each) for each in given if isinstance(each, str))
 
 
@@ -49,7 +51,15 @@ def shown_result(args: Any, result: Any) -> Any:
 
 
 def _named_in(text: str) -> bool:
-    return any(map(is_secret_file, re.split(r"""[\s<>|;&'"()=]+""", text)))
+    words = re.split(r"""[\s<>|;&'"()=]+""", text)
+    return any(is_secret_file(each) or _is_glob_for_one(each) for each in words)
+
+
+def _is_glob_for_one(word: str) -> bool:
+    """Such as `.e*`. One with no letter after its dot is more often a regular expression."""
+    name = word.rpartition("/")[2]
+    is_glob = re.fullmatch(r"\.[a-z]+[*?][\w.*?]{0,20}", name)
+    return bool(is_glob) and any(fnmatchcase(each, name) for each in _DOT_FILES)
 
 
 def _shown_argument(name: str, value: Any) -> Any:
@@ -57,4 +67,4 @@ def _shown_argument(name: str, value: Any) -> Any:
         return _HUNKS.sub(lambda e: f"{e[1]}{HIDDEN}\n" if is_secret_file(e[2]) else e[0], value)
     if name == "command" and isinstance(value, str):  # As in `echo TOKEN=abc >> .env`.
         return _ASSIGNED.sub(r"\1…", value)
-    return value if name in _NAMING or not isinstance(value, str | list | dict) else HIDDEN
+    return value if name in NAMING or not isinstance(value, str | list | dict) else HIDDEN

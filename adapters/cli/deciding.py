@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from ledger import Effect, InvalidValue, Status
+from ledger import Effect, InvalidValue, Ledger, Status
 from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, By, Db, EffectId, Reason
 from ledger.adapters.cli.toolkit import Toolkit, with_toolkit
 from ledger.adapters.views import verdicts
 from ledger.adapters.views.needs import acknowledge_group
 from ledger.adapters.views.references import read_pinned
+from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stores import open_existing
 from ledger.adapters.views.words import count
 
@@ -27,8 +28,11 @@ Tell = Annotated[
 ]
 
 
-def _print_decided(effect: Effect) -> None:
-    listings.print_summary(effect)
+def _print_decided(ledger: Ledger, effect: Effect, as_json: bool) -> None:
+    if as_json:
+        print(output.as_json(effect))
+        return
+    listings.print_summary(Secrets(ledger, effect.run).hide_in_effect(effect))
     if effect.status == Status.QUEUED or effect.history[-1].kind == "retried":
         print("The run's agent takes it from here, or with its tools a worker or `ledger recover`.")
 
@@ -47,7 +51,7 @@ def _decides(named: Callable[[], None]) -> Callable[..., None]:
         with open_existing(db) as ledger:
             decide = getattr(ledger, named.__name__)
             decided = decide(read_pinned(ledger, effect), evidence=reason, tell=tell, by=by)
-        output.show(decided, _print_decided, as_json)
+            _print_decided(ledger, decided, as_json)
 
     command.__doc__ = named.__doc__
     return command
@@ -79,7 +83,7 @@ def acknowledge(
     reason: Reason,
     group: Annotated[
         bool,
-        typer.Option("--group", help="With it, its run's earlier calls of unknown programs."),
+        typer.Option("--group", help="With the rest of its group, as the audit shows that."),
     ] = False,
     tell: Tell = "",
     by: By = None,
@@ -90,7 +94,7 @@ def acknowledge(
         seen = read_pinned(ledger, effect)
         if not group:
             decided = ledger.acknowledge(seen, evidence=reason, tell=tell, by=by)
-            return output.show(decided, _print_decided, as_json)
+            return _print_decided(ledger, decided, as_json)
         members = acknowledge_group(ledger, seen, evidence=reason, tell=tell, by=by)
     if as_json:
         return output.print_json(members)
@@ -138,7 +142,7 @@ def resolve(
             if sys.stdin.isatty() and not output.ask("Record it with no result?"):
                 raise typer.Exit(1) from None
             decided = ledger.resolve(seen, applied=True, **decision)
-    output.show(decided, _print_decided, as_json)
+        _print_decided(ledger, decided, as_json)
 
 
 def _sets_hold(named: Callable[[], None]) -> Callable[..., None]:

@@ -18,6 +18,8 @@ from ledger.adapters.views.diff import Diff
 from ledger.adapters.views.messages import ShownTurn, turns_of
 from ledger.adapters.views.needs import Need
 from ledger.adapters.views.previews import by_fate, unknown_programs
+from ledger.adapters.views.questions import Question
+from ledger.adapters.views.references import pin
 from ledger.adapters.views.secrets import Secrets
 from ledger.adapters.views.stats import TROUBLES, Stats, Totals
 from ledger.adapters.views.words import (
@@ -27,6 +29,7 @@ from ledger.adapters.views.words import (
     count,
     error_of,
     printable,
+    status_words,
     when,
 )
 from ledger.log.lifecycle import LANDED
@@ -40,7 +43,7 @@ _RUNS_MEASURED = 100
 _STATUS_CELLS = 17
 _DEEPEST_INDENT = 8
 _DIFF_STYLES = {"+": "green", "-": "red"}
-_ASIDES = ("effect", "instructions", "notice", "rewrite", "erased")
+_ASIDES = ("effect", "instructions", "notice", "ledger", "rewrite")
 """The turns of a conversation that are not counted as messages."""
 
 
@@ -72,16 +75,20 @@ def print_runs(runs: Iterator[RunInfo], unresolved: Mapping[str, int]) -> None:
         )
 
 
-def _print_turn(turn: ShownTurn, sign: str = "", style: str = "") -> None:
+def _print_turn(
+    turn: ShownTurn, sign: str = "", style: str = "", secrets: Secrets | None = None
+) -> None:
     if turn.effect:
-        write(terminal.call(turn.effect), " → ", terminal.status(turn.effect))
+        shown = secrets.hide_in_effect(turn.effect) if secrets else turn.effect
+        write(terminal.call(shown), " → ", terminal.status(shown))
         if turn.effect.targets:
             from ledger.adapters.views.filediff import diffs  # It would slow every other listing.
 
             for text in (line for each in diffs(turn.effect) for line in each.unified()):
                 write(f"    {text}", style=_DIFF_STYLES.get(text[:1], ""))
         return
-    write(f"{sign}{brief(turn.role, 40)}:", style=f"bold {style}")
+    heading = "(erased)" if turn.role == "erased" else f"{brief(turn.role, 40)}:"
+    write(f"{sign}{heading}", style=f"bold {style}")
     for part in turn.parts:
         _print_text(part, f"{sign}    ", style)
 
@@ -93,23 +100,25 @@ def _print_text(value: Any, indent: str, style: str = "") -> None:
 
 def print_state(run: str, history: History, offset: int, until: int) -> None:
     """`until` is a little past `offset` if that is the head, since a graph's steps hang off it."""
+    is_past_the_head = bool(history.graph) and until != offset
     event = history.events[offset := until if history.graph else offset]
     write(f"Run {printable(run)} at offset {offset}", style="bold")
     write(printable(f"{event.kind}, by {event.actor} at {when(event.at)} UTC"), style="dim")
-    if event.erased or not (event.kind == "appended" or event.kind.startswith(graphs.PREFIX)):
+    is_shown_below = event.kind == "appended" or event.kind.startswith(graphs.PREFIX)
+    if event.erased or (event.content and not (is_shown_below or is_past_the_head)):
         write("(erased)" if event.erased else _json(content_of(event)), style="dim")
     turns, values = history.turns(until), history.values(until)
     said = {(each.offset or -at) for at, each in enumerate(turns) if each.role not in _ASIDES}
     write(f"\n{count(len(said), 'message')}", style="bold")
     for turn in turns:
-        _print_turn(turn)
+        _print_turn(turn, secrets=history.secrets)
     write(f"\n{count(len(values), 'value')}", style="bold")
     for key, value in values.items():
         write(f"{printable(key)} = {_json(value)}")
 
 
 def print_effect(original: Effect, secrets: Secrets) -> None:
-    effect = secrets.hide_in_outcome(original)
+    effect = secrets.hide_in_effect(original)
     write((f"Effect {printable(effect.id)}  ", "bold"), terminal.status(effect))
     facts = {
         "run": f"{effect.run}, offset {effect.offset}{', abandoned' * effect.abandoned}",
@@ -189,7 +198,7 @@ def print_audit(effects: Iterable[Effect]) -> None:
         for effect in group:
             print_summary(effect)
             _print_deadline(effect, effect.status in LANDED)
-            counts[effect.status] += 1
+            counts[status_words(effect)[0]] += 1
             flagged += effect.flagged
         write()
     write(f"In all: {terminal.tally(counts)}. Flagged: {flagged}." if counts else "No effects.")
@@ -221,29 +230,32 @@ def print_alternatives(found: Iterable[forks.Exploration]) -> None:
             print_diffs(each.files)
 
 
-def print_needs(
-    needs: Iterable[Need],
-    asking: Iterable[tuple[RunInfo, str, list[tuple[str, str]]]],
-    options: Sequence[str],
-) -> None:
-    """Each run that is `asking` comes with its question, and the ways to answer it."""
-    counts = Counter[str]()
-    for run, question, ways in asking:
-        counts["question"] += 1
-        first, _, rest = question.partition("\n")
-        write(("QUESTION  ", "bold red"), printable(first))
-        _print_text(rest, "  | ")
-        write(f"  run {printable(run.name)}, since {when(run.changed_at)} UTC", style="dim")
-        for words, code in ways:
-            write(f"  {words}\n", (f"    {printable(code)}", "cyan"))
+def print_question(question: Question) -> None:
+    first, _, rest = question.text.partition("\n")
+    write(("QUESTION  ", "bold red"), printable(first))
+    _print_text(rest, "  | ")
+    about = f"{f'question {question.id} of ' if question.id else ''}run {question.run.name}"
+    write(f"  {printable(about)}, since {when(question.run.changed_at)} UTC", style="dim")
+    for way in question.ways:
+        write(f"  {way.words}\n", (f"    {printable(way.code)}", "cyan"))
+
+
+def print_needs(needs: Iterable[Need], asked: Iterable[Question], options: Sequence[str]) -> None:
+    counts, questions = Counter[str](), 0
+    for question in asked:
+        questions += 1
+        print_question(question)
         write()
+    counts.update({"questions" if questions > 1 else "question": questions} if questions else {})
     for need in needs:
         effect, members = need.effect, len(need.group)
         counts[need.kind] += members or 1
-        what = f"{members} calls that ran unknown programs" if members else terminal.call(effect)
+        what = need.title if members else terminal.call(effect)
         write((f"{need.kind.upper()}  ", "bold red"), what)
         about = f"{'up to ' * bool(members)}effect {effect.id} of run {effect.run}, {effect.status}"
         write(f"  {printable(about)} since {when(effect.history[-1].at)} UTC", style="dim")
+        for each in () if effect.only_unknown else need.group:
+            write(f"  {printable(pin(each))}  ", terminal.call(each))
         if effect.error and not members:
             write(f"  {brief(effect.error, 500)}")
         if need.would_send and arguments(effect.args) != (whole := arguments(effect.args, None)):

@@ -12,20 +12,12 @@ from ledger import Effect, InvalidValue, Ledger, RunInfo, UnknownEffect, Unknown
 from ledger.adapters.cli import listings, options, output
 from ledger.adapters.cli.options import AsJson, Db, Since, Tags
 from ledger.adapters.views import diff as diffs
-from ledger.adapters.views import forks, references, spreadsheet
+from ledger.adapters.views import forks, questions, references, searching, spreadsheet
 from ledger.adapters.views import stats as statistics
 from ledger.adapters.views.conversation import History
 from ledger.adapters.views.graphs import Graph
-from ledger.adapters.views.needs import (
-    Need,
-    count_by_run,
-    grouped,
-    how_to_answer,
-    needs,
-    question_of,
-    questions,
-)
-from ledger.adapters.views.secrets import Secrets
+from ledger.adapters.views.needs import Need, count_by_run, for_showing, grouped, needs
+from ledger.adapters.views.secrets import Secrets, hidden
 
 RunOrTurns = Annotated[
     str | None, typer.Argument(help="The run's name. A hooked workspace needs none.")
@@ -74,6 +66,7 @@ def log(db: Db, run: RunOrTurns = None, as_json: AsJson = False) -> None:
 
 
 def show(
+    context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="RUN|EFFECT", help="A run, or an effect's id.")],
     db: Db,
     at: Annotated[str | None, typer.Argument(help="An offset or checkpoint of the run.")] = None,
@@ -94,7 +87,12 @@ def show(
         offset = position if isinstance(position, int) else state.offset
         until = ledger.runs(name)[0].events - 1 if at is None else offset
         if not as_json:
-            return listings.print_state(name, History(ledger, name), offset, until)
+            listings.print_state(name, History(ledger, name), offset, until)
+            for each in questions.asking(ledger, name) if at is None else ():
+                print()
+                store = options.db_option(context, db)
+                listings.print_question(questions.question_of(ledger, each, *store))
+            return None
         events = ledger.events(name)
     graph = Graph(events)
     messages = [*state.messages, *(each.data for each in graph.messages(until) if each.data)]
@@ -147,11 +145,13 @@ def audit(
         str | None, typer.Option(help="Only on this target, such as order:7 or file:/srv/app.")
     ] = None,
     status: Annotated[
-        list[str] | None, typer.Option(help="Only this status. May be repeated.")
+        list[str] | None,
+        typer.Option(help="Only this status, or rejected or flagged. May be repeated."),
     ] = None,
     since: Since = None,
     until: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Only what was called before this.")
+        str | None,
+        typer.Option(metavar="WHEN", help="Only what changed before this. A date is included."),
     ] = None,
     unresolved: Annotated[
         bool, typer.Option("--unresolved", help="Only what needs a person. Exits 1 if any does.")
@@ -168,8 +168,7 @@ def audit(
         "destination": destination,
         "target": target,
         "status": status or None,
-        "since": references.moment(since),
-        "until": references.moment(until),
+        **references.period(since, until),
     }
     with _open(db) as ledger:
         if tag and not any(ledger.iter_runs(tags=filters["tags"])):
@@ -178,19 +177,19 @@ def audit(
             found = needs(ledger, run, **filters)
             found = found if as_json or as_csv else grouped(ledger, found)
             first = list(islice(found, 1))
-            asking = questions(ledger, run, **filters)
+            asking = questions.asking(ledger, run, **filters)
             store = options.db_option(context, db)
             _print_needs(ledger, chain(first, found), asking, store, as_json, as_csv)
             raise typer.Exit(int(bool(first or asking)))
-        effects = ledger.iter_effects(run, **filters)
+        effects = searching.effects(ledger, run, **filters)
         if as_json:
             output.print_json(effects)
         elif as_csv:
-            output.print_csv(spreadsheet.lines(map(spreadsheet.row_of, effects)))
+            output.print_csv(spreadsheet.lines(spreadsheet.rows(ledger, effects)))
         else:
-            listings.print_audit(effects)
-            left = sum(1 for _ in ledger.iter_effects(run, **filters, unresolved=True))
-            if left := left + len(questions(ledger, run, **filters)):
+            listings.print_audit(hidden(ledger, effects))
+            left = sum(1 for _ in searching.effects(ledger, run, **filters, unresolved=True))
+            if left := left + len(questions.asking(ledger, run, **filters)):
                 print(f"Unresolved: {left}. Add --unresolved to see what settles them.")
 
 
@@ -204,30 +203,31 @@ def _print_needs(
 ) -> None:
     """A question has the fields of an effect, all empty but for its run."""
     blank: dict[str, Any] = dict.fromkeys(each.name for each in fields(Effect))
+    asked = (questions.question_of(ledger, each, *db) for each in asking)
     if as_json:
         effects = (
             output.merged(each.effect, need=each.kind, why=each.why, commands=each.commands(*db))
             for each in found
         )
-        asked: Iterator[dict[str, Any]] = (
-            blank | {"run": e.name, "need": "question", "why": e.question, "commands": []}
-            for e in asking
+        more: Iterator[dict[str, Any]] = (
+            blank
+            | {"run": e.run.name, "need": "question", "why": e.run.question, "commands": e.commands}
+            for e in asked
         )
-        output.print_json(chain(effects, asked))
+        output.print_json(chain(effects, more))
     elif as_csv:
         rows = (
-            spreadsheet.row_of(e.effect) | {"need": e.kind, "commands": e.commands(*db)}
-            for e in found
+            spreadsheet.row_of(e.effect, e.run.tags) | {"need": e.kind, "commands": e.commands(*db)}
+            for e in for_showing(ledger, found)
         )
         more = (
-            {"run": e.name, "args": {"question": question_of(ledger, e)}}
-            | {"need": "question", "commands": []}
-            for e in asking
+            {"run": e.run.name, "args": {"question": e.text}, "tags": e.run.tags}
+            | {"need": "question", "commands": e.commands}
+            for e in asked
         )
         output.print_csv(spreadsheet.lines(chain(rows, more), spreadsheet.COLUMNS_OF_NEEDS))
     else:
-        answerable = ((e, question_of(ledger, e), how_to_answer(ledger, e, *db)) for e in asking)
-        listings.print_needs(found, answerable, db)
+        listings.print_needs(for_showing(ledger, found), asked, db)
 
 
 def stats(

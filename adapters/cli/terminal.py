@@ -11,7 +11,7 @@ from rich.text import Text
 from ledger import Effect, Status
 from ledger.adapters.views.words import arguments, printable, status_words
 
-_COLOURS = {
+_COLOURS: dict[str, str] = {
     Status.APPLIED: "green",
     Status.UNDONE: "cyan",
     Status.DISCARDED: "cyan",
@@ -41,8 +41,9 @@ def call(effect: Effect) -> Text:
 
 
 def status(effect: Effect) -> Text:
-    text = Text(effect.status, _COLOURS.get(effect.status, "yellow"))
-    for word in status_words(effect)[1:]:
+    first, *marks = status_words(effect)
+    text = Text(first, _COLOURS.get(first, "yellow"))
+    for word in marks:
         text.append(Text(" FLAGGED", "bold red") if word == "flagged" else f" {word}")
     return text
 

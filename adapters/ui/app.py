@@ -13,7 +13,7 @@ from ledger.adapters.ui.inbox import Inbox
 from ledger.adapters.ui.options import Setup
 from ledger.adapters.ui.pages import Pages
 from ledger.adapters.ui.run_page import RunPage
-from ledger.adapters.views import commands, needs, previews, stores, verdicts, words
+from ledger.adapters.views import commands, previews, questions, stores, verdicts, words
 from ledger.adapters.views.references import pin
 from ledger.secret_files import shown_args, shown_result
 
@@ -49,8 +49,7 @@ def create_app(ledger: Ledger, setup: Setup, recorder: DecisionRecorder | None) 
         error_of=words.error_of,
         may_need_result=verdicts.may_need_result,
         outcome=outcome_of,
-        question=lambda run: needs.question_of(ledger, run),
-        ways_to_answer=lambda run: needs.how_to_answer(ledger, run, *setup.db_flags),
+        question=lambda run: questions.question_of(ledger, run, *setup.db_flags),
         moment=words.when,
         pin=pin,
         pretty=text.pretty,

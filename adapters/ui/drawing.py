@@ -35,7 +35,7 @@ class Window(NamedTuple):
 class Drawing(History):
     def __init__(self, ledger: Ledger, run: str) -> None:
         super().__init__(ledger, run)
-        self.lines = list(tree.lines(ledger, run, self.events, self.effects))
+        self.lines = list(tree.lines(ledger, run, self.events, self.effects, self.secrets))
         self._by_offset = {line.event.offset: line for line in self.lines}
         self.tally = Counter(word for each in self.effects.values() for word in status_words(each))
 

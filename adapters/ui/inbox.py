@@ -12,7 +12,8 @@ from ledger import Effect, Ledger, LedgerError, NotAllowed
 from ledger.adapters.ui import query
 from ledger.adapters.ui.decisions import DecisionRecorder, Form
 from ledger.adapters.ui.errors import code_of
-from ledger.adapters.views.needs import Kind, Need, grouped, needs, questions, with_need
+from ledger.adapters.views import questions
+from ledger.adapters.views.needs import Kind, Need, for_showing, grouped, needs, with_need
 from ledger.adapters.views.references import read_latest, read_pinned
 from ledger.adapters.views.verdicts import NoResult
 
@@ -43,7 +44,7 @@ class Inbox:
 
     def inbox(self) -> str:
         run, kind = request.args.get("run") or None, query.one_of("need", ("all", *KINDS))
-        asking, found = questions(self.ledger, run), list[Need]()
+        asking, found = questions.asking(self.ledger, run), list[Need]()
         counts, has_more = Counter({"question": len(asking)}), False
         enough = query.span(NEEDS_A_PAGE).start + COUNTED_AHEAD
         for need in needs(self.ledger, run):
@@ -54,6 +55,8 @@ class Inbox:
             found += [need] * (kind in ("all", need.kind))
         items = [*asking * (kind in ("all", "question")), *grouped(self.ledger, found)]
         page = query.page_of(items, NEEDS_A_PAGE)._replace(has_more=has_more)
+        shown = for_showing(self.ledger, (e for e in page.items if isinstance(e, Need)))
+        page = page._replace(items=[*(e for e in page.items if not isinstance(e, Need)), *shown])
         return render_template("inbox.html", page=page, kind=kind, kinds=KINDS, counts=counts)
 
     def decide(self) -> Response | tuple[str, int]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
@@ -78,7 +77,7 @@ class RunPage:
             shown["not_understood"] = str(error)
         return render_template(
             "run.html",
-            run=replace(run, question=drawing.secrets.hide(run.question)),
+            run=run,
             due_below=Counter(e.run for e in Overview(self.ledger).unresolved_in(descendants)),
             drawing=drawing,
             window=drawing.window(line, words),
@@ -116,9 +115,8 @@ class RunPage:
             return {"update": graphs.Update("", {"value": drawing.graph.value_of(event)})}
         if not (effect := drawing.effects.get(event.effect or "")):
             return {}
-        effect, need = with_need(self.ledger, effect)
         files = list(islice(filediff.diffs(effect), MAX_FILES + 1))
-        effect = drawing.secrets.hide_in_outcome(effect)
+        effect, need = with_need(self.ledger, effect)
         return {"effect": effect, "need": need, "files": files, "most_files": MAX_FILES}
 
     def _conversation(self, drawing: Drawing, offset: int) -> dict[str, Any]:

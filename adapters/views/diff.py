@@ -36,7 +36,8 @@ def between(ledger: Ledger, run: str, old: int | str, new: int | str | None) -> 
     called = [dict.fromkeys(each.effect for each in path) for path in paths]
     effects = effects_in(ledger, run)
 
-    hide, graph = Secrets(ledger, run).hide, Graph(events)
+    secrets, graph = Secrets(ledger, run), Graph(events)
+    hide = secrets.hide
     ends = [
         len(events) - 1 if given is None else given if isinstance(given, int) else state.offset
         for given, state in zip((old, new), states, strict=True)
@@ -57,7 +58,11 @@ def between(ledger: Ledger, run: str, old: int | str, new: int | str | None) -> 
                 for key, each in values.items()
                 if key not in others or others[key] != each
             },
-            [effects[id] for id in called[this] if id and id not in called[that]],
+            [
+                secrets.hide_in_effect(effects[id])
+                for id in called[this]
+                if id and id not in called[that]
+            ],
         )
 
     return Diff(max(common), side(0, 1), side(1, 0))

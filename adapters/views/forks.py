@@ -128,7 +128,8 @@ def _add_work(ledger: Ledger, fork: Alternative, span: range, secrets: Secrets) 
     fork.value, fork.reason = secrets.hide(fork.value), secrets.hide(fork.reason)
     made = list(_effects(ledger, fork.run, events))
     fork.files = [diff for each in made for diff in diffs(each)]
-    fork.effects = [ledger.effect(e.id) if e.status == Status.ADOPTED else e for e in made]
+    standing = (ledger.effect(e.id) if e.status == Status.ADOPTED else e for e in made)
+    fork.effects = [*map(secrets.hide_in_effect, standing)]
 
 
 def _effects(ledger: Ledger, run: str, events: Sequence[Event]) -> Iterator[Effect]:

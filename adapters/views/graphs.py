@@ -155,6 +155,17 @@ class Graph:
                     found |= {f"{space}{name} (its writes, in order)": changes} if changes else {}
         return found
 
+    def interrupts(self) -> dict[str, Any]:
+        """What the graph waits at, by id. Those of a subgraph are repeated by its node."""
+        thread = self._threads[-1]
+        last = max((e.content["id"] for e in thread.steps if not e.content["ns"]), default="")
+        by_task: dict[str, Any] = {}
+        for event in thread.writes.get(last, ()):
+            by_task[event.content["task"]] = dict(_refs(event)).get("__interrupt__")
+        raised = (thread.values.load(ref) for ref in by_task.values())
+        each_one = (e for one in raised for e in (one if isinstance(one, list) else [one]))
+        return {e["id"]: e.get("value") for e in each_one if isinstance(e, dict) and "id" in e}
+
     def value_of(self, event: Event) -> Any:
         """What a `VALUE` event holds."""
         return self._thread_at(event.offset).values.load(event.content["number"])

@@ -50,6 +50,8 @@ def _rewrite_note(content: dict[str, Any]) -> str:
 def turns_of(offset: int | None, message: Any) -> list[ShownTurn]:
     message = for_readers(message)
     parts = [_read(each) for each in parts_of(message)]
+    if _is_ledgers(message):
+        parts = [each._replace(role="ledger") for each in parts]
     if all(part.role is None and not part.is_amended for part in parts):
         return [ShownTurn(offset, UNKNOWN_ROLE, [message])]
     by_role = groupby(parts, key=_role)
@@ -64,6 +66,15 @@ def instructions_in(message: Any) -> str | None:
         }:
             return text
     return None
+
+
+def _is_ledgers(message: Any) -> bool:
+    """The agent loop sends its briefs, and its verdict on a plain reply, in the user's role."""
+    match message:
+        case {"role": "user", "content": str(text)}:
+            is_verdict = "sources" in message and text.startswith("[Step ")
+            return is_verdict or text.startswith("[Ledger brief]")
+    return False
 
 
 def _quoted(role: str, part: Any) -> Any:

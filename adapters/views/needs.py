@@ -1,16 +1,17 @@
 """What each unresolved effect needs from a person, and the commands that give it."""
 
-from collections import Counter
+from bisect import bisect
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice
 from typing import Any, Literal
 
 from ledger import Effect, Ledger, NotAllowed, RunInfo, Status
-from ledger.adapters.views import commands
+from ledger.adapters.views import commands, searching
 from ledger.adapters.views.previews import files_in_the_way, unknown_programs
 from ledger.adapters.views.references import pin
-from ledger.adapters.views.secrets import Secrets
+from ledger.adapters.views.secrets import hidden
 from ledger.adapters.views.words import brief
 from ledger.log.lifecycle import NOT_UNDONE, UNDER_WAY
 from ledger.overview import Overview
@@ -49,6 +50,13 @@ class Need:
     actions: tuple[Action, ...]
     blocker: "Need | None" = None
     group: tuple[Effect, ...] = ()
+    repeats_a_secret: bool = False
+
+    @property
+    def title(self) -> str:
+        """What its group is."""
+        what = "ran unknown programs" if self.effect.only_unknown else "a backtrack left standing"
+        return f"{len(self.group):,} calls that {what}"
 
     @property
     def would_send(self) -> bool:
@@ -57,8 +65,9 @@ class Need:
 
     @property
     def hides_what_it_sends(self) -> bool:
-        """It is about a secret file, whose contents nothing shows but JSON."""
-        return self.would_send and shown_args(self.effect.args) != self.effect.args
+        """It names or quotes a secret file, whose contents nothing shows but JSON."""
+        names_one = shown_args(self.effect.args) != self.effect.args
+        return self.would_send and (names_one or self.repeats_a_secret)
 
     def commands(self, *options: str, tools: Sequence[str] = ()) -> list[str]:
         """Ready for a shell, with `options` added. `tools` are the flags that name users' code."""
@@ -78,7 +87,7 @@ class Need:
 
 
 def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Need]:
-    """Takes the filters of `Ledger.effects`."""
+    """Takes the filters of `searching.effects`."""
 
     def need_of(effect: Effect, of: RunInfo) -> Need:
         if effect.status == Status.QUEUED and not of.on_hold:
@@ -95,82 +104,89 @@ def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Ne
             runs = {e.name: e for e in Overview(ledger).runs_named([*{e.run for e in some}])}
             yield from (need_of(each, runs[each.run]) for each in some if each.run in runs)
 
-    effects = ledger.iter_effects(run, **filters, unresolved=True)
+    effects = searching.effects(ledger, run, **filters, unresolved=True)
     return in_batches()
 
 
-def questions(ledger: Ledger, run: str | None = None, **filters: Any) -> list[RunInfo]:
-    """The runs whose agents wait for an answer. A filter that is about effects leaves none."""
-    if any(given for name, given in filters.items() if name not in ("tags", "since")):
-        return []
-    found = ledger.iter_runs(run, tags=filters.get("tags"), asking=True)
-    return [e for e in found if not filters.get("since") or e.changed_at >= filters["since"]]
-
-
-def question_of(ledger: Ledger, run: RunInfo) -> str:
-    """As a person is shown it."""
-    return str(Secrets(ledger, run.name).hide(run.question or ""))
-
-
-def how_to_answer(ledger: Ledger, run: RunInfo, *options: str) -> list[tuple[str, str]]:
-    """Each way, in words and then as the code or the command for it. Only its program can."""
-    if run.tags.get("ledger.framework") == "langgraph":
-        config = {"configurable": {"thread_id": run.name}}
-        return [("Resume its graph:", f'graph.invoke(Command(resume="ANSWER"), {config!r})')]
-    if not any(ledger.iter_events(run.name, kinds=["ledger.agent.configured"])):
-        closing = f"ledger.run({run.name!r}).set_question(None)"
-        return [("Answer it in the program that asked, which then closes it with:", closing)]
-    flags = [f"--name={run.name}", "--model", "MODEL", "--answer", "ANSWER", *options]
-    if folder := run.tags.get(commands.WORKSPACE_TAG):
-        flags += ["--workspace", folder]
-    return [
-        ("In its program:", f'agent.run(ledger.run({run.name!r}), answer="ANSWER")'),
-        ("Or if `ledger run` started it, with its other options:", commands.line("run", [], flags)),
-    ]
-
-
 def grouped(ledger: Ledger, found: Iterable[Need]) -> Iterator[Need]:
-    """One need stands for all of a run's effects that are `only_unknown`, after its others."""
-    for _, of_run in groupby(found, key=lambda need: need.run.id):
-        unknown = None
+    """One need stands for each of a run's groups of flags, after its others."""
+    for run, of_run in groupby(found, key=lambda need: need.run.name):
+        members = list[Need]()
         for need in of_run:
-            if need.effect.only_unknown:
-                unknown = need
+            if _may_be_grouped(need.effect):
+                members.append(need)
             else:
                 yield need
-        if unknown and len(group := _unknown_of(ledger, unknown.run.name)) > 1:
-            last = max(group, key=lambda each: each.history[-1].offset)
-            programs = ", ".join(brief(each, 60) for each in unknown_programs(group)[:30])
-            why = (
-                f"Their undos did what they could. Nobody can know what else these did: {programs}."
-            )
-            yield Need(unknown.run, last, "flagged", why, ("acknowledge --group",), group=group)
-        elif unknown:
-            yield unknown
+        by_id = {each.effect.id: each for each in members}
+        for group in _groups_of(ledger, run) if members else ():
+            if wanted := [by_id.pop(each.id) for each in group if each.id in by_id]:
+                yield _need_of_group(wanted[0].run, group)
+        yield from by_id.values()
+
+
+def _need_of_group(run: RunInfo, group: tuple[Effect, ...]) -> Need:
+    last = max(group, key=lambda each: each.history[-1].offset)
+    why = "No tool can take them back. Put them right by hand, or accept them: all, or one by one."
+    if last.only_unknown:
+        programs = ", ".join(brief(each, 60) for each in unknown_programs(group)[:30])
+        why = f"Their undos did what they could. Nobody can know what else these did: {programs}."
+    return Need(run, last, "flagged", why, ("acknowledge --group",), group=group)
 
 
 def acknowledge_group(
     ledger: Ledger, seen: Effect, *, evidence: str, by: str | None, tell: str = ""
 ) -> list[Effect]:
     """Accept the group as it was when this effect was shown, without what has joined since."""
-    if not seen.only_unknown:
+    if not _may_be_grouped(seen):
         raise NotAllowed(
             f"Effect {seen.id} is in no group, or is in one no longer. See `ledger audit "
             "--unresolved`."
         )
-    others = (each for each in _unknown_of(ledger, seen.run) if each.id != seen.id)
-    shown = [each for each in others if each.history[-1].offset < seen.history[-1].offset]
+    groups = (e for e in _groups_of(ledger, seen.run) if any(each.id == seen.id for each in e))
+    others = (each for each in next(groups, ()) if each.id != seen.id)
+    shown = [
+        each
+        for each in others
+        if each.history[-1].offset < seen.history[-1].offset
+        or each.history[-1].kind == "abandoned"  # One backtrack flags all of its own at once.
+    ]
     return ledger.acknowledge_all([*shown, seen], evidence=evidence, tell=tell, by=by)
 
 
-def _unknown_of(ledger: Ledger, run: str) -> tuple[Effect, ...]:
-    return tuple(each for each in ledger.iter_effects(run, unresolved=True) if each.only_unknown)
+def _may_be_grouped(effect: Effect) -> bool:
+    """Nothing went wrong with it that a person should read about first."""
+    stands = effect.flagged and effect.abandoned and effect.status == Status.APPLIED
+    return effect.only_unknown or (stands and not (effect.undoable or effect.error))
+
+
+def _groups_of(ledger: Ledger, run: str) -> list[tuple[Effect, ...]]:
+    """The calls of unknown programs, and for each backtrack what it left for want of an undo."""
+    ends = [e.offset for e in ledger.iter_events(run, kinds=["backtracked", "run_abandoned"])]
+    groups = defaultdict[int | None, list[Effect]](list)
+    for each in filter(_may_be_grouped, ledger.iter_effects(run, unresolved=True)):
+        left_at = max((e.offset for e in each.history if e.kind == "abandoned"), default=0)
+        groups[None if each.only_unknown else bisect(ends, left_at)].append(each)
+    return [tuple(each) for each in groups.values() if len(each) > 1]
+
+
+def for_showing(ledger: Ledger, found: Iterable[Need]) -> Iterator[Need]:
+    """Without what secret files hold."""
+    rest = iter(found)
+    while some := list(islice(rest, 100)):
+        effects = (each for need in some for each in (need.effect, *need.group))
+        shown = {(each.run, each.id): each for each in hidden(ledger, effects)}
+        for need in some:
+            if effect := shown.get((need.effect.run, need.effect.id)):
+                group = tuple(shown[each.run, each.id] for each in need.group)
+                repeats = effect.args != need.effect.args
+                yield replace(need, effect=effect, group=group, repeats_a_secret=repeats)
 
 
 def with_need(ledger: Ledger, effect: Effect) -> tuple[Effect, Need | None]:
-    """The effect and its need come from one read, so that a decision is about what was shown."""
+    """For showing. Both come from one read, so that a decision is about what was shown."""
     found = (each for each in needs(ledger, effect.run) if each.effect.id == effect.id)
-    return (need.effect, need) if (need := next(found, None)) else (effect, None)
+    need = next(for_showing(ledger, islice(found, 1)), None)
+    return (need.effect, need) if need else (next(hidden(ledger, [effect])), None)
 
 
 def count_by_run(ledger: Ledger, **filters: Any) -> Counter[str]:

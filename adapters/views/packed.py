@@ -1,11 +1,14 @@
-"""The values of a LangGraph thread as plain data. It imports and constructs nothing that they name.
+"""The values of a LangGraph thread as plain data. It imports nothing that they name.
 
 They are stored as `adapters/langgraph/packing.py` and `values.py` describe.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, time, timedelta
 from enum import IntEnum
 from typing import Any
+from uuid import UUID
 
 from ledger import Event
 
@@ -109,6 +112,20 @@ class Values:
 
 def _object(described: Any) -> Any:
     """An object is stored as its module, its class, and what it would be made from."""
+    with suppress(TypeError, ValueError, OverflowError):  # Then it is shown as it is stored.
+        match described:
+            case ["datetime", "date", [year, month, day]]:
+                return date(year, month, day).isoformat()
+            case ["datetime", "timedelta", [days, seconds, micros]]:
+                return str(timedelta(days, seconds, micros))
+            case [
+                "datetime",
+                "time",
+                {"hour": h, "minute": m, "second": s, "tzinfo": None} as rest,
+            ]:
+                return time(h, m, s, rest.get("microsecond", 0)).isoformat()
+            case ["uuid", "UUID", str(digits)]:
+                return str(UUID(digits))
     match described:
         case [str(), "SecretStr" | "SecretBytes", *_]:
             return "(a secret)"

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from ledger import Effect, InvalidValue, Ledger
 
@@ -91,3 +92,13 @@ def parse_moment(given: str) -> datetime:
 
 def moment(given: str | None) -> datetime | None:
     return None if given is None else parse_moment(given)
+
+
+def period(since: str | None, until: str | None) -> dict[str, datetime | None]:
+    """As filters of the audit. To a person, a period that ends on a day takes in that day."""
+    start, end = moment(since), moment(until)
+    with suppress(ValueError, OverflowError):
+        end = moment((date.fromisoformat(until or "") + timedelta(1)).isoformat())
+    if start and end and start >= end:
+        raise InvalidValue(f"The period from {since} to {until} ends before it starts. Swap them.")
+    return {"since": start, "until": end}

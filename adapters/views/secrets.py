@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
-from ledger import Effect, Event, Ledger
+from ledger import Effect, Event, Ledger, UnknownRun
 from ledger.adapters.views import family
+from ledger.overview import Overview
 from ledger.secret_files import names_one
 
 MIN_ALONE_CHARS = 12
@@ -49,9 +53,30 @@ class Secrets:
     def hide_in(self, event: Event) -> Event:
         return replace(event, content=self.hide(event.content)) if self._shown else event
 
-    def hide_in_outcome(self, effect: Effect) -> Effect:
-        """A copy, which cannot read blobs. Its arguments stay, for a person to approve."""
-        return replace(effect, result=self.hide(effect.result), error=self.hide(effect.error))
+    def hide_in_effect(self, effect: Effect) -> Effect:
+        """It is only for showing. A copy cannot read blobs, so draw diffs from the original."""
+        if not self._shown:
+            return effect
+        return replace(
+            effect,
+            args=self.hide(effect.args),
+            targets=tuple(map(self.hide, effect.targets)),
+            result=self.hide(effect.result),
+            error=self.hide(effect.error),
+            history=tuple(each._replace(detail=self.hide(each.detail)) for each in effect.history),
+        )
+
+
+def hidden(ledger: Ledger, effects: Iterable[Effect]) -> Iterator[Effect]:
+    """Effects of any runs, each without the secrets of its own."""
+    secrets_of, rest = lru_cache(maxsize=100)(partial(Secrets, ledger)), iter(effects)
+    known = set[str]()
+    while some := list(islice(rest, 100)):
+        names = {each.run for each in some}
+        known = (known & names) | Overview(ledger).without_secrets([*names - known])
+        for each in some:
+            with suppress(UnknownRun):  # It has been purged since it was read.
+                yield each if each.run in known else secrets_of(each.run).hide_in_effect(each)
 
 
 def _quoting(events: Iterable[Event]) -> Iterator[str]:

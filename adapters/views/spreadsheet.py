@@ -6,16 +6,18 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
-from ledger import Effect
-from ledger.adapters.views.words import printable
+from ledger import Effect, Ledger
+from ledger.adapters.views.secrets import hidden
+from ledger.adapters.views.words import error_of, printable
+from ledger.overview import Overview
 from ledger.secret_files import shown_args, shown_result
 
 _FIELDS = ("id", "run", "tool", "status", "flagged", "targets", "args", "result", "error")
-COLUMNS = (*_FIELDS, "called_at", "changed_at", "destination")
-COLUMNS_OF_NEEDS = (*COLUMNS[:-1], "need", "commands", COLUMNS[-1])
+COLUMNS = (*_FIELDS, "called_at", "changed_at", "destination", "tags")
+COLUMNS_OF_NEEDS = (*COLUMNS[:-2], "need", "commands", *COLUMNS[-2:])
 
 # A spreadsheet may split at a semicolon too, and skips spaces and quotes before a formula.
 _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
@@ -23,10 +25,19 @@ _ALTERED = re.compile(r"0[0-9]+|[0-9]{12,}|[0-9]+[eE][0-9]+")
 """What a spreadsheet would take for a number and write differently, as it would some ids."""
 
 
-def row_of(effect: Effect) -> dict[str, Any]:
+def rows(ledger: Ledger, effects: Iterable[Effect]) -> Iterator[dict[str, Any]]:
+    shown = hidden(ledger, effects)
+    while some := list(islice(shown, 100)):
+        tags = {e.name: e.tags for e in Overview(ledger).runs_named([*{e.run for e in some}])}
+        yield from (row_of(each, tags.get(each.run, {})) for each in some)
+
+
+def row_of(effect: Effect, tags: Mapping[str, str]) -> dict[str, Any]:
     return {name: getattr(effect, name) for name in (*_FIELDS, "destination")} | {
         "args": shown_args(effect.args),
         "result": shown_result(effect.args, effect.result),
+        "error": error_of(effect),
+        "tags": tags,
         "called_at": effect.history[0].at,
         "changed_at": effect.history[-1].at,
     }

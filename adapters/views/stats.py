@@ -26,7 +26,7 @@ _READ, _WRITE = ("calls",), ("calls", "writes")
 
 @dataclass
 class Totals:
-    """One row. `runs` counts those that add to it.
+    """One row. `runs` counts those that add to it, each with its forks as one.
 
     Attributes:
         calls: Writes, reads, and calls that the ledger refused.
@@ -78,8 +78,8 @@ def gather(
         raise InvalidValue(f"The rows cannot be sorted by {order!r}. Use: {', '.join(ORDERS)}.")
     # Most runs of a task type do just what others did, so each such course is added up once.
     courses = Counter(
-        (NONE if value is None else value, tuple(_course(rows)))
-        for value, rows in Overview(ledger).activity(by, tags, since)
+        (NONE if value is None else value, tuple(each for rows in logs for each in _course(rows)))
+        for value, logs in Overview(ledger).activity(by, tags, since)
     )
     tables = [defaultdict[str, Counter[str]](Counter) for _ in range(3)]
     for (value, course), runs in courses.items():

@@ -81,8 +81,9 @@ def lines(
     run: str,
     events: Sequence[Event] = (),
     effects: Mapping[str, Effect] | None = None,
+    secrets: Secrets | None = None,
 ) -> Iterator[Line]:
-    """Pass the run's `events` and `effects` if they have been read already, with no secrets left.
+    """Pass the run's `effects`, `secrets` and `events` without those, if they have been read.
 
     Only the end of the log shows which branches are abandoned, so all of it is read before the
     first line. To save memory, each event's content is dropped once it has a caption.
@@ -93,7 +94,9 @@ def lines(
     [info] = ledger.runs(run)
     is_a_hosts, citing = HOST_TAG in info.tags, set[int]()
     logged = islice(ledger.iter_events(run), info.events)  # A later one may hold a new secret.
-    for event in events or map(Secrets(ledger, run).hide_in, logged):
+    secrets = secrets or Secrets(ledger, run)
+    effects = {id: secrets.hide_in_effect(each) for id, each in effects.items()}
+    for event in events or map(secrets.hide_in, logged):
         graph.add(event)
         effect = effects.get(event.effect or "")
         caption = _caption(event, effect, children)

@@ -108,10 +108,11 @@ def error_of(effect: "Effect") -> str | None:
 
 
 def status_words(effect: "Effect") -> list[str]:
-    """Its status, followed by "rejected", "flagged" or "acknowledged" if it is."""
+    """Its status, then "rejected", "flagged" or "acknowledged". A rejection is no failure."""
     marks = {
         "rejected": rejection(effect),
         "flagged": effect.flagged,
         "acknowledged": effect.acknowledged,
     }
-    return [effect.status, *(word for word, is_so in marks.items() if is_so)]
+    words = [word for word, is_so in marks.items() if is_so]
+    return words if marks["rejected"] and effect.status == "failed" else [effect.status, *words]

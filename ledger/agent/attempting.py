@@ -105,7 +105,8 @@ def _play(job: Job, round: Round) -> Flow[Result | None]:
         for error in (each.error for each in ended if each.error):
             raise error
         for stopped in (e.value for e in ended if e.value.status != Ending.EXHAUSTED):
-            yield from nested(run.set_question)(stopped.reason if stopped.question else None)
+            asked = stopped.reason if stopped.question else None
+            yield from nested(run.set_question)(asked, id=stopped.question)
             return _result(job, round, stopped.status, stopped.reason, stopped.question)
     yield from nested(run.set_question)(None)
 

@@ -58,8 +58,9 @@ def work_until(job: Job, must_stop: Callable[[], bool]) -> Flow[Result | None]:
         draft = yield from _carry_out(job, request)
         job.answer = None
         if not job.setup.inherited:  # A helper's question is answered through the run at the top.
-            asked = draft.reason if isinstance(draft, Pause) and draft.question else None
-            yield from nested(run.set_question)(asked)
+            pause = draft if isinstance(draft, Pause) else Pause("")
+            asked = pause.reason if pause.question else None
+            yield from nested(run.set_question)(asked, id=pause.question)
         if isinstance(draft, Pause):
             status = Ending.WAITING if draft.for_approval else Ending.BLOCKED
             return ending.result_of(job, status, None, draft.reason, draft.question)

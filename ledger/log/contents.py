@@ -137,6 +137,8 @@ class Questioned(Content, kind="questioned"):
     """The run waits for a person's answer, until the question is closed or the run backtracks."""
 
     text: str = redacted(default="")
+    id: str | None = None
+    """What an answer names it by, if its asker has such a thing."""
 
 
 class QuestionAlerted(Content, kind="question_alerted"):

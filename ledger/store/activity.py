@@ -31,8 +31,11 @@ _KINDS = (*_WITH_CONTENT, c.Called.kind, c.Rejected.kind, c.Retried.kind, c.Back
 
 def by_run(
     store: Store, leases: Leases, tag: str, tags: Mapping[str, str] | None, since: datetime | None
-) -> Iterator[tuple[str | None, list[Row]]]:
-    """For each run that has changed in the period: its value of the tag, and its rows in order."""
+) -> Iterator[tuple[str | None, list[list[Row]]]]:
+    """For each run that has changed in the period: its value of the tag, and its rows in order.
+
+    A fork is no run of its own here. Its rows come as one more list with those of its run.
+    """
     after, has_tag = audit.moment(since, "since") or 0, _tags.key == codec.check_name(tag, "A tag")
     chosen = (
         sa.select(_runs.id, _tags.value)
@@ -40,12 +43,42 @@ def by_run(
         .where(*audit.tagged(tags), *[after <= run_list.CHANGED_AT] * bool(after))
     )
     values = dict[int, str | None](store.fetch_plain(chosen))
-    query, ids = _query(after, audit.orphans(store, leases)), sorted(values)
-    for start in range(0, len(ids), RUNS_AT_ONCE):
-        some = ids[start : start + RUNS_AT_ONCE]
-        rows = store.fetch_plain(query, ids=some, first=some[0], last=some[-1])
-        found = {run: list(group) for run, group in groupby(rows, itemgetter(0))}
-        yield from ((values[id], found.get(id, [])) for id in some)
+    query, forked = _query(after, audit.orphans(store, leases)), _forks(store)
+
+    def owner(id: int) -> tuple[int, str]:
+        value = values[id] or ""
+        while id in forked:
+            id = forked[id]
+        return id, value
+
+    def read(ids: list[int]) -> Iterator[tuple[int, list[Row]]]:
+        for start in range(0, len(ids), RUNS_AT_ONCE):
+            some = ids[start : start + RUNS_AT_ONCE]
+            rows = store.fetch_plain(query, ids=some, first=min(some), last=max(some))
+            found = {run: list(group) for run, group in groupby(rows, itemgetter(0))}
+            yield from ((id, found.get(id, [])) for id in some)
+
+    for (_, value), members in groupby(read(sorted(values, key=owner)), lambda e: owner(e[0])):
+        yield value or None, [rows for _, rows in members]
+
+
+def _forks(store: Store) -> dict[int, int]:
+    """Each fork's parent."""
+    ties = (
+        sa.select(_runs.id, _runs.parent_run, _events.content)
+        .join_from(schema.runs, schema.events, _events.run == _runs.id)
+        .where(
+            _events.run.in_(
+                sa.select(_runs.id).where(_runs.parent_run.is_not(None)).correlate(None)
+            )
+        )
+        .where(_events.kind == c.Tied.kind)
+    )
+    return {
+        id: parent
+        for id, parent, content in store.fetch_plain(ties)
+        if codec.loads(content or "{}").get("fork_at") is not None
+    }
 
 
 def _query(after: int, orphans: Mapping[str, str]) -> sa.Select[*tuple[Any, ...]]:

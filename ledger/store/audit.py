@@ -138,8 +138,10 @@ def effects(
             and tool in (None, record.call.tool)
             and place in (None, record.call.destination)
             and (targets is None or overlap(targets, record.targets))
-            and to_micros(record.history[-1].at) >= after
-            and (before is None or to_micros(record.history[0].at) < before)
+            and any(
+                after <= (at := to_micros(each.at)) and (before is None or at < before)
+                for each in reversed(record.history)
+            )
         )
 
     def listing() -> Iterator[Effect]:
@@ -220,6 +222,11 @@ def orphans(store: Store, leases: Leases) -> dict[str, Status]:
     found = _select(store, [unsettled, _effects.status.in_(UNDER_WAY)])
     records = (as_it_stands(each, leases) for _, of_run in found for each in of_run)
     return {each.id: each.status for each in records if each.status not in UNDER_WAY}
+
+
+def flagged(store: Store, leases: Leases) -> list[str]:
+    """The ids of the effects that are flagged. The table only has them as unresolved."""
+    return [each.id for each in effects(store, leases, None, unresolved=True) if each.flagged]
 
 
 def doubt_orphans(leases: Leases, batch: Batch) -> None:

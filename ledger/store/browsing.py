@@ -8,9 +8,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from ledger.log import codec
+from ledger.log import contents as c
 from ledger.log.effect import Effect, snapshot
 from ledger.log.lifecycle import UNDER_WAY, Status
 from ledger.log.replay import name_of
+from ledger.secret_files import NAMING, names_one
 from ledger.store import audit, run_list, schema
 from ledger.store.leases import Leases
 from ledger.store.run_list import RunInfo
@@ -19,6 +21,9 @@ from ledger.store.store import Store
 T = TypeVar("T")
 RunTest = Callable[[str, Mapping[str, str]], bool]
 """It takes a run's name and tags."""
+
+MARKS = ("rejected", "flagged")
+"""What a person can filter by as if it were a status."""
 
 COUNTED_AHEAD = 10_000
 """How far past the start of a page the rest are counted, so that a page's cost has a bound."""
@@ -42,10 +47,13 @@ def runs(
     test: RunTest | None,
     *,
     by_change: bool,
+    since: datetime | None,
 ) -> Listing[RunInfo]:
-    """An index has them by their start. A `test`, or `by_change`, must look at every run."""
+    """An index has them by their start. A `test`, `since` or `by_change` must look at every run."""
     order = [run_list.CHANGED_AT] * by_change + [*audit.RUN_ORDER]
     tagged = sa.select(_runs.id).where(*audit.tagged(tags))
+    if since is not None:
+        tagged = tagged.where(audit.moment(since, "since") <= run_list.CHANGED_AT)
     query = tagged.order_by(*(each.desc() for each in order))
     if test:
         tags_of = defaultdict[int, dict[str, str]](dict)
@@ -75,9 +83,9 @@ def effects(
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> Listing[Effect]:
-    """Those that the audit lists with these filters, by the time of their call."""
+    """Those that `ledger audit` lists with these filters, by the time of their call."""
     called_at = _of_call(_events.at)
-    which = [*audit.tagged(tags, _effects.run), _has_status(store, leases, status)]
+    which = [*audit.tagged(tags, _effects.run), _is_shown_as(store, leases, status)]
     if run is not None:
         which.append(_effects.run == audit.run_id(store, run))
     if tool is not None:
@@ -86,6 +94,9 @@ def effects(
         which.append(_effects.changed_at >= audit.moment(since, "since"))
     if until is not None:
         which.append(called_at < audit.moment(until, "until"))
+    if since is not None and until is not None:
+        start, end = audit.moment(since, "since"), audit.moment(until, "until")
+        which.append(_changes(_events.at >= start, _events.at < end).exists())
     order = (called_at.desc(), _effects.run, _effects.offset.desc())
     query, most = sa.select(*audit.PLACE).where(*which), span.start + COUNTED_AHEAD
     if destination is None:
@@ -100,6 +111,37 @@ def effects(
 def _of_call(column: sa.Column[Any]) -> sa.ScalarSelect[Any]:
     is_its_call = (_events.run == _effects.run, _events.offset == _effects.offset)
     return sa.select(column).where(*is_its_call).scalar_subquery()
+
+
+def _changes(*which: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    """The kinds of an effect's events."""
+    span = _events.offset.between(_effects.offset, _effects.last_offset)
+    own = (_events.run == _effects.run, span, _events.effect == _effects.id)
+    return sa.select(_events.kind).where(*own, *which)
+
+
+def _is_shown_as(
+    store: Store, leases: Leases, words: str | Sequence[str] | None
+) -> sa.ColumnElement[bool]:
+    """Beside the statuses there are `MARKS`. To a person, a rejection is no failure."""
+    if words is None:
+        return _has_status(store, leases, None)
+    words = codec.one_or_several(words)
+    decisions = _changes(_events.kind.in_([c.Rejected.kind, c.Retried.kind]))
+    last = decisions.order_by(_events.offset.desc()).limit(1).scalar_subquery()
+    is_rejected = sa.func.coalesce(last, "") == c.Rejected.kind
+    ways = [
+        _has_status(store, leases, [each for each in words if each not in MARKS])
+        & ((_effects.status != Status.FAILED) | ~is_rejected)
+    ]
+    if "rejected" in words:
+        ways.append(_has_status(store, leases, None) & is_rejected)
+    if "flagged" in words:  # There may be more than a statement can have parameters.
+        ids: sa.BindParameter[Any] = sa.bindparam(
+            "flagged", audit.flagged(store, leases), literal_execute=True
+        )
+        ways.append(_has_status(store, leases, None) & _effects.id.in_(ids))
+    return sa.or_(*ways)
 
 
 def _has_status(
@@ -143,6 +185,23 @@ def _read(store: Store, leases: Leases, rows: Sequence[Any]) -> Iterator[tuple[A
                 by_run[run][record.id],
                 snapshot(standing, name_of(run, name), store.resources(run)),
             )
+
+
+def without_secrets(store: Store, names: Sequence[str]) -> set[str]:
+    """Those of the runs that have no parent or child, and no call that names a secret file."""
+    alone = sa.select(_runs.id, _runs.name).where(_runs.name.in_(names), _runs.parent_run.is_(None))
+    found = dict[int, str](store.fetch_plain(alone))
+    may_name = sa.or_(*(_events.content.contains(f'"{each}"') for each in NAMING))
+    is_call = _events.kind.in_([c.Called.kind, c.Answered.kind])
+    query = sa.select(*_events["run", "kind", "content"]).where(
+        _events.run.in_(found), (is_call & may_name) | (_events.kind == c.ChildStarted.kind)
+    )
+    for run, kind, content in store.fetch_plain(query):
+        if run in found and (
+            kind == c.ChildStarted.kind or names_one(codec.loads(content).get("args"))
+        ):
+            del found[run]
+    return set(found.values())
 
 
 def tag_names(store: Store) -> list[str]:

@@ -62,8 +62,9 @@ function withdraw(within, current) {
       const blank = Object.assign(document.createElement("div"), { className: "gone" });
       const { margin, gridColumn } = getComputedStyle(block);
       Object.assign(blank.style, { margin, gridColumn, height: `${block.getBoundingClientRect().height}px` });
-      for (const each of all("[data-sends]", block.closest(".card, #view") ?? block)) each.disabled = true;
-      blank.textContent = "This has changed.";
+      const card = block.closest(".card, #view") ?? block;
+      for (const each of all("[data-decision] button", card)) each.disabled = true;
+      if (!one(".gone", card)) blank.textContent = "This has changed.";
       block.replaceWith(blank);
       found = true;
     }
@@ -110,7 +111,7 @@ function reveal(region, moving, block = "nearest") {
 // A link changes only the parameters that it names, so keys pressed in quick succession add up.
 async function go(link) {
   if (link.matches(".line")) link.focus();
-  for (const name of [...link.dataset.swap.split(" "), "page", "recorded"]) {
+  for (const name of [...link.dataset.swap.split(" "), "page", "recorded", "whole"]) {
     const value = new URL(link.href).searchParams.get(name);
     if (value === null) wanted.searchParams.delete(name);
     else wanted.searchParams.set(name, value);

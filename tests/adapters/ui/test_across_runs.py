@@ -1,6 +1,7 @@
 """The Effects page and the statistics say what the audit says, of any store."""
 
 import csv
+import html
 import io
 import re
 from collections import Counter
@@ -12,11 +13,12 @@ import pytest
 
 from ledger import Ledger, NotApplied, Settings, tool
 from ledger.adapters.models import ScriptedModel
+from ledger.adapters.views import references, searching
 from ledger.adapters.views.stats import NONE, gather
 from ledger.agent import Agent
 from ledger.overview import Overview
 from tests.adapters.ui import stores
-from tests.adapters.ui.site import on_sqlite
+from tests.adapters.ui.site import on_sqlite, text_of
 from tests.support.command import ledger_command
 from tests.support.script import DONE, call
 
@@ -114,21 +116,22 @@ def test_the_totals_and_the_pages_are_the_audits(lived):
         for table in (stats.by_checkpoint, stats.by_tool):
             for each in columns:
                 assert sum(e.count(each) for e in table) == sum(e.count(each) for e in stats.by_tag)
-        assert sum(e.runs for e in stats.by_tag) == sum(
-            not since or e.changed_at >= since for e in runs
-        )
+        changed = {e.parent or e.name for e in runs if not since or e.changed_at >= since}
+        assert sum(e.runs for e in stats.by_tag) == len(changed)
 
     choices = {
         "tags": [{"task": "a"}, {"task": "b"}],
         "tool": ["pay", "mail"],
-        "status": ["applied", ["failed", "in_doubt"]],
+        "status": [["applied"], ["failed", "in_doubt"], ["rejected"], ["flagged", "undone"]],
         "destination": [pay.destination, "board", "b"],
         "since": times,
         "until": times,
     }
     for size in [0, *[1] * 12, *[2] * 12]:
         filters = {name: random.choice(choices[name]) for name in random.sample([*choices], size)}
-        audit = sorted(ledger.effects(**filters), key=lambda each: each.history[0].at)[::-1]
+        audit = sorted(searching.effects(ledger, **filters), key=lambda each: each.history[0].at)[
+            ::-1
+        ]
         pages = [Overview(ledger).effects(slice(at, at + 9), **filters) for at in range(0, 72, 9)]
         assert [each for page in pages for each in page.items] == audit, filters
         assert pages[0].total == len(audit)
@@ -188,6 +191,8 @@ def test_a_period_takes_in_its_last_day_and_bad_filters_are_explained(where, sit
     page = site.read("/effects", since="2030-01-02", until="2030-01-02")
     assert re.findall("day-[0-9]", page) == ["day-1"]
     assert "2030-01-02 22:13:20" in page
+    printed = ledger_command("audit", "--since=2030-01-02", "--until=2030-01-02", "--db", where)
+    assert re.findall("day-[0-9]", printed) == ["day-1"]
     assert "is not a time" in site.read("/effects", 400, since="last week")
     assert "ends before it starts" in site.read("/effects", 400, since="1d", until="7d")
     assert "NAME=VALUE" in site.read("/effects", 400, tag="7")
@@ -217,3 +222,45 @@ def test_the_csv_is_the_commands_and_stays_text(where, ledger, site):
 def test_a_destination_of_any_length_can_be_looked_for(site, run):
     run.call(pay, {"number": 1, "fate": "works"})
     assert "No effect matches" in site.read("/effects", destination="x" * 60_000)
+
+
+def at_day(where, day):
+    return Ledger(where, TOOLS, settings=Settings(clock=lambda: START + (day - 1) * 86_400))
+
+
+def test_a_period_has_only_the_effects_to_which_something_happened_in_it(where, site):
+    with at_day(where, 1) as ledger, ledger.run("order") as run:
+        run.call(pay, {"number": 1, "fate": "works"})
+    with at_day(where, 31) as ledger, ledger.run("order") as run:
+        run.undo(run.effects[0], reason="Late.")
+        for first, last, found in ((1, 9, 1), (10, 15, 0), (16, 31, 1)):
+            days = {"since": f"2030-01-{first:02}", "until": f"2030-01-{last:02}"}
+            assert site.read("/effects", **days).count("number=1") == found
+            assert len(ledger.effects(**references.period(**days))) == found
+
+
+@on_sqlite
+def test_a_rejection_is_no_failure_and_exports_with_who_made_it(where, ledger, site):
+    with ledger.run("work", tags={"customer": "7"}) as run:
+        run.call(tool(act, name="tell"), {"number": 1, "fate": "works"})
+        run.backtrack("start", reason="No.")
+        run.call(pay, {"number": 2, "fate": "fails"})
+        ledger.reject(run.call(offer, {"number": 3, "fate": ""}).effect, evidence="Dear.", by="ann")
+    for number, status in enumerate(["flagged", "failed", "rejected"], 1):
+        printed = ledger_command("audit", "--status", status, "--db", where)
+        for shown in (site.read("/effects", status=status), printed):
+            assert re.findall("number=([0-9])", shown) == [str(number)]
+    header = text_of(site.html("/run", name="work").partition("Branch tree")[0])
+    assert re.findall("[0-9] (?:failed|rejected)", header) == ["1 failed", "1 rejected"]
+    [row] = csv.DictReader(io.StringIO(site.html("/effects.csv", status="rejected")))
+    assert (row["error"], row["tags"]) == ("Rejected by ann: Dear.", '{"customer": "7"}')
+
+
+@on_sqlite
+def test_a_link_from_the_statistics_keeps_their_filter_and_period(where, site):
+    for name, day, customer in (("old", -9000, "7"), ("new", 9000, "7"), ("other", 9000, "8")):
+        with at_day(where, day) as ledger:
+            ledger.run(f"{name}-run", tags={"task": "pay", "customer": customer}).close()
+    page = site.html("/stats", tag="customer=7", since="2w")
+    [link] = re.findall(r'<a href="([^"]*)" data-item>', page)
+    assert re.findall(r">(\w+)-run<", site.client.get(html.unescape(link)).text) == ["new"]

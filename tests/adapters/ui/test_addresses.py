@@ -31,6 +31,7 @@ STABLE = [
     ("run?name=trip-lisbon&at=3&view=backtrack", "went back to 3", "Following"),
     ("effect?id={wire}", "no reply from the bank", "refund"),
     ("?sort=changed", "Last event ↓", "Started ↓"),
+    ("?since=7d", "trip-lisbon", "earlier"),
     ("effects", "Effects 9", "No effect"),
     ("effects?tag=customer=3", "invoice-41", "LX12"),
     ("effects?run=invoice-41", "Effects 1", "LX12"),

@@ -156,3 +156,46 @@ def test_a_question_is_shown_whole_and_its_way_of_answering_works(where, site, l
         assert "--answer ANSWER" in said
     code = re.search(r"agent\.run\(.*?\) Copy", site.read("/inbox"))[0].removesuffix(" Copy")
     assert eval(code, {"agent": agent, "ledger": ledger}).status == "done"
+
+
+@pytest.mark.parametrize("asker", ["agent", "helper"])
+def test_the_code_that_answers_names_its_question(where, site, ledger, asker):
+    agent = Agent(ScriptedModel(*[call("ask_human", question="Sure?")] * 2, DONE, DONE))
+    if asker == "helper":
+        agent = Agent(ScriptedModel(call("aide", task="Ask."), DONE, DONE), helpers={"aide": agent})
+    with ledger.run("chat") as run:
+        agent.run(run, "Book it.")
+        id = agent.run(run, answer="ANSWER").question
+    for form in ([], ["--json"], ["--csv"]):
+        printed = ledger_command("audit", "--unresolved", *form, "--db", where, code=1)
+        assert f"--question {id} --answer ANSWER" in printed
+    code = re.search(r"agent\.run\(.*?\) Copy", site.read("/inbox"))[0].removesuffix(" Copy")
+    assert eval(code, {"agent": agent, "ledger": ledger}).status == "done"
+
+
+def test_questions_are_counted_in_the_plural(where, ledger):
+    for name in "ab":
+        with ledger.run(name) as run:
+            run.set_question("Sure?")
+    assert "2 questions." in ledger_command("audit", "--unresolved", "--db", where, code=1)
+
+
+def test_a_result_of_null_is_warned_of_as_none(site, ledger, doubt):
+    assert "fail without a result" in site.decide(pin(doubt), HAPPENED, result="null", code=409)
+    assert ledger.effect(doubt.id).status == "in_doubt"
+
+
+def test_the_flags_of_one_backtrack_are_acknowledged_at_once(where, site, ledger, run):
+    for texts in ("abc", "de"):
+        for each in texts:
+            run.call(stores.post, {"text": each})
+        run.backtrack("start", reason="No.")
+    page = site.html("/inbox")
+    assert re.findall("([0-9]) calls that a backtrack left standing", page) == ["3", "2"]
+    site.decide(re.findall('name="effect" value="(.*?)"', page)[1], "acknowledge --group")
+    left = ledger.effects(unresolved=True)
+    assert [each.args["text"] for each in left] == [*"abc"]
+    printed = ledger_command("audit", "--unresolved", "--db", where, code=1)
+    assert all(pin(each) in printed for each in left)
+    said = ledger_command("acknowledge", left[0].id, "--group", "--reason=So.", "--db", where)
+    assert said == "Acknowledged 3 effects.\n"

@@ -3,9 +3,10 @@
 import operator
 import sys
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Annotated, TypedDict
+from uuid import UUID
 
 import pytest
 from langchain.agents import create_agent
@@ -154,7 +155,7 @@ def test_state_is_shown_with_nothing_imported_or_constructed(where, ledger, site
     assert [each.caption.label for each in drawing.lines[1:]] == ["input set", "weigh set"]
     assert [drawing.values(each.event.offset)["count"] for each in drawing.lines[1:]] == [1, 3]
     assert drawing.values(len(drawing.events) - 1) == {
-        "parcel": {"weight": "1.5", "due": {"date": [2030, 1, 2]}},
+        "parcel": {"weight": "1.5", "due": "2030-01-02"},
         "key": "(a secret)",
         "count": 3,
         "raw": "(2 bytes)",
@@ -201,6 +202,8 @@ def test_what_is_erased_or_deleted_is_not_shown(where, ledger, site):
     pages = [site.html("/run", name="trip", at=each) for each in range(end)]
     assert "pier" not in "".join(pages) + site.view("trip", view="conversation")
     assert "Book me a trip. erased" in site.view("trip", view="conversation")
+    printed = ledger_command("show", "trip", "--db", where)
+    assert "UTC\n\n2 messages\nuser:\n    Book me a trip.\n(erased)\n" in printed
     (agent := agent_of(ledger, "Anew.")).checkpointer.delete_thread("trip")
     agent.invoke(saying("Hello."), THREAD)
     assert "Book me" not in site.view("trip", view="conversation")
@@ -215,3 +218,35 @@ def test_a_state_whose_messages_are_of_its_own_shape_is_shown(ledger, site, odd)
     graph = chain(State, LedgerSaver(ledger), say=lambda _: {"messages": [odd | {"content": LONG}]})
     graph.invoke({"messages": []}, THREAD)
     assert LONG in site.view(ledger.runs()[0].name, view="conversation")
+
+
+def test_parallel_interrupts_are_shown_and_answered_by_their_ids(where, ledger, site):
+    class State(TypedDict):
+        heard: Annotated[list, operator.add]
+
+    builder = StateGraph(State)
+    for name, asked in {"a": "Early?", "b": {"refund": True}, "c": "Aisle?"}.items():
+        builder.add_node(name, lambda _, asked=asked: {"heard": [interrupt(asked)]})
+        builder.add_edge(START, name)
+    graph = builder.compile(LedgerSaver(ledger))
+    ids = {str(e.value): e.id for e in graph.invoke({"heard": []}, THREAD)["__interrupt__"]}
+    graph.invoke(Command(resume={ids["Aisle?"]: "Yes."}), THREAD)
+    page = site.read("/inbox")
+    for shown in (page, ledger_command("show", "trip", "--db", where)):
+        assert f"{ids['Early?']}: Early?" in shown
+        assert '"refund": true' in shown
+        assert "Aisle?" not in shown
+    assert "ledger.framework= langgraph" in page
+    code = page.partition("for each id: ")[2].partition(" Copy")[0]
+    heard = eval(code, {"graph": graph, "Command": Command})["heard"]
+    assert sorted(heard) == ["ANSWER", "ANSWER", "Yes."]
+
+
+def test_times_and_ids_read_as_they_are_written(ledger):
+    class State(TypedDict):
+        odd: list
+
+    odd = [timedelta(1, 60), time(9, 30), UUID(int=5)]
+    chain(State, LedgerSaver(ledger), put=lambda _: {"odd": odd}).invoke({"odd": []}, THREAD)
+    drawing = Drawing(ledger, "trip")
+    assert drawing.values(len(drawing.events) - 1) == {"odd": [*map(str, odd)]}

@@ -167,7 +167,9 @@ def test_erased_text_leaves_an_open_page_even_under_a_form(page, address, db, pa
     until(page, "!document.documentElement.outerHTML.includes('Müller')")
     if "effects" not in path:
         assert page.evaluate(f"{one('[name=reason]')}.value").strip() == "Half a thought"
-        assert page.evaluate(f"{one('[value=approve]')}.disabled")
+        for action in ("approve", "reject"):
+            assert page.evaluate(f"{one(f'[value={action}]')}.disabled")
+        assert page.evaluate("document.body.innerText").count("This has changed.") == 1
 
 
 def test_a_run_that_is_purged_leaves_its_open_page(page, address, db):

@@ -72,3 +72,31 @@ def test_an_erasure_two_runs_up_leaves_the_open_page_of_a_fork(site, ledger):
     after = site.client.get("/run", query_string=asked, headers=known)
     assert "I am Ann." in before.text
     assert (after.status_code, "I am Ann." in after.text) == (200, False)
+
+
+def test_no_listing_shows_a_secret_that_another_call_repeats(where, site, ledger):
+    def leak(text):
+        raise TimeoutError(f"No reply to {text}")
+
+    with ledger.run("work") as run:
+        run.call(read, {"path": ".env"})
+        lost = run.call(tool(leak), {"text": SETTING}).effect
+        run.call(tool(lambda body: None, name="mail", approval=True), {"body": SETTING})
+    unresolved = ["audit", "--unresolved"]
+    commands = [["audit"], ["audit", "--csv"], unresolved, [*unresolved, "--csv"]]
+    commands += [["show", "work"], ["show", lost.id], ["log", "work"], ["diff", "work", "0"]]
+    commands.append(["resolve", lost.id, "--not-applied", "--reason=So."])
+    printed = [ledger_command(*e, "--db", where, code=int("--unresolved" in e)) for e in commands]
+    pages = [site.html(each) for each in ("/effects", "/effects.csv", "/inbox")]
+    for shown in (*printed, *pages, pages_of(site, ledger, "work")):
+        assert "TOKEN=…" in shown
+        assert "marker" not in shown
+    assert ('value="approve"' in pages[2], 'value="reject"' in pages[2]) == (False, True)
+
+
+def test_a_file_that_a_glob_names_is_secret_too(site, run):
+    shell = tool(lambda command: "PIN=1234", name="shell")
+    run.call(shell, {"command": "cat .e*"})
+    run.call(tool(lambda command: "Found it", name="search"), {"command": "grep -r .* src"})
+    exported = site.html("/effects.csv")
+    assert ("PIN=1234" in exported, "Found it" in exported) == (False, True)
