@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, Any
 
@@ -269,7 +270,10 @@ def print_needs(needs: Iterable[Need], asked: Iterable[Question], options: Seque
     write(f"Unresolved: {terminal.tally(counts)}." if counts else "Nothing is unresolved.")
 
 
-def print_report(report: Report, *, done: bool, redo: bool = False) -> None:
+def print_report(report: Report, *, secrets: Secrets, done: bool, redo: bool = False) -> None:
+    lists = ("undone", "discarded", "flagged", "missing", "redone")
+    shown: dict[str, Any] = {e: [*map(secrets.hide_in_effect, getattr(report, e))] for e in lists}
+    report = replace(report, **shown)
     verb = "Backtracked" if done else "This would backtrack"
     write(f"{verb} to offset {report.target}.", style="bold")
     unknown = [each for each in report.flagged if each.only_unknown]

@@ -117,7 +117,9 @@ class Toolkit:
 
 def with_toolkit(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the options of a `Toolkit` in place of the command's parameter `kit`."""
-    own, shared = inspect.signature(command), inspect.signature(Toolkit).parameters
+    own, shared = inspect.signature(command), dict(inspect.signature(Toolkit).parameters)
+    if "applied" in own.parameters:  # In `resolve`, --not-applied is the verdict.
+        del shared["not_applied"]
 
     @functools.wraps(command)
     def run(**given: Any) -> None:

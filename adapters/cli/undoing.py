@@ -23,6 +23,7 @@ from ledger.adapters.cli.toolkit import Toolkit, require_tools, with_toolkit
 from ledger.adapters.hosts.homes import Home
 from ledger.adapters.views import commands, previews
 from ledger.adapters.views.references import position, read_latest, read_pinned
+from ledger.adapters.views.secrets import Secrets
 
 
 @with_toolkit
@@ -50,9 +51,9 @@ def backtrack(
     Exits 1 if anything is left flagged or missing.
     """
     options.check_reason(reason, dry_run=dry_run)
-    draw = partial(listings.print_report, done=False, redo=redo)
     with kit.open(db, run, read_only=dry_run) as ledger:
         _find_workspace(ledger, run)
+        draw = partial(listings.print_report, secrets=Secrets(ledger, run), done=False, redo=redo)
         target, kept, files = position(ledger, run, to), keep or (), keep_files or []
 
         def preview(names: list[str]) -> Report:

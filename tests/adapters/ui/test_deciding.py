@@ -199,3 +199,8 @@ def test_the_flags_of_one_backtrack_are_acknowledged_at_once(where, site, ledger
     assert all(pin(each) in printed for each in left)
     said = ledger_command("acknowledge", left[0].id, "--group", "--reason=So.", "--db", where)
     assert said == "Acknowledged 3 effects.\n"
+
+
+def test_the_command_for_it_did_not_happen_works(where, ledger, doubt):
+    ledger_command("resolve", pin(doubt), "--not-applied", "--reason", "Not there.", "--db", where)
+    assert ledger.effect(doubt.id).status == "failed"

@@ -85,6 +85,7 @@ def test_no_listing_shows_a_secret_that_another_call_repeats(where, site, ledger
     unresolved = ["audit", "--unresolved"]
     commands = [["audit"], ["audit", "--csv"], unresolved, [*unresolved, "--csv"]]
     commands += [["show", "work"], ["show", lost.id], ["log", "work"], ["diff", "work", "0"]]
+    commands.append(["backtrack", "work", "start", "--dry-run"])
     commands.append(["resolve", lost.id, "--not-applied", "--reason=So."])
     printed = [ledger_command(*e, "--db", where, code=int("--unresolved" in e)) for e in commands]
     pages = [site.html(each) for each in ("/effects", "/effects.csv", "/inbox")]
