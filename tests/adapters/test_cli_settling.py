@@ -65,7 +65,7 @@ def test_the_printed_commands_settle_everything(where, command):
 def test_a_decision_logs_who_and_why_and_is_refused_once_stale(store, command):
     with store.run("trip") as run:
         id = run.call("pay", {"to": "ada"}).effect.id
-        assert "failed" in command("reject", f"{id}@2", *WHY, "--tell", "Too much.")
+        assert "rejected" in command("reject", f"{id}@2", *WHY, "--tell", "Too much.")
         assert "is final" in command("retry", id, *WHY, code=2)
         assert ("Too much." in (told := run.take_notice()), "ticket" in told) == (True, False)
         assert "has changed since" in command("approve", f"{id}@2", *WHY, code=2)
