@@ -4,7 +4,8 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, islice
+from functools import lru_cache
+from itertools import islice
 from typing import Any, Literal
 
 from ledger import Effect, Ledger, NotAllowed, RunInfo, Status
@@ -109,19 +110,18 @@ def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Ne
 
 
 def grouped(ledger: Ledger, found: Iterable[Need]) -> Iterator[Need]:
-    """One need stands for each of a run's groups of flags, after its others."""
-    for run, of_run in groupby(found, key=lambda need: need.run.name):
-        members = list[Need]()
-        for need in of_run:
-            if _may_be_grouped(need.effect):
-                members.append(need)
-            else:
-                yield need
-        by_id = {each.effect.id: each for each in members}
-        for group in _groups_of(ledger, run) if members else ():
-            if wanted := [by_id.pop(each.id) for each in group if each.id in by_id]:
-                yield _need_of_group(wanted[0].run, group)
-        yield from by_id.values()
+    """One need stands for each of a run's groups of flags, in the place of its first."""
+    groups_of = lru_cache(maxsize=1)(
+        lambda run: {each.id: group for group in _groups_of(ledger, run) for each in group}
+    )
+    shown = set[str]()
+    for need in found:
+        group = _may_be_grouped(need.effect) and groups_of(need.run.name).get(need.effect.id)
+        if not group:
+            yield need
+        elif group[0].id not in shown:
+            shown.add(group[0].id)
+            yield _need_of_group(need.run, group)
 
 
 def _need_of_group(run: RunInfo, group: tuple[Effect, ...]) -> Need:

@@ -193,6 +193,8 @@ def test_a_form_never_changes_under_a_person_and_a_late_decision_is_refused(page
     expect(page.locator("#stale")).to_be_visible()
     expect(page.locator(CHOSEN)).to_contain_text("applied")
     assert button.bounding_box() == place
+    expect(button).to_be_disabled()
+    button.evaluate("(each) => (each.disabled = false)")  # As for a click just before the update.
     button.click()
     expect(page.get_by_role("alert")).to_contain_text("is now applied")
     expect(page.locator("main")).to_contain_text("Half a thought")

@@ -80,8 +80,8 @@ def test_no_listing_shows_a_secret_that_another_call_repeats(where, site, ledger
 
     with ledger.run("work") as run:
         run.call(read, {"path": ".env"})
-        lost = run.call(tool(leak), {"text": SETTING}).effect
         run.call(tool(lambda body: None, name="mail", approval=True), {"body": SETTING})
+        lost = run.call(tool(leak), {"text": SETTING}).effect
     unresolved = ["audit", "--unresolved"]
     commands = [["audit"], ["audit", "--csv"], unresolved, [*unresolved, "--csv"]]
     commands += [["show", "work"], ["show", lost.id], ["log", "work"], ["diff", "work", "0"]]
