@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, Literal
 
 from ledger import Effect, Ledger, NotAllowed, RunInfo, Status
@@ -110,18 +110,18 @@ def needs(ledger: Ledger, run: str | None = None, **filters: Any) -> Iterator[Ne
 
 
 def grouped(ledger: Ledger, found: Iterable[Need]) -> Iterator[Need]:
-    """One need stands for each of a run's groups of flags, in the place of its first."""
+    """One need stands for each of a run's groups of flags, after its others."""
     groups_of = lru_cache(maxsize=1)(
         lambda run: {each.id: group for group in _groups_of(ledger, run) for each in group}
     )
-    shown = set[str]()
-    for need in found:
-        group = _may_be_grouped(need.effect) and groups_of(need.run.name).get(need.effect.id)
-        if not group:
-            yield need
-        elif group[0].id not in shown:
-            shown.add(group[0].id)
-            yield _need_of_group(need.run, group)
+    for run, of_run in groupby(found, key=lambda need: need.run.name):
+        last: dict[str, Need] = {}
+        for need in of_run:
+            if not (group := _may_be_grouped(need.effect) and groups_of(run).get(need.effect.id)):
+                yield need
+            elif group[0].id not in last:
+                last[group[0].id] = _need_of_group(need.run, group)
+        yield from last.values()
 
 
 def _need_of_group(run: RunInfo, group: tuple[Effect, ...]) -> Need:
