@@ -18,7 +18,7 @@ from typing import Any
 from ledger.log.contents import Called, decode
 from ledger.log.events import Entry
 from ledger.log.evolve import evolve
-from ledger.log.lifecycle import DOUBTFUL, FELL_SHORT, LANDED, UNDER_WAY, UNSENT, VOID
+from ledger.log.lifecycle import DOUBTFUL, FELL_SHORT, IN_THE_WAY, LANDED, UNDER_WAY, UNSENT, VOID
 from ledger.log.past import Past
 from ledger.log.records import Record
 from ledger.log.targets import bare, folders_of, may_be_one, meet
@@ -79,32 +79,38 @@ class ByTarget:
         for place in self._places(record):
             place.pop(record.id, None)
 
-    def over(self, record: Record) -> list[Record]:
+    def over(self, record: Record, among: Callable[[Record], bool] | None = None) -> list[Record]:
         """The records that may have touched one of this one's targets. Some may come twice."""
         if not (names := bare(record.targets)):
             return []
         places = [*map(self._within.get, names), *map(self._on.get, [*names, *folders_of(names)])]
         here = record.call.destination
-        named = chain(*(place.values() for place in places if place))
+        named = filter(among, chain(*(place.values() for place in places if place)))
+        anywhere = filter(among, self._anywhere.values())
         return [
             *(e for e in named if meet(here, record.targets, e.call.destination, e.targets)),
-            *(e for e in self._anywhere.values() if may_be_one(here, e.call.destination)),
+            *(e for e in anywhere if may_be_one(here, e.call.destination)),
         ]
 
 
 class TargetView(View):
-    def __init__(self, condition: Callable[[Record], bool]) -> None:
-        super().__init__(condition)
-        self.by_target = ByTarget()
+    def __init__(self, condition: Callable[[Record], bool], most_held: float = math.inf) -> None:
+        super().__init__(condition, most_held)
+        self._by_target = ByTarget()
+
+    def over(self, record: Record, among: Callable[[Record], bool] | None = None) -> list[Record]:
+        if self.past:
+            self.past.fold()
+        return self._by_target.over(record, among)
 
     def add(self, record: Record) -> None:
         if before := self.records.get(record.offset):
-            self.by_target.remove(before)
-        self.by_target.add(record)
+            self._by_target.remove(before)
+        self._by_target.add(record)
         super().add(record)
 
     def remove(self, record: Record) -> None:
-        self.by_target.remove(self.records[record.offset])
+        self._by_target.remove(self.records[record.offset])
         super().remove(record)
 
 
@@ -179,6 +185,7 @@ class Effects:
         self.outbox = View(attrgetter("in_outbox"))
         self.to_undo = TargetView(attrgetter("to_undo"))
         self.kept = TargetView(attrgetter("kept"))
+        self.wanted = TargetView(_stands_and_is_wanted, most_held=0)
         self.redos = View(lambda record: record.call.redoes is not None, most_held=0)
         self.call_erased = View(attrgetter("call_erased"))
         self.unalerted = View(
@@ -291,6 +298,10 @@ class Effects:
 
 def _is_unsettled(record: Record) -> bool:
     return record.status in UNSENT or record.in_outbox or record.unresolved or record.pending
+
+
+def _stands_and_is_wanted(record: Record) -> bool:
+    return record.status in IN_THE_WAY and not record.unwanted
 
 
 def is_known_to_count(record: Record) -> bool:

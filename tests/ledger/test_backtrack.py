@@ -89,6 +89,36 @@ def test_a_troubled_undo_holds_back_only_older_undos_on_its_target(
     assert ledger.effects(unresolved=True) == []
 
 
+def saving(made):
+    made.prepare(lambda: "what was there")
+    return made
+
+
+def test_what_was_saved_is_not_put_back_over_a_delivery_that_stays(run, shop):
+    sent_later = run.call(shop.tool("publish", outbox=True), order(1)).effect
+    run.checkpoint("staged")
+    run.call(saving(shop.tool("edit")), order(1))
+    run.commit()
+    for dry_run in (True, False):
+        [left] = run.backtrack("staged", reason="", dry_run=dry_run).flagged
+        assert f"{sent_later.id} (publish) came later" in left.error
+    run.undo(sent_later)
+    run.recover()
+    assert shop.saw == ["edit 1", "publish 1", "unpublish 1", "unedit 1"]
+
+
+@pytest.mark.parametrize("puts_back", [True, False])
+def test_a_late_undo_stops_at_the_new_branchs_write_only_if_it_puts_back(run, shop, puts_back):
+    edit = shop.tool("edit", attempts=1)
+    first = run.call(saving(edit) if puts_back else edit, order(1)).effect
+    shop.fail("unedit", NotApplied("Busy.", retry=True))
+    run.backtrack("start", reason="")
+    run.call(edit, order(1, cents=2))
+    run.recover()
+    assert ("unedit 1" not in shop.saw, run.effects[0].flagged) == (puts_back, puts_back)
+    assert run.undo(first).status == "undone"
+
+
 def test_without_a_declared_target_nothing_is_held_back(run, shop):
     charge = shop.tool(target=None)
     for number in (1, 2):

@@ -296,6 +296,32 @@ def test_a_winners_write_whose_redo_fails_is_missing_until_it_is_redone(run, sho
     assert shop.saw[2:] == ["unmove 1", "unmove 1", "move 1"]
 
 
+def test_an_undo_that_a_forks_write_stops_stays_stopped_once_that_is_adopted(run, shop):
+    move = shop.tool("move", attempts=1)
+    run.call(move, order(1))
+    shop.fail("unmove", NotApplied("Busy.", retry=True))
+    run.backtrack("start", reason="")
+    with run.fork("fork") as fork:
+        later = fork.call(move, order(1, cents=2)).effect
+    [left] = run.adopt(fork).flagged
+    assert (shop.saw, later.id in left.error) == (["move 1", "move 1"], True)
+
+
+def test_an_adopted_write_is_undone_by_when_it_was_sent(run, shop):
+    with run.fork("fork") as fork:
+        fork.call(shop.tool("first"), order(1))
+    run.checkpoint("forked")
+    run.call(shop.tool("second"), order(1))
+    shop.fail("unsecond", *[UndoConflict("Not now.")] * 2)
+    run.backtrack("forked", reason="")
+    run.adopt(fork)
+    run.backtrack("start", reason="")
+    assert shop.saw[2:] == []
+    run.recover()
+    run.recover()
+    assert shop.saw[2:] == ["unsecond 1", "unfirst 1"]
+
+
 def test_what_a_fork_was_missing_its_parent_is_missing(run, shop):
     fork = run.fork("fork")
     fork.call("charge", order(1))

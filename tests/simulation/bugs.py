@@ -274,6 +274,11 @@ def undo_a_loser_from_under_its_sibling(real, *args):
     return None
 
 
+@bug(SPARES, order, "_written_over", kind="forks")
+def undo_from_under_the_runs_own_write(real, replay, record):
+    return None
+
+
 @bug(GHOST, journal.Batch, "add_to", kind="forks")
 def keep_an_adopted_effect_in_its_fork_too(real, self, id, content, attempt=None):
     if not isinstance(content, contents.HandedUp):

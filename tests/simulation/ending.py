@@ -18,6 +18,7 @@ from tests.simulation.promises import (
     in_line_before,
     kept_over,
     key_holds,
+    written_over,
 )
 from tests.simulation.scheduler import EPOCH, LEASE_SECONDS
 from tests.simulation.sharing import doubts_beside, may_have_overtaken
@@ -107,7 +108,7 @@ class Ending:
             return
         held = fact.unwanted and (held_back_by(fact, self.model.kin(fact.run)) or kept_over(fact))
         if fact.unwanted and status != "in_doubt":
-            held = held or may_have_overtaken(self.model, fact)
+            held = held or written_over(fact) or may_have_overtaken(self.model, fact)
         if status in DOUBTS:
             require(not spec.lookup or fact.inconclusive, STALL, fact, "could be looked up.")
             safe = key_holds(fact, status == "undo_in_doubt", self.scheduler.clock())

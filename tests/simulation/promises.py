@@ -6,7 +6,7 @@ fails too. `ending` judges what can only be judged once everything has come to r
 
 from greenlet import getcurrent
 
-from tests.simulation.model import DOUBTS, LANDED, UNSENT, VOID, Backtrack
+from tests.simulation.model import DOUBTS, LANDED, MAY_STAND, UNSENT, VOID, Backtrack
 from tests.simulation.world import receipt
 
 GHOST = "no ghost"
@@ -47,6 +47,20 @@ def kept_over(fact):
         and other.status not in VOID
         and (other.sent if other.attempts else other.offset) > fact.sent
         and not fact.undo_requested
+    ]
+
+
+def written_over(fact):
+    """The wanted effects that came later on its target, if its undo puts back what it read."""
+    puts_back = (fact.spec.reads_first or fact.spec.file) and not fact.undo_requested
+    return [
+        other
+        for other in fact.run.facts
+        if puts_back
+        and not other.unwanted
+        and other.status in MAY_STAND
+        and other.overlaps(fact)
+        and other.sent > fact.sent
     ]
 
 
@@ -139,7 +153,7 @@ class Promises:
 
         if attempt.undoing:
             require(fact.unwanted, LEFT, fact, "is undone, though it is wanted.")
-            for other in held_back_by(fact, [run]) + kept_over(fact):
+            for other in held_back_by(fact, [run]) + kept_over(fact) + written_over(fact):
                 require(False, ORDER, fact, "is undone from under", other)
             return
         if fact.unwanted:

@@ -57,6 +57,7 @@ LIKELY_SEEDS = {
     "adopt_the_worst": 32,
     "undo_a_loser_from_under_its_sibling": 417,
     "adopt_a_second_once_effect": 792,
+    "undo_from_under_the_runs_own_write": 780371007,
     "redo_twice": 132,
     "go_back_and_miss_nothing": 42,
     "let_a_fork_follow_its_parent": 337,
@@ -131,7 +132,7 @@ def test_a_rare_schedule_keeps_every_promise(machine, seed):
 def test_a_planted_bug_is_caught(machine, name):
     bug = BUGS[name]
     with bug.planted():
-        numbers = sorted(range(3000), key=lambda number: number != LIKELY_SEEDS.get(name))
+        numbers = [LIKELY_SEEDS.get(name, 0), *range(3000)]
         seeds = (seed for seed in map(Seed, numbers) if seed.kind == bug.kind)
         results = (simulate(machine, seed) for seed in seeds)
         caught = next((e for e in results if e.violation and e.violation[0] == bug.breaks), None)

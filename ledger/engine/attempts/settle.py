@@ -172,7 +172,8 @@ def stall(session: Session, id: str, reason: str | Objection) -> None:
     if isinstance(reason, str):
         stalled = c.Stalled(reason=reason)
     else:
-        stalled = c.Stalled(reason=reason.reason, other=reason.run or None)
+        is_another = reason.run and reason.run != session.journal.run
+        stalled = c.Stalled(reason=reason.reason, other=reason.run if is_another else None)
 
     def decide(batch: Batch) -> None:
         if (record := batch.record(id)).status == status and record.error != stalled.reason:
