@@ -243,10 +243,10 @@ class Effects:
 
     def summary(self, also: Iterable[str]) -> dict[str, Any]:
         """The effects that a snapshot holds, these among them, and what it says of the others."""
+        setbacks, last_left_out = self._setbacks_to_hold()
         needed = {*also, *(each.id for each in self.unsettled())}
         for view in (each for each in self.views.values() if each.most_held == math.inf):
             needed.update(each.id for each in view.records.values())
-        setbacks, last_left_out = self._setbacks_to_hold()
         needed.update(id for _, id in setbacks)
         held = set(needed)
         for view in self.views.values():
@@ -266,8 +266,10 @@ class Effects:
 
     def _setbacks_to_hold(self) -> tuple[list[tuple[int, str]], int]:
         """Those that a waiting delivery asks about, and a few for the next one to be called."""
-        setbacks = self._setbacks
         waiting = min((each.offset for each in self.unsettled() if each.delivery), default=math.inf)
+        if waiting <= self._last_early_setback:  # It was not waiting at the last snapshot.
+            self._past.fold()
+        setbacks = self._setbacks
         recent = max(bisect_left(setbacks, (self.warned_at + 1, "")), len(setbacks) - 8)
         start = min(recent, bisect_left(setbacks, waiting, key=itemgetter(0)))
         return setbacks[start:], setbacks[start - 1][0] if start else self._last_early_setback

@@ -119,6 +119,7 @@ RARE = {
     "a blocked delivery is sent after the backup": "121476214",
     "a winner's redo is in doubt, then fails": "148444592",
     "a fenced writer's alternative ends": "27353147:49",
+    "a delivery begins to wait after a snapshot": "500011757",
 }
 
 
