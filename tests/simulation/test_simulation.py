@@ -39,7 +39,7 @@ LIKELY_SEEDS = {
     "never_finish_an_interrupted_backtrack": 91,
     "keep_flags_from_the_model": 18,
     "undo_without_comparing": 241,
-    "undo_in_the_wrong_order": 31,
+    "undo_in_the_wrong_order": 38,
     "deliver_in_the_wrong_order": 18,
     "take_no_turns_with_other_runs": 13,
     "take_a_turn_without_looking_again": 45,
@@ -55,12 +55,12 @@ LIKELY_SEEDS = {
     "take_a_displaced_write_for_unwanted": 252,
     "adopt_a_branch_without_what_it_is_missing": 2002,
     "adopt_the_worst": 32,
-    "undo_a_loser_from_under_its_sibling": 417,
+    "undo_a_loser_from_under_its_sibling": 497,
     "adopt_a_second_once_effect": 792,
     "undo_from_under_the_runs_own_write": 780371007,
     "redo_twice": 132,
     "go_back_and_miss_nothing": 42,
-    "let_a_fork_follow_its_parent": 337,
+    "let_a_fork_follow_its_parent": 232,
     "adopt_no_values": 92,
 }
 
