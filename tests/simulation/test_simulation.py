@@ -120,6 +120,7 @@ RARE = {
     "a winner's redo is in doubt, then fails": "148444592",
     "a fenced writer's alternative ends": "27353147:49",
     "a delivery begins to wait after a snapshot": "500011757",
+    "the decision to prepare again is itself made again": "630004130",
 }
 
 

@@ -142,6 +142,7 @@ class Sender:
         if not self._must_prepare(record := self._record(batch)):
             return None
         if self._prepared is None or self._turn.is_stale(batch.replay, record):
+            self._prepared = None  # This decision may be made again, and must not find it fresh.
             keyed = replace(record, key=self._key(record))
             self._turn.reserve(batch.replay, keyed)
             return NotYet(partial(self._run_prepare, keyed))
