@@ -13,6 +13,23 @@ def refund(shop):
     return shop.tool("refund", approval=True)
 
 
+@pytest.mark.parametrize("has_check", [True, False])
+def test_a_delivery_waits_for_a_later_doubt_that_may_overwrite_it(ledger, run, shop, has_check):
+    edit = shop.tool("edit", check=has_check)
+    edit.prepare(lambda: "what was there")
+    run.call(shop.mail(), order(1))
+    shop.fail("edit", LOST_REPLY)
+    shop.fail("find", *[TimeoutError("no reply")] * has_check)
+    doubt = run.call(edit, order(1)).effect
+    assert doubt.status == "in_doubt"
+    [mail] = run.commit()
+    if not has_check:
+        assert (mail.status, doubt.id in mail.error) == ("queued", True)
+        ledger.resolve(doubt, applied=True, evidence="Seen.")
+        ledger.work(once=True)
+    assert (shop.saw, ledger.effects(unresolved=True)) == (["edit 1", "mail 1"], [])
+
+
 @pytest.mark.parametrize("applied", [True, False])
 def test_a_mail_waits_for_an_immediate_write_that_is_in_doubt(ledger, run, shop, applied):
     shop.fail("charge", LOST_REQUEST)

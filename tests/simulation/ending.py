@@ -14,6 +14,7 @@ from tests.simulation.promises import (
     PLACE,
     REPEAT,
     STALL,
+    doubts_in_its_run,
     held_back_by,
     in_line_before,
     kept_over,
@@ -102,7 +103,7 @@ class Ending:
     def _check_nothing_stalls(self, fact):
         require, status, spec = self.require, fact.status, fact.spec
         require(status not in UNDER_WAY, STALL, fact, "has nobody working on it.")
-        waits = in_line_before(fact) or doubts_beside(self.model, fact)
+        waits = in_line_before(fact) or doubts_in_its_run(fact) or doubts_beside(self.model, fact)
         require(status != "queued" or waits, STALL, fact, "is first in line.")
         if fact.acknowledged or not fact.attempts:
             return

@@ -52,7 +52,7 @@ def kept_over(fact):
 
 def written_over(fact):
     """The wanted effects that came later on its target, if its undo puts back what it read."""
-    puts_back = (fact.spec.reads_first or fact.spec.file) and not fact.undo_requested
+    puts_back = fact.spec.prepares and not fact.undo_requested
     return [
         other
         for other in fact.run.facts
@@ -61,6 +61,18 @@ def written_over(fact):
         and other.status in MAY_STAND
         and other.overlaps(fact)
         and other.sent > fact.sent
+    ]
+
+
+def doubts_in_its_run(fact):
+    """Those that a delivery must not pass, since one of the two writes from what it read."""
+    return [
+        other
+        for other in fact.run.facts
+        if other.status in DOUBTS
+        and other.overlaps(fact)
+        and (fact.spec.prepares or other.spec.prepares)
+        and not (other.acknowledged or fact.call.again)
     ]
 
 
@@ -162,6 +174,8 @@ class Promises:
         require(fact.committed or not fact.spec.outbox, ORDER, fact, "was never committed.")
         if not any(each.doubted_at for each in earlier):
             require(fact.approved or not fact.spec.approval, ORDER, fact, "was never approved.")
+            for other in doubts_in_its_run(fact) if fact.spec.outbox or fact.spec.approval else ():
+                require(False, ORDER, fact, "is delivered beside the doubt", other)
             for other in fact.counts_on:
                 is_passed = other.status == "staged" and not fact.spec.outbox
                 require(is_passed or not other.is_open, ORDER, fact, "is delivered before", other)

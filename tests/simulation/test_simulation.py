@@ -121,6 +121,7 @@ RARE = {
     "a fenced writer's alternative ends": "27353147:49",
     "a delivery begins to wait after a snapshot": "500011757",
     "the decision to prepare again is itself made again": "630004130",
+    "a write is in doubt when an earlier one is approved": "640001617",
 }
 
 

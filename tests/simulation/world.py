@@ -49,6 +49,10 @@ class Spec(NamedTuple):
         )
 
     @property
+    def prepares(self):
+        return self.reads_first or self.file
+
+    @property
     def name(self):
         words = (name if on is True else f"{name}{on}" for name, on in self._asdict().items() if on)
         return "_".join(words) or "plain"

@@ -129,7 +129,8 @@ def _obstacle(sender: Sender, batch: Batch, insist: bool) -> NoAttempt | Objecti
     if record.status == Status.FAILED and guard.screen(batch, record, sender.located):
         return NoAttempt()  # The guard ignored it while it had failed, and let another call by.
     if record.status == Status.QUEUED and guard.applies(record, sender.tool):
-        return guard.doubt_elsewhere(batch, record, destination)
+        own = guard.doubt_in_run(batch, record, sender.tool)
+        return own or guard.doubt_elsewhere(batch, record, destination)
     return None
 
 

@@ -22,7 +22,7 @@ class Objection(NamedTuple):
     effect: str
     reason: str
     may_settle: bool = False
-    """It is another run's doubt, which that run may never come back to."""
+    """It is a doubt that nobody else may come back to, such as another run's."""
 
 
 def applies(record: Record, tool: Tool) -> bool:
@@ -130,6 +130,20 @@ def doubt_elsewhere(batch: Batch, record: Record, destination: str | None) -> Ob
             f"{other.status}. A check or a person must settle it first."
         )
         return Objection(run, other.id, reason, may_settle=True)
+    return None
+
+
+def doubt_in_run(batch: Batch, record: Record, tool: Tool) -> Objection | None:
+    """For a delivery: a doubt that came after its call, if either works from what it has read."""
+    here, prepares = record.call.destination, "prepare" in tool._hooks
+    for other in batch.replay.effects.doubtful:
+        is_behind = other.backed_up_as and other.offset > record.offset  # It waits for this one.
+        may_clash = (prepares or other.saved is not None) and not (other.acknowledged or is_behind)
+        if may_clash and meet(here, record.targets, other.call.destination, other.targets):
+            reason = (
+                f"on the same target is {other.status}. A check or a person must settle it first."
+            )
+            return _object(batch, other, reason)._replace(may_settle=True)
     return None
 
 
