@@ -27,7 +27,8 @@ def test_the_audit_filters_by_tool_target_and_time(connect, shop, clock):
         [],
     )
     run.undo(early)
-    assert ids(since=middle, until=middle) == [early]
+    assert ids(since=middle, until=middle) == []  # Nothing happened to it in that period.
+    assert ids(since=middle, until=datetime.fromtimestamp(clock() + 1, UTC)) == [early, late]
     [info] = ledger.runs("trip")
     assert (info.events, info.effects) == (len(ledger.events("trip")), 2)
     assert info.changed_at.timestamp() == clock()

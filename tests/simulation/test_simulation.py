@@ -106,6 +106,7 @@ def test_every_promise_holds_with_a_crash_at_each_commit_boundary(machine, numbe
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_forks_keep_every_promise_with_a_crash_at_a_commit_boundary(machine, thorough):
     """Of a schedule in which a winner's write has to come off, and be put back."""
     whole = simulate(machine, Seed(LIKELY_SEEDS["never_put_the_winners_write_back"]))

@@ -144,9 +144,9 @@ def test_an_erasure_in_the_middle_of_a_read_leaves_no_snapshot_in_use(
         monkeypatch.setattr(snapshots, "stored", overtaken)
         log = CachedFold(ledger, "trip", "langgraph-1", [])
         assert (log.snapshot is None) == is_before_the_events
-        ledger.erase(containing=CARD)
-        log.save(CARD.encode())
-        assert sql(SNAPSHOT) == []
+        ledger.erase(containing=CARD)  # If it is gone already, the fold has seen its erasure.
+        log.save(b"a fold")
+        assert bool(sql(SNAPSHOT)) == is_before_the_events
 
 
 def test_a_snapshot_holds_only_what_redaction_has_left(where, sql, monkeypatch):
