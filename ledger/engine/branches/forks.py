@@ -40,11 +40,8 @@ class _HasGrown(Exception):
 
 def settle_forks(session: Session, winner: int | None, losers: Mapping[int, str]) -> Flow[Report]:
     """All in one transaction, or nothing if the winner has a conflict. `losers` have reasons."""
-    check_not_abandoned(session.replay)
-    session.journal.refresh()
-    for run in (*losers, *filter(None, [winner])):
-        _check_open(session, session.journal.relative(run))
     while True:
+        session.journal.read(lambda _: _check_open(session.journal, winner, losers))
         adoption, conflicts = (yield from _prepare(session, winner)) if winner else (None, [])
         try:
             if not conflicts:
@@ -87,16 +84,19 @@ def finish(session: Session, winner: int | None, abandoned: list[Abandoned]) -> 
     )
 
 
-def _check_open(session: Session, fork: Journal) -> None:
-    profile, parent = fork.replay.profile, session.replay
-    if profile.fork_at is None or not profile.parent or profile.parent[0] != parent.run:
-        raise NotAllowed(f"Run {fork.replay.name!r} is not a fork of {parent.name!r}.")
-    if profile.abandoned:
-        ended = session.look(lambda replay: replay.branch.settled_forks.get(fork.run))
-        fate = "was left behind by a backtrack" if ended is None else f"was {ended.kind} already"
-        raise NotAllowed(f"Fork {fork.replay.name!r} {fate}. Nothing was changed.")
-    if parent.profile.on_hold:
-        raise NotAllowed(f"Run {parent.name!r} is on hold. Release it first.")
+def _check_open(journal: Journal, winner: int | None, losers: Mapping[int, str]) -> None:
+    check_not_abandoned(parent := journal.replay)
+    for run in (*losers, *filter(None, [winner])):
+        fork = journal.relative(run).replay
+        profile = fork.profile
+        if profile.fork_at is None or not profile.parent or profile.parent[0] != parent.run:
+            raise NotAllowed(f"Run {fork.name!r} is not a fork of {parent.name!r}.")
+        if profile.abandoned:
+            ended = parent.branch.settled_forks.get(run)
+            fate = f"was {ended.kind} already" if ended else "was left behind by a backtrack"
+            raise NotAllowed(f"Fork {fork.name!r} {fate}. Nothing was changed.")
+        if parent.profile.on_hold:
+            raise NotAllowed(f"Run {parent.name!r} is on hold. Release it first.")
 
 
 def _prepare(session: Session, fork: int) -> Flow[tuple[Adoption, list[str]]]:
@@ -137,10 +137,7 @@ def _draft(
     adoption: Adoption | None, losers: Mapping[int, str], batch: Batch
 ) -> tuple[list[str], list[Abandoned]]:
     abandoned: list[Abandoned] = []
-    if not batch.replay.branch.settled_forks.keys().isdisjoint(
-        [*losers, adoption and adoption.fork.run]
-    ):
-        raise NotAllowed("Another thread has just adopted or dropped that fork.")
+    _check_open(batch.journal, adoption.fork.run if adoption else None, losers)
     if adoption and (conflicts := adoption.conflicts(batch)):
         return conflicts, []
     for run, reason in losers.items():
