@@ -366,7 +366,8 @@ def nested(method: Callable[P, T]) -> Callable[P, Flow[T]]:
 
     def steps(*args: P.args, **kwargs: P.kwargs) -> Flow[T]:
         result: T = yield from bound.flow(bound.__self__, *args, **kwargs)
-        yield Sleep(0)  # After a `HandOver` the flow is on the event loop, where it may do no I/O.
+        # After a `HandOver` the flow is on the event loop, and may do no I/O until its next step.
+        yield IsAsync()
         return result
 
     return steps
