@@ -198,7 +198,7 @@ def test_a_patch_does_not_show_what_it_puts_in_a_secret_file(project, talk):
     patch = "*** Begin Patch\n*** Add File: id_rsa\n+hush\n*** Add File: n\n+seen\n*** End Patch"
     one.begin("apply_patch", command=patch)
     shown = project.ledger("show", project.effects()[0].id)
-    assert ("hush" in shown, "seen" in shown) == (False, True)
+    assert ("hush" in shown, "seen" in shown, "Add File: id_rsa" in shown) == (False, True, True)
 
 
 def test_a_conversation_reads_as_its_prompts_and_diffs(project, talk):

@@ -61,6 +61,21 @@ def test_a_secret_that_starts_with_an_older_one_is_hidden_to_its_end(site, run):
     assert "Now KEY=… holds." in site.view(run.name, view="conversation")
 
 
+@pytest.mark.parametrize("read_only", [True, False])
+def test_a_file_stays_secret_when_another_one_holds_its_name(where, site, ledger, read_only):
+    files = {".env": "KEY_FILE=config/server.key", "config/server.key": "marker"}
+    cat = tool(lambda path, note: files[path], name="cat", read_only=read_only)
+    with ledger.run("work") as run:
+        for path in files:
+            run.call(cat, {"path": path, "note": "marker"})
+    subjects = [["work", str(each.offset)] for each in ledger.events("work")]
+    subjects += [[each.id] for each in ledger.effects()]
+    printed = "".join(ledger_command("show", *each, "--db", where) for each in subjects)
+    for shown in (pages_of(site, ledger, "work"), printed):
+        assert "may hold secrets" in shown
+        assert "marker" not in shown
+
+
 def test_an_erasure_two_runs_up_leaves_the_open_page_of_a_fork(site, ledger):
     with ledger.run("work") as run:
         offset = run.append({"role": "user", "content": "I am Ann."})
