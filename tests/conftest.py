@@ -301,3 +301,11 @@ def background():
     """Starts a function in another thread, and returns its future."""
     with ThreadPoolExecutor(16) as pool:
         yield pool.submit
+
+
+@pytest.fixture
+def no_collections():
+    """For input that reaches the recursion limit, where any object's finalizer would fail."""
+    gc.disable()
+    yield
+    gc.enable()

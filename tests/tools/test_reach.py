@@ -139,6 +139,7 @@ def test_commands_are_sorted(reach, sort):
     ],
     ids=range(11),
 )
+@pytest.mark.usefixtures("no_collections")
 def test_commands_of_several_lines_or_great_depth(reach, command, sort):
     assert sort_of(reach(command)) == sort
 

@@ -37,6 +37,7 @@ def test_missing_reused_and_malformed_ids_are_replaced(rig):
     ['{"order": "7"', "[1]", "null", '{"order": NaN}', "[" * 5000, '{"x": "\ud800"}'],
     ids=["cut", "list", "null", "nan", "deep", "surrogate"],
 )
+@pytest.mark.usefixtures("no_collections")
 def test_malformed_arguments_go_back_as_a_failure(rig, name, arguments):
     result = rig.go(ToolCall(name, arguments), "Done.")
     assert (result.steps[0].outcome, result.status, rig.shop.saw) == ("failure", "done", [])
