@@ -305,7 +305,11 @@ class World:
         if (after := self._read(fact.call.order)) != before or over_itself:
             self._land(fact, attempt)
             if attempt.undoing:
-                self.promises.file_restored(fact, before, after, self._replaced.get(fact))
+                # The stated limit: a request that outlasts `lag` is not known to have landed, so
+                # the next attempt saves its text as what was there.
+                was_late = not all(each.in_turn for each in fact.landings(undoing=False))
+                replaced = after if was_late and after == before else self._replaced.get(fact)
+                self.promises.file_restored(fact, before, after, replaced)
             else:
                 self._replaced[fact] = before
         return answer
