@@ -258,12 +258,14 @@ def _absorb_restore(record: Record, entry: Entry, restore: c.Restored) -> Status
 
 def _renew_doubt(record: Record, entry: Entry) -> None:
     """Since the backup it may have been sent again, so its `lag` starts over, or been undone."""
-    renewed = (
-        each._replace(doubted_at=entry.at) if each.evidence == Evidence.UNKNOWN else each
-        for each in record.attempts
-    )
-    _revise(record, renewed)
-    if record.status != Status.UNDO_IN_DOUBT:
+
+    def renewed(attempt: Attempt) -> Attempt:
+        if attempt.evidence == Evidence.UNKNOWN:
+            return attempt._replace(doubted_at=entry.at, backed_up=True)
+        return attempt._replace(backed_up=attempt.evidence == Evidence.AWAITED)
+
+    _revise(record, map(renewed, record.attempts))
+    if record.status not in (Status.UNDOING, Status.UNDO_IN_DOUBT):
         record.maybe_undone |= record.to_undo and record.call.undoable
 
 
@@ -343,10 +345,13 @@ def _weigh(attempt: Attempt, judged: Attempt, verdict: c.Verdict, at: int) -> At
         pass
     elif isinstance(verdict, c.Doubted) and not (attempt.closed and evidence == Evidence.NOTHING):
         evidence, doubted_at = Evidence.UNKNOWN, at
+    elif attempt.backed_up and verdict.source == "tool" and not attempt.closed:
+        # It cannot speak for the attempts that were lost.
+        evidence, doubted_at = Evidence.UNKNOWN, doubted_at or at
     else:
         evidence = Evidence.NOTHING
     accepted = attempt.accepted or (isinstance(verdict, c.Doubted) and verdict.accepted)
-    rest = (attempt.closed, accepted, attempt.presumed)
+    rest = (attempt.closed, accepted, attempt.presumed, attempt.backed_up)
     return Attempt(*attempt[:5], evidence, doubted_at, live, *rest)
 
 

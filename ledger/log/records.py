@@ -45,6 +45,8 @@ class Attempt(NamedTuple):
     accepted: bool = False
     presumed: bool = False
     """It stands for whatever was attempted between a backup and its restore."""
+    backed_up: bool = False
+    """A restored backup had it open, so others may have followed that the log has lost."""
 
     @property
     def turn(self) -> int:

@@ -37,7 +37,8 @@ def _kind(record: Record, attempt: Attempt) -> Hashable:
     # Each final refusal uses up a key, and nothing asks about those again.
     is_refused = attempt.closed and attempt.evidence == Evidence.NOTHING
     key = None if is_refused and terms.key not in (record.key, record.undo_key) else terms.key
-    state = (attempt.evidence, attempt.live, attempt.closed, attempt.accepted, attempt.presumed)
+    restore = (attempt.presumed, attempt.backed_up)
+    state = (attempt.evidence, attempt.live, attempt.closed, attempt.accepted, restore)
     return attempt.undoing, state, key, terms.keyed, terms.key_seconds, terms.lag, terms.destination
 
 

@@ -5,7 +5,7 @@ import logging
 import sqlalchemy as sa
 
 from ledger.log import contents as c
-from ledger.log.lifecycle import DOUBTFUL, Status
+from ledger.log.lifecycle import DOUBTFUL, UNDER_WAY, Status
 from ledger.store import schema
 from ledger.store.journal import Batch, Journal
 from ledger.store.store import Store
@@ -46,7 +46,7 @@ def doubt_what_was_due(store: Store, actor: str) -> int:
     def decide(batch: Batch) -> int:
         records = batch.replay.effects.by_id.values()
         for record in records:
-            if record.status in DOUBTFUL or (record.status == Status.RUNNING and record.to_undo):
+            if record.status in DOUBTFUL or record.status in UNDER_WAY:
                 batch.add_to(record.id, c.Restored())
         due = [record for record in records if record.is_due]
         for record in due:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledger import Ledger, NotApplied, Run, Settings, StoreError
+from ledger import Ledger, NotApplied, Run, Settings, StoreError, tool
 from ledger.store.store import Store
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, Shop, order, statuses
 
@@ -49,6 +49,18 @@ def test_a_restore_starts_a_doubts_lag_again_if_it_was_resent(connect, shop, clo
     restore()
     (ledger := connect(charge, clock=clock)).work(once=True)
     assert statuses(ledger.effects()) == ["in_doubt"]
+
+
+@pytest.mark.parametrize(("final", "status"), [(False, "in_doubt"), (True, "failed")])
+def test_a_late_refusal_does_not_speak_for_attempts_that_a_restore_lost(where, final, status):
+    @tool
+    def charge():
+        with Ledger(where) as operator:
+            operator.restored()
+        raise NotApplied("declined", final=final)
+
+    with Ledger(where) as ledger, ledger.run("trip") as run:
+        assert run.call(charge).status == status
 
 
 def test_a_worker_with_nothing_to_do_notices_a_restore(connect, shop, take_backup):
