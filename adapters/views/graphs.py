@@ -210,6 +210,8 @@ class Graph:
     def _locate(self, offset: int) -> tuple[_Thread, list[Event], int]:
         """The checkpoints that hold there, outermost first, and the offset of the last write."""
         thread = self._thread_at(offset)
+        # The end of the log stands for now, even if its last event is an earlier step's late write.
+        offset += offset == self._last
         index = bisect_left(thread.steps, offset, key=lambda each: each.offset)
         here = next(iter(thread.steps[index : index + 1]), None)
         # A value is logged just before the step that it is for.

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Annotated, TypedDict
@@ -12,14 +12,14 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
-from langgraph.graph import START, StateGraph, add_messages
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.types import Command, interrupt
 from pydantic import SecretStr
 
 from ledger import Ledger
 from ledger.adapters.langgraph import LedgerMiddleware, LedgerSaver
 from ledger.adapters.ui.drawing import Drawing
-from ledger.adapters.views.graphs import SAVED
+from ledger.adapters.views.graphs import SAVED, WROTE, Graph
 from tests.adapters.langgraph.support import ASK, THREAD, Script, charging, saying
 from tests.adapters.ui.site import on_sqlite
 from tests.support import processes
@@ -250,3 +250,13 @@ def test_times_and_ids_read_as_they_are_written(ledger):
     chain(State, LedgerSaver(ledger), put=lambda _: {"odd": odd}).invoke({"odd": []}, THREAD)
     drawing = Drawing(ledger, "trip")
     assert drawing.values(len(drawing.events) - 1) == {"odd": [*map(str, odd)]}
+
+
+def test_a_write_that_is_saved_late_does_not_hide_the_end_of_the_thread(ledger):
+    graph = chain(MessagesState, LedgerSaver(ledger), say=lambda _: {"messages": [("ai", LONG)]})
+    graph.invoke({"messages": [("user", "When?")]}, THREAD)
+    events = ledger.events("trip")
+    first = min((e for e in events if e.kind == WROTE), key=lambda e: e.content["id"])
+    late = replace(first, offset=len(events))
+    shown = Graph([*(e for e in events if e is not first), late]).messages(late.offset)
+    assert [each.data["content"] for each in shown] == ["When?", LONG]
