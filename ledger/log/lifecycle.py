@@ -110,7 +110,7 @@ MAY_HAVE_FAILED = frozenset({S.FAILED, S.IN_DOUBT})
 NOT_MADE = WRITTEN_OFF | {S.REFUSED}
 
 # A late verdict can reach an effect that was taken not to have happened.
-_NOT_LANDED = WRITTEN_OFF | {S.QUEUED}
+_NOT_LANDED = WRITTEN_OFF | RELEASED
 _ANY_VERDICT = ("happened", "partly_happened", "nothing_happened", "doubted")
 
 TRANSITIONS: list[tuple[Collection[str], Collection[Status | None], Collection[Status]]] = [

@@ -135,7 +135,7 @@ class Lineage:
             self.works[row.effect].undone_by = getcurrent()
         if row.kind == "kept" and not self.is_adopting:  # It is on the branch, so a head too.
             self.line(row.run).extend(row.offset)
-        if row.kind != "handed_up":
+        if row.status != "adopted":  # A late verdict may still reach the fork that it has left.
             self.works[row.effect].status = row.status
 
     def learn_of_run(self, row):
