@@ -58,10 +58,15 @@ def _was_given_up_on(attempt):
 class SharedPromises(Promises):
     # At each commit.
 
+    def __init__(self, scheduler, model):
+        super().__init__(scheduler, model)
+        self._last_kinds = {}
+
     def committed(self, row):
         super().committed(row)
         if not (fact := self.model.facts.get(row.effect)):
             return
+        self._last_kinds[fact] = row.kind
         attempt = fact.attempts[-1] if fact.attempts and fact.attempts[-1].row is row else None
         if row.kind == "called":
             self._check_twin(fact)
@@ -82,10 +87,14 @@ class SharedPromises(Promises):
             self.require(_is_news(other, attempt), REPEAT, fact, "follows the doubt", other)
 
     def _check_twin(self, fact):
-        """A call that finds out that an equal one of another run did happen is not made."""
+        """A call that settles another run's equal one as having happened is not made.
+
+        One that only ends a dead attempt, after another has reported success, settles nothing.
+        """
         for other in self.model.neighbours(fact):
             when, who = other.changes[-1]
             found = other.status in LANDED and who is getcurrent() and when > fact.call.since
+            found = found and self._last_kinds[other] != "doubted"
             self.require(
                 not (found and other.call.equals(fact.call)), REPEAT, fact, "repeats", other
             )

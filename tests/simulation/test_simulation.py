@@ -117,6 +117,7 @@ def test_forks_keep_every_promise_with_a_crash_at_a_commit_boundary(machine, tho
 
 
 RARE = {
+    "a call waits behind a dead resend of what has happened": "157375821",
     "an attempt reports back while its retry awaits approval": "497986457",
     "an attempt reports back to a fork that was adopted": "497987282",
     "an attempt that a restored backup has open is refused": "745927609",
