@@ -17,7 +17,7 @@ MIN_ALONE_CHARS = 12
 """A shorter value, such as `true`, is hidden only where it follows its name."""
 
 _WITH_ARGS_OR_RESULT = ("called", "answered", "happened", "partly_happened")
-_PATCH_HEADER = re.compile(r"^\*\*\* .*", re.MULTILINE)
+_PATCH_HEADER = re.compile(r"^\*\*\* (?:\w+ File|Move to): .*", re.MULTILINE)
 _SETTING = re.compile(r"""([\w.-]+["']?[ \t]*[=:][ \t]*["']?)([^\s"'][^\n\r"']*)|()([\w+/]{40,})""")
 
 

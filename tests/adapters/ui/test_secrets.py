@@ -76,6 +76,13 @@ def test_a_file_stays_secret_when_another_one_holds_its_name(where, site, ledger
         assert "marker" not in shown
 
 
+def test_a_secret_on_a_line_of_stars_is_hidden_too(site, run):
+    write = tool(lambda path, content: None, name="write")
+    run.call(write, {"path": "secrets.txt", "content": "*** password: marker-1234567890"})
+    run.append({"role": "assistant", "content": "It is marker-1234567890"})
+    assert "It is …" in site.view(run.name, view="conversation")
+
+
 def test_an_erasure_two_runs_up_leaves_the_open_page_of_a_fork(site, ledger):
     with ledger.run("work") as run:
         offset = run.append({"role": "user", "content": "I am Ann."})
