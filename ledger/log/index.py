@@ -221,12 +221,11 @@ class Effects:
         start = bisect_left(self._setbacks, (offset + 1, ""))
         return (self.by_id[self._setbacks[at][1]] for at in range(start, len(self._setbacks)))
 
-    def made_by(self, call: Called, target: str) -> Iterator[Record]:
-        """The effects of the call's tool on this target, unless failed, discarded or undone."""
+    def aimed_at(self, call: Called, target: str) -> Iterator[Record]:
+        """The effects of the call's tool on this target, whatever came of them."""
         self._past.fold_for(_target_key(call.tool, target))
         for id in self._by_tool_and_target.get((call.tool, target), ()):
-            record = self.by_id[id]
-            if record.status not in VOID and may_be_one(record.call.destination, call.destination):
+            if may_be_one((record := self.by_id[id]).call.destination, call.destination):
                 yield record
 
     def unsettled(self) -> list[Record]:

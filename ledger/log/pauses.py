@@ -7,6 +7,7 @@ and counts too: it is resumed in the same way.
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 from ledger.log import contents as c
@@ -108,7 +109,7 @@ def _has_open_calls(replay: Replay, reread: Reread) -> bool:
     start = max((each.offset for each in path if each.kind in (_PROMPTED, _REPLIED)), default=0)
     offsets = {each.offset for each in path}
     waiting: set[str] = set()
-    made = 0
+    made, whole_log = 0, cache(lambda: list(reread(0)))
     for entry in (each for each in reread(start) if each.offset in offsets):
         if entry.kind == _REPLIED:
             waiting = {id for id, _ in _data(entry).get("calls", ())}
@@ -121,7 +122,7 @@ def _has_open_calls(replay: Replay, reread: Reread) -> bool:
             waiting = _waiting_after(waiting, _data(entry))
         elif entry.kind == c.Rewritten.kind:
             waiting = set()
-            for each in rewrites.context_after(entry, list(reread(0))):
+            for each in rewrites.context_after(entry, whole_log()):
                 waiting = _waiting_after(waiting, json.loads(each.text))
     return bool(waiting)
 

@@ -17,6 +17,7 @@ from ledger.log import contents as c
 from ledger.log.effect import Effect, EffectResources, snapshot
 from ledger.log.events import Entry, Seal, seal_of
 from ledger.log.evolve import evolve
+from ledger.log.lifecycle import VOID
 from ledger.log.records import Record
 from ledger.log.replay import Replay
 from ledger.log.sharing import is_filed
@@ -282,6 +283,11 @@ class Batch:
 
     def has(self, effect: str) -> bool:
         return effect in self._records or effect in self.replay.effects.by_id
+
+    def made_by(self, call: c.Called, target: str) -> Iterator[Record]:
+        """The logged effects of the call's tool on this target that count, after these drafts."""
+        now = (self.record(each.id) for each in self.replay.effects.aimed_at(call, target))
+        return (each for each in now if each.status not in VOID)
 
     @property
     def next_offset(self) -> int:

@@ -89,6 +89,21 @@ def test_what_waited_goes_with_a_retry_that_succeeds_unless_it_was_made_again(le
     assert shop.saw == ["mail 4", "refund 1", "mail 2", "mail 3"]
 
 
+def test_of_two_redos_of_one_effect_only_the_first_goes_with_a_retry(ledger, run, shop):
+    original = ledger.discard(run.call(shop.mail(), order(2)).effect)
+    redone = ledger.discard(run.redo(original).effect)
+    run.take_notice()
+    run.call(shop.tool("refund", outbox=True), order(1))
+    run.redo(original)
+    shop.fail("refund", NotApplied())
+    failed, _ = run.commit()
+    assert run.redo(redone).status == "failed"
+    ledger.retry(failed)
+    run.recover()
+    run.commit()
+    assert shop.saw == ["refund 1", "mail 2"]
+
+
 def test_a_failure_that_the_caller_knew_of_holds_nothing_back(run, shop):
     shop.fail("charge", NotApplied("declined"))
     run.call(shop.tool(), order(1))

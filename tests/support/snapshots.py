@@ -31,7 +31,7 @@ def _questions(whole):
     for id, record in effects.by_id.items():
         asked[id] = lambda now, id=id: _plain([now.effects.by_id[id]])
         asked[f"made like {id}"] = lambda now, it=record: [
-            _plain(now.effects.made_by(it.call, target)) for target in it.guarded_targets
+            _plain(now.effects.aimed_at(it.call, target)) for target in it.guarded_targets
         ]
         asked[f"setbacks after {id}"] = lambda now, at=record.offset: _plain(
             now.effects.setbacks_after(at)

@@ -6,7 +6,6 @@ from ledger.log import contents as c
 from ledger.log.lifecycle import Status
 from ledger.log.records import Record
 from ledger.log.replay import Replay
-from ledger.log.targets import may_be_one
 from ledger.log.waiting import let_down_by
 from ledger.store.journal import Batch
 
@@ -57,9 +56,7 @@ def revive(session: Session) -> list[str]:
                 cause.status == Status.APPLIED and cause.last(c.Retried.kind) > each.status_since
             )
             is_free = (is_mended or cause.id in revived) and not let_down_by(effects, each, revived)
-            # The replay does not show what this batch has revived.
-            is_taken = any(_excludes(effects.by_id[id], each) for id in revived)
-            if is_free and not (is_taken or _was_made_again(batch, each)):
+            if is_free and not _was_made_again(batch, each):
                 batch.add_to(each.id, c.Retried(reason=f"Effect {cause.id} was retried."))
                 revived[each.id] = None
         return list(revived)
@@ -67,19 +64,9 @@ def revive(session: Session) -> list[str]:
     return session.write_evidence(decide) if session.look(blocked) else []
 
 
-def _excludes(one: Record, other: Record) -> bool:
-    """Only one of them may stand: they redo one effect, or a `once` tool has one target in both."""
-    if one.call.redoes is not None and one.call.redoes == other.call.redoes:
-        return True
-    is_once = other.call.once and not other.call.again and one.call.tool == other.call.tool
-    is_same_place = may_be_one(one.call.destination, other.call.destination)
-    return bool(is_once and is_same_place and {*one.guarded_targets} & {*other.guarded_targets})
-
-
 def _was_made_again(batch: Batch, delivery: Record) -> bool:
     """Its caller heard that it had failed."""
-    call, effects = delivery.call, batch.replay.effects
-    others = (e for target in delivery.guarded_targets for e in effects.made_by(call, target))
+    others = (e for each in delivery.guarded_targets for e in batch.made_by(delivery.call, each))
     is_repeated = any(
         e.offset > delivery.offset and guard.is_same_call(delivery, e) for e in others
     )

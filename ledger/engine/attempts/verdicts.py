@@ -165,7 +165,7 @@ def _duplicate(
     if before.status in WRITTEN_OFF and record.status in LANDED:
         call = record.call
         for target in record.guarded_targets:
-            for twin in batch.replay.effects.made_by(call, target):
+            for twin in batch.made_by(call, target):
                 if twin.offset > record.offset and (call.once or twin.call.args == call.args):
                     reason = f"It landed late, after effect {twin.id} was made in its place."
                     return c.Duplicated(twin=twin.id, reason=reason)

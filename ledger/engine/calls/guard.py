@@ -57,7 +57,7 @@ def redone_already(batch: Batch, record: Record) -> Objection | None:
         redoes = each.call.redoes  # It may be of a subagent's effect.
         return first_of(effects[redoes]) if redoes in effects and redoes else redoes or each.id
 
-    for other in effects.values():
+    for other in map(batch.record, effects):
         counts = other.id != record.id and not (other.status in VOID or other.was_undone)
         if counts and first_of(other) == first_of(record):
             return _object(batch, other, f"has redone it already, and is {other.status}.")
@@ -198,7 +198,7 @@ def claim_in_run(batch: Batch, record: Record) -> Objection | None:
     if not call.once or call.again:
         return None
     for target in record.guarded_targets:
-        for other in batch.replay.effects.made_by(call, target):
+        for other in batch.made_by(call, target):
             if other.id != record.id:
                 reason = f"is {other.status}, and this tool acts only once on each target."
                 return _object(batch, other, reason)
