@@ -94,23 +94,32 @@ class ByTarget:
 
 
 class TargetView(View):
+    """Most runs never undo anything, so it files the records only once it has been searched."""
+
     def __init__(self, condition: Callable[[Record], bool], most_held: float = math.inf) -> None:
         super().__init__(condition, most_held)
-        self._by_target = ByTarget()
+        self._by_target: ByTarget | None = None
 
     def over(self, record: Record, among: Callable[[Record], bool] | None = None) -> list[Record]:
         if self.past:
             self.past.fold()
+        if self._by_target is None:
+            by_target = ByTarget()
+            for each in self:
+                by_target.add(each)
+            self._by_target = by_target
         return self._by_target.over(record, among)
 
     def add(self, record: Record) -> None:
-        if before := self.records.get(record.offset):
-            self._by_target.remove(before)
-        self._by_target.add(record)
+        if self._by_target:
+            if before := self.records.get(record.offset):
+                self._by_target.remove(before)
+            self._by_target.add(record)
         super().add(record)
 
     def remove(self, record: Record) -> None:
-        self._by_target.remove(self.records[record.offset])
+        if self._by_target:
+            self._by_target.remove(self.records[record.offset])
         super().remove(record)
 
 

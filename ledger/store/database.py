@@ -38,6 +38,8 @@ class StoreDatabase(after_fork.Participant, ABC):
     dialect: sa.Dialect
     file: str | None = None
     in_memory = False
+    can_fuse = False
+    """Whether a WITH can insert, so that one round trip stores rows in several tables."""
     current_schema = "''"
     """The SQL expression for the current schema's name."""
     _begin_write: str
@@ -115,10 +117,6 @@ class StoreDatabase(after_fork.Participant, ABC):
             raise
         return result
 
-    def fuse(self, later: str, first: str) -> str | None:
-        """Two writes as one statement, if the database can. It takes `later`'s values first."""
-        return None
-
     def evict_frozen(self) -> int:
         """End the transactions of frozen processes that others wait for, and count them.
 
@@ -147,6 +145,10 @@ class StoreDatabase(after_fork.Participant, ABC):
 
     @abstractmethod
     def _explain(self, error: BaseException) -> StoreError: ...
+
+    @abstractmethod
+    def commit_mark(self) -> object:
+        """A value that changes with every commit by anyone. It may change without one, too."""
 
     @abstractmethod
     def make_durable(self) -> None:

@@ -23,8 +23,9 @@ from ledger.log.replay import Replay
 from ledger.log.sharing import is_filed
 from ledger.store import derived, snapshots
 from ledger.store.database import Conflict
+from ledger.store.inserts import Changes
 from ledger.store.side_file import ends_a_wait, is_cancelled
-from ledger.store.store import Changes, Premise, Store
+from ledger.store.store import Premise, Store
 
 logger = logging.getLogger("ledger")
 
@@ -151,11 +152,15 @@ class Journal:
         return snapshot(record, self.replay.name, self.resources())
 
     def _commit(self, batch: "Batch") -> bool:
-        changes, family = Changes(), batch.family
-        tails = [each.seal(changes, each.journal.last_hash()) for each in family]
-        previous = next(each for each in family if each.drafts).journal.last_hash()
+        changes, family, tails = Changes(), batch.family, []
+        previous, must_note = b"", False
+        for each in family:
+            last = each.journal.last_hash()
+            previous = previous if changes.events else last
+            tails.append(each.seal(changes, last))
+            must_note |= each.ends_a_wait
         side_file = self.store.side_file
-        seen = side_file.check_not_restored() if any(each.ends_a_wait for each in family) else None
+        seen = side_file.check_not_restored() if must_note else None
         if seen and not any(entry.attempt for entry, _, _ in batch.drafts):
             # A discard is final, unlike an attempt, so its own transaction checks for a restore.
             batch.premises.append(Premise((), (), side_file.shows_restore))

@@ -84,6 +84,7 @@ class _Lane(threading.local):
 class Postgres(StoreDatabase):
     insert = staticmethod(postgresql.insert)
     dialect = postgresql.psycopg.dialect(paramstyle="format")  # type: ignore[no-untyped-call]
+    can_fuse = True
     current_schema = "current_schema()"
     _list_tables = (
         "SELECT relname FROM pg_class WHERE starts_with(relname, 'ledger_') "
@@ -189,9 +190,9 @@ class Postgres(StoreDatabase):
             cursors[sql] = driver_of(connection).cursor()
         cursors[sql].execute(sql, values, prepare=True)
 
-    def fuse(self, later: str, first: str) -> str:
-        # One round trip in place of a transaction's four. A WITH that nothing reads runs last.
-        return f"WITH later AS ({later}) {first}"
+    def commit_mark(self) -> object:
+        sql = "SELECT txid_current_snapshot()::text"
+        return self.run(lambda connection: driver_of(connection).execute(sql).fetchall())
 
     def make_durable(self) -> None:
         """There is nothing to set up, since each write makes its own settings."""

@@ -235,6 +235,13 @@ class Sqlite(StoreDatabase):
         except (OSError, sqlite3.Error) as error:
             logger.debug("The checkpoint of %s is put off: %s", self.name, error)
 
+    def commit_mark(self) -> object:
+        def read(connection: sa.Connection) -> object:
+            raw = driver_of(connection)  # The pragma counts only for it, and not its own commits.
+            return raw, raw.total_changes, raw.execute("PRAGMA data_version").fetchall()
+
+        return self.run(read)
+
     def make_durable(self) -> None:
         def use_wal(connection: sa.Connection) -> None:
             raw = driver_of(connection)

@@ -118,8 +118,10 @@ class SqliteFile:
 
     def _has_its_name(self, wal: FileIO) -> bool:
         if self._wal_link is not None:
-            with suppress(OSError):
+            try:
                 return os.readlink(self._wal_link) == self._wal_name  # noqa: PTH115
+            except OSError:
+                self._wal_link = None
         found = os.fstat(wal.fileno())
         return _identity(self._wal_name) == (found.st_dev, found.st_ino)
 

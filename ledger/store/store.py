@@ -3,8 +3,7 @@
 import time
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -21,6 +20,7 @@ from ledger.store import derived, schema
 from ledger.store.connect import connect
 from ledger.store.database import Conflict, StoreDatabase, Where, Work, driver_of
 from ledger.store.derived import Row
+from ledger.store.inserts import Changes, insert_sql, plan
 from ledger.store.maintenance.migrate import ensure_schema
 from ledger.store.side_file import SideFile
 
@@ -72,17 +72,13 @@ class Premise(NamedTuple):
     is_refuted: Callable[[sa.Connection], bool]
 
 
-@dataclass
-class Changes:
-    """What one transaction writes: rows by table, in an order that suits the foreign keys."""
-
-    runs: list[Row] = field(default_factory=list)
-    events: list[Row] = field(default_factory=list)
-    tags: list[Row] = field(default_factory=list)
-    blobs: list[Row] = field(default_factory=list)
-    effects: list[Row] = field(default_factory=list)
-    claims: list[Row] = field(default_factory=list)
-    targets: list[Row] = field(default_factory=list)
+def _check(database: StoreDatabase, premises: Sequence[Premise], connection: sa.Connection) -> None:
+    alone = [name for premise in premises for name in premise.alone]
+    shared = [name for premise in premises for name in premise.shared]
+    if alone or shared:
+        database.exclude(connection, *alone, shared=shared)
+    if any(premise.is_refuted(connection) for premise in premises):
+        raise Conflict
 
 
 class KeptOpen:
@@ -106,24 +102,12 @@ class Store:
             raise
 
         self.side_file = SideFile(self.database)
-        self._insert = partial(_insert_sql, type(self.database))
+        self._insert = partial(insert_sql, type(self.database))
 
     @property
     def is_of_format_1(self) -> bool:
         """Only a reader leaves it so. It has no column for questions."""
         return schema.targets.name not in self.tables
-
-    @cached_property
-    def _insert_effect_and_event(self) -> str | None:
-        return self.database.fuse(self._insert("ledger_effects"), self._insert_next_event)
-
-    @cached_property
-    def _insert_next_event(self) -> str:
-        """An insert that fails unless the previous event, given as (run, offset, hash), exists."""
-        mark = "?" if self.database.dialect.paramstyle == "qmark" else "%s"
-        start, _, end = self._insert("ledger_events").rpartition(mark)
-        follows = f'run = {mark} AND "offset" = {mark} AND hash = {mark}'
-        return f"{start}(SELECT {mark} FROM ledger_events WHERE {follows}){end}"
 
     # The clock and ids.
 
@@ -155,49 +139,29 @@ class Store:
 
         `previous` is the hash that the first event follows. After a restore, it may be gone.
         """
-        self.database.check_writable()
-        run, offset, *rest = changes.events[0]
-        first = (self._insert("ledger_events"), changes.events[0])
-        if offset:
-            first = (self._insert_next_event, (*changes.events[0], run, offset - 1, previous))
+        database = self.database
+        database.check_writable()
+        sql, values, rest = plan(type(database), changes, previous)
+
+        def write(connection: sa.Connection) -> None:
+            if premises:
+                _check(database, premises, connection)
+            if changes.runs:
+                self.put(connection, {schema.runs.name: changes.runs})
+            database.execute_often(sql, values, connection)
+            self.put(connection, rest)
+
         try:
-            if not premises and (statement := self._one_statement(changes, first)):
-                self.database.run(partial(self.database.execute_often, *statement))
-            else:
-                self.database.write(partial(self._write, changes, first, premises))
+            if premises or rest or changes.runs:
+                database.write(write)
+            else:  # One statement needs no transaction.
+                database.run(partial(database.execute_often, sql, values))
         except Conflict:
             # After a lost commit reply the write is repeated, and collides with itself.
+            run, offset, *row = changes.events[0]
             seal = self.seal(run, offset)
-            if seal is None or seal.id != Seal(*rest[-len(SEAL) :]).id:
+            if seal is None or seal.id != Seal(*row[-len(SEAL) :]).id:
                 raise
-
-    def _one_statement(self, changes: Changes, first: tuple[str, Row]) -> tuple[str, Row] | None:
-        """Most writes are one event, with its effect's row at most. They need no transaction."""
-        more = changes.runs or changes.tags or changes.blobs or changes.claims or changes.targets
-        if more or len(changes.events) > 1:
-            return None
-        if not changes.effects:
-            return first
-        sql = self._insert_effect_and_event
-        return (sql, changes.effects[0] + first[1]) if sql else None
-
-    def _write(
-        self,
-        changes: Changes,
-        first: tuple[str, Row],
-        premises: Sequence[Premise],
-        connection: sa.Connection,
-    ) -> None:
-        alone = [name for premise in premises for name in premise.alone]
-        shared = [name for premise in premises for name in premise.shared]
-        if alone or shared:
-            self.database.exclude(connection, *alone, shared=shared)
-        if any(premise.is_refuted(connection) for premise in premises):
-            raise Conflict
-        tables = {f"ledger_{name}": rows for name, rows in vars(changes).items() if rows}
-        self.put(connection, {schema.runs.name: tables.pop(schema.runs.name, [])})
-        driver_of(connection).execute(*first)
-        self.put(connection, tables | {schema.events.name: changes.events[1:]})
 
     def write_if_unchanged(self, replays: Iterable[Replay], work: Work[None]) -> bool:
         """Do `work` in a transaction, unless one of these runs has grown. Say if it was done.
@@ -339,25 +303,10 @@ class Store:
         return rows[0].parent_run if rows else None
 
 
-# The statements that every opening or append needs are compiled once, and run on the driver.
+# The queries that every opening needs are compiled once, and run on the driver.
 @cache
 def _query_sql(dialect: sa.Dialect, query: Query) -> str:
     return str(query.compile(dialect=dialect))
-
-
-@cache
-def _insert_sql(database: type[StoreDatabase], name: str) -> str:
-    """The SQL takes a row in the table's order, or for an event its run, Entry and Seal."""
-    if (table := schema.metadata.tables[name]) is schema.events:
-        columns = (sa.column(each.name, each.type) for each in (_events.run, *ENTRY, *SEAL))
-        return str(sa.table(name, *columns).insert().compile(dialect=database.dialect))
-    insert = database.insert(table)
-    if table in (schema.blobs, schema.claims, schema.spent):
-        insert = insert.on_conflict_do_nothing()
-    else:
-        rest = {each.name: insert.excluded[each.name] for each in table.c if not each.primary_key}
-        insert = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=rest)
-    return str(insert.compile(dialect=database.dialect))
 
 
 def _split(row: Sequence[Any]) -> tuple[Entry, Seal]:

@@ -107,24 +107,32 @@ _END = schema.visits.delete().where(*(_visits[e] == sa.bindparam(e) for e in ("r
 
 
 class Watch:
-    """The runs that are unsettled. Any number of them may wait for people for days, so each look
-    asks only for a few sums, and the list is read again when those have changed."""
+    """The runs that are unsettled. Any number of them may wait for people for days.
+
+    So a look asks for a few sums, if anything has been committed, and reads the list again only if
+    those have changed.
+    """
 
     def __init__(self, store: Store, only: int | None) -> None:
         self._store = store
         self._queries = _watching(only)
+        self._mark: object = None
         self._sums: list[Row] = []
         self._read_at = -math.inf
         self.pending: dict[int, Mark] = {}
         """The runs in which a worker may have something to do, unless they are on hold."""
 
     def has_changed(self) -> bool:
-        sums, now = self._store.read(self._queries.sums), time.monotonic()
-        if sums == self._sums and now < self._read_at + TRUSTED_SECONDS:
+        mark, now = self._store.database.commit_mark(), time.monotonic()
+        is_recent = now < self._read_at + TRUSTED_SECONDS
+        if mark == self._mark and is_recent:
             return False
-        self.pending = {row[0]: row for row in self._store.read(self._queries.pending)}
-        self._sums, self._read_at = sums, now
-        return True
+        sums = self._store.read(self._queries.sums)
+        if has_changed := sums != self._sums or not is_recent:
+            self.pending = {row[0]: row for row in self._store.read(self._queries.pending)}
+            self._sums, self._read_at = sums, now
+        self._mark = mark
+        return has_changed
 
     def waiting(self) -> dict[int, Mark]:
         """The runs that may need a person."""

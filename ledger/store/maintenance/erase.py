@@ -15,11 +15,12 @@ from ledger.log.lifecycle import MAY_STAND
 from ledger.log.records import Record
 from ledger.log.search import Search, has_text, is_sources, texts_of
 from ledger.store import audit, claims, schema
+from ledger.store.inserts import Changes
 from ledger.store.journal import Batch, Journal
 from ledger.store.leases import Leases
 from ledger.store.maintenance import overtaking
 from ledger.store.maintenance.families import Families
-from ledger.store.store import Changes, Store
+from ledger.store.store import Store
 
 _CHAINED = ("ledger.agent.step", 1)
 """Events of this kind and version hold a digest of all earlier writes, so later ones go too."""
