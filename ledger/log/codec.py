@@ -194,16 +194,18 @@ class _Inspection:
             )
         keyed = isinstance(container, dict)
         for key, item in container.items() if isinstance(container, dict) else enumerate(container):
-            if type(key) is type(item) is str and key.isascii() and item.isascii():
-                self.chars += len(key) + len(item)  # Most of a message is this, and needs no more.
-                continue
-            if isinstance(key, str):
+            if type(key) is str and key.isascii():
+                self.chars += len(key)
+            elif isinstance(key, str):
                 self.visit_text(key)
             elif keyed:
                 raise self.refuse(f"has the key {key!r}, and JSON keys are strings. Use a string")
-            self.path.append(key)
-            self.visit(item)
-            self.path.pop()
+            if type(item) is str and item.isascii():
+                self.chars += len(item)  # Most of a message is this, and needs no more.
+            elif not (item is None or (type(item) is int and abs(item) < _LARGEST_INT)):
+                self.path.append(key)
+                self.visit(item)
+                self.path.pop()
         if self.chars > MAX_BYTES:
             raise _too_large(self.name)
 

@@ -50,6 +50,8 @@ _SEALED_ENTRIES = _of_a_span(*ENTRY, *SEAL)
 _SEALS = _of_a_span(*SEAL)
 _LINKS = _of_a_span(_events.at, _events.hash)
 _NAMED_RUN = sa.select(_runs.id).where(_runs.name == sa.bindparam("name"))
+_LOCK_RUN = schema.runs.select().where(_runs.id == sa.bindparam("run")).with_for_update()
+_LAST_OFFSET = sa.select(sa.func.max(_events.offset)).where(_events.run == sa.bindparam("run"))
 
 
 @cache
@@ -176,7 +178,7 @@ class Store:
 
         def write(connection: sa.Connection) -> bool:
             for run, _ in sorted(lasts):
-                connection.execute(schema.runs.select().where(_runs.id == run).with_for_update())
+                connection.execute(_LOCK_RUN, {"run": run})
             if unchanged := all(last_offset(connection, run) == last for run, last in lasts):
                 work(connection)
             return unchanged
@@ -314,5 +316,5 @@ def _split(row: Sequence[Any]) -> tuple[Entry, Seal]:
 
 
 def last_offset(connection: sa.Connection, run: int) -> int:
-    last = connection.scalar(sa.select(sa.func.max(_events.offset)).where(_events.run == run))
+    last = connection.scalar(_LAST_OFFSET, {"run": run})
     return -1 if last is None else int(last)
