@@ -1,6 +1,7 @@
 """A run at one offset as a person reads it: what was said and done, and its values."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice, takewhile
 from typing import Any
@@ -85,6 +86,7 @@ class _Reader:
 
     def read(self, path: Sequence[Event]) -> Iterator[ShownTurn]:
         setups = {e.parent: e for e in self._events if e.kind == "ledger.agent.configured"}
+        remains = {e.parent: e for e in self._events if e.kind == "rewrite_erased"}
         amended = _amended(path)
         for event in path:
             if (setup := setups.get(event.offset)) and setup.content:
@@ -93,6 +95,8 @@ class _Reader:
                 yield ShownTurn(event.offset, "effect", [], self._effects[event.effect])
             elif event.kind == _REPLIED and event.content:
                 yield from self._reply(event)
+            elif left := remains.get(event.offset):
+                yield from messages.turns(replace(event, content=left.content, erased=left.erased))
             elif _is_spoken(event) and event.offset not in amended:
                 yield from self._instructed(event, messages.instructions_in(event.content))
                 for each in messages.turns(event)[self._ahead.get(event.offset, 0) :]:

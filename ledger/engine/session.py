@@ -226,7 +226,8 @@ class Session:
             lost = ", ".join(f"the tag {key!r}" for key in sorted(profile.lost))
             raise NoDeps(
                 f"An erasure took {lost or 'the name or a tag'} of this run, so its deps could be "
-                "someone else's. Give it its tags again, with ledger.run(name, tags=...)."
+                "someone else's. Give it its tags again, with ledger.run(name, tags=...). For one "
+                "that must stay erased, any other value will do."
             )
 
     def bind(

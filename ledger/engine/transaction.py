@@ -95,10 +95,10 @@ class Transaction:
         context = _keepable(replay)
         if sources is not None:  # An earlier rewrite has other sources, and may be erased for them.
             context = [e for e in context if replay.entries[e.place[0]].kind != c.Rewritten.kind]
-        context += [each for entry in drafted for each in rewrites.logged_by(entry)]
+        context += [each for entry in drafted for each in replay.message_log.logged_by(entry)]
         texts = [codec.dumps(redactor.value(each) if redactor else each) for each in messages]
         placed = list(zip(rewrites.places_of(texts, context), messages, strict=True))
-        rewrite = rewrites.draft(placed, replay.entries, drafted)
+        rewrite = replay.message_log.draft(placed, drafted)
         if sources is None:  # A fork has to copy what it keeps of its parent's messages.
             sources = replay.origins(rewrite.messages) if replay.profile.forks else ()
         return batch.add(rewrite.but(sources=check_sources(sources)))

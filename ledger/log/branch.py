@@ -65,8 +65,8 @@ class Branch:
         self,
         path: Iterable[Entry],
         unset: Mapping[int, str],
+        log: rewrites.MessageLog,
         base: "Callable[[], Branch] | None" = None,
-        log: Sequence[Entry] = (),
     ) -> None:
         """`unset` has the keys of erased values, so that older ones do not show through.
 
@@ -201,7 +201,7 @@ class Branch:
         if self._rewrite is None:
             return self._base().context_texts if self._base else ()
         if self._rewritten is None:
-            self._rewritten = [e.text for e in rewrites.context_after(self._rewrite, self._log)]
+            self._rewritten = [e.text for e in self._log.context_after(self._rewrite)]
         return self._rewritten
 
     @property
@@ -219,7 +219,7 @@ class Branch:
     @property
     def placed_context(self) -> list[rewrites.Placed]:
         """The context, less what a fork began with, and where each message is stored."""
-        kept = rewrites.context_after(self._rewrite, self._log) if self._rewrite else []
+        kept = self._log.context_after(self._rewrite) if self._rewrite else []
         pairs = zip(self._context_offsets, self._context, strict=True)
         return kept + [rewrites.Placed((offset, 0), text) for offset, text in pairs]
 

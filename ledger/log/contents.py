@@ -176,6 +176,12 @@ class Rewritten(Content, kind="rewritten", version=2, on_branch=True):
     """The new context, as `rewrites.py` explains. Without them, it is just `messages`."""
     kept: int = 0
     """How many earlier messages they name."""
+    lost: tuple[int, ...] = ()
+    """The indexes that `messages` pass over, since an erasure took what was there."""
+
+
+class RewriteErased(Rewritten, kind="rewrite_erased"):
+    """What an erasure has left of the rewrite that is its parent."""
 
 
 class Backtracked(Content, kind="backtracked", on_branch=True):
@@ -354,7 +360,7 @@ class Called(EffectContent, kind="called", version=2, on_branch=True):
     order: Literal["unknown", "named", "line"] = "unknown"
     """What it waits for as a delivery: `after` and all that was unsettled, or `after` alone.
 
-    In version 1, it waits in line behind every earlier delivery.
+    In version 1, which has no `after`, it also waits in line behind every earlier delivery.
     """
     after: tuple[str, ...] = ()
     inside: tuple[str, ...] = ()
@@ -412,8 +418,13 @@ class Explained(EffectContent):
         return self.reason or None
 
 
-class Committed(Explained, kind="committed"):
-    pass
+class Committed(Explained, kind="committed", version=2):
+    in_line: bool = False
+    """Version 1 released it to wait for earlier deliveries, and for nothing else."""
+
+    @classmethod
+    def upcast(cls, version: int, data: dict[str, Any]) -> dict[str, Any]:
+        return {**data, "in_line": True}
 
 
 class PrepareFailed(Explained, kind="prepare_failed"):

@@ -112,7 +112,7 @@ def _absorb(record: Record, entry: Entry, content: c.EffectContent) -> Status:
         case c.Overtaken():
             record.overtaken = True
         case c.Committed():
-            record.committed = True
+            record.committed, record.in_line = True, content.in_line
             if record.backed_up_as:
                 record.backed_up_as = _released(record)
             elif record.status != Status.FAILED:

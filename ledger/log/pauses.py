@@ -11,7 +11,6 @@ from functools import cache
 from typing import Any
 
 from ledger.log import contents as c
-from ledger.log import rewrites
 from ledger.log.events import Entry
 from ledger.log.replay import Replay
 from ledger.messages import parts_of
@@ -109,7 +108,7 @@ def _has_open_calls(replay: Replay, reread: Reread) -> bool:
     start = max((each.offset for each in path if each.kind in (_PROMPTED, _REPLIED)), default=0)
     offsets = {each.offset for each in path}
     waiting: set[str] = set()
-    made, whole_log = 0, cache(lambda: list(reread(0)))
+    made, log = 0, cache(lambda: replay.message_log._replace(entries=list(reread(0))))
     for entry in (each for each in reread(start) if each.offset in offsets):
         if entry.kind == _REPLIED:
             waiting = {id for id, _ in _data(entry).get("calls", ())}
@@ -122,7 +121,7 @@ def _has_open_calls(replay: Replay, reread: Reread) -> bool:
             waiting = _waiting_after(waiting, _data(entry))
         elif entry.kind == c.Rewritten.kind:
             waiting = set()
-            for each in rewrites.context_after(entry, whole_log()):
+            for each in log().context_after(entry):
                 waiting = _waiting_after(waiting, json.loads(each.text))
     return bool(waiting)
 

@@ -77,6 +77,8 @@ class Record:
     delivery: bool = False
     """It is sent from the outbox, rather than by its call."""
     committed: bool = False
+    in_line: bool = False
+    """It was committed in format 1, so it waits only for earlier deliveries."""
     approved: bool = False
     rejected: bool = False
     withdrawn: bool = False
@@ -304,7 +306,7 @@ class Record:
     def is_due(self) -> bool:
         """It has yet to be sent or undone, and nothing else has to happen to it first."""
         if self.status == Status.FAILED:
-            return (self.in_outbox or self.is_staged) and not self.needs_approval
+            return self.in_outbox or self.is_staged
         if self.status in lifecycle.NOT_UNDONE:
             return self.to_undo and self.undoable
         return self.status in lifecycle.UNSENT

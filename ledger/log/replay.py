@@ -88,6 +88,7 @@ class Replay:
         self._notes: dict[int, str] | None = {}
         """After a snapshot, they are read when they are first asked for."""
         self._labels: dict[str, int] = {}
+        self._remains: dict[int, int] = {}
         self.unset: dict[int, str] = {}
         """The key of each erased value that had replaced another."""
         self.backtracks: list[int] = []
@@ -141,6 +142,7 @@ class Replay:
             "effects": self.effects.summary(also=self.rounds.cut_short),
             "cut_short": list(self.rounds.cut_short),
             "unset": list(self.unset.items()),
+            "remains": list(self._remains.items()),
             "backtracks": self.backtracks,
             "abandoned_children": list(self.abandoned_children),
             "told_of_children": self.told_of_children,
@@ -158,6 +160,7 @@ class Replay:
         self.effects.restore(data["effects"], {each.offset: each for each in earlier.pick(offsets)})
         self.rounds.cut_short = dict.fromkeys(data["cut_short"])
         self.unset, self.backtracks = dict(data["unset"]), data["backtracks"]
+        self._remains = dict(data["remains"])
         self.abandoned_children = dict.fromkeys(data["abandoned_children"])
         self.told_of_children = {id: tuple(each) for id, each in data["told_of_children"].items()}
         self._past.leave_out(keys, self._fill_in)
@@ -249,6 +252,9 @@ class Replay:
                 keys = ((offset, key_of(self.entries[other])) for offset, other in content.unset)
                 self.unset |= {offset: key for offset, key in keys if key is not None}
                 self._branch = self._context = None
+            case c.RewriteErased():
+                self._remains[entry.parent or 0] = entry.offset
+                self._branch = self._context = None
             case c.Tied():
                 self.progress, self._branch, self._context = AlternativeProgress(), None, None
             case c.Began():
@@ -291,6 +297,10 @@ class Replay:
         return self._branch
 
     @property
+    def message_log(self) -> rewrites.MessageLog:
+        return rewrites.MessageLog(self.entries, self._remains)
+
+    @property
     def cut_by(self) -> set[type[c.Content]]:
         return self.branch.cut_by if self._may_be_cut else set()
 
@@ -307,8 +317,8 @@ class Replay:
             if entry.kind == c.Rewritten.kind:
                 break
             if messages == last:
-                return Branch(reversed(found), {}, log=self.entries)
-        self._context = Branch(reversed(found), {}, log=self.entries)
+                return Branch(reversed(found), {}, self.message_log)
+        self._context = Branch(reversed(found), {}, self.message_log)
         return self._context
 
     def _fork(self, branch: Branch, target: int) -> None:
@@ -347,7 +357,7 @@ class Replay:
     def branch_at(self, offset: int) -> Branch:
         base = self._base_branch if self._read_run and self.profile.fork_at is not None else None
         path = [self.entries[0], *self.tree.only_on(offset, 0)]
-        return Branch(path, self.unset, base, self.entries)
+        return Branch(path, self.unset, self.message_log, base)
 
     # Forks.
 

@@ -5,13 +5,12 @@ heard. Those are restated. Where a target has to go, the effect counts as being 
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from ledger.log import contents as c
 from ledger.log import rewrites
 from ledger.log.codec import dumps, loads
-from ledger.log.events import Entry
 from ledger.log.lifecycle import DOUBTFUL, UNSENT, VOID, Evidence, Status
 from ledger.log.profile import Profile
 from ledger.log.records import Record
@@ -46,9 +45,17 @@ class Sparing(NamedTuple):
     search: Search | None
     said: Collection[str] | None
     """The texts of the event to erase, if just one event was asked for."""
+    asked: Collection[tuple[int, int]] = ()
+    """With no `search`: the run and offset of each event that goes for its own sake."""
+    stays: Callable[[str], bool] = lambda message: False
+    """Whether a message is in an event that stays."""
 
     def text(self, text: str) -> bool:
         return self.search is not None and not self.search.is_in(text)
+
+    def message(self, text: str) -> bool:
+        """A rewrite's own messages go with its sources. Those that it only copied need not."""
+        return self.text(text) if self.search else self.stays(text)
 
     def call_id(self, id: str) -> bool:
         return self.said is not None or self.text(id)
@@ -135,41 +142,45 @@ def of_run(before: Profile, blank: Profile, spares: Sparing) -> c.Tagged | None:
     return c.Tagged(name=name, tags=tags, lost=tuple(sorted(lost)), stripped=stripped)
 
 
-def of_context(
-    before: Replay, offsets: Collection[int], spares: Sparing, drafted: Sequence[Entry]
-) -> c.Rewritten | None:
-    """The event to log after those `drafted`, if the last rewrite's context loses something.
-
-    It saves the messages that go only because they share an event with the text. And as after any
-    rewrite, a notice then says what was done, so the model repeats no call that has gone.
-    """
-    start, context = before.branch.rewritten_at, before.branch.placed_context
-    lost = {offset for (offset, _), _ in context if offset <= start and offset in offsets}
-    if not start or (spares.search is None if start in offsets else not lost):
-        return None
+def of_rewrites(
+    before: Replay, offsets: Collection[int], spares: Sparing
+) -> Iterator[tuple[int, c.RewriteErased]]:
+    """What is left of each rewrite that goes, on any branch, after that rewrite's offset."""
+    log, gone = before.message_log, {at: c.decode(before.entries[at]) for at in sorted(offsets)}
     # A notice may hold only part of the text, where it has cut a quotation short.
-    gone = {offset: c.decode(before.entries[offset]) for offset in offsets}
-    notices = {
-        dumps(each.text)[1:-1]
-        for each in gone.values()
-        if isinstance(each, c.Notified) and each.text
-    }
+    notices = {dumps(e.text)[1:-1] for e in gone.values() if isinstance(e, c.Notified) and e.text}
 
     def is_spared(text: str) -> bool:
-        return spares.text(text) and not any(notice in text for notice in notices)
+        return spares.message(text) and not any(notice in text for notice in notices)
 
-    kept: list[tuple[rewrites.Place | None, str]] = []
-    sources: set[tuple[int, int]] = set()
-    for place, text in context:
-        if place[0] not in offsets:
-            kept.append((place, text))
-        elif isinstance(holder := gone[place[0]], c.Rewritten) and is_spared(text):
-            kept.append((None, text))
-            sources.update(holder.sources)
-    messages = [(place, None if place else loads(text)) for place, text in kept]
-    rewrite = rewrites.draft(messages, before.entries, drafted)
-    sources -= {(before.run, offset) for offset in offsets}
-    return rewrite.but(sources=tuple(sorted(sources)))
+    for offset, rewrite in gone.items():
+        if not isinstance(rewrite, c.Rewritten):
+            continue
+        is_remains = isinstance(rewrite, c.RewriteErased)
+        first = (before.entries[offset].parent or 0) if is_remains else offset
+        if (before.run, first) not in spares.asked:
+            held = log.logged_by(before.entries[first])
+            left = {index: loads(text) for (_, index), text in held if is_spared(text)}
+            lost = {*rewrite.lost, *(index for (_, index), _ in held)} - left.keys()
+            rest = rewrite.but(messages=[*left.values()], lost=tuple(sorted(lost)))
+            yield first, c.RewriteErased(**vars(rest))
+
+
+def of_context(before: Replay, after: rewrites.MessageLog) -> c.Rewritten | None:
+    """The context again, if it has lost something that its last rewrite left in it.
+
+    As after any rewrite, a notice then says what was done, so the model repeats no call that has
+    gone.
+    """
+    start = before.branch.rewritten_at
+    if not start or after.as_left(after.entries[start]).content is None:
+        return None
+    had, has = before.branch.placed_context, after.context_after(after.entries[start])
+    later = [each for each in had if each.place[0] > start]
+    if len(has) + len(later) == len(had):
+        return None
+    has += [each for each in later if after.entries[each.place[0]].content is not None]
+    return after.draft([(each.place, None) for each in has], ())
 
 
 def of_values(before: Replay, offsets: Collection[int]) -> tuple[tuple[int, int], ...]:

@@ -2,11 +2,14 @@
 
 Each message that a run has logged has a place: its event's offset, and its index in that event.
 A rewrite lists spans of places. So a window that slides over a conversation is one span however
-wide it is, and reading it takes only the events inside that span. An erased event has no messages.
+wide it is, and reading it takes only the events inside that span. An erased event has no messages,
+except that what an erasure leaves of a rewrite is logged again, and keeps its places.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import count, filterfalse
 from typing import Any, NamedTuple
 
 from ledger.log import contents as c
@@ -26,40 +29,81 @@ class Placed(NamedTuple):
     text: str
 
 
-def logged_by(entry: Entry) -> list[Placed]:
-    """The messages that an event itself holds, as JSON."""
-    if entry.kind not in KINDS or entry.content is None:
-        return []
-    if entry.kind == c.APPENDED:
-        return [Placed((entry.offset, 0), entry.content)]
-    match c.decode(entry):
-        case c.Notified(text=text):
-            messages = [{"role": "user", "content": text}] if text else []
-        case c.Rewritten(messages=messages):
-            pass
-        case _:
-            raise unknown(entry)
-    return [Placed((entry.offset, index), dumps(each)) for index, each in enumerate(messages)]
+class MessageLog(NamedTuple):
+    """Finds a run's messages by their places."""
+
+    entries: Sequence[Entry]
+    remains: Mapping[int, int]
+    """For each erased rewrite, the event that has what is left of it."""
+
+    def as_left(self, entry: Entry) -> Entry:
+        """An erased rewrite as if it had been logged with only what is left of it."""
+        if entry.offset not in self.remains:
+            return entry
+        content = self.entries[self.remains[entry.offset]].content
+        return entry._replace(content=content, version=c.Rewritten.version)
+
+    def logged_by(self, entry: Entry) -> list[Placed]:
+        """The messages that an event itself holds, as JSON."""
+        if entry.kind not in KINDS or (entry := self.as_left(entry)).content is None:
+            return []
+        if entry.kind == c.APPENDED:
+            return [Placed((entry.offset, 0), entry.content)]
+        match c.decode(entry):
+            case c.Notified(text=text):
+                messages, lost = [{"role": "user", "content": text}] if text else [], set[int]()
+            case c.Rewritten() as rewrite:
+                messages, lost = rewrite.messages, set(rewrite.lost)
+            case _:
+                raise unknown(entry)
+        indexed = zip(filterfalse(lost.__contains__, count()), messages, strict=False)
+        return [Placed((entry.offset, index), dumps(each)) for index, each in indexed]
+
+    def context_after(self, rewrite: Entry) -> list[Placed]:
+        """The context that a rewrite leaves."""
+        content = c.decode(self.as_left(rewrite))
+        if not isinstance(content, c.Rewritten) or content.spans is None:
+            return self.logged_by(rewrite)
+        if any(stop[0] > rewrite.offset for _, stop in content.spans):
+            raise damaged(f"at offset {rewrite.offset}")
+        held_by = cache(self.logged_by)
+        return [
+            each
+            for start, stop in content.spans
+            for entry in self.entries[start[0] : stop[0] + 1]
+            for each in _between(start, stop, held_by(entry))
+        ]
+
+    def draft(
+        self, messages: Sequence[tuple[Place | None, Any]], drafted: Sequence[Entry]
+    ) -> c.Rewritten:
+        """The event to log after those `drafted`. Each message follows its place, or None."""
+        log, length = self.entries, len(self.entries)
+
+        @cache
+        def held_at(offset: int) -> list[Placed]:
+            return self.logged_by(log[offset] if offset < length else drafted[offset - length])
+
+        def follows(end: Place, place: Place) -> bool:
+            """Whether no message lies between them."""
+            if end[0] >= place[0] or place[1]:
+                return end == place
+            return not any(_between(end, place, held_at(e)) for e in range(end[0], place[0]))
+
+        new: list[Any] = []
+        spans: list[Span] = []
+        for place, message in messages:
+            if place is None:
+                place = length + len(drafted), len(new)
+                new.append(message)
+            joins = spans and follows(spans[-1][1], place)
+            spans.append((spans.pop()[0] if joins else place, (place[0], place[1] + 1)))
+        kept = len(messages) - len(new)
+        return c.Rewritten(messages=new, spans=tuple(spans) if kept else None, kept=kept)
 
 
-def context_after(rewrite: Entry, log: Sequence[Entry]) -> list[Placed]:
-    """The context that a rewrite leaves."""
-    content = c.decode(rewrite)
-    if not isinstance(content, c.Rewritten) or content.spans is None:
-        return logged_by(rewrite)
-    if any(stop[0] > rewrite.offset for _, stop in content.spans):
-        raise damaged(f"at offset {rewrite.offset}")
-    held: dict[int, list[Placed]] = {}
-    return [each for span in content.spans for each in _within(span, log, held)]
-
-
-def _within(span: Span, log: Sequence[Entry], held: dict[int, list[Placed]]) -> Iterator[Placed]:
-    start, stop = span
-    for entry in log[start[0] : stop[0] + 1]:
-        if entry.offset not in held:
-            held[entry.offset] = logged_by(entry)
-        first = start[1] if entry.offset == start[0] else 0
-        yield from held[entry.offset][first : stop[1] if entry.offset == stop[0] else None]
+def _between(start: Place, stop: Place, held: list[Placed]) -> list[Placed]:
+    return held[bisect_left(held, (start,)) : bisect_left(held, (stop,))]
 
 
 def places_of(texts: Sequence[str], context: Sequence[Placed]) -> list[Place | None]:
@@ -74,33 +118,6 @@ def places_of(texts: Sequence[str], context: Sequence[Placed]) -> list[Place | N
             following = equal[bisect_left(equal, following) - 1]
         places.append(context[following].place if equal else None)
     return places[::-1]
-
-
-def draft(
-    messages: Sequence[tuple[Place | None, Any]], log: Sequence[Entry], drafted: Sequence[Entry]
-) -> c.Rewritten:
-    """The event to log after those `drafted`. Each message follows its place, or None if new."""
-
-    def held_at(offset: int) -> int:
-        return len(logged_by(log[offset] if offset < len(log) else drafted[offset - len(log)]))
-
-    new: list[Any] = []
-    spans: list[Span] = []
-    for place, message in messages:
-        if place is None:
-            place = len(log) + len(drafted), len(new)
-            new.append(message)
-        joins = spans and _is_empty((spans[-1][1], place), held_at)
-        spans.append((spans.pop()[0] if joins else place, (place[0], place[1] + 1)))
-    kept = len(messages) - len(new)
-    return c.Rewritten(messages=new, spans=tuple(spans) if kept else None, kept=kept)
-
-
-def _is_empty(span: Span, held_at: Callable[[int], int]) -> bool:
-    (first, start), (last, stop) = span
-    if first >= last or stop:
-        return span[0] == span[1]
-    return held_at(first) == start and not any(map(held_at, range(first + 1, last)))
 
 
 def moved(rewrite: c.Rewritten, landed: Callable[[Place], Place]) -> c.Rewritten:

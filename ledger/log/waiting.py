@@ -67,6 +67,7 @@ def counts_on(delivery: Record, other: Record) -> bool:
         return False  # A call that a person has retried was not meant to wait.
     if other.id in call.after or other.id in call.inside:
         return other.id in call.after
-    if call.order == "line":
-        return other.delivery and (other.in_outbox or other.rejected)
-    return call.order == "unknown" and other.status_at(delivery.offset) in OUTCOME_OPEN
+    if call.order == "line" and other.delivery and (other.in_outbox or other.rejected):
+        return True
+    waits_for_all = call.order != "named" and not delivery.in_line
+    return waits_for_all and other.status_at(delivery.offset) in OUTCOME_OPEN

@@ -10,7 +10,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ledger import InvalidValue, Ledger, Settings, StoreError, UnknownEvent
 from ledger.log import contents
-from tests.support.shop import LOST_REPLY, Shop, order, statuses
+from tests.support.shop import LOST_REPLY, LOST_REQUEST, Shop, order, statuses
 
 
 @pytest.fixture
@@ -264,6 +264,21 @@ def test_the_children_of_format_1_share_targets_with_their_parents(
         shop.fail("charge", LOST_REPLY)
         outcomes = [each.call(charge, order(1)) for each in (middle.child("leaf"), middle)]
         assert (statuses(outcomes), ledger.verify().problems) == (["in_doubt", "refused"], [])
+
+
+@pytest.mark.parametrize("applied", [True, False])
+def test_a_mail_staged_in_format_1_waits_for_a_doubt(ledger, run, shop, monkeypatch, applied):
+    shop.fail("charge", LOST_REQUEST)
+    doubt = run.call(shop.tool(), order(1)).effect
+    with monkeypatch.context() as old:
+        old.setattr(contents.Called, "version", 1)
+        run.call(shop.mail(), order(2))
+    run.close()
+    with ledger.run("trip") as run:
+        assert statuses(run.commit()) == ["queued"]
+        ledger.resolve(doubt, applied=applied, evidence="The bank says so.")
+        run.recover()
+    assert shop.saw == ["mail 2"] * applied
 
 
 def test_the_audit_filters(where, shop, clock):

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from ledger import Ledger
+from ledger.log import contents
 
 
 def rewrites(ledger, name="trip"):
@@ -148,3 +149,84 @@ def test_a_fork_that_has_lost_the_ends_of_a_span_is_adopted_with_the_rest(ledger
         first = next(iter(ledger.iter_events("trip", kinds=["rewritten"]))).offset
         assert [each for _, each in run.view.context(at=first)] == ["plain"]
         assert run.context(notify=False) == ["plain"]
+
+
+def test_a_rewrite_of_format_1_loses_its_summary_with_a_source_and_keeps_its_copies(ledger):
+    with ledger.run("trip") as run:
+        sources = tuple((run.view.id, run.append(each)) for each in ("secret", "plain"))
+        copied = contents.Rewritten(messages=["summary", "secret", "plain"], sources=sources)
+        run._session.write(lambda batch: batch.add(copied))
+    ledger.erase("trip", sources[0][1])
+    assert context(ledger) == ["plain"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_erasing_texts_takes_only_those_from_the_context_at_every_position(ledger, seed):
+    dice, seen, words = random.Random(seed), {0: []}, [f"<{each}>" for each in range(10)]
+
+    def change(run, expected):
+        if dice.random() < 0.4:
+            run.append(message := dice.choice(words))
+            return [*expected, message]
+        kept = [each for each in expected if dice.random() < 0.8]
+        for _ in range(dice.randrange(4)):
+            kept.insert(dice.randint(0, len(kept)), dice.choice(words))
+        run.rewrite(kept)
+        return kept
+
+    for round in range(4):
+        with ledger.run("trip") as run:
+            run.backtrack(target := dice.choice(list(seen)), reason="")
+            expected = seen[target]
+            for _ in range(12):
+                seen[run.head] = expected
+                expected = change(run, expected)
+            seen[run.head] = expected
+            with run.fork(f"fork-{round}") as fork:
+                for _ in range(4):
+                    expected = change(fork, expected)
+        ledger.erase(containing=(gone := words.pop()))
+        seen = {at: [e for e in each if e != gone] for at, each in seen.items()}
+        expected = [each for each in expected if each != gone]
+        with ledger.run("trip") as run:
+            assert {at: [e for _, e in run.view.context(at=at)] for at in seen} == seen
+            fork = run.fork(f"fork-{round}")
+            assert fork.context(notify=False) == expected
+            run.adopt(fork)
+            assert run.context(notify=False) == expected
+        assert gone not in str([ledger.events(each.name) for each in ledger.runs()])
+    assert ledger.verify().ok
+
+
+def test_what_is_left_of_a_rewrite_still_goes_with_its_sources(ledger):
+    with ledger.run("trip") as run:
+        said = run.append("Ann's card")
+        summary = ["4111", "She has a card.", "kept"]
+        run.append("kept")
+        rewrite = run.transact(lambda tx: tx.rewrite(summary, sources=[(run.view.id, said)]))
+        run.transact(lambda tx: tx.note("A card.", sources=[(run.view.id, rewrite)]))
+    ledger.erase(containing="4111")
+    assert context(ledger) == ["She has a card.", "kept"]
+    ledger.erase("trip", said)
+    assert context(ledger) == ["kept"]
+    assert "card" not in str(ledger.events("trip"))
+
+
+def test_erasing_a_rewrite_itself_takes_what_an_earlier_erasure_left_of_it(ledger):
+    with ledger.run("trip") as run:
+        run.append("old")
+        rewrite = run.rewrite(["secret", "summary"])
+    ledger.erase(containing="secret")
+    ledger.erase("trip", rewrite)
+    assert context(ledger) == []
+    assert "summary" not in str(ledger.events("trip"))
+
+
+def test_erasing_an_adopted_fork_leaves_its_parent_the_messages_that_it_kept(ledger):
+    with ledger.run("trip") as run:
+        run.append("the parent's")
+        with run.fork("other") as fork:
+            fork.rewrite(["the fork's", "the parent's"])
+        run.adopt("other")
+    ledger.erase("other")
+    assert context(ledger) == ["the parent's"]

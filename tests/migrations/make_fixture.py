@@ -123,6 +123,8 @@ def erasures(ledger, shop):
     with ledger.run("erasures") as run:
         said = run.append("A secret.")
         staged = run.call("mail", order(12)).effect
+        run.rewrite(["A private summary.", "A secret.", "The rules."])
+    ledger.erase("erasures", containing="private", by="operator")
     ledger.erase("erasures", said, by="operator", reason="asked for")
     ledger.erase("erasures", staged.offset, by="operator", force=True)
     ledger.operate("erasures", by="operator", reason="a look").close()

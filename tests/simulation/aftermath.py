@@ -233,7 +233,7 @@ class Aftermath(Hindsight):
         if other.status in DOUBTS:
             return True
         # A winner's write is no excuse: it comes off, and is redone.
-        was_to_yield = other in work.lost_to and other.spec.undo
+        was_to_yield = other in work.lost_to and other.spec.undo and not other.has_yielded
         is_staying = not (other.abandoned or other.on_purpose or other.displaced)
         return self._came_after(other, work) and not (was_to_yield and is_staying)
 

@@ -58,6 +58,8 @@ class Work:
     """A program has asked for its undo."""
     displaced: bool = False
     """An adoption has asked for its undo, to get at a loser's write under it."""
+    has_yielded: bool = False
+    """It was displaced, but still stood when a backtrack returned to it, so it is kept."""
     undone_by: object = None
     """The task that logged that."""
     lost_to: list = field(default_factory=list)
@@ -172,6 +174,7 @@ class Lineage:
         self._abandon(line, [step for step in old if step not in line.path])
         for work in line.on_path("work"):
             if work.home is line and work.abandoned and work.status not in BEYOND_RECALL:
+                work.has_yielded |= work.displaced
                 work.abandoned = work.on_purpose = work.displaced = False
 
     def _abandon(self, line, steps):

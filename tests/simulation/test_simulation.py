@@ -130,6 +130,8 @@ RARE = {
     "a delivery begins to wait after a snapshot": "500011757",
     "the decision to prepare again is itself made again": "630004130",
     "a write is in doubt when an earlier one is approved": "640001617",
+    "a blocked delivery is retried and approved after the backup": "712008469",
+    "a backtrack returns to a winner's write that would not come off": "712017582",
 }
 
 

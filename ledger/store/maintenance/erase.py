@@ -13,6 +13,7 @@ from ledger.log import contents as c
 from ledger.log.events import Entry, digest_of
 from ledger.log.lifecycle import MAY_STAND
 from ledger.log.records import Record
+from ledger.log.rewrites import MessageLog
 from ledger.log.search import Search, has_text, is_sources, texts_of
 from ledger.store import audit, claims, schema
 from ledger.store.inserts import Changes
@@ -153,7 +154,8 @@ class _RunErasure:
 
     def add(self, offset: int) -> Iterator[int]:
         """Add an event and those that go with it, such as a call's result. Yields the new ones."""
-        if offset in self.to_erase:
+        remains = self.replay.message_log.remains
+        if (offset := remains.get(offset, offset)) in self.to_erase:
             return
         entry, offsets = self.replay.entries[offset], [offset]
         if entry.kind == c.Called.kind and entry.effect:
@@ -167,7 +169,12 @@ class _RunErasure:
             entry = self.replay.entries[each]
             if each not in self.to_erase and (has_text(entry) or self._is_sought(entry)):
                 self.to_erase.add(each)
-                yield each
+                yield self.cited_as(each)
+
+    def cited_as(self, offset: int) -> int:
+        """What is left of a rewrite goes by that rewrite's offset."""
+        entry = self.replay.entries[offset]
+        return (entry.parent or 0) if entry.kind == c.RewriteErased.kind else offset
 
     def _is_sought(self, entry: Entry) -> bool:
         return self._search is not None and self._search.is_in_event(entry)
@@ -196,10 +203,12 @@ class _RunErasure:
             batch.add_to(record.id, restate.of_effect(before, blank, offsets, spares, keeps_claim))
         if tagged := restate.of_run(before.profile, batch.replay.profile, spares):
             batch.add(tagged)
-        if rest := restate.of_context(
-            before, offsets, spares, [each for each, _, _ in batch.drafts]
-        ):
-            batch.add(rest)
+        remains = dict(before.message_log.remains)
+        for rewrite, left in restate.of_rewrites(before, offsets, spares):
+            remains[rewrite] = batch.add(left, parent=rewrite)
+        entries = [*batch.replay.entries, *(each for each, _, _ in batch.drafts)]
+        if context := restate.of_context(before, MessageLog(entries, remains)):
+            batch.add(context)
         total = sum(each.content is None for each in batch.replay.entries)
         unset = restate.of_values(before, offsets)
         batch.add(c.Erased(total=total, unset=unset, reason=request.reason))
@@ -229,7 +238,7 @@ class _Plan:
     ) -> None:
         self.store, self.request, self.report = store, request, report
         self.members = {run: _RunErasure(store, run, request.search) for run in family}
-        self._spares = restate.Sparing(request.search, said=None)
+        self._spares = restate.Sparing(request.search, None, stays=lambda e: e in self._staying)
         copies: dict[tuple[int, ...], list[tuple[int, int]]] = {}
         for run, member in self.members.items():
             for offset, sources in member.sources.items():
@@ -240,6 +249,9 @@ class _Plan:
                 copies.setdefault((run, here), []).extend([(fork, there)] * (fork in self.members))
 
         todo = [(run, offset) for run in family if run in chosen for offset in self._picked(run)]
+        if request.search is None:
+            asked = {(run, self.members[run].cited_as(offset)) for run, offset in todo}
+            self._spares = self._spares._replace(asked=asked)
         while todo:
             run, offset = todo.pop()
             for each in self.members[run].add(offset):
@@ -255,7 +267,7 @@ class _Plan:
                     f"Run {member.replay.name!r} has no event {offset!r}. Its offsets go from 0 "
                     f"to {len(entries) - 1}."
                 )
-            self._spares = restate.Sparing(search, said={*texts_of(entries[offset])})
+            self._spares = self._spares._replace(said={*texts_of(entries[offset])})
             return [offset]
         if search is None:  # The record of an earlier erasure stays, unless it is asked for.
             return [each.offset for each in entries if each.kind != c.Erased.kind]
@@ -266,6 +278,20 @@ class _Plan:
             for each in entries
             if search.is_in_event(each) or blobs & {*member.blobs.get(each.offset, ())}
         ]
+
+    @cached_property
+    def _staying(self) -> set[str]:
+        """The family's messages that are in an event which stays, and not in one that goes."""
+        stay, go = set[str](), set[str]()
+        for member in self.members.values():
+            log = member.replay.message_log
+            for entry in log.entries:
+                texts = (each.text for each in log.logged_by(entry))
+                if log.remains.get(entry.offset, entry.offset) not in member.to_erase:
+                    stay.update(texts)
+                elif entry.kind != c.Rewritten.kind:
+                    go.update(texts)
+        return stay - go
 
     def _draft(self, member: _RunErasure) -> Batch:
         """Draft one run's erasure, and report what it takes."""
