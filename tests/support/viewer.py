@@ -24,5 +24,8 @@ def viewer(db, *options):
             yield address
         finally:
             process.send_signal(signal.SIGINT)
-            complaints = process.communicate(timeout=30)[1]
+            try:
+                complaints = process.communicate(timeout=30)[1]
+            finally:  # A script's background job ignores Ctrl+C, and would be waited for for ever.
+                process.kill()
     assert (process.returncode, complaints) == (0, ""), complaints
