@@ -57,7 +57,7 @@ def read(ledger: Ledger, run: Run, *, was_erased: bool) -> tuple[list[Dump], boo
         known = remembered.pop(view.id, None)
     if was_erased:
         context = with_gaps(run, run.context(notify=False))
-        dumps = _without_orphan_results(_after([], context, run.name))
+        dumps = _with_results_paired(_after([], context, run.name))
         return dumps, bool(context) and context[-1] is GAP
 
     news = recent.context_after(run, known.offset) if known else None
@@ -148,12 +148,17 @@ def erased_results(
     return [ModelRequest(gone)] if gone else []
 
 
-def _without_orphan_results(dumps: list[Dump]) -> list[Dump]:
-    """Leave out the results of erased calls. One with a reused id would pass for another's."""
+def _with_results_paired(dumps: list[Dump]) -> list[Dump]:
+    """Leave out the results of erased calls, and stand in for those that a rewrite has lost.
+
+    A result with a reused id would pass for another call's.
+    """
     kept: list[Dump] = []
     unanswered: list[str] = []
     for dump in dumps:
         if isinstance(message := dump.message, ModelResponse):
+            if unanswered:
+                kept += map(Dump, erased_results([each.message for each in kept]))
             unanswered = [each.tool_call_id for each in message.tool_calls]
             kept.append(dump)
             continue

@@ -86,7 +86,7 @@ class _Reader:
 
     def read(self, path: Sequence[Event]) -> Iterator[ShownTurn]:
         setups = {e.parent: e for e in self._events if e.kind == "ledger.agent.configured"}
-        remains = {e.parent: e for e in self._events if e.kind == "rewrite_erased"}
+        remains = {e.parent: e for e in self._events if e.kind == "rewrite_remains"}
         amended = _amended(path)
         for event in path:
             if (setup := setups.get(event.offset)) and setup.content:

@@ -234,8 +234,10 @@ def _caption(event: Event, effect: Effect | None, children: _Children) -> Captio
         case "rewritten":
             size = content.get("kept", 0) + len(content.get("messages", ()))
             return _says("rewrite", f"to {size} message(s)")
-        case "rewrite_erased":
-            return _says("what is left", f"of the rewrite at {event.parent}")
+        case "rewrite_remains":
+            return _says("remains", f"of the rewrite at {event.parent}")
+        case "value_unset":
+            return _says("unset", content.get("key"))
         case "answered":
             status = content.get("status", "failed")
             call = f"{content.get('tool')}({arguments(content.get('args'))})"

@@ -87,7 +87,7 @@ def content_of(event: "Event") -> Any:
     dropped = () if is_an_applications else ("sources", "blobs", "trace")
     kept = {name: content[name] for name in content if name not in dropped}
     match event.kind, kept:
-        case "rewritten" | "rewrite_erased", {"messages": messages}:
+        case "rewritten" | "rewrite_remains", {"messages": messages}:
             kept["messages"] = [*map(for_readers, messages)]
         case "answered", {"result": {"value": value}}:
             kept["result"] = shown_result(kept.get("args"), value)

@@ -97,11 +97,12 @@ class Transaction:
             context = [e for e in context if replay.entries[e.place[0]].kind != c.Rewritten.kind]
         context += [each for entry in drafted for each in replay.message_log.logged_by(entry)]
         texts = [codec.dumps(redactor.value(each) if redactor else each) for each in messages]
-        placed = list(zip(rewrites.places_of(texts, context), messages, strict=True))
-        rewrite = replay.message_log.draft(placed, drafted)
-        if sources is None:  # A fork has to copy what it keeps of its parent's messages.
-            sources = replay.origins(rewrite.messages) if replay.profile.forks else ()
-        return batch.add(rewrite.but(sources=check_sources(sources)))
+        places = rewrites.places_of(texts, context)
+        rewrite = replay.message_log.draft(list(zip(places, messages, strict=True)), drafted)
+        # A fork has to copy what it keeps of its parent's messages.
+        origins = replay.origins({text for text, at in zip(texts, places, strict=True) if not at})
+        given = () if sources is None else check_sources(sources)
+        return batch.add(rewrite.but(sources=given, origins=tuple(origins)))
 
     def log(self, event: "TypedEvent") -> int:
         """Log a typed event. It may list its own `sources`, in a field of that name."""

@@ -76,7 +76,8 @@ class Branch:
         self._unset, self._base, self._log = unset, base, log
         self._messages: list[str] = []
         self._message_offsets: list[int] = []
-        self._values: dict[str, str] = {}
+        self._values: dict[str, str | None] = {}
+        """A key that is unset has None, which hides what a fork began with."""
         self._rewrite: Entry | None = None
         self._rewritten: list[str] | None = None
         """The context that the last rewrite left, once that has been asked for."""
@@ -116,10 +117,10 @@ class Branch:
             self._put(self.effects, entry.effect, offset)
         match content := content or c.decode(entry):
             case c.ValueSet(key=str(key)) if entry.content:
-                self._put(self._values, key, entry.content)
-            case c.ValueSet() if offset in self._unset and self._unset[offset] in self._values:
-                gone = self._unset[offset]
-                self._changes.append((offset, self._values, gone, self._values.pop(gone)))
+                is_set = entry.kind == c.ValueSet.kind
+                self._put(self._values, key, entry.content if is_set else None)
+            case c.ValueSet() if offset in self._unset:
+                self._put(self._values, self._unset[offset], None)
             case c.Checkpointed(label=str(label)):
                 self._put(self.checkpoints, label, offset)
             case c.ChildStarted():
@@ -185,12 +186,13 @@ class Branch:
         return self._latest.get(c.Notified, 0)
 
     def state(self) -> State:
+        messages, values = self._state()
+        return State(messages, [*filter(None, values.values())], self._head)
+
+    def _state(self) -> tuple[list[str], dict[str, str | None]]:
         self._check_readable()
-        if self._base is None:
-            return State(self._messages.copy(), list(self._values.values()), self._head)
-        base = self._base().state()
-        values = [*base._values, *self._values.values()]
-        return State([*base._messages, *self._messages], values, self._head)
+        messages, values = self._base()._state() if self._base else ([], {})
+        return messages + self._messages, values | self._values
 
     def context(self, last: int | None = None) -> list[Any]:
         return parse_all(self.context_texts[-last:] if last else self.context_texts)
@@ -222,11 +224,6 @@ class Branch:
         kept = self._log.context_after(self._rewrite) if self._rewrite else []
         pairs = zip(self._context_offsets, self._context, strict=True)
         return kept + [rewrites.Placed((offset, 0), text) for offset, text in pairs]
-
-    def origins(self, messages: Iterable[Any]) -> list[int]:
-        """The offsets of the events that hold any of these messages of the context."""
-        texts = {dumps(message) for message in messages}
-        return sorted({place[0] for place, text in self.placed_context if text in texts})
 
     def _check_readable(self) -> None:
         if self._unreadable:

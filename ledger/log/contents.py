@@ -161,6 +161,14 @@ class ValueSet(Content, kind="value_set", on_branch=True):
     value: Any = redacted(default=None)
 
 
+class ValueUnset(ValueSet, kind="value_unset", on_branch=True):
+    """A fork's value was erased, and no older one may take its place.
+
+    Off the branch, it stands in for that value's event, which is its parent. An adoption logs it
+    on the branch.
+    """
+
+
 class Checkpointed(Content, kind="checkpointed", on_branch=True):
     label: str | None = erased(default=None)
 
@@ -178,10 +186,15 @@ class Rewritten(Content, kind="rewritten", version=2, on_branch=True):
     """How many earlier messages they name."""
     lost: tuple[int, ...] = ()
     """The indexes that `messages` pass over, since an erasure took what was there."""
+    origins: tuple[tuple[int, int], ...] = ()
+    """The (run, offset) of each event that it copies a message from, as a fork's must."""
 
 
-class RewriteErased(Rewritten, kind="rewrite_erased"):
-    """What an erasure has left of the rewrite that is its parent."""
+class RewriteRemains(Rewritten, kind="rewrite_remains", version=2):
+    """What an erasure has left of the rewrite that is its parent. It has that kind's versions."""
+
+    messages: list[Any] = erased(default=[])
+    """They have been redacted once."""
 
 
 class Backtracked(Content, kind="backtracked", on_branch=True):

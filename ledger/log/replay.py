@@ -36,8 +36,8 @@ def id_in(name: str) -> int | None:
 
 
 def key_of(entry: Entry) -> str | None:
-    """The key that the event sets a value for, if it does."""
-    content = c.decode(entry) if entry.kind == c.ValueSet.kind else None
+    """The key that the event sets or unsets, if it does."""
+    content = c.decode(entry) if entry.kind in (c.ValueSet.kind, c.ValueUnset.kind) else None
     return content.key if isinstance(content, c.ValueSet) else None
 
 
@@ -88,6 +88,7 @@ class Replay:
         self._notes: dict[int, str] | None = {}
         """After a snapshot, they are read when they are first asked for."""
         self._labels: dict[str, int] = {}
+        self._erased_at = 0
         self._remains: dict[int, int] = {}
         self.unset: dict[int, str] = {}
         """The key of each erased value that had replaced another."""
@@ -142,6 +143,7 @@ class Replay:
             "effects": self.effects.summary(also=self.rounds.cut_short),
             "cut_short": list(self.rounds.cut_short),
             "unset": list(self.unset.items()),
+            "erased_at": self._erased_at,
             "remains": list(self._remains.items()),
             "backtracks": self.backtracks,
             "abandoned_children": list(self.abandoned_children),
@@ -160,7 +162,7 @@ class Replay:
         self.effects.restore(data["effects"], {each.offset: each for each in earlier.pick(offsets)})
         self.rounds.cut_short = dict.fromkeys(data["cut_short"])
         self.unset, self.backtracks = dict(data["unset"]), data["backtracks"]
-        self._remains = dict(data["remains"])
+        self._erased_at, self._remains = data["erased_at"], dict(data["remains"])
         self.abandoned_children = dict.fromkeys(data["abandoned_children"])
         self.told_of_children = {id: tuple(each) for id, each in data["told_of_children"].items()}
         self._past.leave_out(keys, self._fill_in)
@@ -252,9 +254,11 @@ class Replay:
                 keys = ((offset, key_of(self.entries[other])) for offset, other in content.unset)
                 self.unset |= {offset: key for offset, key in keys if key is not None}
                 self._branch = self._context = None
-            case c.RewriteErased():
+                self._erased_at, self._may_be_cut = entry.offset, True
+            case c.RewriteRemains():
                 self._remains[entry.parent or 0] = entry.offset
-                self._branch = self._context = None
+            case c.ValueUnset(key=str(key)) if not entry.on_branch:
+                self.unset[entry.parent or 0] = key
             case c.Tied():
                 self.progress, self._branch, self._context = AlternativeProgress(), None, None
             case c.Began():
@@ -302,7 +306,12 @@ class Replay:
 
     @property
     def cut_by(self) -> set[type[c.Content]]:
-        return self.branch.cut_by if self._may_be_cut else set()
+        """An erasure may shorten a rewritten context, and so counts as another rewrite."""
+        if not self._may_be_cut:
+            return set()
+        branch = self.branch
+        is_shortened = branch.rewritten_at and self._erased_at > branch.notified_at
+        return branch.cut_by | {c.Rewritten} if is_shortened else branch.cut_by
 
     def with_context(self, last: int | None = None) -> Branch:
         """A fold that has the context, or at least its `last` messages. Ask it for nothing else."""
@@ -379,13 +388,13 @@ class Replay:
             self._base = (*origin, origin[0].branch_at(origin[1]))
         return self._base[2]
 
-    def origins(self, messages: list[Any], branch: Branch | None = None) -> list[tuple[int, int]]:
-        """The (run, offset) of each event that first put any of these messages in the context."""
-        branch = branch or self.with_context()
-        own = [(self.run, offset) for offset in branch.origins(messages)]
-        if branch.rewritten_at or not (origin := self.forked_from()):
-            return own
-        return origin[0].origins(messages, self._base_branch()) + own
+    def origins(self, texts: Collection[str]) -> list[tuple[int, int]]:
+        """The (run, offset) of each event that holds one of these, of what a fork began with."""
+        if not (texts and (origin := self.forked_from())):
+            return []
+        parent, context = origin[0], self._base_branch().placed_context
+        offsets = {place[0] for place, text in context if text in texts}
+        return parent.origins(texts) + [(parent.run, offset) for offset in sorted(offsets)]
 
     def all_notes(self) -> list[str]:
         origin = self.forked_from()

@@ -5,12 +5,11 @@ heard. Those are restated. Where a target has to go, the effect counts as being 
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ledger.log import contents as c
-from ledger.log import rewrites
-from ledger.log.codec import dumps, loads
+from ledger.log.events import Entry
 from ledger.log.lifecycle import DOUBTFUL, UNSENT, VOID, Evidence, Status
 from ledger.log.profile import Profile
 from ledger.log.records import Record
@@ -45,17 +44,9 @@ class Sparing(NamedTuple):
     search: Search | None
     said: Collection[str] | None
     """The texts of the event to erase, if just one event was asked for."""
-    asked: Collection[tuple[int, int]] = ()
-    """With no `search`: the run and offset of each event that goes for its own sake."""
-    stays: Callable[[str], bool] = lambda message: False
-    """Whether a message is in an event that stays."""
 
     def text(self, text: str) -> bool:
         return self.search is not None and not self.search.is_in(text)
-
-    def message(self, text: str) -> bool:
-        """A rewrite's own messages go with its sources. Those that it only copied need not."""
-        return self.text(text) if self.search else self.stays(text)
 
     def call_id(self, id: str) -> bool:
         return self.said is not None or self.text(id)
@@ -142,45 +133,25 @@ def of_run(before: Profile, blank: Profile, spares: Sparing) -> c.Tagged | None:
     return c.Tagged(name=name, tags=tags, lost=tuple(sorted(lost)), stripped=stripped)
 
 
-def of_rewrites(
-    before: Replay, offsets: Collection[int], spares: Sparing
-) -> Iterator[tuple[int, c.RewriteErased]]:
-    """What is left of each rewrite that goes, on any branch, after that rewrite's offset."""
-    log, gone = before.message_log, {at: c.decode(before.entries[at]) for at in sorted(offsets)}
-    # A notice may hold only part of the text, where it has cut a quotation short.
-    notices = {dumps(e.text)[1:-1] for e in gone.values() if isinstance(e, c.Notified) and e.text}
+def of_inherited_values(
+    before: Replay, going: Collection[tuple[int, int]]
+) -> Iterator[tuple[int, c.ValueUnset]]:
+    """For each of a fork's values that goes, where the one that it began with would show through.
 
-    def is_spared(text: str) -> bool:
-        return spares.message(text) and not any(notice in text for notice in notices)
-
-    for offset, rewrite in gone.items():
-        if not isinstance(rewrite, c.Rewritten):
-            continue
-        is_remains = isinstance(rewrite, c.RewriteErased)
-        first = (before.entries[offset].parent or 0) if is_remains else offset
-        if (before.run, first) not in spares.asked:
-            held = log.logged_by(before.entries[first])
-            left = {index: loads(text) for (_, index), text in held if is_spared(text)}
-            lost = {*rewrite.lost, *(index for (_, index), _ in held)} - left.keys()
-            rest = rewrite.but(messages=[*left.values()], lost=tuple(sorted(lost)))
-            yield first, c.RewriteErased(**vars(rest))
-
-
-def of_context(before: Replay, after: rewrites.MessageLog) -> c.Rewritten | None:
-    """The context again, if it has lost something that its last rewrite left in it.
-
-    As after any rewrite, a notice then says what was done, so the model repeats no call that has
-    gone.
+    `going` has the (run, offset) of all that its family loses.
     """
-    start = before.branch.rewritten_at
-    if not start or after.as_left(after.entries[start]).content is None:
-        return None
-    had, has = before.branch.placed_context, after.context_after(after.entries[start])
-    later = [each for each in had if each.place[0] > start]
-    if len(has) + len(later) == len(had):
-        return None
-    has += [each for each in later if after.entries[each.place[0]].content is not None]
-    return after.draft([(each.place, None) for each in has], ())
+    inherited: dict[str | None, tuple[int, Entry]] = {}
+    replay = before
+    while origin := replay.forked_from():
+        replay, at = origin
+        for entry in reversed(replay.tree.only_on(at, 0)):
+            inherited.setdefault(replay.unset.get(entry.offset, key_of(entry)), (replay.run, entry))
+    for offset in sorted(offset for run, offset in going if run == before.run):
+        entry = before.entries[offset]
+        if entry.on_branch and (key := key_of(entry)) is not None and key in inherited:
+            run, older = inherited[key]
+            if older.content and (run, older.offset) not in going:
+                yield offset, c.ValueUnset(key=key, sources=((run, older.offset),))
 
 
 def of_values(before: Replay, offsets: Collection[int]) -> tuple[tuple[int, int], ...]:
@@ -188,7 +159,7 @@ def of_values(before: Replay, offsets: Collection[int]) -> tuple[tuple[int, int]
     first: dict[str, int] = {}
     unset = []
     for entry in before.entries:
-        if (key := before.unset.get(entry.offset, key_of(entry))) is None:
+        if not entry.on_branch or (key := before.unset.get(entry.offset, key_of(entry))) is None:
             continue
         if entry.content is not None and entry.offset not in offsets:
             first.setdefault(key, entry.offset)

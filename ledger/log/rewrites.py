@@ -3,7 +3,7 @@
 Each message that a run has logged has a place: its event's offset, and its index in that event.
 A rewrite lists spans of places. So a window that slides over a conversation is one span however
 wide it is, and reading it takes only the events inside that span. An erased event has no messages,
-except that what an erasure leaves of a rewrite is logged again, and keeps its places.
+except that the remains of a rewrite are logged again, and keep their places.
 """
 
 from bisect import bisect_left
@@ -34,18 +34,18 @@ class MessageLog(NamedTuple):
 
     entries: Sequence[Entry]
     remains: Mapping[int, int]
-    """For each erased rewrite, the event that has what is left of it."""
+    """For each erased rewrite, the event that has its remains."""
 
-    def as_left(self, entry: Entry) -> Entry:
-        """An erased rewrite as if it had been logged with only what is left of it."""
+    def standing_for(self, entry: Entry) -> Entry:
+        """An erased rewrite as if it had been logged with only its remains."""
         if entry.offset not in self.remains:
             return entry
-        content = self.entries[self.remains[entry.offset]].content
-        return entry._replace(content=content, version=c.Rewritten.version)
+        remains = self.entries[self.remains[entry.offset]]
+        return entry._replace(content=remains.content, version=remains.version)
 
     def logged_by(self, entry: Entry) -> list[Placed]:
         """The messages that an event itself holds, as JSON."""
-        if entry.kind not in KINDS or (entry := self.as_left(entry)).content is None:
+        if entry.kind not in KINDS or (entry := self.standing_for(entry)).content is None:
             return []
         if entry.kind == c.APPENDED:
             return [Placed((entry.offset, 0), entry.content)]
@@ -61,7 +61,7 @@ class MessageLog(NamedTuple):
 
     def context_after(self, rewrite: Entry) -> list[Placed]:
         """The context that a rewrite leaves."""
-        content = c.decode(self.as_left(rewrite))
+        content = c.decode(self.standing_for(rewrite))
         if not isinstance(content, c.Rewritten) or content.spans is None:
             return self.logged_by(rewrite)
         if any(stop[0] > rewrite.offset for _, stop in content.spans):
@@ -115,8 +115,10 @@ def places_of(texts: Sequence[str], context: Sequence[Placed]) -> list[Place | N
     following = len(context)
     for text in reversed(texts):
         if equal := indexes.get(text):
-            following = equal[bisect_left(equal, following) - 1]
-        places.append(context[following].place if equal else None)
+            following = equal.pop(bisect_left(equal, following) - 1)
+            places.append(context[following].place)
+        else:
+            places.append(None)
     return places[::-1]
 
 

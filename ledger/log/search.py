@@ -24,6 +24,9 @@ class Search:
     def is_in_blob(self, data: bytes) -> bool:
         return self.is_in(data.decode(errors="replace"))
 
+    def is_in_data(self, data: Any) -> bool:
+        return any(map(self.is_in, _texts(data)))
+
     def is_in_event(self, entry: Entry) -> bool:
         return any(map(self.is_in, texts_of(entry)))
 

@@ -22,7 +22,7 @@ from ledger.store.store import PAGE, Store
 
 logger = logging.getLogger("ledger")
 
-NAME = "replay-1"
+NAME = "replay-2"
 """Raise the number whenever a change to a fold could change what `Replay.summary` gives."""
 
 EVERY = 48

@@ -42,7 +42,7 @@ def _of_a_span(*columns: sa.ColumnElement[Any]) -> Query:
     return query.order_by(_events.offset)
 
 
-_BULKY = (c.APPENDED, c.ValueSet.kind, c.Rewritten.kind, c.RewriteErased.kind)
+_BULKY = (c.APPENDED, c.ValueSet.kind, c.Rewritten.kind, c.RewriteRemains.kind)
 _is_bulky = _events.kind.in_([sa.literal_column(f"'{kind}'") for kind in _BULKY])
 _LEAN_ENTRY = [*ENTRY[:-1], sa.case((~_is_bulky, _events.content))]
 _ENTRIES, _LEAN_ENTRIES = _of_a_span(*ENTRY), _of_a_span(*_LEAN_ENTRY)

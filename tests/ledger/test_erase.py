@@ -447,3 +447,27 @@ def test_a_vacuum_clears_postgresqls_files(ledger, sql):
     assert is_on_disk()
     ledger.vacuum()
     assert not is_on_disk()
+
+
+@pytest.mark.parametrize("older_is_in", ["the parent", "the fork"])
+def test_no_older_value_takes_the_place_of_one_erased_in_a_fork(ledger, older_is_in):
+    with ledger.run("trip") as run:
+        run.set("plan", "kept")
+        if older_is_in == "the parent":
+            run.set("address", "old")
+        with run.fork("outer") as outer, outer.fork("inner") as inner:
+            if older_is_in == "the fork":
+                inner.set("address", "old")
+            inner.set("address", "secret")
+    ledger.erase(containing="secret")
+    with ledger.run("trip") as run:
+        outer = run.fork("outer")
+        assert ledger.state("inner").values == {"plan": "kept"}
+        outer.adopt("inner")
+        run.adopt(outer)
+        assert run.state.values == {"plan": "kept"}
+    ledger.erase("outer")
+    assert ledger.state("trip").values == {"plan": "kept"}
+    ledger.erase("trip")
+    assert "address" not in str([ledger.events(each.name) for each in ledger.runs()])
+    assert ledger.verify().ok

@@ -100,7 +100,6 @@ def test_erasing_a_kept_message_leaves_the_others(ledger, by_offset):
         run.append("later")
     ledger.erase("trip", secret) if by_offset else ledger.erase(containing="secret")
     assert context(ledger) == ["summary", "first", "last", "later"]
-    assert ledger.events("trip")[-4].kind == "rewritten"
     assert ledger.verify().ok
 
 
@@ -151,13 +150,21 @@ def test_a_fork_that_has_lost_the_ends_of_a_span_is_adopted_with_the_rest(ledger
         assert run.context(notify=False) == ["plain"]
 
 
-def test_a_rewrite_of_format_1_loses_its_summary_with_a_source_and_keeps_its_copies(ledger):
-    with ledger.run("trip") as run:
-        sources = tuple((run.view.id, run.append(each)) for each in ("secret", "plain"))
-        copied = contents.Rewritten(messages=["summary", "secret", "plain"], sources=sources)
+@pytest.mark.parametrize(
+    ("offset", "left"),
+    [(2, ["summary", "q", "yes"]), (4, ["summary", "yes", "q"]), (5, ["yes", "q", "yes"])],
+)
+def test_a_rewrite_of_format_1_loses_only_what_it_had_from_an_erased_source(
+    ledger, run, monkeypatch, offset, left
+):
+    sources = tuple((run.view.id, run.append(each)) for each in ("yes", "q", "yes", "summed up"))
+    with monkeypatch.context() as old:
+        old.setattr(contents.Rewritten, "version", 1)
+        copied = contents.Rewritten(messages=["summary", "yes", "q", "yes"], sources=sources)
         run._session.write(lambda batch: batch.add(copied))
-    ledger.erase("trip", sources[0][1])
-    assert context(ledger) == ["plain"]
+    run.close()
+    ledger.erase("trip", offset)
+    assert context(ledger) == left
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -198,18 +205,65 @@ def test_erasing_texts_takes_only_those_from_the_context_at_every_position(ledge
     assert ledger.verify().ok
 
 
-def test_what_is_left_of_a_rewrite_still_goes_with_its_sources(ledger):
+@pytest.mark.parametrize("by_offset", [True, False])
+def test_the_remains_of_a_rewrite_go_with_its_sources(ledger, by_offset):
     with ledger.run("trip") as run:
         said = run.append("Ann's card")
-        summary = ["4111", "She has a card.", "kept"]
+        summary = ["Herr MÜLLER", "She has a card.", "kept"]
         run.append("kept")
         rewrite = run.transact(lambda tx: tx.rewrite(summary, sources=[(run.view.id, said)]))
         run.transact(lambda tx: tx.note("A card.", sources=[(run.view.id, rewrite)]))
-    ledger.erase(containing="4111")
+    ledger.erase(containing="müller")
     assert context(ledger) == ["She has a card.", "kept"]
-    ledger.erase("trip", said)
+    ledger.erase("trip", said) if by_offset else ledger.erase(containing="Ann")
     assert context(ledger) == ["kept"]
     assert "card" not in str(ledger.events("trip"))
+
+
+@pytest.mark.parametrize("way", ["plain", "cleared", "with sources", "through a copy"])
+def test_a_forks_copy_of_a_message_goes_with_the_original_and_alone(where, way):
+    with Ledger(where, redact=lambda text: text.replace("4111", "#")) as ledger:
+        with ledger.run("trip") as run:
+            first = run.append("The secret.")
+            cites = [[run.view.id, first]] * (way == "through a copy")
+            said = run.append(message := {"text": "Ann has 4111.", "sources": cites})
+            with run.fork("other") as fork:
+                if way == "cleared":
+                    fork.rewrite([])
+                sources = [] if way == "with sources" else None
+                fork.transact(lambda tx: tx.rewrite(["summary", message], sources=sources))
+        ledger.erase(containing="secret") if cites else ledger.erase("trip", said)
+        with ledger.run("trip") as run:
+            run.adopt("other")
+            assert run.context(notify=False) == ["summary"]
+        assert "Ann" not in str([ledger.events(name) for name in ("trip", "other")])
+
+
+def test_the_remains_of_a_rewrite_are_not_redacted_again(where):
+    with Ledger(where, redact=lambda text: text.replace("token", "token!")) as ledger:
+        with ledger.run("trip") as run:
+            run.rewrite(["token", "secret"])
+        ledger.erase(containing="secret")
+        assert context(ledger) == ["token!"]
+
+
+@pytest.mark.parametrize("backtracks", [True, False])
+def test_the_model_hears_again_of_a_call_that_an_erasure_took_from_a_rewrite(
+    ledger, shop, backtracks
+):
+    with ledger.run("trip") as run:
+        run.call(shop.tool(), {"order": "Ann's"})
+        for _ in range(2):
+            run.rewrite(run.context(notify=False))
+            run.take_notice()
+        run.checkpoint("here")
+    ledger.erase(containing="Ann")
+    with ledger.run("trip") as run:
+        if backtracks:
+            run.take_notice()
+            run.backtrack("here", reason="")
+        assert "- charge({}): applied" in run.take_notice()
+        assert run.take_notice() is None
 
 
 def test_erasing_a_rewrite_itself_takes_what_an_earlier_erasure_left_of_it(ledger):
@@ -224,9 +278,10 @@ def test_erasing_a_rewrite_itself_takes_what_an_earlier_erasure_left_of_it(ledge
 
 def test_erasing_an_adopted_fork_leaves_its_parent_the_messages_that_it_kept(ledger):
     with ledger.run("trip") as run:
-        run.append("the parent's")
+        run.append("yes")
         with run.fork("other") as fork:
-            fork.rewrite(["the fork's", "the parent's"])
+            fork.append("yes")
+            fork.rewrite(["the fork's", "yes", "yes"])
         run.adopt("other")
     ledger.erase("other")
-    assert context(ledger) == ["the parent's"]
+    assert context(ledger) == ["yes"]

@@ -124,6 +124,10 @@ def erasures(ledger, shop):
         said = run.append("A secret.")
         staged = run.call("mail", order(12)).effect
         run.rewrite(["A private summary.", "A secret.", "The rules."])
+        run.set("address", "old")
+        with run.fork("erasures/fork") as fork:
+            fork.set("address", "private")
+            fork.rewrite(["The rules."])
     ledger.erase("erasures", containing="private", by="operator")
     ledger.erase("erasures", said, by="operator", reason="asked for")
     ledger.erase("erasures", staged.offset, by="operator", force=True)

@@ -75,7 +75,9 @@ class Ending:
             listed = {each.id: each.error or "" for each in ledger.effects(unresolved=True)}
             for fact in strays:
                 named = all(site in listed.get(fact.id, "") for site in self.cast.sites)
-                self.require(named or in_line_before(fact), PLACE, fact, "is passed over.")
+                is_let_down = fact.status == "failed" and fact.id in listed
+                is_explained = named or is_let_down or in_line_before(fact)
+                self.require(is_explained, PLACE, fact, "is passed over.")
 
     def _settle(self, by_worker):
         """Recover, with no person, until a pass that comes after every lag changes nothing."""

@@ -132,6 +132,7 @@ RARE = {
     "a write is in doubt when an earlier one is approved": "640001617",
     "a blocked delivery is retried and approved after the backup": "712008469",
     "a backtrack returns to a winner's write that would not come off": "712017582",
+    "a worker fails another destination's delivery for what it waited for": "813004623",
 }
 
 

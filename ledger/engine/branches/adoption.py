@@ -71,7 +71,8 @@ class Adoption:
         return found
 
     def copy_into(self, batch: Batch) -> None:
-        has_moved = _has_said_more(batch.replay, self.fork.profile.fork_at or 0)
+        since = batch.replay.tree.only_on(batch.replay.head, self.fork.profile.fork_at or 0)
+        has_moved = any(each.kind in rewrites.KINDS for each in since)
         path = {each.offset for each in self.fork.tree.only_on(self.fork.head, 0)}
         carried: tuple[str, ...] = ()
         for journal, entry in heapq.merge(*map(_entries, self.members), key=lambda e: e[1].at):
@@ -85,7 +86,7 @@ class Adoption:
                 self._copy_of_effect(batch, journal, entry)
             elif journal.run == self.fork.run and entry.offset in path:
                 self._copy_of_state(
-                    batch, self.fork.message_log.as_left(entry), has_moved=has_moved
+                    batch, self.fork.message_log.standing_for(entry), has_moved=has_moved
                 )
             if batch.next_offset != first:
                 self.copied.append((journal.run, entry.offset, first))
@@ -127,6 +128,8 @@ class Adoption:
 
     def _copy_of_state(self, batch: Batch, entry: Entry, *, has_moved: bool) -> None:
         if entry.content is None:
+            if (key := self.fork.unset.get(entry.offset)) is not None:
+                batch.add(c.ValueUnset(key=key, sources=((self.fork.run, 0),)))
             return
         content = c.decode(entry)
         with batch.repeating(entry):
@@ -143,16 +146,10 @@ class Adoption:
 
     def _place_in_parent(self, place: rewrites.Place) -> rewrites.Place:
         offset, index = place
-        is_copied = self.fork.message_log.as_left(self.fork.entries[offset]).content is not None
+        is_copied = (
+            self.fork.message_log.standing_for(self.fork.entries[offset]).content is not None
+        )
         return self._landed[offset], index if is_copied else 0
-
-
-def _has_said_more(parent: Replay, forked_at: int) -> bool:
-    """An erasure logs a rewrite too, which leaves the context what the fork began with."""
-    since = parent.tree.only_on(parent.head, forked_at)
-    return any(each.kind in rewrites.KINDS for each in since) and (
-        parent.branch.context_texts != parent.branch_at(forked_at).context_texts
-    )
 
 
 def with_subagents(fork: Journal) -> Iterator[Journal]:

@@ -1,6 +1,7 @@
 """Erasing contents, and every copy of them, while the chain and the statuses survive."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -13,7 +14,7 @@ from ledger.log import contents as c
 from ledger.log.events import Entry, digest_of
 from ledger.log.lifecycle import MAY_STAND
 from ledger.log.records import Record
-from ledger.log.rewrites import MessageLog
+from ledger.log.remains import EventId, Remains
 from ledger.log.search import Search, has_text, is_sources, texts_of
 from ledger.store import audit, claims, schema
 from ledger.store.inserts import Changes
@@ -25,6 +26,8 @@ from ledger.store.store import Store
 
 _CHAINED = ("ledger.agent.step", 1)
 """Events of this kind and version hold a digest of all earlier writes, so later ones go too."""
+
+_LINKS = ('"sources"', '"origins"', '"blobs"')
 
 _events, _blobs, _run = schema.events.c, schema.blobs.c, sa.bindparam("of", type_=sa.BigInteger)
 _BLANK = (
@@ -136,14 +139,18 @@ class _RunErasure:
         self.journal, self._search = Journal.loaded(store, run, lean=False, whole=True), search
         self.replay = self.journal.replay
         self.to_erase: set[int] = set()
+        self.stand_ins: list[tuple[int, c.Content]] = []
+        """What is logged again of events that go, each after the offset of its event."""
         self.sources: dict[int, list[list[int]]] = {}
         self.blobs: dict[int, list[str]] = {}
         for entry in self.replay.entries:  # From the JSON, so that unknown kinds count too.
             text = entry.content or ""
-            if text.startswith("{") and ('"sources"' in text or '"blobs"' in text):
+            if text.startswith("{") and any(field in text for field in _LINKS):
                 content = json.loads(text)
                 if is_sources(sources := content.get("sources")):
                     self.sources[entry.offset] = sources
+                if entry.kind in (c.Rewritten.kind, c.RewriteRemains.kind):
+                    self.sources.setdefault(entry.offset, []).extend(content.get("origins", []))
                 if entry.kind != c.APPENDED and "." not in entry.kind:
                     self.blobs[entry.offset] = content.get("blobs", [])
 
@@ -172,9 +179,9 @@ class _RunErasure:
                 yield self.cited_as(each)
 
     def cited_as(self, offset: int) -> int:
-        """What is left of a rewrite goes by that rewrite's offset."""
+        """The remains of a rewrite go by that rewrite's offset."""
         entry = self.replay.entries[offset]
-        return (entry.parent or 0) if entry.kind == c.RewriteErased.kind else offset
+        return (entry.parent or 0) if entry.kind == c.RewriteRemains.kind else offset
 
     def _is_sought(self, entry: Entry) -> bool:
         return self._search is not None and self._search.is_in_event(entry)
@@ -203,12 +210,8 @@ class _RunErasure:
             batch.add_to(record.id, restate.of_effect(before, blank, offsets, spares, keeps_claim))
         if tagged := restate.of_run(before.profile, batch.replay.profile, spares):
             batch.add(tagged)
-        remains = dict(before.message_log.remains)
-        for rewrite, left in restate.of_rewrites(before, offsets, spares):
-            remains[rewrite] = batch.add(left, parent=rewrite)
-        entries = [*batch.replay.entries, *(each for each, _, _ in batch.drafts)]
-        if context := restate.of_context(before, MessageLog(entries, remains)):
-            batch.add(context)
+        for offset, stand_in in self.stand_ins:
+            batch.add(stand_in, parent=offset, aside=True)
         total = sum(each.content is None for each in batch.replay.entries)
         unset = restate.of_values(before, offsets)
         batch.add(c.Erased(total=total, unset=unset, reason=request.reason))
@@ -225,6 +228,9 @@ def _place(record: Record) -> object:
     return record.destination, {*record.targets}
 
 
+_Links = defaultdict[EventId, list[EventId]]
+
+
 class _Plan:
     """The erasure of one family, which is one transaction. What it takes is added to `report`."""
 
@@ -238,25 +244,44 @@ class _Plan:
     ) -> None:
         self.store, self.request, self.report = store, request, report
         self.members = {run: _RunErasure(store, run, request.search) for run in family}
-        self._spares = restate.Sparing(request.search, None, stays=lambda e: e in self._staying)
-        copies: dict[tuple[int, ...], list[tuple[int, int]]] = {}
-        for run, member in self.members.items():
-            for offset, sources in member.sources.items():
-                for source in sources:
-                    copies.setdefault(tuple(source), []).append((run, offset))
-            for fork, there, here in member.copied:  # Either may be the one that was asked for.
-                copies.setdefault((fork, there), []).append((run, here))
-                copies.setdefault((run, here), []).extend([(fork, there)] * (fork in self.members))
-
-        todo = [(run, offset) for run in family if run in chosen for offset in self._picked(run)]
-        if request.search is None:
-            asked = {(run, self.members[run].cited_as(offset)) for run, offset in todo}
-            self._spares = self._spares._replace(asked=asked)
+        self._spares = restate.Sparing(request.search, said=None)
+        picked = [(run, offset) for run in family if run in chosen for offset in self._picked(run)]
+        twins, copies = self._links()
+        todo = picked.copy()
         while todo:
             run, offset = todo.pop()
             for each in self.members[run].add(offset):
-                todo += copies.get((run, each), ())
+                todo += copies[run, each] + twins[run, each]
+        if any(each.to_erase for each in self.members.values()):
+            self._find_stand_ins([] if request.search else picked, twins)
         self.drafts = {each: self._draft(each) for each in self.members.values() if each.to_erase}
+
+    def _links(self) -> tuple[_Links, _Links]:
+        """For each event: what an adoption has made its twin, and what else copies from it."""
+        twins, copies = _Links(list), _Links(list)
+        for run, member in self.members.items():
+            for offset, sources in member.sources.items():
+                for source_run, source in sources:
+                    copies[source_run, source].append((run, offset))
+            for fork, there, here in member.copied:  # Either may be the one that was asked for.
+                twins[fork, there].append((run, here))
+                twins[run, here] += [(fork, there)] * (fork in self.members)
+        return twins, copies
+
+    def _find_stand_ins(self, picked: Sequence[EventId], twins: _Links) -> None:
+        """A rewrite that was `picked` for its own sake has no remains."""
+        members = self.members
+        going = {(run, e.cited_as(at)) for run, e in members.items() for at in e.to_erase}
+        wholly = {(run, members[run].cited_as(offset)) for run, offset in picked}
+        asked, todo = set(wholly), list(wholly)
+        while todo:
+            todo += (found := {*twins[todo.pop()]} - asked)
+            asked |= found
+        logs = {run: each.replay.message_log for run, each in members.items()}
+        remains = Remains(logs, going, asked, self.request.search)
+        for run, member in members.items():
+            member.stand_ins += (e for e in remains.of_run(run) if (run, e[0]) not in wholly)
+            member.stand_ins += restate.of_inherited_values(member.replay, going)
 
     def _picked(self, run: int) -> list[int]:
         member, offset, search = self.members[run], self.request.offset, self.request.search
@@ -267,10 +292,11 @@ class _Plan:
                     f"Run {member.replay.name!r} has no event {offset!r}. Its offsets go from 0 "
                     f"to {len(entries) - 1}."
                 )
-            self._spares = self._spares._replace(said={*texts_of(entries[offset])})
+            self._spares = restate.Sparing(search, said={*texts_of(entries[offset])})
             return [offset]
         if search is None:  # The record of an earlier erasure stays, unless it is asked for.
-            return [each.offset for each in entries if each.kind != c.Erased.kind]
+            records = (c.Erased.kind, c.ValueUnset.kind)
+            return [each.offset for each in entries if each.on_branch or each.kind not in records]
         digests = {digest for some in member.blobs.values() for digest in some}
         blobs = {each for each in digests if search.is_in_blob(self.store.blob(run, each) or b"")}
         return [
@@ -278,20 +304,6 @@ class _Plan:
             for each in entries
             if search.is_in_event(each) or blobs & {*member.blobs.get(each.offset, ())}
         ]
-
-    @cached_property
-    def _staying(self) -> set[str]:
-        """The family's messages that are in an event which stays, and not in one that goes."""
-        stay, go = set[str](), set[str]()
-        for member in self.members.values():
-            log = member.replay.message_log
-            for entry in log.entries:
-                texts = (each.text for each in log.logged_by(entry))
-                if log.remains.get(entry.offset, entry.offset) not in member.to_erase:
-                    stay.update(texts)
-                elif entry.kind != c.Rewritten.kind:
-                    go.update(texts)
-        return stay - go
 
     def _draft(self, member: _RunErasure) -> Batch:
         """Draft one run's erasure, and report what it takes."""
