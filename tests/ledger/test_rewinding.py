@@ -52,9 +52,9 @@ def test_a_rewound_branch_equals_a_fresh_fold(seed, monkeypatch):
             step(number)
             somewhere = replay.locate(dice.randrange(len(replay.entries)))
             here, there = path_to(replay, replay.head), path_to(replay, somewhere)
-            assert contents(replay.branch) == contents(Branch(here, {}, log=replay.entries))
+            assert contents(replay.branch) == contents(Branch(here, {}, replay.message_log))
             on_path = replay.effects_at(somewhere, replay.effects.by_id)
-            assert list(on_path) == list(Branch(there, {}).effects)
+            assert list(on_path) == list(Branch(there, {}, replay.message_log).effects)
 
             apart = [entry for entry in there if entry not in here]
             assert replay.tree.only_on(somewhere, replay.head) == apart
