@@ -55,6 +55,14 @@ def test_it_reads_as_it_did(where, expected):
         assert reading(ledger) == expected
 
 
+@pytest.mark.parametrize("expected", [STORES / "0002.db"], indirect=True, ids=["0002"])
+def test_what_stands_in_for_erased_events_is_read(where, expected):
+    with Ledger(where) as ledger, ledger.run("erasures") as run:
+        assert run.context(notify=False) == ["The rules."]
+        run.adopt("erasures/fork")
+        assert (run.context(notify=False), run.state.values) == (["The rules."], {})
+
+
 def test_its_runs_resume_and_its_work_is_finished(where, expected):
     shop = Shop()
     tools = [shop.tool(), shop.mail(), shop.tool("reserve", check=True)]
