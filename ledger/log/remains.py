@@ -85,5 +85,5 @@ class Remains:
         return [each for each in reversed(self._held(event)) if stays(each.text)][::-1]
 
     def _tells(self, text: str) -> bool:
-        has_text = self._search is not None and self._search.is_in_data(loads(text))
+        has_text = self._search is not None and self._search.is_in_message(loads(text))
         return has_text or any(notice in text for notice in self._notices)

@@ -1,38 +1,65 @@
 """Finding a text in contents and blobs, in any letter case and however JSON has escaped it."""
 
 import json
-from collections.abc import Iterator
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ledger.log import codec
 from ledger.log import contents as c
+from ledger.log import scaffolding
 from ledger.log.events import Entry
 from ledger.log.fields import Handling, StoredModel
+
+LONG_CHARS = 16
+"""A text this long is in no framework's own fields by chance, so those are searched too."""
+
+_GRAPH_VALUE = ("ledger.langgraph.value", 1)
+_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+_DEEPEST_QUOTING = 3
+"""A message may quote JSON, and a blob may be JSON that does."""
 
 
 class Search:
     def __init__(self, text: str) -> None:
-        # A message may quote JSON, and a blob may be JSON that does.
-        once = _escaped(text)
-        forms = {text, *once, *(twice for each in once for twice in _escaped(each))}
-        self._forms = {form.casefold() for form in forms}
+        self._text, self._is_long = _folded(text), len(text) >= LONG_CHARS
 
     def is_in(self, text: str) -> bool:
-        folded = text.casefold()
-        return any(form in folded for form in self._forms)
+        for _ in range(_DEEPEST_QUOTING + 1):
+            if self._text in _folded(text):
+                return True
+            text, escapes = _ESCAPES.subn(lambda found: json.loads(f'"{found[0]}"'), text)
+            if not escapes:
+                break
+        return False
 
     def is_in_blob(self, data: bytes) -> bool:
         return self.is_in(data.decode(errors="replace"))
 
-    def is_in_data(self, data: Any) -> bool:
-        return any(map(self.is_in, _texts(data)))
+    def is_in_message(self, message: Any) -> bool:
+        return self._is_in_any(_texts([scaffolding.of_message(message), self._is_long and message]))
 
     def is_in_event(self, entry: Entry) -> bool:
-        return any(map(self.is_in, texts_of(entry)))
+        if entry.kind == c.APPENDED:
+            return self.is_in_message(json.loads(entry.content or "null"))
+        if isinstance(content := c.decode(entry), c.Rewritten):
+            return self.is_in_message(content.messages)
+        if (entry.kind, entry.version) == _GRAPH_VALUE:
+            data = json.loads(entry.content or "{}")
+            tree, texts = data.get("tree"), data.get("texts")
+            said = [scaffolding.of_graph_value(tree), texts, self._is_long and tree]
+            return self._is_in_any(_texts(said))
+        own = () if self._is_long else scaffolding.OWN_NAMES
+        return self._is_in_any(each for each in texts_of(entry) if each not in own)
+
+    def _is_in_any(self, texts: Iterable[str]) -> bool:
+        return any(map(self.is_in, texts))
 
 
-def _escaped(text: str) -> set[str]:
-    return {codec.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]}
+def _folded(text: str) -> str:
+    """Turkish has an I with a dot and an i without, which `casefold` keeps apart from others."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    return folded.replace("i\u0307", "i").replace("\u0131", "i")
 
 
 def texts_of(entry: Entry) -> Iterator[str]:
@@ -49,7 +76,7 @@ def texts_of(entry: Entry) -> Iterator[str]:
 # The store cannot import the adapters, whose events are mostly ids. A kind that is not listed here
 # is searched whole.
 _SAID_IN: dict[tuple[str, int], tuple[str, ...]] = {
-    ("ledger.langgraph.value", 1): ("tree", "texts"),
+    _GRAPH_VALUE: ("tree", "texts"),
     ("ledger.langgraph.saved", 1): ("metadata",),
     ("ledger.langgraph.saved", 2): (),
     ("ledger.langgraph.wrote", 2): (),

@@ -114,6 +114,32 @@ def test_a_text_is_found_however_it_was_escaped(ledger, found):
     assert ledger.state("trip").messages == ["Zoë"]
 
 
+@pytest.mark.parametrize(
+    ("logged", "sought"),
+    [
+        (json.dumps({"name": "Émile 🙂"}), "émile 🙂"),
+        (json.dumps(json.dumps("MÜLLER")), "Müller"),
+        ('{"born": "01\\/02\\/1980"}', "01/02/1980"),
+        ('"Smith \\u0026 Sons"', "smith & sons"),
+        ("C:\\new", "c:\\new"),
+        ("Jose\u0301", "JOSÉ"),
+        ("Y\u0131ld\u0131z", "YILDIZ"),
+        ("İpek", "ipek"),
+        ({"role": "user", "content": "Hello.", "Ann": 1}, "ann"),
+        ({"role": "user", "id": "ann@x.org"}, "ann"),
+        ({"role": "user", "id": "0b1f4111-aaaa-4bbb-8ccc-0123456789ab"}, "0b1f4111-aaaa-4bbb"),
+        ({"part_kind": "tool-return", "content": {"role": "user", "ann": 1}}, "ann"),
+    ],
+    ids=ascii,
+)
+def test_a_text_is_found_however_it_was_spelt(ledger, run, logged, sought):
+    run.append(logged)
+    run.rewrite(["other", [logged]])
+    run.close()
+    assert ledger.erase(containing=sought).events == {"trip": [2, 3]}
+    assert ledger.run("trip").context(notify=False) == ["other"]
+
+
 def test_a_blob_that_another_event_needs_stays(ledger):
     @tool(repeatable=True)
     def same():
