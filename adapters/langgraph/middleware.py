@@ -95,7 +95,9 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
         with self._saver._threads.using(thread_of(get_config())) as thread:
             self._adopt(thread, request.tools)
             self._resume_at_model(thread, request)
-            response = handler(self._with_recap(request) if _is_trimmed(request) else request)
+            response = handler(
+                self._with_recap(request) if _may_lack_calls(thread, request) else request
+            )
             if found := hosted.calls_in(response.result):
                 self._log_hosted(request, found)
             return response
@@ -109,7 +111,7 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
             self._adopt(thread, request.tools)
             if thread.may_have_inherited:
                 await in_thread(self._resume_at_model, thread, request)
-            if _is_trimmed(request):
+            if _may_lack_calls(thread, request):
                 request = await in_thread(self._with_recap, request)
             response = await handler(request)
             if found := hosted.calls_in(response.result):
@@ -135,8 +137,8 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
 
     def _with_recap(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         with enter_node(self._saver, get_config(), request.runtime.execution_info) as place:
-            recap = Steering(place, request.messages).recap()
-        return request.override(messages=[*request.messages, *recap]) if recap else request
+            messages = Steering(place, request.messages).to_send()
+        return request if messages == request.messages else request.override(messages=messages)
 
     # The tools' turn.
 
@@ -217,10 +219,10 @@ class LedgerMiddleware(AgentMiddleware[Any, Any]):
         return message_for(asked, result.text, is_error=result.is_error)
 
 
-def _is_trimmed(request: ModelRequest[Any]) -> bool:
-    """An earlier middleware sends the model less than the state has."""
+def _may_lack_calls(thread: Thread, request: ModelRequest[Any]) -> bool:
+    """An erasure or an earlier middleware may have taken messages since `before_model` ran."""
     sent = {each.id for each in request.messages}
-    return any(each.id not in sent for each in messages_of(request.state))
+    return thread.history.has_gaps or any(e.id not in sent for e in messages_of(request.state))
 
 
 def _check_is_last(handler: object) -> None:

@@ -146,14 +146,17 @@ class Steering:
             return [RemoveMessage(REMOVE_ALL_MESSAGES), *rest, *news]
         return [*(RemoveMessage(e.id) for e in messages if e.id and e.id in old), *news]
 
-    def recap(self) -> list[AnyMessage]:
-        """What to add to a request that lacks calls. The state gets it before the next turn."""
+    def to_send(self) -> list[AnyMessage]:
+        """A request that lacks calls, with a recap. The state gets that before the next turn."""
+        messages = self._messages
+        if self._thread.history.has_gaps:
+            messages = _with_all_calls_answered(_without_orphan_results(messages), even_last=True)
         if not (missed := recaps.due(self._place, self._messages)):
-            return []
+            return messages
         heard = min(self._place.point.saved.heard, len(notices.read(self._run)))
         self._run.take_notice()
         self._log_recap(missed, heard)
-        return notices.as_messages(self._run, heard)
+        return [*messages, *notices.as_messages(self._run, heard)]
 
     def _log_recap(self, through: str, heard: int) -> None:
         """The graphs around this one must still get the notices that they have not heard."""
@@ -176,10 +179,12 @@ class Steering:
         return None
 
 
-def _with_all_calls_answered(messages: list[AnyMessage]) -> list[AnyMessage]:
+def _with_all_calls_answered(
+    messages: list[AnyMessage], *, even_last: bool = False
+) -> list[AnyMessage]:
     """Answer the calls that a new input has cut short. Providers refuse a call with no result."""
     backwards: list[AnyMessage] = []
-    answered, has_moved_on = set[str | None](), False
+    answered, has_moved_on = set[str | None](), even_last
     for message in reversed(messages):
         if isinstance(message, ToolMessage):
             answered.add(message.tool_call_id)

@@ -52,8 +52,10 @@ class SessionHistory:
         run = self._run
         if count is None or self._conversation.was_erased or run.view.in_fork:
             context = run.context(notify=False)
-            context = with_gaps(run, context) if self._conversation.was_erased else context
-            return self._items(each for each in context if each is not GAP), 0
+            if not self._conversation.was_erased:
+                return self._items(context), 0
+            left = (each for each in with_gaps(run, context) if each is not GAP)
+            return _without_orphan_results(self._items(left)), 0
         end, is_all = recent.end_of_context(run, is_enough, count + 1)
         return self._items(message for _, message in end), 0 if is_all else end[0][0]
 
@@ -236,6 +238,12 @@ class SessionHistory:
             )
             aligned[:0] = [said] if said else []
         return aligned
+
+
+def _without_orphan_results(items: list[Item]) -> list[Item]:
+    """A rewrite holds each item on its own, so an erasure can take a call and leave its result."""
+    asked = {each.get("call_id") for each in items if not is_tool_output(each)}
+    return [each for each in items if not is_tool_output(each) or each["call_id"] in asked]
 
 
 def _is_the_models(item: Item) -> bool:

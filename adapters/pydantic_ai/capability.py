@@ -18,7 +18,8 @@ from pydantic_ai import (
 from pydantic_ai import Tool as AgentTool
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapRunHandler
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import repair_messages
+from pydantic_ai.messages import ModelRequest, SystemPromptPart, repair_messages
+from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset
 
 from ledger import Ledger, NotAllowed, Run, Tool
@@ -227,14 +228,17 @@ class _LoggedRun(_LoggedCalls):
         if isinstance(node, UserPromptNode):
             await self._conversation.open()
             messages = await self._history.begin(ctx.messages)
-            if node.deferred_tool_results is not None:
-                messages = self._history.ready_for(messages, node.deferred_tool_results)
+            if self._conversation.was_erased:
+                messages = await _with_system_prompt(ctx, messages)
+            if (results := node.deferred_tool_results) is not None:
+                deferred = {*results.approvals, *results.calls}
+                messages = self._history.with_erased_results(messages, deferred)
             if node.user_prompt is not None:
                 await self._conversation.prompted()
                 if node.deferred_tool_results is None and not _is_answered(messages):
                     # Calls that a kill left unanswered are not made. A notice says what came of
                     # those that had begun.
-                    messages = repair_messages(messages)
+                    messages = repair_messages(self._history.with_erased_results(messages))
             ctx.messages[:] = messages
         elif isinstance(node, CallToolsNode):
             await self._save_reply(ctx)
@@ -295,6 +299,23 @@ class _LoggedRun(_LoggedCalls):
             raise ToolFailed(result.text)
         self._rewound = self._rewound or result.report is not None
         return result.text
+
+
+async def _with_system_prompt(
+    ctx: RunContext[Any], messages: list[ModelMessage]
+) -> list[ModelMessage]:
+    """It shares a request with the first prompt, and the framework adds it to no later one."""
+    parts = (part for each in messages for part in each.parts)
+    if not (messages and ctx.agent) or any(isinstance(each, SystemPromptPart) for each in parts):
+        return messages
+    prompt = await ctx.agent.system_prompt_parts(
+        deps=ctx.deps,
+        model=ctx.model if isinstance(ctx.model, Model) else None,
+        message_history=messages,
+        prompt=ctx.prompt,
+        usage=ctx.usage,
+    )
+    return [ModelRequest(prompt), *messages] if prompt else messages
 
 
 def _is_answered(messages: list[ModelMessage]) -> bool:

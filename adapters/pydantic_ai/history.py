@@ -1,11 +1,10 @@
 """Keeping a run's context in step with pydantic-ai's list of messages."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic_ai import DeferredToolResults
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -65,11 +64,10 @@ class MessageHistory:
         await self._conversation.prompted()
         return repair_messages(messages)
 
-    def ready_for(
-        self, messages: list[ModelMessage], results: DeferredToolResults
+    def with_erased_results(
+        self, messages: list[ModelMessage], deferred: Collection[str] = ()
     ) -> list[ModelMessage]:
-        """Fill in erased results beside the deferred calls. The framework needs one for each."""
-        deferred = {*results.approvals, *results.calls}
+        """Stand in for the last results, if erased. Each call needs one, unless it is deferred."""
         return messages + erased_results(messages, deferred) if self._ends_in_gap else messages
 
     def tidied(self, messages: Sequence[ModelMessage]) -> None:

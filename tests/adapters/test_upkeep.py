@@ -17,6 +17,7 @@ from pydantic_ai import Agent, DeferredToolRequests, Tool
 from pydantic_ai.capabilities import ProcessHistory
 
 from ledger import Ledger
+from ledger.adapters.bridge.gaps import ERASED_RESULT
 from ledger.adapters.openai_agents import LedgerSession
 from ledger.adapters.pydantic_ai import LedgerCapability
 from tests.support.frameworks import OpenAIAgents, PydanticAI
@@ -77,6 +78,50 @@ def test_a_finished_conversation_does_not_look_paused_once_erased(fake, ledger, 
     fake.ask("Book.", [paying("a"), "Zoë is booked."], [charge])
     ledger.erase(containing="Zoë")
     assert kept(ledger) is None
+
+
+def test_a_name_that_only_the_framework_has_in_its_fields_erases_nothing(fake, ledger, charge):
+    fake.ask("Book.", [paying("x"), "Booked."], [charge])
+    for name in ("Ann", "Art", "Usa", "Stan", "Tim", f"{datetime.now(UTC):%Y-%m-%d}"):
+        assert ledger.erase(containing=name).events == {}, name
+
+
+def test_calls_whose_results_went_with_anothers_are_not_said_to_be_interrupted(ledger, charge):
+    with pytest.raises(KeyError):
+        (fake := PydanticAI(ledger)).ask(
+            "Book.", [[paying("a"), paying("b")], KeyError()], [charge]
+        )
+    ledger.erase(containing="Zoë")
+    for prompt in ("And now?", "And then?"):
+        fake.ask(prompt, ["Booked."], [charge])
+        assert (fake.last.count(ERASED_RESULT), "interrupted" in fake.last) == (2, False)
+
+
+@pytest.mark.parametrize("text", ["order-7", "Zoë"], ids=["the call", "its result"])
+def test_a_rewritten_conversation_keeps_calls_and_results_paired(fake, ledger, charge, text):
+    fake.ask("Book.", [paying("order-7"), "Booked."], [charge])
+    with ledger.run("trip") as run:
+        listed = (each if isinstance(each, list) else [each] for each in run.context())
+        run.rewrite([item for each in listed for item in each])
+    ledger.erase(containing=text)
+    fake.ask("And now?", ["Nothing."], [charge])  # Its model refuses what is not paired.
+    assert "- charge(" in fake.last
+    assert text not in fake.last
+    assert "interrupted" not in fake.last
+
+
+def test_the_system_prompt_outlives_the_erasure_of_the_first_message(ledger):
+    agent = Agent(
+        PydanticAI(ledger).model(["Yes."] * 3),
+        system_prompt="Never refund over $50.",
+        capabilities=[LedgerCapability(ledger, "trip")],
+    )
+    asyncio.run(agent.run("I am Zelda."))
+    ledger.erase(containing="Zelda")
+    for _ in range(2):
+        parts = [e for each in asyncio.run(agent.run("Well?")).all_messages() for e in each.parts]
+        assert [e.content for e in parts if e.part_kind == "system-prompt"] == [parts[0].content]
+    assert parts[0].content == "Never refund over $50."
 
 
 def test_an_erased_turn_does_not_give_its_call_ids_to_the_next(ledger, charge, saw):

@@ -3,11 +3,14 @@
 import functools
 import json
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from hashlib import sha256
+from pathlib import Path
 from typing import Annotated, TypedDict
+from uuid import UUID
 
 import pytest
+from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware, before_model, wrap_model_call
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels import DeltaChannel
@@ -330,3 +333,52 @@ def test_the_model_is_told_of_a_call_whose_messages_were_erased(app, text):
     erase(app, containing=text)
     app.invoke(app.agent(script), AGAIN)
     assert "post" in script.notices[0]
+
+
+@pytest.mark.parametrize("text", ["Zoë", "posted"])
+def test_a_turn_that_resumes_at_the_model_is_sent_each_call_with_its_result(app, text):
+    sent = []
+
+    @wrap_model_call
+    def fail_once(request, handler):
+        if len(sent) == 1:
+            sent.append(None)
+            raise KeyError
+        sent.append(request.messages)
+        return handler(request)
+
+    def agent(script):
+        middleware = [LedgerMiddleware(app.saver), fail_once]
+        return create_agent(
+            script.model, app.shop.tools, middleware=middleware, checkpointer=app.saver
+        )
+
+    with pytest.raises(KeyError):
+        agent(Script(("post", {"text": "Zoë"}))).invoke(ASK, THREAD)
+    erase(app, containing=text)
+    agent(Script("Done.")).invoke(None, THREAD)
+    asked = [call["id"] for each in sent[-1] for call in getattr(each, "tool_calls", ())]
+    assert asked == [each.tool_call_id for each in sent[-1] if each.type == "tool"]
+    assert "- post(" in sent[-1][-1].text
+
+
+def test_a_name_that_only_the_framework_has_in_its_fields_erases_nothing(app):
+    app.invoke(app.agent(Script(("post", {"text": "x"}), "Done.")))
+    for name in ("Lang", "Chai", "Sage", "Val", "Arti"):
+        assert erase(app, containing=name).events == {}, name
+
+
+@pytest.mark.parametrize(
+    ("value", "printed"),
+    [
+        (date(1980, 2, 1), "1980-02-01"),
+        (UUID(int=7), "0000-000000000007"),
+        (Path("/home/ann/notes"), "home/ann"),
+        ({"scan": "Zoë".encode()}, "zoë"),
+    ],
+    ids=["date", "uuid", "path", "bytes"],
+)
+def test_a_value_is_found_as_it_is_printed(app, value, printed):
+    parcel(app.saver, ("pack", lambda _: {"ship_to": value})).invoke({}, THREAD)
+    erase(app, containing=printed)
+    assert parcel(app.saver, ("pack", lambda _: {})).get_state(THREAD).values == {}
