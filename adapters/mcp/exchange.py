@@ -35,7 +35,7 @@ class Exchange:
 
     @property
     def is_awaited(self) -> bool:
-        return self.is_open and not self._host.hstanding_for
+        return self.is_open and not self._host.has_left
 
     async def relay(self, seconds: float) -> RpcReply:
         """Put the request to the server once, as the host wrote it."""

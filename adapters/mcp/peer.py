@@ -55,7 +55,7 @@ class Peer:
         self._outgoing = asyncio.Queue[bytes]()
         self._writing = asyncio.create_task(self._write_all(write))
         self._is_closed = False
-        self.hstanding_for = False
+        self.has_left = False
 
     async def messages(self) -> AsyncIterator[Json | str]:
         """Each message, with batches taken apart. What is no message comes as text."""
@@ -78,7 +78,7 @@ class Peer:
                 if message.get("method") == "notifications/cancelled":
                     self._settle(params_of(message).get("requestId"))
                 yield message
-        self.hstanding_for = True
+        self.has_left = True
 
     async def _lines(self) -> AsyncIterator[bytes]:
         parts: list[bytes] = []

@@ -49,7 +49,7 @@ class MessageHistory:
         ours, theirs = _comparable_parts(logged), _comparable_parts(given)
         if theirs == ours:
             return logged
-        if theirs[: len(ours)] != ours:
+        if theirs[: len(ours)] != ours or self._conversation.was_erased:  # It may have that still.
             return await self._with_new(logged, new_parts(logged, given, self._run.redact))
         await self._conversation.prompted()
         await self._log(self._dumps.of(given))

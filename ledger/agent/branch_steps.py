@@ -17,7 +17,7 @@ def observation(view: RunView, step: Step) -> Any:
     return step.trace.said
 
 
-def _wstanding_for(helper: RunView) -> bool:
+def _was_left(helper: RunView) -> bool:
     return bool(helper.events(kinds=["run_abandoned"]))
 
 
@@ -79,7 +79,7 @@ class BranchSteps:
         made = [each for each in own if each.id == step.effect]
         if step.trace.child:
             helpers = (each for each in self._view.family() if each.name == step.trace.child)
-            made = [effect for each in helpers if _wstanding_for(each) for effect in each.effects()]
+            made = [effect for each in helpers if _was_left(each) for effect in each.effects()]
         redos = {
             each.redoes: each
             for each in own

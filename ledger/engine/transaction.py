@@ -99,8 +99,8 @@ class Transaction:
         texts = [codec.dumps(redactor.value(each) if redactor else each) for each in messages]
         places = rewrites.places_of(texts, context)
         rewrite = replay.message_log.draft(list(zip(places, messages, strict=True)), drafted)
-        # A fork has to copy what it keeps of its parent's messages.
-        origins = replay.origins({text for text, at in zip(texts, places, strict=True) if not at})
+        copied = [text for text, place in zip(texts, places, strict=True) if not place]
+        origins = replay.origins(copied, context)
         given = () if sources is None else check_sources(sources)
         return batch.add(rewrite.but(sources=given, origins=tuple(origins)))
 

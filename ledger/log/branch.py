@@ -1,7 +1,7 @@
 """The fold over one path in the tree. Everything here rewinds."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -224,6 +224,12 @@ class Branch:
         kept = self._log.context_after(self._rewrite) if self._rewrite else []
         pairs = zip(self._context_offsets, self._context, strict=True)
         return kept + [rewrites.Placed((offset, 0), text) for offset, text in pairs]
+
+    def last_appended(self, texts: Collection[str]) -> list[rewrites.Placed]:
+        """The latest of its own messages with each of these texts, in the context or not."""
+        pairs = zip(self._messages, self._message_offsets, strict=True)
+        last = {text: offset for text, offset in pairs if text in texts}
+        return [rewrites.Placed((offset, 0), text) for text, offset in last.items()]
 
     def _check_readable(self) -> None:
         if self._unreadable:

@@ -187,7 +187,7 @@ class Rewritten(Content, kind="rewritten", version=2, on_branch=True):
     lost: tuple[int, ...] = ()
     """The indexes that `messages` pass over, since an erasure took what was there."""
     origins: tuple[tuple[int, int], ...] = ()
-    """The (run, offset) of each event that it copies a message from, as a fork's must."""
+    """The (run, offset) of each event that one of its `messages` is a copy of."""
 
 
 class RewriteRemains(Rewritten, kind="rewrite_remains", version=2):

@@ -5,7 +5,7 @@ the events since. Any other question makes it read what it needs, so no caller c
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ledger.errors import StoreError, UnknownCheckpoint
@@ -388,13 +388,33 @@ class Replay:
             self._base = (*origin, origin[0].branch_at(origin[1]))
         return self._base[2]
 
-    def origins(self, texts: Collection[str]) -> list[tuple[int, int]]:
-        """The (run, offset) of each event that holds one of these, of what a fork began with."""
-        if not (texts and (origin := self.forked_from())):
-            return []
-        parent, context = origin[0], self._base_branch().placed_context
-        offsets = {place[0] for place, text in context if text in texts}
-        return parent.origins(texts) + [(parent.run, offset) for offset in sorted(offsets)]
+    def origins(
+        self, texts: Collection[str], context: Iterable[rewrites.Placed]
+    ) -> list[tuple[int, int]]:
+        """The (run, offset) of each event that a rewrite would copy one of these texts from.
+
+        It looks in what a fork began with, then in the `context`, and then further back.
+        """
+        missing, found = set(texts), list[tuple[int, int]]()
+        for run, held in self._holders(missing, context) if missing else ():
+            matches = [each for each in held if each.text in missing]
+            found += dict.fromkeys((run, offset) for (offset, _), _ in matches)
+            missing -= {each.text for each in matches}
+            if not missing:
+                break
+        return found
+
+    def _holders(
+        self, texts: Collection[str], context: Iterable[rewrites.Placed]
+    ) -> Iterator[tuple[int, Iterable[rewrites.Placed]]]:
+        bases, replay = [], self
+        while origin := replay.forked_from():
+            bases.append((origin[0].run, replay._base_branch()))
+            replay = origin[0]
+        yield from ((run, branch.placed_context) for run, branch in bases)
+        yield self.run, context
+        for run, branch in [(self.run, self.branch), *bases]:
+            yield run, branch.last_appended(texts)
 
     def all_notes(self) -> list[str]:
         origin = self.forked_from()

@@ -4,11 +4,11 @@ Otherwise erasing "Ann" would take every message that has `annotations`, in ever
 not known here is left in, and so are arguments, results and metadata, whatever their shape.
 """
 
+import posixpath
 import re
 from base64 import b64decode
 from contextlib import suppress
 from datetime import date
-from pathlib import PurePosixPath
 from typing import Any
 from uuid import UUID
 
@@ -23,7 +23,10 @@ _SORTS = {
     "part_kind": r"[a-z-]+",
 }
 _TIME = r"\d{4}-\d\d-\d\dT[\d:.]+(Z|[+-]\d\d:\d\d)?"
-_RANDOM_ID = r"([a-z_]+[-_]+)?([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(-\d+)?|[0-9A-Za-z]{20,})"
+_RANDOM_ID = (
+    r"(lc_|lc_run--|run-+)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}(-\d+)?"
+    r"|(msg|call|fc|rs|resp|toolu|chatcmpl|pyd_ai)[-_][0-9A-Za-z]{20,}"
+)
 _OWN_VALUES = {
     **_SORTS,
     **dict.fromkeys(("timestamp", "request_timestamp"), _TIME),
@@ -50,15 +53,21 @@ def of_message(message: Any) -> Any:
     for name, value in message.items():
         if name == "sources" or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
             said.append({name: value})
-        elif not (
-            (name in _COUNTS and isinstance(value, dict)) or _is_own(_OWN_VALUES, name, value)
-        ):
+        elif name in _COUNTS and isinstance(value, dict):
+            said.append(_without_counts(value))
+        elif not _is_own(_OWN_VALUES, name, value):
             said.append(of_message(value) if name in _NESTING and not is_result else value)
     return said
 
 
+def _without_counts(usage: dict[str, Any]) -> list[Any]:
+    rest = (each for each in usage.values() if not isinstance(each, int | float))
+    return [_without_counts(each) if isinstance(each, dict) else each for each in rest]
+
+
 def _is_a_frameworks(data: dict[str, Any]) -> bool:
-    return data.keys() == {"amended"} or any(_is_own(_SORTS, e, data.get(e)) for e in _SORTS)
+    sorts = (each for each in _SORTS if each != "kind" or "parts" in data)
+    return data.keys() == {"amended"} or any(_is_own(_SORTS, e, data.get(e)) for e in sorts)
 
 
 def _is_own(patterns: dict[str, str], name: str, value: Any) -> bool:
@@ -101,5 +110,5 @@ def _of_object(module: str, name: str, made_from: Any) -> Any:
             case "uuid", "UUID":
                 return [made_from, str(UUID(made_from))]
             case "pathlib", _:
-                return str(PurePosixPath(*made_from))
+                return posixpath.join(*made_from)
     return made_from

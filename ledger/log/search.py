@@ -34,7 +34,7 @@ class Search:
         return False
 
     def is_in_blob(self, data: bytes) -> bool:
-        return self.is_in(data.decode(errors="replace"))
+        return self.is_in(data.decode(errors="ignore"))
 
     def is_in_message(self, message: Any) -> bool:
         return self._is_in_any(_texts([scaffolding.of_message(message), self._is_long and message]))
@@ -58,7 +58,7 @@ class Search:
 
 def _folded(text: str) -> str:
     """Turkish has an I with a dot and an i without, which `casefold` keeps apart from others."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    folded = unicodedata.normalize("NFKC", text.casefold())
     return folded.replace("i\u0307", "i").replace("\u0131", "i")
 
 

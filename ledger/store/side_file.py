@@ -58,8 +58,8 @@ def ends_a_wait(before: Record, content: c.Content, after: Record) -> bool:
     """Whether the event ends a wait to be sent or undone, which a restore would begin again."""
     if before.status in DOUBTFUL:
         return isinstance(content, c.Attempted)
-    hstanding_for = after.status != before.status and after.status not in UNSENT
-    return before.is_due and hstanding_for and not isinstance(content, c.Restored)
+    has_left = after.status != before.status and after.status not in UNSENT
+    return before.is_due and has_left and not isinstance(content, c.Restored)
 
 
 def is_cancelled(before: Record, after: Record) -> bool:

@@ -81,7 +81,7 @@ def test_a_check_finds_the_key_that_the_tool_sent(ledger, call):
 
 
 @pytest.mark.parametrize("args", [{"order": "7"}, '{"order": "7"}'])
-def test_an_undo_gets_an_argument_that_wstanding_for_to_its_default(ledger, run, call, args):
+def test_an_undo_gets_an_argument_that_was_left_to_its_default(ledger, run, call, args):
     refunds, schema = [], {"properties": {"order": {}, "cents": {"default": 100}}}
     ledger.register(declare("pay", undo=lambda order, cents: refunds.append((order, cents))))
     call(adopt(ledger, "pay", schema), args, list, schema=schema)

@@ -124,6 +124,16 @@ def test_the_system_prompt_outlives_the_erasure_of_the_first_message(ledger):
     assert parts[0].content == "Never refund over $50."
 
 
+@pytest.mark.parametrize("prompt", ["Hello.", "I am Zelda."], ids=["the last", "every message"])
+def test_a_client_that_sends_its_history_back_does_not_log_the_erased_text_again(ledger, prompt):
+    model = (fake := PydanticAI(ledger)).model(["Hello, Zelda.", "Yes."])
+    agent = Agent(model, capabilities=[LedgerCapability(ledger, "trip")])
+    history = asyncio.run(agent.run(prompt)).all_messages()
+    ledger.erase(containing="Zelda")
+    asyncio.run(agent.run("Well?", message_history=history))
+    assert ("Zelda" in str(ledger.events("trip")), fake.requests[-1][-1]) == (False, "Well?")
+
+
 def test_an_erased_turn_does_not_give_its_call_ids_to_the_next(ledger, charge, saw):
     (fake := PydanticAI(ledger)).ask("Book.", [paying("a"), "Booked."], [charge])
     [turn] = ledger.iter_events("trip", kinds=["ledger.conversation.replied"])

@@ -73,9 +73,7 @@ def test_a_doubt_that_a_check_may_yet_settle_bothers_nobody(watched, shop, heard
 
 
 @pytest.mark.parametrize("fault", [ConnectionError("The pager is down."), KeyboardInterrupt()])
-def test_a_worker_reports_what_a_failure_or_a_kill_hstanding_for(
-    connect, watched, shop, heard, fault
-):
+def test_a_worker_reports_what_a_failure_or_a_kill_has_left(connect, watched, shop, heard, fault):
     def page(attention):
         raise fault
 

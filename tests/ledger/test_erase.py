@@ -127,6 +127,9 @@ def test_a_text_is_found_however_it_was_escaped(ledger, found):
         ("İpek", "ipek"),
         ({"role": "user", "content": "Hello.", "Ann": 1}, "ann"),
         ({"role": "user", "id": "ann@x.org"}, "ann"),
+        ({"role": "user", "id": "DE89370400440532013000"}, "0532013000"),
+        ({"role": "user", "usage": {"by": {"name": "Ann"}}}, "ann"),
+        ({"role": "tool", "content": [{"kind": "request", "ann": 1}]}, "ann"),
         ({"role": "user", "id": "0b1f4111-aaaa-4bbb-8ccc-0123456789ab"}, "0b1f4111-aaaa-4bbb"),
         ({"part_kind": "tool-return", "content": {"role": "user", "ann": 1}}, "ann"),
     ],
@@ -497,3 +500,15 @@ def test_no_older_value_takes_the_place_of_one_erased_in_a_fork(ledger, older_is
     ledger.erase("trip")
     assert "address" not in str([ledger.events(each.name) for each in ledger.runs()])
     assert ledger.verify().ok
+
+
+def test_a_forks_erased_value_conflicts_with_one_that_its_parent_has_set_since(ledger):
+    with ledger.run("trip") as run:
+        run.set("address", "old")
+        with run.fork("other") as fork:
+            fork.set("address", "secret")
+        run.set("address", "new")
+    ledger.erase(containing="secret")
+    with ledger.run("trip") as run:
+        assert run.adopt("other").conflicts == ["The parent has set the value 'address' too."]
+        assert run.state.values == {"address": "new"}

@@ -163,7 +163,7 @@ def test_a_hold_stops_a_runs_forks_and_a_forks_adoption(ledger, run):
         run.adopt(fork)
 
 
-def test_no_fork_starts_from_work_that_wstanding_for(run, at_a):
+def test_no_fork_starts_from_work_that_was_left(run, at_a):
     with pytest.raises(NotAllowed, match="redo=True"), run.fork("fork", at=at_a):
         pass
 

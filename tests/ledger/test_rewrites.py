@@ -239,6 +239,31 @@ def test_a_forks_copy_of_a_message_goes_with_the_original_and_alone(where, way):
         assert "Ann" not in str([ledger.events(name) for name in ("trip", "other")])
 
 
+@pytest.mark.parametrize("was_left_out", [False, True], ids=["twice", "brought back"])
+def test_a_copy_of_a_message_goes_with_the_original(ledger, was_left_out):
+    with ledger.run("trip") as run:
+        secret, _ = map(run.append, ["secret", "plain"])
+        if was_left_out:
+            run.rewrite(["plain"])
+        run.rewrite(["secret", "plain", "secret", "summary"])
+    ledger.erase("trip", secret)
+    assert context(ledger) == ["plain", "summary"]
+    assert "secret" not in str(ledger.events("trip"))
+
+
+def test_a_notice_that_says_nothing_does_not_cost_a_fork_its_rewrite(ledger):
+    with ledger.run("trip") as run:
+        run.note("secret")
+        run.rewrite(["old"])
+        with run.fork("other") as fork:
+            fork.rewrite(["new"])
+    ledger.erase(containing="secret")
+    with ledger.run("trip") as run:
+        assert run.context() == ["old"]
+        run.adopt("other")
+        assert run.context() == ["new"]
+
+
 def test_the_remains_of_a_rewrite_are_not_redacted_again(where):
     with Ledger(where, redact=lambda text: text.replace("token", "token!")) as ledger:
         with ledger.run("trip") as run:

@@ -255,7 +255,7 @@ def test_a_doubt_that_may_yet_be_settled_is_not_left_alone(connect, run, shop, v
     assert shop.saw == ["mail 1"]
 
 
-def test_a_run_that_wstanding_for_alone_is_taken_up_when_its_tool_is_registered(
+def test_a_run_that_was_left_alone_is_taken_up_when_its_tool_is_registered(
     connect, run, shop, mail, visited
 ):
     queue(run, mail, 1)

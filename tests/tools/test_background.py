@@ -91,6 +91,6 @@ def test_it_ends_with_its_program_or_by_anothers_backtrack(root, ledger, workspa
     agent.join()
 
 
-def test_what_it_is_known_to_write_is_named_standing_for(start, back):
+def test_what_it_is_known_to_write_is_named_as_left(start, back):
     start("echo agent > made; sleep 100")
     assert "'made'" in back().flagged[0].error

@@ -50,8 +50,8 @@ class Adoption:
         """Where the parent has done something since that the fork's work cannot be put after."""
         parent, found = batch.replay, []
         since = parent.tree.landmarks_only_on(parent.head, self.fork.profile.fork_at or 0)
-        theirs = {key: each.content for each in since if (key := key_of(each)) is not None}
-        ours = {key_of(e): e.content for e in self.fork.tree.landmarks_only_on(self.fork.head, 0)}
+        own = self.fork.tree.landmarks_only_on(self.fork.head, 0)
+        theirs, ours = _values_set(parent, since), _values_set(self.fork, own)
         for key in (each for each in theirs if ours.get(each, theirs[each]) != theirs[each]):
             found.append(f"The parent has set the value {key!r} too.")
 
@@ -72,7 +72,8 @@ class Adoption:
 
     def copy_into(self, batch: Batch) -> None:
         since = batch.replay.tree.only_on(batch.replay.head, self.fork.profile.fork_at or 0)
-        has_moved = any(each.kind in rewrites.KINDS for each in since)
+        said_by, log = batch.replay.message_log.logged_by, self.fork.message_log
+        has_moved = any(each.kind == c.Rewritten.kind or said_by(each) for each in since)
         path = {each.offset for each in self.fork.tree.only_on(self.fork.head, 0)}
         carried: tuple[str, ...] = ()
         for journal, entry in heapq.merge(*map(_entries, self.members), key=lambda e: e[1].at):
@@ -85,9 +86,7 @@ class Adoption:
             elif entry.effect in self.moving:
                 self._copy_of_effect(batch, journal, entry)
             elif journal.run == self.fork.run and entry.offset in path:
-                self._copy_of_state(
-                    batch, self.fork.message_log.standing_for(entry), has_moved=has_moved
-                )
+                self._copy_of_state(batch, log.standing_for(entry), has_moved=has_moved)
             if batch.next_offset != first:
                 self.copied.append((journal.run, entry.offset, first))
 
@@ -146,10 +145,14 @@ class Adoption:
 
     def _place_in_parent(self, place: rewrites.Place) -> rewrites.Place:
         offset, index = place
-        is_copied = (
-            self.fork.message_log.standing_for(self.fork.entries[offset]).content is not None
-        )
+        is_copied = self.fork.message_log.standing_for(self.fork.entries[offset]).content
         return self._landed[offset], index if is_copied else 0
+
+
+def _values_set(replay: Replay, path: list[Entry]) -> dict[str, str | None]:
+    """An erased value counts, since adopting it would unset its key."""
+    keyed = ((replay.unset.get(each.offset, key_of(each)), each) for each in path)
+    return {key: each.content for key, each in keyed if key is not None}
 
 
 def with_subagents(fork: Journal) -> Iterator[Journal]:

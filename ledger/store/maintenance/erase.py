@@ -285,7 +285,7 @@ class _Plan:
 
     def _picked(self, run: int) -> list[int]:
         member, offset, search = self.members[run], self.request.offset, self.request.search
-        entries = member.replay.entries
+        entries: Sequence[Entry] = member.replay.entries
         if offset is not None:
             if type(offset) is not int or not 0 <= offset < len(entries):
                 raise InvalidValue(
@@ -294,9 +294,10 @@ class _Plan:
                 )
             self._spares = restate.Sparing(search, said={*texts_of(entries[offset])})
             return [offset]
+        # What unsets an inherited value goes with that value, whose key it only repeats.
+        entries = [each for each in entries if each.on_branch or each.kind != c.ValueUnset.kind]
         if search is None:  # The record of an earlier erasure stays, unless it is asked for.
-            records = (c.Erased.kind, c.ValueUnset.kind)
-            return [each.offset for each in entries if each.on_branch or each.kind not in records]
+            return [each.offset for each in entries if each.kind != c.Erased.kind]
         digests = {digest for some in member.blobs.values() for digest in some}
         blobs = {each for each in digests if search.is_in_blob(self.store.blob(run, each) or b"")}
         return [

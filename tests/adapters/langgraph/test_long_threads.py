@@ -149,7 +149,7 @@ def test_an_erasure_in_the_middle_of_a_read_leaves_no_snapshot_in_use(
         assert bool(sql(SNAPSHOT)) == is_before_the_events
 
 
-def test_a_snapshot_holds_only_what_redaction_hstanding_for(where, sql, monkeypatch):
+def test_a_snapshot_holds_only_what_redaction_has_left(where, sql, monkeypatch):
     monkeypatch.setattr("ledger.adapters.langgraph.threads._LONG_STAY", 1)
     with Ledger(where, redact=lambda text: text.replace(CARD, "[card]")) as ledger:
         chat(ledger, CARD)

@@ -95,7 +95,7 @@ def test_an_agents_thread_has_each_message_once_and_ends_with_its_answer(where, 
     assert LONG not in ledger_command("show", "trip", "start", "--db", where)
 
 
-def test_a_long_thread_with_time_travel_marks_what_wstanding_for(ledger):
+def test_a_long_thread_with_time_travel_marks_what_was_left(ledger):
     agent = agent_of(ledger, *(f"Answer {each}." for each in range(8)))
     for each in range(7):
         agent.invoke(saying(f"Question {each}."), THREAD)
