@@ -1,6 +1,6 @@
 """Writes `stores/<format>.db`, with every kind of event in it, and what it should read as.
 
-Run it with `make fixture`, and only for a format that has not been released.
+Run it with `make fixture`. It refuses to touch the store of a format that has been released.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import json
 import os
 import random
 import sqlite3
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -34,6 +35,7 @@ from tests.support.script import call
 from tests.support.shop import LOST_REPLY, LOST_REQUEST, Clock, Shop, order
 
 STORES = Path(__file__).parent / "stores"
+RELEASED = ("0001", "0002")
 BY = {"by": "operator", "evidence": "checked by hand"}
 
 
@@ -324,6 +326,8 @@ def reading(ledger):
 
 
 if __name__ == "__main__":
+    if REVISION in RELEASED:
+        sys.exit(f"Format {REVISION} is released, so its store must stay. Add a migration first.")
     os.environ.update(LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1")
     store = STORES / f"{REVISION}.db"
     store.unlink(missing_ok=True)
