@@ -133,6 +133,7 @@ RARE = {
     "a blocked delivery is retried and approved after the backup": "712008469",
     "a backtrack returns to a winner's write that would not come off": "712017582",
     "a worker fails another destination's delivery for what it waited for": "813004623",
+    "a worker undoes a winner's write while its writer is with the losers": "24099027",
 }
 
 

@@ -54,6 +54,8 @@ def undo_unwanted(session: Session, *, insist: bool = False, only: str | None = 
         # Someone else is still undoing it. Going on beside them would break the order.
         if member.record(id).status == Status.UNDOING and not member.patience:
             return
+    if session.replay.abandoned_children:  # While it worked in those, a worker may have been here.
+        session.journal.refresh()
 
 
 class UndoRequest(NamedTuple):
