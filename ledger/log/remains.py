@@ -61,9 +61,10 @@ class Remains:
         return found.but(sources=sources, origins=tuple(origins))
 
     def _messages_held(self, event: EventId) -> list[Placed]:
-        log = self._logs.get(event[0])
-        is_known = log is not None and event[1] < len(log.entries)
-        return log.logged_by(log.entries[event[1]]) if log and is_known else []
+        run, offset = event
+        if (log := self._logs.get(run)) is None or offset >= len(log.entries):
+            return []
+        return log.logged_by(log.entries[offset])
 
     def _messages_left(self, event: EventId) -> list[Placed]:
         if event not in self._going:

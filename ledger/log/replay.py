@@ -304,6 +304,10 @@ class Replay:
     def message_log(self) -> rewrites.MessageLog:
         return rewrites.MessageLog(self.entries, self._remains)
 
+    def key_at(self, entry: Entry) -> str | None:
+        """`key_of`, also for an erased value that keeps its key unset."""
+        return self.unset.get(entry.offset, key_of(entry))
+
     @property
     def cut_by(self) -> set[type[c.Content]]:
         """An erasure may shorten a rewritten context, and so counts as another rewrite."""

@@ -145,7 +145,7 @@ def of_inherited_values(
     while origin := replay.forked_from():
         replay, at = origin
         for entry in reversed(replay.tree.only_on(at, 0)):
-            inherited.setdefault(replay.unset.get(entry.offset, key_of(entry)), (replay.run, entry))
+            inherited.setdefault(replay.key_at(entry), (replay.run, entry))
     for offset in sorted(offset for run, offset in going if run == before.run):
         entry = before.entries[offset]
         if entry.on_branch and (key := key_of(entry)) is not None and key in inherited:
@@ -159,7 +159,7 @@ def of_values(before: Replay, offsets: Collection[int]) -> tuple[tuple[int, int]
     first: dict[str, int] = {}
     unset = []
     for entry in before.entries:
-        if not entry.on_branch or (key := before.unset.get(entry.offset, key_of(entry))) is None:
+        if not entry.on_branch or (key := before.key_at(entry)) is None:
             continue
         if entry.content is not None and entry.offset not in offsets:
             first.setdefault(key, entry.offset)

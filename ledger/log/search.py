@@ -14,6 +14,7 @@ from ledger.log.fields import Handling, StoredModel
 LONG_CHARS = 16
 """A text this long is in no framework's own fields by chance, so those are searched too."""
 
+_REWRITES = (c.Rewritten.kind, c.RewriteRemains.kind)
 _GRAPH_VALUE = ("ledger.langgraph.value", 1)
 _ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
 _DEEPEST_QUOTING = 3
@@ -42,7 +43,7 @@ class Search:
     def is_in_event(self, entry: Entry) -> bool:
         if entry.kind == c.APPENDED:
             return self.is_in_message(json.loads(entry.content or "null"))
-        if isinstance(content := c.decode(entry), c.Rewritten):
+        if entry.kind in _REWRITES and isinstance(content := c.decode(entry), c.Rewritten):
             return self.is_in_message(content.messages)
         if (entry.kind, entry.version) == _GRAPH_VALUE:
             data = json.loads(entry.content or "{}")

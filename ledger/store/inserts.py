@@ -47,9 +47,10 @@ def plan(
 
     fused: tuple[str, ...] = ()
     if count := len(changes.effects) + len(changes.claims) + len(changes.targets):
+        fuses = database.can_fuse and count <= MAX_FUSED and not later
         about = (changes.effects, changes.claims, changes.targets)
         for table, rows in zip(_ABOUT_AN_EFFECT, about, strict=True):
-            if database.can_fuse and count <= MAX_FUSED and not later:
+            if fuses:
                 fused, values = (table,) * len(rows) + fused, sum(rows, ()) + values
             elif rows:
                 rest[table] = rows

@@ -16,7 +16,7 @@ from ledger.log.events import Entry, is_an_applications
 from ledger.log.index import ByTarget
 from ledger.log.lifecycle import IN_THE_WAY, UNSENT, VOID, Status
 from ledger.log.records import Record
-from ledger.log.replay import Replay, key_of
+from ledger.log.replay import Replay
 from ledger.store.journal import Batch, Journal
 
 
@@ -151,8 +151,7 @@ class Adoption:
 
 def _values_set(replay: Replay, path: list[Entry]) -> dict[str, str | None]:
     """An erased value counts, since adopting it would unset its key."""
-    keyed = ((replay.unset.get(each.offset, key_of(each)), each) for each in path)
-    return {key: each.content for key, each in keyed if key is not None}
+    return {key: each.content for each in path if (key := replay.key_at(each)) is not None}
 
 
 def with_subagents(fork: Journal) -> Iterator[Journal]:
